@@ -1,0 +1,1 @@
+"""From a run to a checked ONNX bundle. Private: use `gcbm_serve.export`."""

@@ -1,0 +1,59 @@
+"""Notices and progress bars. They go to stderr, so that stdout holds results alone."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from rich.console import Console
+from rich.progress import (
+    BarColumn,
+    MofNCompleteColumn,
+    Progress,
+    ProgressColumn,
+    Task,
+    TextColumn,
+    TimeRemainingColumn,
+)
+from rich.text import Text
+
+# Markup is off: a class or file name such as "[red]" must be printed as it is.
+stdout = Console(markup=False, emoji=False, highlight=False)
+stderr = Console(markup=False, emoji=False, highlight=False, stderr=True)
+
+_LOG_INTERVAL_S = 15
+
+
+def notice(message: str) -> None:
+    stderr.print(message, soft_wrap=True)
+
+
+class _RateColumn(ProgressColumn):
+    def render(self, task: Task) -> Text:
+        speed = task.finished_speed or task.speed
+        return Text(f"{speed:,.1f}/s" if speed else "")
+
+
+@contextmanager
+def progress(description: str, total: int | None, completed: int = 0) -> Iterator[Callable[[int], None]]:
+    """Show a bar with rate and time left, and yield the function that advances it.
+
+    Where stderr is a file or a pipe, the bar is printed as a line now and then.
+    """
+    columns = (
+        TextColumn("{task.description}", markup=False),
+        BarColumn(bar_width=24),
+        MofNCompleteColumn(),
+        _RateColumn(),
+        TimeRemainingColumn(elapsed_when_finished=True),
+    )
+    with Progress(*columns, console=stderr, redirect_stdout=False, refresh_per_second=4) as bar:
+        task = bar.add_task(description, total=total, completed=completed)
+        logged = bar.get_time()
+
+        def advance(steps: int) -> None:
+            nonlocal logged
+            bar.advance(task, steps)
+            if not stderr.is_terminal and bar.get_time() - logged > _LOG_INTERVAL_S:
+                logged = bar.get_time()
+                stderr.print(bar.get_renderable())
+
+        yield advance

@@ -1,0 +1,76 @@
+"""What the rest of training knows of an encoder."""
+
+import hashlib
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+from huggingface_hub import hf_hub_download
+from torch import Tensor, nn
+
+from gcbm_serve.preprocessing import Preprocessing
+
+
+class Encoder(nn.Module, ABC):
+    """A pretrained image model with its normalisation. Each source implements `extract`."""
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, preprocessing: Preprocessing) -> None:
+        super().__init__()
+        self.preprocessing = preprocessing
+        for name, values in (("mean", preprocessing.mean), ("std", preprocessing.std)):
+            self.register_buffer(name, 255 * torch.tensor(values).view(3, 1, 1), persistent=False)
+
+    @abstractmethod
+    def extract(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        """Normalised `[B, 3, H, W]` to the pooled vector `[B, D]` and the P positions `[B, P, D']`."""
+
+    def forward(self, pixels: Tensor, spatial: bool = False) -> Tensor:
+        """uint8 `[B, H, W, 3]` to `[B, D]`, or with `spatial` to `[B, 1 + P, D]`.
+
+        Spatial features start with the pooled vector: a ViT keeps most of what tells fine classes apart
+        in its class token.
+        """
+        # The cast comes first because TensorRT accepts nothing else on a uint8 input.
+        pooled, positions = self.extract((pixels.float().permute(0, 3, 1, 2) - self.mean) / self.std)
+        if not spatial:
+            return pooled
+        if pooled.shape[-1] != positions.shape[-1]:  # A projection follows the pooling.
+            pooled = positions.mean(1)
+        return torch.cat([pooled[:, None], positions], dim=1)
+
+
+def as_positions(feature_map: Tensor) -> Tensor:
+    """A convolutional map `[B, D, H, W]` as `[B, H * W, D]`."""
+    return feature_map.flatten(2).transpose(1, 2)
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """A local folder with an encoder's configuration and safetensors weights."""
+
+    folder: Path
+    revision: str
+    """The hub's commit or, for a user's own folder, a hash of its weights and configuration."""
+
+    @classmethod
+    def local(cls, folder: Path) -> "Checkpoint":
+        weights = sorted(folder.glob("*.safetensors"))
+        if not weights:
+            raise FileNotFoundError(f"{folder} has no .safetensors file, and pickled weights are never read")
+        digest = hashlib.sha256()
+        for path in [*weights, *sorted(folder.glob("*config.json"))]:
+            with path.open("rb") as file:
+                digest.update(hashlib.file_digest(file, "sha256").digest())
+        return cls(folder, f"sha256:{digest.hexdigest()}")
+
+    @classmethod
+    def download(cls, repository: str, revision: str | None, first: str, *others: str) -> "Checkpoint":
+        """Fetch the named files, all from one commit. A pinned commit that is cached needs no network."""
+        folder = Path(hf_hub_download(repository, first, revision=revision)).parent
+        for name in others:
+            hf_hub_download(repository, name, revision=folder.name)
+        return cls(folder, folder.name)
