@@ -1,1 +1,72 @@
-"""The runtime."""
+"""Concept bottleneck models that say why, and that a person can correct.
+
+model = Predictor.load("blood-cells")
+first = model.predict("cell.jpg")
+second = model.intervene(first, {"nucleus_shape": "irregular"})
+"""
+
+import os
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING, Any
+
+from gcbm_serve.api import evaluate, export, train
+from gcbm_serve.errors import (
+    ArtifactError,
+    BackendError,
+    DataError,
+    EncoderError,
+    ExportError,
+    GcbmError,
+    ImageError,
+    MissingExtraError,
+    ModelMismatchError,
+    OutputError,
+    OverrideError,
+    SettingsError,
+    StateError,
+)
+
+if TYPE_CHECKING:
+    from gcbm_serve.prediction import Prediction
+    from gcbm_serve.predictor import Predictor
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "ArtifactError",
+    "BackendError",
+    "DataError",
+    "EncoderError",
+    "ExportError",
+    "GcbmError",
+    "ImageError",
+    "MissingExtraError",
+    "ModelMismatchError",
+    "OutputError",
+    "OverrideError",
+    "Prediction",
+    "Predictor",
+    "SettingsError",
+    "StateError",
+    "evaluate",
+    "export",
+    "train",
+]
+
+# Each library reads its switch when it loads, so they are set before any can. A user's own value wins.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+os.environ.setdefault("BENTOML_DO_NOT_TRACK", "True")  # "1" has no effect.
+
+# NumPy and Pillow load with these, which `gcbm --help` need not wait for.
+_LAZY = {"Prediction": "gcbm_serve.prediction:Prediction", "Predictor": "gcbm_serve.predictor:Predictor"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _LAZY:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return resolve_name(_LAZY[name])
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *_LAZY})

@@ -1,0 +1,54 @@
+"""`train`, `evaluate` and `export` for Python. Each does what the command of the same name does."""
+
+from pathlib import Path
+from typing import Any
+
+from gcbm_serve.entry_points import call
+from gcbm_serve.storage import StrPath
+
+
+def train(
+    data: StrPath, out: StrPath, *, config: StrPath | None = None, force: bool = False, **settings: Any
+) -> Path:
+    """Train on a table, a folder or a known dataset's root, and return the run's folder.
+
+    `config` is a TOML file or the name of a recipe. `settings` go over it and are named as the flags are:
+    `model="vip"`, `encoder="timm:resnet18.a1_in1k"`, `images=...`, `embeddings=...`, `epochs=50`, `seed=1`.
+    """
+    run: Path = call("train", data, out, config=config, force=force, **settings)
+    return run
+
+
+def evaluate(
+    model: StrPath,
+    data: StrPath | None = None,
+    out: StrPath | None = None,
+    *,
+    images: StrPath | None = None,
+    embeddings: StrPath | None = None,
+    encoder: str | None = None,
+) -> dict[str, Any]:
+    """Measure a run or bundle on the test split of `data`, by default the data that it was trained on.
+
+    Returns the content of `metrics.json`, which is also written to the folder `out` if one is given.
+    """
+    metrics: dict[str, Any] = call(
+        "evaluate", model, data, out, images=images, embeddings=embeddings, encoder=encoder
+    )
+    return metrics
+
+
+def export(
+    run: StrPath,
+    out: StrPath,
+    *,
+    images: StrPath | None = None,
+    encoder: str | None = None,
+    force: bool = False,
+) -> Path:
+    """Write a run as an ONNX bundle, checked against PyTorch, and return the bundle's folder.
+
+    `images` and `encoder` say where the run's images, or its encoder's folder, have moved to.
+    """
+    bundle: Path = call("export", run, out, images=images, encoder=encoder, force=force)
+    return bundle

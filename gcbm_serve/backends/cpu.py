@@ -1,0 +1,17 @@
+"""ONNX Runtime on the CPU."""
+
+from gcbm_serve.backends.onnx_runtime import cpu_session
+from gcbm_serve.bundle import Bundle
+from gcbm_serve.contract import MODEL_FILE, MODEL_OUTPUTS, OVERRIDE, PIXELS, Floats, Outputs
+from gcbm_serve.preprocessing import Pixels
+
+
+class CpuBackend:
+    name = "cpu"
+
+    def __init__(self, bundle: Bundle, threads: int | None = None) -> None:
+        self._session = cpu_session(bundle.folder / MODEL_FILE, threads)
+
+    def run(self, pixels: Pixels, override: Floats | None = None) -> Outputs:
+        inputs = {PIXELS: pixels} if override is None else {PIXELS: pixels, OVERRIDE: override}
+        return Outputs(*self._session.run(MODEL_OUTPUTS, inputs))

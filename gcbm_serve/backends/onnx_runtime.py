@@ -1,0 +1,37 @@
+"""The one place that loads ONNX Runtime."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from gcbm_serve.errors import BackendError, MissingExtraError, first_line
+
+_ERRORS_ONLY = 3  # At the default level, every load warns that the optional input has a default.
+
+
+def import_onnxruntime() -> Any:
+    try:
+        import onnxruntime
+    except ModuleNotFoundError as error:
+        raise MissingExtraError.of("Running a model", "cpu", error.name) from error
+    return onnxruntime
+
+
+def cpu_session(graph: Path, threads: int | None = None) -> Any:
+    """A session on `threads` cores, or on all that this process may use."""
+    onnxruntime = import_onnxruntime()
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = _ERRORS_ONLY
+    options.intra_op_num_threads = threads or _confined_cores()
+    # Idle threads would go on spinning after a run, on cores that decoding and other workers need.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    try:
+        return onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
+    except Exception as error:  # Its exceptions share no base class.
+        raise BackendError(f"ONNX Runtime can't load {graph}: {first_line(error)}.") from error
+
+
+def _confined_cores() -> int:
+    """The size of this process's CPU set if it has one, which ONNX Runtime ignores. Otherwise 0: all."""
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else 0
+    return allowed if allowed != os.cpu_count() else 0

@@ -1,0 +1,51 @@
+"""The `gcbm` command. It loads only the subcommand that is asked for."""
+
+import sys
+from contextlib import ExitStack
+from typing import Annotated
+
+import typer
+
+from gcbm_serve import __version__
+from gcbm_serve.entry_points import ENTRY_POINTS, entered
+from gcbm_serve.errors import GcbmError
+
+USER_MISTAKE = 2
+
+
+def main(args: list[str] | None = None) -> None:
+    args = sys.argv[1:] if args is None else args
+    try:
+        with ExitStack() as stack:
+            build_app(stack, chosen=next((arg for arg in args if not arg.startswith("-")), None))(
+                args, prog_name="gcbm"
+            )
+    except GcbmError as error:
+        typer.echo(f"Error: {error}", err=True)
+        sys.exit(USER_MISTAKE)
+
+
+def build_app(stack: ExitStack, chosen: str | None) -> typer.Typer:
+    """An app that lists every subcommand, and can run the `chosen` one while `stack` is open."""
+    app = typer.Typer(
+        no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
+    )
+    app.callback()(_root)
+    for name, entry in ENTRY_POINTS.items():
+        command = stack.enter_context(entered(name, entry.command)) if name == chosen else lambda: None
+        app.command(name, short_help=entry.summary)(command)
+    return app
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        typer.echo(f"gcbm-serve {__version__}")
+        raise typer.Exit
+
+
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    """Train, export and serve concept bottleneck models that a person can correct."""

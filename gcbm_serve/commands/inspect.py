@@ -1,0 +1,37 @@
+"""`gcbm inspect`"""
+
+import json
+from typing import Annotated
+
+import typer
+from pydantic import ConfigDict
+
+from gcbm_serve.artifacts import CARD_FILE, locate
+from gcbm_serve.display import show_model
+from gcbm_serve.manifest import ModelDescription
+from gcbm_serve.terminal import stdout
+
+
+class _AnyIndex(ModelDescription):
+    """The index of a run or a bundle, with whatever else it holds."""
+
+    model_config = ConfigDict(extra="allow")
+
+    format_version: int
+    files: dict[str, str]
+
+
+def inspect(
+    model: Annotated[str, typer.Argument(help="A run's or bundle's folder, or a packaged model's name.")],
+    as_json: Annotated[bool, typer.Option("--json", help="Print everything, as JSON.")] = False,
+) -> None:
+    """Check a run or bundle's files, and list its classes, concepts, strongest edges and metrics."""
+    kind, folder = locate(model)
+    index = kind.read_index(folder, _AnyIndex)
+    kind.verify(folder, index.files, required=())
+    if as_json:
+        print(json.dumps(index.model_dump(mode="json"), indent=1))
+        return
+    show_model(f"{kind.name.capitalize()} {model} (format {index.format_version})", index)
+    if (folder / CARD_FILE).is_file():
+        stdout.print(f"\nModel card: {folder / CARD_FILE}", soft_wrap=True)

@@ -1,0 +1,51 @@
+"""`gcbm predict`"""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from gcbm_serve.display import show_prediction
+from gcbm_serve.errors import ImageError
+from gcbm_serve.overrides import parse_assignments
+from gcbm_serve.predictor import TOP_CLASSES, Predictor
+from gcbm_serve.terminal import notice
+
+
+def predict(
+    bundle: Annotated[str, typer.Argument(help="A bundle's folder, or a packaged model's name.")],
+    images: Annotated[list[Path], typer.Argument(help="Image files.", readable=False)],
+    assignments: Annotated[
+        list[str] | None,
+        typer.Option("--set", metavar="NAME=VALUE", help="Override a concept or group. Repeat for more."),
+    ] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print one line of JSON for each image.")] = False,
+    suggest: Annotated[int, typer.Option(min=0, help="Name this many things worth checking.")] = 0,
+    top_k: Annotated[int, typer.Option(min=1, help="List this many classes.")] = TOP_CLASSES,
+    backend: Annotated[str, typer.Option(help="auto, cpu, cuda or tensorrt.")] = "auto",
+) -> None:
+    """Classify images, and show which concepts speak for and against the answer.
+
+    An image that can't be read doesn't stop the others. The exit code is then 1, or 2 if none was read.
+    """
+    model = Predictor.load(bundle, backend)
+    overrides = parse_assignments(assignments or [], model.manifest)
+    failures = 0
+    for image in images:
+        try:
+            prediction = model.predict(image, overrides, suggest=suggest, top_k=top_k)
+        except ImageError as error:
+            if len(images) == 1:
+                raise
+            failures += 1
+            notice(f"Error: {error}")
+            if as_json:
+                print(json.dumps({"path": str(image), "error": {"code": error.code, "message": str(error)}}))
+            continue
+        if as_json:
+            print(json.dumps({"path": str(image), **prediction.model_dump()}), flush=True)
+        else:
+            show_prediction(str(image), prediction)
+    if failures:
+        raise typer.Exit(2 if failures == len(images) else 1)

@@ -1,0 +1,37 @@
+"""The inputs and outputs of a bundle's two graphs, for B images, K concepts and C classes."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float32]
+
+MODEL_FILE = "model.onnx"
+HEAD_FILE = "head.onnx"
+
+PIXELS = "pixels"
+STATE = "state"
+OVERRIDE = "concept_override"
+HEAD_OUTPUTS = ("class_logits", "concept_probs", "contributions", "bias")
+MODEL_OUTPUTS = (*HEAD_OUTPUTS, STATE)
+
+
+class Outputs(NamedTuple):
+    """A batch of answers, in the order of `MODEL_OUTPUTS`."""
+
+    class_logits: Floats
+    """`[B, C]`"""
+    concept_probs: Floats
+    """`[B, K]`, after the overrides and the graph."""
+    contributions: Floats
+    """`[B, K]`. With `bias`, they add up to the winning logit."""
+    bias: Floats
+    """`[B]`"""
+    state: Floats
+    """`[B, S]`, which no override changes."""
+
+    def class_log_probs(self) -> NDArray[np.float64]:
+        shifted = self.class_logits.astype(np.float64) - self.class_logits.max(-1, keepdims=True)
+        log_probs: NDArray[np.float64] = shifted - np.log(np.exp(shifted).sum(-1, keepdims=True))
+        return log_probs

@@ -1,0 +1,79 @@
+"""Predictions and models as text for a terminal."""
+
+from collections.abc import Iterable, Mapping
+
+from rich.table import Table
+from rich.text import Text
+
+from gcbm_serve.concepts import SEPARATOR
+from gcbm_serve.manifest import ModelDescription
+from gcbm_serve.prediction import Prediction
+from gcbm_serve.terminal import stdout
+
+_ROWS = 8
+
+
+def show_prediction(title: str, prediction: Prediction) -> None:
+    stdout.print(
+        Text.assemble(f"{title}: ", (prediction.label, "bold"), f" ({prediction.confidence:.1%})"),
+        soft_wrap=True,
+    )
+    if others := [other for other in prediction.classes[1:] if other.probability >= 0.001]:
+        stdout.print(f"  or {', '.join(f'{c.name} ({c.probability:.1%})' for c in others)}", soft_wrap=True)
+    ranked = sorted(prediction.concepts, key=lambda concept: -abs(concept.contribution))
+    shown = [c for rank, c in enumerate(ranked) if rank < _ROWS or (c.overridden and c.probability > 0)]
+    _show_table(
+        ("Concept", "Present", "Pull", ""),
+        (
+            (c.name, f"{c.probability:.0%}", f"{c.contribution:+.2f}", "set" if c.overridden else "")
+            for c in shown
+        ),
+    )
+    if moved := prediction.propagated[:_ROWS]:
+        _show_table(
+            ("Also moved", "From", "To"), ((c.name, f"{c.before:.1%}", f"{c.after:.1%}") for c in moved)
+        )
+    if prediction.suggestions:
+        stdout.print(f"  Worth checking: {', '.join(s.name for s in prediction.suggestions)}", soft_wrap=True)
+    stdout.print()
+
+
+def show_model(title: str, model: ModelDescription) -> None:
+    side = model.preprocessing.size
+    stdout.print(title, style="bold", soft_wrap=True)
+    for line in (
+        f"Model: {model.model}, id {model.model_id}",
+        f"Encoder: {model.encoder.name} at {model.encoder.revision}, {side} x {side} pixels",
+        f"Classes ({len(model.classes)}): {', '.join(model.classes)}",
+        f"Concepts ({len(model.concepts)}):",
+    ):
+        stdout.print(line, soft_wrap=True)
+    for question in model.questions:
+        values = ", ".join(name.removeprefix(question.name + SEPARATOR) for name in question.concepts)
+        choice = f": {'one' if question.exclusive else 'any'} of {values}"
+        stdout.print(
+            f"  {question.name}{'' if question.concepts == (question.name,) else choice}", soft_wrap=True
+        )
+    if model.edges:
+        stdout.print(f"Edges ({len(model.edges)}), the strongest:")
+        strongest = sorted(model.edges, key=lambda edge: -abs(edge.weight))[:_ROWS]
+        _show_table(
+            ("From", "To", "Weight", "Layer"),
+            ((edge.source, edge.target, f"{edge.weight:+.2f}", str(edge.layer)) for edge in strongest),
+        )
+    show_metrics(model.metrics)
+
+
+def show_metrics(metrics: Mapping[str, object]) -> None:
+    """List the metrics that are single fractions."""
+    if rows := [(name, f"{value:.4f}") for name, value in metrics.items() if isinstance(value, float)]:
+        _show_table(("Metric", "Value"), rows)
+
+
+def _show_table(header: Iterable[str], rows: Iterable[Iterable[str]]) -> None:
+    table = Table(box=None, padding=(0, 0, 0, 2), header_style="dim")
+    for column in header:
+        table.add_column(column, overflow="fold")
+    for row in rows:
+        table.add_row(*map(Text, row))
+    stdout.print(table)

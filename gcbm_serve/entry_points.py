@@ -1,0 +1,98 @@
+"""The one way up from the runtime to `training`, `export` and `service`: a table of lazy names."""
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from importlib.util import find_spec
+from pathlib import Path
+from pkgutil import resolve_name
+from types import ModuleType
+from typing import Any
+
+from gcbm_serve.errors import MissingExtraError
+
+PACKAGES_ROOT = Path(__file__).resolve().parent.parent
+_SIBLINGS = ("training", "export", "service")
+
+
+@dataclass(frozen=True)
+class EntryPoint:
+    summary: str
+    command: str
+    """The Typer command. Its module must import without `extra`, so that `--help` always works."""
+    function: str | None = None
+    """What the Python function of the same name calls."""
+    extra: str = "cpu"
+
+
+ENTRY_POINTS = {
+    "demo": EntryPoint(
+        "Train, export, serve and correct a model on drawn road signs.",
+        "training.demo.cli:demo",
+        extra="train",
+    ),
+    "train": EntryPoint(
+        "Train a model on labelled images.", "training.cli:train", "training.train:train", extra="train"
+    ),
+    "evaluate": EntryPoint(
+        "Measure a run or bundle on test data.",
+        "training.cli:evaluate",
+        "training.evaluation.evaluate:evaluate",
+        extra="train",
+    ),
+    "export": EntryPoint(
+        "Turn a run into an ONNX bundle.", "export.cli:export", "export.bundle:export_run", extra="train"
+    ),
+    "predict": EntryPoint(
+        "Classify images, with or without corrections.", "gcbm_serve.commands.predict:predict"
+    ),
+    "serve": EntryPoint("Serve a bundle over HTTP.", "service.cli:serve", extra="serve"),
+    "inspect": EntryPoint("Describe a run or bundle.", "gcbm_serve.commands.inspect:inspect"),
+}
+
+
+@contextmanager
+def entered(name: str, target: str) -> Iterator[Callable[..., Any]]:
+    """Yield the function `target` of the entry point `name`. A missing extra is named."""
+    try:
+        with _own_siblings():
+            yield resolve_name(target)
+    except ModuleNotFoundError as error:
+        if (error.name or "").partition(".")[0] in ("gcbm_serve", *_SIBLINGS):
+            raise
+        raise MissingExtraError.of(f"gcbm {name}", ENTRY_POINTS[name].extra, error.name) from error
+
+
+def call(name: str, *args: object, **kwargs: object) -> Any:
+    """Call the Python function of the entry point `name`."""
+    function = ENTRY_POINTS[name].function
+    assert function is not None
+    with entered(name, function) as resolved:
+        return resolved(*args, **kwargs)
+
+
+@contextmanager
+def _own_siblings() -> Iterator[None]:
+    """Let `import training` find ours for a while, if the user has a `training` of their own."""
+    shadowed = [name for name in _SIBLINGS if not _is_ours(name)]
+    if not shadowed:
+        yield
+        return
+
+    def withdraw() -> dict[str, ModuleType]:
+        return {key: sys.modules.pop(key) for key in list(sys.modules) if key.partition(".")[0] in shadowed}
+
+    theirs = withdraw()
+    sys.path.insert(0, str(PACKAGES_ROOT))
+    try:
+        yield
+    finally:
+        sys.path.remove(str(PACKAGES_ROOT))
+        withdraw()
+        sys.modules.update(theirs)
+
+
+def _is_ours(name: str) -> bool:
+    spec = getattr(sys.modules[name], "__spec__", None) if name in sys.modules else find_spec(name)
+    return bool(spec and spec.origin and Path(spec.origin).resolve().parent == PACKAGES_ROOT / name)

@@ -1,0 +1,19 @@
+"""`head.onnx`: from states and overrides to answers, without the encoder."""
+
+from pathlib import Path
+
+from gcbm_serve.backends.onnx_runtime import cpu_session
+from gcbm_serve.contract import HEAD_OUTPUTS, OVERRIDE, STATE, Floats, Outputs
+
+
+class Head:
+    """It is so small that it runs fastest on the CPU, in the calling thread."""
+
+    def __init__(self, graph: Path) -> None:
+        self._session = cpu_session(graph, threads=1)
+
+    def __call__(self, state: Floats, override: Floats | None = None) -> Outputs:
+        """`state` is `[B, S]`; `override` is `[1, K]` or `[B, K]`."""
+        inputs = {STATE: state} if override is None else {STATE: state, OVERRIDE: override}
+        class_logits, concept_probs, contributions, bias = self._session.run(HEAD_OUTPUTS, inputs)
+        return Outputs(class_logits, concept_probs, contributions, bias, state)

@@ -1,0 +1,70 @@
+"""`manifest.json`: everything about a bundle but its weights."""
+
+from pydantic import JsonValue
+
+from gcbm_serve.concepts import ConceptSchema
+from gcbm_serve.preprocessing import Preprocessing
+from gcbm_serve.record import Record
+
+
+class EncoderSpec(Record):
+    """Which pretrained weights a model stands on."""
+
+    name: str
+    revision: str
+    """The hub's commit, or `sha256:...` of a local folder's weights and configuration."""
+
+    @property
+    def is_local(self) -> bool:
+        return self.revision.startswith("sha256:")
+
+
+class Edge(Record):
+    """In `layer` of the graph, more of `source` makes `target` likelier, or rarer if `weight` < 0."""
+
+    source: str
+    target: str
+    weight: float
+    layer: int
+
+
+class Parity(Record):
+    """How closely the ONNX graphs matched PyTorch when they were exported."""
+
+    images: int
+    synthetic: bool
+    max_difference: float
+
+
+class Provenance(Record):
+    """Where a bundle came from."""
+
+    created: str
+    versions: dict[str, str]
+    settings: dict[str, JsonValue]
+    run: str | None = None
+    """The run's folder, relative to the bundle as it was written."""
+    parity: Parity | None = None
+
+
+class ModelDescription(ConceptSchema):
+    """What a run and its bundles say alike. `classes` and `concepts` are in tensor order."""
+
+    model_id: str
+    model: str
+    classes: tuple[str, ...]
+    concept_kind: str = "probability"
+    """"probability", or "score" for label-free concepts mapped to 0..1."""
+    edges: tuple[Edge, ...] = ()
+    encoder: EncoderSpec
+    preprocessing: Preprocessing
+    state_size: int
+    metrics: dict[str, float | None] = {}
+
+
+class Manifest(ModelDescription):
+    format_version: int
+    precision: str = "fp32"
+    provenance: Provenance
+    files: dict[str, str]
+    """The SHA-256 of each file that the model needs, by its path in the bundle."""

@@ -1,0 +1,67 @@
+"""Pretrained image encoders, named `SOURCE:NAME[@REVISION]` or `SOURCE:FOLDER`."""
+
+from importlib import import_module
+from pathlib import Path
+
+import torch
+
+from gcbm_serve.errors import EncoderError, first_line, quoted
+from gcbm_serve.manifest import EncoderSpec
+from training.encoders.base import Checkpoint, Encoder
+
+__all__ = ["Encoder", "load_encoder", "reload_encoder"]
+
+# Each module has `download(name, revision)` and `build(name, folder, size)`. They are imported on
+# demand because each library takes seconds to load.
+SOURCES = {
+    "hf": "training.encoders.hf",
+    "timm": "training.encoders.timm",
+    "open_clip": "training.encoders.open_clip",
+}
+
+
+def load_encoder(name: str, size: int | None = None) -> tuple[Encoder, EncoderSpec]:
+    """The frozen encoder, at its own resolution or at `size`, and the record that pins it."""
+    source, _, location = name.partition(":")
+    if source not in SOURCES or not location:
+        raise EncoderError(
+            f"{quoted(name)} is not an encoder. Write {', '.join(f'{s}:NAME' for s in SOURCES)}, "
+            "where NAME may be a folder."
+        )
+    library = import_module(SOURCES[source])
+    try:
+        folder = Path(location.removeprefix("local-dir:")).expanduser()
+        if folder.is_dir():
+            location = str(folder.resolve())
+            checkpoint = Checkpoint.local(folder.resolve())
+        elif folder.is_absolute() or location.startswith((".", "local-dir:")):
+            raise FileNotFoundError(f"there is no folder {folder}")
+        else:
+            location, _, revision = location.partition("@")
+            checkpoint = library.download(location, revision or None)
+        encoder: Encoder = library.build(location, checkpoint.folder, size).eval().requires_grad_(False)
+        side = encoder.preprocessing.size
+        encoder(torch.zeros(1, side, side, 3, dtype=torch.uint8))
+    except Exception as error:  # The hub and three libraries raise errors of every kind.
+        cause = first_line(error)
+        raise EncoderError(
+            f"Can't load the encoder {name}: {cause}{'' if cause.endswith('?') else '.'}"
+        ) from error
+    return encoder, EncoderSpec(name=f"{source}:{location}", revision=checkpoint.revision)
+
+
+def reload_encoder(spec: EncoderSpec, size: int, moved_to: str | None = None) -> Encoder:
+    """The very encoder that a run was trained on. `moved_to` names it anew if its folder has moved."""
+    pinned = spec.name if spec.is_local else f"{spec.name}@{spec.revision}"
+    try:
+        encoder, found = load_encoder(moved_to or pinned, size)
+    except EncoderError as error:
+        if spec.is_local and not moved_to:
+            raise EncoderError(f"{error} If it has moved, name it with --encoder.") from error
+        raise
+    if found.revision != spec.revision:
+        raise EncoderError(
+            f"{found.name} is not the encoder that the model was trained on: "
+            f"its revision is {found.revision}, not {spec.revision}."
+        )
+    return encoder

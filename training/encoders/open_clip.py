@@ -1,0 +1,67 @@
+"""`open_clip:` encoders, as `ARCHITECTURE/TAG`, hub repository or folder."""
+
+from pathlib import Path
+from typing import Any
+
+import open_clip
+from torch import Tensor
+
+from gcbm_serve.errors import did_you_mean
+from gcbm_serve.preprocessing import Preprocessing
+from training.encoders.base import Checkpoint, Encoder, as_positions
+
+_WEIGHTS = "open_clip_model.safetensors"
+
+
+class ClipEncoder(Encoder):
+    def __init__(self, visual: Any, preprocessing: Preprocessing) -> None:
+        super().__init__(preprocessing)
+        self.visual = visual
+
+    def extract(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        output = self.visual.forward_intermediates(images, indices=1, normalize_intermediates=True)
+        return output["image_features"], as_positions(output["image_intermediates"][-1])
+
+
+def download(name: str, revision: str | None) -> Checkpoint:
+    if (tagged := _tagged(name)) is None:
+        return Checkpoint.download(name, revision, "open_clip_config.json", _WEIGHTS)
+    return Checkpoint.download(tagged["hf_hub"].rpartition("/")[0], revision, _WEIGHTS)
+
+
+def build(name: str, folder: Path, size: int | None) -> Encoder:
+    # Without `require_pretrained`, missing weights are a logged warning and a random model.
+    options = {"force_image_size": size, "require_pretrained": True}
+    if (tagged := _tagged(name)) is None:
+        model = open_clip.create_model(f"local-dir:{folder}", **options)
+    else:
+        architecture, weights = name.partition("/")[0], str(folder / _WEIGHTS)
+        model = open_clip.create_model(architecture, weights, force_preprocess_cfg=tagged, **options)
+    config = model.visual.preprocess_cfg
+    if config["resize_mode"] not in ("shortest", "squash"):
+        raise ValueError(f"its resize mode, {config['resize_mode']!r}, is not supported")
+    side = config["size"] if isinstance(config["size"], int) else config["size"][0]
+    preprocessing = Preprocessing(
+        size=side,
+        resize=side,
+        mode="squash" if config["resize_mode"] == "squash" else "shorter_side",
+        interpolation=config["interpolation"],
+        mean=config["mean"],
+        std=config["std"],
+    )
+    return ClipEncoder(model.visual, preprocessing)
+
+
+def _tagged(name: str) -> dict[str, Any] | None:
+    """open_clip's record of `ARCHITECTURE/TAG`, or None if `name` doesn't start with an architecture."""
+    architecture, _, tag = name.partition("/")
+    if architecture not in open_clip.list_models():
+        return None
+    tagged: dict[str, Any] = open_clip.get_pretrained_cfg(architecture, tag)
+    if not tagged.get("hf_hub"):
+        tags = open_clip.list_pretrained_tags_by_model(architecture)
+        raise ValueError(f"{architecture} has no weights tagged {tag!r}.{did_you_mean(tag, tags)}")
+    if tagged.get("quick_gelu") and not open_clip.get_model_config(architecture).get("quick_gelu"):
+        # The plain architecture loads these weights and runs, with wrong answers.
+        raise ValueError(f"these weights need QuickGELU: use open_clip:{architecture}-quickgelu/{tag}")
+    return tagged

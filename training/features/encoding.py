@@ -1,0 +1,80 @@
+"""From image files to features, through the cache."""
+
+import tempfile
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from gcbm_serve.errors import EncoderError, ImageError, first_line
+from gcbm_serve.manifest import EncoderSpec
+from gcbm_serve.preprocessing import Pixels
+from gcbm_serve.storage import cache_folder, file_sha256
+from gcbm_serve.terminal import notice, progress
+from training.device import best_device, mixed_precision
+from training.encoders import Encoder
+from training.features.cache import FeatureCache, open_cache
+
+Features = NDArray[np.floating[Any]]
+"""`[N, D]` pooled, or `[N, 1 + P, D]` spatial."""
+
+_BATCH = {"cpu": 8, "cuda": 128}  # On a CPU, larger batches fall out of its caches.
+
+
+def encode_files(files: Sequence[Path], encoder: Encoder, spec: EncoderSpec, spatial: bool) -> Features:
+    """Each file's features as float16. Spatial ones stay on disk, behind a memory map."""
+    with open_cache(spec, encoder.preprocessing, spatial) as cache, ThreadPoolExecutor() as pool:
+        digests = list(pool.map(_digest, files))
+        missing = {digest: file for digest, file in zip(digests, files, strict=True) if digest not in cache}
+        if cached := sum(digest not in missing for digest in digests):
+            notice(f"Features of {cached:,} of {len(files):,} images are cached.")
+        if missing:
+            _fill(cache, missing, encoder, spatial, pool)
+        features = _allocate((len(files), *cache[digests[0]].shape), on_disk=spatial)
+        for row, digest in enumerate(digests):
+            features[row] = cache[digest]
+    return features
+
+
+@torch.inference_mode()
+def encode_pixels(pixels: Pixels, encoder: Encoder, spatial: bool) -> NDArray[np.float16]:
+    device = best_device()
+    with mixed_precision(device):
+        features = encoder.to(device)(torch.from_numpy(pixels).to(device), spatial).half()
+    if not features.isfinite().all():
+        raise EncoderError("The encoder's features are not finite in float16. Are its weights sound?")
+    encoded: NDArray[np.float16] = features.cpu().numpy()
+    return encoded
+
+
+def _fill(
+    cache: FeatureCache, files: dict[str, Path], encoder: Encoder, spatial: bool, pool: ThreadPoolExecutor
+) -> None:
+    digests, size = list(files), _BATCH[best_device().type]
+    batches = [digests[start : start + size] for start in range(0, len(digests), size)]
+    upcoming = pool.map(encoder.preprocessing, [files[digest] for digest in batches[0]])
+    with progress("Encoding images", len(files)) as advance:
+        for batch, following in zip(batches, [*batches[1:], []], strict=True):
+            pixels = np.stack(list(upcoming))
+            upcoming = pool.map(encoder.preprocessing, [files[digest] for digest in following])
+            cache.update(dict(zip(batch, encode_pixels(pixels, encoder, spatial), strict=True)))
+            advance(len(batch))
+
+
+def _digest(file: Path) -> str:
+    try:
+        return file_sha256(file)
+    except OSError as error:
+        raise ImageError(f"Can't read {file}: {first_line(error)}.") from error
+
+
+def _allocate(shape: tuple[int, ...], on_disk: bool) -> NDArray[np.float16]:
+    if not on_disk:
+        return np.empty(shape, np.float16)
+    # The file has no name, so it goes with the mapping, however the process ends.
+    with tempfile.TemporaryFile(dir=cache_folder("features")) as file:
+        return np.memmap(file, np.float16, "w+", shape=shape)
