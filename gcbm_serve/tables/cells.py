@@ -1,0 +1,103 @@
+"""What the text of one cell means."""
+
+import datetime
+import json
+import math
+import re
+import unicodedata
+from collections.abc import Iterable
+from typing import Any
+
+IMAGE_SUFFIXES = (
+    *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".tif", ".tiff"),
+    *(".bmp", ".gif", ".heic", ".heif", ".avif"),
+)
+
+# Spreadsheets translate TRUE and FALSE when they save a CSV file.
+_PRESENT = ("yes", "y", "true", "t", "present", "ja", "oui", "sí", "wahr", "vrai", "verdadero")
+_ABSENT = ("no", "n", "false", "f", "absent", "nein", "non", "falsch", "faux", "falso")
+_TRUTH = dict.fromkeys(_PRESENT, 1.0) | dict.fromkeys(_ABSENT, 0.0)
+_UNKNOWN = frozenset({"", "?", "-", "na", "n/a", "#n/a", "<na>", "nan", "null", "unknown"})
+
+_NUMBER = re.compile(r"([+-]?(?:\d+[.,]?\d*|[.,]\d+)(?:e[+-]?\d+)?) ?(%?)", re.IGNORECASE)
+_WORD_GAP = re.compile(r"[\s_]+|(?<=\w)-(?=\w)")
+_INVISIBLE = dict.fromkeys(map(ord, "\0\u00ad\u200b\u200e\u200f\ufeff"))
+_FORMULA = re.compile(r"'*(?:\s*[=+\-@]|[\t\r])")
+
+
+def fold(text: str) -> str:
+    """What two spellings of one name share: letter case, spacing and Unicode form are gone."""
+    plain = unicodedata.normalize("NFKC", text).translate(_INVISIBLE).casefold()
+    return _WORD_GAP.sub(" ", plain).strip().removesuffix(".")
+
+
+class Names:
+    """Known names, to be found however they were typed."""
+
+    def __init__(self, names: Iterable[str]) -> None:
+        self._exact = set(names)
+        self._folded: dict[str, str | None] = {}
+        for name in self._exact:
+            self._folded[fold(name)] = None if fold(name) in self._folded else name
+
+    def find(self, text: str) -> str | None:
+        """The name that `text` spells, or None if it could be none or several."""
+        return text if text in self._exact else self._folded.get(fold(text))
+
+
+def parse_number(text: str) -> float | None:
+    """A finite number with a decimal point or comma, or a percentage. None for anything else."""
+    match = _NUMBER.fullmatch(unicodedata.normalize("NFKC", text).replace("\N{MINUS SIGN}", "-"))
+    if match is None:
+        return None
+    number = float(match[1].replace(",", ".")) / (100 if match[2] else 1)
+    return number if math.isfinite(number) else None
+
+
+def parse_probability(text: str) -> float | None:
+    """How surely a concept is present: 0 to 1, or NaN for unknown. None if `text` doesn't say."""
+    number = parse_number(text)
+    if number is not None:
+        return number if 0 <= number <= 1 else None
+    word = fold(text)
+    return math.nan if word in _UNKNOWN else _TRUTH.get(word)
+
+
+def is_image_name(text: str) -> bool:
+    return text.lower().endswith(IMAGE_SUFFIXES)
+
+
+def clean_path(text: str) -> str:
+    """A path or URL with forward slashes and no leading `./`."""
+    return text.replace("\\", "/").removeprefix("./")
+
+
+def guard_formula(text: str) -> str:
+    """`text` for a CSV cell, behind an apostrophe if a spreadsheet would run it. The reader undoes this."""
+    return f"'{text}" if _FORMULA.match(text) else text
+
+
+def clean_cell(text: str) -> str:
+    """A spreadsheet's cell without its padding and without the guard of `guard_formula`."""
+    text = text.strip().strip("\0\u200b\ufeff")
+    return text[1:].strip() if text.startswith("'") and _FORMULA.match(text) else text
+
+
+def cell_text(value: Any) -> str:
+    """A typed value of a workbook, Parquet or JSON file, as a CSV file would hold it."""
+    match value:
+        case str():
+            return value.strip()
+        case None:
+            return ""
+        case bool():
+            return str(value).lower()
+        case float():
+            return "" if math.isnan(value) else str(value).removesuffix(".0")
+        case bytes():
+            return value.decode(errors="replace").strip()
+        case datetime.date() | datetime.time():
+            return value.isoformat().removesuffix("T00:00:00")
+        case list() | dict():
+            return json.dumps(value, ensure_ascii=False, default=repr)
+    return str(value)

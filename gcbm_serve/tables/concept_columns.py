@@ -1,0 +1,54 @@
+"""Reading a table's columns as the concepts of a model that already exists."""
+
+import math
+from difflib import get_close_matches
+
+from gcbm_serve.concepts import SEPARATOR, ConceptSchema
+from gcbm_serve.errors import DataError, did_you_mean, quoted
+from gcbm_serve.tables.cells import Names, fold, parse_number, parse_probability
+
+
+class ConceptColumns:
+    """A column is named as a concept and holds probabilities, or as a group and holds its values."""
+
+    def __init__(self, schema: ConceptSchema) -> None:
+        self._schema = schema
+        self._known = [*schema.concepts, *schema.group_by_name]
+        self._names = Names(self._known)
+        self._values = {
+            group.name: [concept.removeprefix(group.name + SEPARATOR) for concept in group.concepts]
+            for group in schema.groups
+        }
+        self._value_names = {group: Names(values) for group, values in self._values.items()}
+
+    def find(self, column: str) -> str | None:
+        """The concept or group that `column` is named for."""
+        return self._names.find(column)
+
+    def resembles(self, column: str) -> bool:
+        """Whether `column` looks like a misspelt concept, and not like something else altogether."""
+        return SEPARATOR in column or bool(get_close_matches(fold(column), map(fold, self._known), 1, 0.8))
+
+    def suggest(self, column: str) -> str:
+        return did_you_mean(column, self._known)
+
+    def parse(self, name: str, cell: str) -> float | str | None:
+        """A cell under `name`: a concept's probability, a group's value, or None for unknown."""
+        probability = parse_probability(cell)
+        unknown = probability is not None and math.isnan(probability)
+        if name in self._schema.index:
+            if probability is None:
+                raise not_a_probability(name, cell)
+            return None if unknown else probability
+        value = self._value_names[name].find(cell)
+        if value is None and (number := parse_number(cell)) is not None:
+            value = self._value_names[name].find(f"{number:g}")
+        if value is None and not unknown:
+            raise DataError(
+                f"{quoted(name)} has no value {quoted(cell)}.{did_you_mean(cell, self._values[name])}"
+            )
+        return value
+
+
+def not_a_probability(column: str, cell: str) -> DataError:
+    return DataError(f"{quoted(column)} is {quoted(cell)}, not yes, no, a number from 0 to 1 or blank.")

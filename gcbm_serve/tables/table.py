@@ -1,0 +1,165 @@
+"""The one table reader. It streams, and every cell is text, so `007` and `NA` stay what they are."""
+
+import os
+from collections import Counter
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from itertools import chain, islice
+from pathlib import Path
+from typing import IO
+
+from gcbm_serve.errors import DataError, did_you_mean, first_line, quoted
+from gcbm_serve.tables import roles
+from gcbm_serve.tables.cells import Names, fold, is_image_name
+from gcbm_serve.tables.delimited import read_delimited
+from gcbm_serve.tables.header import familiar_names, find_header
+from gcbm_serve.tables.json_lines import read_json_lines
+from gcbm_serve.tables.parquet import read_parquet
+from gcbm_serve.tables.row import Row
+from gcbm_serve.tables.text import encoding_of
+from gcbm_serve.tables.workbook import read_workbook
+
+TableSource = str | os.PathLike[str] | IO[bytes]
+"""A local path, or a seekable binary file such as fsspec opens."""
+
+TABLE_SUFFIXES = (".csv", ".tsv", ".xlsx", ".xlsm", ".parquet", ".pq", ".jsonl", ".ndjson")
+
+_SAMPLED_ROWS = 200
+
+
+class Table:
+    """A table's column names, and one pass over its non-empty rows, which have a cell for each column."""
+
+    def __init__(self, name: str, rows: Iterator[Row], header_optional: bool = False) -> None:
+        self.name = name
+        filled = (row for row in rows if row.fault or any(row.cells))
+        head = list(islice(filled, _SAMPLED_ROWS))
+        if not head:
+            raise DataError(f"{name} is empty.")
+        position = 0 if head[0].number == 0 else find_header(head)
+        if position is None or (header_optional and head[0].number and not familiar_names(head[position])):
+            self._header = ("",) * max(len(row.cells) for row in head)
+        else:
+            self._header, head = head[position].cells, head[position + 1 :]
+        self.has_header = any(self._header)
+        used = {at for row in head for at, cell in enumerate(row.cells) if cell}
+        self._kept = [at for at, cell in enumerate(self._header) if cell or at in used]
+        self.columns = tuple(" ".join(self._header[at].split()) or f"column {at + 1}" for at in self._kept)
+        if repeated := [column for column, count in Counter(self.columns).items() if count > 1]:
+            raise DataError(f"{name} has two columns named {quoted(repeated[0])}. Rename or remove one.")
+        self.sample = tuple(row for row in self._fitted(head) if not row.fault)
+        """The first rows, to judge the columns by. Iteration gives them too."""
+        self._rows = self._fitted(chain(head, filled))
+
+    def __iter__(self) -> Iterator[Row]:
+        """The rows. A malformed one is a `DataError`."""
+        for row in self._rows:
+            if row.fault:
+                raise DataError(f"{self.place(row)}: {row.fault}.")
+            yield row
+
+    def with_faults(self) -> Iterator[Row]:
+        """The rows, malformed ones too: the caller looks at each one's `fault`."""
+        return self._rows
+
+    def place(self, row: Row) -> str:
+        return f"{self.name}, row {row.number}"
+
+    def column(self, name: str) -> int:
+        """The position of the column that a user named."""
+        found = Names(self.columns).find(name)
+        if found is None:
+            raise DataError(f"{self.name} has no column {quoted(name)}.{did_you_mean(name, self.columns)}")
+        return self.columns.index(found)
+
+    def find_column(self, names: Sequence[str]) -> int | None:
+        """The position of the column that has the earliest of the folded `names`."""
+        folded = [fold(column) for column in self.columns]
+        return next((folded.index(name) for name in names if name in folded), None)
+
+    def image_column(self, name: str | None = None) -> int:
+        """The position of the image paths: the column `name`, or else the likeliest by content and name."""
+        if name is not None:
+            return self.column(name)
+        ranks = [self._image_rank(position) for position in range(len(self.columns))]
+        best = [column for column, rank in zip(self.columns, ranks, strict=True) if rank == max(ranks)]
+        if not any(max(ranks)[:2]):
+            raise DataError(
+                f"{self.name} has no column of image paths among {quoted(list(self.columns), 200)}. "
+                "Name one 'path', or choose it with --image-column."
+            )
+        if len(best) > 1:
+            raise DataError(
+                f"{self.name} has image paths in {' and '.join(map(quoted, best))}. "
+                "Name one 'path', or choose it with --image-column."
+            )
+        return self.columns.index(best[0])
+
+    def _image_rank(self, position: int) -> tuple[bool, bool, bool, int]:
+        cells = [row.cells[position] for row in self.sample if row.cells[position]]
+        name = fold(self.columns[position])
+        return (
+            2 * sum(map(is_image_name, cells)) > len(cells),
+            name in roles.IMAGE,
+            any("/" in cell or "\\" in cell for cell in cells),
+            -roles.IMAGE.index(name) if name in roles.IMAGE else 0,
+        )
+
+    def _fitted(self, rows: Iterable[Row]) -> Iterator[Row]:
+        width = len(self._header)
+        for row in rows:
+            if row.cells == self._header and row.number:
+                continue  # Files that were joined end to end repeat their header.
+            if len(row.cells) == width == len(self._kept):
+                yield row
+                continue
+            cells, fault = row.cells + ("",) * (width - len(row.cells)), row.fault
+            if extra := next(filter(None, cells[width:]), None):
+                fault = (
+                    f"{quoted(extra)} is past the last column. "
+                    "A cell that holds the separator, such as a decimal comma, needs quotation marks"
+                )
+            yield Row(row.number, tuple(cells[at] for at in self._kept), fault)
+
+
+@contextmanager
+def open_table(
+    source: TableSource, name: str | None = None, *, header_optional: bool = False
+) -> Iterator[Table]:
+    """Open CSV, TSV, xlsx, Parquet or JSON Lines. The content tells which; `name` is for messages.
+
+    With `header_optional`, a first row without a familiar column name is data.
+    """
+    with open_binary(source, name) as (file, name), closing(_reader_for(file, name)(file, name)) as rows:
+        yield Table(name, rows, header_optional)
+
+
+@contextmanager
+def open_binary(source: TableSource, name: str | None = None) -> Iterator[tuple[IO[bytes], str]]:
+    """`source` as an open file with a name for messages. A file that came open stays open."""
+    with ExitStack() as stack:
+        if isinstance(source, str | os.PathLike):
+            name = name or os.fspath(source)
+            try:
+                source = stack.enter_context(Path(source).open("rb"))
+            except OSError as error:
+                raise DataError(f"Can't read {name}: {first_line(error)}.") from error
+        name = name or str(getattr(source, "path", None) or getattr(source, "name", "The table"))
+        if not source.seekable():
+            raise DataError(f"{name} is a pipe or a stream. Save it to a file first.")
+        yield source, name
+
+
+def _reader_for(file: IO[bytes], name: str) -> Callable[[IO[bytes], str], Generator[Row, None, None]]:
+    file.seek(0)
+    head = file.read(1024)
+    file.seek(0)
+    if head.startswith(b"PK\x03\x04"):
+        return read_workbook
+    if head.startswith(b"PAR1") and not head[4:5].isalnum():
+        return read_parquet
+    if head.startswith(b"\xd0\xcf\x11\xe0"):
+        raise DataError(f"{name} is an old or password-protected workbook. Save it as plain xlsx or CSV.")
+    text = head.decode(encoding_of(head), "ignore").lstrip()
+    is_json = text.startswith(("{", "[{", "[\n", "[\r")) or name.lower().endswith((".jsonl", ".ndjson"))
+    return read_json_lines if is_json else read_delimited

@@ -1,0 +1,41 @@
+"""Excel workbooks."""
+
+import re
+import warnings
+from collections.abc import Generator
+from contextlib import closing
+from typing import IO, Any
+
+from gcbm_serve.errors import DataError, first_line
+from gcbm_serve.tables.cells import cell_text, clean_cell
+from gcbm_serve.tables.row import Row
+from gcbm_serve.terminal import notice
+
+_ZERO_PADDED = re.compile("0{2,}")
+
+
+def read_workbook(file: IO[bytes], name: str) -> Generator[Row, None, None]:
+    """The first visible sheet that holds anything. A formula gives the value that was last saved."""
+    import openpyxl
+
+    try:
+        with warnings.catch_warnings(action="ignore"):  # They are about styles, which aren't read.
+            book = openpyxl.load_workbook(file, read_only=True, data_only=True)
+        with closing(book):
+            sheets: list[Any] = [sheet for sheet in book.worksheets if sheet.sheet_state == "visible"]
+            for sheet in sheets:
+                sheet.reset_dimensions()  # Some writers state a wrong size, which would cut rows off.
+            filled = [sheet for sheet in sheets if any(map(any, sheet.iter_rows(values_only=True)))]
+            if len(filled) > 1:
+                notice(f"{name} has {len(filled)} sheets. Only the first, {filled[0].title!r}, is read.")
+            for number, cells in enumerate(filled[0].iter_rows() if filled else (), start=1):
+                yield Row(number, tuple(map(_shown, cells)))
+    except Exception as error:  # A damaged archive surfaces as an error of zip, zlib, XML or look-up.
+        raise DataError(f"Can't read {name} as an xlsx workbook: {first_line(error)}.") from error
+
+
+def _shown(cell: Any) -> str:
+    """A cell as its author sees it: 7 in the format 000 is 007."""
+    if type(cell.value) is int and _ZERO_PADDED.fullmatch(cell.number_format):
+        return str(cell.value).zfill(len(cell.number_format))
+    return clean_cell(cell_text(cell.value))
