@@ -16,6 +16,8 @@ class DataSettings(BaseModel):
     label_column: str | None = None
     split_column: str | None = None
     ignore_columns: tuple[str, ...] = ()
+    category_columns: tuple[str, ...] = ()
+    """Columns to read as exclusive groups, whatever they look like."""
     group_by: str | None = None
     """A column, such as the patient, whose rows stay in one split."""
     class_concepts: Path | None = None

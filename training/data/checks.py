@@ -1,0 +1,100 @@
+"""What can be wrong with a dataset that was read without trouble."""
+
+import os
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+
+from gcbm_serve.errors import ImageError, quoted
+from gcbm_serve.images import check_image, decode_image
+from gcbm_serve.terminal import progress
+from training.data.dataset import SPLITS, Dataset
+from training.data.findings import Findings, count, some
+from training.data.listing import Entry, Listing
+from training.data.settings import DataSettings
+
+_CHUNK = 64
+_MOST_THREADS = 8  # Each may hold an image of 100 megapixels.
+
+
+def check_images(listing: Listing, findings: Findings, *, decode: bool) -> None:
+    """Reject the entries whose image is missing or unreadable."""
+    entries = [entry for entry in listing.entries if entry.path]
+    check = decode_image if decode else check_image
+
+    def faults(start: int) -> list[tuple[str, str]]:
+        found = []
+        for entry in entries[start : start + _CHUNK]:
+            try:
+                check(listing.root / entry.path)
+            except ImageError as error:
+                found.append((entry.place, str(error)))
+        return found
+
+    starts = range(0, len(entries), _CHUNK)
+    # Reading headers is Python's work, which threads only slow down. Decoding frees the interpreter.
+    pool = ThreadPoolExecutor(min(_MOST_THREADS, os.cpu_count() or 1) if decode else 1)
+    try:
+        with progress("Checking images", len(entries)) as advance:
+            for start, found in zip(starts, pool.map(faults, starts), strict=True):
+                for place, cause in found:
+                    findings.reject(place, cause)
+                advance(min(_CHUNK, len(entries) - start))
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def check_ties(
+    entries: Sequence[Entry], identical: list[list[int]], groups: list[list[int]], findings: Findings
+) -> None:
+    """Warn of identical images, or one group's images, on two sides of the data's own split."""
+    for rows in identical:
+        same = [entries[row] for row in rows]
+        if len({entry.split for entry in same} - {""}) > 1:
+            places = some([f"{entry.place} ({entry.split})" for entry in same])
+            findings.warnings.append(f"Duplicate across splits: {places}.")
+        if len({entry.label for entry in same}) > 1:
+            places = some([f"{entry.place} ({quoted(entry.label)})" for entry in same])
+            findings.warnings.append(f"Duplicate with different classes: {places}.")
+    spread = [
+        quoted(entries[rows[0]].group) for rows in groups if len({entries[r].split for r in rows} - {""}) > 1
+    ]
+    if spread:
+        findings.warnings.append(f"The given splits divide {count(len(spread), 'group')}: {some(spread)}.")
+
+
+def check_classes(dataset: Dataset, settings: DataSettings, findings: Findings) -> None:
+    if len(dataset.classes) < 2:
+        found = f"only {quoted(dataset.classes[0])}" if dataset.classes else "no usable rows"
+        findings.blockers.append(f"Training needs at least two classes, but there is {found}.")
+        return
+    sizes = {s: np.bincount(dataset.labels[dataset.rows(s)], minlength=len(dataset.classes)) for s in SPLITS}
+    totals = np.sum(list(sizes.values()), axis=0)
+    for split in SPLITS:
+        lacking = [
+            f"{quoted(dataset.classes[at])} ({totals[at]})" for at in np.flatnonzero(sizes[split] == 0)
+        ]
+        if len(lacking) < len(dataset.classes):
+            if lacking:
+                findings.warnings.append(
+                    f"Classes too small to split, with no {split} image: {some(lacking, 50)}."
+                )
+        elif split == "train":
+            findings.blockers.append("No image is in the train split.")
+        elif sizes["train"].any() and (split == "val" or settings.test_fraction):
+            findings.blockers.append(
+                f"The classes are too small to split: no image is left for {split}. "
+                "A class needs three different images, or with --group-by three groups."
+            )
+
+
+def check_concepts(dataset: Dataset, findings: Findings) -> None:
+    """Warn of concepts that the training images can't teach."""
+    values = dataset.concepts[dataset.rows("train")]
+    if not len(values):
+        return
+    low, high = np.fmin.reduce(values), np.fmax.reduce(values)
+    for fault, hit in (("Constant", low == high), ("Never labelled", np.isnan(low))):
+        if names := [quoted(dataset.schema.concepts[at]) for at in np.flatnonzero(hit)]:
+            findings.warnings.append(f"{fault} in the training images: {some(names, 50)}.")

@@ -1,0 +1,44 @@
+"""Concepts that are given once for each class."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from gcbm_serve.errors import DataError, did_you_mean, quoted
+from gcbm_serve.tables import open_table, roles
+from gcbm_serve.tables.cells import Names
+from training.data.concept_labels import read_concept_labels
+from training.data.findings import Findings, some
+from training.data.listing import Listing, Request
+from training.data.sheet import Sheet
+
+
+def with_class_concepts(listing: Listing, path: Path, request: Request) -> Listing:
+    """Give each image its class's row of the matrix at `path`, in place of any labels of its own."""
+    classes = sorted({entry.label for entry in listing.entries} - {""})
+    sheet = Sheet(Findings())
+    with open_table(path) as table:
+        if sum(name is not None for name in map(Names(classes).find, table.columns)) > len(classes) / 2 + 0.5:
+            raise DataError(f"{path} has the classes as its columns. Transpose it: one row for each class.")
+        columns = sheet.add(table)
+        known = Names(classes)
+        named = table.find_column(roles.LABEL + roles.LIKELY_LABEL) or 0
+    key = max(
+        [columns[named], *columns], key=lambda c: sum(known.find(cell) is not None for cell in c.distinct)
+    )
+    columns.remove(key)
+    row_of: dict[str, int] = {}
+    for row, cell in enumerate(key):
+        if (label := known.find(cell)) and row_of.setdefault(label, row) != row:
+            sheet.findings.reject(sheet.places[row], f"the class {quoted(label)} is listed twice.")
+    matrix = read_concept_labels(sheet, columns, request)
+    if sheet.findings.bad_rows:
+        causes = (f"{place}: {' '.join(causes)}" for place, causes in sheet.findings.bad_rows.items())
+        raise DataError("\n".join(causes))
+    if missing := [label for label in classes if label not in row_of]:
+        unmatched = [cell for cell in key.distinct[1:] if known.find(cell) is None]
+        raise DataError(
+            f"{path} has no row for the class {some([quoted(label) for label in missing])}."
+            f"{did_you_mean(missing[0], unmatched)}"
+        )
+    request.findings.notes.append(f"Concepts are given for each class by {path}")
+    return replace(listing, concepts=matrix.take([row_of.get(entry.label, 0) for entry in listing.entries]))

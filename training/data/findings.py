@@ -1,0 +1,29 @@
+"""What reading and checking found, gathered so that a user sees all of it at once."""
+
+from dataclasses import dataclass, field
+
+
+@dataclass
+class Findings:
+    notes: list[str] = field(default_factory=list)
+    """What was understood."""
+    warnings: list[str] = field(default_factory=list)
+    """What is doubtful, but doesn't stop training."""
+    bad_rows: dict[str, list[str]] = field(default_factory=dict)
+    """By each row's place, the sentences that say what is wrong with it."""
+    blockers: list[str] = field(default_factory=list)
+    """What stops training even if bad rows are skipped."""
+
+    def reject(self, place: str, cause: str) -> None:
+        self.bad_rows.setdefault(place, []).append(cause)
+
+
+def some(names: list[str], limit: int = 8) -> str:
+    """The first of `names`, for a message."""
+    rest = f" and {len(names) - limit:,} more" if len(names) > limit else ""
+    return ", ".join(names[:limit]) + rest
+
+
+def count(number: int, noun: str) -> str:
+    plural = "es" if noun.endswith("s") else "s"
+    return f"{number:,} {noun}{'' if number == 1 else plural}"

@@ -1,0 +1,143 @@
+"""A dataset in one table, or in one for each split."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path, PurePosixPath
+
+from gcbm_serve.errors import DataError, did_you_mean, quoted
+from gcbm_serve.tables import clean_path, open_table, roles
+from gcbm_serve.tables.cells import Names, fold, parse_probability
+from training.data.concept_labels import read_concept_labels, why_no_category
+from training.data.findings import some
+from training.data.listing import Entry, Listing, Request
+from training.data.locate import locate_images
+from training.data.sheet import Column, Sheet
+from training.data.split_names import split_named
+
+# Yes/no columns that tell the split, with what no and yes mean.
+_SPLIT_FLAGS = {
+    **dict.fromkeys(("is train", "is training", "is training image"), ("test", "train")),
+    **dict.fromkeys(("is val", "is valid"), ("train", "val")),
+    "is test": ("train", "test"),
+}
+
+
+def read_tables(files: Mapping[Path, str], request: Request) -> Listing:
+    """Read tables of one folder, each given with the split that its name tells, or ""."""
+    settings, findings = request.settings, request.findings
+    sheet = Sheet(findings)
+    images: set[Column] = set()
+    splits: list[str] = []
+    for file, split in files.items():
+        with open_table(file, file.name if file.exists() else None) as table:
+            position = table.image_column(settings.image_column)
+            images.add(sheet.add(table)[position])
+        splits += [split] * (len(sheet.places) - len(splits))
+    title = some([file.name for file in files])
+    if len(images) > 1:
+        names = some(sorted(quoted(column.name) for column in images))
+        raise DataError(f"{title} name their image columns differently: {names}. Give them one name.")
+    if not sheet.places and not findings.bad_rows:
+        raise DataError(f"{title} has a header but no rows.")
+
+    def named(name: str) -> Column:
+        found = Names(sheet.columns).find(name)
+        if found is None:
+            raise DataError(f"{title} has no column {quoted(name)}.{did_you_mean(name, sheet.columns)}")
+        return sheet.columns[found]
+
+    image = images.pop()
+    group, label, split_column = (
+        None if name is None else named(name)
+        for name in (settings.group_by, settings.label_column, settings.split_column)
+    )
+    ignored = [named(name) for name in settings.ignore_columns if _applies(name, sheet, request)]
+    for name in settings.category_columns:
+        if _applies(name, sheet, request):
+            named(name)
+    free = [column for column in sheet.columns.values() if column not in (image, group, label, *ignored)]
+    split_column = split_column or _find_split(free)
+    free = [column for column in free if column is not split_column]
+    paths = [clean_path(cell) for cell in image]
+    label = label or _find_label(free, paths, title)
+    copies = [column for column in free if column is not label and _restates(column, label)]
+    free = [column for column in free if column not in (label, *copies)]
+
+    jobs = {"images": image, "classes": label, "splits": split_column, "groups": group}
+    found = ", ".join(f"{job} in {quoted(column.name)}" for job, column in jobs.items() if column)
+    findings.notes.append(f"Read {title}: {found}")
+    if copies:
+        findings.notes.append(f"Left out as the class again: {some([quoted(c.name) for c in copies])}")
+    sheet.reject(image, {"": f"{quoted(image.name)} is blank."})
+    sheet.reject(label, {"": f"the class ({quoted(label.name)}) is blank."})
+    if split_column:
+        splits = [own or given for own, given in zip(_splits(sheet, split_column), splits, strict=True)]
+    labels = map(label.spellings(findings).__getitem__, label)
+    groups = map(fold, group) if group else [""] * len(paths)
+    entries = list(map(Entry, sheet.places, paths, labels, splits, groups))
+    own_concepts = settings.concepts is None and settings.class_concepts is None
+    concepts = read_concept_labels(sheet, free, request) if own_concepts else None
+    return locate_images(Listing(next(iter(files)).parent, entries, concepts), request)
+
+
+def _applies(name: str, sheet: Sheet, request: Request) -> bool:
+    """A model's settings name the columns of its training data, which later data need not have."""
+    return request.schema is None or Names(sheet.columns).find(name) is not None
+
+
+def _find_split(columns: Sequence[Column]) -> Column | None:
+    for column in columns:
+        counts, name = column.counts(), fold(column.name)
+        if name == "split" or name in _SPLIT_FLAGS:
+            return column
+        if (
+            len(counts) < 20
+            and 2 * sum(n for cell, n in counts.items() if split_named(cell)) > counts.total()
+        ):
+            return column
+    return None
+
+
+def _splits(sheet: Sheet, column: Column) -> list[str]:
+    split_of: dict[str, str | None] = {cell: split_named(cell) for cell in column.distinct}
+    if flag := _SPLIT_FLAGS.get(fold(column.name)):
+        meaning: dict[float | None, str] = dict(enumerate(flag))
+        split_of = {cell: meaning.get(parse_probability(cell)) for cell in column.distinct}
+    expected = "yes or no" if flag else "train, val or test"
+    unclear = (cell for cell in column.distinct[1:] if split_of[cell] is None)
+    sheet.reject(
+        column, {cell: f"{quoted(column.name)} is {quoted(cell)}, not {expected}." for cell in unclear}
+    )
+    return [split_of[cell] or "" for cell in column]
+
+
+def _find_label(columns: Sequence[Column], paths: Sequence[str], title: str) -> Column:
+    """The class column: by its name, by agreeing with the images' folders, or as the only candidate."""
+    by_name = {fold(column.name): column for column in columns}
+    for name in roles.LABEL:
+        if name in by_name:
+            return by_name[name]
+    folders = [fold(PurePosixPath(path).parent.name) for path in paths[:1000]]
+    worded = [c for c in columns if any(parse_probability(cell) is None for cell in c.distinct)]
+    choices = [column for column in worded if why_no_category(column) is None]
+    likely = [column for name, column in by_name.items() if name in roles.LIKELY_LABEL]
+    as_folders = [
+        c for c in columns if all(f and f == fold(cell) for f, cell in zip(folders, c, strict=False))
+    ]
+    for candidates in (likely, as_folders, choices, columns):
+        if len(candidates) == 1:
+            return candidates[0]
+        if candidates:
+            break
+    names = some([quoted(column.name) for column in candidates])
+    raise DataError(
+        f"Can't tell which column of {title} holds the class{f': it could be {names}' if names else ''}. "
+        "Name one 'label', or choose it with --label-column."
+    )
+
+
+def _restates(column: Column, label: Column) -> bool:
+    """Whether `column` is the class under another name, such as its number. As a concept it would leak."""
+    if fold(column.name) not in roles.LABEL + roles.LIKELY_LABEL:
+        return False
+    pairs = {(fold(a), fold(b)) for a, b in set(zip(column, label, strict=True)) if a and b}
+    return len(pairs) == len({a for a, _ in pairs}) == len({b for _, b in pairs})

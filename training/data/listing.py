@@ -1,0 +1,77 @@
+"""What a table, a folder or a known layout says about its images, before any check."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gcbm_serve.concepts import ConceptSchema
+from training.data.findings import Findings
+from training.data.settings import DataSettings
+
+
+class Entry(NamedTuple):
+    place: str
+    """Where a user finds the entry, such as "train.csv, row 7". No two entries share one."""
+    path: str
+    label: str
+    split: str = ""
+    group: str = ""
+    """The patient, lesion or batch whose images stay in one split."""
+
+
+@dataclass(frozen=True)
+class ConceptLabels:
+    """K concepts for each of N images or classes."""
+
+    schema: ConceptSchema
+    values: NDArray[np.float32]
+    """`[N, K]` in 0..1. NaN is unknown."""
+    certainty: NDArray[np.float32] | None = None
+
+    @classmethod
+    def unknown(cls, schema: ConceptSchema, rows: int) -> Self:
+        return cls(schema, np.full((rows, len(schema.concepts)), np.nan, np.float32))
+
+    def take(self, rows: Sequence[int]) -> Self:
+        at = np.asarray(rows, np.intp)
+        return type(self)(
+            self.schema, self.values[at], None if self.certainty is None else self.certainty[at]
+        )
+
+    def aligned(self, schema: ConceptSchema) -> Self:
+        """The same labels as the concepts of `schema`. Those that aren't here are unknown."""
+        to = [at for at, name in enumerate(schema.concepts) if name in self.schema.index]
+        of = [self.schema.index[schema.concepts[at]] for at in to]
+        values = self.unknown(schema, len(self.values)).values
+        values[:, to] = self.values[:, of]
+        if self.certainty is None:
+            return type(self)(schema, values)
+        certainty = np.ones_like(values)
+        certainty[:, to] = self.certainty[:, of]
+        return type(self)(schema, values, certainty)
+
+
+@dataclass(frozen=True)
+class Listing:
+    root: Path
+    entries: Sequence[Entry]
+    concepts: ConceptLabels | None = None
+
+    def take(self, rows: Sequence[int]) -> Self:
+        concepts = None if self.concepts is None else self.concepts.take(rows)
+        return type(self)(self.root, [self.entries[row] for row in rows], concepts)
+
+
+@dataclass(frozen=True)
+class Request:
+    """What every reader of a dataset is given, beside the path."""
+
+    settings: DataSettings
+    findings: Findings
+    schema: ConceptSchema | None = None
+    """The concepts of an existing model. Without them, the data decides."""
+    needs_images: bool = True

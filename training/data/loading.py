@@ -1,0 +1,133 @@
+"""From a path to a dataset: read, check, split, report."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+
+from gcbm_serve.concepts import ConceptSchema
+from gcbm_serve.errors import DataError, did_you_mean, quoted
+from gcbm_serve.tables.cells import Names, fold
+from gcbm_serve.terminal import notice
+from training.data.checks import check_classes, check_concepts, check_images, check_ties
+from training.data.dataset import Dataset
+from training.data.duplicates import identical_files
+from training.data.findings import Findings
+from training.data.listing import ConceptLabels, Listing, Request
+from training.data.report import describe, report
+from training.data.settings import DataSettings
+from training.data.sources import read_source
+from training.data.splits import assign_splits, related_rows
+
+
+def load_dataset(source: Path, settings: DataSettings, seed: int, *, need_images: bool = True) -> Dataset:
+    """The data to train on, with every row in a split. Without `need_images`, the files may be absent."""
+    # To skip every bad image, each must be decoded. Otherwise a rare damaged one may wait for the encoder.
+    images: _ImageCheck = "decode" if settings.skip_bad else "headers"
+    dataset, findings = _examine(source, settings, seed, images if need_images else None)
+    report(findings, skip_bad=settings.skip_bad, in_full=False)
+    return dataset
+
+
+def check_dataset(source: Path, settings: DataSettings, seed: int, *, need_images: bool = True) -> None:
+    """Report every problem, decoding every image. Raises `DataError` if training would stop."""
+    _, findings = _examine(source, settings, seed, "decode" if need_images else None)
+    report(findings, skip_bad=settings.skip_bad, in_full=True)
+    notice("The data is ready for training.")
+
+
+def read_for_model(
+    source: Path, settings: DataSettings, classes: Sequence[str], schema: ConceptSchema
+) -> Dataset:
+    """The data in terms of a model's `classes` and `schema`. No image is opened and no split is drawn."""
+    findings = Findings()
+    listing = read_source(source, Request(settings, findings, schema, needs_images=False))
+    known = Names(classes)
+    spelling = {label: known.find(label) for label in {entry.label for entry in listing.entries}}
+    causes = {
+        label: f"the model has no class {quoted(label)}.{did_you_mean(label, classes)}"
+        for label, found in spelling.items()
+        if label and found is None
+    }
+    for entry in listing.entries:
+        if entry.label in causes:
+            findings.reject(entry.place, causes[entry.label])
+    entries = [entry._replace(label=spelling[entry.label] or "") for entry in listing.entries]
+    concepts = (
+        listing.concepts.aligned(schema) if listing.concepts else ConceptLabels.unknown(schema, len(entries))
+    )
+    listing = _without_bad_rows(Listing(listing.root, entries, concepts), findings)
+    if not listing.entries:
+        findings.blockers.append(f"{source} has no usable rows.")
+    report(findings, skip_bad=settings.skip_bad, in_full=False)
+    return _as_dataset(listing, classes)
+
+
+_ImageCheck = Literal["headers", "decode"] | None
+
+
+def _examine(
+    source: Path, settings: DataSettings, seed: int, images: _ImageCheck
+) -> tuple[Dataset, Findings]:
+    if settings.val_fraction + settings.test_fraction >= 1:
+        raise DataError("--val-fraction and --test-fraction leave nothing to train on. Lower them.")
+    findings = Findings()
+    listed = read_source(source, Request(settings, findings, needs_images=images is not None))
+    # Splits are drawn before bad images go, so that they are the same whether or not images are checked.
+    listing = _with_splits(_without_bad_rows(listed, findings), settings, seed, findings)
+    if images:
+        check_images(listed, findings, decode=images == "decode")
+    usable = _without_bad_rows(listing, findings)
+    dataset = _as_dataset(
+        usable, sorted({entry.label for entry in usable.entries}, key=lambda c: (fold(c), c))
+    )
+    if not dataset.schema.concepts:
+        findings.blockers.append(
+            f"{source} gives no concepts. Add concept columns, a class-by-concept matrix "
+            "(--class-concepts) or a list of concepts in words (--concepts)."
+        )
+    if listing.entries and not usable.entries:
+        findings.blockers.append(
+            f"No image could be read in {listing.root}. Give their folder with --images."
+        )
+        return dataset, findings
+    if usable.entries:
+        findings.notes += describe(dataset, {entry.split for entry in listed.entries} | {"train"})
+    check_classes(dataset, settings, findings)
+    if settings.concepts is None:
+        check_concepts(dataset, findings)
+    return dataset, findings
+
+
+def _with_splits(listing: Listing, settings: DataSettings, seed: int, findings: Findings) -> Listing:
+    entries = listing.entries
+    identical = identical_files(listing.root, [entry.path for entry in entries])
+    groups = related_rows(entries)
+    check_ties(entries, identical, groups, findings)
+    splits = assign_splits(entries, identical + groups, settings, seed)
+    return replace(
+        listing, entries=[e._replace(split=split) for e, split in zip(entries, splits, strict=True)]
+    )
+
+
+def _without_bad_rows(listing: Listing, findings: Findings) -> Listing:
+    good = [row for row, entry in enumerate(listing.entries) if entry.place not in findings.bad_rows]
+    return listing if len(good) == len(listing.entries) else listing.take(good)
+
+
+def _as_dataset(listing: Listing, classes: Sequence[str]) -> Dataset:
+    entries = listing.entries
+    concepts = listing.concepts or ConceptLabels.unknown(ConceptSchema(concepts=()), len(entries))
+    position = {name: at for at, name in enumerate(classes)}
+    return Dataset(
+        root=listing.root.absolute(),
+        paths=tuple(entry.path for entry in entries),
+        classes=tuple(classes),
+        labels=np.array([position[entry.label] for entry in entries], np.int64),
+        schema=concepts.schema,
+        concepts=concepts.values,
+        splits=np.array([entry.split for entry in entries], "U5"),
+        certainty=concepts.certainty,
+    )

@@ -1,0 +1,92 @@
+"""One or several tables in memory, by column. Each distinct cell is kept, and later parsed, once."""
+
+import unicodedata
+from array import array
+from collections import Counter
+from collections.abc import Iterator
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gcbm_serve.tables import Table
+from gcbm_serve.tables.cells import Names, fold
+from training.data.findings import Findings, some
+
+
+class Column:
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self._code_of = {"": 0}
+        self._codes = array("i")
+
+    def append(self, cell: str) -> None:
+        self._codes.append(self._code_of.setdefault(cell, len(self._code_of)))
+
+    def pad(self, rows: int) -> None:
+        self._codes.extend([0] * (rows - len(self._codes)))
+
+    @property
+    def distinct(self) -> list[str]:
+        """Each different cell. The first is the blank, even if no row has it."""
+        return list(self._code_of)
+
+    @property
+    def codes(self) -> NDArray[np.intp]:
+        """`[N]`, each row's position in `distinct`."""
+        return np.array(self._codes, np.intp)
+
+    def counts(self) -> Counter[str]:
+        """How many rows hold each cell that isn't blank."""
+        totals = np.bincount(self.codes, minlength=1).tolist()
+        return Counter(dict(zip(self.distinct[1:], totals[1:], strict=True)))
+
+    def __iter__(self) -> Iterator[str]:
+        return map(self.distinct.__getitem__, self._codes)
+
+    def spellings(self, findings: Findings) -> dict[str, str]:
+        """For each distinct cell, the commonest way in which the column spells it."""
+        usual: dict[str, str] = {}
+        spelling = {"": ""}
+        for cell, _ in sorted(self.counts().items(), key=lambda item: (-item[1], item[0])):
+            spelling[cell] = usual.setdefault(
+                fold(cell), unicodedata.normalize("NFC", " ".join(cell.split()))
+            )
+        if merged := [f"{cell!r} as {name!r}" for cell, name in spelling.items() if cell != name]:
+            findings.warnings.append(f"In {self.name!r}, read {some(merged)}.")
+        return spelling
+
+
+class Sheet:
+    """Tables one below the other. A column that one of them lacks is blank there."""
+
+    def __init__(self, findings: Findings) -> None:
+        self.findings = findings
+        self.columns: dict[str, Column] = {}
+        self.places: list[str] = []
+
+    def add(self, table: Table) -> list[Column]:
+        """Append the rows of `table`, and return the columns that they went into, in its order."""
+        earlier = Names(self.columns)
+        columns: list[Column] = []
+        for name in table.columns:
+            match = earlier.find(name) or name
+            name = name if match in table.columns else match
+            columns.append(self.columns.setdefault(name, Column(name)))
+            columns[-1].pad(len(self.places))
+        for row in table.with_faults():
+            if row.fault:
+                self.findings.reject(table.place(row), f"{row.fault}.")
+                continue
+            self.places.append(table.place(row))
+            for column, cell in zip(columns, row.cells, strict=True):
+                column.append(cell)
+        for column in self.columns.values():
+            column.pad(len(self.places))
+        return columns
+
+    def reject(self, column: Column, causes: dict[str, str]) -> None:
+        """Mark as bad each row whose cell in `column` is a key of `causes`."""
+        if causes:
+            for place, cell in zip(self.places, column, strict=True):
+                if cell in causes:
+                    self.findings.reject(place, causes[cell])

@@ -1,0 +1,103 @@
+"""Seeded, stratified splits that keep related images together."""
+
+import hashlib
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+
+from training.data.listing import Entry
+from training.data.settings import DataSettings
+
+Unit = list[int]
+"""Rows that go into one split."""
+
+
+def related_rows(entries: Sequence[Entry]) -> list[list[int]]:
+    """The rows of each group."""
+    rows_of: dict[str, list[int]] = defaultdict(list)
+    for row, entry in enumerate(entries):
+        if entry.group:
+            rows_of[entry.group].append(row)
+    return list(rows_of.values())
+
+
+def assign_splits(
+    entries: Sequence[Entry], ties: Iterable[Sequence[int]], settings: DataSettings, seed: int
+) -> list[str]:
+    """A split for each entry. Those that the data lacks are carved from train; the others never move.
+
+    The rows of each of `ties` stay together. The result doesn't depend on the order of the rows.
+    """
+    splits = [entry.split for entry in entries]
+    fractions = {"test": settings.test_fraction, "val": settings.val_fraction}
+    wanted = {split: fraction for split, fraction in fractions.items() if fraction and split not in splits}
+    pool: list[Unit] = []
+    for unit in _units(len(entries), ties):
+        given = {splits[row] for row in unit}
+        home = next((split for split in ("train", "test", "val") if split in given), "train")
+        for row in unit:
+            splits[row] = splits[row] or home
+        if trained := [row for row in unit if splits[row] == "train"]:
+            pool.append(trained)
+    pool.sort(key=lambda unit: _lot(seed, min(entries[row].path for row in unit)))
+    labels = [entry.label for entry in entries]
+    sizes = Counter(labels[row] for unit in pool for row in unit)
+    for split, fraction in wanted.items():
+        quota = {
+            label: max(1, round(fraction * size)) * (size > len(wanted)) for label, size in sizes.items()
+        }
+        for unit in _draw(pool, labels, quota):
+            for row in unit:
+                splits[row] = split
+        pool = [unit for unit in pool if splits[unit[0]] == "train"]
+    return splits
+
+
+def _units(rows: int, ties: Iterable[Sequence[int]]) -> Iterable[Unit]:
+    """The connected components of the ties, by union-find."""
+    parent = list(range(rows))
+
+    def leader(row: int) -> int:
+        while parent[row] != row:
+            parent[row] = parent[parent[row]]
+            row = parent[row]
+        return row
+
+    for tie in ties:
+        for row in tie[1:]:
+            parent[leader(row)] = leader(tie[0])
+    units: dict[int, Unit] = defaultdict(list)
+    for row in range(rows):
+        units[leader(row)].append(row)
+    return units.values()
+
+
+def _lot(seed: int, path: str) -> bytes:
+    return hashlib.sha256(f"{seed}:{path}".encode(errors="surrogatepass")).digest()
+
+
+def _draw(pool: list[Unit], labels: Sequence[str], quota: dict[str, int]) -> list[Unit]:
+    """Units of `pool` that together come near each class's `quota`, and leave some of every class."""
+    left = Counter(labels[row] for unit in pool for row in unit)
+    taken: Counter[str] = Counter()
+    drawn, passed = [], []
+
+    def take(unit: Unit, sizes: Counter[str]) -> None:
+        drawn.append(unit)
+        taken.update(sizes)
+        left.subtract(sizes)
+
+    for unit in pool:
+        sizes = Counter(labels[row] for row in unit)
+        # How much the squared distance to the quotas would fall.
+        gain = sum(n * (2 * (quota[label] - taken[label]) - n) for label, n in sizes.items())
+        if gain > 0 and all(left[label] > n for label, n in sizes.items()):
+            take(unit, sizes)
+        else:
+            passed.append(unit)
+    # Where groups are larger than a quota, the class gets its smallest group rather than nothing.
+    for unit in sorted(passed, key=len):
+        if any(quota[labels[row]] and not taken[labels[row]] for row in unit):
+            sizes = Counter(labels[row] for row in unit)
+            if all(left[label] >= 2 * n for label, n in sizes.items()):
+                take(unit, sizes)
+    return drawn
