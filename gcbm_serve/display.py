@@ -39,11 +39,13 @@ def show_prediction(title: str, prediction: Prediction) -> None:
 
 
 def show_model(title: str, model: ModelDescription) -> None:
-    side = model.preprocessing.size
+    encoder = "not named: the model was trained from embeddings alone"
+    if model.encoder and model.preprocessing:
+        encoder = f"{model.encoder.name} at {model.encoder.revision}, {model.preprocessing.size} px"
     stdout.print(title, style="bold", soft_wrap=True)
     for line in (
         f"Model: {model.model}, id {model.model_id}",
-        f"Encoder: {model.encoder.name} at {model.encoder.revision}, {side} x {side} pixels",
+        f"Encoder: {encoder}",
         f"Classes ({len(model.classes)}): {', '.join(model.classes)}",
         f"Concepts ({len(model.concepts)}):",
     ):

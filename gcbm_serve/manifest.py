@@ -1,6 +1,6 @@
 """`manifest.json`: everything about a bundle but its weights."""
 
-from pydantic import JsonValue
+from pydantic import Field, JsonValue
 
 from gcbm_serve.concepts import ConceptSchema
 from gcbm_serve.preprocessing import Preprocessing
@@ -56,14 +56,18 @@ class ModelDescription(ConceptSchema):
     concept_kind: str = "probability"
     """"probability", or "score" for label-free concepts mapped to 0..1."""
     edges: tuple[Edge, ...] = ()
-    encoder: EncoderSpec
-    preprocessing: Preprocessing
+    encoder: EncoderSpec | None
+    """None only in a run that was trained from embeddings alone."""
+    preprocessing: Preprocessing | None
     state_size: int
-    metrics: dict[str, float | None] = {}
+    metrics: dict[str, float | None] = Field(default_factory=dict)
+    """On the test split. Empty if there was none."""
 
 
 class Manifest(ModelDescription):
     format_version: int
+    encoder: EncoderSpec
+    preprocessing: Preprocessing
     precision: str = "fp32"
     provenance: Provenance
     files: dict[str, str]

@@ -1,0 +1,75 @@
+"""From PyTorch modules to two ONNX graphs: pixels to state, and state to answers."""
+
+import logging
+import warnings
+from collections.abc import Sequence
+
+import onnx
+import torch
+from torch import Tensor, nn
+
+from gcbm_serve.contract import HEAD_OUTPUTS, OVERRIDE, PIXELS, STATE
+from gcbm_serve.errors import ExportError, first_line
+from training.encoders import Encoder
+from training.run import Run
+
+BATCH = "batch"
+OPSET = 20  # 17 gives an invalid graph without raising, and 23 emits an Attention that TensorRT can't build.
+
+
+class PixelsToState(nn.Module):
+    """The encoder, and the part of the concept layer that no override reaches."""
+
+    def __init__(self, encoder: Encoder, run: Run) -> None:
+        super().__init__()
+        self.encoder, self.model = encoder.cpu(), run.model
+        self.spatial = len(run.index.feature_shape) == 2
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        return self.model.state(self.encoder(pixels, self.spatial))
+
+
+class _StateToAnswer(nn.Module):
+    """torch.fx keeps the attribute `graph` of a traced module for itself, so the model can't be the root."""
+
+    def __init__(self, run: Run) -> None:
+        super().__init__()
+        self.model = run.model
+
+    def forward(self, state: Tensor, override: Tensor) -> tuple[Tensor, ...]:
+        return self.model.forward(state, override)
+
+
+def trace_encoder(module: PixelsToState) -> onnx.ModelProto:
+    side = module.encoder.preprocessing.size
+    return _trace(module, {PIXELS: torch.zeros(2, side, side, 3, dtype=torch.uint8)}, [STATE])
+
+
+def trace_head(run: Run) -> onnx.ModelProto:
+    inputs = {STATE: torch.zeros(2, run.index.state_size), OVERRIDE: torch.zeros(2, len(run.index.concepts))}
+    return _trace(_StateToAnswer(run), inputs, HEAD_OUTPUTS)
+
+
+def _trace(module: nn.Module, inputs: dict[str, Tensor], outputs: Sequence[str]) -> onnx.ModelProto:
+    for chatty in ("torch.onnx", "onnxscript", "onnx_ir"):
+        logging.getLogger(chatty).setLevel(logging.ERROR)
+    batch = torch.export.Dim(BATCH)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            program = torch.onnx.export(
+                module.eval(),
+                tuple(inputs.values()),
+                input_names=list(inputs),
+                output_names=list(outputs),
+                dynamic_shapes=[{0: batch} for _ in inputs],
+                opset_version=OPSET,
+                dynamo=True,
+                verbose=False,
+            )
+    except torch.onnx.OnnxExporterError as error:
+        raise ExportError(
+            f"PyTorch can't export this model: {first_line(error.__cause__ or error)}."
+        ) from error
+    assert program is not None
+    graph: onnx.ModelProto = program.model_proto
+    return graph

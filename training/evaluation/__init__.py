@@ -1,0 +1,1 @@
+"""Metrics, intervention curves and the report."""

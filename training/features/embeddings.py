@@ -1,0 +1,86 @@
+"""`--embeddings`: features that are already computed, in an `.npz` with `paths` and `features`."""
+
+from pathlib import Path, PurePosixPath
+from typing import Any
+from zipfile import BadZipFile
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gcbm_serve.errors import DataError, first_line
+from gcbm_serve.terminal import notice
+from training.data.dataset import Dataset
+from training.encoders import Encoder
+from training.features.encoding import Features, encode_pixels
+
+_SAMPLE = 4
+_LEAST_COSINE = 0.99  # The right encoder gives over 0.999, whichever library resized the image.
+
+
+def read_arrays(path: Path, *names: str) -> list[NDArray[Any]]:
+    """The named arrays of an `.npz` file."""
+    try:
+        with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as arrays:
+            if missing := [name for name in names if name not in arrays]:
+                raise ValueError(f"it has no array {missing[0]!r}, only {', '.join(arrays)}")
+            return [arrays[name] for name in names]
+    except (OSError, ValueError, EOFError, BadZipFile) as error:
+        cause = "it holds Python objects, not text arrays" if "pickle" in str(error) else first_line(error)
+        raise DataError(f"Can't read {path} as an .npz file: {cause}.") from error
+
+
+def check_vectors(vectors: NDArray[Any], count: int, path: Path) -> None:
+    if vectors.dtype.kind != "f" or vectors.ndim not in (2, 3) or len(vectors) != count or not vectors.size:
+        raise DataError(
+            f"{path} must hold one row of floats for each of its {count:,} entries, "
+            f"but holds {vectors.dtype} of shape {vectors.shape}."
+        )
+    if not np.isfinite(vectors).all():
+        raise DataError(f"{path} holds NaN or infinite values.")
+
+
+def read_embeddings(path: Path, dataset: Dataset) -> Features:
+    """The features of the dataset's images, in its order."""
+    paths, features = read_arrays(path, "paths", "features")
+    check_vectors(features, paths.size, path)
+    row_of = {_normal(name): row for row, name in enumerate(paths.astype(str).ravel())}
+    rows = [
+        row_of.get(_normal(name), row_of.get(_normal(str(file.absolute()))))
+        for name, file in zip(dataset.paths, dataset.files(), strict=True)
+    ]
+    if absent := [name for name, row in zip(dataset.paths, rows, strict=True) if row is None]:
+        raise DataError(
+            f"{path} has no features for {len(absent):,} of the {len(dataset):,} images, such as "
+            f"{absent[0]!r}. Its own paths look like {next(iter(row_of))!r}."
+        )
+    ordered: Features = features[np.array(rows)]
+    return ordered
+
+
+def verify_embeddings(features: Features, dataset: Dataset, encoder: Encoder, name: str) -> None:
+    """Encode a few of the images again. A head trained on another encoder's features would serve nonsense."""
+    sample = np.unique(np.linspace(0, len(dataset) - 1, _SAMPLE).astype(np.intp))
+    files = {
+        row: file for row, file in zip(sample, dataset.take(sample).files(), strict=True) if file.is_file()
+    }
+    side = encoder.preprocessing.size
+    pixels = [encoder.preprocessing(file) for file in files.values()] or [np.zeros((side, side, 3), np.uint8)]
+    encoded = encode_pixels(np.stack(pixels), encoder, spatial=features.ndim == 3)
+    advice = "Name the encoder that made them with --encoder (and --image-size), or leave out --embeddings."
+    if encoded.shape[1:] != features.shape[1:]:
+        raise DataError(
+            f"The embeddings have shape {features.shape[1:]}, but {name} gives {encoded.shape[1:]}. {advice}"
+        )
+    if not files:
+        notice(f"The images are not in {dataset.root}, so the embeddings can't be checked against {name}.")
+    for (row, file), ours in zip(files.items(), encoded, strict=False):
+        a, b = ours.ravel().astype(np.float64), features[row].ravel().astype(np.float64)
+        cosine = a @ b / max(np.linalg.norm(a) * np.linalg.norm(b), 1e-12)
+        if cosine < _LEAST_COSINE:
+            raise DataError(
+                f"The embedding of {file} is not what {name} gives (cosine {cosine:.2f}). {advice}"
+            )
+
+
+def _normal(name: str) -> str:
+    return str(PurePosixPath(name.strip().replace("\\", "/")))

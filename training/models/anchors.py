@@ -1,0 +1,46 @@
+"""The anchors of ViP-CBM and ProbCBM: a concept is present if its embedding lies nearer the positive one."""
+
+import torch
+from torch import Tensor, nn
+
+from training.models.layer import Concepts
+from training.settings import Intervention
+
+_EPSILON = 1e-12  # A norm has no gradient at 0.
+
+
+def norm(vectors: Tensor) -> Tensor:
+    return (vectors.square().sum(-1) + _EPSILON).sqrt()
+
+
+def contradicted(concepts: Concepts) -> Tensor:
+    """`[B, K, 1]`: the overrides that say the layer was wrong. The ViP paper changes only these."""
+    return (concepts.given & ((concepts.probs > 0.5) ^ (concepts.own_probs > 0.5)))[..., None]
+
+
+class Anchors(nn.Module):
+    """`pairs` is 1 if all concepts share their anchors, or K."""
+
+    def __init__(self, pairs: int, size: int, intervention: Intervention) -> None:
+        super().__init__()
+        self.intervention = intervention
+        self.positive = nn.Parameter(nn.init.trunc_normal_(torch.empty(pairs, size), std=size**-0.5))
+        self.negative = nn.Parameter(nn.init.trunc_normal_(torch.empty(pairs, size), std=size**-0.5))
+        self.scale = nn.Parameter(torch.ones(()))
+
+    def logits(self, u: Tensor) -> Tensor:
+        """ViP eq. 2, without the margin: `[B, K, m]` to `[B, K]`."""
+        return self.scale * (norm(u - self.negative) - norm(u - self.positive))
+
+    def move(self, u: Tensor, concepts: Concepts) -> Tensor:
+        """The embeddings `[B, K, m]` once they agree with the final concepts."""
+        line = self.positive - self.negative
+        shifted = u + (concepts.probs - concepts.own_probs)[..., None] * line
+        on_line = self.negative + concepts.probs[..., None] * line
+        if self.intervention == "replace":
+            overridden = on_line
+        elif self.intervention == "anchor":
+            overridden = torch.where(contradicted(concepts), on_line, u)
+        else:
+            overridden = torch.where(contradicted(concepts), self.positive + self.negative - u, u)
+        return torch.where(concepts.given[..., None], overridden, shifted)

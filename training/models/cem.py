@@ -1,0 +1,29 @@
+"""The concept embedding model (Espinosa Zarlenga et al. 2022): two embeddings for each concept."""
+
+from torch import Tensor, nn
+
+from training.models.layer import ConceptLayer, Concepts, Reading
+from training.models.stem import Embeddings, Stem
+from training.settings import LayerSettings
+
+
+class Cem(ConceptLayer):
+    def __init__(self, feature_shape: tuple[int, ...], concept_count: int, settings: LayerSettings) -> None:
+        super().__init__()
+        self.width = settings.embedding_size
+        self.stem = Stem(feature_shape, self.width)
+        self.state_size = self.stem.size
+        self.embeddings = Embeddings(self.stem, 2 * concept_count, self.width)
+        self.scorer = nn.Linear(2 * self.width, 1)
+
+    def state(self, features: Tensor) -> Tensor:
+        return self.stem.forward(features)
+
+    def read(self, state: Tensor) -> Reading:
+        pairs = nn.functional.leaky_relu(self.embeddings(state)).unflatten(1, (-1, 2))  # [B, K, 2, d]
+        return Reading(self.scorer(pairs.flatten(2)).squeeze(-1), pairs)
+
+    def head_input(self, reading: Reading, concepts: Concepts) -> Tensor:
+        """p c+ + (1 - p) c-"""
+        present, absent = reading.embeddings[:, :, 0], reading.embeddings[:, :, 1]
+        return absent + concepts.probs[..., None] * (present - absent)

@@ -1,0 +1,79 @@
+"""Everything after the encoder: concept layer, override, graph and linear head."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from gcbm_serve.concepts import ConceptSchema
+from training.models.graph import ConceptGraph, Propagation
+from training.models.layer import ConceptLayer, Concepts, Reading
+
+
+class Answer(NamedTuple):
+    class_logits: Tensor
+    """`[B, C]`"""
+    concepts: Concepts
+    head_input: Tensor
+    """`[B, K, E]`"""
+    propagation: Propagation
+
+
+class ConceptModel(nn.Module):
+    feature_mean: Tensor
+    feature_std: Tensor
+
+    def __init__(
+        self,
+        layer: ConceptLayer,
+        graph: ConceptGraph | None,
+        schema: ConceptSchema,
+        feature_shape: tuple[int, ...],
+        class_count: int,
+    ) -> None:
+        super().__init__()
+        self.layer = layer
+        self.scale = layer.scale(schema)
+        self.graph = graph
+        self.head = nn.Linear(len(schema.concepts) * layer.width, class_count)
+        self.register_buffer("feature_mean", torch.zeros(feature_shape[-1]))
+        self.register_buffer("feature_std", torch.ones(()))
+
+    def standardise(self, features: Tensor) -> Tensor:
+        return (features - self.feature_mean) / self.feature_std
+
+    def state(self, features: Tensor) -> Tensor:
+        """The encoder's features to the state `[B, S]`."""
+        return self.layer.state(self.standardise(features))
+
+    def decide(self, reading: Reading, override: Tensor) -> Answer:
+        """From the layer's reading and an override `[B, K]` to the classes."""
+        propagation = Propagation(reading.logits, [])
+        if self.graph is not None:
+            propagation = self.graph(reading.logits, override, self.scale)
+        concepts = Concepts(
+            probs=self.scale.probabilities(propagation.logits, override),
+            logits=self.scale.pinned(propagation.logits, override),
+            activations=self.scale.activations(propagation.logits, override),
+            given=override >= 0,
+            own_probs=self.scale.probabilities(reading.logits, torch.full_like(override, -1)),
+        )
+        head_input = self.layer.head_input(reading, concepts)
+        return Answer(
+            nn.functional.linear(head_input.flatten(1), *self._centred_head()),
+            concepts,
+            head_input,
+            propagation,
+        )
+
+    def forward(self, state: Tensor, override: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """What `head.onnx` computes: class logits, concept probabilities, contributions and bias."""
+        answer = self.decide(self.layer.read(state), override.clamp(max=1))
+        weight, bias = self._centred_head()
+        winner = answer.class_logits.argmax(-1)
+        contributions = (weight[winner].unflatten(1, (-1, self.layer.width)) * answer.head_input).sum(-1)
+        return answer.class_logits, answer.concepts.probs, contributions, bias[winner]
+
+    def _centred_head(self) -> tuple[Tensor, Tensor]:
+        """Softmax ignores what all classes share. Without it, a contribution's sign means for or against."""
+        return self.head.weight - self.head.weight.mean(0), self.head.bias - self.head.bias.mean()

@@ -1,0 +1,104 @@
+"""How concept logits become values in 0..1, and where an override enters.
+
+An override is `[B, K]`: a negative value leaves a concept alone. It is blended in without a branch, so
+that it traces to one ONNX graph.
+"""
+
+from abc import ABC, abstractmethod
+
+import torch
+from torch import Tensor, nn
+
+from gcbm_serve.concepts import ConceptSchema
+
+_NEVER = -1e4  # A logit that takes no share of a softmax. Unlike -inf, it can't lead to NaN.
+_SURE = 0.01  # As a logit, "absent" is this probability and "present" its complement.
+
+
+class Scale(nn.Module, ABC):
+    """Every method maps logits `[B, K]` and an override `[B, K]` to `[B, K]`."""
+
+    kind: str
+
+    @abstractmethod
+    def probabilities(self, logits: Tensor, override: Tensor) -> Tensor:
+        """What a person sees, in 0..1. An overridden concept is as given."""
+
+    @abstractmethod
+    def pinned(self, logits: Tensor, override: Tensor) -> Tensor:
+        """The logits, with those of overridden concepts replaced."""
+
+    @abstractmethod
+    def activations(self, logits: Tensor, override: Tensor) -> Tensor:
+        """What the graph spreads and a scalar head reads: above 0 for present, below 0 for absent."""
+
+
+class ProbabilityScale(Scale):
+    """A sigmoid for each concept, and a softmax within each exclusive group."""
+
+    kind = "probability"
+    exclusive: Tensor
+    members: Tensor
+    slot: Tensor
+
+    def __init__(self, schema: ConceptSchema) -> None:
+        super().__init__()
+        groups, count = schema.exclusive_positions, len(schema.concepts)
+        widest = max(map(len, groups), default=0)
+        # `members` [G, W] lays each group out as a row, padded with the index K. `slot` [K] leads back.
+        members = torch.full((len(groups), widest), count)
+        slot = torch.zeros(count, dtype=torch.long)
+        for row, positions in enumerate(groups):
+            members[row, : len(positions)] = torch.tensor(positions)
+            slot[positions] = row * widest + torch.arange(len(positions))
+        self.register_buffer("members", members, persistent=False)
+        self.register_buffer("slot", slot, persistent=False)
+        self.register_buffer("exclusive", torch.isin(torch.arange(count), members), persistent=False)
+
+    def probabilities(self, logits: Tensor, override: Tensor) -> Tensor:
+        given = override >= 0
+        free = logits.sigmoid()
+        if len(self.members):
+            shares = self._by_group(logits.masked_fill(given, _NEVER), _NEVER).softmax(-1)
+            left = (1 - self._by_group(override.clamp(min=0), 0).sum(-1, keepdim=True)).clamp(min=0)
+            free = torch.where(self.exclusive, (shares * left).flatten(1)[:, self.slot], free)
+        return torch.where(given, override, free)
+
+    def pinned(self, logits: Tensor, override: Tensor) -> Tensor:
+        sure = override.clamp(_SURE, 1 - _SURE)
+        return torch.where(override >= 0, sure.log() - (1 - sure).log(), logits)
+
+    def activations(self, logits: Tensor, override: Tensor) -> Tensor:
+        # Probabilities, not logits: nothing can hide in how large a sure concept's logit is.
+        return 2 * self.probabilities(logits, override) - 1
+
+    def _by_group(self, values: Tensor, padding: float) -> Tensor:
+        return nn.functional.pad(values, (0, 1), value=padding)[:, self.members]
+
+
+class ScoreScale(Scale):
+    """For label-free scores: 0 and 1 are a concept's 5th and 95th percentile on the training images."""
+
+    kind = "score"
+    low: Tensor
+    high: Tensor
+
+    def __init__(self, schema: ConceptSchema) -> None:
+        super().__init__()
+        self.register_buffer("low", -torch.ones(len(schema.concepts)))
+        self.register_buffer("high", torch.ones(len(schema.concepts)))
+
+    def calibrate(self, scores: Tensor) -> None:
+        self.low, high = scores.quantile(scores.new_tensor([0.05, 0.95]), dim=0).clone()
+        self.high = torch.maximum(high, self.low + 1e-3)
+
+    def probabilities(self, logits: Tensor, override: Tensor) -> Tensor:
+        return torch.where(
+            override >= 0, override, ((logits - self.low) / (self.high - self.low)).clamp(0, 1)
+        )
+
+    def pinned(self, logits: Tensor, override: Tensor) -> Tensor:
+        return torch.where(override >= 0, self.low + override * (self.high - self.low), logits)
+
+    def activations(self, logits: Tensor, override: Tensor) -> Tensor:
+        return self.pinned(logits, override)

@@ -1,0 +1,167 @@
+"""A run: the folder that training writes."""
+
+import hashlib
+import json
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from importlib.metadata import version
+from pathlib import Path
+
+import safetensors.torch
+import torch
+from pydantic import field_validator
+from torch import nn
+
+from gcbm_serve import __version__
+from gcbm_serve.artifacts import CARD_FILE, RUN, locate
+from gcbm_serve.concepts import ConceptSchema
+from gcbm_serve.errors import ArtifactError, EncoderError, first_line
+from gcbm_serve.manifest import Edge, ModelDescription
+from gcbm_serve.record import Record
+from gcbm_serve.storage import StrPath, file_sha256
+from training.data.dataset import SPLITS, Dataset
+from training.encoders import Encoder, load_encoder, reload_encoder
+from training.fitting.loop import Selection
+from training.models import MODELS, build_model
+from training.models.model import ConceptModel
+from training.settings import Settings
+
+WEIGHTS_FILE = "weights.safetensors"
+ENCODER_FILE = "encoder.safetensors"
+SPLITS_FILE = "splits.json"
+
+
+class DataLocation(Record):
+    source: Path
+    images: Path
+
+
+class RunIndex(ModelDescription):
+    """`run.json`"""
+
+    format_version: int
+    created: str
+    versions: dict[str, str]
+    settings: Settings
+    feature_shape: tuple[int, ...]
+    data: DataLocation | None
+    """None in a packaged model."""
+    split_sizes: dict[str, int]
+    selection: Selection
+    validation_metrics: dict[str, float | None]
+    files: dict[str, str]
+
+    @field_validator("settings", mode="before")
+    @classmethod
+    def _ignore_later_settings(cls, settings: object) -> Settings:
+        return Settings.model_validate(settings, extra="ignore")
+
+
+@dataclass(frozen=True)
+class Run:
+    folder: Path
+    index: RunIndex
+    model: ConceptModel
+
+    def encoder(self, moved_to: str | None = None) -> Encoder:
+        """The encoder as the model knows it, so with its fine-tuned weights if it has any."""
+        if self.index.encoder is None or self.index.preprocessing is None:
+            raise EncoderError(
+                f"{self.folder} was trained from embeddings alone. Name their encoder with --encoder."
+            )
+        encoder = reload_encoder(self.index.encoder, self.index.preprocessing.size, moved_to)
+        encoder.preprocessing = self.index.preprocessing
+        if ENCODER_FILE in self.index.files:
+            _load_weights(encoder, self.folder / ENCODER_FILE)
+        return encoder
+
+    def with_encoder(self, name: str | None) -> "Run":
+        """A run that was trained from embeddings alone, now on the encoder `name`. Any other, unchanged."""
+        if self.index.encoder is not None or name is None:
+            return self
+        encoder, spec = load_encoder(name, self.index.settings.image_size)
+        side, shape = encoder.preprocessing.size, self.index.feature_shape
+        found = encoder(torch.zeros(1, side, side, 3, dtype=torch.uint8), len(shape) == 2).shape[1:]
+        if found != shape:
+            raise EncoderError(f"{name} gives features of shape {tuple(found)}, but the run needs {shape}.")
+        index = self.index.model_copy(update={"encoder": spec, "preprocessing": encoder.preprocessing})
+        return replace(self, index=identified(index))
+
+    def splits(self) -> dict[str, list[str]]:
+        """The image paths in each split. A packaged model doesn't list them."""
+        if SPLITS_FILE not in self.index.files:
+            return {split: [] for split in SPLITS}
+        splits: dict[str, list[str]] = json.loads((self.folder / SPLITS_FILE).read_bytes())
+        return splits
+
+    def card(self) -> str | None:
+        card = self.folder / CARD_FILE
+        return card.read_text(encoding="utf-8", errors="replace") if card.is_file() else None
+
+
+def open_run(source: StrPath) -> Run:
+    """Open a run by path, or a packaged model by name."""
+    kind, folder = locate(source)
+    if kind is not RUN:
+        raise ArtifactError(f"{folder} is a bundle. This needs the run that it was exported from.")
+    index = RUN.read_index(folder, RunIndex)
+    RUN.verify(folder, index.files, required=[WEIGHTS_FILE])
+    if index.settings.model not in MODELS:
+        raise ArtifactError(
+            f"{folder} holds a {index.settings.model!r} model. Upgrade gcbm-serve to open it."
+        )
+    with torch.random.fork_rng(devices=[]):
+        model = build_model(index.settings, index, index.feature_shape, len(index.classes))
+    _load_weights(model, folder / WEIGHTS_FILE)
+    return Run(folder, index, model.eval().requires_grad_(False))
+
+
+def write_contents(
+    folder: Path, model: ConceptModel, tuned: Encoder | None, dataset: Dataset
+) -> dict[str, str]:
+    """Write the weights and split membership, and return each file's hash."""
+    for name, module in ((WEIGHTS_FILE, model), (ENCODER_FILE, tuned)):
+        if module is not None:
+            tensors = {key: tensor.cpu().contiguous().clone() for key, tensor in module.state_dict().items()}
+            (folder / name).write_bytes(safetensors.torch.save(tensors))
+    splits = {split: [dataset.paths[row] for row in dataset.rows(split)] for split in SPLITS}
+    (folder / SPLITS_FILE).write_text(json.dumps(splits, indent=0), encoding="utf-8")
+    return {path.name: file_sha256(path) for path in sorted(folder.iterdir())}
+
+
+def identified(index: RunIndex) -> RunIndex:
+    """`index` with its `model_id`: a hash of all that decides an answer, and of nothing else."""
+    settings = index.settings
+    parts = [
+        [index.files.get(name) for name in (WEIGHTS_FILE, ENCODER_FILE)],
+        index.encoder and index.encoder.revision,
+        index.model_dump(mode="json", include={"model", "classes", "concepts", "groups", "preprocessing"}),
+        [settings.layer.intervention, settings.graph.propagation, settings.graph.sigma],
+    ]
+    digest = hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
+    return index.model_copy(update={"model_id": digest[:16]})
+
+
+def list_edges(model: ConceptModel, schema: ConceptSchema) -> tuple[Edge, ...]:
+    if model.graph is None:
+        return ()
+    adjacency, names = model.graph.adjacency().detach().cpu(), schema.concepts
+    return tuple(
+        Edge(source=names[j], target=names[i], weight=float(f"{adjacency[layer, i, j]:.4g}"), layer=layer)
+        for layer, i, j in adjacency.nonzero().tolist()
+    )
+
+
+def now() -> str:
+    return datetime.now(UTC).isoformat(timespec="seconds")
+
+
+def versions(*libraries: str) -> dict[str, str]:
+    return {"gcbm-serve": __version__, **{library: version(library) for library in libraries}}
+
+
+def _load_weights(module: nn.Module, path: Path) -> None:
+    try:
+        module.load_state_dict(safetensors.torch.load_file(path))
+    except (RuntimeError, safetensors.SafetensorError) as error:
+        raise RUN.damaged(path.parent, f"{path.name} doesn't fit the model ({first_line(error)})") from error

@@ -1,0 +1,130 @@
+"""Every choice in training. A run stores them resolved, so a later change of a default can't alter it."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+)
+
+from training.data.settings import DataSettings
+
+Fraction = Annotated[float, Field(ge=0, le=1)]
+Intervention = Literal["replace", "anchor", "reflect"]
+
+
+class _Table(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+
+class LayerSettings(_Table):
+    """`[layer]`: the concept layer."""
+
+    hidden_size: NonNegativeInt = 512
+    """`cbm`: the width of the hidden layer. With 0, concepts are linear in the features."""
+    head_reads_logits: bool = False
+    """`cbm`: as in a joint CBM. Otherwise the head reads probabilities."""
+    embedding_size: PositiveInt = 32
+    """d: the size of a concept's embedding, and the channels that a spatial map is reduced to."""
+    projection_size: PositiveInt = 12
+    """`vip`: m."""
+    margin: NonNegativeFloat = 0.0
+    """`vip`: the symmetric margin of eq. 3."""
+    intervention: Intervention = "replace"
+    """`vip` and `probcbm`: an overridden concept goes to its anchor ("replace"), does so only if it was wrong
+    ("anchor", the paper's), or is mirrored if it was wrong ("reflect", the authors' code)."""
+
+
+class GraphSettings(_Table):
+    """`[graph]`: read by the `graph-` models."""
+
+    propagation: Literal["corrections", "activations", "paper"] = "corrections"
+    """What each layer does: add A times the change that overrides made, add A times the activations, or
+    apply eq. 1 as printed."""
+    sigma: Literal["relu", "elu"] = "relu"
+    """For eq. 1. With ReLU no edge is negative; with ELU edges are signed."""
+    layers: PositiveInt = 3
+    edges_per_concept: NonNegativeFloat = 4
+    """The weakest edges are pruned during training, down to this many times K. With 0, none are."""
+    l1_weight: NonNegativeFloat = 0.001
+    """The paper's beta."""
+    activation_contrast: NonNegativeFloat = 0.05
+    """The paper's alpha on L_act."""
+    embedding_contrast: NonNegativeFloat = 0.0
+    """The paper's alpha on L_emb, which needs the concepts' text embeddings."""
+    temperature: PositiveFloat = 0.3
+    learning_rate_scale: PositiveFloat = 10.0
+    """Edges must grow to the size of logits, so they learn this many times faster than the rest."""
+    edges: Path | None = None
+    """A table of `source`, `target` and, optionally, `weight` and `layer`, that the graph starts from."""
+    edges_only: bool = False
+    """Let the graph have no edges but those in `edges`."""
+    salient: bool = False
+    """After training, drop each edge that validation data doesn't miss (appendix I)."""
+
+
+class CardSettings(_Table):
+    """`[card]`: the parts of the model card that only its maker knows."""
+
+    title: str | None = None
+    summary: str | None = None
+    credit: str | None = None
+    terms: str | None = None
+    limits: tuple[str, ...] = ()
+
+
+class Settings(_Table):
+    model: str = "graph-cbm"
+    encoder: str | None = "hf:facebook/dinov2-small"
+    image_size: Annotated[int, Field(ge=8, le=2048)] | None = None
+    """The encoder's own resolution if unset."""
+    features: Literal["pooled", "spatial"] = "pooled"
+    pooled_position: bool = True
+    """Whether spatial features start with the pooled vector, as one more position."""
+    embeddings: Path | None = None
+    fine_tune: bool = False
+    encoder_learning_rate: PositiveFloat = 3e-4
+    """With `fine_tune`."""
+
+    seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
+    epochs: PositiveInt | None = None
+    """If unset, as many as make about `steps` updates."""
+    steps: PositiveInt = 2000
+    batch_size: PositiveInt = 128
+    optimizer: Literal["adamw", "sgd"] = "adamw"
+    learning_rate: PositiveFloat = 3e-3
+    head_learning_rate_scale: PositiveFloat = 3.0
+    weight_decay: NonNegativeFloat = 0.05
+    concept_weight: NonNegativeFloat = 10.0
+    """Of the concept loss, against the class loss."""
+    head_penalty: NonNegativeFloat = 0.0
+    """The weight of an elastic net on the head, 99% of it L1."""
+    feature_noise: NonNegativeFloat = 1.0
+    """The spread of the noise on features in training, as a multiple of their own."""
+    hard_examples: Fraction = 0.6
+    """The graph and head also see images blended with up to this share of another. With 0 they don't."""
+    random_overrides: Literal["questions", "randint", "off"] = "questions"
+    """Overrides from the labels, in training: a random share of the groups, or a quarter of the concepts."""
+
+    data: DataSettings = DataSettings()
+    layer: LayerSettings = LayerSettings()
+    graph: GraphSettings = GraphSettings()
+    card: CardSettings = CardSettings()
+
+    @property
+    def has_graph(self) -> bool:
+        return self.model.startswith("graph-")
+
+    @property
+    def layer_name(self) -> str:
+        return self.model.removeprefix("graph-")
+
+    @property
+    def spatial(self) -> bool:
+        return self.features == "spatial"
