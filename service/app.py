@@ -1,0 +1,93 @@
+"""The BentoML service: its routes, and the life of a worker."""
+
+import asyncio
+
+import bentoml
+from starlette.datastructures import UploadFile
+
+from gcbm_serve.errors import GcbmError, OverrideError
+from gcbm_serve.overrides import Overrides
+from gcbm_serve.prediction import Prediction
+from gcbm_serve.predictor import Predictor
+from service.assembly import GuardedService
+from service.cores import threads_per_worker
+from service.messages import BatchRequest, BatchResponse, InterveneRequest, Message, ModelInfo, PredictRequest
+from service.metrics import Metrics
+from service.pipeline import Pipeline
+from service.refusals import Failure
+from service.route import route
+from service.settings import EXAMPLE_MODEL, Limits, Settings
+from service.startup import exit_on_mistake, log, prepare_workers
+
+with exit_on_mistake():
+    _WORKERS = Settings.from_environment().workers
+
+
+@bentoml.service(name="gcbm", service_class=GuardedService, workers=_WORKERS)  # type: ignore[operator]
+class ConceptService:
+    """Classifies an image, says why in named concepts, and answers again when a person corrects them."""
+
+    @bentoml.on_deployment
+    @staticmethod
+    def check_before_workers_start() -> None:
+        with exit_on_mistake():
+            prepare_workers()
+
+    def __init__(self) -> None:
+        """A worker answers nothing, not even `/readyz`, until this returns."""
+        settings = Settings.from_environment()
+        threads = threads_per_worker(settings)
+        predictor = Predictor.load(settings.model_source, settings.backend, threads=threads)
+        self._pipeline = Pipeline(predictor, settings, threads, Metrics())
+        self._pipeline.warm_up()
+        self._info = ModelInfo(
+            **predictor.manifest.model_dump(),
+            backend=predictor.backend,
+            example=None if settings.model else EXAMPLE_MODEL,
+            workers=settings.workers,
+            threads=threads,
+            limits=Limits(**settings.model_dump()),
+        )
+        log.info(
+            "Warmed up model %s on %s with %d thread(s).", predictor.model_id, predictor.backend, threads
+        )
+
+    @route(PredictRequest)
+    async def predict(
+        self, image: UploadFile, overrides: Overrides | None, suggest: int, top_k: int
+    ) -> Prediction:
+        """Classify one image."""
+        return await self._pipeline.predict(image.file, overrides, suggest, top_k)
+
+    @route(BatchRequest)
+    async def predict_batch(
+        self,
+        images: list[UploadFile],
+        overrides: list[Overrides | None] | Overrides | None,
+        suggest: int,
+        top_k: int,
+    ) -> BatchResponse:
+        """Classify several images. A bad image, or bad overrides for it, fail only its own result."""
+        each = overrides if isinstance(overrides, list) else [overrides] * len(images)
+        if len(each) != len(images):
+            raise OverrideError(f"There are {len(images)} images but {len(each)} sets of overrides.")
+
+        async def result(image: UploadFile, own: Overrides | None) -> Prediction | Failure:
+            try:
+                return await self._pipeline.predict(image.file, own, suggest, top_k)
+            except GcbmError as error:
+                return Failure.of(error)
+
+        return BatchResponse(results=await asyncio.gather(*map(result, images, each)))
+
+    @route(InterveneRequest)
+    async def intervene(
+        self, state: str, overrides: Overrides | None, suggest: int, top_k: int
+    ) -> Prediction:
+        """Answer again for an earlier prediction's state, under new overrides, without the encoder."""
+        return await self._pipeline.intervene(state, overrides, suggest, top_k)
+
+    @route(Message)
+    async def model(self) -> ModelInfo:
+        """Describe the model: its classes, concepts, groups, edges and metrics, and the backend in use."""
+        return self._info

@@ -1,0 +1,63 @@
+"""Merging concurrent images into batches for one encoder thread."""
+
+import queue
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import Future
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from gcbm_serve.contract import Outputs
+from gcbm_serve.preprocessing import Pixels
+from service.metrics import Metrics
+
+Row = tuple[Outputs, int]
+"""A batch's outputs, and one image's position in them."""
+
+
+@dataclass(frozen=True)
+class _Job:
+    pixels: Pixels
+    answer: Future[Row] = field(default_factory=Future)
+    queued: float = field(default_factory=time.perf_counter)
+
+
+class Batcher:
+    """Each batch is whatever queued up while the last one ran. With no timer, a lone image never waits."""
+
+    def __init__(self, run: Callable[[Pixels], Outputs], batch_size: int, metrics: Metrics) -> None:
+        self._run, self._batch_size, self._metrics = run, batch_size, metrics
+        self._jobs: queue.SimpleQueue[_Job] = queue.SimpleQueue()
+        threading.Thread(target=self._work, name="encoder", daemon=True).start()
+
+    def submit(self, pixels: Pixels) -> Future[Row]:
+        job = _Job(pixels)
+        self._jobs.put(job)
+        return job.answer
+
+    def _work(self) -> None:
+        while True:
+            if batch := [job for job in self._take() if job.answer.set_running_or_notify_cancel()]:
+                self._answer(batch)
+
+    def _take(self) -> list[_Job]:
+        batch = [self._jobs.get()]
+        with suppress(queue.Empty):
+            while len(batch) < self._batch_size:
+                batch.append(self._jobs.get_nowait())
+        return batch
+
+    def _answer(self, batch: list[_Job]) -> None:
+        try:
+            self._metrics.count_batch(waits=[time.perf_counter() - job.queued for job in batch])
+            with self._metrics.timing("encoder"):
+                outputs = self._run(np.stack([job.pixels for job in batch]))
+        except Exception as error:  # The backend's fault: the callers hear of it, and the thread lives on.
+            for job in batch:
+                job.answer.set_exception(error)
+        else:
+            for row, job in enumerate(batch):
+                job.answer.set_result((outputs, row))

@@ -1,0 +1,126 @@
+"""Reading a request's body, a form or JSON, within the limits."""
+
+from collections.abc import AsyncGenerator
+from typing import Any
+
+from pydantic_core import from_json
+from starlette.datastructures import FormData, UploadFile
+from starlette.formparsers import MultiPartException, MultiPartParser
+from starlette.requests import ClientDisconnect, Request
+
+from gcbm_serve.errors import first_line, quoted
+from service.messages import Message
+from service.refusals import InvalidRequest, Malformed, TooLarge, TooManyImages, WrongMediaType
+from service.settings import Limits, variable
+
+# The last three are what `curl -d`, `fetch` and raw sockets send unless told otherwise.
+_JSON_TYPES = ("application/json", "application/x-www-form-urlencoded", "text/plain", "")
+_MOST_FIELDS = 64
+
+
+async def read_json(request: Request, limits: Limits) -> dict[str, Any]:
+    if _media_type(request) not in _JSON_TYPES:
+        raise WrongMediaType(f"Send the body as application/json, not {quoted(_media_type(request))}.")
+    setting = min("max_json_bytes", "max_body_bytes", key=lambda name: getattr(limits, name))
+    body = b"".join([chunk async for chunk in _chunks(request, limits, setting)])
+    try:
+        fields = from_json(body or b"{}")
+    except ValueError as error:
+        raise Malformed(f"The body is not JSON: {first_line(error)}.") from error
+    if not isinstance(fields, dict):
+        raise InvalidRequest(f"The body must be a JSON object, not {quoted(fields)}.")
+    if len(fields) > _MOST_FIELDS:
+        raise InvalidRequest(f"The body has more than {_MOST_FIELDS} fields. Concepts go inside `overrides`.")
+    return fields
+
+
+async def read_form(request: Request, limits: Limits) -> FormData:
+    """The caller closes the form. Of each file, all but the first megabyte waits on disk."""
+    if _media_type(request) != "multipart/form-data":
+        raise WrongMediaType(
+            f"Upload images as multipart/form-data (curl -F), not {quoted(_media_type(request))}."
+        )
+    parser = MultiPartParser(
+        request.headers,
+        _chunks(request, limits, "max_body_bytes"),
+        max_files=limits.longest_batch + 1,  # `overrides` may come as a file too.
+        max_fields=_MOST_FIELDS,
+        max_part_size=limits.max_json_bytes,
+    )
+    try:
+        return await parser.parse()
+    except MultiPartException as error:
+        if error.message.startswith("Too many files"):
+            raise _too_many(limits) from error
+        if error.message.startswith("Part exceeded"):
+            raise _too_large("A text field", limits, "max_json_bytes") from error
+        raise Malformed(f"The form can't be read: {error.message}") from error
+    except ValueError as error:
+        raise Malformed(f"The form can't be read: {first_line(error)}.") from error
+
+
+async def form_fields(form: FormData, kind: type[Message], limits: Limits) -> dict[str, Any]:
+    """The uploads as they are, and the other fields of `kind` as the JSON values that they hold."""
+    fields: dict[str, Any] = {}
+    for name in form:
+        parts = form.getlist(name)
+        if name not in kind.model_fields:
+            fields[name] = None
+        elif name == kind.upload_field and any(isinstance(part, str) for part in parts):
+            raise InvalidRequest(
+                f"{name} must be an uploaded file (curl -F {name}=@FILE), not text. "
+                "This service fetches no URL and opens no path."
+            )
+        elif name == "images":
+            if len(parts) > limits.longest_batch:
+                raise _too_many(limits)
+            fields[name] = parts
+        elif len(parts) > 1:
+            hint = " For several images, use /predict_batch." if name == kind.upload_field else ""
+            raise InvalidRequest(f"{name} is given {len(parts)} times, but takes one value.{hint}")
+        elif name == kind.upload_field:
+            fields[name] = parts[0]
+        elif text := (await _text(name, parts[0], limits)).strip():
+            try:
+                fields[name] = from_json(text)
+            except ValueError as error:
+                raise InvalidRequest(f"{name} is not JSON: {first_line(error)}.") from error
+    return fields
+
+
+async def _text(name: str, part: str | UploadFile, limits: Limits) -> bytes:
+    if isinstance(part, str):
+        return part.encode(errors="replace")
+    if (part.size or 0) > limits.max_json_bytes:
+        raise _too_large(name, limits, "max_json_bytes")
+    return await part.read()
+
+
+async def _chunks(request: Request, limits: Limits, setting: str) -> AsyncGenerator[bytes, None]:
+    """The body, up to the limit `setting`. A chunked body declares no length, so it is counted too."""
+    left = getattr(limits, setting)
+    if int(request.headers.get("content-length", 0)) > left:
+        raise _too_large("The body", limits, setting)
+    try:
+        async for chunk in request.stream():
+            left -= len(chunk)
+            if left < 0:
+                raise _too_large("The body", limits, setting)
+            yield chunk
+    except ClientDisconnect as error:
+        raise Malformed("The connection closed before the body ended.") from error
+
+
+def _media_type(request: Request) -> str:
+    return request.headers.get("content-type", "").partition(";")[0].strip().lower()
+
+
+def _too_large(subject: str, limits: Limits, setting: str) -> TooLarge:
+    return TooLarge(
+        f"{subject} is past the limit of {getattr(limits, setting):,} bytes ({variable(setting)})."
+    )
+
+
+def _too_many(limits: Limits) -> TooManyImages:
+    setting = "max_images" if limits.max_images <= limits.max_queue else "max_queue"
+    return TooManyImages(f"One request takes at most {limits.longest_batch} images ({variable(setting)}).")

@@ -1,0 +1,102 @@
+"""What the routes take and give, beside `Prediction`."""
+
+from difflib import get_close_matches
+from typing import Annotated, Any, ClassVar, Self
+
+from bentoml import IODescriptor
+from pydantic import Field, InstanceOf, SkipValidation, ValidationError, WithJsonSchema
+from starlette.datastructures import UploadFile
+from starlette.requests import Request
+
+from gcbm_serve.errors import first_line, quoted
+from gcbm_serve.manifest import ModelDescription
+from gcbm_serve.prediction import Prediction
+from gcbm_serve.predictor import TOP_CLASSES
+from gcbm_serve.record import Record
+from service.refusals import Failure, InvalidRequest
+from service.settings import Limits
+
+PARSED = "gcbm.message"
+"""The key of the ASGI scope under which `Intake` leaves a request's message."""
+
+# "file" is how BentoML's client knows to send a form. The OpenAPI document respells it.
+Upload = Annotated[InstanceOf[UploadFile], WithJsonSchema({"type": "file", "format": "binary"})]
+# `parse_overrides` checks these, and its errors name the concept.
+OverrideMap = SkipValidation[dict[str, bool | float | str | None] | None]
+Suggest = Annotated[int, Field(ge=0, strict=True, description="How many things worth checking to name.")]
+TopK = Annotated[int, Field(ge=1, strict=True, description="How many classes to list.")]
+
+_OVERRIDES = "A concept's name to true, false or a number from 0 to 1, or a group's name to its value."
+
+
+class Message(IODescriptor):
+    """A request's fields. It is a form if it has an `upload_field`, and otherwise JSON."""
+
+    upload_field: ClassVar[str | None] = None
+
+    @classmethod
+    async def from_http_request(cls, request: Request, serde: object) -> IODescriptor:
+        """BentoML's own parser has no size limit, and fetches text in a file field as a URL."""
+        message: IODescriptor = request.scope.get(PARSED) or cls()  # A GET carries none.
+        return message
+
+    @classmethod
+    def from_fields(cls, fields: dict[str, Any]) -> Self:
+        # Unknown fields are ignored, but a misspelt `overrides` must not pass for none.
+        absent = cls.model_fields.keys() - fields.keys()
+        for name in fields.keys() - cls.model_fields.keys():
+            if meant := get_close_matches(name[:50].lower(), absent, n=1, cutoff=0.8):
+                raise InvalidRequest(f"There is no field {quoted(name)}. Did you mean {meant[0]!r}?")
+        try:
+            return cls.model_validate(fields)
+        except ValidationError as error:
+            raise InvalidRequest(f"{first_line(error)}.") from error
+
+
+class PredictRequest(Message):
+    upload_field = "image"
+
+    image: Upload
+    overrides: OverrideMap = Field(None, description=_OVERRIDES)
+    suggest: Suggest = 0
+    top_k: TopK = TOP_CLASSES
+
+
+class BatchRequest(Message):
+    upload_field = "images"
+
+    images: list[Upload] = Field(min_length=1)
+    overrides: SkipValidation[list[OverrideMap] | OverrideMap] = Field(
+        None, description="A list with one set of overrides, or null, for each image; or one set for all."
+    )
+    suggest: Suggest = 0
+    top_k: TopK = TOP_CLASSES
+
+
+class InterveneRequest(Message):
+    state: str = Field(description="The `state` of an earlier prediction.")
+    overrides: OverrideMap = Field(None, description=f"The complete set. {_OVERRIDES}")
+    suggest: Suggest = 0
+    top_k: TopK = TOP_CLASSES
+
+
+def _one_of(schema: dict[str, Any]) -> None:
+    """Of an `anyOf`, BentoML's client knows only the first, and would drop every `error`."""
+    schema["items"] = {"oneOf": schema["items"]["anyOf"]}
+
+
+class BatchResponse(Record):
+    results: list[Prediction | Failure] = Field(
+        description="A prediction or an error for each image, in order.", json_schema_extra=_one_of
+    )
+
+
+class ModelInfo(ModelDescription):
+    """The model being served, and how. `classes` and `concepts` are in tensor order."""
+
+    precision: str
+    backend: str
+    example: str | None = Field(description="The packaged model that is served because none was chosen.")
+    workers: int
+    threads: int = Field(description="The cores that each worker's encoder uses.")
+    limits: Limits

@@ -1,0 +1,104 @@
+"""The OpenAPI document, made from the routes' own records.
+
+BentoML's would promise error bodies that this service never sends, and knows neither GET nor the API key.
+"""
+
+from http import HTTPStatus
+from typing import Any
+
+import bentoml
+import yaml
+from pydantic import BaseModel
+from pydantic.json_schema import models_json_schema
+
+from gcbm_serve import __version__
+from service.refusals import Failure
+from service.route import response_record
+
+_REFERENCE = "#/components/schemas/{model}"
+_JSON = "application/json"
+_REFUSALS = {
+    HTTPStatus.BAD_REQUEST: "The body is not a form, or not JSON.",
+    HTTPStatus.UNAUTHORIZED: "The service has an API key, and the request lacks it.",
+    HTTPStatus.REQUEST_TIMEOUT: "The body took too long to arrive.",
+    HTTPStatus.CONFLICT: "The state comes from another model. Predict the image again.",
+    HTTPStatus.REQUEST_ENTITY_TOO_LARGE: "The body is past the size limit.",
+    HTTPStatus.UNSUPPORTED_MEDIA_TYPE: "The body's Content-Type is not the route's.",
+    HTTPStatus.UNPROCESSABLE_ENTITY: "A field, an image, an override or the state is wrong, or past a limit.",
+    HTTPStatus.TOO_MANY_REQUESTS: "The queue is full. Try again after the seconds in Retry-After.",
+}
+_PLAIN_ROUTES = {
+    "/livez": "200 while the worker runs.",
+    "/readyz": "200 once the model is loaded and warm.",
+    "/metrics": "Prometheus metrics.",
+}
+
+
+class OpenApiDocument(dict[str, Any]):
+    """BentoML serves its `asdict()`, and dumps it as YAML into a bento."""
+
+    def asdict(self) -> dict[str, Any]:
+        return dict(self)
+
+
+yaml.add_representer(OpenApiDocument, yaml.Dumper.represent_dict)
+
+
+def describe(service: bentoml.Service[Any]) -> OpenApiDocument:
+    apis = [
+        service.apis[name] for name in vars(service.inner) if name in service.apis
+    ]  # As they are written.
+    requests = [api.input_spec for api in apis if api.input_spec.model_fields]
+    responses = [response_record(api.func) for api in apis]
+    records: list[type[BaseModel]] = [*requests, *responses, Failure]
+    _, schemas = models_json_schema([(record, "validation") for record in records], ref_template=_REFERENCE)
+    paths = {api.route: _operation(api) for api in apis}
+    for path, summary in _PLAIN_ROUTES.items():
+        responses_by_status = {"200": {"description": summary, "content": {"text/plain": {}}}}
+        paths[path] = {"get": {"summary": summary, "tags": ["Operations"], "responses": responses_by_status}}
+    return OpenApiDocument(
+        openapi="3.1.0",
+        info={
+            "title": "gcbm",
+            "version": __version__,
+            "description": f"{service.inner.__doc__} Try it in the [review console](ui).",
+        },
+        paths=paths,
+        components={
+            "schemas": _files_as_strings(schemas["$defs"]),
+            "securitySchemes": {"apiKey": {"type": "http", "scheme": "bearer"}},
+        },
+        security=[{}, {"apiKey": []}],
+    )
+
+
+def _operation(api: Any) -> dict[str, Any]:
+    request = api.input_spec
+    refusals = [
+        status
+        for status in (_REFUSALS if request.model_fields else [HTTPStatus.UNAUTHORIZED])
+        if status != HTTPStatus.CONFLICT or "state" in request.model_fields
+    ]
+    responses = {"200": {"description": "The answer.", "content": {_JSON: _body(response_record(api.func))}}}
+    for status in refusals:
+        responses[str(status.value)] = {"description": _REFUSALS[status], "content": {_JSON: _body(Failure)}}
+    operation = {"operationId": api.name, "summary": api.doc, "tags": ["Model"], "responses": responses}
+    if not request.model_fields:
+        return {"get": operation}
+    content = {_JSON: _body(request)}
+    if request.upload_field:
+        content = {
+            "multipart/form-data": _body(request) | {"encoding": {"overrides": {"contentType": _JSON}}}
+        }
+    return {"post": operation | {"requestBody": {"required": True, "content": content}}}
+
+
+def _body(record: type[BaseModel]) -> dict[str, Any]:
+    return {"schema": {"$ref": _REFERENCE.format(model=record.__name__)}}
+
+
+def _files_as_strings(schema: Any) -> Any:
+    if isinstance(schema, dict):
+        respelt = {key: _files_as_strings(value) for key, value in schema.items()}
+        return respelt | {"type": "string"} if schema.get("type") == "file" else respelt
+    return schema

@@ -1,0 +1,73 @@
+"""From an image or a state to a prediction, without blocking the event loop.
+
+    predict:    decode (a few threads) -> encoder (one thread, in batches) -> explain (one thread)
+    intervene:  the head, on threads of its own
+
+The encoder runs without overrides. Each request's own are applied afterwards, by the tiny head.
+"""
+
+import asyncio
+from concurrent.futures import ThreadPoolExecutor
+from typing import IO
+
+import numpy as np
+
+from gcbm_serve.contract import Floats
+from gcbm_serve.overrides import Overrides, parse_overrides
+from gcbm_serve.prediction import Prediction
+from gcbm_serve.predictor import Predictor
+from gcbm_serve.preprocessing import Pixels
+from service.batcher import Batcher, Row
+from service.metrics import Metrics
+from service.settings import Settings
+
+_MOST_DECODERS = 4  # Each may hold an image of `max_pixels`.
+
+
+class Pipeline:
+    def __init__(self, predictor: Predictor, settings: Settings, threads: int, metrics: Metrics) -> None:
+        self._predictor, self._settings, self._metrics = predictor, settings, metrics
+        self._decoders = ThreadPoolExecutor(min(threads, _MOST_DECODERS), "decode")
+        self._batcher = Batcher(predictor.runner.run, settings.batch_size, metrics)
+        self._explainer = ThreadPoolExecutor(1, "explain")
+        self._correctors = ThreadPoolExecutor(2, "intervene")
+
+    def warm_up(self) -> None:
+        """Pay the first passes' cost, and claim the largest batch's memory, before any request comes."""
+        size = self._predictor.manifest.preprocessing.size
+        blank = np.zeros((self._settings.batch_size, size, size, 3), np.uint8)
+        self._predictor.runner.run(blank)
+        self._predictor.intervene(self._predictor.predict(blank[0]), None, suggest=1)
+
+    async def predict(
+        self, image: IO[bytes], overrides: Overrides | None, suggest: int, top_k: int
+    ) -> Prediction:
+        in_thread = asyncio.get_running_loop().run_in_executor
+        pixels, override = await in_thread(self._decoders, self._decode, image, overrides)
+        row = await asyncio.wrap_future(self._batcher.submit(pixels))
+        return await in_thread(self._explainer, self._explain, row, override, suggest, top_k)
+
+    async def intervene(
+        self, state: str, overrides: Overrides | None, suggest: int, top_k: int
+    ) -> Prediction:
+        in_thread = asyncio.get_running_loop().run_in_executor
+        return await in_thread(self._correctors, self._intervene, state, overrides, suggest, top_k)
+
+    def _decode(self, image: IO[bytes], overrides: Overrides | None) -> tuple[Pixels, Floats]:
+        """All that a client can get wrong fails here, before its image joins a batch."""
+        manifest = self._predictor.manifest
+        override = parse_overrides(overrides, manifest)
+        with self._metrics.timing("decode"):
+            return manifest.preprocessing(image.read(), self._settings.max_pixels), override
+
+    def _explain(self, row: Row, override: Floats, suggest: int, top_k: int) -> Prediction:
+        with self._metrics.timing("explain"):
+            prediction = self._predictor.explain(*row, override, suggest=suggest, top_k=top_k)
+        self._metrics.count_answer("predict", prediction)
+        return prediction
+
+    def _intervene(self, state: str, overrides: Overrides | None, suggest: int, top_k: int) -> Prediction:
+        with self._metrics.timing("intervene"):
+            prediction = self._predictor.intervene(state, overrides, suggest=suggest, top_k=top_k)
+        self._metrics.count_answer("intervene", prediction)
+        return prediction

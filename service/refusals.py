@@ -1,0 +1,83 @@
+"""How a user's mistake becomes `{"error": {"code", "message"}}` with a fitting status."""
+
+from http import HTTPStatus
+from typing import ClassVar, Self
+
+from starlette.responses import Response
+
+from gcbm_serve.errors import GcbmError, ModelMismatchError
+from gcbm_serve.record import Record
+
+
+class Refusal(GcbmError):
+    """A mistake that only a request over HTTP can make."""
+
+    status: ClassVar[HTTPStatus]
+    headers: ClassVar[dict[str, str]] = {}
+
+
+class Malformed(Refusal):
+    code, status = "malformed_request", HTTPStatus.BAD_REQUEST
+
+
+class Unauthorized(Refusal):
+    code, status = "unauthorized", HTTPStatus.UNAUTHORIZED
+
+
+class NotFound(Refusal):
+    code, status = "not_found", HTTPStatus.NOT_FOUND
+
+
+class WrongMethod(Refusal):
+    code, status = "method_not_allowed", HTTPStatus.METHOD_NOT_ALLOWED
+
+
+class SlowUpload(Refusal):
+    code, status = "upload_timeout", HTTPStatus.REQUEST_TIMEOUT
+    headers: ClassVar = {"Connection": "close"}
+
+
+class TooLarge(Refusal):
+    code, status = "body_too_large", HTTPStatus.REQUEST_ENTITY_TOO_LARGE
+
+
+class WrongMediaType(Refusal):
+    code, status = "unsupported_media_type", HTTPStatus.UNSUPPORTED_MEDIA_TYPE
+
+
+class InvalidRequest(Refusal):
+    code, status = "invalid_request", HTTPStatus.UNPROCESSABLE_ENTITY
+
+
+class TooManyImages(InvalidRequest):
+    code = "too_many_images"
+
+
+class Busy(Refusal):
+    code, status = "busy", HTTPStatus.TOO_MANY_REQUESTS
+    headers: ClassVar = {"Retry-After": "1"}
+
+
+class Problem(Record):
+    code: str
+    message: str
+
+
+class Failure(Record):
+    """The body of every 4xx, and what stands in for the prediction of a batch's bad image."""
+
+    error: Problem
+
+    @classmethod
+    def of(cls, error: GcbmError) -> Self:
+        return cls(error=Problem(code=error.code, message=str(error)))
+
+
+def refuse(error: GcbmError, headers: dict[str, str] | None = None) -> Response:
+    if isinstance(error, Refusal):
+        status, headers = error.status, error.headers | (headers or {})
+    elif isinstance(error, ModelMismatchError):
+        status = HTTPStatus.CONFLICT
+    else:
+        status = HTTPStatus.UNPROCESSABLE_ENTITY
+    return Response(Failure.of(error).model_dump_json(), status, headers, media_type="application/json")

@@ -1,0 +1,59 @@
+"""Checks before the first worker starts. BentoML would restart a worker that can't load for ever."""
+
+import logging
+import os
+import subprocess
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from gcbm_serve.artifacts import BUNDLE, locate
+from gcbm_serve.bundle import open_bundle
+from gcbm_serve.cli import USER_MISTAKE
+from gcbm_serve.entry_points import PACKAGES_ROOT
+from gcbm_serve.errors import BackendError, GcbmError
+from gcbm_serve.predictor import Predictor
+from service.settings import EXAMPLE_MODEL, Settings, variable
+
+log = logging.getLogger("bentoml.gcbm")  # BentoML shows INFO only below its own logger.
+
+
+@contextmanager
+def exit_on_mistake() -> Iterator[None]:
+    """End as `gcbm` does, also under `bentoml`, which would print a traceback."""
+    try:
+        yield
+    except GcbmError as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(USER_MISTAKE)
+
+
+def prepare_workers() -> None:
+    """Make sure that the model loads, and that workers find it from their own working directory."""
+    settings = Settings.from_environment()
+    if settings.model is None:
+        log.warning("GCBM_MODEL is not set, so the packaged example %r is served.", EXAMPLE_MODEL)
+    elif locate(settings.model)[0] is BUNDLE:
+        _make_absolute(variable("model"))
+    _make_absolute("GCBM_CACHE")
+    _try_loading(open_bundle(settings.model_source).folder.absolute(), settings.backend)
+
+
+def _make_absolute(name: str) -> None:
+    if path := os.environ.get(name, "").strip():
+        os.environ[name] = str(Path(path).expanduser().absolute())
+
+
+def _try_loading(bundle: Path, backend: str) -> None:
+    """In a process of its own, so that the supervisor is left holding no weights and no GPU context."""
+    command = [sys.executable, "-m", __name__, str(bundle), backend]
+    trial = subprocess.run(command, cwd=PACKAGES_ROOT, capture_output=True, text=True, check=False)
+    if trial.returncode != 0:
+        lines = trial.stderr.strip().splitlines() or [f"Loading {bundle} ended with code {trial.returncode}."]
+        raise BackendError(lines[-1].removeprefix("Error: "))
+
+
+if __name__ == "__main__":
+    with exit_on_mistake():
+        Predictor.load(sys.argv[1], sys.argv[2])
