@@ -59,8 +59,12 @@ def parse_probability(text: str) -> float | None:
     number = parse_number(text)
     if number is not None:
         return number if 0 <= number <= 1 else None
-    word = fold(text)
-    return math.nan if word in _UNKNOWN else _TRUTH.get(word)
+    return math.nan if is_unknown(text) else _TRUTH.get(fold(text))
+
+
+def is_unknown(text: str) -> bool:
+    """Whether `text` is blank, or what programs and people write in place of a number that they lack."""
+    return fold(text) in _UNKNOWN
 
 
 def is_image_name(text: str) -> bool:

@@ -5,7 +5,7 @@ from difflib import get_close_matches
 
 from gcbm_serve.concepts import SEPARATOR, ConceptSchema
 from gcbm_serve.errors import DataError, did_you_mean, quoted
-from gcbm_serve.tables.cells import Names, fold, parse_number, parse_probability
+from gcbm_serve.tables.cells import Names, fold, is_unknown, parse_number, parse_probability
 
 
 class ConceptColumns:
@@ -27,28 +27,25 @@ class ConceptColumns:
 
     def resembles(self, column: str) -> bool:
         """Whether `column` looks like a misspelt concept, and not like something else altogether."""
-        return SEPARATOR in column or bool(get_close_matches(fold(column), map(fold, self._known), 1, 0.8))
+        return SEPARATOR in column or bool(get_close_matches(fold(column), map(fold, self._known), 1, 0.75))
 
     def suggest(self, column: str) -> str:
         return did_you_mean(column, self._known)
 
     def parse(self, name: str, cell: str) -> float | str | None:
         """A cell under `name`: a concept's probability, a group's value, or None for unknown."""
-        probability = parse_probability(cell)
-        unknown = probability is not None and math.isnan(probability)
         if name in self._schema.index:
+            probability = parse_probability(cell)
             if probability is None:
-                raise not_a_probability(name, cell)
-            return None if unknown else probability
-        value = self._value_names[name].find(cell)
+                raise DataError(
+                    f"{quoted(name)} is {quoted(cell)}, not yes, no, a number from 0 to 1 or blank."
+                )
+            return None if math.isnan(probability) else probability
+        value = self._value_names[name].find(cell) if cell else None
         if value is None and (number := parse_number(cell)) is not None:
-            value = self._value_names[name].find(f"{number:g}")
-        if value is None and not unknown:
+            value = self._value_names[name].find(f"{number:.15g}")
+        if value is None and not is_unknown(cell):
             raise DataError(
                 f"{quoted(name)} has no value {quoted(cell)}.{did_you_mean(cell, self._values[name])}"
             )
         return value
-
-
-def not_a_probability(column: str, cell: str) -> DataError:
-    return DataError(f"{quoted(column)} is {quoted(cell)}, not yes, no, a number from 0 to 1 or blank.")

@@ -16,7 +16,7 @@ def read_concept_list(source: TableSource, name: str | None = None) -> tuple[str
     """The phrases of a text file with one a line, or of a table's `concept` column, each once."""
     with open_binary(source, name) as (file, name):
         if name.lower().endswith(TABLE_SUFFIXES):
-            with open_table(file, name, header_optional=True) as table:
+            with open_table(file, name, header_only_with=roles.CONCEPT) as table:
                 position = table.find_column(roles.CONCEPT)
                 if position is None and len(table.columns) > 1:
                     raise DataError(f"{name} has several columns. Name the one with the phrases 'concept'.")

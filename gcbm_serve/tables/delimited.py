@@ -9,6 +9,7 @@ from typing import IO
 
 from gcbm_serve.errors import DataError, first_line
 from gcbm_serve.tables.cells import clean_cell
+from gcbm_serve.tables.header import LONGEST_PREAMBLE, familiar_names
 from gcbm_serve.tables.row import Row
 from gcbm_serve.tables.text import read_lines
 
@@ -47,18 +48,21 @@ def read_delimited(file: IO[bytes], name: str) -> Generator[Row, None, None]:
 
 
 def _sniff(lines: list[str]) -> str:
-    """The separator that cuts the most rows into the same number of cells.
+    """The separator that uncovers familiar column names, or else cuts the most rows to one width.
 
     `csv.Sniffer` is misled by title rows and decimal commas.
     """
 
-    def agreement(separator: str) -> int:
+    def fit(separator: str) -> tuple[int, int]:
         try:
-            widths = Counter(map(len, csv.reader(lines, delimiter=separator, skipinitialspace=True)))
+            rows = list(csv.reader(lines, delimiter=separator, skipinitialspace=True))
         except csv.Error:
-            return 0
-        unsplit = widths.pop(1, 0)
-        rows = max(widths.values(), default=0)
-        return rows if rows >= unsplit or (rows and separator in lines[0]) or rows > len(lines) / 4 else 0
+            return 0, 0
+        split = [cells for cells in rows if len(cells) > 1]
+        names = max(map(familiar_names, split[:LONGEST_PREAMBLE]), default=0)
+        alike = max(Counter(map(len, split)).values(), default=0)
+        # In a single column, a separator is part of a few cells' text.
+        in_use = alike > len(rows) - len(split) or (split and len(rows[0]) > 1)
+        return names, alike if in_use else 0
 
-    return max(_SEPARATORS, key=agreement)
+    return max(_SEPARATORS, key=fit)

@@ -28,7 +28,7 @@ def read_edge_list(source: TableSource, schema: ConceptSchema, name: str | None 
         return found
 
     weights: dict[tuple[str, str], float] = {}
-    with open_table(source, name, header_optional=True) as table:
+    with open_table(source, name, header_only_with=roles.SOURCE + roles.TARGET) as table:
         source_at, target_at, weight_at = _columns(table)
         for row in table:
             place = table.place(row)

@@ -12,7 +12,7 @@ from gcbm_serve.errors import DataError, did_you_mean, first_line, quoted
 from gcbm_serve.tables import roles
 from gcbm_serve.tables.cells import Names, fold, is_image_name
 from gcbm_serve.tables.delimited import read_delimited
-from gcbm_serve.tables.header import familiar_names, find_header
+from gcbm_serve.tables.header import find_header
 from gcbm_serve.tables.json_lines import read_json_lines
 from gcbm_serve.tables.parquet import read_parquet
 from gcbm_serve.tables.row import Row
@@ -30,14 +30,14 @@ _SAMPLED_ROWS = 200
 class Table:
     """A table's column names, and one pass over its non-empty rows, which have a cell for each column."""
 
-    def __init__(self, name: str, rows: Iterator[Row], header_optional: bool = False) -> None:
+    def __init__(self, name: str, rows: Iterator[Row], header_only_with: Sequence[str] = ()) -> None:
         self.name = name
         filled = (row for row in rows if row.fault or any(row.cells))
         head = list(islice(filled, _SAMPLED_ROWS))
         if not head:
             raise DataError(f"{name} is empty.")
-        position = 0 if head[0].number == 0 else find_header(head)
-        if position is None or (header_optional and head[0].number and not familiar_names(head[position])):
+        position = find_header(head, header_only_with)
+        if position is None:
             self._header = ("",) * max(len(row.cells) for row in head)
         else:
             self._header, head = head[position].cells, head[position + 1 :]
@@ -67,10 +67,7 @@ class Table:
 
     def column(self, name: str) -> int:
         """The position of the column that a user named."""
-        found = Names(self.columns).find(name)
-        if found is None:
-            raise DataError(f"{self.name} has no column {quoted(name)}.{did_you_mean(name, self.columns)}")
-        return self.columns.index(found)
+        return self.columns.index(named_column(name, self.columns, self.name))
 
     def find_column(self, names: Sequence[str]) -> int | None:
         """The position of the column that has the earliest of the folded `names`."""
@@ -122,16 +119,24 @@ class Table:
             yield Row(row.number, tuple(cells[at] for at in self._kept), fault)
 
 
+def named_column(name: str, columns: Sequence[str], table: str) -> str:
+    """The one of `columns` that a user means by `name`."""
+    found = Names(columns).find(name)
+    if found is None:
+        raise DataError(f"{table} has no column {quoted(name)}.{did_you_mean(name, columns)}")
+    return found
+
+
 @contextmanager
 def open_table(
-    source: TableSource, name: str | None = None, *, header_optional: bool = False
+    source: TableSource, name: str | None = None, *, header_only_with: Sequence[str] = ()
 ) -> Iterator[Table]:
     """Open CSV, TSV, xlsx, Parquet or JSON Lines. The content tells which; `name` is for messages.
 
-    With `header_optional`, a first row without a familiar column name is data.
+    A list may have no header. With `header_only_with`, only a row with one of those folded names is one.
     """
     with open_binary(source, name) as (file, name), closing(_reader_for(file, name)(file, name)) as rows:
-        yield Table(name, rows, header_optional)
+        yield Table(name, rows, header_only_with)
 
 
 @contextmanager

@@ -7,7 +7,7 @@ from contextlib import closing
 from typing import IO, Any
 
 from gcbm_serve.errors import DataError, first_line
-from gcbm_serve.tables.cells import cell_text, clean_cell
+from gcbm_serve.tables.cells import cell_text, clean_cell, is_image_name
 from gcbm_serve.tables.row import Row
 from gcbm_serve.terminal import notice
 
@@ -15,7 +15,7 @@ _ZERO_PADDED = re.compile("0{2,}")
 
 
 def read_workbook(file: IO[bytes], name: str) -> Generator[Row, None, None]:
-    """The first visible sheet that holds anything. A formula gives the value that was last saved."""
+    """The visible sheet that looks most like a table. A formula gives the value that was last saved."""
     import openpyxl
 
     try:
@@ -25,13 +25,27 @@ def read_workbook(file: IO[bytes], name: str) -> Generator[Row, None, None]:
             sheets: list[Any] = [sheet for sheet in book.worksheets if sheet.sheet_state == "visible"]
             for sheet in sheets:
                 sheet.reset_dimensions()  # Some writers state a wrong size, which would cut rows off.
-            filled = [sheet for sheet in sheets if any(map(any, sheet.iter_rows(values_only=True)))]
-            if len(filled) > 1:
-                notice(f"{name} has {len(filled)} sheets. Only the first, {filled[0].title!r}, is read.")
-            for number, cells in enumerate(filled[0].iter_rows() if filled else (), start=1):
+            promise = {sheet: _promise(sheet) for sheet in sheets}
+            best = max(sheets, key=promise.__getitem__)
+            if sum(map(any, promise.values())) > 1:
+                notice(f"{name} has several sheets. Only {best.title!r} is read.")
+            for number, cells in enumerate(best.iter_rows(), start=1):
                 yield Row(number, tuple(map(_shown, cells)))
     except Exception as error:  # A damaged archive surfaces as an error of zip, zlib, XML or look-up.
         raise DataError(f"Can't read {name} as an xlsx workbook: {first_line(error)}.") from error
+
+
+def _promise(sheet: Any) -> tuple[bool, bool, bool]:
+    """Whether a sheet's top names images, is a grid and holds anything: a cover or a legend does less."""
+    rows = [
+        [cell_text(cell) for cell in row if cell is not None]
+        for row in sheet.iter_rows(max_row=50, values_only=True)
+    ]
+    return (
+        any(is_image_name(cell) for row in rows for cell in row),
+        sum(len(row) > 1 for row in rows) > 1,
+        any(rows),
+    )
 
 
 def _shown(cell: Any) -> str:
