@@ -169,7 +169,7 @@ def _to_bytes(samples: NDArray[Any]) -> NDArray[np.uint8]:
     if samples.dtype == np.uint8:
         return samples
     if kind == "u" and samples.itemsize == 2:
-        return (samples >> 8).astype(np.uint8)  # As Pillow reduces 16-bit colour.
+        return np.asarray(samples >> 8, np.uint8)  # As Pillow reduces 16-bit colour.
     if kind not in "biuf":
         raise ValueError(f"its values are {samples.dtype}, not numbers")
     top = 255 if kind in "iu" else 1
