@@ -1,5 +1,6 @@
 """Concepts that are given once for each class."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
@@ -15,25 +16,26 @@ from training.data.sheet import Sheet
 def with_class_concepts(listing: Listing, path: Path, request: Request) -> Listing:
     """Give each image its class's row of the matrix at `path`, in place of any labels of its own."""
     classes = sorted({entry.label for entry in listing.entries} - {""})
-    sheet = Sheet(Findings())
+    known = Names(classes)
+
+    def classes_among(cells: Iterable[str]) -> int:
+        return sum(known.find(cell) is not None for cell in cells)
+
+    sheet = Sheet(str(path), Findings())
     with open_table(path) as table:
-        if sum(name is not None for name in map(Names(classes).find, table.columns)) > len(classes) / 2 + 0.5:
-            raise DataError(f"{path} has the classes as its columns. Transpose it: one row for each class.")
         columns = sheet.add(table)
-        known = Names(classes)
-        named = table.find_column(roles.LABEL + roles.LIKELY_LABEL) or 0
-    key = max(
-        [columns[named], *columns], key=lambda c: sum(known.find(cell) is not None for cell in c.distinct)
-    )
-    columns.remove(key)
+    key = max(columns, key=lambda column: classes_among(column.distinct))
+    if classes_among(sheet.columns) > classes_among(key.distinct):
+        raise DataError(f"{path} has the classes as its columns. Transpose it: one row for each class.")
     row_of: dict[str, int] = {}
     for row, cell in enumerate(key):
         if (label := known.find(cell)) and row_of.setdefault(label, row) != row:
             sheet.findings.reject(sheet.places[row], f"the class {quoted(label)} is listed twice.")
-    matrix = read_concept_labels(sheet, columns, request)
-    if sheet.findings.bad_rows:
-        causes = (f"{place}: {' '.join(causes)}" for place, causes in sheet.findings.bad_rows.items())
-        raise DataError("\n".join(causes))
+    # Another column for the class, such as its name beside its number, would give the answer away.
+    others = sheet.without([*request.settings.ignore_columns, *roles.LABEL])
+    matrix = read_concept_labels(sheet, [column for column in others if column is not key], request)
+    if sheet.findings.bad_rows or not sheet.places:
+        raise DataError("\n".join(sheet.findings.listed_bad_rows()) or f"{path} has a header but no rows.")
     if missing := [label for label in classes if label not in row_of]:
         unmatched = [cell for cell in key.distinct[1:] if known.find(cell) is None]
         raise DataError(

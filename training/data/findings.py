@@ -17,6 +17,15 @@ class Findings:
     def reject(self, place: str, cause: str) -> None:
         self.bad_rows.setdefault(place, []).append(cause)
 
+    def listed_bad_rows(self) -> list[str]:
+        return [f"{place}: {' '.join(self.bad_rows[place])}" for place in sorted(self.bad_rows, key=_order)]
+
+
+def _order(place: str) -> tuple[str, int]:
+    """By file, then by row."""
+    file, _, row = place.rpartition(", row ")
+    return (file, int(row)) if row.isdecimal() else (place, 0)
+
 
 def some(names: list[str], limit: int = 8) -> str:
     """The first of `names`, for a message."""

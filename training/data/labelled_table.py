@@ -1,11 +1,13 @@
 """A dataset in one table, or in one for each split."""
 
 from collections.abc import Mapping, Sequence
+from itertools import islice, repeat
 from pathlib import Path, PurePosixPath
+from typing import NamedTuple
 
-from gcbm_serve.errors import DataError, did_you_mean, quoted
+from gcbm_serve.errors import DataError, quoted
 from gcbm_serve.tables import clean_path, open_table, roles
-from gcbm_serve.tables.cells import Names, fold, parse_probability
+from gcbm_serve.tables.cells import fold, parse_probability
 from training.data.concept_labels import read_concept_labels, why_no_category
 from training.data.findings import some
 from training.data.listing import Entry, Listing, Request
@@ -21,10 +23,19 @@ _SPLIT_FLAGS = {
 }
 
 
+class _Jobs(NamedTuple):
+    """What each column is for."""
+
+    label: Column
+    split: Column | None
+    group: Column | None
+    concepts: list[Column]
+
+
 def read_tables(files: Mapping[Path, str], request: Request) -> Listing:
     """Read tables of one folder, each given with the split that its name tells, or ""."""
     settings, findings = request.settings, request.findings
-    sheet = Sheet(findings)
+    sheet = Sheet(some([file.name for file in files]), findings)
     images: set[Column] = set()
     splits: list[str] = []
     for file, split in files.items():
@@ -32,56 +43,56 @@ def read_tables(files: Mapping[Path, str], request: Request) -> Listing:
             position = table.image_column(settings.image_column)
             images.add(sheet.add(table)[position])
         splits += [split] * (len(sheet.places) - len(splits))
-    title = some([file.name for file in files])
     if len(images) > 1:
         names = some(sorted(quoted(column.name) for column in images))
-        raise DataError(f"{title} name their image columns differently: {names}. Give them one name.")
-    if not sheet.places and not findings.bad_rows:
-        raise DataError(f"{title} has a header but no rows.")
-
-    def named(name: str) -> Column:
-        found = Names(sheet.columns).find(name)
-        if found is None:
-            raise DataError(f"{title} has no column {quoted(name)}.{did_you_mean(name, sheet.columns)}")
-        return sheet.columns[found]
+        raise DataError(f"{sheet.name} name their image columns differently: {names}. Give them one name.")
+    if not sheet.places:
+        raise DataError(
+            "\n".join(findings.listed_bad_rows()[:5]) or f"{sheet.name} has a header but no rows."
+        )
 
     image = images.pop()
-    group, label, split_column = (
-        None if name is None else named(name)
-        for name in (settings.group_by, settings.label_column, settings.split_column)
-    )
-    ignored = [named(name) for name in settings.ignore_columns if _applies(name, sheet, request)]
-    for name in settings.category_columns:
-        if _applies(name, sheet, request):
-            named(name)
-    free = [column for column in sheet.columns.values() if column not in (image, group, label, *ignored)]
-    split_column = split_column or _find_split(free)
-    free = [column for column in free if column is not split_column]
-    paths = [clean_path(cell) for cell in image]
-    label = label or _find_label(free, paths, title)
-    copies = [column for column in free if column is not label and _restates(column, label)]
-    free = [column for column in free if column not in (label, *copies)]
-
-    jobs = {"images": image, "classes": label, "splits": split_column, "groups": group}
-    found = ", ".join(f"{job} in {quoted(column.name)}" for job, column in jobs.items() if column)
-    findings.notes.append(f"Read {title}: {found}")
-    if copies:
-        findings.notes.append(f"Left out as the class again: {some([quoted(c.name) for c in copies])}")
+    jobs = _assign_jobs(sheet, image, request)
     sheet.reject(image, {"": f"{quoted(image.name)} is blank."})
-    sheet.reject(label, {"": f"the class ({quoted(label.name)}) is blank."})
-    if split_column:
-        splits = [own or given for own, given in zip(_splits(sheet, split_column), splits, strict=True)]
-    labels = map(label.spellings(findings).__getitem__, label)
-    groups = map(fold, group) if group else [""] * len(paths)
-    entries = list(map(Entry, sheet.places, paths, labels, splits, groups))
-    own_concepts = settings.concepts is None and settings.class_concepts is None
-    concepts = read_concept_labels(sheet, free, request) if own_concepts else None
+    sheet.reject(jobs.label, {"": f"{quoted(jobs.label.name)} is blank."})
+    if jobs.split:
+        splits = [own or given for own, given in zip(_splits(sheet, jobs.split), splits, strict=True)]
+    labels = map(jobs.label.spellings(findings).__getitem__, jobs.label)
+    groups = map(fold, jobs.group) if jobs.group else repeat("")
+    entries = list(map(Entry, sheet.places, map(clean_path, image), labels, splits, groups))
+    given_apart = settings.concepts or settings.class_concepts
+    concepts = None if given_apart else read_concept_labels(sheet, jobs.concepts, request)
     return locate_images(Listing(next(iter(files)).parent, entries, concepts), request)
 
 
-def _applies(name: str, sheet: Sheet, request: Request) -> bool:
-    """A model's settings name the columns of its training data, which later data need not have."""
-    return request.schema is None or Names(sheet.columns).find(name) is not None
+def _assign_jobs(sheet: Sheet, image: Column, request: Request) -> _Jobs:
+    settings, notes = request.settings, request.findings.notes
+    if request.schema is None and settings.class_concepts is None:
+        # Otherwise these may be columns of the matrix, or of the data that a model was trained on.
+        for name in settings.ignore_columns + settings.category_columns:
+            sheet.column(name)
+    label, split, group = (
+        None if name is None else sheet.column(name)
+        for name in (
+            settings.label_column,
+            settings.split_column,
+            None if request.schema else settings.group_by,
+        )
+    )
+    free = [
+        column for column in sheet.without(settings.ignore_columns) if column not in (image, label, group)
+    ]
+    split = split or _find_split(free)
+    free = [column for column in free if column is not split]
+    label = label or _find_label(free, image, sheet.name)
+    found = {"images": image, "classes": label, "splits": split, "groups": group}
+    notes.append(
+        f"Read {sheet.name}: " + ", ".join(f"{job} in {quoted(c.name)}" for job, c in found.items() if c)
+    )
+    copies = [column for column in free if column is not label and _restates(column, label)]
+    if copies:
+        notes.append(f"Left out as the class again: {some([quoted(column.name) for column in copies])}")
+    return _Jobs(label, split, group, [column for column in free if column not in (label, *copies)])
 
 
 def _find_split(columns: Sequence[Column]) -> Column | None:
@@ -110,13 +121,13 @@ def _splits(sheet: Sheet, column: Column) -> list[str]:
     return [split_of[cell] or "" for cell in column]
 
 
-def _find_label(columns: Sequence[Column], paths: Sequence[str], title: str) -> Column:
+def _find_label(columns: Sequence[Column], image: Column, title: str) -> Column:
     """The class column: by its name, by agreeing with the images' folders, or as the only candidate."""
     by_name = {fold(column.name): column for column in columns}
     for name in roles.LABEL:
         if name in by_name:
             return by_name[name]
-    folders = [fold(PurePosixPath(path).parent.name) for path in paths[:1000]]
+    folders = [fold(PurePosixPath(clean_path(cell)).parent.name) for cell in islice(image, 1000)]
     worded = [c for c in columns if any(parse_probability(cell) is None for cell in c.distinct)]
     choices = [column for column in worded if why_no_category(column) is None]
     likely = [column for name, column in by_name.items() if name in roles.LIKELY_LABEL]

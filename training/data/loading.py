@@ -21,6 +21,8 @@ from training.data.settings import DataSettings
 from training.data.sources import read_source
 from training.data.splits import assign_splits, related_rows
 
+_ImageCheck = Literal["headers", "decode"] | None
+
 
 def load_dataset(source: Path, settings: DataSettings, seed: int, *, need_images: bool = True) -> Dataset:
     """The data to train on, with every row in a split. Without `need_images`, the files may be absent."""
@@ -63,9 +65,6 @@ def read_for_model(
         findings.blockers.append(f"{source} has no usable rows.")
     report(findings, skip_bad=settings.skip_bad, in_full=False)
     return _as_dataset(listing, classes)
-
-
-_ImageCheck = Literal["headers", "decode"] | None
 
 
 def _examine(

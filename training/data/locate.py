@@ -41,16 +41,16 @@ def locate_images(listing: Listing, request: Request) -> Listing:
     root = request.settings.images or _likeliest_root(listing.root, entries)
     lost = [row for row, entry in enumerate(entries) if entry.path and not is_file(root, entry.path)]
     index = _index(root) if lost else {}
+    none_in_place = len(lost) == sum(bool(entry.path) for entry in entries)
     found: dict[int, str] = {}
     for row in lost:
-        matches = _matches(entries[row], index)
+        matches = _matches(entries[row], index, anywhere=none_in_place)
         if len(matches) == 1:
             found[row] = matches[0]
         elif matches and request.needs_images:
             cause = f"{entries[row].path} could be {some(matches, 3)}. Give the folder with --images."
             request.findings.reject(entries[row].place, cause)
     prefixes = {path.removesuffix(entries[row].path) for row, path in found.items()}
-    none_in_place = len(lost) == sum(bool(entry.path) for entry in entries)
     if none_in_place and len(prefixes) == 1 and (prefix := prefixes.pop()).endswith("/"):
         return replace(listing, root=root / prefix)  # The paths stay as written: embeddings use them.
     if found:
@@ -90,15 +90,18 @@ def _index(root: Path) -> dict[str, list[str]]:
     return index
 
 
-def _matches(entry: Entry, index: dict[str, list[str]]) -> list[str]:
+def _matches(entry: Entry, index: dict[str, list[str]], anywhere: bool) -> list[str]:
+    """The files that `entry` may mean. Where other paths are right, a namesake elsewhere is not one."""
     key = _key(entry.path)
     if _ABSOLUTE.match(key):
         # A path of another machine: the whole of a file's path here must be the end of it.
         tails = (key.split("/", cuts)[-1] for cuts in range(1, key.count("/") + 1))
         return [path for tail in tails for path in index.get(tail, ()) if _key(path) == tail][:1]
-    matches = index.get(key, [])
+    matches = [path for path in index.get(key, ()) if anywhere or path.count("/") == key.count("/")]
     if len(matches) > 1 and entry.split:
-        matches = [path for path in matches if entry.split in map(split_named, path.split("/"))] or matches
+        matches = [
+            path for path in matches if entry.split in set(map(split_named, path.split("/")))
+        ] or matches
     if len(matches) > 1:
         matches = [path for path in matches if fold(entry.label) in map(fold, path.split("/"))] or matches
     return matches

@@ -1,6 +1,5 @@
 """Telling the user what was understood and what is wrong."""
 
-import re
 from collections import Counter
 
 from gcbm_serve.concepts import SEPARATOR
@@ -38,9 +37,7 @@ def describe(dataset: Dataset, given_splits: set[str]) -> list[str]:
 
 def report(findings: Findings, *, skip_bad: bool, in_full: bool) -> None:
     """Print the findings, and raise those that stop the work."""
-    bad = [
-        f"{place}: {' '.join(findings.bad_rows[place])}" for place in sorted(findings.bad_rows, key=_order)
-    ]
+    bad = findings.listed_bad_rows()
     for line in findings.notes + _cut([f"Warning: {warning}" for warning in findings.warnings], in_full):
         notice(line)
     problems = list(findings.blockers)
@@ -57,9 +54,3 @@ def _cut(lines: list[str], in_full: bool) -> list[str]:
     if in_full or len(lines) <= _SHOWN:
         return lines
     return [*lines[:_SHOWN], f"... and {len(lines) - _SHOWN:,} more, which `gcbm train --check` lists."]
-
-
-def _order(place: str) -> tuple[str, int]:
-    """By file, then by row."""
-    match = re.fullmatch(r"(.*, row )(\d+)", place)
-    return (match[1], int(match[2])) if match else (place, 0)

@@ -3,13 +3,14 @@
 import unicodedata
 from array import array
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gcbm_serve.tables import Table
 from gcbm_serve.tables.cells import Names, fold
+from gcbm_serve.tables.table import named_column
 from training.data.findings import Findings, some
 
 
@@ -59,7 +60,8 @@ class Column:
 class Sheet:
     """Tables one below the other. A column that one of them lacks is blank there."""
 
-    def __init__(self, findings: Findings) -> None:
+    def __init__(self, name: str, findings: Findings) -> None:
+        self.name = name
         self.findings = findings
         self.columns: dict[str, Column] = {}
         self.places: list[str] = []
@@ -83,6 +85,14 @@ class Sheet:
         for column in self.columns.values():
             column.pad(len(self.places))
         return columns
+
+    def column(self, name: str) -> Column:
+        """The column that a user named."""
+        return self.columns[named_column(name, list(self.columns), self.name)]
+
+    def without(self, names: Iterable[str]) -> list[Column]:
+        unwanted = set(map(Names(self.columns).find, names))
+        return [column for name, column in self.columns.items() if name not in unwanted]
 
     def reject(self, column: Column, causes: dict[str, str]) -> None:
         """Mark as bad each row whose cell in `column` is a key of `causes`."""

@@ -6,6 +6,7 @@ from pathlib import Path
 from gcbm_serve.concepts import ConceptSchema
 from gcbm_serve.errors import DataError, first_line
 from gcbm_serve.tables import TABLE_SUFFIXES, open_table, read_concept_list
+from gcbm_serve.terminal import notice
 from training.data.class_folders import read_class_folders
 from training.data.class_matrix import with_class_concepts
 from training.data.findings import some
@@ -82,6 +83,6 @@ def _lists_images(file: Path, request: Request) -> bool:
         try:
             table.image_column(request.settings.image_column)
         except DataError as error:
-            request.findings.notes.append(f"Not read: {error}")
+            notice(f"Not read as the dataset: {error}")
             return False
     return True

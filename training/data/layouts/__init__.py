@@ -6,34 +6,58 @@ from pathlib import Path
 from typing import NamedTuple
 
 from gcbm_serve.errors import DataError, first_line
+from gcbm_serve.tables import TABLE_SUFFIXES
 from training.data.listing import Listing, Request
 
 
 class Layout(NamedTuple):
     name: str
-    folder: str
-    """What its archive unpacks to. A user may give that folder or the one above."""
-    marker: str
-    """A pattern for a file that only this dataset has."""
     reader: str
     """`module:function` in this package. It takes the dataset's folder and a `Request`."""
+    folder: str
+    """What its archive unpacks to. A user may give that folder or the one above."""
+    files: tuple[str, ...]
+    """Patterns for the files that tell it. In a folder of the official name, the first is enough."""
+
+    def is_at(self, root: Path) -> bool:
+        needed = self.files[:1] if root.match(self.folder) else self.files
+        return all(any(map(Path.is_file, root.glob(pattern))) for pattern in needed)
 
 
-LAYOUTS = (Layout("CUB-200-2011", "CUB_200_2011", "image_class_labels.txt", "cub:read"),)
+LAYOUTS = (
+    Layout("CUB-200-2011", "cub:read", "CUB_200_2011", ("image_class_labels.txt", "images.txt")),
+    Layout("AwA2", "awa2:read", "Animals_with_Attributes2", ("predicate-matrix-binary.txt",)),
+    Layout("CelebA", "celeba:read", "celeba", ("list_attr_celeba.txt",)),
+    Layout("CelebA", "celeba:read", "CelebA", ("Anno/list_attr_celeba.txt",)),
+    Layout("CheXpert", "chexpert:read", "CheXpert-v1.0*", ("train.csv", "train/patient*/study*/view*.jpg")),
+    Layout("HAM10000", "ham10000:read", "dataverse_files", ("HAM10000_metadata*",)),
+    Layout("CIFAR-10", "cifar:read_10", "cifar-10-batches-py", ("batches.meta",)),
+    Layout("CIFAR-100", "cifar:read_100", "cifar-100-python", ("meta", "train", "test")),
+    Layout("Flowers102", "flowers102:read", "flowers-102", ("imagelabels.mat", "setid.mat")),
+    Layout("Places365", "places365:read", "places365", ("categories_places365.txt",)),
+    Layout("ImageNet", "imagenet:read", "imagenet", ("ILSVRC2012_devkit_t12.tar.gz",)),
+)
 
 
 def read_known_layout(source: Path, request: Request) -> Listing | None:
     """The listing of `source` if it is one of `LAYOUTS`."""
+    # A user's own table comes before a dataset that happens to lie beside it.
+    has_table = any(file.suffix.lower() in TABLE_SUFFIXES for file in source.iterdir())
     for layout in LAYOUTS:
-        for root in (source, *sorted(source.glob(layout.folder))):
-            if any(root.glob(layout.marker)):
-                read: Callable[[Path, Request], Listing] = pkgutil.resolve_name(f"{__name__}.{layout.reader}")
-                request.findings.notes.append(f"Read {root} as {layout.name}")
-                try:
-                    return read(root, request)
-                except DataError:
-                    raise
-                except (ValueError, LookupError, RuntimeError) as error:
-                    cause = f"no entry for {error}" if isinstance(error, KeyError) else first_line(error)
-                    raise DataError(f"{root} looks like {layout.name}, but is not whole: {cause}.") from error
+        for root in [source] if has_table else [source, *sorted(source.glob(layout.folder))]:
+            if layout.is_at(root):
+                return _read(layout, root, request)
     return None
+
+
+def _read(layout: Layout, root: Path, request: Request) -> Listing:
+    read: Callable[[Path, Request], Listing] = pkgutil.resolve_name(f"{__name__}.{layout.reader}")
+    request.findings.notes.append(f"Read {root} as {layout.name}")
+    try:
+        return read(root, request)
+    except DataError:
+        raise
+    except (ValueError, LookupError, RuntimeError) as error:
+        cause = f"no entry for {error}" if isinstance(error, KeyError) else first_line(error)
+        cause = cause.partition(". You can")[0]  # torchvision's advice is for its own callers.
+        raise DataError(f"{root} looks like {layout.name}, but is not whole: {cause}.") from error

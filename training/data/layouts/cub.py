@@ -21,7 +21,8 @@ KOH_112 = (
 # fmt: on
 
 _NOT_VISIBLE = 1
-# By certainty id: not visible, guessing, probably, definitely. Koh et al. give them these numbers.
+# By certainty id: not visible, guessing, probably, definitely. The numbers are those that Koh et
+# al.'s code gives to an attribute that was seen.
 _WEIGHTS = np.array([np.nan, 0, 0.5, 0.75, 1], np.float32)
 
 
