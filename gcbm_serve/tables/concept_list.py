@@ -2,6 +2,10 @@
 
 import re
 import unicodedata
+from typing import IO
+from zipfile import BadZipFile
+
+import numpy as np
 
 from gcbm_serve.errors import DataError
 from gcbm_serve.tables import roles
@@ -21,6 +25,8 @@ def read_concept_list(source: TableSource, name: str | None = None) -> tuple[str
                 if position is None and len(table.columns) > 1:
                     raise DataError(f"{name} has several columns. Name the one with the phrases 'concept'.")
                 phrases = [row.cells[position or 0] for row in table]
+        elif name.lower().endswith(".npz"):
+            return _embedded_names(file, name)
         elif name.lower().endswith(".json"):
             raise DataError(f"{name} is JSON. Give a text file with one concept on each line, or a table.")
         else:
@@ -32,3 +38,12 @@ def read_concept_list(source: TableSource, name: str | None = None) -> tuple[str
     if not distinct:
         raise DataError(f"{name} lists no concepts. Write one on each line.")
     return tuple(distinct.values())
+
+
+def _embedded_names(file: IO[bytes], name: str) -> tuple[str, ...]:
+    """The `names` of a file of text embeddings, exactly as spelled: they are the embeddings' keys."""
+    try:
+        with np.lib.npyio.NpzFile(file, allow_pickle=False) as arrays:
+            return tuple(dict.fromkeys(arrays["names"].astype(str).ravel().tolist()))
+    except (KeyError, ValueError, EOFError, BadZipFile) as error:
+        raise DataError(f"{name} is not an .npz file with a text array 'names' and its 'embeddings'.") from error
