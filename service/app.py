@@ -1,6 +1,7 @@
 """The BentoML service: its routes, and the life of a worker."""
 
 import asyncio
+import os
 
 import bentoml
 from starlette.datastructures import UploadFile
@@ -10,6 +11,7 @@ from gcbm_serve.overrides import Overrides
 from gcbm_serve.prediction import Prediction
 from gcbm_serve.predictor import Predictor
 from service.assembly import GuardedService
+from service.bento import ChosenBundle, bundle_inside, container_image
 from service.cores import threads_per_worker
 from service.messages import BatchRequest, BatchResponse, InterveneRequest, Message, ModelInfo, PredictRequest
 from service.metrics import Metrics
@@ -20,16 +22,22 @@ from service.settings import EXAMPLE_MODEL, Limits, Settings
 from service.startup import exit_on_mistake, log, prepare_workers
 
 with exit_on_mistake():
-    _WORKERS = Settings.from_environment().workers
+    _SETTINGS = Settings.from_environment()
 
 
-@bentoml.service(name="gcbm", service_class=GuardedService, workers=_WORKERS)  # type: ignore[operator]
+@bentoml.service(  # type: ignore[operator]  # mypy takes this for the module of the same name.
+    name="gcbm", service_class=GuardedService, workers=_SETTINGS.workers, image=container_image(_SETTINGS)
+)
 class ConceptService:
     """Classifies an image, says why in named concepts, and answers again when a person corrects them."""
+
+    bundle = ChosenBundle()
 
     @bentoml.on_deployment
     @staticmethod
     def check_before_workers_start() -> None:
+        if bento := ConceptService.bento:  # type: ignore[attr-defined]  # The decorator made it a Service.
+            os.environ.setdefault("GCBM_MODEL", bundle_inside(bento))
         with exit_on_mistake():
             prepare_workers()
 

@@ -29,12 +29,16 @@ def exit_on_mistake() -> Iterator[None]:
         sys.exit(USER_MISTAKE)
 
 
+def warn_of_example(settings: Settings) -> None:
+    if settings.model is None:
+        log.warning("GCBM_MODEL is not set, so the model is the packaged example %r.", EXAMPLE_MODEL)
+
+
 def prepare_workers() -> None:
     """Make sure that the model loads, and that workers find it from their own working directory."""
     settings = Settings.from_environment()
-    if settings.model is None:
-        log.warning("GCBM_MODEL is not set, so the packaged example %r is served.", EXAMPLE_MODEL)
-    elif locate(settings.model)[0] is BUNDLE:
+    warn_of_example(settings)
+    if settings.model and locate(settings.model)[0] is BUNDLE:
         _make_absolute(variable("model"))
     _make_absolute("GCBM_CACHE")
     _try_loading(open_bundle(settings.model_source).folder.absolute(), settings.backend)

@@ -1,0 +1,67 @@
+// Where images come from: the pickers, a drop or a paste.
+
+import { byId } from "./elements.js";
+
+const IMAGE_NAME = /\.(jpe?g|jpe|jfif|png|webp|tiff?|bmp|gif|hei[cf]|avif)$/i;
+
+/** Call `receive` with `{path, file}` for each image. A path starts with the folder that was given, if any. */
+export function listenForFiles(receive) {
+  const pickers = { pick: "image-picker", "add-images": "image-picker", "add-folder": "folder-picker" };
+  for (const [button, picker] of Object.entries(pickers)) byId(button).onclick = () => byId(picker).click();
+  for (const picker of [byId("image-picker"), byId("folder-picker")]) {
+    picker.onchange = () => {
+      const files = [...picker.files].filter((file) => !file.webkitRelativePath || isImage(file.name));
+      receive(files.map((file) => ({ path: file.webkitRelativePath || file.name, file })));
+      picker.value = "";
+    };
+  }
+
+  document.addEventListener("paste", (event) => {
+    const files = [...event.clipboardData.files];
+    if (files.length === 0) return;
+    event.preventDefault();
+    // Browsers call every pasted picture image.png.
+    receive(
+      files.map((file) => ({ path: file.name.replace(/^image(?=\.\w+$)/, `pasted-${Date.now()}`), file })),
+    );
+  });
+
+  document.addEventListener("dragover", (event) => {
+    event.preventDefault();
+    document.body.classList.toggle("dropping", event.dataTransfer.types.includes("Files"));
+  });
+  document.addEventListener("dragleave", (event) => {
+    if (!event.relatedTarget) document.body.classList.remove("dropping");
+  });
+  document.addEventListener("drop", async (event) => {
+    event.preventDefault();
+    document.body.classList.remove("dropping");
+    const items = [...event.dataTransfer.items].filter((item) => item.kind === "file");
+    if (items.length > 0) receive((await Promise.all(items.map(dropped))).flat());
+  });
+}
+
+function dropped(item) {
+  const entry = item.webkitGetAsEntry();
+  const file = item.getAsFile();
+  return entry?.isDirectory ? imagesIn(entry) : [{ path: file.name, file }];
+}
+
+async function imagesIn(folder) {
+  const reader = folder.createReader();
+  const images = [];
+  // A reader gives a hundred entries at a time.
+  for (let entries; (entries = await new Promise(reader.readEntries.bind(reader))).length > 0;) {
+    for (const entry of entries) {
+      if (entry.isDirectory) images.push(await imagesIn(entry));
+      else if (isImage(entry.name)) {
+        images.push({ path: entry.fullPath.slice(1), file: await new Promise(entry.file.bind(entry)) });
+      }
+    }
+  }
+  return images.flat();
+}
+
+function isImage(name) {
+  return IMAGE_NAME.test(name) && !name.startsWith(".");
+}

@@ -1,0 +1,26 @@
+// Numbers and lists as text.
+
+/** Rounded, but never to a certainty that isn't there. */
+export function percent(probability) {
+  if (probability > 0.995 && probability < 1) return ">99%";
+  if (probability > 0 && probability < 0.005) return "<1%";
+  return `${Math.round(100 * probability)}%`;
+}
+
+/** Whether a `propagated` entry moved by enough to show in whole percent. */
+export function isVisible({ before, after }) {
+  return Math.abs(after - before) >= 0.01;
+}
+
+export function signed(number) {
+  const size = Math.abs(number).toFixed(2);
+  return size === "0.00" ? size : `${number < 0 ? "−" : "+"}${size}`;
+}
+
+export function count(number, noun) {
+  return `${number} ${noun}${number === 1 ? "" : noun.endsWith("s") ? "es" : "s"}`;
+}
+
+export function listOf(names, most = 5) {
+  return names.slice(0, most).join(", ") + (names.length > most ? ", …" : "");
+}

@@ -1,0 +1,45 @@
+// Wires the session to the page.
+
+import { Api } from "./api.js";
+import { offerDownload } from "./download.js";
+import { listenForFiles } from "./files.js";
+import { listenForKeys } from "./keyboard.js";
+import { Session } from "./session.js";
+import { answerView } from "./views/answer.js";
+import { conceptsView } from "./views/concepts.js";
+import { frameView } from "./views/frame.js";
+import { graphView } from "./views/graph.js";
+import { askKey } from "./views/key_dialog.js";
+import { pointersView } from "./views/pointers.js";
+import { queueView } from "./views/queue.js";
+import { truthView } from "./views/truth.js";
+
+const session = new Session(new Api(askKey));
+const concepts = conceptsView(session);
+const views = [
+  frameView(session),
+  queueView(session),
+  answerView(session),
+  truthView(session),
+  concepts,
+  pointersView(session, concepts.reveal),
+  graphView(session, concepts.reveal),
+];
+
+let frame = null;
+session.addEventListener("change", () => {
+  frame ??= requestAnimationFrame(() => {
+    frame = null;
+    const { model, selected: review } = session;
+    // Just after the model was replaced, an old answer's concepts are not the new model's.
+    const answer = model && review?.answer?.model_id === model.id ? review.answer : null;
+    for (const view of views) view.render({ model, review, answer });
+  });
+});
+
+listenForFiles((files) =>
+  files.length > 0 ? session.add(files) : session.notify("That folder holds no images."),
+);
+listenForKeys(session);
+offerDownload(session);
+session.start();
