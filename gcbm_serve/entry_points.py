@@ -35,6 +35,9 @@ ENTRY_POINTS = {
     "train": EntryPoint(
         "Train a model on labelled images.", "training.cli:train", "training.train:train", extra="train"
     ),
+    "select-concepts": EntryPoint(
+        "Filter and choose concepts in words.", "training.label_free.cli:select_concepts", extra="train"
+    ),
     "evaluate": EntryPoint(
         "Measure a run or bundle on test data.",
         "training.cli:evaluate",

@@ -76,7 +76,7 @@ def train(
         if name not in own and value not in (None, (), [])
     }
     if check:
-        settings = resolve_settings(config, **flags)
+        settings = resolve_settings(config, data, **flags)
         check_dataset(data, settings.data, settings.seed)
         return
     if out is None:

@@ -10,9 +10,13 @@ from pydantic import ValidationError
 from gcbm_serve.errors import SettingsError, did_you_mean, first_line, quoted
 from gcbm_serve.storage import StrPath
 from training.data.settings import DataSettings
+from training.features.embedded_set import is_embedded_set
+from training.models import FAMILIES, MODELS
 from training.settings import Settings
 
 _RECIPES = Path(__file__).with_name("recipes")
+_CLIP = "open_clip:ViT-B-16-quickgelu/openai"
+_FINE_TUNING = {"epochs": 15, "batch_size": 32, "feature_noise": 0.0, "learning_rate": 1e-3}
 _PATHS = [
     ("embeddings",),
     ("data", "images"),
@@ -26,21 +30,71 @@ def recipes() -> dict[str, Path]:
     return {path.stem: path for path in sorted(_RECIPES.glob("*.toml"))}
 
 
-def resolve_settings(config: StrPath | None = None, **flags: Any) -> Settings:
-    """`flags` go over `config`, which goes over the model's defaults. A flag that is None is not given."""
-    from training.models import FAMILIES, MODELS  # Only now, so that listing the recipes needs no torch.
-
+def resolve_settings(config: StrPath | None = None, source: Path | None = None, **flags: Any) -> Settings:
+    """`flags` go over `config`, which goes over the defaults. A flag that is None is not given."""
     flags = {name: value for name, value in flags.items() if value is not None}
     data_flags = {name: flags.pop(name) for name in DataSettings.model_fields if name in flags}
     given = _merged(_anchored(_merged(flags, {"data": data_flags}), Path.cwd()), under=_read(config))
-    model = given.get("model", Settings().model)
-    if model not in MODELS:
-        raise SettingsError(f"There is no model {quoted(model)}. Choose one of {', '.join(MODELS)}.")
-    family = FAMILIES[model.removeprefix("graph-")]
+    if given.get("encoder") == "none":
+        given["encoder"] = None
     try:
-        return Settings.model_validate(_merged(given, under=family.defaults))
+        settings = Settings.model_validate(
+            _merged(given, under=_defaults(Settings.model_validate(given), source))
+        )
     except ValidationError as error:
         raise SettingsError(_explain(error)) from error
+    _check_fit(settings)
+    return settings
+
+
+def _defaults(given: Settings, source: Path | None) -> dict[str, Any]:
+    """The defaults that depend on other settings."""
+    in_words = given.data.concepts is not None
+    model = "graph-pcbm" if in_words and "model" not in given.model_fields_set else given.model
+    if model not in MODELS:
+        raise SettingsError(f"There is no model {quoted(model)}. Choose one of {', '.join(MODELS)}.")
+    defaults = {"model": model, **FAMILIES[model.removeprefix("graph-")].defaults}
+    if source and is_embedded_set(source):
+        defaults["encoder"] = None
+    elif in_words:
+        defaults["encoder"] = _CLIP
+        if model.endswith("lf-cbm") and "encoder" in given.model_fields_set and _is_blind(given.encoder):
+            defaults["clip_encoder"] = _CLIP
+    return defaults | (_FINE_TUNING if given.fine_tune else {})
+
+
+def _is_blind(encoder: str | None) -> bool:
+    """Whether the encoder has no text tower."""
+    return encoder is not None and not encoder.startswith("open_clip:")
+
+
+def _check_fit(settings: Settings) -> None:
+    """Refuse settings that contradict each other, before any time goes into encoding."""
+    model, name, words = settings.model, settings.layer_name, settings.data.concepts
+    label_free = FAMILIES[name].label_free
+    needs_tower = words is not None and words.suffix.lower() != ".npz"
+    contradictions = {
+        f"{model} learns from concept labels. With --concepts, choose pcbm, lf-cbm or cdm.": words
+        and not label_free,
+        f"{model} needs concepts in words. List them in a file, and give --concepts.": (
+            label_free and name != "pcbm" and not words
+        ),
+        "Concepts in words need an open_clip: encoder. Only lf-cbm can imitate it with another.": (
+            needs_tower and _is_blind(settings.clip_encoder or settings.encoder)
+        ),
+        "Only lf-cbm takes a clip_encoder.": settings.clip_encoder and name != "lf-cbm",
+        f"{model} reads the pooled features of a frozen encoder.": label_free
+        and (settings.fine_tune or settings.spatial),
+        "--fine-tune needs the images themselves. Leave out --embeddings.": settings.fine_tune
+        and settings.embeddings,
+        f"{model} has no graph to take the edges. Choose graph-{name}.": settings.graph.edges
+        and not settings.has_graph,
+        "graph.edges_only needs a table in graph.edges.": settings.graph.edges_only
+        and not settings.graph.edges,
+    }
+    for message, contradicted in contradictions.items():
+        if contradicted:
+            raise SettingsError(message)
 
 
 def without_paths(settings: Settings) -> Settings:

@@ -5,15 +5,13 @@ import torch
 
 from gcbm_serve.contract import Floats, Outputs
 from gcbm_serve.overrides import LEAVE_ALONE
-from training.features.encoding import Features
-from training.fitting.examples import in_batches
 from training.models.model import ConceptModel
 
 
 class TorchHead:
     def __init__(self, model: ConceptModel, concept_count: int) -> None:
         self._model, self._concept_count = model.eval(), concept_count
-        self._device = model.feature_mean.device
+        self._device = model.head.weight.device
 
     @torch.inference_mode()
     def __call__(self, state: Floats, override: Floats | None = None) -> Outputs:
@@ -23,9 +21,3 @@ class TorchHead:
         outputs = self._model(torch.tensor(state, device=self._device), rows)
         class_logits, concept_probs, contributions, bias = (output.cpu().numpy() for output in outputs)
         return Outputs(class_logits, concept_probs, contributions, bias, state)
-
-    @torch.inference_mode()
-    def states(self, features: Features) -> Floats:
-        batches = in_batches(np.arange(len(features)), 128)
-        tensors = (torch.from_numpy(np.asarray(features[rows])).to(self._device).float() for rows in batches)
-        return np.concatenate([self._model.state(tensor).cpu().numpy() for tensor in tensors])

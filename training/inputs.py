@@ -1,31 +1,94 @@
 """Everything that a model is trained from: the dataset, its features and their encoder."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+import numpy as np
+
+from gcbm_serve.concepts import ConceptSchema
+from gcbm_serve.contract import Floats
+from gcbm_serve.errors import SettingsError
 from gcbm_serve.manifest import EncoderSpec
+from gcbm_serve.tables import read_concept_list
+from gcbm_serve.terminal import notice
 from training.data import load_dataset
 from training.data.dataset import Dataset
 from training.encoders import Encoder, load_encoder
+from training.features.embedded_set import is_embedded_set, read_embedded_set
 from training.features.embeddings import read_embeddings, verify_embeddings
 from training.features.encoding import Features, encode_files
+from training.label_free.selection import words
+from training.label_free.space import JointSpace, read_text_embeddings, unit
 from training.settings import Settings
 
 
 @dataclass(frozen=True)
 class Inputs:
     dataset: Dataset
-    features: Features
+    features: Features | None
+    """None when the encoder is fine-tuned, and so sees the images anew in every epoch."""
     encoder: Encoder | None = None
     spec: EncoderSpec | None = None
+    space: JointSpace | None = None
+    """For concepts in words."""
+    class_embeddings: Mapping[str, Floats] = field(default_factory=dict)
+    """Those class names whose text embedding is known."""
 
 
 def gather_inputs(source: Path, settings: Settings) -> Inputs:
-    dataset = load_dataset(source, settings.data, settings.seed, need_images=settings.embeddings is None)
+    inputs = _embedded(source, settings) if is_embedded_set(source) else _from_images(source, settings)
+    return _with_words(inputs, settings) if settings.data.concepts else inputs
+
+
+def _embedded(source: Path, settings: Settings) -> Inputs:
+    if settings.data.concepts is None:
+        raise SettingsError(
+            f"{source.name} holds no concepts. Give them, with their embeddings, in --concepts."
+        )
+    schema = ConceptSchema.from_names(read_concept_list(settings.data.concepts))
+    dataset, features = read_embedded_set(source, schema)
+    if settings.encoder is None:
+        return Inputs(dataset, features)
     encoder, spec = load_encoder(settings.encoder, settings.image_size)
-    if settings.embeddings:
-        features = read_embeddings(settings.embeddings, dataset)
+    verify_embeddings(features, dataset, encoder, spec.name)
+    return Inputs(dataset, features, encoder, spec)
+
+
+def _from_images(source: Path, settings: Settings) -> Inputs:
+    dataset = load_dataset(source, settings.data, settings.seed, need_images=settings.embeddings is None)
+    features = read_embeddings(settings.embeddings, dataset) if settings.embeddings else None
+    if settings.encoder is None:
+        if features is None:
+            raise SettingsError("Without an encoder, the features must come from --embeddings.")
+        return Inputs(dataset, features)
+    encoder, spec = load_encoder(settings.encoder, settings.image_size)
+    if features is not None:
         verify_embeddings(features, dataset, encoder, spec.name)
-    else:
+        if settings.spatial and features.ndim == 2:
+            notice("The embeddings are pooled, so the model reads them in place of a spatial map.")
+    elif not settings.fine_tune:
         features = encode_files(dataset.files(), encoder, spec, settings.spatial)
     return Inputs(dataset, features, encoder, spec)
+
+
+def _with_words(inputs: Inputs, settings: Settings) -> Inputs:
+    """Put the concepts, and the images, into CLIP's space."""
+    dataset, clip, images = inputs.dataset, inputs.encoder, inputs.features
+    assert images is not None
+    assert settings.data.concepts is not None
+    if settings.clip_encoder and settings.clip_encoder != settings.encoder:
+        clip, spec = load_encoder(settings.clip_encoder)
+        images = encode_files(dataset.files(), clip, spec, spatial=False)
+    if settings.data.concepts.suffix.lower() == ".npz":
+        known = read_text_embeddings(settings.data.concepts)
+        concepts = np.stack([known[name] for name in dataset.schema.concepts])
+        by_words = {tuple(words(name)): embedding for name, embedding in known.items()}
+        classes = {c: by_words[key] for c in dataset.classes if (key := tuple(words(c))) in by_words}
+    elif clip is None:
+        raise SettingsError("Concepts in words need an open_clip: --encoder, or an .npz of their embeddings.")
+    else:
+        concepts = clip.embed_text(dataset.schema.concepts).numpy()
+        class_names = [" ".join(words(name)) or name for name in dataset.classes]
+        classes = dict(zip(dataset.classes, unit(clip.embed_text(class_names).numpy()), strict=True))
+    return replace(inputs, space=JointSpace.of(images, concepts), class_embeddings=classes)

@@ -21,7 +21,7 @@ from gcbm_serve.record import Record
 from gcbm_serve.storage import StrPath, file_sha256
 from training.data.dataset import SPLITS, Dataset
 from training.encoders import Encoder, load_encoder, reload_encoder
-from training.fitting.loop import Selection
+from training.fitting.checkpoint import Selection
 from training.models import MODELS, build_model
 from training.models.model import ConceptModel
 from training.settings import Settings

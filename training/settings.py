@@ -39,6 +39,8 @@ class LayerSettings(_Table):
     intervention: Intervention = "replace"
     """`vip` and `probcbm`: an overridden concept goes to its anchor ("replace"), does so only if it was wrong
     ("anchor", the paper's), or is mirrored if it was wrong ("reflect", the authors' code)."""
+    least_similarity: float = 0.45
+    """`lf-cbm`: a concept that the encoder imitates less well than this is dropped."""
 
 
 class GraphSettings(_Table):
@@ -62,7 +64,7 @@ class GraphSettings(_Table):
     learning_rate_scale: PositiveFloat = 10.0
     """Edges must grow to the size of logits, so they learn this many times faster than the rest."""
     edges: Path | None = None
-    """A table of `source`, `target` and, optionally, `weight` and `layer`, that the graph starts from."""
+    """A table of `source`, `target` and, optionally, `weight`, that the graph starts from."""
     edges_only: bool = False
     """Let the graph have no edges but those in `edges`."""
     salient: bool = False
@@ -82,6 +84,9 @@ class CardSettings(_Table):
 class Settings(_Table):
     model: str = "graph-cbm"
     encoder: str | None = "hf:facebook/dinov2-small"
+    """None trains from embeddings alone."""
+    clip_encoder: str | None = None
+    """`lf-cbm`: the open_clip model to imitate, if it is not the encoder itself."""
     image_size: Annotated[int, Field(ge=8, le=2048)] | None = None
     """The encoder's own resolution if unset."""
     features: Literal["pooled", "spatial"] = "pooled"
@@ -91,6 +96,8 @@ class Settings(_Table):
     fine_tune: bool = False
     encoder_learning_rate: PositiveFloat = 3e-4
     """With `fine_tune`."""
+    colour_jitter: Fraction = 0.2
+    """With `fine_tune`: the largest change of brightness, contrast and saturation."""
 
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
     epochs: PositiveInt | None = None

@@ -1,29 +1,22 @@
 """From data to a run."""
 
+import hashlib
 from pathlib import Path
 from typing import Any
-
-import numpy as np
-import torch
 
 from gcbm_serve.artifacts import CARD_FILE, RUN
 from gcbm_serve.storage import StrPath, atomic_folder, check_destination
 from training.card import model_card
 from training.configuration import resolve_settings
 from training.data.dataset import SPLITS, Split
-from training.device import best_device
 from training.evaluation.metrics import summarise
-from training.fitting.examples import Examples
-from training.fitting.loop import Selection, fit
-from training.fitting.objective import Objective
+from training.fitting.checkpoint import Checkpoint
+from training.fitting.examples import in_batches
+from training.fitting.procedure import Trained, train_model
 from training.inference import TorchHead
 from training.inputs import Inputs, gather_inputs
-from training.models import build_model
-from training.models.model import ConceptModel
 from training.run import DataLocation, RunIndex, identified, list_edges, now, versions, write_contents
 from training.settings import Settings
-
-_SCALING_SAMPLE = 30_000_000  # About how many values the features' mean and spread are taken from.
 
 
 def train(
@@ -31,45 +24,38 @@ def train(
 ) -> Path:
     """See `gcbm_serve.train`."""
     source, folder = Path(data).expanduser().absolute(), Path(out).expanduser()
-    settings = resolve_settings(config, **flags)
+    settings = resolve_settings(config, source, **flags)
     check_destination(folder, RUN.index_file, force)
     inputs = gather_inputs(source, settings)
-    model, selection = train_model(inputs, settings)
+    checkpoint = _checkpoint(folder, inputs, settings) if settings.fine_tune else None
+    trained = train_model(inputs, settings, checkpoint)
     with atomic_folder(folder, RUN.index_file, force) as staged:
-        _write_run(staged, model, selection, inputs, settings, source)
+        _write_run(staged, trained, inputs, settings, source)
+    if checkpoint:
+        checkpoint.path.unlink()
     return folder
 
 
-def train_model(inputs: Inputs, settings: Settings) -> tuple[ConceptModel, Selection]:
-    """Fit a model on the training split, and select its epoch on the validation split."""
-    dataset, device = inputs.dataset, best_device()
-    with torch.random.fork_rng(devices=[] if device.type == "cpu" else [device]):
-        torch.manual_seed(settings.seed)
-        model = build_model(settings, dataset.schema, inputs.features.shape[1:], len(dataset.classes))
-        _standardise(model, inputs)
-        objective = Objective(model, dataset.schema, settings).to(device)
-        return model, fit(objective, Examples(dataset, inputs.features, device), settings)
+def _checkpoint(folder: Path, inputs: Inputs, settings: Settings) -> Checkpoint:
+    dataset, folder = inputs.dataset, folder.resolve()
+    digest = hashlib.sha256(
+        repr((settings, inputs.spec, dataset.paths, dataset.classes, dataset.schema)).encode()
+    )
+    for array in (dataset.labels, dataset.concepts, dataset.splits):
+        digest.update(array.tobytes())
+    return Checkpoint(folder.with_name(f"{folder.name}.checkpoint"), digest.hexdigest())
 
 
-def _standardise(model: ConceptModel, inputs: Inputs) -> None:
-    """Centre the features, and scale them all alike, so that one set of defaults suits every encoder."""
-    rows = inputs.dataset.rows("train")
-    every = max(1, len(rows) * int(np.prod(inputs.features.shape[1:])) // _SCALING_SAMPLE)
-    sample = torch.from_numpy(np.asarray(inputs.features[rows[::every]])).float().flatten(0, -2)
-    model.feature_mean.copy_(sample.mean(0))
-    model.feature_std.copy_((sample - model.feature_mean).std().clamp(min=1e-6))
-
-
-def _write_run(
-    folder: Path, model: ConceptModel, selection: Selection, inputs: Inputs, settings: Settings, source: Path
-) -> None:
-    dataset = inputs.dataset
+def _write_run(folder: Path, trained: Trained, inputs: Inputs, settings: Settings, source: Path) -> None:
+    model, examples = trained.model, trained.examples
+    dataset = examples.dataset
     head = TorchHead(model, len(dataset.schema.concepts))
-    states = head.states(inputs.features)
 
     def metrics(split: Split) -> dict[str, float | None]:
-        rows = dataset.rows(split)
-        return summarise(head(states[rows]), dataset.take(rows)) if len(rows) else {}
+        if not len(rows := dataset.rows(split)):
+            return {}
+        states = model.states(examples.features(in_batches(rows, settings.batch_size)))
+        return summarise(head(states.cpu().numpy()), dataset.take(rows))
 
     index = RunIndex(
         format_version=RUN.format_version,
@@ -88,11 +74,11 @@ def _write_run(
         created=now(),
         versions=versions("torch"),
         settings=settings,
-        feature_shape=inputs.features.shape[1:],
+        feature_shape=trained.feature_shape,
         data=DataLocation(source=source, images=dataset.root.absolute()),
         split_sizes={split: len(dataset.rows(split)) for split in SPLITS},
-        selection=selection,
-        files=write_contents(folder, model, inputs.encoder if settings.fine_tune else None, dataset),
+        selection=trained.selection,
+        files=write_contents(folder, model, examples.tuned, dataset),
     )
     index = identified(index)
     RUN.write_index(folder, index)

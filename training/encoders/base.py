@@ -2,6 +2,7 @@
 
 import hashlib
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,6 +10,7 @@ import torch
 from huggingface_hub import hf_hub_download
 from torch import Tensor, nn
 
+from gcbm_serve.errors import EncoderError
 from gcbm_serve.preprocessing import Preprocessing
 
 
@@ -27,6 +29,10 @@ class Encoder(nn.Module, ABC):
     @abstractmethod
     def extract(self, images: Tensor) -> tuple[Tensor, Tensor]:
         """Normalised `[B, 3, H, W]` to the pooled vector `[B, D]` and the P positions `[B, P, D']`."""
+
+    def embed_text(self, phrases: Sequence[str]) -> Tensor:
+        """`[K, D]`, in the space of the pooled vector."""
+        raise EncoderError("This encoder can't embed words. Choose an open_clip: encoder.")
 
     def forward(self, pixels: Tensor, spatial: bool = False) -> Tensor:
         """uint8 `[B, H, W, 3]` to `[B, D]`, or with `spatial` to `[B, 1 + P, D]`.

@@ -1,9 +1,11 @@
 """`open_clip:` encoders, as `ARCHITECTURE/TAG`, hub repository or folder."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import open_clip
+import torch
 from torch import Tensor
 
 from gcbm_serve.errors import did_you_mean
@@ -14,9 +16,16 @@ _WEIGHTS = "open_clip_model.safetensors"
 
 
 class ClipEncoder(Encoder):
-    def __init__(self, visual: Any, preprocessing: Preprocessing) -> None:
+    def __init__(self, clip: Any, model_name: str, preprocessing: Preprocessing) -> None:
         super().__init__(preprocessing)
-        self.visual = visual
+        self.visual = clip.visual
+        # A bound method, not the module, so that the text tower is neither fine-tuned nor exported.
+        self._encode_text, self._model_name = clip.eval().encode_text, model_name
+
+    @torch.no_grad()
+    def embed_text(self, phrases: Sequence[str]) -> Tensor:
+        tokens = open_clip.get_tokenizer(self._model_name)(list(phrases))
+        return torch.cat([self._encode_text(chunk) for chunk in tokens.split(256)])
 
     def extract(self, images: Tensor) -> tuple[Tensor, Tensor]:
         output = self.visual.forward_intermediates(images, indices=1, normalize_intermediates=True)
@@ -33,10 +42,11 @@ def build(name: str, folder: Path, size: int | None) -> Encoder:
     # Without `require_pretrained`, missing weights are a logged warning and a random model.
     options = {"force_image_size": size, "require_pretrained": True}
     if (tagged := _tagged(name)) is None:
-        model = open_clip.create_model(f"local-dir:{folder}", **options)
+        model_name = f"local-dir:{folder}"
+        model = open_clip.create_model(model_name, **options)
     else:
-        architecture, weights = name.partition("/")[0], str(folder / _WEIGHTS)
-        model = open_clip.create_model(architecture, weights, force_preprocess_cfg=tagged, **options)
+        model_name, weights = name.partition("/")[0], str(folder / _WEIGHTS)
+        model = open_clip.create_model(model_name, weights, force_preprocess_cfg=tagged, **options)
     config = model.visual.preprocess_cfg
     if config["resize_mode"] not in ("shortest", "squash"):
         raise ValueError(f"its resize mode, {config['resize_mode']!r}, is not supported")
@@ -49,7 +59,7 @@ def build(name: str, folder: Path, size: int | None) -> Encoder:
         mean=config["mean"],
         std=config["std"],
     )
-    return ClipEncoder(model.visual, preprocessing)
+    return ClipEncoder(model, model_name, preprocessing)
 
 
 def _tagged(name: str) -> dict[str, Any] | None:

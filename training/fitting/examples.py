@@ -1,6 +1,7 @@
-"""Batches for the training loop, from cached features."""
+"""Batches for the training loop: from cached features, or from images while the encoder is fine-tuned."""
 
-from collections.abc import Iterable, Iterator
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -8,7 +9,10 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from gcbm_serve.contract import Floats
 from training.data.dataset import Dataset
+from training.device import best_device
+from training.encoders import Encoder
 from training.features.encoding import Features
 
 Rows = NDArray[np.intp]
@@ -22,27 +26,41 @@ class Batch(NamedTuple):
     """`[B, K]`, 0 where unknown."""
     weights: Tensor
     """`[B, K]`: each label's certainty, 0 where unknown."""
+    joint: Tensor
+    """`[B, d]`: the images in the space of the concepts' embeddings. d is 0 if there is none."""
 
 
-class Examples:
-    """A dataset with its features."""
+class Examples(ABC):
+    tuned: Encoder | None = None
+    """The encoder, if it learns along with the model."""
 
-    def __init__(self, dataset: Dataset, features: Features, device: torch.device) -> None:
-        self.dataset, self.device = dataset, device
+    def __init__(self, dataset: Dataset, joint: Floats | None = None) -> None:
+        self.dataset, self.device = dataset, best_device()
+        certainty = 1 if dataset.certainty is None else np.nan_to_num(dataset.certainty, nan=1)
+        self._labels = (
+            dataset.labels,
+            np.nan_to_num(dataset.concepts),
+            (~np.isnan(dataset.concepts) * certainty).astype(np.float32),
+            np.empty((len(dataset), 0), np.float32) if joint is None else joint,
+        )
+
+    @abstractmethod
+    def features(self, groups: Sequence[Rows], training: bool = False) -> Iterator[Tensor]:
+        """The float32 features of each group of rows."""
+
+    def batches(self, groups: Sequence[Rows], training: bool = False) -> Iterator[Batch]:
+        for rows, features in zip(groups, self.features(groups, training), strict=True):
+            yield Batch(features, *(torch.from_numpy(array[rows]).to(self.device) for array in self._labels))
+
+
+class FrozenExamples(Examples):
+    def __init__(self, dataset: Dataset, features: Features, joint: Floats | None = None) -> None:
+        super().__init__(dataset, joint)
         self._features = features
-        certainty = 1 if dataset.certainty is None else dataset.certainty
-        self._weights = (~np.isnan(dataset.concepts) * certainty).astype(np.float32)
-        self._concepts = np.nan_to_num(dataset.concepts)
 
-    def batches(self, groups: Iterable[Rows], training: bool = False) -> Iterator[Batch]:
+    def features(self, groups: Sequence[Rows], training: bool = False) -> Iterator[Tensor]:
         for rows in groups:
-            yield self._labelled(
-                torch.from_numpy(np.asarray(self._features[rows])).to(self.device).float(), rows
-            )
-
-    def _labelled(self, features: Tensor, rows: Rows) -> Batch:
-        labels = (self.dataset.labels, self._concepts, self._weights)
-        return Batch(features, *(torch.from_numpy(array[rows]).to(self.device) for array in labels))
+            yield torch.from_numpy(np.asarray(self._features[rows])).to(self.device).float()
 
 
 def in_batches(rows: Rows, size: int) -> list[Rows]:

@@ -7,14 +7,16 @@ _L1_SHARE = 0.99  # Of the elastic net, as in PCBM and LF-CBM.
 _FLOOR = 1e-6
 
 
-def concept_loss(logits: Tensor, probs: Tensor, exclusive: Tensor, labels: Tensor, weights: Tensor) -> Tensor:
+def concept_loss(
+    logits: Tensor, shares: Tensor | None, exclusive: Tensor, labels: Tensor, weights: Tensor
+) -> Tensor:
     """The weighted mean binary cross-entropy of `[B, K]` concepts. Unknown labels have weight 0.
 
     A concept in an `exclusive` group is scored on its share of the group, the others on their logit.
     """
     loss = nn.functional.binary_cross_entropy_with_logits(logits, labels, reduction="none")
-    if exclusive.any():
-        shares = probs * (1 - 2 * _FLOOR) + _FLOOR
+    if shares is not None:
+        shares = shares * (1 - 2 * _FLOOR) + _FLOOR
         loss = torch.where(
             exclusive, nn.functional.binary_cross_entropy(shares, labels, reduction="none"), loss
         )

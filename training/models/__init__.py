@@ -10,6 +10,8 @@ from training.models.graph import ConceptGraph
 from training.models.layer import ConceptLayer
 from training.models.model import ConceptModel
 from training.models.probcbm import ProbCbm
+from training.models.scores import Cdm, LfCbm, Pcbm
+from training.models.standardiser import Standardiser
 from training.models.vip import LinearVip, Vip
 from training.settings import LayerSettings, Settings
 
@@ -19,10 +21,23 @@ class Family:
     layer: Callable[[tuple[int, ...], int, LayerSettings], ConceptLayer]
     defaults: Mapping[str, object] = field(default_factory=dict)
     """Where the family's default settings differ from those in `Settings`."""
+    label_free: bool = False
 
 
 _EMBEDDING = {"head_learning_rate_scale": 1.0, "layer": {"embedding_size": 16}}
 _VIP = {"features": "spatial", "head_learning_rate_scale": 1.0}
+_LABEL_FREE = {
+    "concept_weight": 0.0,
+    "feature_noise": 0.5,
+    "hard_examples": 0.0,
+    "head_penalty": 1e-5,
+    "graph": {
+        "propagation": "activations",
+        "activation_contrast": 0.1,
+        "embedding_contrast": 0.1,
+        "learning_rate_scale": 0.3,
+    },
+}
 
 FAMILIES = {
     "cbm": Family(Cbm),
@@ -30,6 +45,9 @@ FAMILIES = {
     "probcbm": Family(ProbCbm, _EMBEDDING),
     "vip": Family(Vip, _VIP),
     "vip-lp": Family(LinearVip, _VIP),
+    "pcbm": Family(Pcbm, _LABEL_FREE, label_free=True),
+    "lf-cbm": Family(LfCbm, _LABEL_FREE, label_free=True),
+    "cdm": Family(Cdm, _LABEL_FREE, label_free=True),
 }
 
 MODELS = [f"{prefix}{name}" for name in FAMILIES for prefix in ("", "graph-")]
@@ -39,7 +57,8 @@ def build_model(
     settings: Settings, schema: ConceptSchema, feature_shape: tuple[int, ...], class_count: int
 ) -> ConceptModel:
     """An untrained model for features of `feature_shape`: `(D,)` pooled or `(P, D)` spatial."""
-    count = len(schema.concepts)
-    layer = FAMILIES[settings.layer_name].layer(feature_shape, count, settings.layer)
+    family, count = FAMILIES[settings.layer_name], len(schema.concepts)
+    standardise = Standardiser(feature_shape, family.label_free, settings.pooled_position)
+    layer = family.layer(standardise.shape, count, settings.layer)
     graph = ConceptGraph(count, settings.graph) if settings.has_graph else None
-    return ConceptModel(layer, graph, schema, feature_shape, class_count)
+    return ConceptModel(standardise, layer, graph, schema, class_count)

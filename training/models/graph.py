@@ -9,6 +9,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from gcbm_serve.errors import SettingsError
 from training.models.scales import Scale
 from training.settings import GraphSettings
 
@@ -40,7 +41,7 @@ class ConceptGraph(nn.Module):
         # Eq. 1 needs a start away from ReLU's dead zero. Above about 1 / K it blurs every concept into one.
         start = torch.rand(shape) / concept_count if self.non_negative else torch.zeros(shape)
         self.weights = nn.Parameter(start)
-        self.register_buffer("mask", ~torch.eye(concept_count, dtype=torch.bool).expand(shape).clone())
+        self.register_buffer("mask", ~torch.eye(concept_count, dtype=torch.bool))
 
     def adjacency(self) -> Tensor:
         """`[L, K, K]`, zero where there is no edge."""
@@ -89,8 +90,13 @@ class ConceptGraph(nn.Module):
         return self.adjacency().abs().sum(-1).mean()
 
     @torch.no_grad()
-    def keep_strongest(self, count: int) -> None:
-        strength = torch.where(self.mask, self.adjacency().abs(), -1).flatten()
-        kept = torch.zeros_like(strength, dtype=torch.bool)
-        kept[strength.topk(min(count, len(strength))).indices] = True
-        self.mask &= kept.view_as(self.mask)
+    def start_from(self, edges: list[tuple[int, int, float]]) -> None:
+        """Begin with these edges, as source, target and weight, and with `edges_only` allow no others."""
+        sources, targets, weights = (list(column) for column in zip(*edges, strict=True))
+        if self.non_negative and min(weights) < 0:
+            raise SettingsError('With eq. 1 and ReLU no edge can be negative. Set graph.sigma = "elu".')
+        # The layers' effects add up, so each carries its share of the weight.
+        self.weights[:, targets, sources] = self.weights.new_tensor(weights) / len(self.weights)
+        if self.settings.edges_only:
+            self.mask.fill_(False)
+            self.mask[targets, sources] = True

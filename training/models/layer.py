@@ -53,6 +53,6 @@ class ConceptLayer(nn.Module, ABC):
         """The logits that the concept loss sees."""
         return logits
 
-    def penalty(self, reading: Reading) -> Tensor | float:
-        """A term of the loss that belongs to this layer alone."""
+    def penalty(self, reading: Reading, final: Tensor, clip_scores: Tensor) -> Tensor | float:
+        """A term of the loss that belongs to this layer alone. `final` are the logits after the graph."""
         return 0.0

@@ -1,5 +1,6 @@
 """Everything after the encoder: concept layer, override, graph and linear head."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import torch
@@ -8,6 +9,7 @@ from torch import Tensor, nn
 from gcbm_serve.concepts import ConceptSchema
 from training.models.graph import ConceptGraph, Propagation
 from training.models.layer import ConceptLayer, Concepts, Reading
+from training.models.standardiser import Standardiser
 
 
 class Answer(NamedTuple):
@@ -20,31 +22,28 @@ class Answer(NamedTuple):
 
 
 class ConceptModel(nn.Module):
-    feature_mean: Tensor
-    feature_std: Tensor
-
     def __init__(
         self,
+        standardise: Standardiser,
         layer: ConceptLayer,
         graph: ConceptGraph | None,
         schema: ConceptSchema,
-        feature_shape: tuple[int, ...],
         class_count: int,
     ) -> None:
         super().__init__()
+        self.standardise = standardise
         self.layer = layer
         self.scale = layer.scale(schema)
         self.graph = graph
         self.head = nn.Linear(len(schema.concepts) * layer.width, class_count)
-        self.register_buffer("feature_mean", torch.zeros(feature_shape[-1]))
-        self.register_buffer("feature_std", torch.ones(()))
-
-    def standardise(self, features: Tensor) -> Tensor:
-        return (features - self.feature_mean) / self.feature_std
 
     def state(self, features: Tensor) -> Tensor:
         """The encoder's features to the state `[B, S]`."""
         return self.layer.state(self.standardise(features))
+
+    @torch.no_grad()
+    def states(self, batches: Iterable[Tensor]) -> Tensor:
+        return torch.cat([self.state(features) for features in batches])
 
     def decide(self, reading: Reading, override: Tensor) -> Answer:
         """From the layer's reading and an override `[B, K]` to the classes."""

@@ -19,24 +19,6 @@ class Scale(nn.Module, ABC):
     """Every method maps logits `[B, K]` and an override `[B, K]` to `[B, K]`."""
 
     kind: str
-
-    @abstractmethod
-    def probabilities(self, logits: Tensor, override: Tensor) -> Tensor:
-        """What a person sees, in 0..1. An overridden concept is as given."""
-
-    @abstractmethod
-    def pinned(self, logits: Tensor, override: Tensor) -> Tensor:
-        """The logits, with those of overridden concepts replaced."""
-
-    @abstractmethod
-    def activations(self, logits: Tensor, override: Tensor) -> Tensor:
-        """What the graph spreads and a scalar head reads: above 0 for present, below 0 for absent."""
-
-
-class ProbabilityScale(Scale):
-    """A sigmoid for each concept, and a softmax within each exclusive group."""
-
-    kind = "probability"
     exclusive: Tensor
     members: Tensor
     slot: Tensor
@@ -56,13 +38,44 @@ class ProbabilityScale(Scale):
         self.register_buffer("exclusive", torch.isin(torch.arange(count), members), persistent=False)
 
     def probabilities(self, logits: Tensor, override: Tensor) -> Tensor:
-        given = override >= 0
-        free = logits.sigmoid()
+        """What a person sees, in 0..1. In an exclusive group, the free values share what is left of 1."""
+        given, free = override >= 0, self._alone(logits)
         if len(self.members):
-            shares = self._by_group(logits.masked_fill(given, _NEVER), _NEVER).softmax(-1)
+            shares = self._by_group(self._log_share(logits).masked_fill(given, _NEVER), _NEVER).softmax(-1)
             left = (1 - self._by_group(override.clamp(min=0), 0).sum(-1, keepdim=True)).clamp(min=0)
             free = torch.where(self.exclusive, (shares * left).flatten(1)[:, self.slot], free)
         return torch.where(given, override, free)
+
+    @abstractmethod
+    def pinned(self, logits: Tensor, override: Tensor) -> Tensor:
+        """The logits, with those of overridden concepts replaced."""
+
+    @abstractmethod
+    def activations(self, logits: Tensor, override: Tensor) -> Tensor:
+        """What the graph spreads and a scalar head reads: above 0 for present, below 0 for absent."""
+
+    @abstractmethod
+    def _alone(self, logits: Tensor) -> Tensor:
+        """The value of a concept that is in no exclusive group."""
+
+    @abstractmethod
+    def _log_share(self, logits: Tensor) -> Tensor:
+        """The log of a concept's claim on its exclusive group."""
+
+    def _by_group(self, values: Tensor, padding: float) -> Tensor:
+        return nn.functional.pad(values, (0, 1), value=padding)[:, self.members]
+
+
+class ProbabilityScale(Scale):
+    """A sigmoid for each concept, and a softmax within each exclusive group."""
+
+    kind = "probability"
+
+    def _alone(self, logits: Tensor) -> Tensor:
+        return logits.sigmoid()
+
+    def _log_share(self, logits: Tensor) -> Tensor:
+        return logits
 
     def pinned(self, logits: Tensor, override: Tensor) -> Tensor:
         sure = override.clamp(_SURE, 1 - _SURE)
@@ -71,9 +84,6 @@ class ProbabilityScale(Scale):
     def activations(self, logits: Tensor, override: Tensor) -> Tensor:
         # Probabilities, not logits: nothing can hide in how large a sure concept's logit is.
         return 2 * self.probabilities(logits, override) - 1
-
-    def _by_group(self, values: Tensor, padding: float) -> Tensor:
-        return nn.functional.pad(values, (0, 1), value=padding)[:, self.members]
 
 
 class ScoreScale(Scale):
@@ -84,18 +94,21 @@ class ScoreScale(Scale):
     high: Tensor
 
     def __init__(self, schema: ConceptSchema) -> None:
-        super().__init__()
+        super().__init__(schema)
         self.register_buffer("low", -torch.ones(len(schema.concepts)))
         self.register_buffer("high", torch.ones(len(schema.concepts)))
 
     def calibrate(self, scores: Tensor) -> None:
-        self.low, high = scores.quantile(scores.new_tensor([0.05, 0.95]), dim=0).clone()
+        self.low, high = (
+            scores.kthvalue(1 + round(q * (len(scores) - 1)), dim=0).values for q in (0.05, 0.95)
+        )
         self.high = torch.maximum(high, self.low + 1e-3)
 
-    def probabilities(self, logits: Tensor, override: Tensor) -> Tensor:
-        return torch.where(
-            override >= 0, override, ((logits - self.low) / (self.high - self.low)).clamp(0, 1)
-        )
+    def _alone(self, logits: Tensor) -> Tensor:
+        return ((logits - self.low) / (self.high - self.low)).clamp(0, 1)
+
+    def _log_share(self, logits: Tensor) -> Tensor:
+        return (self._alone(logits) + _SURE).log()
 
     def pinned(self, logits: Tensor, override: Tensor) -> Tensor:
         return torch.where(override >= 0, self.low + override * (self.high - self.low), logits)

@@ -1,0 +1,76 @@
+"""Where training stands after an epoch, so that an interrupted fine-tuning goes on from there."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+
+import safetensors.torch
+from torch import Tensor
+
+from gcbm_serve.record import Record
+from gcbm_serve.storage import atomic_file
+from gcbm_serve.terminal import notice
+
+Tensors = dict[str, Tensor]
+
+
+class Selection(Record):
+    """The epoch whose weights were kept: the one with the lowest loss on the validation split."""
+
+    epoch: int
+    validation_loss: float
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    epoch: int
+    weights: Tensors
+    optimizer: dict[int, Tensors]
+    best: Selection | None
+    best_weights: Tensors
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    path: Path
+    fingerprint: str
+    """Of the data and settings. A checkpoint of any other training is never resumed."""
+
+    def save(self, snapshot: Snapshot) -> None:
+        parts = {"weights": snapshot.weights, "best": snapshot.best_weights}
+        parts |= {str(parameter): moments for parameter, moments in snapshot.optimizer.items()}
+        tensors = {
+            f"{part}/{name}": t.cpu().contiguous().clone()
+            for part in parts
+            for name, t in parts[part].items()
+        }
+        best = snapshot.best.model_dump() if snapshot.best else None
+        header = json.dumps({"fingerprint": self.fingerprint, "epoch": snapshot.epoch, "best": best})
+        with atomic_file(self.path) as staged:
+            staged.write_bytes(safetensors.torch.save(tensors, {"checkpoint": header}))
+
+    def load(self) -> Snapshot | None:
+        if not self.path.is_file():
+            return None
+        try:
+            with safetensors.safe_open(self.path, "pt") as file:
+                header = json.loads(file.metadata()["checkpoint"])
+        except safetensors.SafetensorError:
+            header = {}
+        if header.get("fingerprint") != self.fingerprint:
+            notice(
+                f"{self.path} is not a checkpoint of this data and these settings, so training starts afresh."
+            )
+            return None
+        parts: dict[str, Tensors] = {}
+        for key, tensor in safetensors.torch.load(self.path.read_bytes()).items():
+            part, _, name = key.partition("/")
+            parts.setdefault(part, {})[name] = tensor
+        notice(f"Resuming after epoch {header['epoch']}, from {self.path}")
+        return Snapshot(
+            epoch=header["epoch"],
+            weights=parts["weights"],
+            optimizer={int(part): tensors for part, tensors in parts.items() if part.isdigit()},
+            best=Selection(**header["best"]) if header["best"] else None,
+            best_weights=parts.get("best", {}),
+        )

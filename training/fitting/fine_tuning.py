@@ -1,0 +1,70 @@
+"""Examples for `--fine-tune`: images, augmented as in the ViP paper, through the encoder as it learns."""
+
+import math
+import os
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import torch
+from PIL import Image, ImageEnhance, ImageOps
+from torch import Tensor
+
+from gcbm_serve.images import decode_image
+from gcbm_serve.preprocessing import Pixels, Preprocessing
+from training.data.dataset import Dataset
+from training.device import mixed_precision
+from training.encoders import Encoder
+from training.fitting.examples import Examples, Rows
+from training.settings import Settings
+
+_CROP_AREA = (0.8, 1.0)  # ViP section 4.2.1
+
+
+def augment(
+    image: Image.Image, preprocessing: Preprocessing, jitter: float, rng: np.random.Generator
+) -> Pixels:
+    """A random crop, flip and colour jitter.
+
+    The paper squashes each image to a square first. Here the square is the one that the preprocessor takes
+    its centre crop from, so that training and serving see objects in the same proportions.
+    """
+    square = preprocessing.model_copy(update={"size": preprocessing.resize})
+    image = Image.fromarray(square(image))
+    side = preprocessing.resize * math.sqrt(rng.uniform(*_CROP_AREA))
+    left, top = rng.uniform(0, preprocessing.resize - side, 2)
+    size = (preprocessing.size, preprocessing.size)
+    image = image.resize(size, Image.Resampling.BICUBIC, box=(left, top, left + side, top + side))
+    if rng.random() < 0.5:
+        image = ImageOps.mirror(image)
+    for enhancer in (ImageEnhance.Brightness, ImageEnhance.Contrast, ImageEnhance.Color):
+        image = enhancer(image).enhance(rng.uniform(1 - jitter, 1 + jitter))
+    return np.asarray(image)
+
+
+class ImageExamples(Examples):
+    tuned: Encoder
+
+    def __init__(self, dataset: Dataset, encoder: Encoder, settings: Settings) -> None:
+        super().__init__(dataset)
+        self.tuned = encoder.to(self.device).requires_grad_()
+        self._settings, self._files = settings, dataset.files()
+
+    def features(self, groups: Sequence[Rows], training: bool = False) -> Iterator[Tensor]:
+        self.tuned.train(training)
+        # Each image has a generator of its own, so the threads' timing changes nothing.
+        seed = int(torch.randint(2**31, ())) if training else None
+        with ThreadPoolExecutor(os.cpu_count()) as pool:
+            upcoming = [pool.submit(self._pixels, row, seed) for row in groups[0]]
+            for following in [*groups[1:], []]:
+                pixels = torch.from_numpy(np.stack([image.result() for image in upcoming]))
+                upcoming = [pool.submit(self._pixels, row, seed) for row in following]
+                with torch.set_grad_enabled(training), mixed_precision(self.device):
+                    features = self.tuned(pixels.to(self.device), self._settings.spatial)
+                yield features.float()
+
+    def _pixels(self, row: int, seed: int | None) -> Pixels:
+        preprocessing, image = self.tuned.preprocessing, decode_image(self._files[row])
+        if seed is None:
+            return preprocessing(image)
+        return augment(image, preprocessing, self._settings.colour_jitter, np.random.default_rng([seed, row]))

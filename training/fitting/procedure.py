@@ -1,0 +1,110 @@
+"""From inputs to a trained model: build it, start it from the data, fit it, and finish it."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+
+from gcbm_serve.contract import Floats
+from gcbm_serve.errors import SettingsError
+from gcbm_serve.tables import read_edge_list
+from training.device import best_device
+from training.fitting.checkpoint import Checkpoint, Selection
+from training.fitting.examples import Examples, FrozenExamples, in_batches
+from training.fitting.fine_tuning import ImageExamples
+from training.fitting.loop import fit
+from training.fitting.objective import Objective
+from training.fitting.pruning import keep_salient
+from training.inputs import Inputs
+from training.label_free.directions import concept_vectors, imitate_clip
+from training.label_free.space import JointSpace, unit
+from training.models import FAMILIES, build_model
+from training.models.model import ConceptModel
+from training.models.scales import ScoreScale
+from training.models.scores import Pcbm
+from training.settings import Settings
+
+_SCALING_SAMPLE = 256  # Images that the features' mean and spread are taken from.
+_NEGLIGIBLE = 0.01  # Under an elastic net, a head weight below this share of the largest becomes 0.
+
+
+@dataclass(frozen=True)
+class Trained:
+    model: ConceptModel
+    examples: Examples
+    feature_shape: tuple[int, ...]
+    selection: Selection
+
+
+def train_model(inputs: Inputs, settings: Settings, checkpoint: Checkpoint | None = None) -> Trained:
+    """Fit a model on the training split. Every choice along the way is made on the validation split."""
+    device = best_device()
+    with torch.random.fork_rng(devices=[] if device.type == "cpu" else [device]):
+        torch.manual_seed(settings.seed)
+        directions = None
+        if FAMILIES[settings.layer_name].label_free:
+            inputs, directions = _find_directions(inputs, settings)
+        examples, dataset = _examples(inputs, settings), inputs.dataset
+        rows = np.random.default_rng(settings.seed).permutation(dataset.rows("train"))[:_SCALING_SAMPLE]
+        sample = torch.cat(list(examples.features(in_batches(rows, settings.batch_size))))
+        model = build_model(settings, dataset.schema, sample.shape[1:], len(dataset.classes)).to(device)
+        model.standardise.fit(sample)
+        if model.graph is not None and settings.graph.edges:
+            edges, index = read_edge_list(settings.graph.edges, dataset.schema), dataset.schema.index
+            model.graph.start_from([(index[e.source], index[e.target], e.weight) for e in edges])
+        if isinstance(model.layer, Pcbm):
+            states = model.states(examples.features(in_batches(dataset.rows("train"), settings.batch_size)))
+            model.layer.set_directions(torch.as_tensor(directions, device=device), states)
+
+        objective = Objective(
+            model, dataset.schema, settings, inputs.space.concepts if inputs.space else None
+        )
+        _calibrate(objective.to(device), examples)
+        selection = fit(objective, examples, checkpoint)
+        _finish(objective, examples)
+    return Trained(model, examples, tuple(sample.shape[1:]), selection)
+
+
+def _examples(inputs: Inputs, settings: Settings) -> Examples:
+    if inputs.features is not None:
+        return FrozenExamples(inputs.dataset, inputs.features, inputs.space.images if inputs.space else None)
+    assert inputs.encoder is not None
+    return ImageExamples(inputs.dataset, inputs.encoder, settings)
+
+
+def _find_directions(inputs: Inputs, settings: Settings) -> tuple[Inputs, Floats]:
+    if inputs.features is None or inputs.features.ndim != 2:
+        raise SettingsError(f"{settings.model} needs the pooled features of a frozen encoder.")
+    features, dataset, space = unit(inputs.features), inputs.dataset, inputs.space
+    if space is None:
+        vectors = concept_vectors(features, dataset, settings.seed)
+        return replace(inputs, space=JointSpace.of(features, vectors)), vectors
+    if settings.layer_name != "lf-cbm":
+        return inputs, space.concepts
+    directions, kept = imitate_clip(features, space, dataset, settings)
+    schema = dataset.schema.from_names(dataset.schema.concepts[k] for k in kept)
+    dataset = replace(dataset, schema=schema, concepts=dataset.concepts[:, kept])
+    return replace(inputs, dataset=dataset, space=replace(space, concepts=space.concepts[kept])), directions[
+        kept
+    ]
+
+
+@torch.no_grad()
+def _calibrate(objective: Objective, examples: Examples) -> None:
+    model = objective.model
+    if isinstance(model.scale, ScoreScale):
+        readings = [reading for reading, _ in objective.readings(examples, "train")]
+        final = [model.decide(r, torch.full_like(r.logits, -1)).concepts.logits for r in readings]
+        model.scale.calibrate(torch.cat(final))
+
+
+@torch.no_grad()
+def _finish(objective: Objective, examples: Examples) -> None:
+    model, settings = objective.model, objective.settings
+    if model.graph is not None and settings.graph.salient:
+        readings = objective.readings(examples, "val")
+        keep_salient(model.graph, lambda: objective.validation_loss(readings))
+    if settings.head_penalty:  # Gradient steps hover around 0 without ever landing on it.
+        weight = model.head.weight
+        weight[weight.abs() < _NEGLIGIBLE * weight.abs().max()] = 0
+    _calibrate(objective, examples)

@@ -1,0 +1,1 @@
+"""Concepts without concept labels: words, their embeddings, and the directions that score them."""
