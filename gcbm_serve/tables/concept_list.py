@@ -46,4 +46,6 @@ def _embedded_names(file: IO[bytes], name: str) -> tuple[str, ...]:
         with np.lib.npyio.NpzFile(file, allow_pickle=False) as arrays:
             return tuple(dict.fromkeys(arrays["names"].astype(str).ravel().tolist()))
     except (KeyError, ValueError, EOFError, BadZipFile) as error:
-        raise DataError(f"{name} is not an .npz file with a text array 'names' and its 'embeddings'.") from error
+        raise DataError(
+            f"{name} is not an .npz file with a text array 'names' and its 'embeddings'."
+        ) from error

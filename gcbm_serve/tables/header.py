@@ -38,11 +38,11 @@ def familiar_names(cells: Sequence[str]) -> int:
 
 
 def _find_optional_header(rows: Sequence[Row], names: Sequence[str]) -> int | None:
-    """The first row with one of `names` that is set off from what is above it, unlike a word in a list."""
+    """The first row with one of `names`. All but the first could be words of the list, unless set off."""
     for position, row in enumerate(rows[:LONGEST_PREAMBLE]):
         previous = rows[position - 1]
         set_off = position == 0 or row.number > previous.number + 1 or _width(row) > _width(previous)
-        if set_off and any(fold(cell) in names for cell in row.cells):
+        if any(fold(cell) in (names if set_off else names[:1]) for cell in row.cells):
             return position
     return None
 

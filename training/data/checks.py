@@ -66,7 +66,7 @@ def check_ties(
 
 def check_classes(dataset: Dataset, settings: DataSettings, findings: Findings) -> None:
     if len(dataset.classes) < 2:
-        found = f"only {quoted(dataset.classes[0])}" if dataset.classes else "no usable rows"
+        found = f"only {quoted(dataset.classes[0])}" if dataset.classes else "no usable row"
         findings.blockers.append(f"Training needs at least two classes, but there is {found}.")
         return
     sizes = {s: np.bincount(dataset.labels[dataset.rows(s)], minlength=len(dataset.classes)) for s in SPLITS}

@@ -20,8 +20,9 @@ _MOST_CATEGORIES = 50
 _MOST_GRADES = 10
 _MOST_WORDS = 6
 _ROUNDED_ONE = 1.02
-_STRAY_SHARE = 0.05
-"""Other cells in a yes/no column are slips up to this share. Past it, they are more categories."""
+# Other cells in a yes/no column are slips up to these shares. Past them, they are more categories.
+_SLIP_SHARE = 0.05
+_ONE_OFF_SLIP_SHARE = 0.34
 
 _IDENTIFIER = re.compile(
     r"(.* )?(id|uuid|index|idx|filename|path|url)|unnamed.*|column \d+|index level \d+"
@@ -48,6 +49,11 @@ def read_concept_labels(sheet: Sheet, columns: Sequence[Column], request: Reques
         members = (name,) if name in schema.index else schema.group_by_name[name].concepts
         meanings, causes = _parse_cells(column, name, members, known)
         sheet.reject(column, causes)
+        if causes and request.schema is None and SEPARATOR not in name:
+            request.findings.notes.append(
+                f"Took {quoted(name)} for yes/no or probabilities. "
+                "If it is not, name it in --category-columns or --ignore-columns."
+            )
         positions, given = [schema.index[member] for member in members], meanings[column.codes]
         labels.values[:, positions] = np.where(np.isnan(given), labels.values[:, positions], given)
     _settle_exclusive_groups(labels, sheet)
@@ -130,10 +136,11 @@ def _holds_probabilities(name: str, counts: Counter[str]) -> bool:
         return False
     parsed = {cell: parse_probability(cell) for cell in counts if not is_unknown(cell)}
     outcomes = set(parsed.values()) - {None}
-    strays = sum(counts[cell] for cell, value in parsed.items() if value is None)
+    strays = [counts[cell] for cell, value in parsed.items() if value is None]
     if not strays or _is_signed(counts):
         return bool(parsed)
-    return len(outcomes) > 1 and strays <= max(1, _STRAY_SHARE * counts.total())
+    share = _SLIP_SHARE if max(strays) > 1 else _ONE_OFF_SLIP_SHARE
+    return len(outcomes) > 1 and sum(strays) <= share * counts.total()
 
 
 def why_no_category(column: Column, must_repeat: bool = True) -> str | None:

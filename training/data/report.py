@@ -28,7 +28,7 @@ def describe(dataset: Dataset, given_splits: set[str]) -> list[str]:
     exclusive = [group for group in schema.groups if group.exclusive]
     chosen = {concept for group in exclusive for concept in group.concepts}
     lone = [concept for concept in schema.concepts if concept not in chosen]
-    lines.append(f"{count(len(schema.concepts), 'concept')}: {some(lone)}".rstrip())
+    lines.append(f"{count(len(schema.concepts), 'concept')}: {some(lone)}".removesuffix(": "))
     for group in exclusive:
         values = [concept.removeprefix(group.name + SEPARATOR) for concept in group.concepts]
         lines.append(f"  {group.name}, one of: {some(values)}")

@@ -20,6 +20,7 @@ def file(text, encoding="utf-8"):
         ("list.txt", file("# Birds\r\n- a red  beak \r\n\r\n2. black, shiny wings\r\nA red beak", "utf-16")),
         ("list.csv", file('a red beak\n"black, shiny wings"\n')),
         ("list.csv", file("Birds\n\nid;Concept\n1;a red beak\n2;black, shiny wings\n")),
+        ("list.csv", file('Exported in May\nconcept\na red beak\n"black, shiny wings"\n')),
         ("list.jsonl", file('{"phrase": "a red beak"}\n{"phrase": "black, shiny wings"}')),
     ],
 )

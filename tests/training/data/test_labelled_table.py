@@ -129,6 +129,12 @@ def test_a_slip_in_a_yes_no_column_is_a_bad_row_unless_declared_a_category(write
     assert "calm::yse" in load(table, category_columns=("calm",)).schema.concepts
 
 
+def test_one_off_slips_in_a_small_table_are_bad_rows_too(write, pets):
+    cells = ["1", "0"] * 10 + ["maybe", "2", "-0.5", "1"]
+    with pytest.raises(DataError, match="3 bad rows"):
+        load(write("t.csv", *with_column(pets, "calm", cells)))
+
+
 def test_flags_override(write, pets):
     dataset = load(write("t.csv", *pets), label_column="SIZE", ignore_columns=("shine",), skip_bad=True)
     assert dataset.classes == ("big", "None", "small")
