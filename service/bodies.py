@@ -18,6 +18,22 @@ _JSON_TYPES = ("application/json", "application/x-www-form-urlencoded", "text/pl
 _MOST_FIELDS = 64
 
 
+class _WholeFormParser(MultiPartParser):
+    """Starlette's parser drops a last part that is cut short, which could be the overrides."""
+
+    _ended = False
+
+    def on_end(self) -> None:
+        self._ended = True
+
+    async def parse(self) -> FormData:
+        form = await super().parse()
+        if not self._ended:
+            await form.close()
+            raise MultiPartException("It is cut short.")
+        return form
+
+
 async def read_json(request: Request, limits: Limits) -> dict[str, Any]:
     if _media_type(request) not in _JSON_TYPES:
         raise WrongMediaType(f"Send the body as application/json, not {quoted(_media_type(request))}.")
@@ -40,7 +56,7 @@ async def read_form(request: Request, limits: Limits) -> FormData:
         raise WrongMediaType(
             f"Upload images as multipart/form-data (curl -F), not {quoted(_media_type(request))}."
         )
-    parser = MultiPartParser(
+    parser = _WholeFormParser(
         request.headers,
         _chunks(request, limits, "max_body_bytes"),
         max_files=limits.longest_batch + 1,  # `overrides` may come as a file too.

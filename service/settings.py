@@ -5,6 +5,7 @@ from typing import Annotated, Self
 
 from pydantic import Field, PositiveFloat, PositiveInt, ValidationError
 
+from gcbm_serve.artifacts import packaged_runs
 from gcbm_serve.errors import SettingsError
 from gcbm_serve.record import Record
 
@@ -53,7 +54,8 @@ class Settings(Limits):
 
     @property
     def model_source(self) -> str:
-        return self.model or EXAMPLE_MODEL
+        """The example goes by its path, so that a user's own folder `birds` can't stand in for it."""
+        return self.model or str(packaged_runs().get(EXAMPLE_MODEL, EXAMPLE_MODEL))
 
 
 def variable(setting: str) -> str:

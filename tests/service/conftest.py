@@ -1,18 +1,30 @@
-"""One server on the tiny bundle for most tests, and a made-up bundle with 400 concepts and awkward names."""
+"""Three real servers that the tests share, and a made-up bundle with 400 concepts and awkward names."""
 
+import json
+import os
+import shutil
+import socket
+import sys
+from contextlib import ExitStack
+from http.client import HTTPResponse
 from pathlib import Path
 
+import httpx
 import numpy as np
 import onnx
 import pytest
 from onnx import numpy_helper
 
+from gcbm_serve import bundle
 from gcbm_serve.artifacts import BUNDLE
 from gcbm_serve.concepts import ConceptSchema
+from gcbm_serve.entry_points import PACKAGES_ROOT
+from gcbm_serve.local_server import local_server, serving
 from gcbm_serve.manifest import Manifest
 from gcbm_serve.storage import file_sha256
 
 MARKUP = '<img src=x onerror="window.injected=1">'
+_KEY = "open-sesame"
 _SIZE = 8
 
 # From a state, the concepts; from those that are overridden, a push along the edges; then a linear head.
@@ -43,7 +55,7 @@ _ENCODER = """
 
 
 def write_wide_bundle(folder: Path) -> Path:
-    """Random weights behind the real contract. Its exclusive groups aren't normalised, which no test needs."""
+    """Random weights behind the real contract, but that exclusive groups don't sum to 1."""
     random = np.random.default_rng(0)
     names = [MARKUP, "=1+1", 'a "b", c', "__proto__", "-minus::+x", "-minus::@y", "-minus::plain"]
     names += [f"part_{k // 12}::value_{k % 12}" for k in range(400 - len(names))]
@@ -58,7 +70,9 @@ def write_wide_bundle(folder: Path) -> Path:
         "concept_override": -np.ones((1, 400)),
     }
     override = "float[R,400] concept_override"
-    outputs = "float[B,200] class_logits, float[B,400] concept_probs, float[B,400] contributions, float[B] bias"
+    outputs = (
+        "float[B,200] class_logits, float[B,400] concept_probs, float[B,400] contributions, float[B] bias"
+    )
     graphs = {
         "head.onnx": f"(float[B,16] state, {override}) => ({outputs}) {{{_HEAD}}}",
         "model.onnx": f"(uint8[B,{_SIZE},{_SIZE},3] pixels, {override}) => ({outputs}, float[B,16] state) "
@@ -92,3 +106,128 @@ def write_wide_bundle(folder: Path) -> Path:
 @pytest.fixture(scope="session")
 def wide_bundle(tmp_path_factory):
     return write_wide_bundle(tmp_path_factory.mktemp("wide"))
+
+
+@pytest.fixture(scope="session")
+def server(tiny_bundle, tmp_path_factory):
+    """`gcbm serve` as it comes, from a folder where the user has modules with the names of ours."""
+    folder = tmp_path_factory.mktemp("project")
+    (folder / "training").mkdir()
+    for module in ("service.py", "export.py", "training/__init__.py"):
+        (folder / module).write_text("raise SystemExit('The user\\'s own module was imported.')")
+    shutil.copytree(tiny_bundle, folder / "my bundle")
+    with local_server("my bundle", cwd=folder) as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+def api_key():
+    return _KEY
+
+
+@pytest.fixture(scope="session")
+def strict_server(wide_bundle):
+    """The wide bundle behind an API key and tight limits."""
+    limits = {"BODY_BYTES": 200_000, "JSON_BYTES": 20_000, "PIXELS": 100_000, "IMAGES": 3, "QUEUE": 4}
+    env = {f"GCBM_MAX_{name}": str(value) for name, value in limits.items()}
+    with local_server(wide_bundle, env=env | {"GCBM_API_KEY": _KEY, "GCBM_UPLOAD_SECONDS": "300"}) as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+def example_server(tiny_bundle, tmp_path_factory):
+    """`bentoml serve service:svc` with two workers and no `GCBM_MODEL`.
+
+    Exporting `birds` takes long, so its place in the cache holds the tiny bundle, made over into a
+    successor: it has another id, and `red_border` has become `rim`.
+    """
+
+    def export(run, folder):
+        shutil.copytree(tiny_bundle, folder)
+        manifest = json.loads((folder / "manifest.json").read_text().replace('"red_border"', '"rim"'))
+        (folder / "manifest.json").write_text(json.dumps(manifest | {"model_id": "beef"}))
+
+    home = tmp_path_factory.mktemp("example")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("GCBM_CACHE", str(home / "cache"))
+        patch.setattr(bundle, "_export_apart", export)
+        bundle.open_bundle("birds")
+    env = {"GCBM_CACHE": str(home / "cache"), "BENTOML_HOME": str(home)}
+    env |= {"GCBM_WORKERS": "2", "GCBM_UPLOAD_SECONDS": "3"}
+    command = [sys.executable, "-m", "bentoml", "serve", "service:svc"]
+    with serving(command, env=env, cwd=PACKAGES_ROOT) as running:
+        yield running
+
+
+@pytest.fixture(scope="session", autouse=True)
+def no_inherited_settings():
+    with pytest.MonkeyPatch.context() as patch:
+        for name in os.environ.keys() - {"GCBM_CACHE", "GCBM_TEST_DATA"}:
+            if name.startswith("GCBM_"):
+                patch.delenv(name)
+        yield
+
+
+@pytest.fixture(scope="session")
+def client(server):
+    with httpx.Client(base_url=server.url, timeout=120, trust_env=False) as connected:
+        yield connected
+
+
+@pytest.fixture(scope="session")
+def strict_client(strict_server):
+    headers = {"Authorization": f"Bearer {_KEY}".encode()}
+    with httpx.Client(base_url=strict_server.url, headers=headers, timeout=120, trust_env=False) as connected:
+        yield connected
+
+
+@pytest.fixture(scope="session")
+def image(sign_images):
+    return sign_images[0].read_bytes()
+
+
+@pytest.fixture(scope="session")
+def refusal():
+    """Check that a response is an error of the documented form, and give its message."""
+
+    def check(response, status, code):
+        assert response.status_code == status, response.text
+        assert response.json().keys() == {"error"}
+        assert response.json()["error"]["code"] == code
+        return response.json()["error"]["message"]
+
+    return check
+
+
+class HeldRequest:
+    """A /predict whose body is held back, so that a test decides how long it is in flight."""
+
+    def __init__(self, connection, image):
+        request = httpx.Request("POST", "http://localhost/predict", files={"image": image})
+        self._connection, self._body = connection, request.read()
+        headers = {**request.headers, "expect": "100-continue", "authorization": f"Bearer {_KEY}"}
+        lines = ["POST /predict HTTP/1.1", *(f"{name}: {value}" for name, value in headers.items()), "", ""]
+        connection.sendall("\r\n".join(lines).encode())
+        # The server asks for the body only once it has admitted the request.
+        go_on = b"HTTP/1.1 100 Continue\r\n\r\n"
+        assert connection.recv(len(go_on), socket.MSG_WAITALL) == go_on
+
+    def finish(self):
+        self._connection.sendall(self._body)
+        return self.response()
+
+    def response(self):
+        answer = HTTPResponse(self._connection)
+        answer.begin()
+        return httpx.Response(answer.status, content=answer.read())
+
+    def abandon(self):
+        self._connection.close()
+
+
+@pytest.fixture
+def hold_request(image):
+    with ExitStack() as stack:
+        yield lambda server: HeldRequest(
+            stack.enter_context(socket.create_connection(("127.0.0.1", server.port), timeout=120)), image
+        )

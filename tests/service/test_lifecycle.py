@@ -1,0 +1,122 @@
+"""Starting, running and stopping the real server."""
+
+import json
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import time
+
+import httpx
+import psutil
+import pytest
+
+from gcbm_serve import SettingsError
+from gcbm_serve.entry_points import PACKAGES_ROOT
+from gcbm_serve.local_server import ServerError, local_server, serving
+from gcbm_serve.storage import file_sha256
+from service import cores
+from service.cli import serve
+from service.settings import Settings
+
+
+def failure(start):
+    with pytest.raises(ServerError, match="ended with code 2") as raised, start:
+        pass
+    log = str(raised.value).splitlines()[1:]
+    assert len(log) == 1, log
+    return log[0]
+
+
+def test_a_wrong_model_stops_bentoml_serve(tmp_path):
+    env = {"GCBM_MODEL": "no/such/bundle", "BENTOML_HOME": str(tmp_path)}
+    command = [sys.executable, "-m", "bentoml", "serve", "service:svc"]
+    assert "Error: 'no/such/bundle' is not a bundle" in failure(serving(command, env=env, cwd=PACKAGES_ROOT))
+
+
+def test_a_bundle_that_only_fails_to_load_stops_gcbm_serve(tiny_bundle, tmp_path):
+    bundle = shutil.copytree(tiny_bundle, tmp_path / "bundle")
+    (bundle / "model.onnx").write_text("not a graph")
+    manifest = json.loads((bundle / "manifest.json").read_text())
+    manifest["files"]["model.onnx"] = file_sha256(bundle / "model.onnx")
+    (bundle / "manifest.json").write_text(json.dumps(manifest))
+    assert failure(local_server(bundle)).startswith("Error: ONNX Runtime can't load")
+
+
+def test_a_port_in_use_is_named():
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        port = taken.getsockname()[1]
+        with pytest.raises(SettingsError, match=f"port {port}: Address already in use"):
+            serve(port=port)
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [("GCBM_MAX_QUEUE", "0"), ("GCBM_WORKERS", "two"), ("GCBM_API_KEY", " "), ("GCBM_MODEL", "")],
+)
+def test_a_wrong_setting_is_named(monkeypatch, name, value):
+    monkeypatch.setenv(name, value)
+    with pytest.raises(SettingsError, match=name):
+        Settings.from_environment()
+
+
+def test_help_needs_no_bentoml():
+    script = "import sys; sys.modules['bentoml'] = None; from gcbm_serve.cli import main; main()"
+    run = subprocess.run([sys.executable, "-c", script, "serve", "--help"], capture_output=True, check=True)
+    assert b"--workers" in run.stdout
+
+
+def test_the_server_is_on_loopback_without_torch_or_telemetry(server):
+    supervisor = psutil.Process(server.pid)
+    (worker,) = supervisor.children()
+    for process in (supervisor, worker):
+        assert {connection.laddr.ip for connection in process.net_connections()} == {"127.0.0.1"}
+        assert not [mapping.path for mapping in process.memory_maps() if "torch" in mapping.path]
+    assert any("onnxruntime" in mapping.path for mapping in worker.memory_maps())
+
+
+def test_importing_the_service_turns_telemetry_off():
+    script = "import service, os; from bentoml._internal.utils.analytics.usage_stats import do_not_track; "
+    script += "print(do_not_track(), os.environ['ORT_DISABLE_TELEMETRY'])"
+    env = {k: v for k, v in os.environ.items() if "TRACK" not in k and "TELEMETRY" not in k}
+    run = subprocess.run([sys.executable, "-c", script], env=env, capture_output=True, check=True)
+    assert run.stdout.split() == [b"True", b"1"]
+
+
+def test_without_a_model_the_example_is_served_and_named(example_server):
+    assert httpx.get(f"{example_server.url}/model", timeout=120).json()["example"] == "birds"
+    assert "GCBM_MODEL is not set, so the model is the packaged example 'birds'" in example_server.log()
+
+
+def test_workers_share_the_cores(example_server):
+    info = httpx.get(f"{example_server.url}/model", timeout=120).json()
+    assert len(psutil.Process(example_server.pid).children()) == info["workers"] == 2
+    assert info["threads"] == max(1, cores.usable_cores() // 2)
+
+
+def test_a_containers_quota_bounds_the_cores(monkeypatch):
+    monkeypatch.setattr(psutil, "cpu_count", lambda logical: 64)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda pid: range(32), raising=False)
+    monkeypatch.setattr(cores.CpuResource, "from_system", lambda: 6.5)
+    assert [cores.threads_per_worker(Settings(workers=n)) for n in (1, 2, 4, 8)] == [6, 3, 1, 1]
+
+
+@pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGINT])
+def test_a_request_in_flight_finishes_and_then_everything_stops(tiny_bundle, hold_request, stop):
+    with local_server(tiny_bundle) as server:
+        assert "Warmed up" in server.log()
+        workers = psutil.Process(server.pid).children()
+        request = hold_request(server)
+        with socket.create_connection(("127.0.0.1", server.port), timeout=120) as idle:
+            idle.sendall(b"GET /livez HTTP/1.1\r\nHost: localhost\r\n\r\n")
+            idle.recv(1)
+            server.process.send_signal(stop)
+            while idle.recv(4096):  # The worker closes idle connections as it begins to stop.
+                pass
+        time.sleep(0.5)
+        assert request.finish().status_code == 200
+        assert server.process.wait(120) == 0
+        assert not any(worker.is_running() for worker in workers)
+        assert "Traceback" not in server.log()
