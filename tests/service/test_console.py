@@ -1,0 +1,280 @@
+"""The review console in headless Chromium, against the real servers."""
+
+import csv
+import os
+import re
+import shutil
+
+import numpy as np
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from gcbm_serve import Predictor
+from gcbm_serve.tables import read_override_table
+from training.data import DataSettings, read_for_model
+
+PATIENCE_MS = 120_000
+QUIET_FLAGS = [
+    *("--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking"),
+    *("--disable-component-update", "--disable-sync"),
+]
+
+
+@pytest.fixture(scope="module")
+def browser():
+    path = next(filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None)
+    if path is None:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("Chromium is not on the PATH")
+    expect.set_options(timeout=PATIENCE_MS)
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=path, args=QUIET_FLAGS)
+
+
+@pytest.fixture
+def page(browser):
+    """A page that fails its test if a script throws, or if it asks another host for anything."""
+    with browser.new_context(viewport={"width": 1366, "height": 820}) as context:
+        context.set_default_timeout(PATIENCE_MS)
+        page, faults = context.new_page(), []
+        page.on("pageerror", faults.append)
+        page.on("console", lambda log: "Content Security Policy" in log.text and faults.append(log.text))
+        page.on(
+            "request",
+            lambda asked: re.match(r"https?://(?!127\.0\.0\.1:)", asked.url) and faults.append(asked),
+        )
+        yield page
+        assert faults == []
+
+
+def review(page, server, files):
+    page.goto(f"{server.url}/ui")
+    with page.expect_file_chooser() as chooser:
+        page.get_by_role("button", name="Choose images").click()
+    chooser.value.set_files(files)
+    expect(page.locator("#progress")).to_have_text(f"0 of {len(files)} reviewed")
+
+
+def button(page, name):
+    return page.get_by_role("button", name=name, exact=True)
+
+
+def expect_answer(page, prediction):
+    """Wait until the page shows this prediction's class, and every concept's pull."""
+    expect(page.locator("#label")).to_have_text(prediction.label)
+    expect(page.locator("#confidence")).to_have_text(re.compile(f"{prediction.confidence:.0%}|>99%"))
+    pulls = [re.compile(f"{abs(concept.contribution):.2f}") for concept in prediction.concepts]
+    expect(page.locator("#concepts .pull")).to_have_text(pulls)
+
+
+def download(page, folder):
+    with page.expect_download() as saved:
+        page.locator("#download").click()
+    saved.value.save_as(folder / saved.value.suggested_filename)
+    return folder / "corrections.csv"
+
+
+def rows_of(table):
+    with table.open(encoding="utf-8-sig", newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def test_a_correction_updates_the_answer_the_list_and_the_graph(page, server, predictor, sign_images):
+    path = sign_images[0]
+    review(page, server, [path])
+    expect(page.locator("#example")).to_be_hidden()
+    first = predictor.predict(path, suggest=3)
+    expect_answer(page, first)
+    expect(page.locator("#suggestions button")).to_have_text([each.name for each in first.suggestions])
+
+    routes = []
+    page.on("request", lambda request: routes.append(request.url.rpartition("/")[2]))
+    button(page, "Choose shape: triangle").click()
+    button(page, "No, red_border").click()
+    corrected = predictor.predict(path, {"shape": "triangle", "red_border": False})
+    expect_answer(page, corrected)
+    assert set(routes) == {"intervene"}
+    moved = {change.name for change in corrected.propagated if abs(change.after - change.before) >= 0.01}
+    assert moved
+    assert {row.get_attribute("data-concept") for row in page.locator(".concept.moved").all()} == moved
+    assert set(page.locator("#graph .node.moved title").all_text_contents()) == moved
+    assert page.locator("#graph .edge.carried").count() > 0
+
+    button(page, "Undo").click()
+    expect_answer(page, predictor.predict(path, {"shape": "triangle"}))
+    button(page, "Choose shape: square").click()
+    expect_answer(page, predictor.predict(path, {"shape": "square"}))
+    button(page, "Reset").click()
+    expect_answer(page, first)
+    button(page, "Undo").click()
+    expect(button(page, "Choose shape: square")).to_have_attribute("aria-pressed", "true")
+
+
+def test_the_least_certain_come_first_and_a_bad_file_last(page, server, predictor, sign_images, signs):
+    review(page, server, [signs, *sign_images[:6]])
+    by_doubt = sorted(sign_images[:6], key=lambda path: predictor.predict(path).confidence)
+    expect(page.locator("#queue small")).to_contain_text([path.name for path in [*by_doubt, signs]])
+    expect(page.locator("#file")).to_have_text(by_doubt[0].name)
+    page.locator("#queue button").last.click()
+    expect(page.get_by_role("alert")).to_contain_text("Can't read the image")
+
+
+def test_drop_and_paste(page, server, image):
+    page.goto(f"{server.url}/ui")
+    give = """([how, name, bytes]) => {
+        const data = new DataTransfer();
+        data.items.add(new File([new Uint8Array(bytes)], name, {type: "image/jpeg"}));
+        const init = {dataTransfer: data, clipboardData: data, bubbles: true};
+        document.body.dispatchEvent(new (how === "drop" ? DragEvent : ClipboardEvent)(how, init));
+    }"""
+    page.evaluate(give, ["drop", "dropped.jpg", list(image)])
+    expect(page.locator("#file")).to_have_text("dropped.jpg")
+    page.evaluate(give, ["paste", "image.png", list(image)])
+    expect(page.locator("#file")).to_have_text(re.compile(r"pasted-\d+\.png"))
+    page.evaluate(give, ["drop", "dropped.jpg", [*image, 0]])
+    expect(page.locator("#file")).to_have_text("dropped+.jpg")
+    expect(page.locator("#progress")).to_have_text("0 of 3 reviewed")
+
+
+def test_the_table_of_a_folder_is_one_that_training_reads(page, server, predictor, sign_images, tmp_path):
+    (tmp_path / "photos/day 1").mkdir(parents=True)
+    (tmp_path / "photos/notes.txt").write_text("not an image")
+    paths = [f"photos/day 1/{name}.jpg" for name in "abcd"]
+    for path, source in zip(paths, sign_images, strict=False):
+        shutil.copy(source, tmp_path / path)
+    page.goto(f"{server.url}/ui")
+    page.locator("#folder-picker").set_input_files(tmp_path / "photos")
+    expect(page.locator("#progress")).to_have_text("0 of 4 reviewed")
+
+    def show(path):
+        page.locator("#queue").get_by_title(path).click()
+        expect(page.locator("#file")).to_have_text(path)
+
+    show(paths[0])
+    button(page, "Choose colour: blue").click()
+    button(page, "Yes, red_border").click()
+    show(paths[1])
+    button(page, "No, red_border").click()
+    page.get_by_label("True class").select_option("first aid")
+    show(paths[2])
+    page.get_by_label("True class").select_option("None of these")
+    table = download(page, tmp_path)
+
+    overrides = {row.path: row.overrides for row in read_override_table(table, predictor.manifest)}
+    assert overrides == {
+        paths[0]: {"colour": "blue", "red_border": 1},
+        paths[1]: {"red_border": 0},
+        paths[2]: {},
+    }
+    answer = predictor.predict(sign_images[0], overrides[paths[0]]).label
+    assert {row["path"]: row["label"] for row in rows_of(table)} == dict(
+        zip(paths, [answer, "first aid", ""], strict=False)
+    )
+    expect(page.get_by_role("status")).to_contain_text("--skip-bad")
+
+    data = read_for_model(table, DataSettings(skip_bad=True), predictor.classes, predictor.manifest)
+    assert all(file.is_file() for file in data.files())
+    second = data.paths.index(paths[1])
+    assert (len(data), data.classes[data.labels[second]]) == (2, "first aid")
+    assert [data.schema.concepts[k] for k in np.flatnonzero(~np.isnan(data.concepts[second]))] == [
+        "red_border"
+    ]
+
+
+def test_by_keyboard_alone(page, server, predictor, sign_images):
+    review(page, server, sign_images[:2])
+    doubtful, other = sorted(sign_images[:2], key=lambda path: predictor.predict(path).confidence)
+    suggested = predictor.predict(doubtful, suggest=1).suggestions[0]
+    expect(page.locator("#suggestions button").first).to_have_text(suggested.name)
+    page.keyboard.press("s")
+    assert page.locator(".concept:focus-within").get_attribute("data-concept") in suggested.concepts
+
+    page.keyboard.type("/bord")
+    expect(page.locator("#concepts .concept:visible")).to_have_count(1)
+    for key in ("Enter", "n"):
+        page.keyboard.press(key)
+    expect_answer(page, predictor.predict(doubtful, {"red_border": False}))
+    for key in ("u", "/", "Backspace", "Tab", "Tab", "Home", "ArrowDown", "Space"):
+        page.keyboard.press(key)
+    corrected = predictor.predict(doubtful, {"shape": "octagon"})
+    expect_answer(page, corrected)
+
+    page.keyboard.press("a")
+    expect(page.locator("#file")).to_have_text(other.name)
+    page.keyboard.press("k")
+    expect(page.get_by_label("True class")).to_have_value(corrected.label)
+
+
+def test_after_a_model_is_replaced_the_corrections_stay(
+    page, server, example_server, predictor, sign_images, tmp_path
+):
+    path = sign_images[0]
+    review(page, server, [path])
+    button(page, "Choose shape: square").click()
+    button(page, "Yes, red_border").click()
+    expect_answer(page, predictor.predict(path, {"shape": "square", "red_border": True}))
+
+    page.route(
+        "**/*", lambda route: route.continue_(url=route.request.url.replace(server.url, example_server.url))
+    )
+    button(page, "Choose colour: blue").click()
+    expect(page.get_by_role("status")).to_contain_text(
+        re.compile("The model was replaced.*lacks: red_border")
+    )
+    expect(page.locator("#example")).to_contain_text("packaged example “birds”")
+    expect(button(page, "Yes, rim")).to_be_visible()
+    expect_answer(page, predictor.predict(path, {"shape": "square", "colour": "blue"}))
+    (row,) = rows_of(download(page, tmp_path))
+    assert (row["shape"], row["colour"], row["rim"]) == ("square", "blue", "")
+
+
+def test_a_busy_service_is_waited_for_and_a_lost_one_loses_nothing(page, server, predictor, sign_images):
+    page.route("**/predict", lambda route: route.fulfill(status=429, headers={"Retry-After": "0.1"}), times=2)
+    review(page, server, [sign_images[0]])
+    expect(page.locator("#suggestions button").first).to_be_visible()
+    page.route("**/intervene", lambda route: route.abort(), times=1)
+    button(page, "Yes, red_border").click()
+    expect(page.get_by_role("alert")).to_contain_text("be reached")
+    button(page, "Try again").click()
+    expect_answer(page, predictor.predict(sign_images[0], {"red_border": True}))
+
+
+def test_400_awkward_concepts_on_a_phone_behind_a_key(
+    page, strict_server, api_key, wide_bundle, image, tmp_path
+):
+    model = Predictor.load(wide_bundle)
+    markup, formula, quotes, proto = model.concepts[:4]
+    page.set_viewport_size({"width": 360, "height": 740})
+    page.goto(f"{strict_server.url}/ui/")
+    for key, hint in (("wrong é", "until you close"), (api_key, "refused")):
+        expect(page.get_by_role("dialog")).to_contain_text(hint)
+        page.get_by_label("API key", exact=True).fill(key)
+        page.keyboard.press("Enter")
+    name = f"={markup}.jpg"
+    page.locator("#image-picker").set_input_files({"name": name, "mimeType": "image/jpeg", "buffer": image})
+    expect(page.locator("#concepts .concept")).to_have_count(400)
+
+    overrides = {markup: 1, formula: 1, quotes: 1, proto: 1, "-minus": "@y", "part_32::value_8": 1}
+    for concept in (markup, formula, quotes, proto, "part_32: value_8"):
+        button(page, f"Yes, {concept}").click()
+    button(page, "Choose -minus: @y").click()
+    expect_answer(page, model.predict(image, overrides))
+    expect(page.locator("#answer-echo")).to_be_in_viewport()
+    page.get_by_label("True class").select_option("=cmd()")
+    page.get_by_label("Which concepts to list").select_option("Set or moved")
+    assert 8 < page.locator("#concepts .concept:visible").count() < 200
+
+    expect(page.locator("#file")).to_have_text(name)
+    expect(page.locator("#concepts .name").first).to_have_text(markup)
+    assert page.locator('img[src="x"]').count() == 0
+    assert page.evaluate("document.documentElement.scrollWidth") <= 360
+
+    table = download(page, tmp_path)
+    (cells,) = rows_of(table)
+    assert not [text for text in [*cells, *cells.values()] if text.startswith(("=", "+", "-", "@"))]
+    (row,) = read_override_table(table, model.manifest)
+    assert (row.path, row.overrides, cells["label"]) == (name, overrides, "'=cmd()")
+
+
+def test_the_openapi_page_lists_the_routes_without_outside_requests(page, server):
+    page.goto(server.url)
+    expect(page.locator(".opblock-summary-path")).to_contain_text(["predict", "batch", "intervene", "model"])
