@@ -1,0 +1,1 @@
+"""The service under load, on loopback, beside `Predictor` and a plain BentoML service on PyTorch."""
