@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from gcbm_serve.contract import HEAD_OUTPUTS, OVERRIDE, PIXELS, STATE
 from gcbm_serve.errors import ExportError, first_line
-from training.encoders import Encoder
+from training.encoders import Encoder, grid_of
 from training.run import Run
 
 BATCH = "batch"
@@ -23,10 +23,10 @@ class PixelsToState(nn.Module):
     def __init__(self, encoder: Encoder, run: Run) -> None:
         super().__init__()
         self.encoder, self.model = encoder.cpu(), run.model
-        self.spatial = len(run.index.feature_shape) == 2
+        self.grid = grid_of(run.index.feature_shape)
 
     def forward(self, pixels: Tensor) -> Tensor:
-        return self.model.state(self.encoder(pixels, self.spatial))
+        return self.model.state(self.encoder(pixels, self.grid))
 
 
 class _StateToAnswer(nn.Module):

@@ -56,13 +56,9 @@ def show_model(title: str, model: ModelDescription) -> None:
         stdout.print(
             f"  {question.name}{'' if question.concepts == (question.name,) else choice}", soft_wrap=True
         )
-    if model.edges:
-        stdout.print(f"Edges ({len(model.edges)}), the strongest:")
-        strongest = sorted(model.edges, key=lambda edge: -abs(edge.weight))[:_ROWS]
-        _show_table(
-            ("From", "To", "Weight", "Layer"),
-            ((edge.source, edge.target, f"{edge.weight:+.2f}", str(edge.layer)) for edge in strongest),
-        )
+    if edges := list(model.edge_weights().items()):
+        stdout.print(f"Edges ({len(edges)}), the strongest:")
+        _show_table(("From", "To", "Weight"), ((*pair, f"{weight:+.2f}") for pair, weight in edges[:_ROWS]))
     show_metrics(model.metrics)
 
 

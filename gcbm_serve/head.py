@@ -11,6 +11,9 @@ class Head:
 
     def __init__(self, graph: Path) -> None:
         self._session = cpu_session(graph, threads=1)
+        state, (classes, concepts, *_) = self._session.get_inputs()[0], self._session.get_outputs()
+        self.sizes: tuple[int, int, int] = state.shape[1], classes.shape[1], concepts.shape[1]
+        """S, C and K"""
 
     def __call__(self, state: Floats, override: Floats | None = None) -> Outputs:
         """`state` is `[B, S]`; `override` is `[1, K]` or `[B, K]`."""

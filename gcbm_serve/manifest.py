@@ -63,6 +63,13 @@ class ModelDescription(ConceptSchema):
     metrics: dict[str, float | None] = Field(default_factory=dict)
     """On the test split. Empty if there was none."""
 
+    def edge_weights(self) -> dict[tuple[str, str], float]:
+        """Each source and target's weight, summed over the layers. The strongest come first."""
+        weights: dict[tuple[str, str], float] = {}
+        for edge in self.edges:
+            weights[edge.source, edge.target] = weights.get((edge.source, edge.target), 0) + edge.weight
+        return dict(sorted(weights.items(), key=lambda item: -abs(item[1])))
+
 
 class Manifest(ModelDescription):
     format_version: int

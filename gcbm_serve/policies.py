@@ -12,6 +12,12 @@ HeadFunction = Callable[[Floats, Floats], Outputs]
 """States `[B, S]` and overrides `[B, K]` to the answers."""
 
 
+def uncertainty(probs: Floats, schema: ConceptSchema) -> NDArray[np.float64]:
+    """UCP, `[B, K]` to `[B, Q]`: how near to a half a question's concepts are, on average."""
+    doubt = 0.5 - np.abs(probs.astype(np.float64) - 0.5)
+    return np.stack([doubt[:, schema.positions(question)].mean(1) for question in schema.questions], axis=1)
+
+
 def expected_change(
     head: HeadFunction, schema: ConceptSchema, state: Floats, override: Floats
 ) -> NDArray[np.float64]:

@@ -6,6 +6,7 @@ from typing import Self
 
 import numpy as np
 
+from gcbm_serve.artifacts import BUNDLE
 from gcbm_serve.backends import Backend, open_backend
 from gcbm_serve.bundle import Bundle, open_bundle
 from gcbm_serve.contract import HEAD_FILE, Floats, Outputs
@@ -31,6 +32,10 @@ class Predictor:
         self.manifest = bundle.manifest
         self.runner = backend
         self.head = Head(bundle.folder / HEAD_FILE)
+        if self.head.sizes != (self.manifest.state_size, len(self.classes), len(self.concepts)):
+            raise BUNDLE.damaged(
+                bundle.folder, f"{BUNDLE.index_file} doesn't describe the model in {HEAD_FILE}"
+            )
 
     @classmethod
     def load(cls, bundle: StrPath, backend: str = "auto", *, threads: int | None = None) -> Self:

@@ -1,10 +1,14 @@
+import functools
+import json
 import os
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
 
+import gcbm_serve
 from gcbm_serve import Predictor
+from gcbm_serve.cli import main
 from training.demo.signs import draw_dataset
 
 FORMAT_1 = Path(__file__).parent / "formats" / "1"
@@ -59,3 +63,68 @@ def tiny_bundle():
 @pytest.fixture(scope="session")
 def predictor(tiny_bundle):
     return Predictor.load(tiny_bundle)
+
+
+@pytest.fixture(scope="session")
+def tiny_run():
+    """The run behind `tiny_bundle`. Its images are gone, and its encoder must be named with `tiny_encoder`."""
+    return FORMAT_1 / "run"
+
+
+@pytest.fixture(scope="session")
+def tiny_clip(tmp_path_factory):
+    """A one-block open_clip model with random weights, in a folder."""
+    import open_clip
+    import safetensors.torch
+    import torch
+
+    config = {
+        "embed_dim": 24,
+        "vision_cfg": {"image_size": 32, "layers": 1, "width": 32, "head_width": 16, "patch_size": 8},
+        "text_cfg": {"context_length": 12, "vocab_size": 49408, "width": 16, "heads": 2, "layers": 1},
+    }
+    folder = tmp_path_factory.mktemp("clip")
+    (folder / "open_clip_config.json").write_text(json.dumps({"model_cfg": config}))
+    torch.manual_seed(0)
+    safetensors.torch.save_model(open_clip.CLIP(**config), str(folder / "open_clip_model.safetensors"))
+    return f"open_clip:{folder}"
+
+
+@pytest.fixture(scope="session")
+def phrases(tmp_path_factory):
+    path = tmp_path_factory.mktemp("words") / "concepts.txt"
+    path.write_text("a red circle\na blue square\na white arrow\na black cross\na triangle\ngreen leaves\n")
+    return path
+
+
+@pytest.fixture
+def gcbm(capsys):
+    """Run the command in this process, check its exit code, and return its `out` and `err`."""
+
+    def run(*args, code=0):
+        capsys.readouterr()
+        with pytest.raises(SystemExit) as stopped:
+            main([str(arg) for arg in args])
+        output = capsys.readouterr()
+        assert stopped.value.code == code, output.err
+        return output
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def exported(tmp_path_factory, signs, tiny_encoder, tiny_clip, phrases):
+    """The bundle of any model, trained briefly on the signs. Its run lies beside it, as `run`."""
+
+    @functools.cache
+    def bundle_of(model):
+        folder = tmp_path_factory.mktemp(model)
+        options = {"encoder": tiny_encoder, "layer": {"hidden_size": 16, "embedding_size": 8}}
+        if model.endswith("lf-cbm"):
+            options |= {"concepts": phrases, "clip_encoder": tiny_clip, "layer": {"least_similarity": -1}}
+        elif model.endswith("cdm") or model == "graph-pcbm":  # Plain pcbm covers fitted concept vectors.
+            options = {"concepts": phrases, "encoder": tiny_clip}
+        run = gcbm_serve.train(signs, folder / "run", model=model, epochs=10, **options)
+        return gcbm_serve.export(run, folder / "bundle")
+
+    return bundle_of

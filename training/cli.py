@@ -43,7 +43,7 @@ def train(
     images: Images = None,
     embeddings: Embeddings = None,
     fine_tune: Annotated[bool | None, _option("Train the encoder too.", "--fine-tune")] = None,
-    epochs: Annotated[int | None, _option("[default: enough for 2,000 updates]")] = None,
+    epochs: Annotated[int | None, _option("[default: enough for 2,500 updates]")] = None,
     seed: Annotated[int | None, _option("[default: 0]")] = None,
     config: Annotated[
         str | None, _option("A TOML file of settings, or a recipe's name. Flags go over it.")
@@ -53,6 +53,10 @@ def train(
     split_column: Annotated[str | None, _option("The column that says train, val or test.")] = None,
     ignore_columns: Annotated[
         list[str] | None, _option("A column that is not a concept. Repeat for more.")
+    ] = None,
+    category_columns: Annotated[
+        list[str] | None,
+        _option("A column of categories that looks like numbers or free text. Repeat for more."),
     ] = None,
     group_by: Annotated[
         str | None, _option("A column, such as the patient, whose rows stay in one split.")
@@ -77,7 +81,7 @@ def train(
     }
     if check:
         settings = resolve_settings(config, data, **flags)
-        check_dataset(data, settings.data, settings.seed)
+        check_dataset(data, settings.data, settings.seed, need_images=settings.embeddings is None)
         return
     if out is None:
         raise SettingsError("Say where the run goes, with --out RUN.")

@@ -16,7 +16,7 @@ from training.settings import Settings
 
 _RECIPES = Path(__file__).with_name("recipes")
 _CLIP = "open_clip:ViT-B-16-quickgelu/openai"
-_FINE_TUNING = {"epochs": 15, "batch_size": 32, "feature_noise": 0.0, "learning_rate": 1e-3}
+_FINE_TUNING = {"epochs": 15, "batch_size": 32, "feature_noise": 0.0, "flatten": 0, "learning_rate": 1e-3}
 _PATHS = [
     ("embeddings",),
     ("data", "images"),
@@ -82,6 +82,7 @@ def _check_fit(settings: Settings) -> None:
         "Concepts in words need an open_clip: encoder. Only lf-cbm can imitate it with another.": (
             needs_tower and _is_blind(settings.clip_encoder or settings.encoder)
         ),
+        f"{model} scores the features as they are, so flatten must be 0.": label_free and settings.flatten,
         "Only lf-cbm takes a clip_encoder.": settings.clip_encoder and name != "lf-cbm",
         f"{model} reads the pooled features of a frozen encoder.": label_free
         and (settings.fine_tune or settings.spatial),

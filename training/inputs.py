@@ -68,7 +68,7 @@ def _from_images(source: Path, settings: Settings) -> Inputs:
         if settings.spatial and features.ndim == 2:
             notice("The embeddings are pooled, so the model reads them in place of a spatial map.")
     elif not settings.fine_tune:
-        features = encode_files(dataset.files(), encoder, spec, settings.spatial)
+        features = encode_files(dataset.files(), encoder, spec, settings.encoder_grid)
     return Inputs(dataset, features, encoder, spec)
 
 
@@ -79,7 +79,7 @@ def _with_words(inputs: Inputs, settings: Settings) -> Inputs:
     assert settings.data.concepts is not None
     if settings.clip_encoder and settings.clip_encoder != settings.encoder:
         clip, spec = load_encoder(settings.clip_encoder)
-        images = encode_files(dataset.files(), clip, spec, spatial=False)
+        images = encode_files(dataset.files(), clip, spec, grid=0)
     if settings.data.concepts.suffix.lower() == ".npz":
         known = read_text_embeddings(settings.data.concepts)
         concepts = np.stack([known[name] for name in dataset.schema.concepts])

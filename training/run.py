@@ -16,11 +16,11 @@ from gcbm_serve import __version__
 from gcbm_serve.artifacts import CARD_FILE, RUN, locate
 from gcbm_serve.concepts import ConceptSchema
 from gcbm_serve.errors import ArtifactError, EncoderError, first_line
-from gcbm_serve.manifest import Edge, ModelDescription
+from gcbm_serve.manifest import Edge, EncoderSpec, ModelDescription
 from gcbm_serve.record import Record
 from gcbm_serve.storage import StrPath, file_sha256
 from training.data.dataset import SPLITS, Dataset
-from training.encoders import Encoder, load_encoder, reload_encoder
+from training.encoders import Encoder, grid_of, load_encoder, reload_encoder
 from training.fitting.checkpoint import Selection
 from training.models import MODELS, build_model
 from training.models.model import ConceptModel
@@ -75,13 +75,19 @@ class Run:
             _load_weights(encoder, self.folder / ENCODER_FILE)
         return encoder
 
+    def encoder_identity(self) -> EncoderSpec:
+        """What the encoder's features are cached under. Fine-tuned weights make it another encoder."""
+        assert self.index.encoder is not None
+        revision = self.index.encoder.revision + self.index.files.get(ENCODER_FILE, "")
+        return EncoderSpec(name=self.index.encoder.name, revision=revision)
+
     def with_encoder(self, name: str | None) -> "Run":
         """A run that was trained from embeddings alone, now on the encoder `name`. Any other, unchanged."""
         if self.index.encoder is not None or name is None:
             return self
         encoder, spec = load_encoder(name, self.index.settings.image_size)
         side, shape = encoder.preprocessing.size, self.index.feature_shape
-        found = encoder(torch.zeros(1, side, side, 3, dtype=torch.uint8), len(shape) == 2).shape[1:]
+        found = encoder(torch.zeros(1, side, side, 3, dtype=torch.uint8), grid_of(shape)).shape[1:]
         if found != shape:
             raise EncoderError(f"{name} gives features of shape {tuple(found)}, but the run needs {shape}.")
         index = self.index.model_copy(update={"encoder": spec, "preprocessing": encoder.preprocessing})

@@ -36,6 +36,8 @@ class LayerSettings(_Table):
     """`vip`: m."""
     margin: NonNegativeFloat = 0.0
     """`vip`: the symmetric margin of eq. 3."""
+    start: Literal["balanced", "paper"] = "balanced"
+    """`vip` and `probcbm`: how the parameters start. The paper's way needs its hundreds of epochs."""
     intervention: Intervention = "replace"
     """`vip` and `probcbm`: an overridden concept goes to its anchor ("replace"), does so only if it was wrong
     ("anchor", the paper's), or is mirrored if it was wrong ("reflect", the authors' code)."""
@@ -56,12 +58,12 @@ class GraphSettings(_Table):
     """The weakest edges are pruned during training, down to this many times K. With 0, none are."""
     l1_weight: NonNegativeFloat = 0.001
     """The paper's beta."""
-    activation_contrast: NonNegativeFloat = 0.05
+    activation_contrast: NonNegativeFloat = 0.01
     """The paper's alpha on L_act."""
     embedding_contrast: NonNegativeFloat = 0.0
     """The paper's alpha on L_emb, which needs the concepts' text embeddings."""
     temperature: PositiveFloat = 0.3
-    learning_rate_scale: PositiveFloat = 10.0
+    learning_rate_scale: PositiveFloat = 5.0
     """Edges must grow to the size of logits, so they learn this many times faster than the rest."""
     edges: Path | None = None
     """A table of `source`, `target` and, optionally, `weight`, that the graph starts from."""
@@ -90,8 +92,12 @@ class Settings(_Table):
     image_size: Annotated[int, Field(ge=8, le=2048)] | None = None
     """The encoder's own resolution if unset."""
     features: Literal["pooled", "spatial"] = "pooled"
+    grid: PositiveInt = 4
+    """A spatial map is averaged down to at most this many positions a side."""
     pooled_position: bool = True
     """Whether spatial features start with the pooled vector, as one more position."""
+    flatten: NonNegativeInt = 32
+    """How many of the features' principal components are shrunk to the size of the next."""
     embeddings: Path | None = None
     fine_tune: bool = False
     encoder_learning_rate: PositiveFloat = 3e-4
@@ -102,20 +108,20 @@ class Settings(_Table):
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
     epochs: PositiveInt | None = None
     """If unset, as many as make about `steps` updates."""
-    steps: PositiveInt = 2000
+    steps: PositiveInt = 2500
     batch_size: PositiveInt = 128
     optimizer: Literal["adamw", "sgd"] = "adamw"
-    learning_rate: PositiveFloat = 3e-3
+    learning_rate: PositiveFloat = 6e-3
     head_learning_rate_scale: PositiveFloat = 3.0
     weight_decay: NonNegativeFloat = 0.05
-    concept_weight: NonNegativeFloat = 10.0
+    concept_weight: NonNegativeFloat = 30.0
     """Of the concept loss, against the class loss."""
     head_penalty: NonNegativeFloat = 0.0
     """The weight of an elastic net on the head, 99% of it L1."""
-    feature_noise: NonNegativeFloat = 1.0
+    feature_noise: NonNegativeFloat = 0.7
     """The spread of the noise on features in training, as a multiple of their own."""
-    hard_examples: Fraction = 0.6
-    """The graph and head also see images blended with up to this share of another. With 0 they don't."""
+    blend: Annotated[float, Field(ge=0, le=0.5)] = 0.5
+    """Mixup: the largest share of another image that a training image is blended with."""
     random_overrides: Literal["questions", "randint", "off"] = "questions"
     """Overrides from the labels, in training: a random share of the groups, or a quarter of the concepts."""
 
@@ -135,3 +141,7 @@ class Settings(_Table):
     @property
     def spatial(self) -> bool:
         return self.features == "spatial"
+
+    @property
+    def encoder_grid(self) -> int:
+        return self.grid if self.spatial else 0

@@ -52,6 +52,11 @@ def draw_dataset(folder: Path, per_class: int, seed: int = 0) -> Path:
     return table
 
 
+def label_of(image: Path) -> str:
+    """The true class of an image that `draw_dataset` wrote."""
+    return list(SIGNS)[int(image.stem) % len(SIGNS)]
+
+
 def photograph(sign: Sign, rng: random.Random) -> Image.Image:
     """The sign on a post, tilted, partly behind leaves, in poor light and out of focus."""
     scene = _landscape(rng)

@@ -7,9 +7,9 @@ import torch
 
 from gcbm_serve.errors import EncoderError, first_line, quoted
 from gcbm_serve.manifest import EncoderSpec
-from training.encoders.base import Checkpoint, Encoder
+from training.encoders.base import Checkpoint, Encoder, grid_of
 
-__all__ = ["Encoder", "load_encoder", "reload_encoder"]
+__all__ = ["Encoder", "grid_of", "load_encoder", "reload_encoder"]
 
 # Each module has `download(name, revision)` and `build(name, folder, size)`. They are imported on
 # demand because each library takes seconds to load.

@@ -1,11 +1,13 @@
 """What the rest of training knows of an encoder."""
 
 import hashlib
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 import torch
 from huggingface_hub import hf_hub_download
 from torch import Tensor, nn
@@ -34,19 +36,35 @@ class Encoder(nn.Module, ABC):
         """`[K, D]`, in the space of the pooled vector."""
         raise EncoderError("This encoder can't embed words. Choose an open_clip: encoder.")
 
-    def forward(self, pixels: Tensor, spatial: bool = False) -> Tensor:
-        """uint8 `[B, H, W, 3]` to `[B, D]`, or with `spatial` to `[B, 1 + P, D]`.
+    def forward(self, pixels: Tensor, grid: int = 0) -> Tensor:
+        """uint8 `[B, H, W, 3]` to pooled features `[B, D]`, or with a `grid` to spatial ones `[B, 1 + P, D]`.
 
-        Spatial features start with the pooled vector: a ViT keeps most of what tells fine classes apart
-        in its class token.
+        The P positions are the map averaged down to at most `grid` by `grid`. The pooled vector precedes
+        them: a ViT keeps most of what tells fine classes apart in its class token.
         """
         # The cast comes first because TensorRT accepts nothing else on a uint8 input.
         pooled, positions = self.extract((pixels.float().permute(0, 3, 1, 2) - self.mean) / self.std)
-        if not spatial:
+        if not grid:
             return pooled
         if pooled.shape[-1] != positions.shape[-1]:  # A projection follows the pooling.
             pooled = positions.mean(1)
-        return torch.cat([pooled[:, None], positions], dim=1)
+        return torch.cat([pooled[:, None], _averaged(positions, grid)], dim=1)
+
+
+def grid_of(feature_shape: tuple[int, ...]) -> int:
+    """The `grid` that gives features of this shape."""
+    return math.isqrt(feature_shape[0] - 1) if len(feature_shape) == 2 else 0
+
+
+def _averaged(positions: Tensor, grid: int) -> Tensor:
+    """Adaptive average pooling as one matrix product, which ONNX has for every pair of sizes."""
+    side = math.isqrt(positions.shape[1])
+    if side <= grid:
+        return positions
+    cells = np.arange(grid)[:, None]
+    covers = (np.arange(side) >= cells * side // grid) & (np.arange(side) * grid < (cells + 1) * side)
+    weights = covers / covers.sum(1, keepdims=True)
+    return positions.new_tensor(np.kron(weights, weights).tolist()) @ positions
 
 
 def as_positions(feature_map: Tensor) -> Tensor:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from gcbm_serve.errors import DataError, first_line
 from gcbm_serve.terminal import notice
 from training.data.dataset import Dataset
-from training.encoders import Encoder
+from training.encoders import Encoder, grid_of
 from training.features.encoding import Features, encode_pixels
 
 _SAMPLE = 4
@@ -65,7 +65,7 @@ def verify_embeddings(features: Features, dataset: Dataset, encoder: Encoder, na
     }
     side = encoder.preprocessing.size
     pixels = [encoder.preprocessing(file) for file in files.values()] or [np.zeros((side, side, 3), np.uint8)]
-    encoded = encode_pixels(np.stack(pixels), encoder, spatial=features.ndim == 3)
+    encoded = encode_pixels(np.stack(pixels), encoder, grid_of(features.shape[1:]))
     advice = "Name the encoder that made them with --encoder (and --image-size), or leave out --embeddings."
     if encoded.shape[1:] != features.shape[1:]:
         raise DataError(

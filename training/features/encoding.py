@@ -25,26 +25,26 @@ Features = NDArray[np.floating[Any]]
 _BATCH = {"cpu": 8, "cuda": 128}  # On a CPU, larger batches fall out of its caches.
 
 
-def encode_files(files: Sequence[Path], encoder: Encoder, spec: EncoderSpec, spatial: bool) -> Features:
+def encode_files(files: Sequence[Path], encoder: Encoder, spec: EncoderSpec, grid: int) -> Features:
     """Each file's features as float16. Spatial ones stay on disk, behind a memory map."""
-    with open_cache(spec, encoder.preprocessing, spatial) as cache, ThreadPoolExecutor() as pool:
+    with open_cache(spec, encoder.preprocessing, grid) as cache, ThreadPoolExecutor() as pool:
         digests = list(pool.map(_digest, files))
         missing = {digest: file for digest, file in zip(digests, files, strict=True) if digest not in cache}
         if cached := sum(digest not in missing for digest in digests):
             notice(f"Features of {cached:,} of {len(files):,} images are cached.")
         if missing:
-            _fill(cache, missing, encoder, spatial, pool)
-        features = _allocate((len(files), *cache[digests[0]].shape), on_disk=spatial)
+            _fill(cache, missing, encoder, grid, pool)
+        features = _allocate((len(files), *cache[digests[0]].shape), on_disk=grid > 0)
         for row, digest in enumerate(digests):
             features[row] = cache[digest]
     return features
 
 
 @torch.inference_mode()
-def encode_pixels(pixels: Pixels, encoder: Encoder, spatial: bool) -> NDArray[np.float16]:
+def encode_pixels(pixels: Pixels, encoder: Encoder, grid: int) -> NDArray[np.float16]:
     device = best_device()
     with mixed_precision(device):
-        features = encoder.to(device)(torch.from_numpy(pixels).to(device), spatial).half()
+        features = encoder.to(device)(torch.from_numpy(pixels).to(device), grid).half()
     if not features.isfinite().all():
         raise EncoderError("The encoder's features are not finite in float16. Are its weights sound?")
     encoded: NDArray[np.float16] = features.cpu().numpy()
@@ -52,7 +52,7 @@ def encode_pixels(pixels: Pixels, encoder: Encoder, spatial: bool) -> NDArray[np
 
 
 def _fill(
-    cache: FeatureCache, files: dict[str, Path], encoder: Encoder, spatial: bool, pool: ThreadPoolExecutor
+    cache: FeatureCache, files: dict[str, Path], encoder: Encoder, grid: int, pool: ThreadPoolExecutor
 ) -> None:
     digests, size = list(files), _BATCH[best_device().type]
     batches = [digests[start : start + size] for start in range(0, len(digests), size)]
@@ -61,7 +61,7 @@ def _fill(
         for batch, following in zip(batches, [*batches[1:], []], strict=True):
             pixels = np.stack(list(upcoming))
             upcoming = pool.map(encoder.preprocessing, [files[digest] for digest in following])
-            cache.update(dict(zip(batch, encode_pixels(pixels, encoder, spatial), strict=True)))
+            cache.update(dict(zip(batch, encode_pixels(pixels, encoder, grid), strict=True)))
             advance(len(batch))
 
 

@@ -60,7 +60,7 @@ class ImageExamples(Examples):
                 pixels = torch.from_numpy(np.stack([image.result() for image in upcoming]))
                 upcoming = [pool.submit(self._pixels, row, seed) for row in following]
                 with torch.set_grad_enabled(training), mixed_precision(self.device):
-                    features = self.tuned(pixels.to(self.device), self._settings.spatial)
+                    features = self.tuned(pixels.to(self.device), self._settings.encoder_grid)
                 yield features.float()
 
     def _pixels(self, row: int, seed: int | None) -> Pixels:

@@ -37,26 +37,26 @@ class Objective(nn.Module):
         self.image_to_concepts = nn.Linear(model.standardise.shape[-1], count)
 
     def forward(self, batch: Batch) -> Tensor:
-        settings, model, size = self.settings, self.model, len(batch.classes)
+        settings, model = self.settings, self.model
         features = model.standardise(batch.features)
-        state = model.layer.state(self._noisy(features))
+        state, blended = self._blend(model.layer.state(self._noisy(features)), batch)
         reading = model.layer.read(state)
-        loss = self._concept_loss(reading.logits, None, batch)
-
-        if settings.hard_examples:
-            reading = Reading(*map(torch.cat, zip(reading, self._hard_reading(state), strict=True)))
-            batch = batch._replace(
-                **{n: torch.cat([getattr(batch, n)] * 2) for n in ("classes", "concepts", "weights")}
-            )
         override = self._random_override(batch)
         answer = model.decide(reading, override)
-        loss = loss + nn.functional.cross_entropy(answer.class_logits, batch.classes)
-        clip_scores = batch.joint @ self.concept_embeddings.T
-        loss = loss + model.layer.penalty(reading, answer.concepts.logits[:size], clip_scores)
+
+        loss = nn.functional.cross_entropy(answer.class_logits, batch.classes)
+        loss = loss + self._concept_loss(reading.logits, None, blended)
+        loss = loss + model.layer.penalty(
+            reading, answer.concepts.logits, batch.joint @ self.concept_embeddings.T
+        )
         if settings.head_penalty:
             loss = loss + settings.head_penalty * elastic_net(model.head.weight)
         if model.graph is not None:
-            loss = loss + self._concept_loss(answer.propagation.logits, override, batch)
+            # The graph should undo the blend. That is no task of the layer's, so its own logits are held still.
+            spread = answer.propagation.logits - reading.logits + reading.logits.detach()
+            loss = loss + self._concept_loss(
+                spread if model.graph.adds else answer.propagation.logits, override, batch
+            )
             loss = (
                 loss + settings.graph.l1_weight * model.graph.l1() + self._contrast(features, batch, answer)
             )
@@ -99,21 +99,24 @@ class Objective(nn.Module):
         return torch.where(chosen & (batch.weights > 0), batch.concepts, -1)
 
     def _noisy(self, features: Tensor) -> Tensor:
-        if not self.settings.feature_noise:
-            return features
-        # One draw for all of an image's positions: separate draws would average away.
-        shape = (len(features), *[1] * (features.ndim - 2), features.shape[-1])
-        return features + self.settings.feature_noise * torch.randn(shape, device=features.device)
+        spread = self.settings.feature_noise
+        return features + spread * torch.randn_like(features) if spread else features
 
-    @torch.no_grad()
-    def _hard_reading(self, state: Tensor) -> Reading:
-        """The layer's reading of each image blended with another.
+    def _blend(self, state: Tensor, batch: Batch) -> tuple[Tensor, Batch]:
+        """Mixup: each state moves up to half way to another, and its concept labels move with it.
 
-        The layer soon gets every training image right, which leaves the graph and head no mistakes to
-        learn from. Blends bring back mistakes like those on new images, and send the layer no gradient.
+        The layer soon gets every training image right, which would leave the graph and head no mistakes to
+        learn from. They must still name the main image, so blends give them doubts like those on new images.
         """
-        share = self.settings.hard_examples * torch.rand(len(state), 1, device=state.device)
-        return self.model.layer.read(torch.lerp(state, state.roll(1, dims=0), share))
+        if not self.settings.blend:
+            return state, batch
+        share = self.settings.blend * torch.rand(len(state), 1, device=state.device)
+        labelled, weights, state = (
+            torch.lerp(values, values.roll(1, dims=0), share)
+            for values in (batch.concepts * batch.weights, batch.weights, state)
+        )
+        concepts = (labelled / weights.clamp(min=1e-6)).clamp(0, 1)
+        return state, batch._replace(concepts=concepts, weights=weights * (batch.weights > 0))
 
     def _concept_loss(self, logits: Tensor, override: Tensor | None, batch: Batch) -> Tensor:
         if not self.settings.concept_weight:
@@ -126,16 +129,15 @@ class Objective(nn.Module):
         return self.settings.concept_weight * loss
 
     def _contrast(self, features: Tensor, batch: Batch, answer: Answer) -> Tensor | float:
-        """alpha (L_act + L_emb), on the images that are not blends."""
+        """alpha (L_act + L_emb)"""
         assert self.model.graph is not None
-        settings, size = self.settings.graph, len(features)
+        settings = self.settings.graph
         loss: Tensor | float = 0.0
         if settings.activation_contrast:
             anchors = self.image_to_concepts(features if features.ndim == 2 else features.mean(1))
-            views = answer.concepts.activations[:size]
+            views = answer.concepts.activations
             loss += settings.activation_contrast * nt_xent(anchors, views, settings.temperature)
         if settings.embedding_contrast and self.concept_embeddings.numel():
-            activations = [activation[:size] for activation in answer.propagation.activations]
-            views = self.model.graph.pooled_embedding(self.concept_embeddings, activations)
+            views = self.model.graph.pooled_embedding(self.concept_embeddings, answer.propagation.activations)
             loss += settings.embedding_contrast * nt_xent(batch.joint, views, settings.temperature)
         return loss

@@ -24,7 +24,7 @@ from training.models.scales import ScoreScale
 from training.models.scores import Pcbm
 from training.settings import Settings
 
-_SCALING_SAMPLE = 256  # Images that the features' mean and spread are taken from.
+_SCALING_SAMPLE = 2048  # Images that the standardiser measures.
 _NEGLIGIBLE = 0.01  # Under an elastic net, a head weight below this share of the largest becomes 0.
 
 
@@ -45,7 +45,9 @@ def train_model(inputs: Inputs, settings: Settings, checkpoint: Checkpoint | Non
         if FAMILIES[settings.layer_name].label_free:
             inputs, directions = _find_directions(inputs, settings)
         examples, dataset = _examples(inputs, settings), inputs.dataset
-        rows = np.random.default_rng(settings.seed).permutation(dataset.rows("train"))[:_SCALING_SAMPLE]
+        rows = np.random.default_rng(settings.seed).permutation(dataset.rows("train"))[
+            : _SCALING_SAMPLE // (8 if settings.fine_tune else 1)
+        ]
         sample = torch.cat(list(examples.features(in_batches(rows, settings.batch_size))))
         model = build_model(settings, dataset.schema, sample.shape[1:], len(dataset.classes)).to(device)
         model.standardise.fit(sample)

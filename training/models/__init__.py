@@ -24,12 +24,23 @@ class Family:
     label_free: bool = False
 
 
-_EMBEDDING = {"head_learning_rate_scale": 1.0, "layer": {"embedding_size": 16}}
-_VIP = {"features": "spatial", "head_learning_rate_scale": 1.0}
+# All were chosen on held-out training images. docs/models.md says how.
+_EMBEDDING = {"steps": 1200, "head_learning_rate_scale": 0.3, "layer": {"embedding_size": 16}}
+_VIP = {
+    "features": "spatial",
+    "steps": 1200,
+    "learning_rate": 0.012,
+    "head_learning_rate_scale": 0.3,
+    "weight_decay": 0.5,
+    "feature_noise": 0.6,
+    "layer": {"embedding_size": 96},
+}
 _LABEL_FREE = {
     "concept_weight": 0.0,
     "feature_noise": 0.5,
-    "hard_examples": 0.0,
+    "blend": 0.0,
+    "flatten": 0,
+    "learning_rate": 3e-3,
     "head_penalty": 1e-5,
     "graph": {
         "propagation": "activations",
@@ -58,7 +69,7 @@ def build_model(
 ) -> ConceptModel:
     """An untrained model for features of `feature_shape`: `(D,)` pooled or `(P, D)` spatial."""
     family, count = FAMILIES[settings.layer_name], len(schema.concepts)
-    standardise = Standardiser(feature_shape, family.label_free, settings.pooled_position)
+    standardise = Standardiser(feature_shape, settings.flatten, family.label_free, settings.pooled_position)
     layer = family.layer(standardise.shape, count, settings.layer)
     graph = ConceptGraph(count, settings.graph) if settings.has_graph else None
     return ConceptModel(standardise, layer, graph, schema, class_count)

@@ -4,9 +4,10 @@ import torch
 from torch import Tensor, nn
 
 from training.models.layer import Concepts
-from training.settings import Intervention
+from training.settings import LayerSettings
 
 _EPSILON = 1e-12  # A norm has no gradient at 0.
+_DISTANCE, _SCALE = 4.0, 2.0  # Together they reach a logit of 8.
 
 
 def norm(vectors: Tensor) -> Tensor:
@@ -21,12 +22,19 @@ def contradicted(concepts: Concepts) -> Tensor:
 class Anchors(nn.Module):
     """`pairs` is 1 if all concepts share their anchors, or K."""
 
-    def __init__(self, pairs: int, size: int, intervention: Intervention) -> None:
+    def __init__(self, pairs: int, size: int, settings: LayerSettings) -> None:
         super().__init__()
-        self.intervention = intervention
+        self.intervention = settings.intervention
         self.positive = nn.Parameter(nn.init.trunc_normal_(torch.empty(pairs, size), std=size**-0.5))
         self.negative = nn.Parameter(nn.init.trunc_normal_(torch.empty(pairs, size), std=size**-0.5))
         self.scale = nn.Parameter(torch.ones(()))
+        if settings.start == "balanced":
+            # The logits can't exceed the scale times the anchors' distance, which takes long to grow. And
+            # ViP's embeddings are never negative, so neither should the anchors be that they gather round.
+            with torch.no_grad():
+                self.positive.copy_(torch.arange(size) % 2 == 0).mul_(_DISTANCE / size**0.5)
+                self.negative.copy_(_DISTANCE / size**0.5 - self.positive)
+                self.scale.fill_(_SCALE)
 
     def logits(self, u: Tensor) -> Tensor:
         """ViP eq. 2, without the margin: `[B, K, m]` to `[B, K]`."""

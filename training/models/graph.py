@@ -36,6 +36,7 @@ class ConceptGraph(nn.Module):
     def __init__(self, concept_count: int, settings: GraphSettings) -> None:
         super().__init__()
         self.settings = settings
+        self.adds = settings.propagation != "paper"
         self.non_negative = settings.propagation == "paper" and settings.sigma == "relu"
         shape = (settings.layers, concept_count, concept_count)
         # Eq. 1 needs a start away from ReLU's dead zero. Above about 1 / K it blurs every concept into one.
@@ -49,7 +50,7 @@ class ConceptGraph(nn.Module):
 
     def forward(self, logits: Tensor, override: Tensor, scale: Scale) -> Propagation:
         """Pass messages. An overridden concept is set again before every layer."""
-        if self.settings.propagation == "paper":
+        if not self.adds:
             return self._equation_1(logits, override, scale)
         # Spreading only the change that overrides made leaves an uncorrected answer as the layer gave it.
         only_changes = self.settings.propagation == "corrections"

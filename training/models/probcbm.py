@@ -15,7 +15,7 @@ class ProbCbm(ConceptLayer):
         self.stem = Stem(feature_shape, self.width)
         self.state_size = self.stem.size
         self.embeddings = Embeddings(self.stem, concept_count, self.width)
-        self.anchors = Anchors(concept_count, self.width, settings.intervention)
+        self.anchors = Anchors(concept_count, self.width, settings)
 
     def state(self, features: Tensor) -> Tensor:
         return self.stem.forward(features)

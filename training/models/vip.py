@@ -24,6 +24,8 @@ class _VisualProjection(ConceptLayer):
         self.stem = Stem(feature_shape, settings.embedding_size)
         self.rows = Embeddings(self.stem, self.width, settings.embedding_size)
         self.concept_embeddings = nn.Parameter(torch.randn(concept_count, settings.embedding_size))
+        if settings.start == "balanced":  # Projections then start at the size of the anchors.
+            nn.init.normal_(self.concept_embeddings, std=settings.embedding_size**-0.5)
 
     def state(self, features: Tensor) -> Tensor:
         return self.rows.forward(self.stem(features)).flatten(1)
@@ -32,7 +34,7 @@ class _VisualProjection(ConceptLayer):
 class Vip(_VisualProjection):
     def __init__(self, feature_shape: tuple[int, ...], concept_count: int, settings: LayerSettings) -> None:
         super().__init__(feature_shape, concept_count, settings)
-        self.anchors = Anchors(1, self.width, settings.intervention)
+        self.anchors = Anchors(1, self.width, settings)
         self.margin = settings.margin
 
     def read(self, state: Tensor) -> Reading:

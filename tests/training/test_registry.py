@@ -1,0 +1,42 @@
+"""Every model goes the whole way: train, export, parity, override, and contributions that add up."""
+
+import numpy as np
+import pytest
+
+import gcbm_serve
+from gcbm_serve import Predictor
+from training.models import MODELS
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_model_from_images_to_a_corrected_prediction(model, exported, sign_images):
+    predictor = Predictor.load(exported(model))
+    manifest = predictor.manifest
+    assert (manifest.model, bool(manifest.edges)) == (model, model.startswith("graph-"))
+    assert not manifest.provenance.parity.synthetic
+    assert manifest.provenance.parity.max_difference < 1e-3
+
+    first = predictor.predict(sign_images[0])
+    question = manifest.questions[0]
+    name = min(question.concepts, key=lambda concept: first.concept(concept).probability)
+    overrides = {name: first.concept(name).probability < 0.5}
+    second = predictor.intervene(first, overrides)
+    assert second == predictor.predict(sign_images[0], overrides)
+    assert second.concept(name).probability == overrides[name]
+    assert second.logit != first.logit
+    for prediction in (first, second):
+        total = prediction.bias + sum(concept.contribution for concept in prediction.concepts)
+        assert total == pytest.approx(prediction.logit, abs=1e-3)
+        probs = np.array([concept.probability for concept in prediction.concepts])
+        assert all(probs[group].sum() == pytest.approx(1, abs=1e-5) for group in manifest.exclusive_positions)
+
+    before, after = (np.array([c.probability for c in p.concepts]) for p in (first, second))
+    elsewhere = [concept not in question.concepts for concept in manifest.concepts]
+    assert (np.abs(after - before)[elsewhere].max() > 1e-5) == model.startswith("graph-")
+
+
+def test_a_bundle_and_its_run_evaluate_alike(exported):
+    bundle = exported("graph-vip")
+    of_bundle, of_run = gcbm_serve.evaluate(bundle), gcbm_serve.evaluate(bundle.with_name("run"))
+    assert of_bundle["images"] == of_run["images"] == 40
+    assert of_bundle["concept_auc"] == pytest.approx(of_run["concept_auc"], abs=0.005)

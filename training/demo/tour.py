@@ -1,0 +1,123 @@
+"""The steps of the demo. It uses the product from outside, as a user would."""
+
+import json
+import shlex
+import sys
+import uuid
+from contextlib import closing
+from http import HTTPStatus
+from http.client import HTTPConnection
+from importlib.util import find_spec
+from pathlib import Path
+
+import gcbm_serve
+from gcbm_serve.display import show_metrics, show_prediction
+from gcbm_serve.errors import MissingExtraError, OutputError
+from gcbm_serve.local_server import LocalServer, ServerError, local_server
+from gcbm_serve.prediction import Prediction
+from gcbm_serve.storage import atomic_file, cache_folder
+from gcbm_serve.terminal import stdout
+from training.demo.signs import SIGNS, draw_dataset, label_of
+from training.run import open_run
+
+_PER_CLASS = 60
+_IMAGE_SIZE = 96
+_MARKER = ".gcbm-demo"
+
+
+def run_tour(out: Path | None, encoder: str) -> None:
+    if find_spec("bentoml") is None:
+        raise MissingExtraError.of("gcbm demo", "serve", "bentoml")
+    folder = _claim(out or cache_folder("demo"))
+    run, bundle = folder / "run", folder / "bundle"
+
+    _step(f"1. Drawing {_PER_CLASS * len(SIGNS)} road signs in {folder}")
+    table = draw_dataset(folder, _PER_CLASS)
+    _step("2. Training a Graph CBM on their shape, colour, border and symbol")
+    gcbm_serve.train(table, run, encoder=encoder, image_size=_IMAGE_SIZE, steps=600, force=True)
+    trained = open_run(run)
+    show_metrics({name: trained.index.metrics[name] for name in ("class_accuracy", "concept_macro_f1")})
+    _step("3. Exporting it to ONNX")
+    gcbm_serve.export(run, bundle, force=True)
+
+    _step("4. Starting the service, and looking for a test image that it gets wrong")
+    with local_server(bundle) as server:
+        image, first = _first_mistake(server, [folder / path for path in trained.splits()["test"]])
+        truth = label_of(image)
+        show_prediction(f"POST /predict, {image.name}", first)
+        stdout.print(
+            f"The sign is {truth!r}." if first.label != truth else "It found none, so here is its least sure."
+        )
+        _step("5. Correcting it, as a person who looked at the image would")
+        overrides = _correct(server, first, truth)
+    _step("The service has stopped. Next, try:")
+    gcbm = Path(sys.argv[0]).with_name("gcbm") if Path(sys.argv[0]).stem == "gcbm" else "gcbm"
+    corrections = [word for name, value in overrides.items() for word in ("--set", f"{name}={value}")]
+    for remark, command in {
+        "Review and correct in a browser, at http://127.0.0.1:3000/ui": ["serve", bundle],
+        "The same correction, without a server": ["predict", bundle, image, *corrections],
+        "See how much corrections help": ["evaluate", run, "--out", folder / "report"],
+        f"Your own images, in a table like {table}": ["train", "labels.csv", "--out", "runs/mine"],
+    }.items():
+        stdout.print(f"  # {remark}", style="dim", soft_wrap=True)
+        stdout.print(f"  {shlex.join(map(str, [gcbm, *command]))}", soft_wrap=True)
+
+
+def _claim(folder: Path) -> Path:
+    """The demo overwrites its own files, so it works only in a folder that is empty or its own."""
+    if folder.exists() and not (folder / _MARKER).exists() and (folder.is_file() or any(folder.iterdir())):
+        raise OutputError(f"{folder} holds other files. Choose a new or empty folder.")
+    with atomic_file(folder / _MARKER) as staged:
+        staged.touch()
+    return folder
+
+
+def _first_mistake(server: LocalServer, images: list[Path]) -> tuple[Path, Prediction]:
+    predictions = {}
+    for image in images:
+        predictions[image] = _predict(server, image)
+        if predictions[image].label != label_of(image):
+            return image, predictions[image]
+    return min(predictions.items(), key=lambda item: item[1].confidence)
+
+
+def _correct(server: LocalServer, prediction: Prediction, truth: str) -> dict[str, str | bool]:
+    """Answer the model's own suggestions, one at a time, until it names the sign."""
+    facts, state = SIGNS[truth]._asdict(), prediction.state
+    overrides: dict[str, str | bool] = {}
+    prediction = _intervene(server, state, overrides)
+    while prediction.suggestions and (not overrides or prediction.label != truth):
+        question = prediction.suggestions[0].name
+        overrides[question] = facts[question]
+        prediction = _intervene(server, state, overrides)
+        show_prediction(
+            f"POST /intervene, {json.dumps(overrides)}", prediction.model_copy(update={"suggestions": []})
+        )
+    return overrides
+
+
+def _predict(server: LocalServer, image: Path) -> Prediction:
+    boundary = uuid.uuid4().hex
+    head = f'--{boundary}\r\nContent-Disposition: form-data; name="image"; filename="{image.name}"\r\n\r\n'
+    body = head.encode() + image.read_bytes() + f"\r\n--{boundary}--\r\n".encode()
+    return _post(server, "/predict", body, f"multipart/form-data; boundary={boundary}")
+
+
+def _intervene(server: LocalServer, state: str, overrides: dict[str, str | bool]) -> Prediction:
+    body = json.dumps({"state": state, "overrides": overrides, "suggest": 1})
+    return _post(server, "/intervene", body.encode(), "application/json")
+
+
+def _post(server: LocalServer, route: str, body: bytes, content_type: str) -> Prediction:
+    with closing(HTTPConnection("127.0.0.1", server.port, timeout=60)) as connection:
+        connection.request("POST", route, body, {"Content-Type": content_type})
+        response = connection.getresponse()
+        if response.status != HTTPStatus.OK:
+            raise ServerError(
+                f"{route} answered {response.status}: {response.read().decode(errors='replace')}"
+            )
+        return Prediction.model_validate_json(response.read())
+
+
+def _step(title: str) -> None:
+    stdout.print(f"\n{title}", style="bold", soft_wrap=True)

@@ -1,0 +1,50 @@
+"""Graph CBM appendix F: do concepts with edges stand damage better than isolated ones?"""
+
+import numpy as np
+
+from gcbm_serve.contract import Floats
+from gcbm_serve.manifest import ModelDescription
+from gcbm_serve.overrides import LEAVE_ALONE
+from gcbm_serve.policies import HeadFunction
+from gcbm_serve.record import Record
+from training.data.dataset import Dataset
+from training.evaluation.metrics import class_accuracy
+
+_DRAWS = 3
+
+
+class Damage(Record):
+    """The class accuracy when `concepts` random concepts of one `pool` are masked or noised in each image."""
+
+    attack: str
+    pool: str
+    concepts: int
+    class_accuracy: float
+
+
+def damage_concepts(
+    head: HeadFunction, states: Floats, dataset: Dataset, model: ModelDescription
+) -> list[Damage]:
+    """Masking sets a concept to 0, and noise to a random value.
+
+    Both go in as overrides, as a careless reviewer's would. So the graph can't repair the concept itself,
+    and may spread the damage: this measures what the served model would do.
+    """
+    touched = {name for edge in model.edges for name in (edge.source, edge.target)}
+    connected = np.array([name in touched for name in model.concepts])
+    pools = {"connected": np.flatnonzero(connected), "isolated": np.flatnonzero(~connected)}
+    pools = {name: pool for name, pool in pools.items() if len(pool)}
+    count = max(1, min(len(connected) // 10, *map(len, pools.values())))
+    rng, results = np.random.default_rng(0), []
+    for attack in ("mask", "noise"):
+        for name, pool in pools.items():
+            accuracies = []
+            for _ in range(_DRAWS):
+                hit = pool[rng.random((len(states), len(pool))).argsort(1)[:, :count]]
+                override = np.full((len(states), len(connected)), LEAVE_ALONE, np.float32)
+                np.put_along_axis(override, hit, 0 if attack == "mask" else rng.random(hit.shape), axis=1)
+                accuracies.append(class_accuracy(head(states, override), dataset))
+            results.append(
+                Damage(attack=attack, pool=name, concepts=count, class_accuracy=float(np.mean(accuracies)))
+            )
+    return results
