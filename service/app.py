@@ -4,6 +4,7 @@ import asyncio
 import os
 
 import bentoml
+from bentoml._internal.utils.analytics.usage_stats import do_not_track
 from starlette.datastructures import UploadFile
 
 from gcbm_serve.errors import GcbmError, OverrideError
@@ -20,6 +21,9 @@ from service.refusals import Failure
 from service.route import route
 from service.settings import EXAMPLE_MODEL, Limits, Settings
 from service.startup import exit_on_mistake, log, prepare_workers
+
+# The `bentoml` command reads its telemetry switch, and remembers it, before importing us sets it.
+do_not_track.cache_clear()
 
 with exit_on_mistake():
     _SETTINGS = Settings.from_environment()

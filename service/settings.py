@@ -37,7 +37,7 @@ class Settings(Limits):
     backend: str = "auto"
     workers: PositiveInt = 1
     threads: PositiveInt | None = None
-    batch_size: PositiveInt = 8
+    batch_size: PositiveInt | None = None
 
     @classmethod
     def from_environment(cls) -> Self:

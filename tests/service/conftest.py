@@ -154,7 +154,9 @@ def example_server(tiny_bundle, tmp_path_factory):
         bundle.open_bundle("birds")
     env = {"GCBM_CACHE": str(home / "cache"), "BENTOML_HOME": str(home)}
     env |= {"GCBM_WORKERS": "2", "GCBM_UPLOAD_SECONDS": "3"}
-    command = [sys.executable, "-m", "bentoml", "serve", "service:svc"]
+    # As a user starts it: with no telemetry switch. Any report goes to the log, and not out.
+    env |= {"__BENTOML_DEBUG_USAGE": "True"}
+    command = ["env", "-u", "BENTOML_DO_NOT_TRACK", sys.executable, "-m", "bentoml", "serve", "service:svc"]
     with serving(command, env=env, cwd=PACKAGES_ROOT) as running:
         yield running
 

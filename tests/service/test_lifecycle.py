@@ -68,7 +68,7 @@ def test_help_needs_no_bentoml():
     assert b"--workers" in run.stdout
 
 
-def test_the_server_is_on_loopback_without_torch_or_telemetry(server):
+def test_the_server_is_on_loopback_and_holds_no_torch(server):
     supervisor = psutil.Process(server.pid)
     (worker,) = supervisor.children()
     for process in (supervisor, worker):
@@ -77,12 +77,9 @@ def test_the_server_is_on_loopback_without_torch_or_telemetry(server):
     assert any("onnxruntime" in mapping.path for mapping in worker.memory_maps())
 
 
-def test_importing_the_service_turns_telemetry_off():
-    script = "import service, os; from bentoml._internal.utils.analytics.usage_stats import do_not_track; "
-    script += "print(do_not_track(), os.environ['ORT_DISABLE_TELEMETRY'])"
-    env = {k: v for k, v in os.environ.items() if "TRACK" not in k and "TELEMETRY" not in k}
-    run = subprocess.run([sys.executable, "-c", script], env=env, capture_output=True, check=True)
-    assert run.stdout.split() == [b"True", b"1"]
+def test_bentoml_serve_sends_no_usage_report(example_server):
+    assert "Starting production HTTP BentoServer" in example_server.log()
+    assert "Tracking Payload" not in example_server.log()
 
 
 def test_without_a_model_the_example_is_served_and_named(example_server):
