@@ -13,7 +13,7 @@ from gcbm_serve.storage import StrPath, file_sha256
 
 CARD_FILE = "README.md"
 
-_PACKAGED = Path(__file__).with_name("packaged_runs")
+PACKAGED = Path(__file__).with_name("packaged_runs")
 
 Index = TypeVar("Index", bound=BaseModel)
 
@@ -70,7 +70,7 @@ BUNDLE = Kind("bundle", "manifest.json", format_version=1)
 
 def packaged_runs() -> dict[str, Path]:
     """The example models that come with the package, by name."""
-    return {index.parent.name: index.parent for index in sorted(_PACKAGED.glob(f"*/{RUN.index_file}"))}
+    return {index.parent.name: index.parent for index in sorted(PACKAGED.glob(f"*/{RUN.index_file}"))}
 
 
 def locate(source: StrPath) -> tuple[Kind, Path]:

@@ -50,7 +50,7 @@ def _embedded(source: Path, settings: Settings) -> Inputs:
     dataset, features = read_embedded_set(source, schema)
     if settings.encoder is None:
         return Inputs(dataset, features)
-    encoder, spec = load_encoder(settings.encoder, settings.image_size)
+    encoder, spec = load_encoder(settings.encoder, settings.image_size, settings.crop)
     verify_embeddings(features, dataset, encoder, spec.name)
     return Inputs(dataset, features, encoder, spec)
 
@@ -62,7 +62,7 @@ def _from_images(source: Path, settings: Settings) -> Inputs:
         if features is None:
             raise SettingsError("Without an encoder, the features must come from --embeddings.")
         return Inputs(dataset, features)
-    encoder, spec = load_encoder(settings.encoder, settings.image_size)
+    encoder, spec = load_encoder(settings.encoder, settings.image_size, settings.crop)
     if features is not None:
         verify_embeddings(features, dataset, encoder, spec.name)
         if settings.spatial and features.ndim == 2:

@@ -85,7 +85,7 @@ class Run:
         """A run that was trained from embeddings alone, now on the encoder `name`. Any other, unchanged."""
         if self.index.encoder is not None or name is None:
             return self
-        encoder, spec = load_encoder(name, self.index.settings.image_size)
+        encoder, spec = load_encoder(name, self.index.settings.image_size, self.index.settings.crop)
         side, shape = encoder.preprocessing.size, self.index.feature_shape
         found = encoder(torch.zeros(1, side, side, 3, dtype=torch.uint8), grid_of(shape)).shape[1:]
         if found != shape:

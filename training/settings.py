@@ -63,7 +63,7 @@ class GraphSettings(_Table):
     embedding_contrast: NonNegativeFloat = 0.0
     """The paper's alpha on L_emb, which needs the concepts' text embeddings."""
     temperature: PositiveFloat = 0.3
-    learning_rate_scale: PositiveFloat = 5.0
+    learning_rate_scale: PositiveFloat = 7.5
     """Edges must grow to the size of logits, so they learn this many times faster than the rest."""
     edges: Path | None = None
     """A table of `source`, `target` and, optionally, `weight`, that the graph starts from."""
@@ -91,6 +91,8 @@ class Settings(_Table):
     """`lf-cbm`: the open_clip model to imitate, if it is not the encoder itself."""
     image_size: Annotated[int, Field(ge=8, le=2048)] | None = None
     """The encoder's own resolution if unset."""
+    crop: Annotated[float, Field(ge=0.1, le=1)] | None = None
+    """The share of an image's shorter side that the centre crop keeps. The encoder's own if unset."""
     features: Literal["pooled", "spatial"] = "pooled"
     grid: PositiveInt = 4
     """A spatial map is averaged down to at most this many positions a side."""
@@ -111,14 +113,14 @@ class Settings(_Table):
     steps: PositiveInt = 2500
     batch_size: PositiveInt = 128
     optimizer: Literal["adamw", "sgd"] = "adamw"
-    learning_rate: PositiveFloat = 6e-3
-    head_learning_rate_scale: PositiveFloat = 3.0
+    learning_rate: PositiveFloat = 4e-3
+    head_learning_rate_scale: PositiveFloat = 2.0
     weight_decay: NonNegativeFloat = 0.05
-    concept_weight: NonNegativeFloat = 30.0
+    concept_weight: NonNegativeFloat = 15.0
     """Of the concept loss, against the class loss."""
     head_penalty: NonNegativeFloat = 0.0
     """The weight of an elastic net on the head, 99% of it L1."""
-    feature_noise: NonNegativeFloat = 0.7
+    feature_noise: NonNegativeFloat = 0.85
     """The spread of the noise on features in training, as a multiple of their own."""
     blend: Annotated[float, Field(ge=0, le=0.5)] = 0.5
     """Mixup: the largest share of another image that a training image is blended with."""

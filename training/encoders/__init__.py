@@ -20,7 +20,7 @@ SOURCES = {
 }
 
 
-def load_encoder(name: str, size: int | None = None) -> tuple[Encoder, EncoderSpec]:
+def load_encoder(name: str, size: int | None = None, crop: float | None = None) -> tuple[Encoder, EncoderSpec]:
     """The frozen encoder, at its own resolution or at `size`, and the record that pins it."""
     source, _, location = name.partition(":")
     if source not in SOURCES or not location:
@@ -41,6 +41,8 @@ def load_encoder(name: str, size: int | None = None) -> tuple[Encoder, EncoderSp
             checkpoint = library.download(location, revision or None)
         encoder: Encoder = library.build(location, checkpoint.folder, size).eval().requires_grad_(False)
         side = encoder.preprocessing.size
+        if crop:
+            encoder.preprocessing = encoder.preprocessing.model_copy(update={"resize": round(side / crop)})
         encoder(torch.zeros(1, side, side, 3, dtype=torch.uint8))
     except Exception as error:  # The hub and three libraries raise errors of every kind.
         cause = first_line(error)

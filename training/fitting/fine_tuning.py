@@ -19,6 +19,7 @@ from training.fitting.examples import Examples, Rows
 from training.settings import Settings
 
 _CROP_AREA = (0.8, 1.0)  # ViP section 4.2.1
+_SURROUNDING = 256 / 224
 
 
 def augment(
@@ -26,13 +27,13 @@ def augment(
 ) -> Pixels:
     """A random crop, flip and colour jitter.
 
-    The paper squashes each image to a square first. Here the square is the one that the preprocessor takes
-    its centre crop from, so that training and serving see objects in the same proportions.
+    The paper squashes each image to a square first. Here the square surrounds the preprocessor's own crop,
+    so that training and serving see objects in the same proportions.
     """
-    square = preprocessing.model_copy(update={"size": preprocessing.resize})
-    image = Image.fromarray(square(image))
-    side = preprocessing.resize * math.sqrt(rng.uniform(*_CROP_AREA))
-    left, top = rng.uniform(0, preprocessing.resize - side, 2)
+    window = min(preprocessing.resize, round(preprocessing.size * _SURROUNDING))
+    image = Image.fromarray(preprocessing.model_copy(update={"size": window})(image))
+    side = window * math.sqrt(rng.uniform(*_CROP_AREA))
+    left, top = rng.uniform(0, window - side, 2)
     size = (preprocessing.size, preprocessing.size)
     image = image.resize(size, Image.Resampling.BICUBIC, box=(left, top, left + side, top + side))
     if rng.random() < 0.5:

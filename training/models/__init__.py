@@ -25,14 +25,19 @@ class Family:
 
 
 # All were chosen on held-out training images. docs/models.md says how.
-_EMBEDDING = {"steps": 1200, "head_learning_rate_scale": 0.3, "layer": {"embedding_size": 16}}
-_VIP = {
-    "features": "spatial",
+_EMBEDDING = {
     "steps": 1200,
-    "learning_rate": 0.012,
+    "learning_rate": 0.006,
     "head_learning_rate_scale": 0.3,
+    "concept_weight": 30.0,
+    "feature_noise": 0.7,
+    "layer": {"embedding_size": 16},
+}
+_VIP = {
+    **_EMBEDDING,
+    "features": "spatial",
+    "learning_rate": 0.012,
     "weight_decay": 0.5,
-    "feature_noise": 0.6,
     "layer": {"embedding_size": 96},
 }
 _LABEL_FREE = {
