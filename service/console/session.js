@@ -19,7 +19,7 @@ export class Session extends EventTarget {
   #waiting = [];
   #uploaders = 0;
   #updates = new Map();
-  /** The images added last. Until the reviewer acts, the least certain of them is the one shown. */
+  /** The images added last. Once all have answers the least certain is shown, unless work has begun. */
   #arrivals = new Set();
 
   constructor(api) {
@@ -39,13 +39,19 @@ export class Session extends EventTarget {
 
   /** `files` are `{path, file}`. One that is here already is shown, and not added again. */
   add(files) {
-    this.#arrivals = new Set(files.map(({ path, file }) => this.#review(path, file)));
-    this.#queue([...this.#arrivals].filter((review) => !review.first));
-    this.#changed();
+    const reviews = files.map(({ path, file }) => this.#review(path, file));
+    this.select(reviews[0]);
+    this.#queue(reviews);
+    this.#arrivals = new Set(reviews);
+  }
+
+  /** The reviewer is at work on the image on show, so it must not change under their hand. */
+  stay() {
+    this.#arrivals.clear();
   }
 
   select(review) {
-    this.#arrivals.clear();
+    this.stay();
     this.selected = review;
     this.update(review);
   }
@@ -167,10 +173,9 @@ export class Session extends EventTarget {
   }
 
   #changed() {
-    const least = this.#arrivals.size > 0 && this.reviews.find((review) => this.#arrivals.has(review));
-    if (least && least !== this.selected) {
-      this.selected = least;
-      if (least.first) this.update(least);
+    const arrivals = this.#arrivals;
+    if (arrivals.size > 0 && [...arrivals].every((review) => review.first || review.error)) {
+      this.select(this.reviews.find((review) => arrivals.has(review)));
     }
     this.dispatchEvent(new Event("change"));
   }

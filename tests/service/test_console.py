@@ -33,7 +33,7 @@ def browser():
 @pytest.fixture
 def page(browser):
     """A page that fails its test if a script throws, or if it asks another host for anything."""
-    with browser.new_context(viewport={"width": 1366, "height": 820}) as context:
+    with browser.new_context(viewport={"width": 1366, "height": 1000}) as context:
         context.set_default_timeout(PATIENCE_MS)
         page, faults = context.new_page(), []
         page.on("pageerror", faults.append)

@@ -25,17 +25,16 @@ export function answerView(session) {
 
     setText(byId("label"), answer?.label ?? (review.error ? "No answer" : "Predicting…"));
     setText(byId("confidence"), answer ? percent(answer.confidence) : "");
-    setText(byId("answer-echo"), answer ? `${answer.label} ${percent(answer.confidence)}` : "");
-    const { first } = review;
-    const corrected = answer && review.answered.size > 0;
-    setText(
-      byId("earlier"),
-      corrected ? `Before your checks: ${first.label}, ${percent(first.confidence)}` : "",
-    );
+    setText(byId("answer-echo"), answer ? `${percent(answer.confidence)} ${answer.label}` : "");
+    setText(byId("earlier"), answer && review.answered.size > 0 ? earlier(review.first, answer) : "");
     byId("classes").replaceChildren(...(answer?.classes ?? []).map(classRow));
   }
 
   return { render };
+}
+
+function earlier({ label, confidence }, answer) {
+  return `before your checks: ${label === answer.label ? "" : `${label}, `}${percent(confidence)}`;
 }
 
 function classRow({ name, probability }) {

@@ -47,7 +47,6 @@ export function conceptsView(session) {
       const wanted = FILTERS[show.value](reading, move) || row.element.contains(document.activeElement);
       row.element.hidden = !(wanted && words.every((word) => plain(name).includes(word)));
     }
-    setText(byId("pull-title"), `Pull on ${answer.label}`);
     byId("no-concepts").hidden = visible().length > 0;
     if (!stop?.isConnected || stop.closest("[hidden]")) setStop(visible()[0]?.buttons[0]);
   }

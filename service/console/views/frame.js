@@ -11,8 +11,12 @@ export function frameView(session) {
     notice.querySelector("span").textContent = event.detail;
   });
 
+  const main = document.querySelector("main");
+  for (const act of ["pointerdown", "focusin", "wheel"]) {
+    main.addEventListener(act, () => session.stay(), { passive: true });
+  }
+
   function render({ model, review }) {
-    const main = document.querySelector("main");
     byId("welcome").hidden = Boolean(review);
     main.hidden = document.querySelector("footer").hidden = !review;
     main.setAttribute(

@@ -8,8 +8,7 @@ const MOST_QUIET_EDGES = 24;
 const LEAST_ROW = 20;
 const MOST_ROW = 30;
 const RADIUS = 6;
-const READING_WIDTH = 96;
-const LETTER_WIDTH = 6.6;
+const LETTER_WIDTH = 6.8;
 
 export function graphView(session, reveal) {
   const picture = byId("graph");
@@ -31,7 +30,7 @@ export function graphView(session, reveal) {
     const quiet = edges.filter((edge) => !carried.includes(edge)).slice(0, MOST_QUIET_EDGES);
     const arc = (kind) => (edge) =>
       edgeArc(edge, kind, places, x, row * (nodes.length - 1), Math.abs(model.edges[0].weight));
-    const letters = Math.floor((width - x - READING_WIDTH - 2 * RADIUS) / LETTER_WIDTH);
+    const letters = Math.floor((width - x - 4 * RADIUS) / LETTER_WIDTH);
 
     picture.replaceChildren(
       ...quiet.map(arc(carried.length > 0 ? "faint" : "")),
@@ -45,7 +44,11 @@ export function graphView(session, reveal) {
           { class: `node ${kind}`, onclick: () => reveal([name]) },
           svg("title", {}, name),
           svg("circle", { cx: x, cy: y, r: RADIUS, "--share": probability }),
-          svg("text", { x: x + 2 * RADIUS, y }, shorten(model.concepts.get(name).title, letters)),
+          svg(
+            "text",
+            { x: x + 2 * RADIUS, y },
+            shorten(model.concepts.get(name).title, letters - reading.length),
+          ),
           svg("text", { x: width, y, class: "reading" }, reading),
         );
       }),
