@@ -40,7 +40,7 @@ def serve(
 
         # A worker imports from its working directory first, where the user may have a `service.py`.
         options = ["--host", address, "--port", str(port), "--working-dir", str(PACKAGES_ROOT)]
-        bentoml.main(["serve", "service:svc", *options], prog_name="bentoml", standalone_mode=False)
+        bentoml.main(["serve", "service:svc", *options], prog_name="bentoml")
 
 
 def _free_address(host: str, port: int) -> str:

@@ -43,7 +43,7 @@ def main(
         plan = QUICK if quick else FULL
         checks = asyncio.run(_measure(plan, Predictor.load(bundle), server, plain))
         checks += fuzzing.schemathesis(server, plan, scratch)
-    print()
+    print("\nA trial, with too few requests to judge by:" if quick else "")
     for check in checks:
         print(check)
     raise typer.Exit(0 if all(check.passed for check in checks) else 1)

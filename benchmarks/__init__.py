@@ -1,0 +1,1 @@
+"""Each benchmark is one command, whose targets are ratios within one run."""
