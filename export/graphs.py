@@ -1,6 +1,7 @@
 """Finishing the traced graphs: the optional input, the joined model, and what must not be shipped."""
 
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx
@@ -65,20 +66,13 @@ def save_graph(model: onnx.ModelProto, path: Path) -> None:
 
 
 def _cleaned(traced: onnx.ModelProto, prefix: str, public: set[str]) -> onnx.ModelProto:
-    """A copy with `prefix` on all but the `public` names, and without the exporter's notes of source paths."""
+    """A copy with `prefix` on all but the `public` names, less the exporter's notes of source paths."""
     model = compose.add_prefix(traced, prefix)
     model.ir_version = IR_VERSION
     graph = model.graph
     restored = {prefix + name: name for name in public}
-    for part in (
-        model,
-        graph,
-        *graph.node,
-        *graph.input,
-        *graph.output,
-        *graph.value_info,
-        *graph.initializer,
-    ):
+    parts: list[Any] = [model, graph, *graph.node, *graph.input, *graph.output, *graph.value_info]
+    for part in [*parts, *graph.initializer]:
         part.ClearField("metadata_props")
         part.ClearField("doc_string")
     for value in (*graph.input, *graph.output, *graph.value_info):

@@ -1,5 +1,6 @@
 """The `gcbm` command. It loads only the subcommand that is asked for."""
 
+import os
 import sys
 from contextlib import ExitStack
 from typing import Annotated
@@ -14,6 +15,8 @@ USER_MISTAKE = 2
 
 
 def main(args: list[str] | None = None) -> None:
+    # PyTorch's threads spin while they wait, which on a shared machine slows training tenfold.
+    os.environ.setdefault("GOMP_SPINCOUNT", "5000")
     args = sys.argv[1:] if args is None else args
     try:
         with ExitStack() as stack:

@@ -6,7 +6,7 @@ from rich.table import Table
 from rich.text import Text
 
 from gcbm_serve.concepts import SEPARATOR
-from gcbm_serve.manifest import ModelDescription
+from gcbm_serve.manifest import ModelDescription, edge_weights
 from gcbm_serve.prediction import Prediction
 from gcbm_serve.terminal import stdout
 
@@ -56,7 +56,7 @@ def show_model(title: str, model: ModelDescription) -> None:
         stdout.print(
             f"  {question.name}{'' if question.concepts == (question.name,) else choice}", soft_wrap=True
         )
-    if edges := list(model.edge_weights().items()):
+    if edges := list(edge_weights(model.edges).items()):
         stdout.print(f"Edges ({len(edges)}), the strongest:")
         _show_table(("From", "To", "Weight"), ((*pair, f"{weight:+.2f}") for pair, weight in edges[:_ROWS]))
     show_metrics(model.metrics)

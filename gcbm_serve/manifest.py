@@ -1,5 +1,7 @@
 """`manifest.json`: everything about a bundle but its weights."""
 
+from collections.abc import Iterable
+
 from pydantic import Field, JsonValue
 
 from gcbm_serve.concepts import ConceptSchema
@@ -26,6 +28,14 @@ class Edge(Record):
     target: str
     weight: float
     layer: int
+
+
+def edge_weights(edges: Iterable[Edge]) -> dict[tuple[str, str], float]:
+    """Each source and target's weight, summed over the layers. The strongest come first."""
+    weights: dict[tuple[str, str], float] = {}
+    for edge in edges:
+        weights[edge.source, edge.target] = weights.get((edge.source, edge.target), 0) + edge.weight
+    return dict(sorted(weights.items(), key=lambda item: -abs(item[1])))
 
 
 class Parity(Record):
@@ -62,13 +72,6 @@ class ModelDescription(ConceptSchema):
     state_size: int
     metrics: dict[str, float | None] = Field(default_factory=dict)
     """On the test split. Empty if there was none."""
-
-    def edge_weights(self) -> dict[tuple[str, str], float]:
-        """Each source and target's weight, summed over the layers. The strongest come first."""
-        weights: dict[tuple[str, str], float] = {}
-        for edge in self.edges:
-            weights[edge.source, edge.target] = weights.get((edge.source, edge.target), 0) + edge.weight
-        return dict(sorted(weights.items(), key=lambda item: -abs(item[1])))
 
 
 class Manifest(ModelDescription):

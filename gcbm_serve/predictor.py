@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable, Sequence
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -22,7 +22,6 @@ from gcbm_serve.storage import StrPath
 
 TOP_CLASSES = 5
 _LEAST_MOVE = 0.001  # A smaller change of probability is left out of `propagated`.
-_CHUNK = 32  # Images that `predict_batch` holds as pixels at a time.
 
 
 class Predictor:
@@ -90,13 +89,13 @@ class Predictor:
         if isinstance(images, str | bytes | os.PathLike) or not isinstance(images, Iterable):
             raise ImageError("predict_batch takes a list of images. For a single one, call predict.")
         sources = list(images)
-        each = overrides if isinstance(overrides, list | tuple) else [overrides] * len(sources)
+        each: Sequence[Any] = overrides if isinstance(overrides, list | tuple) else [overrides] * len(sources)
         if len(each) != len(sources):
             raise OverrideError(f"There are {len(sources)} images but {len(each)} sets of overrides.")
         rows = [parse_overrides(one, self.manifest) for one in each]
         predictions = []
-        for start in range(0, len(sources), _CHUNK):
-            chunk = range(start, min(start + _CHUNK, len(sources)))
+        for start in range(0, len(sources), self.runner.batch_size):
+            chunk = range(start, min(start + self.runner.batch_size, len(sources)))
             outputs = self.runner.run(np.stack([self._pixels(sources, position) for position in chunk]))
             predictions += [
                 self.explain(outputs, at - start, rows[at], suggest=suggest, top_k=top_k) for at in chunk

@@ -16,12 +16,13 @@ import typer
 
 import gcbm_serve
 from gcbm_serve.artifacts import RUN
+from gcbm_serve.overrides import Overrides
 from training.demo.signs import draw_dataset
 from training.models import FAMILIES
 from training.run import open_run
 
 ENCODER = Path(__file__).resolve().parent.parent / "tests/formats/1/encoder"
-OVERRIDES = {"shape": "triangle", "colour::red": 0.25, "red_border": True}
+OVERRIDES: Overrides = {"shape": "triangle", "colour::red": 0.25, "red_border": True}
 _SMALL = {"hidden_size": 8, "embedding_size": 4, "projection_size": 3, "least_similarity": -1}
 
 

@@ -67,7 +67,7 @@ def predictor(tiny_bundle):
 
 @pytest.fixture(scope="session")
 def tiny_run():
-    """The run behind `tiny_bundle`. Its images are gone, and its encoder must be named with `tiny_encoder`."""
+    """The run behind `tiny_bundle`. Its images are gone, and its encoder has moved to `tiny_encoder`."""
     return FORMAT_1 / "run"
 
 

@@ -17,7 +17,7 @@ def model_card(index: RunIndex) -> str:
         "Encoder": f"{encoder}, {'fine-tuned' if index.settings.fine_tune else 'frozen'}",
         "Classes": f"{len(index.classes)}: {_some(index.classes)}",
         "Concepts": f"{len(index.concepts)}: {_some(index.concepts)}",
-        "Images": f"{sizes['train']:,} to train, {sizes['val']:,} to select the epoch, {sizes['test']:,} to test",
+        "Images": "{train:,} to train, {val:,} to select the epoch, {test:,} to test".format(**sizes),
         "Seed": str(index.settings.seed),
     }
     metrics = {f"`{name}`": f"{value:.4f}" for name, value in index.metrics.items() if value is not None}

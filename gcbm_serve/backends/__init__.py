@@ -18,6 +18,8 @@ class Backend(Protocol):
     """Runs batches of any size, from any thread, and returns arrays that are the caller's to keep."""
 
     name: str
+    batch_size: int
+    """The batch at which an image costs least."""
 
     def run(self, pixels: Pixels, override: Floats | None = None) -> Outputs:
         """`pixels` is uint8 `[B, H, W, 3]`; `override` is `[1, K]` or `[B, K]`."""

@@ -8,6 +8,7 @@ from gcbm_serve.preprocessing import Pixels
 
 class CpuBackend:
     name = "cpu"
+    batch_size = 2  # Larger batches fall out of the caches: 8 cost 6 to 18% more for each image.
 
     def __init__(self, bundle: Bundle, threads: int | None = None) -> None:
         self._session = cpu_session(bundle.folder / MODEL_FILE, threads)

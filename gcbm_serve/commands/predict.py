@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from gcbm_serve.backends import BACKENDS
 from gcbm_serve.display import show_prediction
 from gcbm_serve.errors import ImageError
 from gcbm_serve.overrides import parse_assignments
@@ -23,7 +24,7 @@ def predict(
     as_json: Annotated[bool, typer.Option("--json", help="Print one line of JSON for each image.")] = False,
     suggest: Annotated[int, typer.Option(min=0, help="Name this many things worth checking.")] = 0,
     top_k: Annotated[int, typer.Option(min=1, help="List this many classes.")] = TOP_CLASSES,
-    backend: Annotated[str, typer.Option(help="auto, cpu, cuda or tensorrt.")] = "auto",
+    backend: Annotated[str, typer.Option(help=f"auto, or one of: {', '.join(BACKENDS)}.")] = "auto",
 ) -> None:
     """Classify images, and show which concepts speak for and against the answer.
 

@@ -37,10 +37,10 @@ def test_predict_and_inspect_need_no_torch(tiny_bundle, tiny_run, sign_images, p
     assert json.loads(bare_gcbm("inspect", tiny_run, "--json").stdout)["model_id"] == predictor.model_id
 
 
-def test_a_missing_extra_is_named(signs, tmp_path, sign_images):
+def test_a_missing_extra_is_named(signs, tmp_path, sign_images, monkeypatch):
+    monkeypatch.setenv("GCBM_CACHE", str(tmp_path))
     for args in (["train", signs, "--out", tmp_path / "run"], ["predict", "birds", sign_images[0]]):
-        code = f"import os; os.environ['GCBM_CACHE'] = {str(tmp_path)!r}\nfrom gcbm_serve.cli import main; main()"
-        result = python(code, *args, without=HEAVY)
+        result = bare_gcbm(*args)
         assert result.returncode == 2
         assert 'pip install ".[train]"' in result.stderr
         assert "Traceback" not in result.stderr

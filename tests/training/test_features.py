@@ -9,7 +9,7 @@ from training.features.encoding import encode_files
 
 
 class Counted:
-    """The tiny encoder, with a count of the images that it has seen and a point at which it is interrupted."""
+    """The tiny encoder, counting the images that it sees until it is interrupted."""
 
     def __init__(self, name, size=None, interrupt_after=np.inf):
         self.encoder, self.spec = load_encoder(name, size)

@@ -7,6 +7,7 @@ import pytest
 import torch
 
 import gcbm_serve
+from gcbm_serve.manifest import edge_weights
 from training.configuration import resolve_settings
 from training.fitting.checkpoint import Checkpoint
 from training.fitting.procedure import train_model
@@ -108,16 +109,16 @@ def test_wrong_settings_name_the_cause(flags, message):
 def test_the_graph_is_pruned_to_its_budget_and_then_to_its_salient_edges(train):
     pruned = train("pruned", graph={"edges_per_concept": 2}).index
     salient = train("salient", graph={"edges_per_concept": 2, "salient": True}).index
-    assert len(pruned.edge_weights()) == 2 * len(pruned.concepts)
-    assert set() < set(salient.edge_weights()) < set(pruned.edge_weights())
+    assert len(edge_weights(pruned.edges)) == 2 * len(pruned.concepts)
+    assert set() < set(edge_weights(salient.edges)) < set(edge_weights(pruned.edges))
 
 
 def test_a_users_edges_start_or_replace_the_graph(train, tmp_path):
     edges = tmp_path / "edges.csv"
     with edges.open("w", newline="") as file:
         csv.writer(file).writerows([("source", "target", "weight"), ("shape::triangle", "red_border", 9)])
-    only = train("only", graph={"edges": edges, "edges_only": True}).index.edge_weights()
-    started = train("started", graph={"edges": edges}).index.edge_weights()
+    only = edge_weights(train("only", graph={"edges": edges, "edges_only": True}).index.edges)
+    started = edge_weights(train("started", graph={"edges": edges}).index.edges)
     assert list(only) == list(started)[:1] == [("shape::triangle", "red_border")]
     assert len(started) > 1
 

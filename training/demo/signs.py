@@ -98,7 +98,7 @@ def _face(sign: Sign) -> Image.Image:
     return face
 
 
-_BAR = [(-10, -2.5), (10, -2.5), (10, 2.5), (-10, 2.5)]
+_BAR: list[tuple[float, float]] = [(-10, -2.5), (10, -2.5), (10, 2.5), (-10, 2.5)]
 _SYMBOLS: dict[str, list[list[tuple[float, float]]]] = {
     "none": [],
     "bar": [_BAR],

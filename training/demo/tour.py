@@ -53,12 +53,13 @@ def run_tour(out: Path | None, encoder: str) -> None:
     _step("The service has stopped. Next, try:")
     gcbm = Path(sys.argv[0]).with_name("gcbm") if Path(sys.argv[0]).stem == "gcbm" else "gcbm"
     corrections = [word for name, value in overrides.items() for word in ("--set", f"{name}={value}")]
-    for remark, command in {
+    commands: dict[str, list[str | Path]] = {
         "Review and correct in a browser, at http://127.0.0.1:3000/ui": ["serve", bundle],
         "The same correction, without a server": ["predict", bundle, image, *corrections],
         "See how much corrections help": ["evaluate", run, "--out", folder / "report"],
         f"Your own images, in a table like {table}": ["train", "labels.csv", "--out", "runs/mine"],
-    }.items():
+    }
+    for remark, command in commands.items():
         stdout.print(f"  # {remark}", style="dim", soft_wrap=True)
         stdout.print(f"  {shlex.join(map(str, [gcbm, *command]))}", soft_wrap=True)
 

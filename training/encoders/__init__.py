@@ -20,7 +20,9 @@ SOURCES = {
 }
 
 
-def load_encoder(name: str, size: int | None = None, crop: float | None = None) -> tuple[Encoder, EncoderSpec]:
+def load_encoder(
+    name: str, size: int | None = None, crop: float | None = None
+) -> tuple[Encoder, EncoderSpec]:
     """The frozen encoder, at its own resolution or at `size`, and the record that pins it."""
     source, _, location = name.partition(":")
     if source not in SOURCES or not location:

@@ -64,7 +64,9 @@ def draw_concept_space(subject: Subject) -> Figure:
     )
     points, labels = _tsne(outputs.concept_probs), dataset.labels[rows]
     for label in np.unique(labels):
-        axes.scatter(*points[labels == label].T, s=9, label=f" {dataset.classes[label]}")
+        axes.scatter(
+            points[labels == label, 0], points[labels == label, 1], s=9, label=f" {dataset.classes[label]}"
+        )
     if len(dataset.classes) <= 10:  # More classes than that share colours.
         axes.legend(fontsize=8, loc="center left", bbox_to_anchor=(1, 0.5))
     if vip:
@@ -75,9 +77,10 @@ def draw_concept_space(subject: Subject) -> Figure:
         points = _tsne(torch.cat(vectors).numpy())
         axes = figure.add_subplot(1, 2, 2, xticks=[], yticks=[], title="Projected concepts and the anchors")
         for value, (name, colour) in enumerate((("absent", "C7"), ("present", "C0"))):
-            axes.scatter(*points[:-2][present == value].T, s=9, color=colour, label=f"predicted {name}")
+            cloud, anchor = points[:-2][present == value], points[value - 2]
+            axes.scatter(cloud[:, 0], cloud[:, 1], s=9, color=colour, label=f"predicted {name}")
             axes.scatter(
-                *points[value - 2], s=260, marker="*", color=colour, edgecolor="k", label=f"{name} anchor"
+                anchor[0], anchor[1], s=260, marker="*", color=colour, edgecolor="k", label=f"{name} anchor"
             )
         axes.legend(fontsize=8)
     return figure

@@ -1,6 +1,7 @@
 """The concept graph for people: as a picture, and as GraphML."""
 
 from pathlib import Path
+from typing import Literal
 
 import networkx as nx
 import numpy as np
@@ -8,10 +9,13 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import FancyArrowPatch
 
-from gcbm_serve.manifest import ModelDescription
+from gcbm_serve.manifest import ModelDescription, edge_weights
 
 PICTURED_EDGES = 40
-_SIGNS = {True: ("#1f6fb2", "-", "makes likelier"), False: ("#c2451e", "--", "makes rarer")}
+_SIGNS: dict[bool, tuple[str, Literal["-", "--"], str]] = {
+    True: ("#1f6fb2", "-", "makes likelier"),
+    False: ("#c2451e", "--", "makes rarer"),
+}
 
 
 def concept_graph(model: ModelDescription) -> "nx.DiGraph[str]":
@@ -19,7 +23,7 @@ def concept_graph(model: ModelDescription) -> "nx.DiGraph[str]":
     graph: nx.DiGraph[str] = nx.DiGraph()
     for name, question in zip(model.concepts, model.question_of, strict=True):
         graph.add_node(name, group=model.questions[question].name)
-    for (source, target), weight in model.edge_weights().items():
+    for (source, target), weight in edge_weights(model.edges).items():
         graph.add_edge(source, target, weight=weight)
     return graph
 
@@ -30,7 +34,7 @@ def write_graphml(model: ModelDescription, path: Path) -> None:
 
 def draw_graph(model: ModelDescription) -> Figure:
     """The strongest edges as chords of a circle, where no label can cover another."""
-    strongest = list(model.edge_weights().items())[:PICTURED_EDGES]
+    strongest = list(edge_weights(model.edges).items())[:PICTURED_EDGES]
     names = sorted(
         {name for pair, _ in strongest for name in pair}, key=lambda n: (model.question_of[model.index[n]], n)
     )

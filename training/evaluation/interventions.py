@@ -55,7 +55,7 @@ class Interventions:
             yield rng.random((len(self._states), self.questions)).argsort(1)
 
     def correct(self, ranks: Ranks, count: int, values: Floats | None = None) -> tuple[Outputs, Bools]:
-        """The answers once each image's first `count` questions are set, and which concepts that left alone."""
+        """The answers once each image's first `count` questions are set, and the concepts left alone."""
         alone = (ranks >= count)[:, self._question_of]
         override = np.where(alone, self._nothing, self._truth if values is None else values)
         return self._head(self._states, override), alone

@@ -10,6 +10,7 @@ import jinja2
 import matplotlib
 from matplotlib.figure import Figure
 
+from gcbm_serve.manifest import edge_weights
 from training.evaluation.figures import draw_calibration, draw_concept_space, draw_curves
 from training.evaluation.graph_picture import PICTURED_EDGES, draw_graph
 from training.evaluation.interventions import DRAWS, Curve
@@ -37,7 +38,7 @@ def render_report(subject: Subject, metrics: dict[str, Any]) -> str:
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
     environment.filters["percent"] = lambda fraction: "n/a" if fraction is None else f"{fraction:.2%}"
     template = environment.from_string(files(__package__).joinpath("report.html.jinja").read_text("utf-8"))
-    edges = list(model.edge_weights().items())
+    edges = list(edge_weights(model.edges).items())
     return template.render(
         model=model, metrics=metrics, pictures=pictures, edges=edges, pictured=PICTURED_EDGES, draws=DRAWS
     )

@@ -15,7 +15,7 @@ from gcbm_serve.policies import HeadFunction
 from gcbm_serve.predictor import Predictor
 from gcbm_serve.storage import StrPath
 from gcbm_serve.terminal import notice, progress
-from training.data import DataSettings, Dataset, read_for_model
+from training.data import Dataset, DataSettings, read_for_model
 from training.encoders import grid_of
 from training.features.embedded_set import is_embedded_set, read_embedded_set
 from training.features.embeddings import read_embeddings
@@ -55,6 +55,7 @@ def open_subject(
         raise SettingsError(f"{source} doesn't say where its data is. Give DATA after it.")
     data = data.absolute() if data else own.source if own else Path()
     is_own = own is not None and data.resolve() == own.source.resolve()
+    known: Features | None
     if is_embedded_set(data):
         dataset, features = read_embedded_set(data, model)
         if dataset.classes != model.classes:

@@ -57,7 +57,7 @@ class ImageExamples(Examples):
         seed = int(torch.randint(2**31, ())) if training else None
         with ThreadPoolExecutor(os.cpu_count()) as pool:
             upcoming = [pool.submit(self._pixels, row, seed) for row in groups[0]]
-            for following in [*groups[1:], []]:
+            for following in [*groups[1:], groups[0][:0]]:
                 pixels = torch.from_numpy(np.stack([image.result() for image in upcoming]))
                 upcoming = [pool.submit(self._pixels, row, seed) for row in following]
                 with torch.set_grad_enabled(training), mixed_precision(self.device):

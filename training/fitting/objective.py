@@ -52,7 +52,7 @@ class Objective(nn.Module):
         if settings.head_penalty:
             loss = loss + settings.head_penalty * elastic_net(model.head.weight)
         if model.graph is not None:
-            # The graph should undo the blend. That is no task of the layer's, so its own logits are held still.
+            # The graph should undo the blend. That is not the layer's task, so its logits are held still.
             spread = answer.propagation.logits - reading.logits + reading.logits.detach()
             loss = loss + self._concept_loss(
                 spread if model.graph.adds else answer.propagation.logits, override, batch

@@ -15,7 +15,8 @@ from training.features.encoding import Features
 
 def unit(vectors: Features) -> Floats:
     widened = np.asarray(vectors, np.float32)
-    return (widened / np.linalg.norm(widened, axis=-1, keepdims=True).clip(min=1e-12)).astype(np.float32)
+    scaled: Floats = widened / np.linalg.norm(widened, axis=-1, keepdims=True).clip(min=1e-12)
+    return scaled
 
 
 @dataclass(frozen=True)

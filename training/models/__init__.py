@@ -42,16 +42,17 @@ _VIP = {
 }
 _LABEL_FREE = {
     "concept_weight": 0.0,
-    "feature_noise": 0.5,
+    "steps": 1000,
+    "feature_noise": 0.35,
     "blend": 0.0,
     "flatten": 0,
-    "learning_rate": 3e-3,
+    "learning_rate": 0.006,
     "head_penalty": 1e-5,
     "graph": {
         "propagation": "activations",
         "activation_contrast": 0.1,
         "embedding_contrast": 0.1,
-        "learning_rate_scale": 0.3,
+        "learning_rate_scale": 0.15,
     },
 }
 

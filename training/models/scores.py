@@ -1,4 +1,4 @@
-"""The label-free layers: PCBM, LF-CBM and CDM. Each scores a concept by a fixed direction in feature space."""
+"""The label-free layers: PCBM, LF-CBM and CDM. Each scores a concept by a direction in feature space."""
 
 import math
 
@@ -22,7 +22,7 @@ def cubed_similarity(scores: Tensor, clip_scores: Tensor) -> Tensor:
 
 
 class Pcbm(ConceptLayer):
-    """The post-hoc CBM (Yuksekgonul et al. 2023). Scores are standardised, because raw cosines barely train."""
+    """The post-hoc CBM (Yuksekgonul et al. 2023). Raw cosines barely train, so they are standardised."""
 
     scale = ScoreScale
     directions: Tensor
@@ -56,7 +56,7 @@ class LfCbm(Pcbm):
 
 
 class Cdm(Pcbm):
-    """The concept discovery model (Panousis et al. 2023): each score times a gate that depends on the image."""
+    """The concept discovery model (Panousis et al. 2023): each score times a gate that the image opens."""
 
     def __init__(self, feature_shape: tuple[int, ...], concept_count: int, settings: LayerSettings) -> None:
         super().__init__(feature_shape, concept_count, settings)

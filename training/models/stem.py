@@ -1,5 +1,6 @@
 """The first step of the supervised layers, which is all that differs between pooled and spatial features."""
 
+import torch
 from torch import Tensor, nn
 
 
@@ -32,9 +33,7 @@ class Embeddings(nn.Module):
         )
 
     def forward(self, flat: Tensor) -> Tensor:
-        embeddings: Tensor
-        if self.spatial:
-            embeddings = self.linear(flat.unflatten(1, (-1, self.channels)).transpose(1, 2)).transpose(1, 2)
-        else:
-            embeddings = self.linear(flat).unflatten(1, (-1, self.channels))
-        return embeddings
+        if not self.spatial:
+            return torch.unflatten(self.linear(flat), 1, (-1, self.channels))
+        by_channel = flat.unflatten(1, (-1, self.channels)).transpose(1, 2)
+        return torch.transpose(self.linear(by_channel), 1, 2)

@@ -1,0 +1,76 @@
+"""`python -m benchmarks.graph_step`: a training step of a label-free graph, against equation 1 as written.
+
+The sizes are the paper's for CUB. Time and memory don't depend on the values, so they are random.
+"""
+
+import resource
+import time
+from concurrent.futures import ProcessPoolExecutor
+from functools import cache
+from multiprocessing import get_context
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from benchmarks.load.bench import Check
+from gcbm_serve.concepts import ConceptSchema
+from training.configuration import resolve_settings
+from training.fitting.examples import Batch
+from training.fitting.objective import Objective
+from training.models import build_model
+from training.models.graph import ConceptGraph, renormalise
+
+CONCEPTS, BATCH, SIZE, CLASSES = 370, 512, 512, 200
+_ROUNDS = 3
+_DIRECT = "equation 1, written out"
+_FORMS = {"default": None, "equation 1": "graph-paper-pcbm", _DIRECT: "graph-paper-pcbm"}
+
+
+class _DirectGraph(ConceptGraph):
+    def pooled_embedding(self, embeddings: Tensor, activations: list[Tensor]) -> Tensor:
+        for adjacency, activation in zip(renormalise(self.adjacency()), activations, strict=True):
+            embeddings = (adjacency @ (activation[..., None] * embeddings)).relu()
+        return embeddings.mean(1)
+
+
+@cache
+def _objective(form: str) -> Objective:
+    settings = resolve_settings(_FORMS[form], model="graph-pcbm")
+    schema = ConceptSchema.from_names(map(str, range(CONCEPTS)))
+    model = build_model(settings, schema, (SIZE,), CLASSES)
+    model.layer.get_buffer("directions").normal_()
+    if form == _DIRECT:
+        model.graph = _DirectGraph(CONCEPTS, settings.graph)
+    return Objective(model, schema, settings, torch.randn(CONCEPTS, SIZE).numpy())
+
+
+def _step(form: str) -> tuple[float, float]:
+    """Seconds, and the process's peak memory in GB."""
+    objective, images, unknown = _objective(form), torch.randn(BATCH, SIZE), torch.zeros(BATCH, CONCEPTS)
+    start = time.perf_counter()
+    objective(Batch(images, torch.randint(CLASSES, (BATCH,)), unknown, unknown, images)).backward()
+    return time.perf_counter() - start, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
+
+
+def main() -> None:
+    pools = {form: ProcessPoolExecutor(1, get_context("spawn")) for form in _FORMS}
+    rounds = [
+        {form: pool.submit(_step, form).result() for form, pool in pools.items()} for _ in range(1 + _ROUNDS)
+    ]
+    seconds = {form: float(np.median([one[form][0] for one in rounds[1:]])) for form in _FORMS}
+    print("| Form | Seconds a step | Peak GB |\n|---|---|---|")
+    checks = []
+    for form, (_, peak) in rounds[-1].items():
+        print(f"| {form} | {seconds[form]:.3g} | {peak:.2f} |")
+        if form != _DIRECT:
+            checks.append(
+                Check(f"{form}: speed over the written-out form", seconds[_DIRECT] / seconds[form], ">=", 2)
+            )
+            checks.append(Check(f"{form}: peak GB", peak, "<", 2))
+    print("", *checks, sep="\n")
+    raise SystemExit(0 if all(check.passed for check in checks) else 1)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,39 @@
+"""`python -m benchmarks.models REAL_DATA [SECTION]...` prints the tables of docs/benchmarks.md."""
+
+import os
+from concurrent.futures import ProcessPoolExecutor
+from itertools import repeat
+from multiprocessing import get_context
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from benchmarks.models.sections import SECTIONS
+from benchmarks.models.trials import Result, Trial, run_trial
+
+
+def main(
+    real_data: Path,
+    sections: Annotated[
+        list[str] | None, typer.Argument(help=f"[default: all of {', '.join(SECTIONS)}]")
+    ] = None,
+    seeds: int = 3,
+    workers: Annotated[int, typer.Option(help="Seeds trained at once, each on one thread.")] = 3,
+) -> None:
+    """Train every model over several seeds. Figures are percentages, by default on the test split."""
+    os.environ["OMP_NUM_THREADS"] = "1"
+    with ProcessPoolExecutor(workers, get_context("spawn")) as pool:
+
+        def results(trial: Trial) -> list[Result]:
+            return list(pool.map(run_trial, repeat(real_data.resolve()), repeat(trial), range(seeds)))
+
+        for name in sections or SECTIONS:
+            section = SECTIONS[name]
+            print(f"\n## {name}\n\n| {' | '.join(section.header)} |\n{'|---' * len(section.header)}|")
+            for row in section.rows(results):
+                print(f"| {' | '.join(row)} |", flush=True)
+
+
+if __name__ == "__main__":
+    typer.run(main)

@@ -1,0 +1,63 @@
+"""The real datasets of the benchmark, as training inputs."""
+
+from dataclasses import replace
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gcbm_serve.concepts import ConceptSchema
+from training.configuration import resolve_settings
+from training.inputs import Inputs, gather_inputs
+from training.label_free.selection import Filters, filter_concepts, select_submodular
+from training.settings import Settings
+
+CUB = "cub100/CUB_200_2011"
+_NOUNS = "clip/text_lvis1203.npz"
+_SOURCES: dict[str, tuple[str, dict[str, Any]]] = {
+    "cub100": (CUB, {}),
+    "cub100 at 112 px": (CUB, {"image_size": 112}),
+    "wbcatt": ("wbcatt", {"embeddings": "features/wbcatt-dinov2s.npz", "features": "pooled"}),
+    "Caltech101": ("clip/caltech101.npz", {"concepts": _NOUNS}),
+    "Flowers102": ("clip/oxford_flowers.npz", {"concepts": _NOUNS}),
+}
+# LF-CBM's filters, but for its presence of 0.25, which is meant for ViT-B/16 and its own phrases.
+_FILTERS = Filters(max_length=30, class_similarity=0.85, concept_similarity=0.9, least_presence=0.2)
+_NOUN_COUNT = 100
+
+
+def settings_for(root: Path, data: str, **flags: Any) -> Settings:
+    source, own = _SOURCES[data]
+    paths = {name: root / own[name] for name in ("embeddings", "concepts") if name in own}
+    return resolve_settings(source=root / source, **own | paths | flags)
+
+
+def load_inputs(root: Path, data: str, settings: Settings, group_share: float = 1) -> Inputs:
+    """`group_share` keeps only that share of the concept groups, the same ones for every model."""
+    inputs = _gathered(root, data, settings.seed, settings.features)
+    schema = inputs.dataset.schema
+    if group_share == 1:
+        return inputs
+    order = np.random.default_rng(settings.seed).permutation(len(schema.questions))
+    return _keep(inputs, np.flatnonzero(order[schema.question_of] < group_share * len(order)).tolist())
+
+
+@lru_cache(maxsize=4)
+def _gathered(root: Path, data: str, seed: int, features: str) -> Inputs:
+    inputs = gather_inputs(root / _SOURCES[data][0], settings_for(root, data, seed=seed, features=features))
+    if inputs.space is None:
+        return inputs
+    dropped = filter_concepts(inputs.dataset, inputs.space, inputs.class_embeddings, _FILTERS)
+    passed = [k for k in range(len(inputs.space.concepts)) if k not in dropped]
+    return _keep(inputs, select_submodular(inputs.dataset, inputs.space, passed, _NOUN_COUNT, 1))
+
+
+def _keep(inputs: Inputs, kept: list[int]) -> Inputs:
+    dataset, space = inputs.dataset, inputs.space
+    schema = ConceptSchema.from_names(dataset.schema.concepts[k] for k in kept)
+    return replace(
+        inputs,
+        dataset=replace(dataset, schema=schema, concepts=dataset.concepts[:, kept]),
+        space=space and replace(space, concepts=space.concepts[kept]),
+    )

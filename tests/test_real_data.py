@@ -1,0 +1,130 @@
+"""Accuracy on real images, through the exported graphs. benchmarks/models has the full comparison."""
+
+import json
+import os
+import subprocess
+import sys
+from itertools import pairwise
+
+import numpy as np
+import pytest
+import torch
+
+import gcbm_serve
+from export.graphs import finish_head, save_graph
+from export.tracing import trace_head
+from gcbm_serve import Predictor
+from gcbm_serve.artifacts import packaged_runs
+from gcbm_serve.head import Head
+from training.data import DataSettings, read_for_model
+from training.evaluation.interventions import Interventions
+from training.evaluation.metrics import summarise
+from training.features.embeddings import read_embeddings
+from training.inference import TorchHead
+from training.run import open_run
+
+CUB = ("cub100/CUB_200_2011", "features/cub100-dinov2s.npz")
+CELLS = ("wbcatt", "features/wbcatt-dinov2s.npz")
+
+
+def held_out(run, real_data, data):
+    """The test images, and their states from the reference features."""
+    dataset = read_for_model(real_data / data[0], DataSettings(), run.index.classes, run.index)
+    dataset = dataset.take(dataset.rows("test"))
+    features = torch.from_numpy(read_embeddings(real_data / data[1], dataset)).float()
+    return dataset, run.model.state(features).numpy()
+
+
+@pytest.mark.parametrize(
+    ("model", "least"),
+    [
+        ("graph-cbm", {"class_accuracy": 0.96, "hamming_score": 0.99}),
+        ("cbm", {"class_accuracy": 0.96}),
+        ("vip", {"class_accuracy": 0.945}),
+    ],
+)
+def test_cub100_is_learned_and_corrections_help(model, least, real_data, tmp_path):
+    data, embeddings = (real_data / path for path in CUB)
+    run = open_run(gcbm_serve.train(data, tmp_path / "run", model=model, embeddings=embeddings))
+    save_graph(finish_head(trace_head(run)), tmp_path / "head.onnx")
+    head, (dataset, states) = Head(tmp_path / "head.onnx"), held_out(run, real_data, CUB)
+    metrics = summarise(head(states), dataset)
+    for name, floor in least.items():
+        assert metrics[name] >= floor, name
+    curve = Interventions(head, states, dataset).random(draws=3).class_accuracy
+    assert all(later >= earlier for earlier, later in pairwise(curve[::2])), curve
+    assert curve[-1] >= 0.995
+
+
+@pytest.mark.parametrize(
+    ("name", "data", "least"),
+    [
+        ("birds", CUB, {"class_accuracy": 0.96, "hamming_score": 0.99}),
+        ("blood-cells", CELLS, {"class_accuracy": 0.982, "concept_macro_f1": 0.87}),
+    ],
+)
+def test_a_packaged_model_is_as_good_as_its_card_says(name, data, least, real_data):
+    run = open_run(name)
+    dataset, states = held_out(run, real_data, data)
+    metrics = summarise(TorchHead(run.model, len(run.index.concepts))(states), dataset)
+    assert metrics == pytest.approx(run.index.metrics, abs=1e-3)
+    for metric, floor in least.items():
+        assert metrics[metric] >= floor, metric
+        assert f"{run.index.metrics[metric]:.4f}" in run.card()
+
+
+def test_workers_that_start_together_export_a_packaged_model_once(real_data):
+    run = open_run("blood-cells")
+    dataset, states = held_out(run, real_data, CELLS)
+    code = """
+import json, sys
+from gcbm_serve import Predictor
+label = Predictor.load("blood-cells").predict(sys.argv[1]).label
+print(json.dumps([label, "torch" in sys.modules]))
+"""
+    command = [sys.executable, "-c", code, os.fspath(dataset.files()[0])]
+    workers = [
+        subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) for _ in range(3)
+    ]
+    outs, errs = zip(*(worker.communicate() for worker in workers), strict=True)
+    assert [json.loads(out or "null") for out in outs] == [[dataset.classes[dataset.labels[0]], False]] * 3, (
+        errs
+    )
+    assert sum("First use" in err for err in errs) == 1
+
+    # From JPEG to state, the bundle agrees with features that were made without this project.
+    predictor = Predictor.load("blood-cells")
+    pixels = np.stack([predictor.manifest.preprocessing(file) for file in dataset.files()[:8]])
+    np.testing.assert_allclose(predictor.runner.run(pixels).state, states[:8], atol=0.05)
+    assert predictor.model_id == run.index.model_id
+
+
+@pytest.mark.parametrize("name", ["caltech101", "oxford_flowers"])
+def test_label_free_models_learn_from_real_clip_embeddings(name, real_data, gcbm, tmp_path):
+    data, nouns, chosen = (
+        real_data / f"clip/{name}.npz",
+        real_data / "clip/text_lvis1203.npz",
+        tmp_path / "chosen.npz",
+    )
+    gcbm(
+        "select-concepts", data, "--concepts", nouns, "--out", chosen, "--count", 100, "--least-presence", 0.2
+    )
+    plain, graph = (
+        open_run(gcbm_serve.train(data, tmp_path / model, model=model, concepts=chosen)).index.metrics[
+            "class_accuracy"
+        ]
+        for model in ("pcbm", "graph-pcbm")
+    )
+    assert plain >= 0.9
+    assert graph >= plain - 0.01
+
+
+def test_packaged_models_hold_only_their_heads():
+    assert list(packaged_runs()) == ["birds", "blood-cells"]
+    for folder in packaged_runs().values():
+        assert sorted(path.name for path in folder.iterdir()) == [
+            "README.md",
+            "run.json",
+            "weights.safetensors",
+        ]
+        assert open_run(folder).index.data is None
