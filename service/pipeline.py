@@ -22,15 +22,13 @@ from service.metrics import Metrics
 from service.settings import Settings
 
 _MOST_DECODERS = 4  # Each may hold an image of `max_pixels`.
-# A large batch outgrows a CPU's cache: for DINOv2-small, one of 8 cost 6% to 18% more an image than one of 2.
-_CPU_BATCH, _GPU_BATCH = 2, 16
 
 
 class Pipeline:
     def __init__(self, predictor: Predictor, settings: Settings, threads: int, metrics: Metrics) -> None:
         self._predictor, self._settings, self._metrics = predictor, settings, metrics
         self._decoders = ThreadPoolExecutor(min(threads, _MOST_DECODERS), "decode")
-        self._batch_size = settings.batch_size or (_CPU_BATCH if predictor.backend == "cpu" else _GPU_BATCH)
+        self._batch_size = settings.batch_size or predictor.runner.batch_size
         self._batcher = Batcher(predictor.runner.run, self._batch_size, metrics)
         self._explainer = ThreadPoolExecutor(1, "explain")
         self._correctors = ThreadPoolExecutor(2, "intervene")

@@ -72,6 +72,7 @@ def train(
     """Train a concept bottleneck model, and write it as a run."""
     from training.configuration import resolve_settings
     from training.data import check_dataset
+    from training.features.embedded_set import is_embedded_set
 
     own = ("data", "out", "config", "check", "force")
     flags = {
@@ -81,6 +82,10 @@ def train(
     }
     if check:
         settings = resolve_settings(config, data, **flags)
+        if is_embedded_set(data):
+            raise SettingsError(
+                f"--check is for images and tables. {data.name} is checked as training starts."
+            )
         check_dataset(data, settings.data, settings.seed, need_images=settings.embeddings is None)
         return
     if out is None:

@@ -173,5 +173,5 @@ SECTIONS = {
     ),
     "ablations": Section(("Model", *_SCORES), _ablations),
     "leakage": Section(("Groups known", "25%", "50%", "75%", "100%"), _leakage),
-    "wbcatt": _supervised(_CELLS, _SUPERVISED),
+    "wbcatt": _supervised(_CELLS, ["cbm"]),
 }

@@ -65,7 +65,7 @@ def open_subject(
     else:
         settings = run.index.settings.data if run and is_own else DataSettings()
         settings = settings.model_copy(update={"images": images or settings.images, "concepts": None})
-        dataset = _test_rows(read_for_model(data, settings, model.classes, model), run)
+        dataset = _test_rows(read_for_model(data, settings, model.classes, model), run, is_own)
         # A bundle is judged on what its own encoder makes of the images, unless the caller says otherwise.
         recorded = run.index.settings.embeddings if run and is_own and not predictor else None
         embeddings = embeddings or (recorded if recorded and recorded.is_file() else None)
@@ -91,14 +91,12 @@ def _run_of(bundle: Path, predictor: Predictor) -> Run | None:
     return None
 
 
-def _test_rows(dataset: Dataset, run: Run | None) -> Dataset:
-    """The data's own test split, else the run's, else all that the run has not seen."""
+def _test_rows(dataset: Dataset, run: Run | None, is_own: bool) -> Dataset:
+    """In the run's own data, its test split. In any other, the data's, or else all that the run hasn't seen."""
     splits = run.splits() if run else {}
-    rows = dataset.rows("test")
-    if not len(rows) and (dataset.splits != "").any() and not splits.get("test"):
+    rows = np.flatnonzero(np.isin(dataset.paths, splits["test"])) if is_own else dataset.rows("test")
+    if not len(rows) and not is_own and (dataset.splits != "").any():
         raise DataError("The data has splits, but no test split. Give a table of test images as DATA.")
-    if not len(rows):
-        rows = np.flatnonzero(np.isin(dataset.paths, splits.get("test", [])))
     if not len(rows):
         seen = [*splits.get("train", []), *splits.get("val", [])]
         rows = np.flatnonzero(~np.isin(dataset.paths, seen))
