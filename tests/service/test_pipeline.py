@@ -21,6 +21,8 @@ PATIENCE = 120
 class GatedEncoder:
     """Reports the size of each batch, and runs it once the gate is open."""
 
+    batch_size = 2
+
     def __init__(self, run):
         self._run, self.gate, self.sizes = run, threading.Event(), queue.SimpleQueue()
 
