@@ -8,8 +8,8 @@ from typing import TypeVar
 
 from pydantic import BaseModel, ValidationError
 
-from gcbm_serve.errors import ArtifactError, first_line, quoted
-from gcbm_serve.storage import StrPath, file_sha256
+from gcbm_serve.errors import ArtifactError, OutputError, first_line, quoted
+from gcbm_serve.storage import StrPath, check_destination, file_sha256
 
 CARD_FILE = "README.md"
 
@@ -25,6 +25,8 @@ class Kind:
     name: str
     index_file: str
     format_version: int
+    extras: tuple[str, ...] = ()
+    """What later commands may add to it."""
 
     def holds(self, folder: Path) -> bool:
         try:
@@ -60,12 +62,27 @@ class Kind:
             if file_sha256(folder / name) != hashes.get(name):
                 raise self.damaged(folder, f"{name} doesn't match its hash in {self.index_file}")
 
+    def check_replaceable(self, folder: Path, force: bool) -> None:
+        """Refuse to write where that would lose anything but, with `force`, an earlier one of this kind."""
+        if self.holds(folder):
+            try:
+                listed = json.loads((folder / self.index_file).read_bytes())["files"]
+                ours = {self.index_file, CARD_FILE, *self.extras, *(Path(name).parts[0] for name in listed)}
+            except (OSError, ValueError, LookupError, TypeError):
+                ours = set()
+            if others := {path.name for path in folder.iterdir()} - ours - {".DS_Store"}:
+                raise OutputError(
+                    f"{folder} holds {min(others)}, which is no part of a sound {self.name}. "
+                    "Choose another folder."
+                )
+        check_destination(folder, self.index_file, force)
+
     def damaged(self, folder: Path, cause: str) -> ArtifactError:
         return ArtifactError(f"The {self.name} {folder} is damaged: {cause}. Copy it or make it again.")
 
 
 RUN = Kind("run", "run.json", format_version=1)
-BUNDLE = Kind("bundle", "manifest.json", format_version=1)
+BUNDLE = Kind("bundle", "manifest.json", format_version=1, extras=("engines",))
 
 
 def packaged_runs() -> dict[str, Path]:

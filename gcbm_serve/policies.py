@@ -31,15 +31,15 @@ def expected_change(
     trials, asked, present = [override], [], []
     for question in schema.questions:
         open_members = [position for position in schema.positions(question) if free[position]]
-        if question.exclusive and len(open_members) == 1:
-            continue  # The last free value takes what is left.
         given = override[schema.positions(question)].clip(min=0).sum()
+        if question.exclusive and (len(open_members) == 1 or given >= 1):
+            continue  # It is decided: the last free value takes what is left, or nothing is left.
         for position in open_members:
             for value in (True,) if question.exclusive else (True, False):
                 trial = override.copy()
                 if question.exclusive:
                     trial[open_members] = 0
-                trial[position] = max(1 - given, 0) if question.exclusive else value
+                trial[position] = 1 - given if question.exclusive else value
                 trials.append(trial)
                 asked.append(position)
                 present.append(value)

@@ -86,7 +86,8 @@ class Predictor:
         top_k: int = TOP_CLASSES,
     ) -> list[Prediction]:
         """Classify several images, in order. `overrides` is one set for all, or a list with one for each."""
-        if isinstance(images, str | bytes | os.PathLike) or not isinstance(images, Iterable):
+        one_array = isinstance(images, np.ndarray) and images.shape[2:] in [(), (1,), (3,), (4,)]
+        if one_array or isinstance(images, str | bytes | os.PathLike) or not isinstance(images, Iterable):
             raise ImageError("predict_batch takes a list of images. For a single one, call predict.")
         sources = list(images)
         each: Sequence[Any] = overrides if isinstance(overrides, list | tuple) else [overrides] * len(sources)

@@ -16,7 +16,8 @@ from training.settings import Settings
 
 _RECIPES = Path(__file__).with_name("recipes")
 _CLIP = "open_clip:ViT-B-16-quickgelu/openai"
-_FINE_TUNING = {"epochs": 15, "batch_size": 32, "feature_noise": 0.0, "flatten": 0, "learning_rate": 1e-3}
+_FINE_TUNING = {"batch_size": 32, "feature_noise": 0.0, "flatten": 0, "learning_rate": 1e-3}
+_FINE_TUNING_EPOCHS = 15
 _PATHS = [
     ("embeddings",),
     ("data", "images"),
@@ -54,13 +55,18 @@ def _defaults(given: Settings, source: Path | None) -> dict[str, Any]:
     if model not in MODELS:
         raise SettingsError(f"There is no model {quoted(model)}. Choose one of {', '.join(MODELS)}.")
     defaults = {"model": model, **FAMILIES[model.removeprefix("graph-")].defaults}
-    if source and is_embedded_set(source):
+    # Embeddings don't say which model made them, and a guess of the same width would go unnoticed.
+    if any(path and is_embedded_set(path) for path in (source, given.data.concepts)):
         defaults["encoder"] = None
     elif in_words:
         defaults["encoder"] = _CLIP
         if model.endswith("lf-cbm") and "encoder" in given.model_fields_set and _is_blind(given.encoder):
             defaults["clip_encoder"] = _CLIP
-    return defaults | (_FINE_TUNING if given.fine_tune else {})
+    if given.fine_tune:
+        defaults |= _FINE_TUNING | (
+            {} if "steps" in given.model_fields_set else {"epochs": _FINE_TUNING_EPOCHS}
+        )
+    return defaults
 
 
 def _is_blind(encoder: str | None) -> bool:
@@ -83,6 +89,10 @@ def _check_fit(settings: Settings) -> None:
             needs_tower and _is_blind(settings.clip_encoder or settings.encoder)
         ),
         f"{model} scores the features as they are, so flatten must be 0.": label_free and settings.flatten,
+        "Only vip has a layer.margin.": settings.layer.margin and name != "vip",
+        f"{model} has no concept embeddings for graph.embedding_contrast.": (
+            settings.graph.embedding_contrast and not label_free
+        ),
         "Only lf-cbm takes a clip_encoder.": settings.clip_encoder and name != "lf-cbm",
         f"{model} reads the pooled features of a frozen encoder.": label_free
         and (settings.fine_tune or settings.spatial),

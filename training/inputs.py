@@ -1,5 +1,6 @@
 """Everything that a model is trained from: the dataset, its features and their encoder."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -51,7 +52,7 @@ def _embedded(source: Path, settings: Settings) -> Inputs:
     if settings.encoder is None:
         return Inputs(dataset, features)
     encoder, spec = load_encoder(settings.encoder, settings.image_size, settings.crop)
-    verify_embeddings(features, dataset, encoder, spec.name)
+    verify_embeddings(features, dataset, encoder, settings)
     return Inputs(dataset, features, encoder, spec)
 
 
@@ -60,11 +61,11 @@ def _from_images(source: Path, settings: Settings) -> Inputs:
     features = read_embeddings(settings.embeddings, dataset) if settings.embeddings else None
     if settings.encoder is None:
         if features is None:
-            raise SettingsError("Without an encoder, the features must come from --embeddings.")
+            raise SettingsError("Name the --encoder, or give the images' features with --embeddings.")
         return Inputs(dataset, features)
     encoder, spec = load_encoder(settings.encoder, settings.image_size, settings.crop)
     if features is not None:
-        verify_embeddings(features, dataset, encoder, spec.name)
+        verify_embeddings(features, dataset, encoder, settings)
         if settings.spatial and features.ndim == 2:
             notice("The embeddings are pooled, so the model reads them in place of a spatial map.")
     elif not settings.fine_tune:
@@ -89,6 +90,6 @@ def _with_words(inputs: Inputs, settings: Settings) -> Inputs:
         raise SettingsError("Concepts in words need an open_clip: --encoder, or an .npz of their embeddings.")
     else:
         concepts = clip.embed_text(dataset.schema.concepts).numpy()
-        class_names = [" ".join(words(name)) or name for name in dataset.classes]
+        class_names = [re.sub(r"^\d+\.", "", name).replace("_", " ") for name in dataset.classes]
         classes = dict(zip(dataset.classes, unit(clip.embed_text(class_names).numpy()), strict=True))
     return replace(inputs, space=JointSpace.of(images, concepts), class_embeddings=classes)

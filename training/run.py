@@ -19,6 +19,7 @@ from gcbm_serve.errors import ArtifactError, EncoderError, first_line
 from gcbm_serve.manifest import Edge, EncoderSpec, ModelDescription
 from gcbm_serve.record import Record
 from gcbm_serve.storage import StrPath, file_sha256
+from gcbm_serve.terminal import notice
 from training.data.dataset import SPLITS, Dataset
 from training.encoders import Encoder, grid_of, load_encoder, reload_encoder
 from training.fitting.checkpoint import Selection
@@ -90,6 +91,7 @@ class Run:
         found = encoder(torch.zeros(1, side, side, 3, dtype=torch.uint8), grid_of(shape)).shape[1:]
         if found != shape:
             raise EncoderError(f"{name} gives features of shape {tuple(found)}, but the run needs {shape}.")
+        notice(f"{name} gives features of the right size. Nothing can check that it made the embeddings.")
         index = self.index.model_copy(update={"encoder": spec, "preprocessing": encoder.preprocessing})
         return replace(self, index=identified(index))
 

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from gcbm_serve.artifacts import CARD_FILE, RUN
-from gcbm_serve.storage import StrPath, atomic_folder, check_destination
+from gcbm_serve.storage import StrPath, atomic_folder
 from training.card import model_card
 from training.configuration import resolve_settings
 from training.data.dataset import SPLITS, Split
@@ -25,7 +25,7 @@ def train(
     """See `gcbm_serve.train`."""
     source, folder = Path(data).expanduser().absolute(), Path(out).expanduser()
     settings = resolve_settings(config, source, **flags)
-    check_destination(folder, RUN.index_file, force)
+    RUN.check_replaceable(folder, force)
     inputs = gather_inputs(source, settings)
     checkpoint = _checkpoint(folder, inputs, settings) if settings.fine_tune else None
     trained = train_model(inputs, settings, checkpoint)

@@ -1,6 +1,7 @@
 """`python -m benchmarks.models REAL_DATA [SECTION]...` prints the tables of docs/benchmarks.md."""
 
 import os
+import shutil
 from concurrent.futures import ProcessPoolExecutor
 from itertools import repeat
 from multiprocessing import get_context
@@ -11,6 +12,7 @@ import typer
 
 from benchmarks.models.sections import SECTIONS
 from benchmarks.models.trials import Result, Trial, run_trial
+from gcbm_serve.storage import cache_folder
 
 
 def main(
@@ -20,8 +22,11 @@ def main(
     ] = None,
     seeds: int = 3,
     workers: Annotated[int, typer.Option(help="Seeds trained at once, each on one thread.")] = 3,
+    resume: Annotated[bool, typer.Option("--resume", help="Keep the results of the last run.")] = False,
 ) -> None:
     """Train every model over several seeds. Figures are percentages, by default on the test split."""
+    if not resume:
+        shutil.rmtree(cache_folder("benchmarks"))
     os.environ["OMP_NUM_THREADS"] = "1"
     with ProcessPoolExecutor(workers, get_context("spawn")) as pool:
 

@@ -140,6 +140,7 @@ def _ablations(of: Results) -> Iterator[Row]:
     for title, trial in {
         "graph-cbm without L_act": Trial(_CUB, "graph-cbm", {"graph": {"activation_contrast": 0}}),
         "graph-cbm, equation 1 as printed": Trial(_CUB, "graph-cbm", {"graph": printed}),
+        "vip, margin 0.1": Trial(_CUB, "vip", {"layer": {"margin": 0.1}}),
         "vip, m 6": Trial(_CUB, "vip", {"layer": {"projection_size": 6}}),
         "vip, m 24": Trial(_CUB, "vip", {"layer": {"projection_size": 24}}),
         "vip, d 16": Trial(_CUB, "vip", {"layer": {"embedding_size": 16}}),

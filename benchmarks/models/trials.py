@@ -1,4 +1,4 @@
-"""One training and its measurements. Results are cached, so an interrupted benchmark resumes."""
+"""One training and its measurements. Results are cached, so sections share them and `--resume` works."""
 
 import hashlib
 from dataclasses import dataclass, field

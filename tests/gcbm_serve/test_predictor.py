@@ -77,7 +77,7 @@ def test_a_suggestion_is_scored_by_the_expected_change(predictor, sign_images):
 
 
 def test_what_is_answered_is_not_suggested(predictor, sign_images):
-    answers = {"shape": "circle", "colour": "red", "red_border": False}
+    answers = {"shape::circle": True, "colour": "red", "red_border": False}
     assert [s.name for s in predictor.predict(sign_images[0], answers, suggest=9).suggestions] == ["symbol"]
     assert predictor.predict(sign_images[0], answers | {"symbol": "bar"}, suggest=9).suggestions == []
 
@@ -95,8 +95,9 @@ def test_each_image_of_a_batch_gets_its_own_overrides(predictor, sign_images):
 def test_bad_calls_name_the_cause(predictor, sign_images, tiny_bundle):
     with pytest.raises(gcbm_serve.ImageError, match="Image 2 of 2"):
         predictor.predict_batch([sign_images[0], b"not an image"])
-    with pytest.raises(gcbm_serve.ImageError, match="list of images"):
-        predictor.predict_batch(str(sign_images[0]))
+    for single in (str(sign_images[0]), np.zeros((9, 9, 3), np.uint8)):
+        with pytest.raises(gcbm_serve.ImageError, match="list of images"):
+            predictor.predict_batch(single)
     with pytest.raises(gcbm_serve.OverrideError, match="2 images but 1"):
         predictor.predict_batch(sign_images[:2], [{}])
     with pytest.raises(gcbm_serve.SettingsError, match="top_k"):

@@ -6,11 +6,11 @@ import torch
 from gcbm_serve.concepts import ConceptSchema
 from training.configuration import recipes, resolve_settings
 from training.fitting.losses import nt_xent
-from training.models import build_model
+from training.models import FAMILIES, build_model
 from training.models.graph import ConceptGraph
 from training.models.scales import ScoreScale
 from training.models.vip import project
-from training.settings import GraphSettings
+from training.settings import GraphSettings, Settings
 
 K = 6
 SCHEMA = ConceptSchema.from_names("abcdef")
@@ -62,6 +62,19 @@ def test_the_default_graph_spreads_only_corrections_and_along_its_edges():
     torch.testing.assert_close(before, reading.logits.sigmoid())
     after = model.decide(reading, NONE.index_fill(1, torch.tensor(0), 1)).concepts.probs
     assert ((after - before).sign() == torch.tensor([1, 1, -1, 0, 0, 0])).all()
+
+
+@pytest.mark.parametrize("name", FAMILIES)
+@pytest.mark.parametrize("layer", [{}, {"intervention": "anchor", "head_reads_logits": True}])
+def test_choosing_one_value_of_a_group_is_the_same_as_also_denying_the_others(name, layer):
+    schema = ConceptSchema.from_names(["g::a", "g::b", "g::c", "d"], exclusive=["g"])
+    model = build_model(Settings(model=name, layer=layer), schema, (5,), 3)
+    reading = model.layer.read(torch.randn(20, 5))._replace(logits=0.3 * torch.randn(20, 4))
+    one, all_three = (torch.tensor([row]).expand(20, -1) for row in ([1.0, -1, -1, -1], [1.0, 0, 0, -1]))
+    answer = model.decide(reading, one)
+    torch.testing.assert_close(answer.head_input, model.decide(reading, all_three).head_input)
+    was_wrong = answer.concepts.own_probs[:, :3].argmax(1) != 0
+    assert torch.equal(answer.concepts.contradicted.sum(1), 2 * was_wrong)
 
 
 def test_nt_xent():

@@ -71,12 +71,37 @@ def test_the_report_stands_alone_and_names_stay_text(gcbm, signs, tiny_encoder, 
     )
     assert {name: metrics[name] for name in index["metrics"]} == pytest.approx(index["metrics"])
     assert metrics["intervention_curve"]["class_accuracy"][0] == metrics["class_accuracy"]
+    assert {row["pool"] for row in metrics["robustness"]} == {"most connected half", "least connected half"}
     page = (tmp_path / "out/report.html").read_text()
     assert "&lt;script&gt;" in page
     assert "<script" not in page
     assert page.count('src="') == page.count('src="data:') == 4
     graph = nx.read_graphml(tmp_path / "out/graph.graphml")
     assert set(graph.edges) == {(edge["source"], edge["target"]) for edge in index["edges"]}
+
+
+def test_other_data_is_read_like_the_runs_own_and_less_its_training_images(signs, tiny_encoder, tmp_path):
+    header, *rows = csv.reader(signs.read_text().splitlines())
+    for name, folder, split in [
+        ("own.csv", Path(), []),
+        ("other.csv", signs.parent, []),
+        ("third.csv", signs.parent, ["test"]),
+    ]:
+        with (tmp_path / name).open("w", newline="") as file:
+            lines = [[folder / row[0], *row[1:], *split] for row in rows]
+            csv.writer(file).writerows(
+                [["path", "meaning", *header[2:], *(["split"] if split else [])], *lines]
+            )
+    options = {"encoder": tiny_encoder, "images": signs.parent, "label_column": "meaning", "epochs": 1}
+    run = gcbm_serve.train(tmp_path / "own.csv", tmp_path / "run", **options)
+    assert [gcbm_serve.evaluate(run, tmp_path / name)["images"] for name in ("other.csv", "third.csv")] == [
+        40,
+        40,
+    ]
+
+    np.savez(tmp_path / "wrong.npz", paths=[row[0] for row in rows], features=np.ones((200, 32)))
+    with pytest.raises(gcbm_serve.DataError, match="is not what hf:"):
+        gcbm_serve.evaluate(run, embeddings=tmp_path / "wrong.npz")
 
 
 def test_a_bundle_that_has_left_its_run_needs_data(exported, signs, tmp_path, capsys):

@@ -79,6 +79,7 @@ def test_embeddings_train_the_same_model_as_the_images(arrays, signs, tiny_encod
         (lambda a: a | {"features": a["features"] * np.nan}, "NaN"),
         (lambda a: a | {"features": a["features"][:, :5]}, r"shape \(5,\)"),
         (lambda a: a | {"features": a["features"][:, ::-1]}, "is not what hf:"),
+        (lambda a: a | {"features": a["features"] / 5}, "0.2 times as long"),
     ],
 )
 def test_wrong_embeddings_are_refused(arrays, signs, tiny_encoder, tmp_path, change, message):

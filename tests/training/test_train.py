@@ -78,6 +78,21 @@ def test_the_command_trains_and_never_overwrites_unasked(gcbm, signs, tiny_encod
     assert "ready for training" in gcbm("train", signs, "--check").err
 
 
+def test_force_replaces_nothing_but_a_run(train):
+    folder = train().folder
+    (folder / "notes.txt").write_text("precious")
+    with pytest.raises(gcbm_serve.OutputError, match=r"holds notes\.txt"):
+        train(force=True)
+    (folder / "notes.txt").replace(folder / "run.json")
+    with pytest.raises(gcbm_serve.OutputError, match="no part of a sound run"):
+        train(force=True)
+
+
+def test_divergence_is_a_clear_error(train):
+    with pytest.raises(gcbm_serve.SettingsError, match="diverged"):
+        train(model="cem", optimizer="sgd", learning_rate=1e12, epochs=20)
+
+
 def test_flags_go_over_the_config_and_its_paths_are_its_own(tmp_path):
     config = tmp_path / "mine.toml"
     config.write_text(
@@ -98,6 +113,7 @@ def test_flags_go_over_the_config_and_its_paths_are_its_own(tmp_path):
         ({"model": "cdm"}, "needs concepts in words"),
         ({"model": "cem", "concepts": "a.txt"}, "learns from concept labels"),
         ({"concepts": "a.txt", "encoder": "timm:resnet18"}, "open_clip"),
+        ({"layer": {"margin": 0.1}}, "Only vip"),
         ({"fine_tune": True, "embeddings": "a.npz"}, "needs the images"),
     ],
 )
@@ -138,6 +154,8 @@ def test_fine_tuning_resumes_to_the_same_model_and_exports_its_own_encoder(
     monkeypatch.setattr(Checkpoint, "save", interrupted)
     with pytest.raises(KeyboardInterrupt):
         train("resumed", **options)
+    with pytest.raises(gcbm_serve.OutputError, match="Repeat the earlier command"):
+        train("resumed", **options | {"epochs": 4})
     assert train("resumed", **options).index.model_id == whole.index.model_id
     assert "Resuming after epoch 2" in capsys.readouterr().err
     assert sorted(path.name for path in tmp_path.iterdir()) == ["resumed", "whole"]

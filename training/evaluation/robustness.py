@@ -3,7 +3,7 @@
 import numpy as np
 
 from gcbm_serve.contract import Floats
-from gcbm_serve.manifest import ModelDescription
+from gcbm_serve.manifest import ModelDescription, edge_weights
 from gcbm_serve.overrides import LEAVE_ALONE
 from gcbm_serve.policies import HeadFunction
 from gcbm_serve.record import Record
@@ -30,18 +30,22 @@ def damage_concepts(
     Both go in as overrides, as a careless reviewer's would. So the graph can't repair the concept itself,
     and may spread the damage: this measures what the served model would do.
     """
-    touched = {name for edge in model.edges for name in (edge.source, edge.target)}
-    connected = np.array([name in touched for name in model.concepts])
-    pools = {"connected": np.flatnonzero(connected), "isolated": np.flatnonzero(~connected)}
-    pools = {name: pool for name, pool in pools.items() if len(pool)}
-    count = max(1, min(len(connected) // 10, *map(len, pools.values())))
+    degree = np.zeros(len(model.concepts))
+    for pair, weight in edge_weights(model.edges).items():
+        degree[[model.index[name] for name in pair]] += abs(weight)
+    count = max(1, len(degree) // 10)
+    pools = {"connected": np.flatnonzero(degree), "isolated": np.flatnonzero(degree == 0)}
+    if len(pools["isolated"]) < count:  # As in most pruned graphs.
+        least, most = np.array_split(np.argsort(degree, kind="stable"), 2)
+        pools = {"most connected half": most, "least connected half": least}
+    pools = {name: pool for name, pool in pools.items() if len(pool) >= count}
     rng, results = np.random.default_rng(0), []
     for attack in ("mask", "noise"):
         for name, pool in pools.items():
             accuracies = []
             for _ in range(_DRAWS):
                 hit = pool[rng.random((len(states), len(pool))).argsort(1)[:, :count]]
-                override = np.full((len(states), len(connected)), LEAVE_ALONE, np.float32)
+                override = np.full((len(states), len(degree)), LEAVE_ALONE, np.float32)
                 np.put_along_axis(override, hit, 0 if attack == "mask" else rng.random(hit.shape), axis=1)
                 accuracies.append(class_accuracy(head(states, override), dataset))
             results.append(

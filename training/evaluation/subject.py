@@ -14,15 +14,16 @@ from gcbm_serve.manifest import ModelDescription
 from gcbm_serve.policies import HeadFunction
 from gcbm_serve.predictor import Predictor
 from gcbm_serve.storage import StrPath
-from gcbm_serve.terminal import notice, progress
-from training.data import Dataset, DataSettings, read_for_model
+from gcbm_serve.terminal import progress
+from training.data import Dataset
 from training.encoders import grid_of
+from training.evaluation.held_out import is_own_data, read_test_images
 from training.features.embedded_set import is_embedded_set, read_embedded_set
-from training.features.embeddings import read_embeddings
+from training.features.embeddings import read_embeddings, verify_embeddings
 from training.features.encoding import Features, encode_files
 from training.fitting.examples import FrozenExamples, in_batches
 from training.inference import TorchHead
-from training.run import Run, open_run
+from training.run import Run, identified, open_run
 
 _BATCH = 256
 
@@ -50,11 +51,10 @@ def open_subject(
         assert run is not None
         model, head = run.index, TorchHead(run.model, len(run.index.concepts))
 
-    own = run.index.data if run else None
-    if data is None and own is None:
-        raise SettingsError(f"{source} doesn't say where its data is. Give DATA after it.")
-    data = data.absolute() if data else own.source if own else Path()
-    is_own = own is not None and data.resolve() == own.source.resolve()
+    if data is None:
+        if run is None or run.index.data is None:
+            raise SettingsError(f"{source} doesn't say where its data is. Give DATA after it.")
+        data = run.index.data.source
     known: Features | None
     if is_embedded_set(data):
         dataset, features = read_embedded_set(data, model)
@@ -63,13 +63,14 @@ def open_subject(
         rows = dataset.rows("test")
         dataset, known = dataset.take(rows), features[rows]
     else:
-        settings = run.index.settings.data if run and is_own else DataSettings()
-        settings = settings.model_copy(update={"images": images or settings.images, "concepts": None})
-        dataset = _test_rows(read_for_model(data, settings, model.classes, model), run, is_own)
-        # A bundle is judged on what its own encoder makes of the images, unless the caller says otherwise.
-        recorded = run.index.settings.embeddings if run and is_own and not predictor else None
-        embeddings = embeddings or (recorded if recorded and recorded.is_file() else None)
+        dataset = read_test_images(data, images, model, run)
         known = read_embeddings(embeddings, dataset) if embeddings else None
+        if run and known is not None and run.index.encoder:
+            verify_embeddings(known, dataset, run.encoder(encoder), run.index.settings)
+        # A bundle is judged on what its own encoder makes of the images, unless the caller says otherwise.
+        recorded = run.index.settings.embeddings if run and not predictor and is_own_data(data, run) else None
+        if known is None and recorded and recorded.is_file():
+            known = read_embeddings(recorded, dataset)
 
     if known is None and predictor:
         states = _states_of_images(predictor, dataset)
@@ -87,26 +88,11 @@ def _run_of(bundle: Path, predictor: Predictor) -> Run | None:
     if predictor.manifest.provenance.run:
         with suppress(ArtifactError):
             run = open_run(bundle.resolve() / predictor.manifest.provenance.run)
-            return run if run.index.model_id == predictor.model_id else None
+            # A run from embeddings alone was given its encoder, and so another id, as it was exported.
+            named = {name: getattr(predictor.manifest, name) for name in ("encoder", "preprocessing")}
+            if identified(run.index.model_copy(update=named)).model_id == predictor.model_id:
+                return run
     return None
-
-
-def _test_rows(dataset: Dataset, run: Run | None, is_own: bool) -> Dataset:
-    """In the run's own data, its test split. In any other, the data's, or else all that the run hasn't seen."""
-    splits = run.splits() if run else {}
-    rows = np.flatnonzero(np.isin(dataset.paths, splits["test"])) if is_own else dataset.rows("test")
-    if not len(rows) and not is_own and (dataset.splits != "").any():
-        raise DataError("The data has splits, but no test split. Give a table of test images as DATA.")
-    if not len(rows):
-        seen = [*splits.get("train", []), *splits.get("val", [])]
-        rows = np.flatnonzero(~np.isin(dataset.paths, seen))
-        if not len(rows):
-            raise DataError("The model was trained on every one of these images, so none is left to test on.")
-        caution = "" if seen else " If the model was trained on any of them, the results flatter it."
-        notice(
-            f"The data has no test split, so {len(rows):,} of its {len(dataset):,} images are used.{caution}"
-        )
-    return dataset.take(rows)
 
 
 def _encode(run: Run, dataset: Dataset, moved_to: str | None) -> Features:

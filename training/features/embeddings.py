@@ -12,9 +12,12 @@ from gcbm_serve.terminal import notice
 from training.data.dataset import Dataset
 from training.encoders import Encoder, grid_of
 from training.features.encoding import Features, encode_pixels
+from training.models import FAMILIES
+from training.settings import Settings
 
 _SAMPLE = 4
 _LEAST_COSINE = 0.99  # The right encoder gives over 0.999, whichever library resized the image.
+_LENGTH_TOLERANCE = 0.05
 
 
 def read_arrays(path: Path, *names: str) -> list[NDArray[Any]]:
@@ -57,7 +60,7 @@ def read_embeddings(path: Path, dataset: Dataset) -> Features:
     return ordered
 
 
-def verify_embeddings(features: Features, dataset: Dataset, encoder: Encoder, name: str) -> None:
+def verify_embeddings(features: Features, dataset: Dataset, encoder: Encoder, settings: Settings) -> None:
     """Encode a few of the images again. A head trained on another encoder's features would serve nonsense."""
     sample = np.unique(np.linspace(0, len(dataset) - 1, _SAMPLE).astype(np.intp))
     files = {
@@ -66,6 +69,7 @@ def verify_embeddings(features: Features, dataset: Dataset, encoder: Encoder, na
     side = encoder.preprocessing.size
     pixels = [encoder.preprocessing(file) for file in files.values()] or [np.zeros((side, side, 3), np.uint8)]
     encoded = encode_pixels(np.stack(pixels), encoder, grid_of(features.shape[1:]))
+    name = settings.encoder or "the encoder"
     advice = "Name the encoder that made them with --encoder (and --image-size), or leave out --embeddings."
     if encoded.shape[1:] != features.shape[1:]:
         raise DataError(
@@ -79,6 +83,13 @@ def verify_embeddings(features: Features, dataset: Dataset, encoder: Encoder, na
         if cosine < _LEAST_COSINE:
             raise DataError(
                 f"The embedding of {file} is not what {name} gives (cosine {cosine:.2f}). {advice}"
+            )
+        # Label-free models normalise features themselves. The others would be served another scale.
+        ratio = np.linalg.norm(b) / np.linalg.norm(a)
+        if abs(ratio - 1) > _LENGTH_TOLERANCE and not FAMILIES[settings.layer_name].label_free:
+            raise DataError(
+                f"The embedding of {file} is {ratio:.2g} times as long as {name} gives it. "
+                "Save the features as the encoder gives them, without normalising."
             )
 
 

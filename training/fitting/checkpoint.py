@@ -7,6 +7,7 @@ from pathlib import Path
 import safetensors.torch
 from torch import Tensor
 
+from gcbm_serve.errors import OutputError
 from gcbm_serve.record import Record
 from gcbm_serve.storage import atomic_file
 from gcbm_serve.terminal import notice
@@ -58,10 +59,10 @@ class Checkpoint:
         except safetensors.SafetensorError:
             header = {}
         if header.get("fingerprint") != self.fingerprint:
-            notice(
-                f"{self.path} is not a checkpoint of this data and these settings, so training starts afresh."
+            raise OutputError(
+                f"{self.path} is not a checkpoint of this data and these settings. "
+                "Repeat the earlier command to resume it, or delete it to start afresh."
             )
-            return None
         parts: dict[str, Tensors] = {}
         for key, tensor in safetensors.torch.load(self.path.read_bytes()).items():
             part, _, name = key.partition("/")

@@ -17,9 +17,7 @@ def concept_loss(
     loss = nn.functional.binary_cross_entropy_with_logits(logits, labels, reduction="none")
     if shares is not None:
         shares = shares * (1 - 2 * _FLOOR) + _FLOOR
-        loss = torch.where(
-            exclusive, nn.functional.binary_cross_entropy(shares, labels, reduction="none"), loss
-        )
+        loss = torch.where(exclusive, -labels * shares.log() - (1 - labels) * (1 - shares).log(), loss)
     return (weights * loss).sum() / weights.sum().clamp(min=1)
 
 

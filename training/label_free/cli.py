@@ -22,6 +22,9 @@ def select_concepts(
     encoder: Annotated[str | None, typer.Option(help="An open_clip: encoder.")] = None,
     images: Images = None,
     embeddings: Embeddings = None,
+    config: Annotated[
+        str | None, typer.Option(help="The settings that you will train with, so that the splits agree.")
+    ] = None,
     max_length: Annotated[int, typer.Option(help="Drop concepts with more characters.")] = 30,
     class_similarity: Annotated[float, typer.Option(help="Drop concepts nearer to a class name.")] = 0.85,
     concept_similarity: Annotated[float, typer.Option(help="Drop concepts nearer to an earlier one.")] = 0.9,
@@ -30,8 +33,8 @@ def select_concepts(
     ] = 0.25,
     coverage_weight: Annotated[float, typer.Option(min=0, help="Of variety, against specificity.")] = 1.0,
     seed: Annotated[
-        int, typer.Option(help="Use the seed that you will train with: it draws the splits.")
-    ] = 0,
+        int | None, typer.Option(help="Use the seed that you will train with: it draws the splits.")
+    ] = None,
     force: Annotated[bool, typer.Option("--force", help="Replace an existing list.")] = False,
 ) -> None:
     """Filter a list of concepts in words, and choose a varied few that tell the classes apart."""
@@ -44,7 +47,8 @@ def select_concepts(
     if out.exists() and not force:
         raise OutputError(f"{out} already exists. Choose another file, or replace it with --force.")
     settings = resolve_settings(
-        source=data,
+        config,
+        data,
         model="pcbm",
         concepts=concepts,
         encoder=encoder,

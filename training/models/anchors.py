@@ -14,11 +14,6 @@ def norm(vectors: Tensor) -> Tensor:
     return (vectors.square().sum(-1) + _EPSILON).sqrt()
 
 
-def contradicted(concepts: Concepts) -> Tensor:
-    """`[B, K, 1]`: the overrides that say the layer was wrong. The ViP paper changes only these."""
-    return (concepts.given & ((concepts.probs > 0.5) ^ (concepts.own_probs > 0.5)))[..., None]
-
-
 class Anchors(nn.Module):
     """`pairs` is 1 if all concepts share their anchors, or K."""
 
@@ -48,7 +43,7 @@ class Anchors(nn.Module):
         if self.intervention == "replace":
             overridden = on_line
         elif self.intervention == "anchor":
-            overridden = torch.where(contradicted(concepts), on_line, u)
+            overridden = torch.where(concepts.contradicted[..., None], on_line, u)
         else:
-            overridden = torch.where(contradicted(concepts), self.positive + self.negative - u, u)
+            overridden = torch.where(concepts.contradicted[..., None], self.positive + self.negative - u, u)
         return torch.where(concepts.given[..., None], overridden, shifted)

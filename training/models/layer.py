@@ -24,7 +24,9 @@ class Concepts(NamedTuple):
     logits: Tensor
     activations: Tensor
     given: Tensor
-    """Which are overridden."""
+    """Which are overridden, or share an exclusive group with one that is."""
+    contradicted: Tensor
+    """Which of those the layer had wrong. The ViP paper changes only these."""
     own_probs: Tensor
     """The layer's own belief, with neither."""
 

@@ -50,12 +50,17 @@ class ConceptModel(nn.Module):
         propagation = Propagation(reading.logits, [])
         if self.graph is not None:
             propagation = self.graph(reading.logits, override, self.scale)
+        scale = self.scale
+        probs = scale.probabilities(propagation.logits, override)
+        own_probs = scale.probabilities(reading.logits, torch.full_like(override, -1))
+        override = scale.implied(probs, override)
         concepts = Concepts(
-            probs=self.scale.probabilities(propagation.logits, override),
-            logits=self.scale.pinned(propagation.logits, override),
-            activations=self.scale.activations(propagation.logits, override),
+            probs=probs,
+            logits=scale.pinned(propagation.logits, override),
+            activations=scale.activations(propagation.logits, override),
+            own_probs=own_probs,
             given=override >= 0,
-            own_probs=self.scale.probabilities(reading.logits, torch.full_like(override, -1)),
+            contradicted=(override >= 0) & (scale.present(probs) ^ scale.present(own_probs)),
         )
         head_input = self.layer.head_input(reading, concepts)
         return Answer(

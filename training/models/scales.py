@@ -16,12 +16,13 @@ _SURE = 0.01  # As a logit, "absent" is this probability and "present" its compl
 
 
 class Scale(nn.Module, ABC):
-    """Every method maps logits `[B, K]` and an override `[B, K]` to `[B, K]`."""
+    """Logits, probabilities and overrides are all `[B, K]`."""
 
     kind: str
     exclusive: Tensor
     members: Tensor
     slot: Tensor
+    group: Tensor
 
     def __init__(self, schema: ConceptSchema) -> None:
         super().__init__()
@@ -35,6 +36,7 @@ class Scale(nn.Module, ABC):
             slot[positions] = row * widest + torch.arange(len(positions))
         self.register_buffer("members", members, persistent=False)
         self.register_buffer("slot", slot, persistent=False)
+        self.register_buffer("group", slot // max(widest, 1), persistent=False)
         self.register_buffer("exclusive", torch.isin(torch.arange(count), members), persistent=False)
 
     def probabilities(self, logits: Tensor, override: Tensor) -> Tensor:
@@ -45,6 +47,18 @@ class Scale(nn.Module, ABC):
             left = (1 - self._by_group(override.clamp(min=0), 0).sum(-1, keepdim=True)).clamp(min=0)
             free = torch.where(self.exclusive, (shares * left).flatten(1)[:, self.slot], free)
         return torch.where(given, override, free)
+
+    def implied(self, probs: Tensor, override: Tensor) -> Tensor:
+        """The override with what follows from it: to set one value of an exclusive group sets them all."""
+        if not len(self.members):
+            return override
+        return torch.where(self.exclusive & (self._group_max(override) >= 0), probs, override)
+
+    def present(self, probs: Tensor) -> Tensor:
+        """The likeliest value of each exclusive group, and any other concept that reaches a half."""
+        if not len(self.members):
+            return probs >= 0.5
+        return probs >= torch.where(self.exclusive, self._group_max(probs), 0.5)
 
     @abstractmethod
     def pinned(self, logits: Tensor, override: Tensor) -> Tensor:
@@ -61,6 +75,9 @@ class Scale(nn.Module, ABC):
     @abstractmethod
     def _log_share(self, logits: Tensor) -> Tensor:
         """The log of a concept's claim on its exclusive group."""
+
+    def _group_max(self, values: Tensor) -> Tensor:
+        return self._by_group(values, -1).amax(-1)[:, self.group]
 
     def _by_group(self, values: Tensor, padding: float) -> Tensor:
         return nn.functional.pad(values, (0, 1), value=padding)[:, self.members]

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from training.models.anchors import Anchors, contradicted, norm
+from training.models.anchors import Anchors, norm
 from training.models.layer import ConceptLayer, Concepts, Reading
 from training.models.stem import Embeddings, Stem
 from training.settings import LayerSettings
@@ -63,6 +63,6 @@ class LinearVip(_VisualProjection):
     def head_input(self, reading: Reading, concepts: Concepts) -> Tensor:
         """Eq. 10 reflects a wrong concept in the plane. One that the graph moved follows its logit."""
         u, before = reading.embeddings, reading.logits[..., None]
-        overridden = torch.where(contradicted(concepts), -before, before)
+        overridden = torch.where(concepts.contradicted[..., None], -before, before)
         after = torch.where(concepts.given[..., None], overridden, concepts.logits[..., None])
         return u + (after - before) * self.plane.weight / self.plane.weight.square().sum()
