@@ -11,6 +11,9 @@ $(INSTALLED): pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: make PYTHON=python3.12")'
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --editable ".[$(EXTRAS)]"
+	@# Tests build real engines with these, and skip where there are no wheels of them.
+	$(BIN)/python -m pip install --editable ".[tensorrt-rtx]" || echo "No TensorRT-RTX: its tests will skip."
+	$(BIN)/python -m pip install "tensorrt-cu13-bindings>=11" || echo "No TensorRT bindings: their test will skip."
 	touch $@
 
 demo: $(INSTALLED)

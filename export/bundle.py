@@ -3,14 +3,17 @@
 import os
 from pathlib import Path
 
+from export.fidelity import LIMITS, Limits
 from export.graphs import finish_head, join, save_graph
 from export.parity import BATCH_SIZES, check_parity
 from export.samples import sample_images
 from export.tracing import PixelsToState, trace_encoder, trace_head
+from export.variants import half_graphs, int8_graphs, write_variant
 from gcbm_serve.artifacts import BUNDLE, CARD_FILE
 from gcbm_serve.contract import HEAD_FILE, MODEL_FILE
+from gcbm_serve.errors import SettingsError, quoted
 from gcbm_serve.manifest import Manifest, ModelDescription, Parity, Provenance
-from gcbm_serve.storage import StrPath, atomic_folder, check_destination, file_sha256
+from gcbm_serve.storage import StrPath, atomic_folder, file_sha256
 from gcbm_serve.terminal import notice
 from training.card import model_card
 from training.configuration import without_paths
@@ -24,15 +27,23 @@ def export_run(
     images: StrPath | None = None,
     encoder: str | None = None,
     force: bool = False,
+    precision: str = "fp32",
+    check_images: int = 256,
+    min_agreement: float | None = None,
 ) -> Path:
     """See `gcbm_serve.export`."""
+    limits = _limits(precision, check_images, min_agreement)
     folder = Path(out).expanduser()
     opened = open_run(run)
-    check_destination(folder, BUNDLE.index_file, force)
+    BUNDLE.check_replaceable(folder, force)
     opened = opened.with_encoder(encoder)
     module = PixelsToState(opened.encoder(encoder), opened)
-    sample = sample_images(
-        opened, module.encoder.preprocessing, sum(BATCH_SIZES), Path(images) if images else None
+    sample, calibration = sample_images(
+        opened,
+        module.encoder.preprocessing,
+        check_images if limits else sum(BATCH_SIZES),
+        Path(images) if images else None,
+        calibrate=precision == "int8",
     )
 
     notice(f"Exporting {opened.index.model} to ONNX")
@@ -41,14 +52,30 @@ def export_run(
     with atomic_folder(folder, BUNDLE.index_file, force) as staged:
         save_graph(head, staged / HEAD_FILE)
         save_graph(model, staged / MODEL_FILE)
-        difference = check_parity(staged, module, opened.index, sample.pixels)
-        parity = Parity(images=len(sample.pixels), synthetic=sample.synthetic, max_difference=difference)
+        parity, fidelity = check_parity(staged, module, opened.index, sample), {}
+        if limits:
+            graphs = half_graphs(model) if calibration is None else int8_graphs(model, calibration)
+            fidelity = write_variant(staged, graphs, limits, opened.index, sample)
         hashes = {path.name: file_sha256(path) for path in sorted(staged.iterdir())}
-        BUNDLE.write_index(staged, _manifest(opened, folder, parity, hashes))
+        manifest = _manifest(opened, folder, parity, hashes)
+        BUNDLE.write_index(staged, manifest.model_copy(update={"precision": precision, "fidelity": fidelity}))
         (staged / CARD_FILE).write_text(opened.card() or model_card(opened.index), encoding="utf-8")
-    kind = "synthetic images" if parity.synthetic else "of the run's images"
-    notice(f"On {parity.images} {kind}, ONNX Runtime and PyTorch differ by at most {difference:.1e}.")
     return folder
+
+
+def _limits(precision: str, check_images: int, min_agreement: float | None) -> Limits | None:
+    """What a variant must meet. fp32 is no variant."""
+    if precision not in ("fp32", *LIMITS):
+        raise SettingsError(f"There is no precision {quoted(precision)}. Choose fp32, {', '.join(LIMITS)}.")
+    if not isinstance(check_images, int) or check_images < 1:
+        raise SettingsError(f"check_images must be a whole number from 1 up, not {quoted(check_images)}.")
+    if min_agreement is None:
+        return LIMITS.get(precision)
+    if precision == "fp32":
+        raise SettingsError("--min-agreement compares a variant with fp32. Add --precision fp16 or int8.")
+    if not isinstance(min_agreement, int | float) or not 0 <= min_agreement <= 1:
+        raise SettingsError(f"min_agreement must be a fraction from 0 to 1, not {quoted(min_agreement)}.")
+    return LIMITS[precision]._replace(top1_agreement=min_agreement)
 
 
 def _manifest(run: Run, folder: Path, parity: Parity, hashes: dict[str, str]) -> Manifest:

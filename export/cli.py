@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from export.gate import exit_if_refused
 from gcbm_serve.terminal import notice
 
 
@@ -18,10 +19,31 @@ def export(
         str | None, typer.Option(help="The run's encoder, if it has moved or was never named.")
     ] = None,
     force: Annotated[bool, typer.Option("--force", help="Replace an existing bundle.")] = False,
+    precision: Annotated[str, typer.Option(help="fp32; fp16, for GPUs; or int8.")] = "fp32",
+    check_images: Annotated[
+        int, typer.Option(min=1, help="Measure fp16 or int8 against fp32 on this many validation images.")
+    ] = 256,
+    min_agreement: Annotated[
+        float | None,
+        typer.Option(help="The share of them whose class must not change: 0.98 for fp16, 0.95 for int8."),
+    ] = None,
 ) -> None:
-    """Write a run as a bundle of ONNX graphs. No bundle is written unless they agree with PyTorch."""
+    """Write a run as a bundle of ONNX graphs. No bundle is written unless they agree with PyTorch.
+
+    If an fp16 or int8 variant strays too far from fp32, it is refused and the exit code is 1.
+    """
     from export.bundle import export_run
 
-    export_run(run, out, images=images, encoder=encoder, force=force)
+    with exit_if_refused():
+        export_run(
+            run,
+            out,
+            images=images,
+            encoder=encoder,
+            force=force,
+            precision=precision,
+            check_images=check_images,
+            min_agreement=min_agreement,
+        )
     print(f"Wrote the bundle {out}.")
     notice(f"Next: gcbm predict {out} IMAGE, or gcbm serve {out}")

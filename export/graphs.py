@@ -7,7 +7,9 @@ import numpy as np
 import onnx
 from onnx import compose, helper, numpy_helper
 
-from gcbm_serve.contract import HEAD_OUTPUTS, MODEL_OUTPUTS, OVERRIDE, STATE
+from export.attention import without_idle_masks
+from export.rewriting import FEATURES
+from gcbm_serve.contract import HEAD_OUTPUTS, MODEL_OUTPUTS, OVERRIDE, PIXELS, STATE
 from gcbm_serve.errors import ExportError
 from gcbm_serve.overrides import LEAVE_ALONE
 
@@ -44,15 +46,15 @@ def finish_head(traced: onnx.ModelProto) -> onnx.ModelProto:
 
 def join(encoder: onnx.ModelProto, head: onnx.ModelProto) -> onnx.ModelProto:
     """`model.onnx`: the traced encoder and then the finished head, so that both files hold the same head."""
-    model = _cleaned(encoder, "encoder/", public={value.name for value in encoder.graph.input} | {STATE})
+    model = _cleaned(encoder, "encoder/", public={PIXELS, FEATURES, STATE})
     graph, outputs = model.graph, {value.name: value for value in (*model.graph.output, *head.graph.output)}
     graph.input.extend(value for value in head.graph.input if value.name == OVERRIDE)
     graph.node.extend(head.graph.node)
     graph.initializer.extend(head.graph.initializer)
-    graph.value_info.extend(head.graph.value_info)
+    graph.value_info.extend([outputs[FEATURES], *head.graph.value_info])
     del graph.output[:]
     graph.output.extend(outputs[name] for name in MODEL_OUTPUTS)
-    return model
+    return without_idle_masks(model)
 
 
 def save_graph(model: onnx.ModelProto, path: Path) -> None:

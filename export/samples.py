@@ -1,48 +1,59 @@
-"""Images to check an export on."""
+"""Choosing the images that an export is checked and calibrated on."""
 
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from PIL import Image
 
-from gcbm_serve.errors import DataError, ImageError
+from export.pictures import Sample, pictures_in, read_pictures, synthetic_pictures
+from gcbm_serve.errors import DataError
 from gcbm_serve.preprocessing import Pixels, Preprocessing
 from gcbm_serve.terminal import notice
 from training.run import Run
 
-
-class Sample(NamedTuple):
-    pixels: Pixels
-    synthetic: bool
+_CALIBRATION_IMAGES = 64
+_SYNTHETIC_IMAGES = 16
 
 
-def sample_images(run: Run, preprocessing: Preprocessing, count: int, images: Path | None) -> Sample:
-    """`count` of the run's own images, validation ones first, or synthetic ones if they are gone."""
+class Samples(NamedTuple):
+    check: Sample
+    calibration: Pixels | None
+    """Real images, none of which is in `check`."""
+
+
+def sample_images(
+    run: Run, preprocessing: Preprocessing, count: int, images: Path | None, calibrate: bool
+) -> Samples:
+    """Up to `count` validation images. If they are gone synthetic ones will do, but not to `calibrate`."""
     root = images or (run.index.data.images if run.index.data else None)
-    splits, rng = run.splits(), np.random.default_rng(0)
-    paths = [str(path) for split in ("val", "train") for path in rng.permutation(splits[split])]
-    found: list[Pixels] = []
-    for file in (root / path for path in paths) if root else ():
-        try:
-            found.append(preprocessing(file))
-        except ImageError:
-            continue
-        if len(found) == count:
-            break
-    if found:
-        return Sample(np.stack([found[position % len(found)] for position in range(count)]), synthetic=False)
-    if images and paths:
-        raise DataError(f"None of the run's images, such as {paths[0]}, can be read from {images}.")
+    validation, training = _files(run, root)
+    check = read_pictures(validation, preprocessing, count)
+    if check is None and images:
+        if validation and any(run.splits().values()):
+            raise DataError(f"None of the run's images, such as {validation[0]}, can be read from {images}.")
+        raise DataError(f"{images} holds no image that can be read.")
     where = f"are not in {root} (--images names another folder)" if root else "don't come with it"
-    notice(f"The run's images {where}, so the export is checked on synthetic ones.")
-    return Sample(np.stack([preprocessing(_synthetic(rng)) for _ in range(count)]), synthetic=True)
+    if calibrate:
+        calibration = read_pictures(training, preprocessing, min(count, _CALIBRATION_IMAGES))
+        if check is None or calibration is None:
+            raise DataError(
+                f"int8 is calibrated and checked on real images, and the run's images {where}. "
+                "Name a folder of images like those that the model will see with --images."
+            )
+        return Samples(check, calibration.pixels)
+    if check is None:
+        notice(f"The run's images {where}, so the export is checked on synthetic ones.")
+        check = synthetic_pictures(preprocessing, min(count, _SYNTHETIC_IMAGES))
+    return Samples(check, None)
 
 
-def _synthetic(rng: np.random.Generator) -> Image.Image:
-    """Smooth patches of colour, in a frame that is not square."""
-    cells = int(rng.integers(3, 24))
-    patches = Image.fromarray(rng.integers(0, 256, (cells, cells, 3), dtype=np.uint8))
-    return patches.resize(
-        (int(rng.integers(200, 400)), int(rng.integers(200, 400))), Image.Resampling.BICUBIC
-    )
+def _files(run: Run, root: Path | None) -> tuple[list[Path], list[Path]]:
+    """Files to check on and files to calibrate on, each shuffled."""
+    if root is None:
+        return [], []
+    splits, rng = run.splits(), np.random.default_rng(0)
+    validation, training = ([root / path for path in rng.permutation(splits[s])] for s in ("val", "train"))
+    if validation:
+        return validation, training
+    files = training or pictures_in(root)  # A packaged model lists no images, so any will do.
+    return files[::2], files[1::2]

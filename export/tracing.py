@@ -8,6 +8,7 @@ import onnx
 import torch
 from torch import Tensor, nn
 
+from export.rewriting import FEATURES
 from gcbm_serve.contract import HEAD_OUTPUTS, OVERRIDE, PIXELS, STATE
 from gcbm_serve.errors import ExportError, first_line
 from training.encoders import Encoder, grid_of
@@ -29,6 +30,18 @@ class PixelsToState(nn.Module):
         return self.model.state(self.encoder(pixels, self.grid))
 
 
+class _PixelsToStateAndFeatures(nn.Module):
+    """Tracing the features as an output gives them a name, by which fp16 and int8 know where to stop."""
+
+    def __init__(self, module: PixelsToState) -> None:
+        super().__init__()
+        self.encoder, self.model, self.grid = module.encoder, module.model, module.grid
+
+    def forward(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
+        features = self.encoder(pixels, self.grid)
+        return self.model.state(features), features
+
+
 class _StateToAnswer(nn.Module):
     """torch.fx keeps the attribute `graph` of a traced module for itself, so the model can't be the root."""
 
@@ -42,7 +55,8 @@ class _StateToAnswer(nn.Module):
 
 def trace_encoder(module: PixelsToState) -> onnx.ModelProto:
     side = module.encoder.preprocessing.size
-    return _trace(module, {PIXELS: torch.zeros(2, side, side, 3, dtype=torch.uint8)}, [STATE])
+    inputs = {PIXELS: torch.zeros(2, side, side, 3, dtype=torch.uint8)}
+    return _trace(_PixelsToStateAndFeatures(module.eval()), inputs, [STATE, FEATURES])
 
 
 def trace_head(run: Run) -> onnx.ModelProto:

@@ -45,10 +45,25 @@ def export(
     images: StrPath | None = None,
     encoder: str | None = None,
     force: bool = False,
+    precision: str = "fp32",
+    check_images: int = 256,
+    min_agreement: float | None = None,
 ) -> Path:
     """Write a run as an ONNX bundle, checked against PyTorch, and return the bundle's folder.
 
     `images` and `encoder` say where the run's images, or its encoder's folder, have moved to.
+    A `precision` of "fp16" or "int8" is measured against fp32 on `check_images` validation images, and
+    refused if it strays. `min_agreement` replaces the share of them whose class must not change.
     """
-    bundle: Path = call("export", run, out, images=images, encoder=encoder, force=force)
+    bundle: Path = call(
+        "export",
+        run,
+        out,
+        images=images,
+        encoder=encoder,
+        force=force,
+        precision=precision,
+        check_images=check_images,
+        min_agreement=min_agreement,
+    )
     return bundle

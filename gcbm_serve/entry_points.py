@@ -47,11 +47,17 @@ ENTRY_POINTS = {
     "export": EntryPoint(
         "Turn a run into an ONNX bundle.", "export.cli:export", "export.bundle:export_run", extra="train"
     ),
+    "build-engine": EntryPoint(
+        "Build a bundle's TensorRT engine for this GPU.", "export.engine.cli:build_engine", extra="tensorrt"
+    ),
     "predict": EntryPoint(
         "Classify images, with or without corrections.", "gcbm_serve.commands.predict:predict"
     ),
     "serve": EntryPoint("Serve a bundle over HTTP.", "service.cli:serve", extra="serve"),
     "inspect": EntryPoint("Describe a run or bundle.", "gcbm_serve.commands.inspect:inspect"),
+    "doctor": EntryPoint(
+        "Say what works on this machine, and how to mend the rest.", "gcbm_serve.commands.doctor:doctor"
+    ),
 }
 
 

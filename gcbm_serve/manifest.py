@@ -46,6 +46,28 @@ class Parity(Record):
     max_difference: float
 
 
+class Fidelity(Record):
+    """How closely a variant's or an engine's answers matched those of its reference."""
+
+    images: int
+    synthetic: bool
+    top1_agreement: float
+    concept_drift: float
+    """The mean absolute change of a concept's probability."""
+    max_concept_drift: float
+    override_agreement: float
+    """Top-1 agreement when a random third of the concepts are overridden."""
+    override_drift: float
+    """The mean share of class probability that those overrides move differently."""
+
+    def __str__(self) -> str:
+        return (
+            f"on {self.images} {'synthetic ' if self.synthetic else ''}images, top-1 agreement "
+            f"{self.top1_agreement:.1%}, concept drift {self.concept_drift:.2g}, "
+            f"override drift {self.override_drift:.2g}"
+        )
+
+
 class Provenance(Record):
     """Where a bundle came from."""
 
@@ -79,6 +101,8 @@ class Manifest(ModelDescription):
     encoder: EncoderSpec
     preprocessing: Preprocessing
     precision: str = "fp32"
+    fidelity: dict[str, Fidelity] = Field(default_factory=dict)
+    """Each fp16 or int8 graph against fp32, by its path in the bundle."""
     provenance: Provenance
     files: dict[str, str]
     """The SHA-256 of each file that the model needs, by its path in the bundle."""

@@ -5,13 +5,20 @@ from typing import Protocol
 
 from gcbm_serve.bundle import Bundle
 from gcbm_serve.contract import Floats, Outputs
-from gcbm_serve.errors import BackendError, quoted
+from gcbm_serve.errors import BackendError, MissingExtraError, quoted
 from gcbm_serve.preprocessing import Pixels
+from gcbm_serve.terminal import notice
 
 # Best first. Each is called with the bundle and a thread count, and raises BackendError if it can't run.
 BACKENDS = {
+    "tensorrt": "gcbm_serve.backends.tensorrt:TensorRtBackend",
+    "cuda": "gcbm_serve.backends.cuda:CudaBackend",
     "cpu": "gcbm_serve.backends.cpu:CpuBackend",
 }
+
+
+class NotSetUpError(BackendError):
+    """Nothing suggests that this backend was wanted here, so `auto` passes over it without a word."""
 
 
 class Backend(Protocol):
@@ -26,8 +33,28 @@ class Backend(Protocol):
 
 
 def open_backend(name: str, bundle: Bundle, threads: int | None = None) -> Backend:
-    """The backend called `name`, or for "auto" the best that works here."""
-    if name != "auto" and name not in BACKENDS:
+    """The backend called `name` and no other, or for "auto" the best that works here."""
+    if name == "auto":
+        return _best(bundle, threads)
+    if name not in BACKENDS:
         raise BackendError(f"There is no backend {quoted(name)}. Choose auto, {', '.join(BACKENDS)}.")
-    backend: Backend = resolve_name(BACKENDS["cpu" if name == "auto" else name])(bundle, threads)
+    backend: Backend = resolve_name(BACKENDS[name])(bundle, threads)
+    return backend
+
+
+def _best(bundle: Bundle, threads: int | None) -> Backend:
+    *preferred, last_resort = BACKENDS
+    passed_over = []
+    for name in preferred:
+        try:
+            backend = open_backend(name, bundle, threads)
+            break
+        except NotSetUpError:
+            continue
+        except (BackendError, MissingExtraError) as error:
+            passed_over.append(f"Not using the {name} backend. {error}")
+    else:
+        backend = open_backend(last_resort, bundle, threads)
+    if passed_over or backend.name != last_resort:
+        notice("\n".join([*passed_over, f"Using the {backend.name} backend."]))
     return backend

@@ -17,8 +17,12 @@ def import_onnxruntime() -> Any:
     return onnxruntime
 
 
-def cpu_session(graph: Path, threads: int | None = None) -> Any:
+def cpu_session(graph: Path | bytes, threads: int | None = None) -> Any:
     """A session on `threads` cores, or on all that this process may use."""
+    return open_session(graph, ["CPUExecutionProvider"], threads)
+
+
+def open_session(graph: Path | bytes, providers: list[Any], threads: int | None = None) -> Any:
     onnxruntime = import_onnxruntime()
     options = onnxruntime.SessionOptions()
     options.log_severity_level = _ERRORS_ONLY
@@ -26,9 +30,10 @@ def cpu_session(graph: Path, threads: int | None = None) -> Any:
     # Idle threads would go on spinning after a run, on cores that decoding and other workers need.
     options.add_session_config_entry("session.force_spinning_stop", "1")
     try:
-        return onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
+        return onnxruntime.InferenceSession(graph, options, providers=providers)
     except Exception as error:  # Its exceptions share no base class.
-        raise BackendError(f"ONNX Runtime can't load {graph}: {first_line(error)}.") from error
+        name = graph if isinstance(graph, Path) else "the graph"
+        raise BackendError(f"ONNX Runtime can't load {name}: {first_line(error)}.") from error
 
 
 def _confined_cores() -> int:

@@ -1,10 +1,15 @@
-"""Every model goes the whole way: train, export, parity, override, and contributions that add up."""
+"""Every model goes the whole way: train, export, parity, override, contributions that add up, an engine."""
+
+import shutil
 
 import numpy as np
 import pytest
 
 import gcbm_serve
 from gcbm_serve import Predictor
+from gcbm_serve.bundle import open_bundle
+from tests.nvidia.real import assert_builds
+from tests.nvidia.variants import variant_of
 from training.models import MODELS
 
 
@@ -33,6 +38,17 @@ def test_model_from_images_to_a_corrected_prediction(model, exported, sign_image
     before, after = (np.array([c.probability for c in p.concepts]) for p in (first, second))
     elsewhere = [concept not in question.concepts for concept in manifest.concepts]
     assert (np.abs(after - before)[elsewhere].max() > 1e-5) == model.startswith("graph-")
+
+
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+@pytest.mark.parametrize("model", MODELS)
+def test_model_builds_as_an_engine(model, precision, exported, sign_images, tmp_path):
+    if precision == "fp32":
+        bundle = shutil.copytree(exported(model), tmp_path / "bundle")
+    else:
+        bundle = variant_of(exported(model), tmp_path / "bundle", precision, sign_images)
+        assert open_bundle(bundle).manifest.fidelity["model.onnx"].max_concept_drift > 0
+    assert_builds(bundle)
 
 
 def test_a_bundle_and_its_run_evaluate_alike(exported):

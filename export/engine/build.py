@@ -1,0 +1,77 @@
+"""From a bundle to a checked engine inside it."""
+
+from pathlib import Path
+
+from export.engine.check import check_engine, check_images
+from export.engine.plan import compile_plan
+from gcbm_serve.backends.cuda_runtime import current_gpu
+from gcbm_serve.backends.tensorrt_library import Library, load_tensorrt
+from gcbm_serve.bundle import open_bundle
+from gcbm_serve.engines import (
+    ENGINE,
+    ENGINES_FOLDER,
+    PLAN_FILE,
+    BuildOptions,
+    Engine,
+    EngineIndex,
+    Gpu,
+    Hardware,
+    source_graph,
+)
+from gcbm_serve.errors import BackendError, SettingsError
+from gcbm_serve.storage import StrPath, atomic_folder, cache_folder, file_sha256
+from gcbm_serve.terminal import notice
+
+
+def build(
+    source: StrPath, options: BuildOptions, timing_cache: Path | None = None, images: Path | None = None
+) -> Path:
+    """Return the engine's folder. An earlier engine for this machine stays until this one is accepted."""
+    library = load_tensorrt()
+    _check_options(options, library)
+    bundle, host = open_bundle(source), library.host(_gpu(library))
+    sample, graph = check_images(bundle, images), source_graph(bundle)
+    folder = bundle.folder / ENGINES_FOLDER / host.slug
+    timing_cache = timing_cache or cache_folder("tensorrt") / f"{host.slug}.timings"
+
+    with atomic_folder(folder, ENGINE.index_file, force=True) as staged:
+        notice(f"Building {bundle.manifest.precision} with {host.library} {host.version}")
+        plan = compile_plan(library, bundle.folder / graph, options, host, timing_cache)
+        (staged / PLAN_FILE).write_bytes(plan.serialized)
+        index = EngineIndex(
+            format_version=ENGINE.format_version,
+            host=host,
+            options=options,
+            graph_sha256=bundle.manifest.files[graph],
+            inputs=plan.inputs,
+            outputs=plan.outputs,
+            files={PLAN_FILE: file_sha256(staged / PLAN_FILE)},
+        )
+        if host.gpu:
+            fidelity = check_engine(bundle, Engine(staged, index), sample)
+            index = index.model_copy(update={"fidelity": fidelity})
+            notice(f"The engine against ONNX Runtime: {fidelity}.")
+        else:
+            notice("There is no GPU here, so the engine has not been run or checked against ONNX Runtime.")
+        ENGINE.write_index(staged, index)
+    return folder
+
+
+def _check_options(options: BuildOptions, library: Library) -> None:
+    if options.opt_batch > options.max_batch:
+        raise SettingsError(f"--opt-batch {options.opt_batch} is more than --max-batch {options.max_batch}.")
+    if library.is_rtx and options.version_compatible:
+        raise SettingsError("TensorRT-RTX has no --version-compatible. Build again after each upgrade.")
+    if options.hardware is Hardware.SAME_CAPABILITY and not hasattr(
+        library.trt.HardwareCompatibilityLevel, "SAME_COMPUTE_CAPABILITY"
+    ):
+        raise SettingsError(f"TensorRT {library.trt.__version__} has no --hardware {options.hardware}.")
+
+
+def _gpu(library: Library) -> Gpu | None:
+    try:
+        return current_gpu()
+    except BackendError:
+        if library.is_rtx:
+            return None
+        raise

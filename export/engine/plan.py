@@ -1,0 +1,111 @@
+"""Driving TensorRT's parser and builder."""
+
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import onnx
+
+from export.engine.monitor import monitored
+from gcbm_serve.backends.tensorrt_library import Library
+from gcbm_serve.contract import OVERRIDE, PIXELS
+from gcbm_serve.engines import BuildOptions, Hardware, Host, Tensor
+from gcbm_serve.errors import ExportError, SettingsError, first_line
+from gcbm_serve.storage import atomic_file
+
+
+class Plan(NamedTuple):
+    serialized: memoryview
+    inputs: dict[str, Tensor]
+    outputs: dict[str, Tensor]
+
+
+def compile_plan(library: Library, graph: Path, options: BuildOptions, host: Host, timings: Path) -> Plan:
+    trt = library.trt
+    try:
+        builder = trt.Builder(library.logger)
+    except TypeError as error:  # How the bindings report a constructor that failed.
+        raise library.failure("start") from error
+    flags = 1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED)
+    network = library.checked(builder.create_network(flags), "create a network")
+    parser = trt.OnnxParser(network, library.logger)  # It owns the weights until the build ends.
+    if not parser.parse(_with_required_override(graph)):
+        raise ExportError(f"TensorRT can't read {graph}: {_complaints(parser)}.")
+    inputs = _described(trt, [network.get_input(at) for at in range(network.num_inputs)])
+    outputs = _described(trt, [network.get_output(at) for at in range(network.num_outputs)])
+
+    config = _configured(library, builder, options, host)
+    profile = builder.create_optimization_profile()
+    for name, tensor in inputs.items():
+        shapes = [(batch, *tensor.shape[1:]) for batch in (1, options.opt_batch, options.max_batch)]
+        profile.set_shape(name, *shapes)
+    library.checked(config.add_optimization_profile(profile) >= 0, "use the batch sizes")
+    cache = None if library.is_rtx else _attach_timings(library, config, timings)  # RTX times nothing.
+    with monitored(trt) as monitor:
+        config.progress_monitor = monitor
+        serialized = builder.build_serialized_network(network, config)
+    library.checked(serialized, "build the engine")
+    if cache is not None:
+        with atomic_file(timings) as staged:
+            staged.write_bytes(cache.serialize())
+    return Plan(memoryview(serialized), inputs, outputs)
+
+
+def _with_required_override(graph: Path) -> bytes:
+    """The parser silently drops an input that has a default. Without one, it takes a row for each image."""
+    model = onnx.load(graph)
+    defaults = model.graph.initializer
+    del defaults[[tensor.name for tensor in defaults].index(OVERRIDE)]
+    rows = {value.name: value.type.tensor_type.shape.dim[0] for value in model.graph.input}
+    rows[OVERRIDE].dim_param = rows[PIXELS].dim_param
+    serialized: bytes = model.SerializeToString()
+    return serialized
+
+
+def _complaints(parser: Any) -> str:
+    problems = [parser.get_error(at) for at in range(parser.num_errors)]
+    return "; ".join(
+        f"{problem.node_operator()} node {problem.node_name()!r}: {' '.join(problem.desc().split())}"
+        for problem in problems
+    )
+
+
+def _described(trt: Any, tensors: list[Any]) -> dict[str, Tensor]:
+    return {
+        tensor.name: Tensor(dtype=np.dtype(trt.nptype(tensor.dtype)).name, shape=tuple(tensor.shape))
+        for tensor in tensors
+    }
+
+
+def _configured(library: Library, builder: Any, options: BuildOptions, host: Host) -> Any:
+    trt, config = library.trt, builder.create_builder_config()
+    config.clear_flag(trt.BuilderFlag.TF32)  # It would round the concept head's products to 10 bits.
+    if options.workspace_mb:
+        config.set_memory_pool_limit(trt.MemoryPoolType.WORKSPACE, options.workspace_mb * 2**20)
+    if options.version_compatible:
+        config.set_flag(trt.BuilderFlag.VERSION_COMPATIBLE)
+    if library.is_rtx:  # It ignores compatibility levels, and by default builds for Ampere and later.
+        if host.gpu and options.hardware is not Hardware.AMPERE_PLUS:
+            config.num_compute_capabilities = 1
+            library.checked(
+                config.set_compute_capability(trt.ComputeCapability.CURRENT, 0), "target this GPU"
+            )
+    elif options.hardware is Hardware.AMPERE_PLUS:
+        config.hardware_compatibility_level = trt.HardwareCompatibilityLevel.AMPERE_PLUS
+    elif options.hardware is Hardware.SAME_CAPABILITY:
+        config.hardware_compatibility_level = trt.HardwareCompatibilityLevel.SAME_COMPUTE_CAPABILITY
+    return config
+
+
+def _attach_timings(library: Library, config: Any, path: Path) -> Any:
+    try:
+        saved = path.read_bytes() if path.exists() else b""
+    except OSError as error:
+        raise SettingsError(f"Can't read the timing cache {path}: {first_line(error)}.") from error
+    cache = config.create_timing_cache(saved)
+    if cache is None or not config.set_timing_cache(cache, False):
+        raise SettingsError(
+            f"{path} is not a timing cache of this GPU and TensorRT. Delete it, or name another file "
+            "with --timing-cache."
+        )
+    return cache

@@ -1,0 +1,43 @@
+"""NVIDIA's real libraries, as far as they go without a GPU."""
+
+import json
+import os
+from importlib.util import find_spec
+
+import pytest
+
+from export.engine.build import build
+from gcbm_serve.bundle import open_bundle
+from gcbm_serve.engines import BuildOptions
+
+
+def require(module):
+    """Skip where `module` is not installed, except in CI, which must have it."""
+    if find_spec(module) is None:
+        reason = f"{module} is not installed. It has wheels for Linux and Windows only (see docs/edge.md)"
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+
+
+def assert_builds(bundle):
+    """Build a real engine, and compare the tensors that TensorRT found with the bundle's contract."""
+    require("tensorrt_rtx")
+    folder, manifest = build(bundle, BuildOptions(max_batch=4)), open_bundle(bundle).manifest
+    index = json.loads((folder / "engine.json").read_text())
+    side, concepts = manifest.preprocessing.size, len(manifest.concepts)
+
+    def floats(*shape):
+        return {"dtype": "float32", "shape": [-1, *shape]}
+
+    assert index["inputs"] == {
+        "pixels": {"dtype": "uint8", "shape": [-1, side, side, 3]},
+        "concept_override": floats(concepts),
+    }
+    assert index["outputs"] == {
+        "class_logits": floats(len(manifest.classes)),
+        "concept_probs": floats(concepts),
+        "contributions": floats(concepts),
+        "bias": floats(),
+        "state": floats(manifest.state_size),
+    }
+    assert (folder / "model.engine").stat().st_size > (bundle / "head.onnx").stat().st_size / 2
+    return index

@@ -1,0 +1,52 @@
+"""The CUDA backend, on a real CPU session that fakes being on a GPU."""
+
+import numpy as np
+import onnxruntime
+import pytest
+
+from export.fidelity import differences, random_overrides
+from gcbm_serve import BackendError, Predictor
+
+CUDA, CPU = "CUDAExecutionProvider", "CPUExecutionProvider"
+
+
+@pytest.fixture
+def fake_cuda(monkeypatch):
+    """Returns the providers that a session claims to have started."""
+    started, bind_output = [CUDA, CPU], onnxruntime.IOBinding.bind_output
+
+    class FakeSession(onnxruntime.InferenceSession):
+        def __init__(self, graph, options, providers):
+            super().__init__(graph, options, providers=[CPU])
+
+        def get_providers(self):
+            return started
+
+    monkeypatch.setattr(onnxruntime, "InferenceSession", FakeSession)
+    monkeypatch.setattr(onnxruntime, "get_available_providers", lambda: [CUDA, CPU])
+    monkeypatch.setattr(onnxruntime, "preload_dlls", lambda: print("Loading CUDA"))
+    monkeypatch.setattr(onnxruntime.IOBinding, "bind_output", lambda self, name, _: bind_output(self, name))
+    return started
+
+
+def test_bound_inputs_give_the_cpus_answers(predictor, pixels, tiny_bundle, fake_cuda, capsys):
+    model = Predictor.load(tiny_bundle)
+    assert (model.backend, capsys.readouterr().out) == ("cuda", "")
+    for rows in (0, 1, 10):
+        override = random_overrides(model.manifest, rows, np.random.default_rng(0)) if rows else None
+        found, expected = (one.runner.run(pixels[::2], override) for one in (model, predictor))
+        assert max(differences(found, expected).values()) < 1e-5
+
+
+def test_a_slide_to_the_cpu_is_caught(tiny_bundle, fake_cuda, capsys):
+    fake_cuda.remove(CUDA)
+    with pytest.raises(BackendError, match="can't start CUDA"):
+        Predictor.load(tiny_bundle, "cuda")
+    assert Predictor.load(tiny_bundle).backend == "cpu"
+    assert "Not using the cuda backend" in capsys.readouterr().err
+
+
+def test_the_cpu_build_says_what_to_install(tiny_bundle, monkeypatch):
+    monkeypatch.setattr(onnxruntime, "get_available_providers", lambda: [CPU])
+    with pytest.raises(BackendError, match=r'pip install "\.\[gpu\]"'):
+        Predictor.load(tiny_bundle, "cuda")
