@@ -6,9 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from export.gate import GateError
-from gcbm_serve.backends.onnx_runtime import cpu_session
+from gcbm_serve.backends.onnx_runtime import CPU_PROVIDER, open_session
 from gcbm_serve.concepts import ConceptSchema
 from gcbm_serve.contract import MODEL_OUTPUTS, PIXELS, STATE, Floats, Outputs
+from gcbm_serve.engines import TENSORRT_GRAPH_FILE
 from gcbm_serve.head import Head
 from gcbm_serve.manifest import Fidelity
 from gcbm_serve.overrides import LEAVE_ALONE
@@ -40,7 +41,9 @@ LIMITS = {
 
 
 def states_of(graph: Path, pixels: Pixels, description: str) -> Floats:
-    session, states = cpu_session(graph), []
+    # x86's integer kernels would saturate on the 8-bit weights of TensorRT's form, which a GPU does not.
+    session = open_session(graph, [CPU_PROVIDER], integer_kernels=graph.name != TENSORRT_GRAPH_FILE)
+    states = []
     with progress(description, len(pixels)) as advance:
         for image in pixels:
             states += session.run([STATE], {PIXELS: image[None]})

@@ -6,6 +6,7 @@ from typing import Any
 
 from gcbm_serve.errors import BackendError, MissingExtraError, first_line
 
+CPU_PROVIDER = "CPUExecutionProvider"
 _ERRORS_ONLY = 3  # At the default level, every load warns that the optional input has a default.
 
 
@@ -19,16 +20,20 @@ def import_onnxruntime() -> Any:
 
 def cpu_session(graph: Path | bytes, threads: int | None = None) -> Any:
     """A session on `threads` cores, or on all that this process may use."""
-    return open_session(graph, ["CPUExecutionProvider"], threads)
+    return open_session(graph, [CPU_PROVIDER], threads)
 
 
-def open_session(graph: Path | bytes, providers: list[Any], threads: int | None = None) -> Any:
+def open_session(
+    graph: Path | bytes, providers: list[Any], threads: int | None = None, *, integer_kernels: bool = True
+) -> Any:
+    """Without `integer_kernels`, Q/DQ nodes are computed in floats, just as they are written."""
     onnxruntime = import_onnxruntime()
     options = onnxruntime.SessionOptions()
     options.log_severity_level = _ERRORS_ONLY
     options.intra_op_num_threads = threads or _confined_cores()
     # Idle threads would go on spinning after a run, on cores that decoding and other workers need.
     options.add_session_config_entry("session.force_spinning_stop", "1")
+    options.add_session_config_entry("session.disable_quant_qdq", "0" if integer_kernels else "1")
     try:
         return onnxruntime.InferenceSession(graph, options, providers=providers)
     except Exception as error:  # Its exceptions share no base class.
