@@ -174,5 +174,5 @@ SECTIONS = {
     ),
     "ablations": Section(("Model", *_SCORES), _ablations),
     "leakage": Section(("Groups known", "25%", "50%", "75%", "100%"), _leakage),
-    "wbcatt": _supervised(_CELLS, ["cbm"]),
+    "wbcatt": _supervised(_CELLS, _SUPERVISED),
 }
