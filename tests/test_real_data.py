@@ -116,7 +116,7 @@ def test_label_free_models_learn_from_real_clip_embeddings(name, real_data, gcbm
         for model in ("pcbm", "graph-pcbm")
     )
     assert plain >= 0.9
-    assert graph >= plain - 0.015  # One seed. The benchmark holds the mean of three to a point.
+    assert graph >= plain - 0.01
 
 
 def test_packaged_models_hold_only_their_heads():
