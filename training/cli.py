@@ -72,7 +72,7 @@ def train(
     """Train a concept bottleneck model, and write it as a run."""
     from training.configuration import resolve_settings
     from training.data import check_dataset
-    from training.features.embedded_set import is_embedded_set
+    from training.features.embedded_set import holds_embeddings
 
     own = ("data", "out", "config", "check", "force")
     flags = {
@@ -82,7 +82,7 @@ def train(
     }
     if check:
         settings = resolve_settings(config, data, **flags)
-        if is_embedded_set(data):
+        if holds_embeddings(data):
             raise SettingsError(
                 f"--check is for images and tables. {data.name} is checked as training starts."
             )

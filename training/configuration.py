@@ -10,7 +10,7 @@ from pydantic import ValidationError
 from gcbm_serve.errors import SettingsError, did_you_mean, first_line, quoted
 from gcbm_serve.storage import StrPath
 from training.data.settings import DataSettings
-from training.features.embedded_set import is_embedded_set
+from training.features.embedded_set import holds_embeddings
 from training.models import FAMILIES, MODELS
 from training.settings import Settings
 
@@ -56,7 +56,7 @@ def _defaults(given: Settings, source: Path | None) -> dict[str, Any]:
         raise SettingsError(f"There is no model {quoted(model)}. Choose one of {', '.join(MODELS)}.")
     defaults = {"model": model, **FAMILIES[model.removeprefix("graph-")].defaults}
     # Embeddings don't say which model made them, and a guess of the same width would go unnoticed.
-    if any(path and is_embedded_set(path) for path in (source, given.data.concepts)):
+    if any(path and holds_embeddings(path) for path in (source, given.data.concepts)):
         defaults["encoder"] = None
     elif in_words:
         defaults["encoder"] = _CLIP
@@ -78,7 +78,7 @@ def _check_fit(settings: Settings) -> None:
     """Refuse settings that contradict each other, before any time goes into encoding."""
     model, name, words = settings.model, settings.layer_name, settings.data.concepts
     label_free = FAMILIES[name].label_free
-    needs_tower = words is not None and words.suffix.lower() != ".npz"
+    needs_tower = words is not None and not holds_embeddings(words)
     contradictions = {
         f"{model} learns from concept labels. With --concepts, choose pcbm, lf-cbm or cdm.": words
         and not label_free,

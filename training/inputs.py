@@ -16,7 +16,7 @@ from gcbm_serve.terminal import notice
 from training.data import load_dataset
 from training.data.dataset import Dataset
 from training.encoders import Encoder, load_encoder
-from training.features.embedded_set import is_embedded_set, read_embedded_set
+from training.features.embedded_set import holds_embeddings, read_embedded_set
 from training.features.embeddings import read_embeddings, verify_embeddings
 from training.features.encoding import Features, encode_files
 from training.label_free.selection import words
@@ -36,9 +36,19 @@ class Inputs:
     class_embeddings: Mapping[str, Floats] = field(default_factory=dict)
     """Those class names whose text embedding is known."""
 
+    def with_concepts(self, kept: list[int]) -> "Inputs":
+        """Only the concepts at these positions, with no group declared exclusive."""
+        dataset, space = self.dataset, self.space
+        schema = ConceptSchema.from_names(dataset.schema.concepts[k] for k in kept)
+        return replace(
+            self,
+            dataset=replace(dataset, schema=schema, concepts=dataset.concepts[:, kept]),
+            space=space and replace(space, concepts=space.concepts[kept]),
+        )
+
 
 def gather_inputs(source: Path, settings: Settings) -> Inputs:
-    inputs = _embedded(source, settings) if is_embedded_set(source) else _from_images(source, settings)
+    inputs = _embedded(source, settings) if holds_embeddings(source) else _from_images(source, settings)
     return _with_words(inputs, settings) if settings.data.concepts else inputs
 
 
@@ -81,7 +91,7 @@ def _with_words(inputs: Inputs, settings: Settings) -> Inputs:
     if settings.clip_encoder and settings.clip_encoder != settings.encoder:
         clip, spec = load_encoder(settings.clip_encoder)
         images = encode_files(dataset.files(), clip, spec, grid=0)
-    if settings.data.concepts.suffix.lower() == ".npz":
+    if holds_embeddings(settings.data.concepts):
         known = read_text_embeddings(settings.data.concepts)
         concepts = np.stack([known[name] for name in dataset.schema.concepts])
         by_words = {tuple(words(name)): embedding for name, embedding in known.items()}

@@ -1,13 +1,11 @@
 """The real datasets of the benchmark, as training inputs."""
 
-from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from gcbm_serve.concepts import ConceptSchema
 from training.configuration import resolve_settings
 from training.inputs import Inputs, gather_inputs
 from training.label_free.selection import Filters, filter_concepts, select_submodular
@@ -40,7 +38,7 @@ def load_inputs(root: Path, data: str, settings: Settings, group_share: float = 
     if group_share == 1:
         return inputs
     order = np.random.default_rng(settings.seed).permutation(len(schema.questions))
-    return _keep(inputs, np.flatnonzero(order[schema.question_of] < group_share * len(order)).tolist())
+    return inputs.with_concepts(np.flatnonzero(order[schema.question_of] < group_share * len(order)).tolist())
 
 
 @lru_cache(maxsize=4)
@@ -50,14 +48,4 @@ def _gathered(root: Path, data: str, seed: int, features: str) -> Inputs:
         return inputs
     dropped = filter_concepts(inputs.dataset, inputs.space, inputs.class_embeddings, _FILTERS)
     passed = [k for k in range(len(inputs.space.concepts)) if k not in dropped]
-    return _keep(inputs, select_submodular(inputs.dataset, inputs.space, passed, _NOUN_COUNT, 1))
-
-
-def _keep(inputs: Inputs, kept: list[int]) -> Inputs:
-    dataset, space = inputs.dataset, inputs.space
-    schema = ConceptSchema.from_names(dataset.schema.concepts[k] for k in kept)
-    return replace(
-        inputs,
-        dataset=replace(dataset, schema=schema, concepts=dataset.concepts[:, kept]),
-        space=space and replace(space, concepts=space.concepts[kept]),
-    )
+    return inputs.with_concepts(select_submodular(inputs.dataset, inputs.space, passed, _NOUN_COUNT, 1))

@@ -14,6 +14,7 @@ from torch import Tensor, nn
 
 from gcbm_serve.errors import EncoderError
 from gcbm_serve.preprocessing import Preprocessing
+from gcbm_serve.storage import file_sha256
 
 
 class Encoder(nn.Module, ABC):
@@ -87,8 +88,7 @@ class Checkpoint:
             raise FileNotFoundError(f"{folder} has no .safetensors file, and pickled weights are never read")
         digest = hashlib.sha256()
         for path in [*weights, *sorted(folder.glob("*config.json"))]:
-            with path.open("rb") as file:
-                digest.update(hashlib.file_digest(file, "sha256").digest())
+            digest.update(bytes.fromhex(file_sha256(path)))
         return cls(folder, f"sha256:{digest.hexdigest()}")
 
     @classmethod

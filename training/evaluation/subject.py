@@ -18,7 +18,7 @@ from gcbm_serve.terminal import progress
 from training.data import Dataset
 from training.encoders import grid_of
 from training.evaluation.held_out import is_own_data, read_test_images
-from training.features.embedded_set import is_embedded_set, read_embedded_set
+from training.features.embedded_set import holds_embeddings, read_embedded_set
 from training.features.embeddings import read_embeddings, verify_embeddings
 from training.features.encoding import Features, encode_files
 from training.fitting.examples import FrozenExamples, in_batches
@@ -56,7 +56,7 @@ def open_subject(
             raise SettingsError(f"{source} doesn't say where its data is. Give DATA after it.")
         data = run.index.data.source
     known: Features | None
-    if is_embedded_set(data):
+    if holds_embeddings(data):
         dataset, features = read_embedded_set(data, model)
         if dataset.classes != model.classes:
             raise DataError(f"The class_names in {data} are not the model's classes.")

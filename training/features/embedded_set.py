@@ -11,7 +11,7 @@ from training.features.embeddings import check_vectors, read_arrays
 from training.features.encoding import Features
 
 
-def is_embedded_set(source: Path) -> bool:
+def holds_embeddings(source: Path) -> bool:
     return source.suffix.lower() == ".npz"
 
 

@@ -137,7 +137,7 @@ class Objective(nn.Module):
             anchors = self.image_to_concepts(features if features.ndim == 2 else features.mean(1))
             views = answer.concepts.activations
             loss += settings.activation_contrast * nt_xent(anchors, views, settings.temperature)
-        if settings.embedding_contrast and self.concept_embeddings.numel():
+        if settings.embedding_contrast:
             views = self.model.graph.pooled_embedding(self.concept_embeddings, answer.propagation.activations)
             loss += settings.embedding_contrast * nt_xent(batch.joint, views, settings.temperature)
         return loss

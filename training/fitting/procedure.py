@@ -84,11 +84,7 @@ def _find_directions(inputs: Inputs, settings: Settings) -> tuple[Inputs, Floats
     if settings.layer_name != "lf-cbm":
         return inputs, space.concepts
     directions, kept = imitate_clip(features, space, dataset, settings)
-    schema = dataset.schema.from_names(dataset.schema.concepts[k] for k in kept)
-    dataset = replace(dataset, schema=schema, concepts=dataset.concepts[:, kept])
-    return replace(inputs, dataset=dataset, space=replace(space, concepts=space.concepts[kept])), directions[
-        kept
-    ]
+    return inputs.with_concepts(kept), directions[kept]
 
 
 @torch.no_grad()

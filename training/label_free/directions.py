@@ -17,10 +17,15 @@ _PROJECTION_STEPS = 300
 _PROJECTION_BATCH = 4096
 
 
+def _standardised(features: Floats, train: np.typing.NDArray[np.intp]) -> Floats:
+    scaled: Floats = (features - features[train].mean(0)) / max(features[train].std(0).mean(), 1e-8)
+    return scaled
+
+
 def concept_vectors(features: Floats, dataset: Dataset, seed: int) -> Floats:
     """PCBM on any encoder, `[K, D]`: the normal of a linear SVM between examples with and without."""
     rng, train = np.random.default_rng(seed), dataset.rows("train")
-    scaled = (features - features[train].mean(0)) / max(features[train].std(0).mean(), 1e-8)
+    scaled = _standardised(features, train)
     vectors = []
     for name, labels in zip(dataset.schema.concepts, dataset.concepts[train].T, strict=True):
         present, absent = (rng.permutation(train[side])[:_EXAMPLES] for side in (labels >= 0.5, labels < 0.5))
@@ -37,7 +42,7 @@ def imitate_clip(
 ) -> tuple[Floats, list[int]]:
     """LF-CBM's projection `[K, D]`, and the concepts that it imitates well enough on validation data."""
     train, val = dataset.rows("train"), dataset.rows("val")
-    inputs = torch.from_numpy((features - features[train].mean(0)) / max(features[train].std(0).mean(), 1e-8))
+    inputs = torch.from_numpy(_standardised(features, train))
     rng = np.random.default_rng(settings.seed)
 
     def similarity(projection: torch.Tensor, rows: np.typing.NDArray[np.intp]) -> torch.Tensor:
