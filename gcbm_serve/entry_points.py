@@ -47,11 +47,38 @@ ENTRY_POINTS = {
     "export": EntryPoint(
         "Turn a run into an ONNX bundle.", "export.cli:export", "export.bundle:export_run", extra="train"
     ),
+    "tune": EntryPoint(
+        "Search for the fastest bundle that is as accurate as a run.",
+        "export.tuning.cli:tune",
+        "export.tuning.tune:tune",
+        extra="train",
+    ),
+    "calibrate": EntryPoint(
+        "Set the confidence under which an answer needs review.",
+        "training.review.cli:calibrate",
+        "training.review.calibrate:calibrate",
+        extra="train",
+    ),
+    "compare": EntryPoint(
+        "List what a new model does worse than the old one.",
+        "training.comparison.cli:compare",
+        "training.comparison.compare:compare",
+        extra="train",
+    ),
     "build-engine": EntryPoint(
         "Build a bundle's TensorRT engine for this GPU.", "export.engine.cli:build_engine", extra="tensorrt"
     ),
     "predict": EntryPoint(
         "Classify images, with or without corrections.", "gcbm_serve.commands.predict:predict"
+    ),
+    "score": EntryPoint(
+        "Score many images, in a job that can resume.",
+        "gcbm_serve.commands.score:score",
+        "gcbm_serve.batch.job:score",
+        extra="batch",
+    ),
+    "review": EntryPoint(
+        "Check a batch job's doubtful rows in the console.", "service.review.cli:review", extra="serve,batch"
     ),
     "serve": EntryPoint("Serve a bundle over HTTP.", "service.cli:serve", extra="serve"),
     "inspect": EntryPoint("Describe a run or bundle.", "gcbm_serve.commands.inspect:inspect"),

@@ -7,6 +7,7 @@ from pydantic import Field, JsonValue
 from gcbm_serve.concepts import ConceptSchema
 from gcbm_serve.preprocessing import Preprocessing
 from gcbm_serve.record import Record
+from gcbm_serve.tuning import Tuning
 
 
 class EncoderSpec(Record):
@@ -103,6 +104,7 @@ class Manifest(ModelDescription):
     precision: str = "fp32"
     fidelity: dict[str, Fidelity] = Field(default_factory=dict)
     """Each fp16 or int8 graph against fp32, by its path in the bundle."""
+    tuning: Tuning | None = None
     provenance: Provenance
     files: dict[str, str]
     """The SHA-256 of each file that the model needs, by its path in the bundle."""
