@@ -14,6 +14,7 @@ from gcbm_serve.artifacts import BUNDLE, RUN, locate, packaged_runs
 from gcbm_serve.contract import HEAD_FILE, MODEL_FILE
 from gcbm_serve.errors import ArtifactError, ExportError, MissingExtraError
 from gcbm_serve.manifest import Manifest
+from gcbm_serve.processes import last_words
 from gcbm_serve.storage import StrPath, cache_folder, file_sha256
 from gcbm_serve.terminal import notice
 
@@ -65,5 +66,4 @@ def _export_apart(run: Path, folder: Path) -> None:
     command = [sys.executable, "-P", "-m", "gcbm_serve", "export", str(run), "--out", str(folder)]
     result = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, check=False)
     if result.returncode != 0:
-        last_words = result.stderr.strip().splitlines() or [f"it ended with code {result.returncode}"]
-        raise ExportError(f"Can't export {run.name!r}. {last_words[-1].removeprefix('Error: ')}")
+        raise ExportError(f"Can't export {run.name!r}. {last_words(result)}")

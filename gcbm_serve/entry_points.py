@@ -80,6 +80,9 @@ ENTRY_POINTS = {
     "review": EntryPoint(
         "Check a batch job's doubtful rows in the console.", "service.review.cli:review", extra="serve,batch"
     ),
+    "feedback": EntryPoint(
+        "Write the corrections in a feedback store as a table.", "service.feedback.cli:feedback"
+    ),
     "serve": EntryPoint("Serve a bundle over HTTP.", "service.cli:serve", extra="serve"),
     "inspect": EntryPoint("Describe a run or bundle.", "gcbm_serve.commands.inspect:inspect"),
     "doctor": EntryPoint(
