@@ -38,6 +38,11 @@ class Prediction(Record):
     confidence: float
     logit: float = Field(description="The sum of `bias` and every concept's contribution.")
     bias: float
+    novelty: float | None = Field(
+        default=None, description="Above 1, the image is unlike the training images. Null if not measured."
+    )
+    needs_review: bool = Field(default=False, description="Whether a person should check this answer.")
+    review_reason: str | None = Field(default=None, description="Why: `novel` or `low_confidence`.")
     classes: list[ClassProbability] = Field(description="The likeliest classes, the winner first.")
     concepts: list[ConceptPrediction] = Field(description="Every concept, in the model's order.", repr=False)
     propagated: list[PropagatedChange] = Field(description="The largest change first.", repr=False)

@@ -19,6 +19,7 @@ from gcbm_serve.prediction import Prediction, Suggestion
 from gcbm_serve.preprocessing import Pixels
 from gcbm_serve.state import decode_state, encode_state
 from gcbm_serve.storage import StrPath
+from gcbm_serve.triage import Assessment
 
 TOP_CLASSES = 5
 _LEAST_MOVE = 0.001  # A smaller change of probability is left out of `propagated`.
@@ -128,6 +129,10 @@ class Predictor:
             return self._correct(outputs.state[row], override, suggest, top_k)
         return self._describe(outputs, row, override, outputs.concept_probs[row], suggest, top_k)
 
+    def assess(self, outputs: Outputs) -> Assessment:
+        """For each row of a pass: its calibrated class probabilities, its novelty, and why it needs review."""
+        return Assessment(np.exp(outputs.class_log_probs()), None, [None] * len(outputs.state))
+
     def _pixels(self, sources: Sequence[ImageSource], position: int) -> Pixels:
         try:
             return self.manifest.preprocessing(sources[position])
@@ -148,7 +153,7 @@ class Predictor:
         _check_count("suggest", suggest, least=0)
         _check_count("top_k", top_k, least=1)
         logits, after, overridden = outputs.class_logits[row], outputs.concept_probs[row], override >= 0
-        class_probs = np.exp(outputs.class_log_probs()[row])
+        (class_probs,), novelty, (reason,) = self.assess(Outputs(*(part[row : row + 1] for part in outputs)))
         ranking = np.argsort(-logits, kind="stable")[:top_k]
         probabilities = after.tolist()
         for k in np.flatnonzero(overridden):
@@ -170,6 +175,9 @@ class Predictor:
                 "confidence": class_probs[ranking[0]],
                 "logit": logits[ranking[0]],
                 "bias": outputs.bias[row],
+                "novelty": None if novelty is None else novelty[0],
+                "needs_review": reason is not None,
+                "review_reason": reason,
                 "classes": [{"name": self.classes[c], "probability": class_probs[c]} for c in ranking],
                 "concepts": [
                     {"name": name, "probability": probability, "overridden": given, "contribution": share}
