@@ -31,7 +31,11 @@ class Outputs(NamedTuple):
     state: Floats
     """`[B, S]`, which no override changes."""
 
-    def class_log_probs(self) -> NDArray[np.float64]:
-        shifted = self.class_logits.astype(np.float64) - self.class_logits.max(-1, keepdims=True)
-        log_probs: NDArray[np.float64] = shifted - np.log(np.exp(shifted).sum(-1, keepdims=True))
-        return log_probs
+    def class_log_probs(self, temperature: float = 1) -> NDArray[np.float64]:
+        return log_softmax(self.class_logits, temperature)
+
+
+def log_softmax(logits: Floats, temperature: float) -> NDArray[np.float64]:
+    shifted = (logits.astype(np.float64) - logits.max(-1, keepdims=True)) / temperature
+    log_probs: NDArray[np.float64] = shifted - np.log(np.exp(shifted).sum(-1, keepdims=True))
+    return log_probs

@@ -1,12 +1,14 @@
 """`manifest.json`: everything about a bundle but its weights."""
 
 from collections.abc import Iterable
+from typing import Self
 
-from pydantic import Field, JsonValue
+from pydantic import Field, JsonValue, model_validator
 
 from gcbm_serve.concepts import ConceptSchema
 from gcbm_serve.preprocessing import Preprocessing
 from gcbm_serve.record import Record
+from gcbm_serve.triage import Triage
 from gcbm_serve.tuning import Tuning
 
 
@@ -95,6 +97,14 @@ class ModelDescription(ConceptSchema):
     state_size: int
     metrics: dict[str, float | None] = Field(default_factory=dict)
     """On the test split. Empty if there was none."""
+    triage: Triage | None = None
+    """What marks an answer for review. None if the model has not been calibrated."""
+
+    @model_validator(mode="after")
+    def _triage_fits(self) -> Self:
+        if self.triage and self.triage.novelty.mean.shape != (self.state_size,):
+            raise ValueError("its novelty model is for states of another size")
+        return self
 
 
 class Manifest(ModelDescription):

@@ -19,7 +19,7 @@ from gcbm_serve.prediction import Prediction, Suggestion
 from gcbm_serve.preprocessing import Pixels
 from gcbm_serve.state import decode_state, encode_state
 from gcbm_serve.storage import StrPath
-from gcbm_serve.triage import Assessment
+from gcbm_serve.triage import Assessment, Assessor
 
 TOP_CLASSES = 5
 _LEAST_MOVE = 0.001  # A smaller change of probability is left out of `propagated`.
@@ -32,6 +32,7 @@ class Predictor:
         self.manifest = bundle.manifest
         self.runner = backend
         self.head = Head(bundle.folder / HEAD_FILE)
+        self._assessor = Assessor(self.manifest.triage)
         if self.head.sizes != (self.manifest.state_size, len(self.classes), len(self.concepts)):
             raise BUNDLE.damaged(
                 bundle.folder, f"{BUNDLE.index_file} doesn't describe the model in {HEAD_FILE}"
@@ -130,8 +131,8 @@ class Predictor:
         return self._describe(outputs, row, override, outputs.concept_probs[row], suggest, top_k)
 
     def assess(self, outputs: Outputs) -> Assessment:
-        """For each row of a pass: its calibrated class probabilities, its novelty, and why it needs review."""
-        return Assessment(np.exp(outputs.class_log_probs()), None, [None] * len(outputs.state))
+        """For each row of a pass: the calibrated class probabilities, the novelty, and what needs review."""
+        return self._assessor(outputs)
 
     def _pixels(self, sources: Sequence[ImageSource], position: int) -> Pixels:
         try:

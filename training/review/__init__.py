@@ -1,0 +1,1 @@
+"""Fitting what tells a model's doubtful answers from the rest."""

@@ -1,0 +1,50 @@
+"""From a model's states and answers to the `Triage` that its run or bundle stores."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gcbm_serve.contract import Floats, log_softmax
+from gcbm_serve.novelty import Novelty, NoveltyModel
+from gcbm_serve.packed import Packed
+from gcbm_serve.triage import Evidence, Triage
+from training.review.confidence import choose_threshold, fit_temperature
+from training.review.novelty import fit_novelty
+
+TARGET_ACCURACY = 0.99
+
+
+def fit_triage(
+    train_states: Floats,
+    val_states: Floats,
+    val_logits: Floats,
+    val_labels: NDArray[np.int64],
+    earlier: Triage | None = None,
+) -> Triage:
+    """Fit everything, for the target of the `earlier` record if there is one.
+
+    States are `[N, S]`, logits `[N, C]` and labels `[N]`. The model must not have learned from the
+    validation images. A random `novelty.MOST_STATES` of the training images do as well as all of them.
+    """
+    return calibrated(
+        fit_novelty(train_states, val_states), val_states, val_logits, val_labels, target_of(earlier)
+    )
+
+
+def target_of(triage: Triage | None) -> float:
+    return triage.threshold.target_accuracy if triage else TARGET_ACCURACY
+
+
+def calibrated(
+    novelty: NoveltyModel, states: Floats, logits: Floats, labels: NDArray[np.int64], target_accuracy: float
+) -> Triage:
+    """Fit the temperature and the threshold on held-out images, beside a given `novelty` model."""
+    temperature = fit_temperature(logits, labels)
+    confidence = np.exp(log_softmax(logits, temperature).max(1))
+    right, familiar = logits.argmax(1) == labels, Novelty(novelty)(states) <= 1
+    evidence = Evidence(
+        images=len(labels),
+        right=Packed.of(np.sort(confidence[familiar & right])),
+        wrong=Packed.of(np.sort(confidence[familiar & ~right])),
+    )
+    threshold = choose_threshold(evidence, target_accuracy)
+    return Triage(temperature=temperature, threshold=threshold, novelty=novelty, evidence=evidence)
