@@ -1,5 +1,6 @@
 """Files and folders that appear whole or not at all."""
 
+import glob
 import hashlib
 import os
 import shutil
@@ -81,6 +82,12 @@ def atomic_folder(target: Path, marker: str, force: bool = False) -> Iterator[Pa
             replaced.rename(target)
             raise
         shutil.rmtree(replaced, ignore_errors=True)
+
+
+def remove_staged(folder: Path, name: str | None = None) -> None:
+    """Remove the files that a killed process staged in `folder`: all, or those for the target `name`."""
+    for path in folder.glob(f".{glob.escape(name[:100]) if name else '*'}.{'[0-9a-f]' * 8}.partial"):
+        path.unlink(missing_ok=True)
 
 
 @contextmanager
