@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+from typing import Any
 
 import bentoml
 from bentoml._internal.utils.analytics.usage_stats import do_not_track
@@ -14,9 +15,19 @@ from gcbm_serve.predictor import Predictor
 from service.assembly import GuardedService
 from service.bento import ChosenBundle, bundle_inside, container_image
 from service.cores import threads_per_worker
-from service.messages import BatchRequest, BatchResponse, InterveneRequest, Message, ModelInfo, PredictRequest
+from service.feedback.correction import Correction
+from service.messages import (
+    BatchRequest,
+    BatchResponse,
+    FeedbackRequest,
+    InterveneRequest,
+    Message,
+    ModelInfo,
+    PredictRequest,
+)
 from service.metrics import Metrics
 from service.pipeline import Pipeline
+from service.recorder import Recorder
 from service.refusals import Failure
 from service.route import route
 from service.settings import EXAMPLE_MODEL, Limits, Settings
@@ -50,8 +61,10 @@ class ConceptService:
         settings = Settings.from_environment()
         threads = threads_per_worker(settings)
         predictor = Predictor.load(settings.model_source, settings.backend, threads=threads)
-        self._pipeline = Pipeline(predictor, settings, threads, Metrics())
+        metrics = Metrics()
+        self._pipeline = Pipeline(predictor, settings, threads, metrics)
         self._pipeline.warm_up()
+        self._recorder = Recorder(predictor, self._pipeline, settings, metrics) if settings.feedback else None
         self._info = ModelInfo(
             **predictor.manifest.model_dump(),
             backend=predictor.backend,
@@ -59,6 +72,7 @@ class ConceptService:
             workers=settings.workers,
             threads=threads,
             limits=Limits(**settings.model_dump()),
+            feedback=self._recorder is not None,
         )
         log.info(
             "Warmed up model %s on %s with %d thread(s).", predictor.model_id, predictor.backend, threads
@@ -98,6 +112,12 @@ class ConceptService:
     ) -> Prediction:
         """Answer again for an earlier prediction's state, under new overrides, without the encoder."""
         return await self._pipeline.intervene(state, overrides, suggest, top_k)
+
+    @route(FeedbackRequest)
+    async def feedback(self, **fields: Any) -> Correction:
+        """Keep a reviewer's correction of an image. It is on the disk when the answer comes."""
+        assert self._recorder is not None  # Otherwise `GuardedService` answers in this route's place.
+        return await self._recorder.record(FeedbackRequest.model_construct(**fields))
 
     @route(Message)
     async def model(self) -> ModelInfo:

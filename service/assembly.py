@@ -21,9 +21,9 @@ from gcbm_serve.errors import quoted
 from service.api_key import RequireKey
 from service.intake import Intake
 from service.openapi import OpenApiDocument, describe
-from service.pages import SWAGGER_FILES, page_routes
-from service.refusals import NotFound, WrongMethod, refuse
-from service.settings import Settings
+from service.pages import SWAGGER_FILES, console_routes, openapi_page_routes
+from service.refusals import FeedbackOff, NotFound, WrongMethod, refuse
+from service.settings import Settings, variable
 
 
 class GuardedService(bentoml.Service[Any]):
@@ -34,11 +34,14 @@ class GuardedService(bentoml.Service[Any]):
     def to_asgi(self, is_main: bool = True) -> ASGIApp:
         app = super().to_asgi(is_main)
         assert isinstance(app, Starlette)
-        app.router.routes[:0] = [*page_routes(), *self._readable_routes(app)]
+        app.router.routes[:0] = [*console_routes(), *openapi_page_routes(), *self._readable_routes(app)]
         app.add_exception_handler(HTTPException, _explain_routing)
 
         settings = Settings.from_environment()
         messages: dict[str, Any] = {api.route: api.input_spec for api in self.apis.values()}
+        if settings.feedback is None:  # The route says so, whatever the body holds.
+            del messages["/feedback"]
+            app.router.routes.insert(0, Route("/feedback", _feedback_is_off, methods=["POST"]))
         paths = {route.path for route in app.routes if isinstance(route, Route)} | SWAGGER_FILES
         app.user_middleware = [
             Middleware(KnownPaths, paths),
@@ -72,6 +75,10 @@ class KnownPaths:
         if scope["type"] != "lifespan" and scope["path"] not in self._paths:
             scope = {**scope, "path": "/unknown"}
         await self._app(scope, receive, send)
+
+
+async def _feedback_is_off(request: Request) -> Response:
+    return refuse(FeedbackOff(f"This service keeps no corrections: {variable('feedback')} is not set."))
 
 
 async def _explain_routing(request: Request, error: Exception) -> Response:

@@ -1,7 +1,9 @@
 """Reading a request's body, a form or JSON, within the limits."""
 
 from collections.abc import AsyncGenerator
+from contextlib import suppress
 from typing import Any
+from urllib.parse import parse_qsl
 
 from pydantic_core import from_json
 from starlette.datastructures import FormData, UploadFile
@@ -9,12 +11,13 @@ from starlette.formparsers import MultiPartException, MultiPartParser
 from starlette.requests import ClientDisconnect, Request
 
 from gcbm_serve.errors import first_line, quoted
-from service.messages import Message
+from service.messages import Message, PredictRequest
 from service.refusals import InvalidRequest, Malformed, TooLarge, TooManyImages, WrongMediaType
 from service.settings import Limits, variable
 
+_PLAIN_FORM = "application/x-www-form-urlencoded"
 # The last three are what `curl -d`, `fetch` and raw sockets send unless told otherwise.
-_JSON_TYPES = ("application/json", "application/x-www-form-urlencoded", "text/plain", "")
+_JSON_TYPES = ("application/json", _PLAIN_FORM, "text/plain", "")
 _MOST_FIELDS = 64
 
 
@@ -34,11 +37,15 @@ class _WholeFormParser(MultiPartParser):
         return form
 
 
-async def read_json(request: Request, limits: Limits) -> dict[str, Any]:
+async def read_fields(request: Request, kind: type[Message], limits: Limits) -> dict[str, Any]:
+    """The fields of a body without uploads."""
     if _media_type(request) not in _JSON_TYPES:
         raise WrongMediaType(f"Send the body as application/json, not {quoted(_media_type(request))}.")
     setting = min("max_json_bytes", "max_body_bytes", key=lambda name: getattr(limits, name))
     body = b"".join([chunk async for chunk in _chunks(request, limits, setting)])
+    if kind.upload_field and _media_type(request) == _PLAIN_FORM and not body.lstrip().startswith(b"{"):
+        # What BentoML's client sends when an optional file is left out.
+        return await form_fields(FormData([*parse_qsl(body.decode(errors="replace"))]), kind, limits)
     try:
         fields = from_json(body or b"{}")
     except ValueError as error:
@@ -50,9 +57,13 @@ async def read_json(request: Request, limits: Limits) -> dict[str, Any]:
     return fields
 
 
+def is_form(request: Request) -> bool:
+    return _media_type(request) == "multipart/form-data"
+
+
 async def read_form(request: Request, limits: Limits) -> FormData:
     """The caller closes the form. Of each file, all but the first megabyte waits on disk."""
-    if _media_type(request) != "multipart/form-data":
+    if not is_form(request):
         raise WrongMediaType(
             f"Upload images as multipart/form-data (curl -F), not {quoted(_media_type(request))}."
         )
@@ -76,7 +87,7 @@ async def read_form(request: Request, limits: Limits) -> FormData:
 
 
 async def form_fields(form: FormData, kind: type[Message], limits: Limits) -> dict[str, Any]:
-    """The uploads as they are, and the other fields of `kind` as the JSON values that they hold."""
+    """The uploads as they are, and the other fields of `kind` as the values that they hold."""
     fields: dict[str, Any] = {}
     for name in form:
         parts = form.getlist(name)
@@ -92,16 +103,28 @@ async def form_fields(form: FormData, kind: type[Message], limits: Limits) -> di
                 raise _too_many(limits)
             fields[name] = parts
         elif len(parts) > 1:
-            hint = " For several images, use /predict_batch." if name == kind.upload_field else ""
+            hint = " For several, use /predict_batch." if (kind, name) == (PredictRequest, "image") else ""
             raise InvalidRequest(f"{name} is given {len(parts)} times, but takes one value.{hint}")
         elif name == kind.upload_field:
             fields[name] = parts[0]
         elif text := (await _text(name, parts[0], limits)).strip():
-            try:
-                fields[name] = from_json(text)
-            except ValueError as error:
-                raise InvalidRequest(f"{name} is not JSON: {first_line(error)}.") from error
+            fields[name] = _plain(text) if name in kind.text_fields else _json(name, text)
     return fields
+
+
+def _plain(text: bytes) -> str | None:
+    """curl sends text as it is, and BentoML's client as JSON."""
+    with suppress(ValueError):
+        if isinstance(value := from_json(text), str | None):
+            return value
+    return text.decode(errors="replace")
+
+
+def _json(name: str, text: bytes) -> Any:
+    try:
+        return from_json(text)
+    except ValueError as error:
+        raise InvalidRequest(f"{name} is not JSON: {first_line(error)}.") from error
 
 
 async def _text(name: str, part: str | UploadFile, limits: Limits) -> bytes:

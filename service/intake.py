@@ -8,7 +8,7 @@ from starlette.requests import Request
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from gcbm_serve.errors import GcbmError
-from service.bodies import form_fields, read_form, read_json
+from service.bodies import form_fields, is_form, read_fields, read_form
 from service.capacity import Capacity
 from service.messages import PARSED, BatchRequest, Message
 from service.refusals import SlowUpload, refuse
@@ -40,11 +40,12 @@ class Intake:
 
     async def _admit(self, request: Request, kind: type[Message], held: AsyncExitStack) -> Message:
         limits = self._limits
-        held.enter_context((self._images if kind.upload_field else self._corrections).reserve(1))
+        uploads = not kind.takes_json() or (kind.upload_field is not None and is_form(request))
+        held.enter_context((self._images if uploads else self._corrections).reserve(1))
         try:
             async with asyncio.timeout(limits.upload_seconds):
-                if not kind.upload_field:
-                    return kind.from_fields(await read_json(request, limits))
+                if not uploads:
+                    return kind.from_fields(await read_fields(request, kind, limits))
                 form = await read_form(request, limits)
         except TimeoutError as error:
             raise SlowUpload(

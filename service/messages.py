@@ -8,11 +8,13 @@ from pydantic import Field, InstanceOf, SkipValidation, ValidationError, WithJso
 from starlette.datastructures import UploadFile
 from starlette.requests import Request
 
+from gcbm_serve.concepts import ConceptSchema
 from gcbm_serve.errors import first_line, quoted
 from gcbm_serve.manifest import ModelDescription
 from gcbm_serve.prediction import Prediction
 from gcbm_serve.predictor import TOP_CLASSES
 from gcbm_serve.record import Record
+from service.feedback.correction import Decision, as_columns
 from service.refusals import Failure, InvalidRequest
 from service.settings import Limits
 
@@ -20,7 +22,8 @@ PARSED = "gcbm.message"
 """The key of the ASGI scope under which `Intake` leaves a request's message."""
 
 # "file" is how BentoML's client knows to send a form. The OpenAPI document respells it.
-Upload = Annotated[InstanceOf[UploadFile], WithJsonSchema({"type": "file", "format": "binary"})]
+_FILE = WithJsonSchema({"type": "file", "format": "binary"})
+Upload = Annotated[InstanceOf[UploadFile], _FILE]
 # `parse_overrides` checks these, and its errors name the concept.
 OverrideMap = SkipValidation[dict[str, bool | float | str | None] | None]
 Suggest = Annotated[int, Field(ge=0, strict=True, description="How many things worth checking to name.")]
@@ -30,9 +33,15 @@ _OVERRIDES = "A concept's name to true, false or a number from 0 to 1, or a grou
 
 
 class Message(IODescriptor):
-    """A request's fields. It is a form if it has an `upload_field`, and otherwise JSON."""
+    """A request's fields. It may be a form if it has an `upload_field`, and JSON if it needs no upload."""
 
     upload_field: ClassVar[str | None] = None
+    text_fields: ClassVar[tuple[str, ...]] = ()
+    """Those that a form may give as plain text. Its other fields hold JSON."""
+
+    @classmethod
+    def takes_json(cls) -> bool:
+        return cls.upload_field is None or not cls.model_fields[cls.upload_field].is_required()
 
     @classmethod
     async def from_http_request(cls, request: Request, serde: object) -> IODescriptor:
@@ -80,6 +89,40 @@ class InterveneRequest(Message):
     top_k: TopK = TOP_CLASSES
 
 
+class Remark(Message):
+    """What a reviewer says of an image."""
+
+    overrides: OverrideMap = Field(None, description=f"Every concept that was checked. {_OVERRIDES}")
+    label: str | None = Field(None, description="The true class, if the reviewer gave or confirmed one.")
+    none_of_these: bool = Field(False, strict=True, description="The image is of none of the classes.")
+    reviewer: str | None = Field(None, min_length=1, max_length=200)
+
+    def decision(self, image_sha256: str, path: str | None, schema: ConceptSchema) -> Decision:
+        return Decision(
+            image_sha256=image_sha256,
+            path=path,
+            reviewer=self.reviewer,
+            label=self.label,
+            none_of_these=self.none_of_these,
+            overrides=as_columns(self.overrides, schema),
+        )
+
+
+class FeedbackRequest(Remark):
+    upload_field = "image"
+    text_fields = ("label", "reviewer", "state", "image_sha256", "path", "request_id")
+
+    image: Annotated[InstanceOf[UploadFile] | None, _FILE] = None
+    state: str | None = Field(None, description="Of the image's prediction. Without it, the encoder runs.")
+    image_sha256: str | None = Field(
+        None, pattern="^[0-9a-fA-F]{64}$", description="The hash of the file, which stands in for `image`."
+    )
+    path: str | None = Field(None, min_length=1, max_length=4096, description="Your name for the image.")
+    request_id: str | None = Field(
+        None, min_length=1, max_length=200, description="A request that repeats an id is not stored again."
+    )
+
+
 def _one_of(schema: dict[str, Any]) -> None:
     """Of an `anyOf`, BentoML's client knows only the first, and would drop every `error`."""
     schema["items"] = {"oneOf": schema["items"]["anyOf"]}
@@ -100,3 +143,4 @@ class ModelInfo(ModelDescription):
     workers: int
     threads: int = Field(description="The cores that each worker's encoder uses.")
     limits: Limits
+    feedback: bool = Field(description="Whether `/feedback` keeps corrections.")

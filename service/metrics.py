@@ -8,7 +8,7 @@ from prometheus_client import REGISTRY, CollectorRegistry, Counter, Histogram
 
 from gcbm_serve.prediction import Prediction
 
-Stage = Literal["decode", "queue", "encoder", "explain", "intervene"]
+Stage = Literal["decode", "queue", "encoder", "explain", "intervene", "feedback"]
 
 _SECONDS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10)
 _SIZES = (1, 2, 4, 8, 16, 32, 64)

@@ -12,6 +12,7 @@ from pydantic import BaseModel
 from pydantic.json_schema import models_json_schema
 
 from gcbm_serve import __version__
+from service.messages import FeedbackRequest, Message
 from service.refusals import Failure
 from service.route import response_record
 
@@ -21,11 +22,16 @@ _REFUSALS = {
     HTTPStatus.BAD_REQUEST: "The body is not a form, or not JSON.",
     HTTPStatus.UNAUTHORIZED: "The service has an API key, and the request lacks it.",
     HTTPStatus.REQUEST_TIMEOUT: "The body took too long to arrive.",
-    HTTPStatus.CONFLICT: "The state comes from another model. Predict the image again.",
     HTTPStatus.REQUEST_ENTITY_TOO_LARGE: "The body is past the size limit.",
     HTTPStatus.UNSUPPORTED_MEDIA_TYPE: "The body's Content-Type is not the route's.",
     HTTPStatus.UNPROCESSABLE_ENTITY: "A field, an image, an override or the state is wrong, or past a limit.",
     HTTPStatus.TOO_MANY_REQUESTS: "The queue is full. Try again after the seconds in Retry-After.",
+}
+_STATE_REFUSALS = {HTTPStatus.CONFLICT: "The state comes from another model. Predict the image again."}
+_FEEDBACK_REFUSALS = {
+    HTTPStatus.NOT_FOUND: "The service keeps no corrections.",
+    HTTPStatus.CONFLICT: "The state comes from another model, or another correction has this request_id.",
+    HTTPStatus.SERVICE_UNAVAILABLE: "The store can't be written, and nothing was saved. Send it again later.",
 }
 _PLAIN_ROUTES = {
     "/livez": "200 while the worker runs.",
@@ -45,9 +51,8 @@ yaml.add_representer(OpenApiDocument, yaml.Dumper.represent_dict)
 
 
 def describe(service: bentoml.Service[Any]) -> OpenApiDocument:
-    apis = [
-        service.apis[name] for name in vars(service.inner) if name in service.apis
-    ]  # As they are written.
+    # In the order in which they are written.
+    apis = [service.apis[name] for name in vars(service.inner) if name in service.apis]
     requests = [api.input_spec for api in apis if api.input_spec.model_fields]
     responses = [response_record(api.func) for api in apis]
     records: list[type[BaseModel]] = [*requests, *responses, Failure]
@@ -74,23 +79,24 @@ def describe(service: bentoml.Service[Any]) -> OpenApiDocument:
 
 def _operation(api: Any) -> dict[str, Any]:
     request = api.input_spec
-    refusals = [
-        status
-        for status in (_REFUSALS if request.model_fields else [HTTPStatus.UNAUTHORIZED])
-        if status != HTTPStatus.CONFLICT or "state" in request.model_fields
-    ]
     responses = {"200": {"description": "The answer.", "content": {_JSON: _body(response_record(api.func))}}}
-    for status in refusals:
-        responses[str(status.value)] = {"description": _REFUSALS[status], "content": {_JSON: _body(Failure)}}
+    for status, meaning in sorted(_refusals(request).items()):
+        responses[str(status.value)] = {"description": meaning, "content": {_JSON: _body(Failure)}}
     operation = {"operationId": api.name, "summary": api.doc, "tags": ["Model"], "responses": responses}
     if not request.model_fields:
         return {"get": operation}
-    content = {_JSON: _body(request)}
+    content = {_JSON: _body(request)} if request.takes_json() else {}
     if request.upload_field:
-        content = {
-            "multipart/form-data": _body(request) | {"encoding": {"overrides": {"contentType": _JSON}}}
-        }
+        content["multipart/form-data"] = _body(request) | {"encoding": {"overrides": {"contentType": _JSON}}}
     return {"post": operation | {"requestBody": {"required": True, "content": content}}}
+
+
+def _refusals(request: type[Message]) -> dict[HTTPStatus, str]:
+    if not request.model_fields:
+        return {HTTPStatus.UNAUTHORIZED: _REFUSALS[HTTPStatus.UNAUTHORIZED]}
+    if request is FeedbackRequest:
+        return _REFUSALS | _FEEDBACK_REFUSALS
+    return _REFUSALS | (_STATE_REFUSALS if "state" in request.model_fields else {})
 
 
 def _body(record: type[BaseModel]) -> dict[str, Any]:

@@ -21,12 +21,17 @@ _HEADERS = {
 }
 
 
-def page_routes() -> list[Route]:
-    """One route for each file, read now. No request's path ever reaches the file system."""
-    assets = [file for file in _CONSOLE.rglob("*") if file.suffix in _TYPES and file.suffix != ".html"]
+def openapi_page_routes() -> list[Route]:
     return [
         _file_route("/", _OPENAPI_PAGE / "index.html"),
         _file_route("/swagger.js", _OPENAPI_PAGE / "swagger.js"),
+    ]
+
+
+def console_routes() -> list[Route]:
+    """One route for each file, read now. No request's path ever reaches the file system."""
+    assets = [file for file in _CONSOLE.rglob("*") if file.suffix in _TYPES and file.suffix != ".html"]
+    return [
         _file_route("/ui", _CONSOLE / "index.html"),
         Route("/ui/", _to_console),
         *(_file_route(f"/ui/{file.relative_to(_CONSOLE).as_posix()}", file) for file in assets),

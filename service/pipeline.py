@@ -17,6 +17,7 @@ from gcbm_serve.overrides import Overrides, parse_overrides
 from gcbm_serve.prediction import Prediction
 from gcbm_serve.predictor import Predictor
 from gcbm_serve.preprocessing import Pixels
+from gcbm_serve.state import encode_state
 from service.batcher import Batcher, Row
 from service.metrics import Metrics
 from service.settings import Settings
@@ -53,6 +54,14 @@ class Pipeline:
     ) -> Prediction:
         in_thread = asyncio.get_running_loop().run_in_executor
         return await in_thread(self._correctors, self._intervene, state, overrides, suggest, top_k)
+
+    async def state_of(self, image: IO[bytes]) -> str:
+        """The state alone, which counts as no prediction."""
+        pixels, _ = await asyncio.get_running_loop().run_in_executor(
+            self._decoders, self._decode, image, None
+        )
+        outputs, row = await asyncio.wrap_future(self._batcher.submit(pixels))
+        return encode_state(outputs.state[row], self._predictor.model_id)
 
     def _decode(self, image: IO[bytes], overrides: Overrides | None) -> tuple[Pixels, Floats]:
         """All that a client can get wrong fails here, before its image joins a batch."""

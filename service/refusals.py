@@ -7,6 +7,7 @@ from starlette.responses import Response
 
 from gcbm_serve.errors import GcbmError, ModelMismatchError
 from gcbm_serve.record import Record
+from service.feedback.store import NotSaved, ReusedRequestId
 
 
 class Refusal(GcbmError):
@@ -24,8 +25,16 @@ class Unauthorized(Refusal):
     code, status = "unauthorized", HTTPStatus.UNAUTHORIZED
 
 
+class Forbidden(Refusal):
+    code, status = "forbidden", HTTPStatus.FORBIDDEN
+
+
 class NotFound(Refusal):
     code, status = "not_found", HTTPStatus.NOT_FOUND
+
+
+class FeedbackOff(NotFound):
+    code = "feedback_off"
 
 
 class WrongMethod(Refusal):
@@ -64,7 +73,7 @@ class Problem(Record):
 
 
 class Failure(Record):
-    """The body of every 4xx, and what stands in for the prediction of a batch's bad image."""
+    """The body of every refusal, and what stands in for the prediction of a batch's bad image."""
 
     error: Problem
 
@@ -76,8 +85,10 @@ class Failure(Record):
 def refuse(error: GcbmError, headers: dict[str, str] | None = None) -> Response:
     if isinstance(error, Refusal):
         status, headers = error.status, error.headers | (headers or {})
-    elif isinstance(error, ModelMismatchError):
+    elif isinstance(error, ModelMismatchError | ReusedRequestId):
         status = HTTPStatus.CONFLICT
+    elif isinstance(error, NotSaved):
+        status = HTTPStatus.SERVICE_UNAVAILABLE
     else:
         status = HTTPStatus.UNPROCESSABLE_ENTITY
     return Response(Failure.of(error).model_dump_json(), status, headers, media_type="application/json")

@@ -1,9 +1,10 @@
 """The service's settings. Each is the environment variable `GCBM_` + its name in capitals."""
 
 import os
+from pathlib import Path
 from typing import Annotated, Self
 
-from pydantic import Field, PositiveFloat, PositiveInt, ValidationError
+from pydantic import Field, PositiveFloat, PositiveInt, ValidationError, ValidationInfo, field_validator
 
 from gcbm_serve.artifacts import packaged_runs
 from gcbm_serve.errors import SettingsError
@@ -12,6 +13,7 @@ from gcbm_serve.record import Record
 EXAMPLE_MODEL = "birds"
 
 _MIB = 1024 * 1024
+_SWITCHES = ("", "0", "1", "false", "true", "no", "yes", "off", "on", ":memory:")
 
 
 class Limits(Record):
@@ -38,6 +40,23 @@ class Settings(Limits):
     workers: PositiveInt = 1
     threads: PositiveInt | None = None
     batch_size: PositiveInt | None = None
+    feedback: Path | None = None
+    feedback_images: bool = False
+
+    @field_validator("feedback", mode="before")
+    @classmethod
+    def _is_no_switch(cls, value: object) -> object:
+        """`GCBM_FEEDBACK=false` must not start keeping corrections, in a file of that name."""
+        if str(value).lower() in _SWITCHES:
+            raise ValueError("it takes the path of a file, such as feedback.sqlite")
+        return value
+
+    @field_validator("feedback_images")
+    @classmethod
+    def _has_a_store(cls, value: bool, info: ValidationInfo) -> bool:
+        if value and info.data.get("feedback") is None:
+            raise ValueError(f"it needs {variable('feedback')}")
+        return value
 
     @classmethod
     def from_environment(cls) -> Self:
@@ -48,9 +67,8 @@ class Settings(Limits):
             return cls.model_validate({name: value.strip() for name, value in given.items()})
         except ValidationError as error:
             problem = error.errors()[0]
-            raise SettingsError(
-                f"{variable(str(problem['loc'][0]))} is wrong: {problem['msg']}. Mend it or unset it."
-            ) from None
+            name, cause = variable(str(problem["loc"][0])), problem["msg"].removeprefix("Value error, ")
+            raise SettingsError(f"{name} is wrong: {cause}. Mend it or unset it.") from None
 
     @property
     def model_source(self) -> str:

@@ -12,8 +12,10 @@ from gcbm_serve.artifacts import BUNDLE, locate
 from gcbm_serve.bundle import open_bundle
 from gcbm_serve.cli import USER_MISTAKE
 from gcbm_serve.entry_points import PACKAGES_ROOT
-from gcbm_serve.errors import BackendError, GcbmError
+from gcbm_serve.errors import BackendError, GcbmError, SettingsError
 from gcbm_serve.predictor import Predictor
+from gcbm_serve.processes import last_words
+from service.feedback.store import FeedbackStore
 from service.settings import EXAMPLE_MODEL, Settings, variable
 
 log = logging.getLogger("bentoml.gcbm")  # BentoML shows INFO only below its own logger.
@@ -35,9 +37,12 @@ def warn_of_example(settings: Settings) -> None:
 
 
 def prepare_workers() -> None:
-    """Make sure that the model loads, and that workers find it from their own working directory."""
+    """Make sure that the store opens and the model loads, and that workers find them from anywhere."""
     settings = Settings.from_environment()
     warn_of_example(settings)
+    if settings.feedback:
+        _make_absolute(variable("feedback"))
+        _try_writing(Path(os.environ[variable("feedback")]))
     if settings.model and locate(settings.model)[0] is BUNDLE:
         _make_absolute(variable("model"))
     _make_absolute("GCBM_CACHE")
@@ -49,13 +54,20 @@ def _make_absolute(name: str) -> None:
         os.environ[name] = str(Path(path).expanduser().absolute())
 
 
+def _try_writing(store: Path) -> None:
+    try:
+        FeedbackStore.for_writing(store)
+    except GcbmError as error:
+        raise SettingsError(f"{variable('feedback')} is wrong. {error}") from error
+    log.info("Corrections are kept in %s.", store)
+
+
 def _try_loading(bundle: Path, backend: str) -> None:
     """In a process of its own, so that the supervisor is left holding no weights and no GPU context."""
     command = [sys.executable, "-m", __name__, str(bundle), backend]
     trial = subprocess.run(command, cwd=PACKAGES_ROOT, capture_output=True, text=True, check=False)
     if trial.returncode != 0:
-        lines = trial.stderr.strip().splitlines() or [f"Loading {bundle} ended with code {trial.returncode}."]
-        raise BackendError(lines[-1].removeprefix("Error: "))
+        raise BackendError(last_words(trial))
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Three real servers that the tests share, and a made-up bundle with 400 concepts and awkward names."""
+"""The real servers that the tests share, and a made-up bundle with 400 concepts and awkward names."""
 
 import json
 import os
@@ -126,11 +126,30 @@ def api_key():
 
 
 @pytest.fixture(scope="session")
-def strict_server(wide_bundle):
-    """The wide bundle behind an API key and tight limits."""
+def strict_store(tmp_path_factory):
+    return tmp_path_factory.mktemp("strict") / "feedback.sqlite"
+
+
+@pytest.fixture(scope="session")
+def strict_server(wide_bundle, strict_store):
+    """The wide bundle behind an API key and tight limits. It keeps corrections, but not their images."""
     limits = {"BODY_BYTES": 200_000, "JSON_BYTES": 20_000, "PIXELS": 100_000, "IMAGES": 3, "QUEUE": 4}
     env = {f"GCBM_MAX_{name}": str(value) for name, value in limits.items()}
+    env |= {"GCBM_FEEDBACK": str(strict_store)}
     with local_server(wide_bundle, env=env | {"GCBM_API_KEY": _KEY, "GCBM_UPLOAD_SECONDS": "300"}) as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+def store(tmp_path_factory):
+    return tmp_path_factory.mktemp("keeping") / "kept #1?.sqlite"
+
+
+@pytest.fixture(scope="session")
+def keeping_server(tiny_bundle, store):
+    """It keeps corrections and their images in `store`, which it knows by a relative path."""
+    env = {"GCBM_FEEDBACK": store.name, "GCBM_FEEDBACK_IMAGES": "true"}
+    with local_server(tiny_bundle, env=env, cwd=store.parent) as running:
         yield running
 
 

@@ -6,6 +6,7 @@ GUARDED = [
     "/predict",
     "/predict_batch",
     "/intervene",
+    "/feedback",
     "/model",
     "/metrics",
     "/",

@@ -45,6 +45,12 @@ def test_a_bundle_that_only_fails_to_load_stops_gcbm_serve(tiny_bundle, tmp_path
     assert failure(local_server(bundle)).startswith("Error: ONNX Runtime can't load")
 
 
+def test_a_store_that_cant_be_used_stops_gcbm_serve(tiny_bundle, tmp_path):
+    message = failure(local_server(tiny_bundle, env={"GCBM_FEEDBACK": str(tmp_path / "unmounted/a.sqlite")}))
+    assert message.startswith("Error: GCBM_FEEDBACK is wrong.")
+    assert "there is no folder" in message
+
+
 def test_a_port_in_use_is_named():
     with socket.create_server(("127.0.0.1", 0)) as taken:
         port = taken.getsockname()[1]
@@ -54,7 +60,10 @@ def test_a_port_in_use_is_named():
 
 @pytest.mark.parametrize(
     ("name", "value"),
-    [("GCBM_MAX_QUEUE", "0"), ("GCBM_WORKERS", "two"), ("GCBM_API_KEY", " "), ("GCBM_MODEL", "")],
+    [
+        *(("GCBM_MAX_QUEUE", "0"), ("GCBM_WORKERS", "two"), ("GCBM_API_KEY", " "), ("GCBM_MODEL", "")),
+        *(("GCBM_FEEDBACK", ""), ("GCBM_FEEDBACK", "False"), ("GCBM_FEEDBACK_IMAGES", "true")),
+    ],
 )
 def test_a_wrong_setting_is_named(monkeypatch, name, value):
     monkeypatch.setenv(name, value)

@@ -1,0 +1,91 @@
+"""What a reviewer says of one image, and the record that is kept of it."""
+
+from datetime import UTC, datetime
+from typing import Self
+
+from pydantic import Field
+
+from gcbm_serve.concepts import SEPARATOR, ConceptSchema
+from gcbm_serve.errors import SettingsError, did_you_mean, quoted
+from gcbm_serve.overrides import Overrides, parse_overrides
+from gcbm_serve.prediction import Prediction
+from gcbm_serve.predictor import Predictor
+from gcbm_serve.record import Record
+
+
+class LabelError(SettingsError):
+    """A reviewer's class is not one of the model's."""
+
+    code = "invalid_label"
+
+
+class Decision(Record):
+    """A reviewer's whole say on an image. It replaces any earlier one, so an empty one takes that back."""
+
+    image_sha256: str
+    path: str | None = None
+    reviewer: str | None = None
+    label: str | None = Field(None, description="The true class, if the reviewer gave one.")
+    none_of_these: bool = Field(False, description="The image is of none of the model's classes.")
+    overrides: dict[str, float | str] = Field(
+        default_factory=dict, description="An exclusive group to its value, or a concept to its probability."
+    )
+
+    @property
+    def settles_class(self) -> bool:
+        return self.label is not None or self.none_of_these
+
+
+class Answer(Record):
+    """What the model said."""
+
+    label: str
+    confidence: float
+    novelty: float | None
+    review_reason: str | None
+    concepts: dict[str, float]
+
+    @classmethod
+    def of(cls, prediction: Prediction) -> Self:
+        concepts = {concept.name: round(concept.probability, 6) for concept in prediction.concepts}
+        return cls(**prediction.model_dump(include=cls.model_fields.keys() - {"concepts"}), concepts=concepts)
+
+
+class Correction(Decision):
+    """A decision as it is stored."""
+
+    model_id: str
+    time: str = Field(description="When it was received: ISO 8601, in UTC.")
+    before: Answer = Field(description="The model's answer without the overrides.")
+    after: Answer = Field(description="The model's answer under the overrides.")
+
+
+def correction_of(decision: Decision, state: str, predictor: Predictor) -> Correction:
+    """`decision` with the model's answers for `state`, which are worked out here and taken from no client."""
+    if decision.label is not None and decision.label not in predictor.classes:
+        nearest = did_you_mean(decision.label, predictor.classes)
+        raise LabelError(f"The model has no class {quoted(decision.label)}.{nearest}")
+    if decision.label is not None and decision.none_of_these:
+        raise LabelError("Give a label or none_of_these, not both.")
+    return Correction(
+        **decision.model_dump(),
+        model_id=predictor.model_id,
+        time=datetime.now(UTC).isoformat(timespec="milliseconds"),
+        before=Answer.of(predictor.intervene(state, None)),
+        after=Answer.of(predictor.intervene(state, decision.overrides)),
+    )
+
+
+def as_columns(overrides: Overrides | None, schema: ConceptSchema) -> dict[str, float | str]:
+    """Checked `overrides` in their one spelling, which is that of a table's columns."""
+    # Through text, 0.8 stays as it was given and doesn't become 0.800000011920929.
+    row = [float(str(value)) for value in parse_overrides(overrides, schema)]
+    columns: dict[str, float | str] = {}
+    for question in schema.questions:
+        given = {name: value for name in question.concepts if (value := row[schema.index[name]]) >= 0}
+        chosen = [name for name, value in given.items() if value == 1]
+        if question.exclusive and chosen:
+            columns[question.name] = chosen[0].removeprefix(question.name + SEPARATOR)
+        else:
+            columns |= given
+    return columns

@@ -1,0 +1,58 @@
+"""Decisions as a training table: `path`, `label`, and a column for each concept or exclusive group."""
+
+import re
+from collections.abc import Collection, Iterable, Mapping
+from pathlib import Path
+
+from gcbm_serve.concepts import ConceptSchema
+from gcbm_serve.errors import OutputError
+from gcbm_serve.storage import atomic_file
+from gcbm_serve.tables import guard_formula
+from service.feedback.correction import Decision
+
+_NEEDS_QUOTES = re.compile(r'[",;\t\r\n]')  # A spreadsheet may split at ; or a tab, and run what follows.
+
+
+def check_table_name(table: Path) -> None:
+    if table.suffix.lower() != ".csv":
+        raise OutputError(f"The corrections are written as CSV, so {table} must end in .csv.")
+
+
+def has_row(decision: Decision) -> bool:
+    """Whether it says anything that a table can hold."""
+    return decision.label is not None or bool(decision.overrides)
+
+
+def write_table(table: Path, rows: Mapping[str, Decision], schemas: Iterable[ConceptSchema]) -> None:
+    """Write each image's decision under its path. A cell that no person set is blank."""
+    names = [
+        name
+        for schema in schemas
+        for question in schema.questions
+        for name in ([question.name] if question.exclusive else question.concepts)
+    ]
+    # An exclusive group that was only partly set has columns for those of its values.
+    columns = list(dict.fromkeys([*names, *(name for row in rows.values() for name in row.overrides)]))
+    # Without the byte order mark, Excel doesn't read the file as UTF-8.
+    with atomic_file(table) as staged, staged.open("w", encoding="utf-8-sig", newline="") as file:
+        file.write(_line(["path", "label", *columns]))
+        for path, decision in rows.items():
+            file.write(_line([path, decision.label, *map(decision.overrides.get, columns)]))
+
+
+def summary(table: Path, rows: Collection[Decision]) -> str:
+    labelled, checked = sum(row.label is not None for row in rows), sum(bool(row.overrides) for row in rows)
+    return f"Images in {table}: {len(rows):,} ({labelled:,} with a class, {checked:,} with checked concepts)."
+
+
+def _line(cells: Iterable[str | float | None]) -> str:
+    return ",".join(map(_cell, cells)) + "\r\n"
+
+
+def _cell(value: str | float | None) -> str:
+    if value is None:
+        return ""
+    if not isinstance(value, str):
+        return {0.0: "false", 1.0: "true"}.get(value, str(value))
+    safe = guard_formula(value)
+    return '"' + safe.replace('"', '""') + '"' if _NEEDS_QUOTES.search(safe) else safe

@@ -1,0 +1,75 @@
+"""From a `/feedback` request to a stored correction, without blocking the event loop."""
+
+import asyncio
+import hashlib
+import io
+from concurrent.futures import ThreadPoolExecutor
+from typing import IO
+
+from PIL import Image
+
+from gcbm_serve.images import decode_image
+from gcbm_serve.predictor import Predictor
+from service.feedback.correction import Correction, correction_of
+from service.feedback.store import FeedbackStore, NotSaved, StoredImage
+from service.messages import FeedbackRequest
+from service.metrics import Metrics
+from service.pipeline import Pipeline
+from service.refusals import InvalidRequest
+from service.settings import Settings
+from service.startup import log
+
+_SUFFIXES = {"JPEG": ".jpg", "MPO": ".jpg"}  # Any other format's name is its suffix.
+
+
+class Recorder:
+    def __init__(
+        self, predictor: Predictor, pipeline: Pipeline, settings: Settings, metrics: Metrics
+    ) -> None:
+        assert settings.feedback is not None
+        self._predictor, self._pipeline, self._settings, self._metrics = (
+            predictor,
+            pipeline,
+            settings,
+            metrics,
+        )
+        self._store = FeedbackStore(settings.feedback)
+        # SQLite takes one writer at a time, and a slow disk must not hold up the other routes' threads.
+        self._writer = ThreadPoolExecutor(1, "feedback")
+
+    async def record(self, request: FeedbackRequest) -> Correction:
+        if request.image is not None:
+            state = request.state or await self._pipeline.state_of(request.image.file)
+        elif request.state and request.image_sha256:
+            state = request.state
+        else:
+            raise InvalidRequest(
+                "Say which image this is about: upload it as `image`, or give both the `state` of its "
+                "prediction and the file's `image_sha256`."
+            )
+        return await asyncio.get_running_loop().run_in_executor(self._writer, self._record, request, state)
+
+    def _record(self, request: FeedbackRequest, state: str) -> Correction:
+        with self._metrics.timing("feedback"):
+            sha256, image = (request.image_sha256 or "").lower(), None
+            if request.image is not None:
+                image = self._read(request.image.file)
+                claimed, sha256 = sha256, hashlib.sha256(image.content).hexdigest()
+                if claimed not in ("", sha256):
+                    raise InvalidRequest(f"image_sha256 is not the hash of the uploaded image, {sha256}.")
+            schema = self._predictor.manifest
+            correction = correction_of(request.decision(sha256, request.path, schema), state, self._predictor)
+            kept = image if self._settings.feedback_images else None
+            try:
+                return self._store.add(correction, schema, kept, request.request_id)
+            except NotSaved as error:
+                log.error("%s: %s", self._store.file, error)
+                raise
+
+    def _read(self, file: IO[bytes]) -> StoredImage:
+        """Only a sound image gets into the store, and so into a training set."""
+        file.seek(0)
+        content = file.read()
+        decode_image(content, self._settings.max_pixels)
+        kind = Image.open(io.BytesIO(content)).format or ""
+        return StoredImage(_SUFFIXES.get(kind, f".{kind.lower()}"), content)

@@ -1,0 +1,128 @@
+"""`gcbm feedback`, and the stored format that it reads."""
+
+import csv
+import hashlib
+import json
+import shutil
+import sqlite3
+import subprocess
+import sys
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from gcbm_serve import Predictor
+from gcbm_serve.tables import read_override_table
+from service.feedback.correction import Decision, as_columns, correction_of
+from service.feedback.store import FeedbackStore, StoredImage
+
+FORMAT_1 = Path(__file__).parents[2] / "formats" / "feedback" / "1"
+
+
+@pytest.fixture
+def file(tmp_path):
+    return FeedbackStore.for_writing(tmp_path / "feedback.sqlite").file
+
+
+@pytest.fixture
+def say(file, predictor):
+    def add(image, keep=False, model=predictor, overrides=None, **fields):
+        content = image.read_bytes()
+        decision = Decision(
+            image_sha256=hashlib.sha256(content).hexdigest(),
+            overrides=as_columns(overrides, model.manifest),
+            **fields,
+        )
+        correction = correction_of(decision, model.predict(content).state, model)
+        FeedbackStore(file).add(correction, model.manifest, StoredImage(".jpg", content) if keep else None)
+
+    return add
+
+
+def filled_cells(table):
+    with table.open(encoding="utf-8-sig", newline="") as text:
+        return [{name: cell for name, cell in row.items() if cell} for row in csv.DictReader(text)]
+
+
+def test_the_latest_correction_wins_and_only_what_was_said_is_written(gcbm, file, say, sign_images, tmp_path):
+    changed, checked, withdrawn, foreign = sign_images[:4]
+    say(changed, keep=True, label="stop", overrides={"shape": "octagon"})
+    say(checked, keep=True, overrides={"red_border": False, "symbol::bar": 0.8})
+    say(withdrawn, keep=True, label="stop")
+    say(foreign, keep=True, none_of_these=True)
+    say(changed, label="one way", overrides={"colour": "blue"})
+    say(withdrawn)
+    table = tmp_path / "out/corrections.csv"
+    assert "2 (1 with a class, 2 with checked concepts)" in gcbm("feedback", file, "--out", table).out
+
+    rows = filled_cells(table)
+    assert [(table.parent / row.pop("path")).read_bytes() for row in rows] == [
+        changed.read_bytes(),
+        checked.read_bytes(),
+    ]
+    assert rows == [{"label": "one way", "colour": "blue"}, {"red_border": "false", "symbol::bar": "0.8"}]
+    assert len(list((tmp_path / "out/corrections-images").iterdir())) == 2
+
+
+def test_images_that_werent_stored_go_by_name_or_are_found_by_hash(gcbm, file, say, sign_images, tmp_path):
+    photos = tmp_path / "photos"
+    (photos / "day 2").mkdir(parents=True)
+    for image, name, sent_as in zip(sign_images, "abc", ["own.jpg", "twin.jpg", "twin.jpg"], strict=False):
+        say(shutil.copy(image, photos / f"day 2/{name}.jpg"), label="stop", path=sent_as)
+    table = tmp_path / "corrections.csv"
+
+    assert "Images left out: 2" in gcbm("feedback", file, "--out", table, code=1).err
+    assert [row["path"] for row in filled_cells(table)] == ["own.jpg"]
+    assert "--force" in gcbm("feedback", file, "--out", table, "--images", photos, code=2).err
+    gcbm("feedback", file, "--out", table, "--images", photos, "--force")
+    assert [row["path"] for row in filled_cells(table)] == [f"photos/day 2/{name}.jpg" for name in "abc"]
+
+
+def test_awkward_text_runs_in_no_spreadsheet_and_reads_back(
+    gcbm, file, say, wide_bundle, sign_images, tmp_path
+):
+    model = Predictor.load(wide_bundle)
+    overrides, path = {**dict.fromkeys(model.concepts[:4], 1), "-minus": "@y"}, '=a;"b",\n=é.jpg'
+    say(sign_images[0], model=model, label="=cmd()", overrides=overrides, path=path)
+    table = tmp_path / "corrections.csv"
+    gcbm("feedback", file, "--out", table)
+    (cells,) = filled_cells(table)
+    assert not [text for text in [*cells, *cells.values()] if text.startswith(("=", "+", "-", "@"))]
+    (row,) = read_override_table(table, model.manifest)
+    assert (row.path, row.overrides, cells["label"]) == (path, overrides, "'=cmd()")
+
+
+def test_mistakes(gcbm, file, signs, tmp_path):
+    table = tmp_path / "corrections.csv"
+    assert "no feedback store" in gcbm("feedback", tmp_path / "missing", "--out", table, code=2).err
+    assert "not a database" in gcbm("feedback", signs, "--out", table, code=2).err
+    assert "end in .csv" in gcbm("feedback", file, "--out", file, "--force", code=2).err
+    assert "must be a folder" in gcbm("feedback", file, "--out", table, "--images", signs, code=2).err
+    assert list(tmp_path.iterdir()) == [file]
+
+
+def test_it_needs_no_bentoml(file, tmp_path):
+    script = "import sys; sys.modules.update(bentoml=None, starlette=None); import gcbm_serve.__main__"
+    command = [sys.executable, "-c", script, "feedback", file, "--out", tmp_path / "corrections.csv"]
+    assert b"corrections.csv: 0" in subprocess.run(command, capture_output=True, check=True).stdout
+
+
+def test_format_1_opens_whole_and_takes_more(gcbm, file, say, sign_images, tmp_path):
+    file.unlink()
+    with closing(sqlite3.connect(file)) as database:
+        database.executescript((FORMAT_1 / "store.sql").read_text(encoding="utf-8"))
+    expected = json.loads((FORMAT_1 / "expected.json").read_text(encoding="utf-8"))
+    decisions = FeedbackStore.for_writing(file).decisions()
+    assert [each.model_dump(include=set(expected["decisions"][0])) for each in decisions] == expected[
+        "decisions"
+    ]
+
+    say(sign_images[0], label="stop", path="new.jpg")
+    gcbm("feedback", file, "--out", tmp_path / "corrections.csv")
+    assert filled_cells(tmp_path / "corrections.csv") == [
+        *expected["rows"],
+        {"path": "new.jpg", "label": "stop"},
+    ]
+    image = tmp_path / expected["rows"][0]["path"]
+    assert hashlib.sha256(image.read_bytes()).hexdigest() == image.stem
