@@ -72,6 +72,17 @@ class JobFolder:
         for number in range(first, record.parts):
             yield from from_table(read_table(self.inputs_of(number)).slice(skipped if number == first else 0))
 
+    def has_inputs(self, record: JobRecord) -> bool:
+        return self.inputs.names() >= {self.inputs_of(number).name for number in range(record.parts)}
+
+    def clear(self) -> None:
+        """Remove the rows from the last to the first, so that at every moment the rest is a sound job."""
+        self.marker.remove()
+        self.pieces.empty()
+        for number in sorted(self.part_numbers(), reverse=True):
+            self.part(number).remove()
+        self.inputs.empty()
+
     def relative(self, place: Place) -> str:
         """How the record names `place`, so that a project's folder can be moved as a whole."""
         if not (place.is_local and self.place.is_local):
@@ -123,7 +134,7 @@ def read_table(place: Place, columns: Sequence[str] | None = None) -> pa.Table:
     try:
         return pq.ParquetFile(pa.BufferReader(place.read())).read(columns, use_threads=False)
     except (pa.ArrowException, OSError) as error:
-        raise _damaged(place, error) from error
+        raise damaged(place, error) from error
 
 
 def write_table(place: Place, table: pa.Table) -> None:
@@ -147,12 +158,12 @@ def _read(place: Place, kind: type[Stored]) -> Stored:
         if version <= FORMAT_VERSION:
             return kind.model_validate(fields)
     except (ValueError, TypeError, AttributeError) as error:
-        raise _damaged(place, error) from error
+        raise damaged(place, error) from error
     raise ArtifactError(
         f"{place} has format {version}, which is newer than this release reads ({FORMAT_VERSION}). "
         "Upgrade gcbm-serve."
     )
 
 
-def _damaged(place: Place, error: Exception) -> ArtifactError:
+def damaged(place: Place, error: Exception) -> ArtifactError:
     return ArtifactError(f"{place} is damaged ({first_line(error)}). Delete it, and run its job again.")

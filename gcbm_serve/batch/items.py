@@ -1,5 +1,7 @@
 """One input of a job, which becomes one row."""
 
+import hashlib
+import json
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from typing import NamedTuple, TypeVar
@@ -7,6 +9,8 @@ from typing import NamedTuple, TypeVar
 import pyarrow as pa
 
 T = TypeVar("T")
+
+_JSON = json.JSONEncoder(sort_keys=True, default=bytes.hex)
 
 
 class Item(NamedTuple):
@@ -19,6 +23,8 @@ class Item(NamedTuple):
     offset: int | None = None
     """Where the image starts, if the file is a tar shard."""
     size: int | None = None
+    compressed: bool = False
+    """Whether that shard is."""
     fault: str | None = None
     """Why there is no image, if the listing already shows that."""
     cells: Sequence[str] = ()
@@ -34,6 +40,7 @@ SCHEMA = pa.schema(
         "stamp": pa.string(),
         "offset": pa.int64(),
         "size": pa.int64(),
+        "compressed": pa.bool_(),
         "fault": pa.string(),
         "cells": pa.list_(pa.string()),
         "overrides": pa.string(),
@@ -58,6 +65,14 @@ def printable(text: str) -> str:
         return text.encode(errors="surrogateescape").decode(errors="backslashreplace")
     except UnicodeEncodeError:  # Half a surrogate pair, which JSON can spell.
         return text.encode(errors="backslashreplace").decode()
+
+
+def digest_of(values: Iterable[object]) -> str:
+    """The SHA-256 of items, or of any values that JSON can spell."""
+    digest = hashlib.sha256()
+    for value in values:
+        digest.update(_JSON.encode(value).encode())
+    return digest.hexdigest()
 
 
 def batched(values: Iterable[T], size: int) -> Iterator[list[T]]:

@@ -98,6 +98,10 @@ class Place:
         with self.explained("remove", OutputError), suppress(FileNotFoundError):
             self.fs.rm_file(self.path)
 
+    def empty(self) -> None:
+        for name in self.names():
+            (self / name).remove()
+
     def write(self, data: bytes) -> None:
         with self.writing() as staged:
             staged.write_bytes(data)

@@ -1,12 +1,13 @@
 """The bytes of an item's image: a local file, a file in a store, or a member of a tar shard."""
 
 import os
-import shutil
 import stat
 import tarfile
 import tempfile
 import threading
 import time
+import zlib
+from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 from typing import IO
@@ -20,6 +21,7 @@ MAX_FILE_BYTES = 1 << 30
 
 _RETRY_WAITS_S = (0.2, 1.0)
 _LASTING = (FileNotFoundError, PermissionError, IsADirectoryError, NotADirectoryError, ValueError)
+_DAMAGE = (EOFError, zlib.error)  # The images before it are sound, and the listing has reported it.
 
 
 class ImageReader:
@@ -53,7 +55,7 @@ class ImageReader:
         if item.offset is None or item.size is None:
             return _read_file(Path(place.path)) if place.is_local else bytes(place.fs.cat_file(place.path))
         _check_size(item.size)
-        if place.name.lower().endswith(".tar"):
+        if not item.compressed:
             return bytes(place.fs.cat_file(place.path, item.offset, item.offset + item.size))
         with self._unpacking:
             file = self._unpacked(place)
@@ -76,9 +78,14 @@ def _check_size(size: int) -> None:
 
 def _unpack(shard: Place) -> IO[bytes]:
     """A compressed shard can only be read from its start, so it is unpacked once, to a nameless file."""
-    unpacked = tempfile.TemporaryFile()  # noqa: SIM115 - closed when it leaves the cache
-    with shard.open() as file, tarfile.open(fileobj=file) as tar:
+    scratch = Place.of(tempfile.gettempdir())
+    with scratch.explained("write in", OutputError):
+        unpacked = tempfile.TemporaryFile()  # noqa: SIM115 - closed when it leaves the cache
+    with shard.open() as file, tarfile.open(fileobj=file) as tar, suppress(*_DAMAGE):
         assert tar.fileobj is not None
         tar.fileobj.seek(0)
-        shutil.copyfileobj(tar.fileobj, unpacked)
+        while block := tar.fileobj.read(tarfile.RECORDSIZE):
+            with scratch.explained("write in", OutputError):
+                unpacked.write(block)
+                unpacked.flush()
     return unpacked

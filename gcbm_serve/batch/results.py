@@ -15,7 +15,7 @@ from gcbm_serve.batch.folder import JobFolder, read_table
 from gcbm_serve.batch.items import Item
 from gcbm_serve.batch.places import Place
 from gcbm_serve.batch.reading import ImageReader
-from gcbm_serve.batch.record import JobRecord
+from gcbm_serve.batch.record import Completion, JobRecord
 from gcbm_serve.errors import ArtifactError
 from gcbm_serve.storage import StrPath
 
@@ -23,12 +23,15 @@ from gcbm_serve.storage import StrPath
 class FinishedJob:
     """A job's rows, by position from 0. Threads can share it.
 
-    A row is a dict of `record.columns`. One with an `error` has no answer and no state.
+    A row is a dict of `record.columns`. One with an `error` needs review, but has no answer and no state.
     """
 
-    def __init__(self, folder: JobFolder, record: JobRecord, images: StrPath | None = None) -> None:
+    def __init__(
+        self, folder: JobFolder, record: JobRecord, completion: Completion, images: StrPath | None
+    ) -> None:
         self.folder = folder
         self.record = record
+        self.completion = completion
         self.bundle = folder.resolve(record.bundle)
         """What `Predictor.load` takes, unless the bundle has moved since."""
         self.root = Place.of(folder.resolve(record.root) if images is None else images)
@@ -78,6 +81,7 @@ def open_job(out: StrPath, images: StrPath | None = None) -> FinishedJob:
     record = folder.record()
     if record is None:
         raise ArtifactError(f"{folder.output} is not the output of gcbm score: there is no {folder.index}.")
-    if folder.completion(record) is None:
+    completion = folder.completion(record)
+    if completion is None:
         raise ArtifactError(f"The job {folder.output} is not finished. Run its command again to resume it.")
-    return FinishedJob(folder, record, images)
+    return FinishedJob(folder, record, completion, images)

@@ -5,7 +5,7 @@ with open_table("labels.xlsx") as table:
     paths = [clean_path(row.cells[image]) for row in table]
 """
 
-from gcbm_serve.tables.cells import IMAGE_SUFFIXES, clean_path, guard_formula, is_image_name
+from gcbm_serve.tables.cells import IMAGE_SUFFIXES, clean_path, guard_formula, is_image_name, is_visible
 from gcbm_serve.tables.concept_list import read_concept_list
 from gcbm_serve.tables.edge_list import ListedEdge, read_edge_list
 from gcbm_serve.tables.override_table import OverrideRow, read_override_table
@@ -23,6 +23,7 @@ __all__ = [
     "clean_path",
     "guard_formula",
     "is_image_name",
+    "is_visible",
     "open_table",
     "read_concept_list",
     "read_edge_list",

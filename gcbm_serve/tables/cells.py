@@ -71,6 +71,11 @@ def is_image_name(text: str) -> bool:
     return text.lower().endswith(IMAGE_SUFFIXES)
 
 
+def is_visible(name: str) -> bool:
+    """False for the hidden files and folders that systems and editors leave among a user's own."""
+    return not name.startswith((".", "__MACOSX", "~$"))
+
+
 def clean_path(text: str) -> str:
     """A path or URL with forward slashes and no leading `./`."""
     return text.replace("\\", "/").removeprefix("./")

@@ -16,7 +16,8 @@ def read_parquet(file: IO[bytes], name: str) -> Generator[Row, None, None]:
         raise MissingExtraError.of("Reading Parquet", "batch", error.name) from error
 
     try:
-        parquet = pyarrow.parquet.ParquetFile(file)
+        # With a buffer, a row group is read a page at a time, however large it is.
+        parquet = pyarrow.parquet.ParquetFile(file, buffer_size=1 << 16, pre_buffer=False)
         yield Row(0, tuple(map(cell_text, parquet.schema_arrow.names)))
         number = 0
         for batch in parquet.iter_batches(batch_size=2048, use_threads=False):

@@ -1,0 +1,215 @@
+"""From items to the model's outputs, on a Ray cluster.
+
+The driver lists, orders and commits, as in a local job. So the workers share no disk with it: they get the
+bundle and the items through Ray, and need only be able to read the images.
+"""
+
+import io
+import json
+import logging
+import os
+from collections.abc import Generator, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from gcbm_serve.artifacts import BUNDLE
+from gcbm_serve.batch.encoding import Encoded, ThreadedEncoder, default_readers, joined
+from gcbm_serve.batch.items import Item, batched
+from gcbm_serve.batch.listing import Listing
+from gcbm_serve.batch.options import Options
+from gcbm_serve.batch.places import Place
+from gcbm_serve.bundle import Bundle
+from gcbm_serve.contract import Outputs
+from gcbm_serve.errors import BackendError, MissingExtraError, OutputError, SettingsError, first_line
+from gcbm_serve.predictor import Predictor
+from gcbm_serve.terminal import notice
+
+os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
+
+try:
+    import ray
+    import ray.data
+except ModuleNotFoundError as error:
+    raise MissingExtraError.of("--ray", "ray", error.name) from error
+
+# A task is a few seconds of an actor's work on a small ViT, as that much is lost with the actor.
+_IMAGES_A_CORE, _IMAGES_A_GPU = 32, 1024
+
+
+@dataclass(frozen=True)
+class Pool:
+    actors: int
+    cores: int
+    gpus: int
+    """Like `cores`, for each actor."""
+
+    @property
+    def task_size(self) -> int:
+        return _IMAGES_A_GPU if self.gpus else _IMAGES_A_CORE * self.cores
+
+
+def plan_pool(
+    nodes: Iterable[Mapping[str, float]], backend: str, actors: int | None, threads: int | None
+) -> Pool:
+    """An actor for each GPU of the `nodes`, with its share of their cores, or else one for each core."""
+    sizes = [(int(node.get("CPU", 0)), int(node.get("GPU", 0))) for node in nodes]
+    if backend != "cpu" and (with_gpus := [(cores, gpus) for cores, gpus in sizes if cores and gpus]):
+        cores = threads or max(1, min(cores // gpus for cores, gpus in with_gpus))
+        pool = Pool(sum(min(gpus, total // cores) for total, gpus in with_gpus), cores, gpus=1)
+    else:
+        cores = threads or 1
+        pool = Pool(sum(total // cores for total, _ in sizes), cores, gpus=0)
+    if not (actors or pool.actors):
+        raise BackendError(
+            f"No node of the Ray cluster has room for an actor with {cores} CPU. "
+            "If the cluster grows on demand, say how many actors you want with --actors."
+        )
+    return Pool(actors or pool.actors, pool.cores, pool.gpus)
+
+
+@contextmanager
+def connected(address: str) -> Iterator[None]:
+    """Join the cluster, unless the calling program has."""
+    if address.startswith("ray://"):
+        raise SettingsError("Ray Data doesn't run through Ray Client. Run this on a node, with --ray auto.")
+    if ray.is_initialized():
+        yield
+        return
+    try:
+        ray.init(address, include_dashboard=False, log_to_driver=False, logging_level=logging.ERROR)
+    except (ConnectionError, ValueError, RuntimeError) as error:
+        raise BackendError(f"Can't join the Ray cluster at {address}: {first_line(error)}.") from error
+    try:
+        yield
+    finally:
+        ray.shutdown()
+
+
+class ClusterEncoder:
+    def __init__(self, bundle: Bundle, listing: Listing, options: Options) -> None:
+        nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+        self._pool = plan_pool(nodes, options.backend, options.actors, options.threads)
+        readers = options.readers or default_readers(listing, self._pool.cores)
+        # In a list, so that Ray hands each actor the reference, and the files cross once for each node.
+        self._arguments = (
+            [ray.put(_files(bundle))],
+            options.backend,
+            listing.root.url,
+            self._pool.cores,
+            readers,
+        )
+
+    def __call__(self, items: Iterable[Item | None], _start: int) -> Generator[Encoded, None, None]:
+        pool = self._pool
+        with TemporaryDirectory(prefix="gcbm-") as folder:
+            tasks = Path(folder, "tasks.jsonl")
+            with Place.of(tasks).explained("write", OutputError), tasks.open("w") as file:
+                file.writelines(f"{_pack_items(task)}\n" for task in batched(items, pool.task_size))
+            notice(f"Ray actors: {pool.actors}, each with {pool.cores} CPU and {pool.gpus} GPU.")
+            try:
+                for batch in self._dataset(tasks).iter_batches(batch_size=None, batch_format="pyarrow"):
+                    yield from map(_unpack_answer, batch["answer"].to_pylist())
+            except ray.exceptions.RayError as error:
+                cause = str(error).strip().splitlines()[-1]
+                raise BackendError(f"The job failed on Ray: {cause}") from error
+
+    def _dataset(self, tasks: Path) -> Any:
+        context = ray.data.DataContext.get_current().copy()
+        context.execution_options.preserve_order = True
+        context.target_max_block_size = 1  # Each task is a block of its own.
+        context.enable_progress_bars = context.print_on_execution_start = False
+        logging.getLogger("ray.data").setLevel(logging.ERROR)
+        with ray.data.DataContext.current(context):
+            return ray.data.read_datasource(_Tasks(tasks), num_cpus=0, override_num_blocks=1).map_batches(
+                Scorer,
+                batch_size=None,
+                batch_format="pyarrow",
+                fn_constructor_args=self._arguments,
+                compute=ray.data.ActorPoolStrategy(size=self._pool.actors),
+                num_cpus=self._pool.cores,
+                num_gpus=self._pool.gpus,
+                max_restarts=-1,
+                max_task_retries=-1,
+            )
+
+
+class Scorer:
+    """An actor. It loads the bundle once, and Ray starts it again if it dies."""
+
+    def __init__(self, files: list[Any], backend: str, root: str, cores: int, readers: int) -> None:
+        with TemporaryDirectory(prefix="gcbm-") as folder:
+            for name, data in ray.get(files[0]).items():
+                Path(folder, name).parent.mkdir(parents=True, exist_ok=True)
+                Path(folder, name).write_bytes(data)
+            predictor = Predictor.load(folder, backend, threads=1)
+        self._encode = ThreadedEncoder(predictor, Place.of(root), cores, readers)
+
+    def __call__(self, tasks: pa.Table) -> pa.Table:
+        answers = [joined(list(self._encode(_unpack_items(task)))) for task in tasks["task"].to_pylist()]
+        return pa.table({"answer": list(map(_pack_answer, answers))})
+
+
+class _Tasks(ray.data.Datasource):
+    """The lines of a file on the driver, read as the actors get through them."""
+
+    def __init__(self, path: Path) -> None:
+        super().__init__()
+        self._path = path
+
+    @property
+    def supports_distributed_reads(self) -> bool:
+        return False
+
+    def estimate_inmemory_data_size(self) -> None:
+        return None
+
+    def get_read_tasks(self, *_: Any, **__: Any) -> list[Any]:
+        unknown = ray.data.block.BlockMetadata(
+            num_rows=None, size_bytes=None, input_files=None, exec_stats=None
+        )
+        return [ray.data.ReadTask(partial(_read_tasks, self._path), unknown)]
+
+
+def _read_tasks(path: Path) -> Iterator[pa.Table]:
+    with path.open() as file:
+        for line in file:
+            yield pa.table({"task": [line]})
+
+
+def _files(bundle: Bundle) -> dict[str, bytes]:
+    engines = [
+        path for extra in BUNDLE.extras for path in (bundle.folder / extra).rglob("*") if path.is_file()
+    ]
+    paths = [*(bundle.folder / name for name in (BUNDLE.index_file, *bundle.manifest.files)), *engines]
+    return {path.relative_to(bundle.folder).as_posix(): path.read_bytes() for path in paths}
+
+
+def _pack_items(items: Iterable[Item | None]) -> str:
+    lean = (item and item._replace(path="", stamp="", cells=(), overrides=None) for item in items)
+    return json.dumps(list(lean), default=bytes.hex)
+
+
+def _unpack_items(task: str) -> list[Item | None]:
+    return [fields and Item("", bytes.fromhex(fields[1]), *fields[2:]) for fields in json.loads(task)]
+
+
+def _pack_answer(answer: Encoded) -> bytes:
+    file = io.BytesIO()
+    for array in (np.array(json.dumps(answer.faults).encode()), *(answer.outputs or ())):
+        np.save(file, array)
+    return file.getvalue()
+
+
+def _unpack_answer(data: bytes) -> Encoded:
+    file = io.BytesIO(data)
+    faults = json.loads(np.load(file).item())
+    return Encoded(
+        faults, Outputs(*(np.load(file) for _ in Outputs._fields)) if file.tell() < len(data) else None
+    )

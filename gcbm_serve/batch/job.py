@@ -1,0 +1,187 @@
+"""`score`: a batch job from its input to its summary."""
+
+import sqlite3
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from functools import partial
+
+from gcbm_serve.backends import open_backend
+from gcbm_serve.batch.carried import carry_over
+from gcbm_serve.batch.corrections import Corrections
+from gcbm_serve.batch.destination import check_output
+from gcbm_serve.batch.encoding import Encoder, ThreadedEncoder, default_readers, usable_cores
+from gcbm_serve.batch.folder import JobFolder
+from gcbm_serve.batch.items import Item
+from gcbm_serve.batch.kept_states import encode_kept, find_kept
+from gcbm_serve.batch.listing import Listing, list_input, list_job
+from gcbm_serve.batch.model import NoBackend, bundle_digest, bundle_name, open_head
+from gcbm_serve.batch.options import Options
+from gcbm_serve.batch.planning import Step, next_step, part_rows, write_plan
+from gcbm_serve.batch.record import Completion, JobRecord
+from gcbm_serve.batch.rows import RowBuilder
+from gcbm_serve.batch.running import finish, run
+from gcbm_serve.batch.spool import Spool, scratch_database
+from gcbm_serve.batch.summary import JobSummary
+from gcbm_serve.bundle import open_bundle
+from gcbm_serve.errors import ArtifactError, DataError, OutputError
+from gcbm_serve.predictor import TOP_CLASSES, Predictor
+from gcbm_serve.storage import StrPath
+from gcbm_serve.terminal import notice
+
+
+def score(
+    bundle: StrPath,
+    input: StrPath,
+    out: StrPath,
+    *,
+    overrides: StrPath | None = None,
+    images: StrPath | None = None,
+    image_column: str | None = None,
+    top_k: int = TOP_CLASSES,
+    keep_state: bool = False,
+    incremental: bool = False,
+    force: bool = False,
+    max_error_rate: float = 0.0,
+    backend: str = "auto",
+    threads: int | None = None,
+    readers: int | None = None,
+    ray: str | None = None,
+    actors: int | None = None,
+) -> JobSummary:
+    """Score a folder, a glob, a table, tar shards or an earlier job's states, as `gcbm score` does.
+
+    An image that can't be read raises nothing: its row has an `error`, and the summary counts it.
+    """
+    began = time.monotonic()
+    options = Options.checked(
+        overrides=overrides,
+        images=images,
+        image_column=image_column,
+        top_k=top_k,
+        keep_state=keep_state,
+        incremental=incremental,
+        force=force,
+        max_error_rate=max_error_rate,
+        backend=backend,
+        threads=threads,
+        readers=readers,
+        ray=ray,
+        actors=actors,
+    )
+    folder = JobFolder(out)
+    check_output(folder, out, [input, overrides] if overrides else [input], force)
+    with folder.locked(), scratch_database() as database:
+        completion, scored = _Job(bundle, input, folder, options, database).complete()
+    return JobSummary(
+        out=str(folder.output),
+        rows=completion.rows,
+        failed=completion.failed,
+        needs_review=completion.needs_review,
+        passed=completion.failed / completion.rows <= max_error_rate,
+        scored=scored,
+        seconds=time.monotonic() - began,
+    )
+
+
+class _Job:
+    """Making one reads and checks all that it is given. Nothing is written before `complete`."""
+
+    def __init__(
+        self,
+        bundle: StrPath,
+        source: StrPath,
+        folder: JobFolder,
+        options: Options,
+        database: sqlite3.Connection,
+    ) -> None:
+        self._source, self._folder, self._options, self._database = source, folder, options, database
+        self._kept = find_kept(source)
+        self._bundle = open_head(bundle, self._kept) if self._kept else open_bundle(bundle)
+        manifest = self._bundle.manifest
+        self._head = Predictor(self._bundle, NoBackend())
+        self._corrections = Corrections(options.overrides, manifest, database) if options.overrides else None
+        self._listing: Listing = (
+            list_job(self._kept, options.images)
+            if self._kept
+            else list_input(source, database, options.images, options.image_column)
+        )
+        self._builder = RowBuilder(self._head, options.top_k, options.keep_state, self._listing.table_columns)
+        self._wanted = JobRecord(
+            bundle=bundle_name(bundle, folder),
+            root=folder.relative(self._listing.root),
+            model_id=manifest.model_id,
+            bundle_digest=bundle_digest(self._bundle),
+            input_digest=self._listing.digest,
+            overrides_digest=self._corrections.digest if self._corrections else None,
+            top_k=options.top_k,
+            keep_state=options.keep_state,
+            table_columns=self._listing.table_columns,
+            columns=tuple(self._builder.schema.names),
+            rows=0,  # Known once the shards have been opened, which a resume is spared.
+            part_rows=part_rows(self._builder.row_bytes),
+        )
+
+    def complete(self) -> tuple[Completion, int]:
+        """Also returns how many answers were computed."""
+        folder, options, stored = self._folder, self._options, self._stored()
+        step = next_step(folder, stored, self._wanted, incremental=options.incremental, force=options.force)
+        if step is Step.NONE and stored and (completion := folder.completion(stored)):
+            notice(f"{folder.output} is finished already: there is nothing to score.")
+            return completion, 0
+        if step is Step.RESUME and stored and folder.has_inputs(stored):
+            record, items = stored, None
+        else:
+            record, items = self._plan()
+        with self._encoder() as encoder, _resumable():
+            if step is Step.UPDATE and stored and not self._kept:
+                carry_over(folder, stored, self._builder.answer_schema)
+            elif step is not Step.RESUME:
+                folder.carried.remove()
+            if step is not Step.RESUME:
+                folder.clear()
+            if items is not None:
+                write_plan(folder, record, items)
+            scored = run(folder, record, self._builder, encoder)
+            return finish(folder, record), scored
+
+    def _stored(self) -> JobRecord | None:
+        try:
+            return self._folder.record()
+        except ArtifactError:
+            if self._options.force:
+                return None
+            raise
+
+    def _plan(self) -> tuple[JobRecord, Iterable[Item]]:
+        items = Spool(self._database, "items", self._listing.items())
+        if not items:
+            raise DataError(f"There are no images in {self._source}.")
+        record = self._wanted.model_copy(update={"rows": len(items)})
+        return record, self._corrections.applied(items, self._listing.root) if self._corrections else items
+
+    @contextmanager
+    def _encoder(self) -> Iterator[Encoder]:
+        options = self._options
+        if self._kept:
+            if options.ray:
+                notice("Kept states are scored here, without Ray: there is no encoder to run.")
+            yield partial(encode_kept, self._head, self._kept)
+        elif options.ray:
+            from gcbm_serve.batch.cluster import ClusterEncoder, connected
+
+            with connected(options.ray):
+                yield ClusterEncoder(self._bundle, self._listing, options)
+        else:
+            cores = options.threads or usable_cores()
+            predictor = Predictor(self._bundle, open_backend(options.backend, self._bundle, threads=1))
+            readers = options.readers or default_readers(self._listing, cores)
+            yield ThreadedEncoder(predictor, self._listing.root, cores, readers)
+
+
+@contextmanager
+def _resumable() -> Iterator[None]:
+    try:
+        yield
+    except OutputError as error:
+        raise OutputError(f"{error} Nothing is lost: mend that, and the same command resumes.") from error

@@ -1,0 +1,131 @@
+"""A job's columns, and its rows from the model's outputs."""
+
+import json
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from gcbm_serve.batch.encoding import Encoded
+from gcbm_serve.batch.items import Item
+from gcbm_serve.contract import Outputs
+from gcbm_serve.overrides import parse_overrides
+from gcbm_serve.predictor import Predictor
+from gcbm_serve.state import encode_state
+
+FAILED = "error"
+"""The `review_reason` of a row that has no answer."""
+
+_NOT_FINITE = "The model gave no finite answer for this image."
+_TEXT, _NUMBER = pa.string(), pa.float32()
+_LEADING = {
+    "label": _TEXT,
+    "confidence": _NUMBER,
+    "novelty": _NUMBER,
+    "needs_review": pa.bool_(),
+    "review_reason": _TEXT,
+}
+
+
+class RowBuilder:
+    def __init__(
+        self, predictor: Predictor, top_k: int, keep_state: bool, table_columns: Sequence[str]
+    ) -> None:
+        self._predictor = predictor
+        self._classes = pa.array(predictor.classes, _TEXT)
+        self._top_k = min(top_k, len(predictor.classes))
+        self._keep_state = keep_state
+        top = {}
+        for rank in range(1, self._top_k + 1):
+            top |= {f"class_{rank}": _TEXT, f"class_{rank}_probability": _NUMBER}
+        own = ["path", *_LEADING, "error", *top, "overrides", "model_id", "state"]
+        concepts = _apart(predictor.concepts, own, "concept_")
+        self._others = _apart(table_columns, [*own, *concepts], "input_")
+        state = {"state": _TEXT} if keep_state else {}
+        details = top | dict.fromkeys(concepts, _NUMBER)
+        self.answer_schema = pa.schema(_LEADING | details | state)
+        """The columns that take the encoder to fill."""
+        about = dict.fromkeys(["overrides", "model_id", *self._others], _TEXT)
+        self.schema = pa.schema({"path": _TEXT} | _LEADING | {"error": _TEXT} | details | about | state)
+
+    @property
+    def row_bytes(self) -> int:
+        """Roughly, in memory."""
+        return 4 * len(self.schema) + 6 * self._predictor.manifest.state_size * self._keep_state
+
+    def __call__(
+        self, items: Sequence[Item], encoded: Encoded, known: Sequence[int], answers: pa.Table
+    ) -> pa.Table:
+        """The rows of `items`. Those at the positions `known` have `answers` already."""
+        faults = list(encoded.faults)
+        places = list(known)
+        if encoded.outputs is not None:
+            new = np.setdiff1d([at for at, fault in enumerate(faults) if fault is None], known).astype(int)
+            outputs = self._corrected(encoded.outputs, [items[at].overrides for at in new])
+            finite = np.isfinite(np.hstack([outputs.class_logits, outputs.concept_probs, outputs.state])).all(
+                1
+            )
+            for at in new[~finite]:
+                faults[at] = _NOT_FINITE
+            places += new[finite].tolist()
+            answers = pa.concat_tables([answers, self._answers(Outputs(*(part[finite] for part in outputs)))])
+        order = np.full(len(items), -1)
+        order[places] = range(len(places))
+        failed = order < 0
+        answers = answers.take(pa.array(order, mask=failed))
+        columns = dict(zip(answers.column_names, answers.columns, strict=True))
+        columns |= {
+            "path": [item.path for item in items],
+            "needs_review": pc.if_else(failed, True, columns["needs_review"]),
+            "review_reason": pc.if_else(failed, FAILED, columns["review_reason"]),
+            "error": faults,
+            "overrides": [item.overrides for item in items],
+            "model_id": [self._predictor.model_id] * len(items),
+        }
+        columns |= {name: [item.cells[at] for item in items] for at, name in enumerate(self._others)}
+        return pa.table(columns, self.schema)
+
+    def _corrected(self, outputs: Outputs, overrides: Sequence[str | None]) -> Outputs:
+        """One row at a time, as in a batch its last digits would depend on when the job was stopped."""
+        for row, given in enumerate(overrides):
+            if given is not None:
+                override = parse_overrides(json.loads(given), self._predictor.manifest)
+                corrected = self._predictor.head(outputs.state[row : row + 1], override[None])
+                for whole, part in zip(outputs, corrected, strict=True):
+                    whole[row] = part[0]
+                outputs.concept_probs[row, override >= 0] = override[override >= 0]
+        return outputs
+
+    def _answers(self, outputs: Outputs) -> pa.Table:
+        class_probs, novelty, reasons = self._predictor.assess(outputs)
+        ranking = np.argsort(-outputs.class_logits, axis=1, kind="stable")[:, : self._top_k]
+        probabilities = np.take_along_axis(class_probs, ranking, axis=1).astype(np.float32)
+        top = []
+        for classes, shares in zip(ranking.T, probabilities.T, strict=True):
+            top += [self._classes.take(classes), shares]
+        columns = [
+            *top[:2],
+            [None] * len(reasons) if novelty is None else novelty.astype(np.float32),
+            [reason is not None for reason in reasons],
+            reasons,
+            *top,
+            *outputs.concept_probs.T,
+        ]
+        if self._keep_state:
+            columns.append([encode_state(state, self._predictor.model_id) for state in outputs.state])
+        return pa.table(columns, schema=self.answer_schema)
+
+
+def _apart(names: Sequence[str], taken: Iterable[str], prefix: str) -> list[str]:
+    """`names`, of which each that is `taken` gets `prefix` until it is like no other."""
+    clashing = set(taken)
+    used = clashing | set(names)
+    renamed = []
+    for name in names:
+        if name in clashing:
+            while name in used:
+                name = prefix + name
+            used.add(name)
+        renamed.append(name)
+    return renamed

@@ -1,0 +1,18 @@
+"""What `score` returns."""
+
+from gcbm_serve.record import Record
+
+
+class JobSummary(Record):
+    """The counts are for the whole job, however many runs it took. `scored` and `seconds` are this run's."""
+
+    out: str
+    rows: int
+    failed: int
+    needs_review: int
+    """Among the rows that didn't fail."""
+    passed: bool
+    """Whether the share of failed rows is within `max_error_rate`."""
+    scored: int
+    """The answers that were computed, and not taken over from an earlier run."""
+    seconds: float
