@@ -9,7 +9,7 @@ import os
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
 
-from gcbm_serve.api import evaluate, export, train
+from gcbm_serve.api import calibrate, compare, evaluate, export, train
 from gcbm_serve.errors import (
     ArtifactError,
     BackendError,
@@ -48,6 +48,8 @@ __all__ = [
     "Predictor",
     "SettingsError",
     "StateError",
+    "calibrate",
+    "compare",
     "evaluate",
     "export",
     "train",

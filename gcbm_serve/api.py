@@ -1,4 +1,4 @@
-"""`train`, `evaluate` and `export` for Python. Each does what the command of the same name does."""
+"""The commands as Python functions. Each does what the command of the same name does."""
 
 from pathlib import Path
 from typing import Any
@@ -8,14 +8,22 @@ from gcbm_serve.storage import StrPath
 
 
 def train(
-    data: StrPath, out: StrPath, *, config: StrPath | None = None, force: bool = False, **settings: Any
+    data: StrPath,
+    out: StrPath,
+    *,
+    config: StrPath | None = None,
+    force: bool = False,
+    check: bool = False,
+    **settings: Any,
 ) -> Path:
     """Train on a table, a folder or a known dataset's root, and return the run's folder.
 
     `config` is a TOML file or the name of a recipe. `settings` go over it and are named as the flags are:
-    `model="vip"`, `encoder="timm:resnet18.a1_in1k"`, `images=...`, `embeddings=...`, `epochs=50`, `seed=1`.
+    `model="vip"`, `encoder="timm:resnet18.a1_in1k"`, `images=...`, `embeddings=...`, `epochs=50`, `seed=1`,
+    `add=["corrections.csv"]`, `splits_from="runs/first"`. With `check`, the data is examined and nothing is
+    written: a problem that would stop training raises `DataError`.
     """
-    run: Path = call("train", data, out, config=config, force=force, **settings)
+    run: Path = call("train", data, out, config=config, force=force, check=check, **settings)
     return run
 
 
@@ -67,3 +75,43 @@ def export(
         min_agreement=min_agreement,
     )
     return bundle
+
+
+def calibrate(
+    model: StrPath,
+    data: StrPath | None = None,
+    *,
+    target_accuracy: float | None = None,
+    images: StrPath | None = None,
+    embeddings: StrPath | None = None,
+    encoder: str | None = None,
+) -> dict[str, Any]:
+    """Set a bundle's or run's review threshold, so that the answers above it meet `target_accuracy`.
+
+    `data` holds labelled images that the model was not trained on, by default its validation split. Returns
+    `temperature`, `threshold`, `target_accuracy`, `coverage`, `accuracy`, `accuracy_interval` and `images`.
+    """
+    flags = {"images": images, "embeddings": embeddings, "encoder": encoder}
+    result: dict[str, Any] = call("calibrate", model, data, target_accuracy=target_accuracy, **flags)
+    return result
+
+
+def compare(
+    old: StrPath,
+    new: StrPath,
+    data: StrPath | None = None,
+    out: StrPath | None = None,
+    *,
+    max_drop: float = 0.5,
+    images: StrPath | None = None,
+    embeddings: StrPath | None = None,
+    encoder: str | None = None,
+) -> dict[str, Any]:
+    """Compare two runs or bundles on the test images of `data`, by default the data of `new`.
+
+    Returns what `--json` prints, which is also written to the file `out` if one is given. Its `passed` says
+    whether class accuracy and concept macro F1 fell by at most `max_drop` points.
+    """
+    flags = {"images": images, "embeddings": embeddings, "encoder": encoder}
+    result: dict[str, Any] = call("compare", old, new, data, out, max_drop=max_drop, **flags)
+    return result

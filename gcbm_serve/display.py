@@ -9,6 +9,7 @@ from gcbm_serve.concepts import SEPARATOR
 from gcbm_serve.manifest import ModelDescription, edge_weights
 from gcbm_serve.prediction import Prediction
 from gcbm_serve.terminal import stdout
+from gcbm_serve.triage import NOVEL, Triage
 
 _ROWS = 8
 
@@ -20,9 +21,14 @@ def show_prediction(title: str, prediction: Prediction) -> None:
     )
     if others := [other for other in prediction.classes[1:] if other.probability >= 0.001]:
         stdout.print(f"  or {', '.join(f'{c.name} ({c.probability:.1%})' for c in others)}", soft_wrap=True)
+    if prediction.review_reason == NOVEL:
+        doubt = f"it is unlike the training images (novelty {prediction.novelty:.2f})"
+        stdout.print(f"  Needs review: {doubt}", style="yellow", soft_wrap=True)
+    elif prediction.needs_review:
+        stdout.print("  Needs review: the confidence is low", style="yellow", soft_wrap=True)
     ranked = sorted(prediction.concepts, key=lambda concept: -abs(concept.contribution))
     shown = [c for rank, c in enumerate(ranked) if rank < _ROWS or (c.overridden and c.probability > 0)]
-    _show_table(
+    show_table(
         ("Concept", "Present", "Pull", ""),
         (
             (c.name, f"{c.probability:.0%}", f"{c.contribution:+.2f}", "set" if c.overridden else "")
@@ -30,7 +36,7 @@ def show_prediction(title: str, prediction: Prediction) -> None:
         ),
     )
     if moved := prediction.propagated[:_ROWS]:
-        _show_table(
+        show_table(
             ("Also moved", "From", "To"), ((c.name, f"{c.before:.1%}", f"{c.after:.1%}") for c in moved)
         )
     if prediction.suggestions:
@@ -58,17 +64,35 @@ def show_model(title: str, model: ModelDescription) -> None:
         )
     if edges := list(edge_weights(model.edges).items()):
         stdout.print(f"Edges ({len(edges)}), the strongest:")
-        _show_table(("From", "To", "Weight"), ((*pair, f"{weight:+.2f}") for pair, weight in edges[:_ROWS]))
+        show_table(("From", "To", "Weight"), ((*pair, f"{weight:+.2f}") for pair, weight in edges[:_ROWS]))
     show_metrics(model.metrics)
+    unset = "It is not calibrated, so it marks nothing for review: see gcbm calibrate."
+    stdout.print(describe_triage(model.triage) if model.triage else unset, soft_wrap=True)
+
+
+def describe_triage(triage: Triage) -> str:
+    threshold, images = triage.threshold, f"{triage.evidence.images:,} validation images"
+    target = f"{100 * threshold.target_accuracy:g}%"
+    if threshold.accuracy_interval is None:
+        return (
+            f"No confidence is enough for an accuracy of {target} on {images}, so every answer needs review. "
+            "Choose a lower target with gcbm calibrate --target-accuracy."
+        )
+    low, high = threshold.accuracy_interval
+    return (
+        f"For an accuracy of {target}, the review threshold is a confidence of {threshold.confidence:.2%}.\n"
+        f"On {images}, coverage is {threshold.coverage:.1%}: those answers need no review, "
+        f"and {threshold.accuracy:.1%} of them are right (95% interval {low:.1%} to {high:.1%})."
+    )
 
 
 def show_metrics(metrics: Mapping[str, object]) -> None:
     """List the metrics that are single fractions."""
     if rows := [(name, f"{value:.4f}") for name, value in metrics.items() if isinstance(value, float)]:
-        _show_table(("Metric", "Value"), rows)
+        show_table(("Metric", "Value"), rows)
 
 
-def _show_table(header: Iterable[str], rows: Iterable[Iterable[str]]) -> None:
+def show_table(header: Iterable[str], rows: Iterable[Iterable[str]]) -> None:
     table = Table(box=None, padding=(0, 0, 0, 2), header_style="dim")
     for column in header:
         table.add_column(column, overflow="fold")

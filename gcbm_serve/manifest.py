@@ -3,13 +3,13 @@
 from collections.abc import Iterable
 from typing import Self
 
-from pydantic import Field, JsonValue, model_validator
+from pydantic import ConfigDict, Field, JsonValue, model_validator
 
 from gcbm_serve.concepts import ConceptSchema
 from gcbm_serve.preprocessing import Preprocessing
 from gcbm_serve.record import Record
 from gcbm_serve.triage import Triage
-from gcbm_serve.tuning import Tuning
+from gcbm_serve.tuning import Cascade, Tuning
 
 
 class EncoderSpec(Record):
@@ -107,6 +107,15 @@ class ModelDescription(ConceptSchema):
         return self
 
 
+class AnyIndex(ModelDescription):
+    """The index of a run or a bundle, with whatever else it holds."""
+
+    model_config = ConfigDict(extra="allow")
+
+    format_version: int
+    files: dict[str, str]
+
+
 class Manifest(ModelDescription):
     format_version: int
     encoder: EncoderSpec
@@ -118,3 +127,7 @@ class Manifest(ModelDescription):
     provenance: Provenance
     files: dict[str, str]
     """The SHA-256 of each file that the model needs, by its path in the bundle."""
+
+    @property
+    def cascade(self) -> Cascade | None:
+        return self.tuning.chosen.cascade if self.tuning else None

@@ -23,6 +23,10 @@ class Evidence(Record):
     """The calibrated confidence of each right answer, sorted. Novel images are left out."""
     wrong: Packed
 
+    @property
+    def novel(self) -> int:
+        return self.images - sum(self.right.shape) - sum(self.wrong.shape)
+
 
 class Threshold(Record):
     """The confidence up to which an answer needs review, and what came of it on the evidence."""

@@ -4,7 +4,10 @@ import re
 
 from training.run import RunIndex
 
-_GENERAL_LIMIT = "It names one of its classes for any image, even one that shows none of them."
+_GENERAL_LIMIT = (
+    "It names one of its classes for any image, even one that shows none of them. "
+    "`needs_review` marks an image of another kind, but may miss an unknown class of the same kind."
+)
 
 
 def model_card(index: RunIndex) -> str:
@@ -17,7 +20,9 @@ def model_card(index: RunIndex) -> str:
         "Encoder": f"{encoder}, {'fine-tuned' if index.settings.fine_tune else 'frozen'}",
         "Classes": f"{len(index.classes)}: {_some(index.classes)}",
         "Concepts": f"{len(index.concepts)}: {_some(index.concepts)}",
-        "Images": "{train:,} to train, {val:,} to select the epoch, {test:,} to test".format(**sizes),
+        "Images": "{train:,} to train, {val:,} to select the epoch and calibrate, {test:,} to test".format(
+            **sizes
+        ),
         "Seed": str(index.settings.seed),
     }
     metrics = {f"`{name}`": f"{value:.4f}" for name, value in index.metrics.items() if value is not None}

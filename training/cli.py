@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from gcbm_serve.display import show_metrics
+from gcbm_serve.display import describe_triage, show_metrics
 from gcbm_serve.errors import SettingsError
 from gcbm_serve.terminal import notice
 
@@ -16,6 +16,7 @@ Embeddings = Annotated[
 MovedEncoder = Annotated[
     str | None, typer.Option(help="The run's encoder, if it has moved or was never named.")
 ]
+AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 
 
 def _option(text: str, *names: str, **options: Any) -> Any:
@@ -65,14 +66,16 @@ def train(
     concepts: Annotated[Path | None, _option("A list of concepts in words, for label-free models.")] = None,
     val_fraction: Annotated[float | None, _option("If there is no validation split. [default: 0.1]")] = None,
     test_fraction: Annotated[float | None, _option("If there are no splits. [default: 0.2]")] = None,
+    add: Annotated[list[Path] | None, _option("A table of corrections. Repeat for more.")] = None,
+    splits_from: Annotated[
+        Path | None, _option("A run whose splits, corrections and, without --config, settings are kept.")
+    ] = None,
     skip_bad: Annotated[bool | None, _option("List bad rows and go on without them.", "--skip-bad")] = None,
     check: Annotated[bool, _option("Report every problem in the data, and don't train.", "--check")] = False,
     force: Annotated[bool, _option("Replace an existing run.", "--force")] = False,
 ) -> None:
     """Train a concept bottleneck model, and write it as a run."""
-    from training.configuration import resolve_settings
-    from training.data import check_dataset
-    from training.features.embedded_set import holds_embeddings
+    from training.train import plan
 
     own = ("data", "out", "config", "check", "force")
     flags = {
@@ -80,24 +83,18 @@ def train(
         for name, value in context.params.items()
         if name not in own and value not in (None, (), [])
     }
+    training = plan(data, config, flags)
     if check:
-        settings = resolve_settings(config, data, **flags)
-        if holds_embeddings(data):
-            raise SettingsError(
-                f"--check is for images and tables. {data.name} is checked as training starts."
-            )
-        check_dataset(data, settings.data, settings.seed, need_images=settings.embeddings is None)
+        training.check()
         return
     if out is None:
         raise SettingsError("Say where the run goes, with --out RUN.")
-
-    from training.run import open_run
-    from training.train import train as train_run
-
-    index = open_run(train_run(data, out, config=config, force=force, **flags)).index
+    index = training.run(out, force)
     split = "test" if index.metrics else "val"
     print(f"Wrote the run {out}. On its {index.split_sizes[split]:,} {split} images:")
     show_metrics(index.metrics or index.validation_metrics)
+    if index.triage:
+        print(describe_triage(index.triage))
     notice(f"Next: gcbm export {out} --out BUNDLE")
 
 

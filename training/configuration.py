@@ -1,5 +1,6 @@
 """From a recipe or TOML file, and the flags over it, to resolved settings."""
 
+import os
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
@@ -23,6 +24,8 @@ _PATHS = [
     ("data", "images"),
     ("data", "class_concepts"),
     ("data", "concepts"),
+    ("data", "add"),
+    ("data", "splits_from"),
     ("graph", "edges"),
 ]
 
@@ -31,11 +34,14 @@ def recipes() -> dict[str, Path]:
     return {path.stem: path for path in sorted(_RECIPES.glob("*.toml"))}
 
 
-def resolve_settings(config: StrPath | None = None, source: Path | None = None, **flags: Any) -> Settings:
+def resolve_settings(
+    config: StrPath | Mapping[str, Any] | None = None, source: Path | None = None, **flags: Any
+) -> Settings:
     """`flags` go over `config`, which goes over the defaults. A flag that is None is not given."""
     flags = {name: value for name, value in flags.items() if value is not None}
     data_flags = {name: flags.pop(name) for name in DataSettings.model_fields if name in flags}
-    given = _merged(_anchored(_merged(flags, {"data": data_flags}), Path.cwd()), under=_read(config))
+    below = config if isinstance(config, Mapping) else _read(config)
+    given = _merged(_anchored(_merged(flags, {"data": data_flags}), Path.cwd()), under=below)
     if given.get("encoder") == "none":
         given["encoder"] = None
     try:
@@ -46,6 +52,22 @@ def resolve_settings(config: StrPath | None = None, source: Path | None = None, 
         raise SettingsError(_explain(error)) from error
     _check_fit(settings)
     return settings
+
+
+def choices(settings: Settings, source: Path) -> dict[str, Any]:
+    """The settings that are not the defaults of their model: a `config` that gives the same ones again."""
+    basis = settings.model_dump(include={"model": True, "fine_tune": True, "data": {"concepts"}})
+    defaults = Settings.model_validate(_defaults(Settings.model_validate(basis), source))
+    chosen = _changed(settings.model_dump(), defaults.model_dump())
+    return chosen | {"model": settings.model, "encoder": settings.encoder}
+
+
+def _changed(settings: Mapping[str, Any], defaults: Mapping[str, Any]) -> dict[str, Any]:
+    return {
+        name: _changed(value, defaults[name]) if isinstance(value, Mapping) else value
+        for name, value in settings.items()
+        if value != defaults[name]
+    }
 
 
 def _defaults(given: Settings, source: Path | None) -> dict[str, Any]:
@@ -112,7 +134,7 @@ def without_paths(settings: Settings) -> Settings:
     """The settings, less those that name a file of this machine."""
     cleared: dict[str, Any] = settings.model_dump()
     for *tables, name in _PATHS:
-        (cleared[tables[0]] if tables else cleared)[name] = None
+        del (cleared[tables[0]] if tables else cleared)[name]
     return Settings.model_validate(cleared)
 
 
@@ -138,9 +160,16 @@ def _anchored(settings: dict[str, Any], folder: Path) -> dict[str, Any]:
     """Make paths absolute, so that a run still finds them from another directory."""
     for *tables, name in _PATHS:
         table = settings.get(tables[0]) if tables else settings
-        if isinstance(table, dict) and isinstance(table.get(name), str | Path):
-            table[name] = folder / Path(table[name]).expanduser()
+        if isinstance(table, dict) and name in table:
+            table[name] = _absolute(table[name], folder)
     return settings
+
+
+def _absolute(paths: object, folder: Path) -> object:
+    """Whatever is not a path, or several, is left for validation to refuse."""
+    if isinstance(paths, list | tuple):
+        return [_absolute(path, folder) for path in paths]
+    return folder / Path(paths).expanduser() if isinstance(paths, str | os.PathLike) else paths
 
 
 def _merged(over: Mapping[str, Any], under: Mapping[str, Any]) -> dict[str, Any]:

@@ -9,13 +9,14 @@ import numpy as np
 
 from gcbm_serve.concepts import ConceptSchema
 from gcbm_serve.contract import Floats
-from gcbm_serve.errors import SettingsError
+from gcbm_serve.errors import DataError, SettingsError
 from gcbm_serve.manifest import EncoderSpec
 from gcbm_serve.tables import read_concept_list
 from gcbm_serve.terminal import notice
 from training.data import load_dataset
 from training.data.dataset import Dataset
-from training.encoders import Encoder, load_encoder
+from training.data.precedent import Precedent
+from training.encoders import Encoder, grid_of, load_encoder
 from training.features.embedded_set import holds_embeddings, read_embedded_set
 from training.features.embeddings import read_embeddings, verify_embeddings
 from training.features.encoding import Features, encode_files
@@ -47,8 +48,11 @@ class Inputs:
         )
 
 
-def gather_inputs(source: Path, settings: Settings) -> Inputs:
-    inputs = _embedded(source, settings) if holds_embeddings(source) else _from_images(source, settings)
+def gather_inputs(source: Path, settings: Settings, precedent: Precedent | None = None) -> Inputs:
+    if holds_embeddings(source):
+        inputs = _embedded(source, settings)
+    else:
+        inputs = _from_images(source, settings, precedent)
     return _with_words(inputs, settings) if settings.data.concepts else inputs
 
 
@@ -57,6 +61,8 @@ def _embedded(source: Path, settings: Settings) -> Inputs:
         raise SettingsError(
             f"{source.name} holds no concepts. Give them, with their embeddings, in --concepts."
         )
+    if settings.data.add or settings.data.splits_from:
+        raise SettingsError(f"{source.name} names no images, so it takes neither --add nor --splits-from.")
     schema = ConceptSchema.from_names(read_concept_list(settings.data.concepts))
     dataset, features = read_embedded_set(source, schema)
     if settings.encoder is None:
@@ -66,21 +72,43 @@ def _embedded(source: Path, settings: Settings) -> Inputs:
     return Inputs(dataset, features, encoder, spec)
 
 
-def _from_images(source: Path, settings: Settings) -> Inputs:
-    dataset = load_dataset(source, settings.data, settings.seed, need_images=settings.embeddings is None)
-    features = read_embeddings(settings.embeddings, dataset) if settings.embeddings else None
+def _from_images(source: Path, settings: Settings, precedent: Precedent | None) -> Inputs:
+    dataset = load_dataset(
+        source, settings.data, settings.seed, need_images=settings.embeddings is None, precedent=precedent
+    )
     if settings.encoder is None:
-        if features is None:
+        if settings.embeddings is None:
             raise SettingsError("Name the --encoder, or give the images' features with --embeddings.")
-        return Inputs(dataset, features)
+        return Inputs(dataset, read_embeddings(settings.embeddings, dataset))
     encoder, spec = load_encoder(settings.encoder, settings.image_size, settings.crop)
-    if features is not None:
-        verify_embeddings(features, dataset, encoder, settings)
+    features = None
+    if settings.embeddings:
+        features = _given_features(settings.embeddings, dataset, encoder, spec, settings)
         if settings.spatial and features.ndim == 2:
             notice("The embeddings are pooled, so the model reads them in place of a spatial map.")
     elif not settings.fine_tune:
         features = encode_files(dataset.files(), encoder, spec, settings.encoder_grid)
     return Inputs(dataset, features, encoder, spec)
+
+
+def _given_features(
+    path: Path, dataset: Dataset, encoder: Encoder, spec: EncoderSpec, settings: Settings
+) -> Features:
+    """The features in the file. The images of corrections may be newer than it, and are then encoded."""
+    to_encode = np.zeros(len(dataset), bool)
+    try:
+        given = read_embeddings(path, dataset)
+    except DataError:
+        to_encode = np.isin(dataset.paths, [correction.path for correction in dataset.corrections])
+        given = read_embeddings(path, dataset.take(np.flatnonzero(~to_encode)))
+    verify_embeddings(given, dataset.take(np.flatnonzero(~to_encode)), encoder, settings)
+    if not to_encode.any():
+        return given
+    features = np.empty((len(dataset), *given.shape[1:]), given.dtype)
+    features[~to_encode] = given
+    files = dataset.take(np.flatnonzero(to_encode)).files()
+    features[to_encode] = encode_files(files, encoder, spec, grid_of(given.shape[1:]))
+    return features
 
 
 def _with_words(inputs: Inputs, settings: Settings) -> Inputs:

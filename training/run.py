@@ -20,7 +20,8 @@ from gcbm_serve.manifest import Edge, EncoderSpec, ModelDescription
 from gcbm_serve.record import Record
 from gcbm_serve.storage import StrPath, file_sha256
 from gcbm_serve.terminal import notice
-from training.data.dataset import SPLITS, Dataset
+from training.data.dataset import SPLITS, Correction, Dataset
+from training.data.precedent import Precedent
 from training.encoders import Encoder, grid_of, load_encoder, reload_encoder
 from training.fitting.checkpoint import Selection
 from training.models import MODELS, build_model
@@ -30,6 +31,7 @@ from training.settings import Settings
 WEIGHTS_FILE = "weights.safetensors"
 ENCODER_FILE = "encoder.safetensors"
 SPLITS_FILE = "splits.json"
+CORRECTIONS_FILE = "corrections.json"
 
 
 class DataLocation(Record):
@@ -95,12 +97,32 @@ class Run:
         index = self.index.model_copy(update={"encoder": spec, "preprocessing": encoder.preprocessing})
         return replace(self, index=identified(index))
 
+    def was_trained_on(self, data: Path) -> bool:
+        return self.index.data is not None and data.resolve() == self.index.data.source.resolve()
+
     def splits(self) -> dict[str, list[str]]:
         """The image paths in each split. A packaged model doesn't list them."""
         if SPLITS_FILE not in self.index.files:
             return {split: [] for split in SPLITS}
         splits: dict[str, list[str]] = json.loads((self.folder / SPLITS_FILE).read_bytes())
         return splits
+
+    def corrections(self) -> tuple[Correction, ...]:
+        """All that went into the run, by `--add` or from the runs before it."""
+        if CORRECTIONS_FILE not in self.index.files:
+            return ()
+        return tuple(
+            map(Correction.model_validate, json.loads((self.folder / CORRECTIONS_FILE).read_bytes()))
+        )
+
+    def precedent(self) -> Precedent:
+        """What a run that is trained with `--splits-from` this one keeps."""
+        if self.index.data is None:
+            raise ArtifactError(
+                f"{self.folder.name} is a packaged model, which doesn't list its images. "
+                f"Train it yourself first, with --config {self.folder.name}."
+            )
+        return Precedent(self.folder, self.index.data.images, self.splits(), self.corrections())
 
     def card(self) -> str | None:
         card = self.folder / CARD_FILE
@@ -127,13 +149,16 @@ def open_run(source: StrPath) -> Run:
 def write_contents(
     folder: Path, model: ConceptModel, tuned: Encoder | None, dataset: Dataset
 ) -> dict[str, str]:
-    """Write the weights and split membership, and return each file's hash."""
+    """Write the weights, the split membership and any corrections, and return each file's hash."""
     for name, module in ((WEIGHTS_FILE, model), (ENCODER_FILE, tuned)):
         if module is not None:
             tensors = {key: tensor.cpu().contiguous().clone() for key, tensor in module.state_dict().items()}
             (folder / name).write_bytes(safetensors.torch.save(tensors))
     splits = {split: [dataset.paths[row] for row in dataset.rows(split)] for split in SPLITS}
     (folder / SPLITS_FILE).write_text(json.dumps(splits, indent=0), encoding="utf-8")
+    if dataset.corrections:
+        corrections = [correction.model_dump() for correction in dataset.corrections]
+        (folder / CORRECTIONS_FILE).write_text(json.dumps(corrections, indent=0), encoding="utf-8")
     return {path.name: file_sha256(path) for path in sorted(folder.iterdir())}
 
 

@@ -1,85 +1,173 @@
 """From data to a run."""
 
 import hashlib
+from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from gcbm_serve.artifacts import CARD_FILE, RUN
+from gcbm_serve.contract import Floats
+from gcbm_serve.errors import SettingsError
 from gcbm_serve.storage import StrPath, atomic_folder
+from gcbm_serve.terminal import notice
 from training.card import model_card
-from training.configuration import resolve_settings
-from training.data.dataset import SPLITS, Split
+from training.configuration import choices, resolve_settings
+from training.data import SPLITS, check_dataset
+from training.data.precedent import Precedent
 from training.evaluation.metrics import summarise
+from training.features.embedded_set import holds_embeddings
 from training.fitting.checkpoint import Checkpoint
-from training.fitting.examples import in_batches
+from training.fitting.examples import Rows, in_batches
 from training.fitting.procedure import Trained, train_model
 from training.inference import TorchHead
 from training.inputs import Inputs, gather_inputs
-from training.run import DataLocation, RunIndex, identified, list_edges, now, versions, write_contents
+from training.review.novelty import sample_rows
+from training.review.triage import fit_triage
+from training.run import (
+    DataLocation,
+    Run,
+    RunIndex,
+    identified,
+    list_edges,
+    now,
+    open_run,
+    versions,
+    write_contents,
+)
 from training.settings import Settings
 
 
 def train(
-    data: StrPath, out: StrPath, *, config: StrPath | None = None, force: bool = False, **flags: Any
+    data: StrPath,
+    out: StrPath,
+    *,
+    config: StrPath | None = None,
+    force: bool = False,
+    check: bool = False,
+    **flags: Any,
 ) -> Path:
     """See `gcbm_serve.train`."""
-    source, folder = Path(data).expanduser().absolute(), Path(out).expanduser()
-    settings = resolve_settings(config, source, **flags)
-    RUN.check_replaceable(folder, force)
-    inputs = gather_inputs(source, settings)
-    checkpoint = _checkpoint(folder, inputs, settings) if settings.fine_tune else None
-    trained = train_model(inputs, settings, checkpoint)
-    with atomic_folder(folder, RUN.index_file, force) as staged:
-        _write_run(staged, trained, inputs, settings, source)
-    if checkpoint:
-        checkpoint.path.unlink()
+    training, folder = plan(data, config, flags), Path(out).expanduser()
+    if check:
+        training.check()
+    else:
+        training.run(folder, force)
     return folder
 
 
-def _checkpoint(folder: Path, inputs: Inputs, settings: Settings) -> Checkpoint:
-    dataset, folder = inputs.dataset, folder.resolve()
-    digest = hashlib.sha256(
-        repr((settings, inputs.spec, dataset.paths, dataset.classes, dataset.schema)).encode()
+def plan(data: StrPath, config: StrPath | None, flags: Mapping[str, Any]) -> "Training":
+    """Settle the settings. Without a `config`, they start from those of the run whose splits are kept."""
+    source = Path(data).expanduser().absolute()
+    if config is None and flags.get("splits_from"):
+        earlier = open_run(flags["splits_from"])
+        return Training(
+            source, resolve_settings(_inherited(earlier, source, flags), source, **flags), earlier
+        )
+    settings = resolve_settings(config, source, **flags)
+    return Training(
+        source, settings, open_run(settings.data.splits_from) if settings.data.splits_from else None
     )
-    for array in (dataset.labels, dataset.concepts, dataset.splits):
-        digest.update(array.tobytes())
-    return Checkpoint(folder.with_name(f"{folder.name}.checkpoint"), digest.hexdigest())
 
 
-def _write_run(folder: Path, trained: Trained, inputs: Inputs, settings: Settings, source: Path) -> None:
-    model, examples = trained.model, trained.examples
-    dataset = examples.dataset
-    head = TorchHead(model, len(dataset.schema.concepts))
+def _inherited(earlier: Run, source: Path, flags: Mapping[str, Any]) -> dict[str, Any]:
+    """The earlier run's choices, less those that can't hold for this one."""
+    chosen = choices(earlier.index.settings, source)
+    data = chosen.setdefault("data", {})
+    for spent in ("add", "splits_from"):  # Its corrections come from the run itself.
+        data.pop(spent, None)
+    if not earlier.was_trained_on(source):
+        data.pop("images", None)
+    other_encoder = flags.get("fine_tune") or flags.get("encoder") not in (None, chosen["encoder"] or "none")
+    if other_encoder or not earlier.was_trained_on(source):
+        chosen.pop("embeddings", None)
+    if flags.get("steps"):
+        chosen.pop("epochs", None)
+    if kept := [name for name, value in chosen.items() if value and flags.get(name) is None]:
+        notice(f"Settings kept from {earlier.folder}: {', '.join(kept)}")
+    return chosen
 
-    def metrics(split: Split) -> dict[str, float | None]:
-        if not len(rows := dataset.rows(split)):
-            return {}
-        states = model.states(examples.features(in_batches(rows, settings.batch_size)))
-        return summarise(head(states.cpu().numpy()), dataset.take(rows))
 
-    index = RunIndex(
-        format_version=RUN.format_version,
-        model_id="",
-        model=settings.model,
-        classes=dataset.classes,
-        concepts=dataset.schema.concepts,
-        groups=dataset.schema.groups,
-        concept_kind=model.scale.kind,
-        edges=list_edges(model, dataset.schema),
-        encoder=inputs.spec,
-        preprocessing=inputs.encoder.preprocessing if inputs.encoder else None,
-        state_size=model.layer.state_size,
-        metrics=metrics("test"),
-        validation_metrics=metrics("val"),
-        created=now(),
-        versions=versions("torch"),
-        settings=settings,
-        feature_shape=trained.feature_shape,
-        data=DataLocation(source=source, images=dataset.root.absolute()),
-        split_sizes={split: len(dataset.rows(split)) for split in SPLITS},
-        selection=trained.selection,
-        files=write_contents(folder, model, examples.tuned, dataset),
-    )
-    index = identified(index)
-    RUN.write_index(folder, index)
-    (folder / CARD_FILE).write_text(model_card(index), encoding="utf-8")
+@dataclass(frozen=True)
+class Training:
+    source: Path
+    settings: Settings
+    earlier: Run | None
+    """The run of `--splits-from`."""
+
+    def check(self) -> None:
+        """Report every problem in the data. Raises `DataError` if training would stop."""
+        if holds_embeddings(self.source):
+            raise SettingsError(
+                f"--check is for images and tables. {self.source.name} is checked as training starts."
+            )
+        data, seed, need_images = self.settings.data, self.settings.seed, self.settings.embeddings is None
+        check_dataset(self.source, data, seed, need_images=need_images, precedent=self._precedent())
+
+    def run(self, out: Path, force: bool) -> RunIndex:
+        folder = out.expanduser()
+        RUN.check_replaceable(folder, force)
+        inputs = gather_inputs(self.source, self.settings, self._precedent())
+        checkpoint = self._checkpoint(folder, inputs) if self.settings.fine_tune else None
+        trained = train_model(inputs, self.settings, checkpoint)
+        with atomic_folder(folder, RUN.index_file, force) as staged:
+            files = write_contents(staged, trained.model, trained.examples.tuned, trained.examples.dataset)
+            index = identified(self._index(trained, inputs, files))
+            RUN.write_index(staged, index)
+            (staged / CARD_FILE).write_text(model_card(index), encoding="utf-8")
+        if checkpoint:
+            checkpoint.path.unlink()
+        return index
+
+    def _precedent(self) -> Precedent | None:
+        return self.earlier.precedent() if self.earlier else None
+
+    def _checkpoint(self, folder: Path, inputs: Inputs) -> Checkpoint:
+        dataset, folder = inputs.dataset, folder.resolve()
+        digest = hashlib.sha256(
+            repr((self.settings, inputs.spec, dataset.paths, dataset.classes, dataset.schema)).encode()
+        )
+        for array in (dataset.labels, dataset.concepts, dataset.splits):
+            digest.update(array.tobytes())
+        return Checkpoint(folder.with_name(f"{folder.name}.checkpoint"), digest.hexdigest())
+
+    def _index(self, trained: Trained, inputs: Inputs, files: dict[str, str]) -> RunIndex:
+        model, examples, dataset = trained.model, trained.examples, trained.examples.dataset
+        head = TorchHead(model, len(dataset.schema.concepts))
+
+        def states(rows: Rows) -> Floats:
+            return model.states(examples.features(in_batches(rows, self.settings.batch_size))).cpu().numpy()
+
+        train, val, test = map(dataset.rows, SPLITS)
+        validation = head(states(val))
+        triage = fit_triage(
+            states(sample_rows(train)),
+            validation.state,
+            validation.class_logits,
+            dataset.labels[val],
+            self.earlier.index.triage if self.earlier else None,
+        )
+        return RunIndex(
+            format_version=RUN.format_version,
+            model_id="",
+            model=self.settings.model,
+            classes=dataset.classes,
+            concepts=dataset.schema.concepts,
+            groups=dataset.schema.groups,
+            concept_kind=model.scale.kind,
+            edges=list_edges(model, dataset.schema),
+            encoder=inputs.spec,
+            preprocessing=inputs.encoder.preprocessing if inputs.encoder else None,
+            state_size=model.layer.state_size,
+            metrics=summarise(head(states(test)), dataset.take(test), triage) if len(test) else {},
+            validation_metrics=summarise(validation, dataset.take(val), triage),
+            triage=triage,
+            created=now(),
+            versions=versions("torch"),
+            settings=self.settings,
+            feature_shape=trained.feature_shape,
+            data=DataLocation(source=self.source, images=dataset.root.absolute()),
+            split_sizes={split: len(dataset.rows(split)) for split in SPLITS},
+            selection=trained.selection,
+            files=files,
+        )

@@ -4,21 +4,11 @@ import json
 from typing import Annotated
 
 import typer
-from pydantic import ConfigDict
 
 from gcbm_serve.artifacts import CARD_FILE, locate
 from gcbm_serve.display import show_model
-from gcbm_serve.manifest import ModelDescription
+from gcbm_serve.manifest import AnyIndex
 from gcbm_serve.terminal import stdout
-
-
-class _AnyIndex(ModelDescription):
-    """The index of a run or a bundle, with whatever else it holds."""
-
-    model_config = ConfigDict(extra="allow")
-
-    format_version: int
-    files: dict[str, str]
 
 
 def inspect(
@@ -27,7 +17,7 @@ def inspect(
 ) -> None:
     """Check a run or bundle's files, and list its classes, concepts, strongest edges and metrics."""
     kind, folder = locate(model)
-    index = kind.read_index(folder, _AnyIndex)
+    index = kind.read_index(folder, AnyIndex)
     kind.verify(folder, index.files, required=())
     if as_json:
         print(json.dumps(index.model_dump(mode="json"), indent=1))

@@ -8,9 +8,21 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gcbm_serve.concepts import ConceptSchema
+from gcbm_serve.record import Record
 
 Split = Literal["train", "val", "test"]
 SPLITS: tuple[Split, ...] = ("train", "val", "test")
+
+
+class Correction(Record):
+    """What a reviewer said of one image."""
+
+    path: str
+    label: str | None
+    """Blank for none of the classes. None if the class was not checked."""
+    concepts: dict[str, float]
+    """Only those that were checked."""
+    group: str = ""
 
 
 @dataclass(frozen=True)
@@ -30,6 +42,8 @@ class Dataset:
     """`[N]`, one of `SPLITS`, or "" where the data doesn't say."""
     certainty: NDArray[np.float32] | None = None
     """`[N, K]` in 0..1: the weight of each concept label, where the data gives one."""
+    corrections: tuple[Correction, ...] = ()
+    """Those that have been applied, in order."""
 
     def __len__(self) -> int:
         return len(self.paths)

@@ -1,5 +1,6 @@
 """What a table, a folder or a known layout says about its images, before any check."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,6 +12,9 @@ from numpy.typing import NDArray
 from gcbm_serve.concepts import ConceptSchema
 from training.data.findings import Findings
 from training.data.settings import DataSettings
+
+LEFT_OUT = "left out"
+"""The split of an entry that may be neither trained nor tested on."""
 
 
 class Entry(NamedTuple):
@@ -60,6 +64,19 @@ class Listing:
     root: Path
     entries: Sequence[Entry]
     concepts: ConceptLabels | None = None
+
+    @property
+    def schema(self) -> ConceptSchema:
+        return self.concepts.schema if self.concepts else ConceptSchema(concepts=())
+
+    @property
+    def labels(self) -> ConceptLabels:
+        return self.concepts or ConceptLabels.unknown(self.schema, len(self.entries))
+
+    def name_of(self, file: Path) -> str:
+        """The path that an entry for `file` has: from the root if it lies there, and otherwise absolute."""
+        file, root = (Path(os.path.normpath(path.absolute())) for path in (file, self.root))
+        return (file.relative_to(root) if file.is_relative_to(root) else file).as_posix()
 
     def take(self, rows: Sequence[int]) -> Self:
         concepts = None if self.concepts is None else self.concepts.take(rows)

@@ -12,10 +12,13 @@ from gcbm_serve.errors import DataError, did_you_mean, quoted
 from gcbm_serve.tables.cells import Names, fold
 from gcbm_serve.terminal import notice
 from training.data.checks import check_classes, check_concepts, check_images, check_ties
-from training.data.dataset import Dataset
+from training.data.correction_tables import read_corrections
+from training.data.corrections import apply_corrections
+from training.data.dataset import SPLITS, Correction, Dataset
 from training.data.duplicates import identical_files
 from training.data.findings import Findings
-from training.data.listing import ConceptLabels, Listing, Request
+from training.data.listing import LEFT_OUT, Listing, Request
+from training.data.precedent import Precedent
 from training.data.report import describe, report
 from training.data.settings import DataSettings
 from training.data.sources import read_source
@@ -24,18 +27,35 @@ from training.data.splits import assign_splits, related_rows
 _ImageCheck = Literal["headers", "decode"] | None
 
 
-def load_dataset(source: Path, settings: DataSettings, seed: int, *, need_images: bool = True) -> Dataset:
-    """The data to train on, with every row in a split. Without `need_images`, the files may be absent."""
+def load_dataset(
+    source: Path,
+    settings: DataSettings,
+    seed: int,
+    *,
+    need_images: bool = True,
+    precedent: Precedent | None = None,
+) -> Dataset:
+    """The data to train on, with every row in a split. Without `need_images`, the files may be absent.
+
+    `precedent` is what the run `settings.splits_from` holds.
+    """
     # To skip every bad image, each must be decoded. Otherwise a rare damaged one may wait for the encoder.
     images: _ImageCheck = "decode" if settings.skip_bad else "headers"
-    dataset, findings = _examine(source, settings, seed, images if need_images else None)
+    dataset, findings = _examine(source, settings, seed, images if need_images else None, precedent)
     report(findings, skip_bad=settings.skip_bad, in_full=False)
     return dataset
 
 
-def check_dataset(source: Path, settings: DataSettings, seed: int, *, need_images: bool = True) -> None:
+def check_dataset(
+    source: Path,
+    settings: DataSettings,
+    seed: int,
+    *,
+    need_images: bool = True,
+    precedent: Precedent | None = None,
+) -> None:
     """Report every problem, decoding every image. Raises `DataError` if training would stop."""
-    _, findings = _examine(source, settings, seed, "decode" if need_images else None)
+    _, findings = _examine(source, settings, seed, "decode" if need_images else None, precedent)
     report(findings, skip_bad=settings.skip_bad, in_full=True)
     notice("The data is ready for training.")
 
@@ -57,10 +77,7 @@ def read_for_model(
         if entry.label in causes:
             findings.reject(entry.place, causes[entry.label])
     entries = [entry._replace(label=spelling[entry.label] or "") for entry in listing.entries]
-    concepts = (
-        listing.concepts.aligned(schema) if listing.concepts else ConceptLabels.unknown(schema, len(entries))
-    )
-    listing = _without_bad_rows(Listing(listing.root, entries, concepts), findings)
+    listing = _without_bad_rows(Listing(listing.root, entries, listing.labels.aligned(schema)), findings)
     if not listing.entries:
         findings.blockers.append(f"{source} has no usable rows.")
     report(findings, skip_bad=settings.skip_bad, in_full=False)
@@ -68,20 +85,24 @@ def read_for_model(
 
 
 def _examine(
-    source: Path, settings: DataSettings, seed: int, images: _ImageCheck
+    source: Path, settings: DataSettings, seed: int, images: _ImageCheck, precedent: Precedent | None
 ) -> tuple[Dataset, Findings]:
     if settings.val_fraction + settings.test_fraction >= 1:
         raise DataError("--val-fraction and --test-fraction leave nothing to train on. Lower them.")
     findings = Findings()
-    listed = read_source(source, Request(settings, findings, needs_images=images is not None))
+    request = Request(settings, findings, needs_images=images is not None)
+    listed = read_source(source, request)
     # Splits are drawn before bad images go, so that they are the same whether or not images are checked.
-    listing = _with_splits(_without_bad_rows(listed, findings), settings, seed, findings)
+    listing = _with_splits(_without_bad_rows(listed, findings), request, seed, precedent)
+    listing, corrections = _with_corrections(listing, request, precedent)
+    listing = listing.take([row for row, entry in enumerate(listing.entries) if entry.split != LEFT_OUT])
     if images:
-        check_images(listed, findings, decode=images == "decode")
+        added = [entry for entry in listing.entries if entry.place in corrections]
+        check_images(Listing(listed.root, [*listed.entries, *added]), findings, decode=images == "decode")
     usable = _without_bad_rows(listing, findings)
-    dataset = _as_dataset(
-        usable, sorted({entry.label for entry in usable.entries}, key=lambda c: (fold(c), c))
-    )
+    classes = sorted({entry.label for entry in usable.entries}, key=lambda c: (fold(c), c))
+    kept = tuple(one for place, one in corrections.items() if place not in findings.bad_rows)
+    dataset = replace(_as_dataset(usable, classes), corrections=kept)
     if not dataset.schema.concepts:
         findings.blockers.append(
             f"{source} gives no concepts. Add concept columns, a class-by-concept matrix "
@@ -93,22 +114,38 @@ def _examine(
         )
         return dataset, findings
     if usable.entries:
-        findings.notes += describe(dataset, {entry.split for entry in listed.entries} | {"train"})
+        stated = set(SPLITS) if precedent else {entry.split for entry in listed.entries} | {"train"}
+        findings.notes += describe(dataset, stated)
     check_classes(dataset, settings, findings)
     if settings.concepts is None:
         check_concepts(dataset, findings)
     return dataset, findings
 
 
-def _with_splits(listing: Listing, settings: DataSettings, seed: int, findings: Findings) -> Listing:
+def _with_splits(listing: Listing, request: Request, seed: int, precedent: Precedent | None) -> Listing:
     entries = listing.entries
     identical = identical_files(listing.root, [entry.path for entry in entries])
     groups = related_rows(entries)
-    check_ties(entries, identical, groups, findings)
-    splits = assign_splits(entries, identical + groups, settings, seed)
+    check_ties(entries, identical, groups, request.findings)
+    if precedent:
+        splits = precedent.assign_splits(listing, identical + groups, request.findings)
+    else:
+        splits = assign_splits(entries, identical + groups, request.settings, seed)
     return replace(
         listing, entries=[e._replace(split=split) for e, split in zip(entries, splits, strict=True)]
     )
+
+
+def _with_corrections(
+    listing: Listing, request: Request, precedent: Precedent | None
+) -> tuple[Listing, dict[str, Correction]]:
+    corrections = precedent.corrections_for(listing) if precedent else {}
+    for file in request.settings.add:
+        corrections |= read_corrections(file, listing, request)
+    if not corrections:
+        return listing, {}
+    reserved = precedent.missing_tests(listing) if precedent else []
+    return apply_corrections(listing, corrections, reserved, request.findings)
 
 
 def _without_bad_rows(listing: Listing, findings: Findings) -> Listing:
@@ -117,8 +154,7 @@ def _without_bad_rows(listing: Listing, findings: Findings) -> Listing:
 
 
 def _as_dataset(listing: Listing, classes: Sequence[str]) -> Dataset:
-    entries = listing.entries
-    concepts = listing.concepts or ConceptLabels.unknown(ConceptSchema(concepts=()), len(entries))
+    entries, concepts = listing.entries, listing.labels
     position = {name: at for at, name in enumerate(classes)}
     return Dataset(
         root=listing.root.absolute(),

@@ -1,8 +1,9 @@
 """What a user can say about their data."""
 
+import os
 from pathlib import Path
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, field_validator
 
 
 class DataSettings(BaseModel):
@@ -27,3 +28,12 @@ class DataSettings(BaseModel):
     skip_bad: bool = False
     val_fraction: float = Field(0.1, gt=0, lt=1)
     test_fraction: float = Field(0.2, ge=0, lt=1)
+    add: tuple[Path, ...] = ()
+    """Tables of corrections."""
+    splits_from: Path | None = None
+    """A run whose splits and corrections are kept."""
+
+    @field_validator("ignore_columns", "category_columns", "add", mode="before")
+    @classmethod
+    def _one_or_several(cls, value: object) -> object:
+        return (value,) if isinstance(value, str | os.PathLike) else value

@@ -31,7 +31,7 @@ def assign_splits(
     fractions = {"test": settings.test_fraction, "val": settings.val_fraction}
     wanted = {split: fraction for split, fraction in fractions.items() if fraction and split not in splits}
     pool: list[Unit] = []
-    for unit in _units(len(entries), ties):
+    for unit in units(len(entries), ties):
         given = {splits[row] for row in unit}
         home = next((split for split in ("train", "test", "val") if split in given), "train")
         for row in unit:
@@ -52,7 +52,7 @@ def assign_splits(
     return splits
 
 
-def _units(rows: int, ties: Iterable[Sequence[int]]) -> Iterable[Unit]:
+def units(rows: int, ties: Iterable[Sequence[int]]) -> Iterable[Unit]:
     """The connected components of the ties, by union-find."""
     parent = list(range(rows))
 
@@ -65,10 +65,10 @@ def _units(rows: int, ties: Iterable[Sequence[int]]) -> Iterable[Unit]:
     for tie in ties:
         for row in tie[1:]:
             parent[leader(row)] = leader(tie[0])
-    units: dict[int, Unit] = defaultdict(list)
+    members: dict[int, Unit] = defaultdict(list)
     for row in range(rows):
-        units[leader(row)].append(row)
-    return units.values()
+        members[leader(row)].append(row)
+    return members.values()
 
 
 def _lot(seed: int, path: str) -> bytes:

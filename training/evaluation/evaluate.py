@@ -13,10 +13,11 @@ from gcbm_serve.storage import StrPath, atomic_file
 from gcbm_serve.terminal import progress
 from training.evaluation.graph_picture import write_graphml
 from training.evaluation.interventions import Curve, Interventions
-from training.evaluation.metrics import attribute_f1, calibration, summarise
+from training.evaluation.metrics import attribute_f1, calibration, review_metrics, summarise
+from training.evaluation.opened import Sources, open_model
 from training.evaluation.report import render_report
 from training.evaluation.robustness import damage_concepts
-from training.evaluation.subject import Subject, open_subject
+from training.evaluation.subject import Subject, subject_of
 
 _POLICY_IMAGES = 1000  # Expected change costs 2K passes of the head for each image.
 _CONFUSIONS = 15
@@ -32,10 +33,8 @@ def evaluate(
     encoder: str | None = None,
 ) -> dict[str, Any]:
     """See `gcbm_serve.evaluate`."""
-    data, images, embeddings = (
-        Path(path).expanduser() if path else None for path in (data, images, embeddings)
-    )
-    subject = open_subject(model, data, images, embeddings, encoder)
+    opened = open_model(model)
+    subject = subject_of(opened, Sources.of(data or opened.own_data(), images, embeddings, encoder))
     metrics = measure(subject)
     if out is not None:
         folder = Path(out).expanduser()
@@ -50,7 +49,7 @@ def evaluate(
 
 
 def measure(subject: Subject) -> dict[str, Any]:
-    dataset, head, states = subject.dataset, subject.head, subject.states
+    dataset, head, states, triage = subject.dataset, subject.head, subject.states, subject.model.triage
     outputs = head(states, np.full_like(dataset.concepts, LEAVE_ALONE))
     pairs = zip(dataset.labels.tolist(), outputs.class_logits.argmax(1).tolist(), strict=True)
     confusions = Counter((truth, predicted) for truth, predicted in pairs if truth != predicted)
@@ -58,9 +57,10 @@ def measure(subject: Subject) -> dict[str, Any]:
     return {
         "model_id": subject.model.model_id,
         "images": len(dataset),
-        **summarise(outputs, dataset),
+        **summarise(outputs, dataset, triage),
+        **review_metrics(outputs, outputs.class_logits.argmax(1) == dataset.labels, triage),
         "attribute_macro_f1": attribute_f1(outputs.concept_probs, dataset),
-        "calibration": calibration(outputs, dataset),
+        "calibration": calibration(outputs, dataset, triage),
         "confusions": [
             {"true": dataset.classes[truth], "predicted": dataset.classes[predicted], "images": count}
             for (truth, predicted), count in confusions.most_common(_CONFUSIONS)

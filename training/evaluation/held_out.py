@@ -1,60 +1,111 @@
-"""Which images a model is tested on."""
+"""Which images a model may be tested on, and which it may be calibrated on."""
 
-from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gcbm_serve.errors import DataError
-from gcbm_serve.manifest import ModelDescription
 from gcbm_serve.terminal import notice
-from training.data import Dataset, DataSettings, read_for_model
+from training.data import Dataset, Split
+from training.data.duplicates import identical_files
+from training.data.listing import Entry
+from training.data.splits import assign_splits
+from training.evaluation.opened import OpenedModel
 from training.run import Run
 
 
-def is_own_data(data: Path, run: Run | None) -> bool:
-    return bool(run and run.index.data and data.resolve() == run.index.data.source.resolve())
-
-
-def read_test_images(data: Path, images: Path | None, model: ModelDescription, run: Run | None) -> Dataset:
-    """In the run's own data, its test split. In any other, the test split or all, less what the run saw."""
-    if run and is_own_data(data, run):
-        own = run.index.settings.data
-        settings = own.model_copy(update={"images": images or own.images, "concepts": None})
-        dataset = read_for_model(data, settings, model.classes, model)
-        rows = np.flatnonzero(np.isin(dataset.paths, run.splits()["test"]))
-        if not len(rows):
-            raise DataError("The run has no test split. Give a table of test images as DATA.")
-        return dataset.take(rows)
-
-    dataset = _read_other(data, images, model, run)
+def testing_images(dataset: Dataset, data: Path, *models: OpenedModel) -> Dataset:
+    """In a run's own data, its test split. In any other, the test split or all. Never what a run saw."""
+    owners = [model.run for model in models if model.run and model.run.was_trained_on(data)]
     has_splits = bool((dataset.splits != "").any())
-    if has_splits:
-        dataset = dataset.take(dataset.rows("test"))
-        if not len(dataset):
+    if owners:
+        chosen = np.isin(dataset.paths, [path for run in owners for path in run.splits()["test"]])
+        if not chosen.any():
+            raise DataError("The run has no test split. Give a table of test images as DATA.")
+    else:
+        chosen = dataset.splits == ("test" if has_splits else "")
+        if not chosen.any():
             raise DataError("The data has splits, but no test split. Give a table of test images as DATA.")
-    seen = _seen(dataset, run)
-    if seen.all():
-        raise DataError("The model was trained on every one of these images, so none is left to test on.")
-    if seen.any():
-        notice(f"Left out {seen.sum():,} of {len(dataset):,} images, which the model was trained on.")
-    elif not has_splits:
-        notice("The data has no splits, so all of it is used. Any training image in it flatters the model.")
-    return dataset.take(np.flatnonzero(~seen))
+    dataset = dataset.take(np.flatnonzero(chosen))
+    for model in models:
+        seen = _among(dataset, data, model.run, "train", "val")
+        if seen.all():
+            raise DataError(
+                f"{model.name} was trained on every one of these images, so none is left to test on."
+            )
+        if seen.any():
+            notice(f"Left out {seen.sum():,} of {len(dataset):,} images, which {model.name} was trained on.")
+        elif not has_splits and not model.was_trained_on(data):
+            notice(f"The data has no splits. Any training image in it flatters {model.name}.")
+        dataset = dataset.take(np.flatnonzero(~seen))
+    return dataset
 
 
-def _read_other(data: Path, images: Path | None, model: ModelDescription, run: Run | None) -> Dataset:
-    """Read as the run's own table was, if that fits, and otherwise by what the data itself shows."""
-    if run:
-        columns = run.index.settings.data.model_dump(exclude={"images", "concepts", "group_by", "skip_bad"})
-        with suppress(DataError):
-            return read_for_model(data, DataSettings(images=images, **columns), model.classes, model)
-    return read_for_model(data, DataSettings(images=images), model.classes, model)
+def calibration_images(dataset: Dataset, data: Path, model: OpenedModel) -> tuple[Dataset, Dataset]:
+    """The data's training images, if it tells them, and its validation images. No test image is in either."""
+    if model.run and model.run.was_trained_on(data):
+        dataset, splits = _relabelled(dataset, model.run), model.run.splits()
+        train, held_out = (np.isin(dataset.paths, splits[split]) for split in ("train", "val"))
+    else:
+        knows_splits = model.run is not None and model.run.index.data is not None
+        if not knows_splits and "train" in dataset.splits and "val" not in dataset.splits:
+            dataset = _with_drawn_validation(dataset, model)
+        train = dataset.splits == "train"
+        held_out = dataset.splits == "val" if "val" in dataset.splits else dataset.splits != "test"
+        used = held_out & _among(dataset, data, model.run, "train", "test")
+        if used.any():
+            notice(
+                f"Left out {used.sum():,} of {held_out.sum():,} images, which the model trains or tests on."
+            )
+        elif "val" not in dataset.splits:
+            notice(
+                "The data has no validation split, so all but a test split is used. "
+                f"Any image that {model.name} was trained on makes it too sure of itself."
+            )
+        held_out &= ~used
+    if held_out.sum() < 2:
+        raise DataError(
+            f"{data} has too few images that {model.name} is neither trained nor tested on. "
+            "Give a table of other labelled images."
+        )
+    return dataset.take(np.flatnonzero(train & ~held_out)), dataset.take(np.flatnonzero(held_out))
 
 
-def _seen(dataset: Dataset, run: Run | None) -> np.typing.NDArray[np.bool_]:
+def _among(dataset: Dataset, data: Path, run: Run | None, *splits: Split) -> NDArray[np.bool_]:
+    """Which images the run has in `splits`. Another table may name them another way, or name copies."""
     if run is None or run.index.data is None:
         return np.zeros(len(dataset), bool)
-    splits, root = run.splits(), run.index.data.images
-    files = {(root / path).resolve() for path in (*splits["train"], *splits["val"])}
-    return np.array([file.resolve() in files for file in dataset.files()])
+    listed = run.splits()
+    paths = [path for split in splits for path in listed[split]]
+    if run.was_trained_on(data):
+        return np.isin(dataset.paths, paths)
+    files = [
+        str(file.resolve()) for file in (*dataset.files(), *(run.index.data.images / path for path in paths))
+    ]
+    among = np.zeros(len(files), bool)
+    for same in identical_files(Path(), files):
+        among[same] = max(same) >= len(dataset)
+    return among[: len(dataset)]
+
+
+def _relabelled(dataset: Dataset, run: Run) -> Dataset:
+    """With the classes that the run's corrections gave."""
+    position = {name: at for at, name in enumerate(dataset.classes)}
+    corrected = {one.path: position[one.label] for one in run.corrections() if one.label in position}
+    labels = [corrected.get(path, label) for path, label in zip(dataset.paths, dataset.labels, strict=True)]
+    return replace(dataset, labels=np.array(labels, np.int64))
+
+
+def _with_drawn_validation(dataset: Dataset, model: OpenedModel) -> Dataset:
+    """Draw the splits that the data lacks, as training did if this is the model's own data."""
+    notice(
+        "The data has no validation split, so one is drawn from its training split, as training draws it. "
+        f"If {model.name} was trained on other splits of these images, this makes it too sure of itself."
+    )
+    rows = zip(dataset.paths, dataset.labels.tolist(), dataset.splits.tolist(), strict=True)
+    entries = [Entry("", path, dataset.classes[label], split) for path, label, split in rows]
+    ties = identical_files(dataset.root, dataset.paths)
+    splits = assign_splits(entries, ties, model.settings.data, model.settings.seed)
+    return replace(dataset, splits=np.array(splits, "U5"))

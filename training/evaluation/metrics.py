@@ -1,6 +1,7 @@
 """How good a set of answers is. Unknown concept labels count nowhere."""
 
-from typing import Any
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,6 +9,7 @@ from sklearn.metrics import f1_score, roc_auc_score
 
 from gcbm_serve.concepts import ConceptSchema
 from gcbm_serve.contract import Floats, Outputs
+from gcbm_serve.triage import NOVEL, Assessor, Triage
 from training.data.dataset import Dataset
 
 Bools = NDArray[np.bool_]
@@ -22,9 +24,10 @@ _CONCEPT_METRICS = (
 _BINS = 10
 
 
-def summarise(outputs: Outputs, dataset: Dataset) -> dict[str, float | None]:
+def summarise(outputs: Outputs, dataset: Dataset, triage: Triage | None = None) -> dict[str, float | None]:
     """The headline metrics, as fractions. Those of concepts are None without concept labels."""
-    gaps = [b["images"] * abs(b["accuracy"] - b["confidence"]) for b in calibration(outputs, dataset)]
+    bins = calibration(outputs, dataset, triage)
+    gaps = [b["images"] * abs(b["accuracy"] - b["confidence"]) for b in bins]
     return {
         "class_accuracy": class_accuracy(outputs, dataset),
         "calibration_error": sum(gaps) / len(dataset),
@@ -36,9 +39,22 @@ def class_accuracy(outputs: Outputs, dataset: Dataset) -> float:
     return float(np.mean(outputs.class_logits.argmax(1) == dataset.labels))
 
 
-def calibration(outputs: Outputs, dataset: Dataset) -> list[dict[str, float]]:
+def review_metrics(outputs: Outputs, right: Bools, triage: Triage | None) -> dict[str, float | None]:
+    """The share of answers that need no review, their accuracy, and the share of images that are novel."""
+    if triage is None:
+        return dict.fromkeys(("coverage", "unmarked_accuracy", "novel_share"))
+    reasons = Assessor(triage)(outputs).reasons
+    unmarked = right[[reason is None for reason in reasons]]
+    return {
+        "coverage": len(unmarked) / len(right),
+        "unmarked_accuracy": float(unmarked.mean()) if len(unmarked) else None,
+        "novel_share": reasons.count(NOVEL) / len(right),
+    }
+
+
+def calibration(outputs: Outputs, dataset: Dataset, triage: Triage | None) -> list[dict[str, float]]:
     """Mean confidence against accuracy, in each tenth of confidence that holds any image."""
-    confidence = np.exp(outputs.class_log_probs().max(1))
+    confidence = np.exp(outputs.class_log_probs(triage.temperature if triage else 1).max(1))
     right = outputs.class_logits.argmax(1) == dataset.labels
     bins = np.minimum((confidence * _BINS).astype(int), _BINS - 1)
     return [
@@ -66,24 +82,38 @@ def concept_errors(probs: Floats, dataset: Dataset) -> Bools:
     return errors
 
 
-def attribute_f1(probs: Floats, dataset: Dataset) -> dict[str, float]:
-    """The macro F1 over the values of each attribute: an exclusive group, or any other single concept."""
+class Attribute(NamedTuple):
+    """An exclusive group, or any other single concept: its value in each image where that is known."""
+
+    name: str
+    known: Bools
+    """`[N]`"""
+    truth: NDArray[np.intp]
+    predicted: NDArray[np.intp]
+
+
+def attributes(probs: Floats, dataset: Dataset) -> Iterator[Attribute]:
+    """Those that are labelled in any image."""
     schema, labels = dataset.schema, dataset.concepts
-    attributes: dict[str, tuple[NDArray[Any], NDArray[Any]]] = {}
     for question in schema.questions:
         positions = schema.positions(question)
         if question.exclusive:
             group = np.nan_to_num(labels[:, positions])
-            known = group.sum(1) > 0.5  # Denials alone don't say which value it is.
-            attributes[question.name] = group[known].argmax(1), probs[known][:, positions].argmax(1)
+            if (known := group.sum(1) > 0.5).any():  # Denials alone don't say which value it is.
+                yield Attribute(
+                    question.name, known, group[known].argmax(1), probs[known][:, positions].argmax(1)
+                )
             continue
         for k in positions:
-            known = ~np.isnan(labels[:, k])
-            attributes[schema.concepts[k]] = labels[known, k] >= 0.5, probs[known, k] >= 0.5
+            if (known := ~np.isnan(labels[:, k])).any():
+                truth, predicted = ((values[known, k] >= 0.5).astype(np.intp) for values in (labels, probs))
+                yield Attribute(schema.concepts[k], known, truth, predicted)
+
+
+def attribute_f1(probs: Floats, dataset: Dataset) -> dict[str, float]:
+    """The macro F1 over the values of each attribute."""
     return {
-        name: float(f1_score(truth, predicted, average="macro"))
-        for name, (truth, predicted) in attributes.items()
-        if len(truth)
+        a.name: float(f1_score(a.truth, a.predicted, average="macro")) for a in attributes(probs, dataset)
     }
 
 

@@ -61,7 +61,7 @@ def train_model(inputs: Inputs, settings: Settings, checkpoint: Checkpoint | Non
         objective = Objective(
             model, dataset.schema, settings, inputs.space.concepts if inputs.space else None
         )
-        _calibrate(objective.to(device), examples)
+        _fit_scale(objective.to(device), examples)
         selection = fit(objective, examples, checkpoint)
         _finish(objective, examples)
     return Trained(model, examples, tuple(sample.shape[1:]), selection)
@@ -88,7 +88,7 @@ def _find_directions(inputs: Inputs, settings: Settings) -> tuple[Inputs, Floats
 
 
 @torch.no_grad()
-def _calibrate(objective: Objective, examples: Examples) -> None:
+def _fit_scale(objective: Objective, examples: Examples) -> None:
     model = objective.model
     if isinstance(model.scale, ScoreScale):
         readings = [reading for reading, _ in objective.readings(examples, "train")]
@@ -105,4 +105,4 @@ def _finish(objective: Objective, examples: Examples) -> None:
     if settings.head_penalty:  # Gradient steps hover around 0 without ever landing on it.
         weight = model.head.weight
         weight[weight.abs() < _NEGLIGIBLE * weight.abs().max()] = 0
-    _calibrate(objective, examples)
+    _fit_scale(objective, examples)

@@ -25,13 +25,18 @@ def fit_novelty(states: Floats, held_out: Floats) -> NoveltyModel:
     A model finds the states that it was fitted on too familiar, so they can't set the limit. If the
     held-out ones are too few, each of `states` joins them, as measured by a model fitted without it.
     """
-    states = states[np.random.default_rng(0).permutation(len(states))[:MOST_STATES]]
+    states = states[sample_rows(np.arange(len(states)))]
     model = _gaussian(states)
     distances = Novelty(model)(held_out)
     if not _allowed_above(len(distances)) and len(states) > 1:
         distances = np.concatenate([distances, _out_of_fold(states)])
     limit = np.sort(distances)[-max(1, _allowed_above(len(distances)))]
     return model.model_copy(update={"limit": max(float(limit), _LEAST_LIMIT)})
+
+
+def sample_rows(rows: NDArray[np.intp]) -> NDArray[np.intp]:
+    """As many of the training `rows` as the fit can use, in random order."""
+    return np.random.default_rng(0).permutation(rows)[:MOST_STATES]
 
 
 def _allowed_above(count: int) -> int:

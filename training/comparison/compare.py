@@ -1,0 +1,120 @@
+"""Two models on the same test images, and the release gate."""
+
+import math
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gcbm_serve.errors import DataError, SettingsError, quoted
+from gcbm_serve.storage import StrPath, atomic_file
+from training.comparison.concept_f1 import f1_changes
+from training.comparison.result import Comparison, Flip, Part, Side
+from training.comparison.schemas import schema_changes, shared_attributes, spread_over, united
+from training.data import Dataset
+from training.evaluation.held_out import testing_images
+from training.evaluation.metrics import attributes, review_metrics
+from training.evaluation.opened import OpenedModel, Sources, open_model
+from training.evaluation.paired import Change
+
+_ROUNDING = 1e-9  # A drop of exactly `max_drop` passes.
+
+
+def compare(
+    old: StrPath,
+    new: StrPath,
+    data: StrPath | None = None,
+    out: StrPath | None = None,
+    *,
+    max_drop: float = 0.5,
+    images: StrPath | None = None,
+    embeddings: StrPath | None = None,
+    encoder: str | None = None,
+) -> dict[str, Any]:
+    """See `gcbm_serve.compare`."""
+    if not isinstance(max_drop, int | float) or not 0 <= max_drop < math.inf:
+        raise SettingsError(f"The largest drop must be a number of points from 0 up, not {quoted(max_drop)}.")
+    if out is not None and Path(out).expanduser().is_dir():
+        raise SettingsError(f"{out} is a folder. Name a file for the comparison, such as compare.json.")
+    before, after = open_model(old), open_model(new)
+    sources = Sources.of(data or after.own_data(), images, embeddings, encoder)
+    reader = next((model for model in (after, before) if model.was_trained_on(sources.data)), after)
+    dataset = reader.read(sources, *united(before.description, after.description))
+    dataset = testing_images(dataset, sources.data, before, after)
+    comparison = _compared(
+        _Answers(before, dataset, sources), _Answers(after, dataset, sources), dataset, max_drop
+    )
+    if out is not None:
+        with atomic_file(Path(out).expanduser()) as staged:
+            staged.write_text(comparison.model_dump_json(indent=1) + "\n", encoding="utf-8")
+    return comparison.model_dump(mode="json")
+
+
+class _Answers:
+    """One model's answers, in the classes and concepts of a dataset that may have more than it has."""
+
+    def __init__(self, opened: OpenedModel, dataset: Dataset, sources: Sources) -> None:
+        self.model = model = opened.description
+        outputs = opened.answers(dataset, sources)
+        position = {name: at for at, name in enumerate(dataset.classes)}
+        own_classes = np.array([position[name] for name in model.classes])
+        self.labels = own_classes[outputs.class_logits.argmax(1)]
+        self.right = self.labels == dataset.labels
+        self.knows = np.isin(dataset.labels, own_classes)
+        self.attributes = list(attributes(spread_over(outputs.concept_probs, model, dataset.schema), dataset))
+        self.side = Side(
+            name=opened.name, model_id=model.model_id, **review_metrics(outputs, self.right, model.triage)
+        )
+
+
+def _compared(old: _Answers, new: _Answers, dataset: Dataset, max_drop: float) -> Comparison:
+    if not old.knows.any():
+        raise DataError(
+            f"No test image is of a class that {old.side.name} has, so there is nothing to compare."
+        )
+    # What the new model gains on classes of its own must not hide what it loses on the old ones.
+    metrics = {"class_accuracy": Change.paired(old.right[old.knows], new.right[old.knows])}
+    shared = shared_attributes(old.model, new.model)
+    before, after = ([one for one in side.attributes if one.name in shared] for side in (old, new))
+    concepts = []
+    if before:
+        metrics["concept_macro_f1"], changes = f1_changes(before, after)
+        concepts = [
+            Part(name=one.name, images=len(one.truth), change=change)
+            for one, change in zip(before, changes, strict=True)
+        ]
+    classes = [
+        Part(name=name, images=len(rows), change=Change.paired(old.right[rows], new.right[rows]))
+        for label, name in enumerate(dataset.classes)
+        if len(rows := np.flatnonzero(dataset.labels == label))
+    ]
+    failures = [name for name, change in metrics.items() if -100 * change.difference > max_drop + _ROUNDING]
+    return Comparison(
+        passed=not failures,
+        failures=failures,
+        max_drop=max_drop,
+        old=old.side,
+        new=new.side,
+        images=len(dataset),
+        metrics=metrics,
+        classes=sorted(classes, key=lambda part: part.change.difference),
+        concepts=sorted(concepts, key=lambda part: part.change.difference),
+        flipped=_flips(old, new, dataset),
+        schema_changes=schema_changes(old.model, new.model),
+    )
+
+
+def _flips(old: _Answers, new: _Answers, dataset: Dataset) -> list[Flip]:
+    names = dataset.classes
+    rows = sorted(
+        np.flatnonzero(old.labels != new.labels), key=lambda row: (not old.right[row], not new.right[row])
+    )
+    return [
+        Flip(
+            path=dataset.paths[row],
+            true=names[dataset.labels[row]],
+            old=names[old.labels[row]],
+            new=names[new.labels[row]],
+        )
+        for row in rows
+    ]

@@ -1,0 +1,61 @@
+"""A comparison as text for a terminal."""
+
+from gcbm_serve.display import show_table
+from gcbm_serve.terminal import stdout
+from training.comparison.result import Comparison, Flip, Part
+from training.data.findings import count, some
+from training.evaluation.paired import Change
+
+_ROWS = 10
+_COLUMNS = ("Old", "New", "Points (95% interval)")
+
+
+def show_comparison(comparison: Comparison) -> None:
+    old, new = comparison.old, comparison.new
+    _heading(f"From {old.name} to {new.name}, on {count(comparison.images, 'test image')}")
+    rows = [(name, *_cells(change)) for name, change in comparison.metrics.items()]
+    for name in ("coverage", "unmarked_accuracy"):
+        if (shares := [getattr(side, name) for side in (old, new)]) != [None, None]:
+            rows.append((name, *("n/a" if share is None else f"{share:.2%}" for share in shares), ""))
+    show_table(("Metric", *_COLUMNS), rows)
+    _show_regressions("Class", "accuracy", comparison.classes)
+    _show_regressions("Concept", "macro F1", comparison.concepts)
+    _show_flips(comparison.flipped)
+    changes = {kind: names for kind, names in comparison.schema_changes if names}
+    _heading(f"Schema changes:{'' if changes else ' none'}")
+    for kind, names in changes.items():
+        stdout.print(f"  {kind.replace('_', ' ').capitalize()}: {some(names, _ROWS)}", soft_wrap=True)
+    fell = " and ".join(comparison.failures) or "no metric"
+    verdict = "Passed" if comparison.passed else "Failed"
+    _heading(f"{verdict}: {fell} fell by more than {comparison.max_drop:g} points.")
+
+
+def _show_regressions(kind: str, metric: str, parts: list[Part]) -> None:
+    worse = [part for part in parts if part.change.difference < 0]
+    if parts:
+        _heading(f"{kind} regressions, by {metric}: {len(worse):,} of {len(parts):,}{_cut(len(worse))}")
+    if worse:
+        rows = ((part.name, f"{part.images:,}", *_cells(part.change)) for part in worse[:_ROWS])
+        show_table((kind, "Images", *_COLUMNS), rows)
+
+
+def _show_flips(flips: list[Flip]) -> None:
+    broken, mended = (
+        sum(flip.old == flip.true for flip in flips),
+        sum(flip.new == flip.true for flip in flips),
+    )
+    _heading(f"Flipped images: {len(flips):,}, {broken:,} to wrong and {mended:,} to right{_cut(len(flips))}")
+    if flips:
+        show_table(("Image", "True", "Old", "New"), ((f.path, f.true, f.old, f.new) for f in flips[:_ROWS]))
+
+
+def _cells(change: Change) -> tuple[str, str, str]:
+    return f"{change.old:.2%}", f"{change.new:.2%}", str(change)
+
+
+def _cut(rows: int) -> str:
+    return f" (the first {_ROWS}; --json lists all)" if rows > _ROWS else ""
+
+
+def _heading(text: str) -> None:
+    stdout.print(text, style="bold", soft_wrap=True)

@@ -1,0 +1,74 @@
+"""Reading `--add`: tables of corrections, as the console saves them."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import repeat
+from pathlib import Path
+
+import numpy as np
+
+from gcbm_serve.tables import clean_path, open_table, roles
+from gcbm_serve.tables.cells import Names, fold
+from training.data.concept_labels import read_concept_labels
+from training.data.dataset import Correction
+from training.data.listing import Entry, Listing, Request
+from training.data.locate import is_file, locate_images
+from training.data.sheet import Column, Sheet
+
+
+def read_corrections(file: Path, data: Listing, request: Request) -> dict[str, Correction]:
+    """Each row by its place, with its image and concepts named as `data` names them."""
+    settings, sheet = request.settings, Sheet(str(file), request.findings)
+    with open_table(file) as table:
+        image = sheet.add(table)[table.image_column(Names(table.columns).find(settings.image_column or ""))]
+    label = _column(sheet, settings.label_column, *roles.LABEL, *roles.LIKELY_LABEL, but=data.schema.index)
+    group = _column(sheet, settings.group_by, but={})
+    others = [c for c in sheet.without(settings.ignore_columns) if c not in (image, label, group)]
+    # Concepts in words are scores, which no label teaches.
+    concepts = read_concept_labels(
+        sheet, [] if settings.concepts else others, replace(request, schema=data.schema)
+    )
+    sheet.reject(image, {"": "the image's path is blank."})
+    entries = list(map(Entry, sheet.places, map(clean_path, image), repeat("")))
+    rows = zip(
+        sheet.places,
+        _locate(entries, file.parent, data, request),
+        repeat(None) if label is None else label,
+        repeat("") if group is None else map(fold, group),
+        concepts.values,
+        strict=False,
+    )
+    return {
+        place: Correction(
+            path=path,
+            label=label,
+            group=group,
+            concepts={data.schema.concepts[k]: values[k] for k in np.flatnonzero(~np.isnan(values))},
+        )
+        for place, path, label, group, values in rows
+    }
+
+
+def _column(sheet: Sheet, *names: str | None, but: dict[str, int]) -> Column | None:
+    """The first of `names` that the sheet has."""
+    columns = Names(name for name in sheet.columns if name not in but)
+    return next((sheet.columns[found] for name in names if name and (found := columns.find(name))), None)
+
+
+def _locate(entries: Sequence[Entry], folder: Path, data: Listing, request: Request) -> Iterator[str]:
+    """Each path from the table's `folder`, the data's root or the working directory, or else by name."""
+    listed, files = {entry.path for entry in data.entries}, {}
+    for row, entry in enumerate(entries):
+        bases = [base for base in (folder, data.root, Path.cwd()) if is_file(base, entry.path)]
+        if bases or entry.path in listed:
+            files[row] = (*bases, data.root)[0] / entry.path
+    for base in dict.fromkeys((folder, data.root)):
+        if lost := [row for row, entry in enumerate(entries) if entry.path and row not in files]:
+            search = replace(request, settings=request.settings.model_copy(update={"images": base}))
+            found = locate_images(Listing(base, [entries[row] for row in lost]), search)
+            files |= {
+                row: found.root / entry.path
+                for row, entry in zip(lost, found.entries, strict=True)
+                if is_file(found.root, entry.path)
+            }
+    return (data.name_of(files.get(row, data.root / entry.path)) for row, entry in enumerate(entries))

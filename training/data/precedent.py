@@ -1,0 +1,87 @@
+"""`--splits-from`: what an earlier run settled about the data."""
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from training.data.dataset import Correction
+from training.data.duplicates import identical_files
+from training.data.findings import Findings, count, some
+from training.data.listing import LEFT_OUT, Listing
+from training.data.locate import is_file
+from training.data.splits import units
+
+
+@dataclass(frozen=True)
+class Precedent:
+    run: Path
+    root: Path
+    """What the run's image paths were relative to."""
+    splits: Mapping[str, Sequence[str]]
+    corrections: Sequence[Correction]
+
+    def assign_splits(self, listing: Listing, ties: Iterable[Sequence[int]], findings: Findings) -> list[str]:
+        """Each of the run's images keeps its split. A new one never joins the test split, nor leaks it."""
+        splits, missing = self._known_splits(listing), self.missing_tests(listing)
+        if not any(splits):
+            findings.blockers.append(
+                f"None of these images is one of {self.run}'s, such as {self.splits['train'][0]}. "
+                "Give the data that it was trained on, or leave out --splits-from."
+            )
+        elif missing:
+            findings.warnings.append(
+                f"The data lacks {count(len(missing), 'test image')} of {self.run}: {some(missing, 3)}."
+            )
+            # They may be here under new names.
+            ties = [*ties, *identical_files(listing.root, [*(e.path for e in listing.entries), *missing])]
+        stated = [*(entry.split for entry in listing.entries), *["test"] * len(missing)]
+        splits += ["test"] * len(missing)
+        for unit in units(len(splits), ties):
+            homes = {splits[row] or stated[row] for row in unit}
+            home = (
+                LEFT_OUT if "test" in homes else "val" if "val" in homes and "train" not in homes else "train"
+            )
+            for row in unit:
+                splits[row] = splits[row] or home
+        if left_out := [listing.entries[row].path for row, split in enumerate(splits) if split == LEFT_OUT]:
+            findings.notes.append(
+                f"Left out {count(len(left_out), 'new image')}, marked as test or tied to a test image, "
+                f"as the test split stays that of {self.run}: {some(left_out, 3)}"
+            )
+        return splits[: len(listing.entries)]
+
+    def missing_tests(self, listing: Listing) -> list[str]:
+        """The run's test images that the listing doesn't name."""
+        found = set(self._names_in_run(listing))
+        return [listing.name_of(self.root / path) for path in self.splits["test"] if path not in found]
+
+    def corrections_for(self, listing: Listing) -> dict[str, Correction]:
+        """The run's corrections by their places, with each image named as `listing` would."""
+        name_of = dict(zip(self._names_in_run(listing), (e.path for e in listing.entries), strict=True))
+
+        def path_now(path: str) -> str:
+            moved_with_the_data = is_file(listing.root, path) and not is_file(self.root, path)
+            return name_of.get(path) or (path if moved_with_the_data else listing.name_of(self.root / path))
+
+        return {
+            f"{self.run}'s corrections, row {number}": one.model_copy(update={"path": path_now(one.path)})
+            for number, one in enumerate(self.corrections, 1)
+        }
+
+    def _known_splits(self, listing: Listing) -> list[str]:
+        # A path that the data listed in two splits counts as test.
+        split_of = {path: split for split in ("train", "val", "test") for path in self.splits[split]}
+        return [split_of.get(name, "") for name in self._names_in_run(listing)]
+
+    def _names_in_run(self, listing: Listing) -> list[str]:
+        """What the run called each entry: the same, unless the table now leads to the file another way."""
+        paths = {path for split in self.splits.values() for path in split}
+        paths.update(correction.path for correction in self.corrections)
+        if all(entry.path in paths for entry in listing.entries):
+            return [entry.path for entry in listing.entries]
+        by_file = {os.path.realpath(self.root / path): path for path in paths}
+        return [
+            path if path in paths else by_file.get(os.path.realpath(listing.root / path), path)
+            for path in (entry.path for entry in listing.entries)
+        ]
