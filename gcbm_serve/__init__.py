@@ -9,7 +9,7 @@ import os
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
 
-from gcbm_serve.api import calibrate, compare, evaluate, export, train
+from gcbm_serve.api import calibrate, compare, evaluate, export, score, train
 from gcbm_serve.errors import (
     ArtifactError,
     BackendError,
@@ -52,6 +52,7 @@ __all__ = [
     "compare",
     "evaluate",
     "export",
+    "score",
     "train",
 ]
 

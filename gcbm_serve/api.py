@@ -1,10 +1,13 @@
 """The commands as Python functions. Each does what the command of the same name does."""
 
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from gcbm_serve.entry_points import call
 from gcbm_serve.storage import StrPath
+
+if TYPE_CHECKING:
+    from gcbm_serve.batch.summary import JobSummary
 
 
 def train(
@@ -40,9 +43,7 @@ def evaluate(
 
     Returns the content of `metrics.json`, which is also written to the folder `out` if one is given.
     """
-    metrics: dict[str, Any] = call(
-        "evaluate", model, data, out, images=images, embeddings=embeddings, encoder=encoder
-    )
+    metrics: dict[str, Any] = call("evaluate", **locals())
     return metrics
 
 
@@ -63,18 +64,35 @@ def export(
     A `precision` of "fp16" or "int8" is measured against fp32 on `check_images` validation images, and
     refused if it strays. `min_agreement` replaces the share of them whose class must not change.
     """
-    bundle: Path = call(
-        "export",
-        run,
-        out,
-        images=images,
-        encoder=encoder,
-        force=force,
-        precision=precision,
-        check_images=check_images,
-        min_agreement=min_agreement,
-    )
+    bundle: Path = call("export", **locals())
     return bundle
+
+
+def score(
+    bundle: StrPath,
+    input: StrPath,
+    out: StrPath,
+    *,
+    overrides: StrPath | None = None,
+    images: StrPath | None = None,
+    image_column: str | None = None,
+    top_k: int = 5,
+    keep_state: bool = False,
+    incremental: bool = False,
+    force: bool = False,
+    max_error_rate: float = 0.0,
+    backend: str = "auto",
+    threads: int | None = None,
+    readers: int | None = None,
+    ray: str | None = None,
+    actors: int | None = None,
+) -> "JobSummary":
+    """Score a folder, a glob, a table, tar shards or an earlier job's states, in a job that can resume.
+
+    An image that can't be read raises nothing: its row has an `error`, and the summary counts it.
+    """
+    summary: JobSummary = call("score", **locals())
+    return summary
 
 
 def calibrate(
@@ -91,8 +109,7 @@ def calibrate(
     `data` holds labelled images that the model was not trained on, by default its validation split. Returns
     `temperature`, `threshold`, `target_accuracy`, `coverage`, `accuracy`, `accuracy_interval` and `images`.
     """
-    flags = {"images": images, "embeddings": embeddings, "encoder": encoder}
-    result: dict[str, Any] = call("calibrate", model, data, target_accuracy=target_accuracy, **flags)
+    result: dict[str, Any] = call("calibrate", **locals())
     return result
 
 
@@ -112,6 +129,5 @@ def compare(
     Returns what `--json` prints, which is also written to the file `out` if one is given. Its `passed` says
     whether class accuracy and concept macro F1 fell by at most `max_drop` points.
     """
-    flags = {"images": images, "embeddings": embeddings, "encoder": encoder}
-    result: dict[str, Any] = call("compare", old, new, data, out, max_drop=max_drop, **flags)
+    result: dict[str, Any] = call("compare", **locals())
     return result

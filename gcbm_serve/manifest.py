@@ -102,7 +102,7 @@ class ModelDescription(ConceptSchema):
 
     @model_validator(mode="after")
     def _triage_fits(self) -> Self:
-        if self.triage and self.triage.novelty.mean.shape != (self.state_size,):
+        if self.triage and not self.triage.novelty.fits(self.state_size):
             raise ValueError("its novelty model is for states of another size")
         return self
 

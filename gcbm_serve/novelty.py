@@ -1,4 +1,4 @@
-"""How unlike the training images an image is: the Mahalanobis distance of its state from theirs."""
+"""How unlike the training images an image is: far from them, or near to a blank frame, by its state."""
 
 from typing import Self
 
@@ -11,8 +11,8 @@ from gcbm_serve.packed import Packed
 from gcbm_serve.record import Record
 
 
-class NoveltyModel(Record):
-    """A Gaussian with R principal directions, and one variance for all the others (probabilistic PCA)."""
+class Gaussian(Record):
+    """With R principal directions, and one variance for all the others (probabilistic PCA)."""
 
     mean: Packed
     """`[S]`"""
@@ -21,22 +21,34 @@ class NoveltyModel(Record):
     shrinkage: Packed
     """`[R]`: 1, less the other directions' variance as a share of this one's."""
     limit: float = Field(gt=0, allow_inf_nan=False)
-    """The distance that has novelty 1."""
+    """The distance that counts as 1."""
 
     @model_validator(mode="after")
     def _shapes_agree(self) -> Self:
-        if len(self.mean.shape) != 1 or self.directions.shape != (*self.shrinkage.shape, *self.mean.shape):
+        if self.directions.shape != (*self.shrinkage.shape, *self.mean.shape) or len(self.mean.shape) != 1:
             raise ValueError("the shapes of its arrays disagree")
         return self
 
 
-class Novelty:
-    """A `NoveltyModel`, unpacked for use."""
+class NoveltyModel(Gaussian):
+    """The Gaussian of the training images. A state beyond its limit is novel."""
 
-    def __init__(self, model: NoveltyModel) -> None:
-        self._mean, self._shrinkage, self._limit = model.mean.unpack(), model.shrinkage.unpack(), model.limit
+    blank: Gaussian | None = None
+    """That of blank and noise frames, which some encoders put amid the training images. A state within its
+    limit is novel too."""
+
+    def fits(self, state_size: int) -> bool:
+        return all(gaussian.mean.shape == (state_size,) for gaussian in (self, self.blank) if gaussian)
+
+
+class Distance:
+    """The Mahalanobis distance from a `Gaussian`, as a multiple of its limit."""
+
+    def __init__(self, gaussian: Gaussian) -> None:
+        self._mean, self._shrinkage = gaussian.mean.unpack(), gaussian.shrinkage.unpack()
+        self._limit = gaussian.limit
         # The directions were rounded for storage, and the subtraction below needs them orthonormal.
-        self._directions = np.ascontiguousarray(np.linalg.qr(model.directions.unpack().T).Q.T)
+        self._directions = np.ascontiguousarray(np.linalg.qr(gaussian.directions.unpack().T)[0].T)
 
     def __call__(self, states: Floats) -> NDArray[np.float64]:
         """`[B, S]` to `[B]`"""
@@ -44,5 +56,18 @@ class Novelty:
         # Not `@`: BLAS would wake threads, which then spin on the cores that the encoder needs.
         along = np.einsum("bs,rs->br", centred, self._directions)
         squared = np.square(centred).sum(1) - (self._shrinkage * np.square(along)).sum(1)
-        novelty: NDArray[np.float64] = np.sqrt(np.maximum(squared, 0)) / self._limit
-        return novelty
+        distances: NDArray[np.float64] = np.sqrt(np.maximum(squared, 0)) / self._limit
+        return distances
+
+
+class Novelty:
+    """A `NoveltyModel`, unpacked for use."""
+
+    def __init__(self, model: NoveltyModel) -> None:
+        self._from_training = Distance(model)
+        self._from_blank = Distance(model.blank) if model.blank else None
+
+    def __call__(self, states: Floats) -> NDArray[np.float64]:
+        """`[B, S]` to `[B]`, which passes 1 at either limit."""
+        novelty = self._from_training(states)
+        return np.maximum(novelty, 2 - self._from_blank(states)) if self._from_blank else novelty

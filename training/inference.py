@@ -1,11 +1,19 @@
-"""A trained model on NumPy arrays, with the same interface as a bundle's head."""
+"""A trained model on NumPy arrays, with the interface of a bundle's graphs."""
 
 import numpy as np
 import torch
 
 from gcbm_serve.contract import Floats, Outputs
 from gcbm_serve.overrides import LEAVE_ALONE
+from gcbm_serve.preprocessing import Pixels
+from training.encoders import Encoder
+from training.features.encoding import encode_pixels
 from training.models.model import ConceptModel
+
+
+def states_of_pixels(pixels: Pixels, encoder: Encoder, grid: int, model: ConceptModel) -> Floats:
+    features = torch.from_numpy(encode_pixels(pixels, encoder, grid))
+    return model.states([features.to(model.head.weight.device).float()]).cpu().numpy()
 
 
 class TorchHead:

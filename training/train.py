@@ -15,13 +15,15 @@ from training.card import model_card
 from training.configuration import choices, resolve_settings
 from training.data import SPLITS, check_dataset
 from training.data.precedent import Precedent
+from training.encoders import grid_of
 from training.evaluation.metrics import summarise
 from training.features.embedded_set import holds_embeddings
 from training.fitting.checkpoint import Checkpoint
 from training.fitting.examples import Rows, in_batches
 from training.fitting.procedure import Trained, train_model
-from training.inference import TorchHead
+from training.inference import TorchHead, states_of_pixels
 from training.inputs import Inputs, gather_inputs
+from training.review.blanks import blank_frames
 from training.review.novelty import sample_rows
 from training.review.triage import fit_triage
 from training.run import (
@@ -140,12 +142,17 @@ class Training:
 
         train, val, test = map(dataset.rows, SPLITS)
         validation = head(states(val))
+        blanks = None
+        if encoder := inputs.encoder:
+            frames = blank_frames(encoder.preprocessing.size)
+            blanks = states_of_pixels(frames, encoder, grid_of(trained.feature_shape), model)
         triage = fit_triage(
             states(sample_rows(train)),
             validation.state,
             validation.class_logits,
             dataset.labels[val],
             self.earlier.index.triage if self.earlier else None,
+            blanks,
         )
         return RunIndex(
             format_version=RUN.format_version,

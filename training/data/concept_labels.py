@@ -19,7 +19,7 @@ from training.data.sheet import Column, Sheet
 _MOST_CATEGORIES = 50
 _MOST_GRADES = 10
 _MOST_WORDS = 6
-_ROUNDED_ONE = 1.02
+ROUNDED_ONE = 1.02
 # Other cells in a yes/no column are slips up to these shares. Past them, they are more categories.
 _SLIP_SHARE = 0.05
 _ONE_OFF_SLIP_SHARE = 0.34
@@ -90,7 +90,7 @@ def _settle_exclusive_groups(labels: ConceptLabels, sheet: Sheet) -> None:
             values = labels.values[:, positions]
             settled = (values == 1).any(axis=1, keepdims=True)
             labels.values[:, positions] = np.where(settled, np.nan_to_num(values), values)
-            for row in np.flatnonzero(np.nansum(values, axis=1) > _ROUNDED_ONE):
+            for row in np.flatnonzero(np.nansum(values, axis=1) > ROUNDED_ONE):
                 sheet.findings.reject(
                     sheet.places[row], f"{quoted(group.name)} has several values, but takes one."
                 )

@@ -9,6 +9,7 @@ import numpy as np
 
 from gcbm_serve.tables import clean_path, open_table, roles
 from gcbm_serve.tables.cells import Names, fold
+from gcbm_serve.tables.concept_columns import ConceptColumns
 from training.data.concept_labels import read_concept_labels
 from training.data.dataset import Correction
 from training.data.listing import Entry, Listing, Request
@@ -21,37 +22,35 @@ def read_corrections(file: Path, data: Listing, request: Request) -> dict[str, C
     settings, sheet = request.settings, Sheet(str(file), request.findings)
     with open_table(file) as table:
         image = sheet.add(table)[table.image_column(Names(table.columns).find(settings.image_column or ""))]
-    label = _column(sheet, settings.label_column, *roles.LABEL, *roles.LIKELY_LABEL, but=data.schema.index)
-    group = _column(sheet, settings.group_by, but={})
+    as_concept = ConceptColumns(data.schema).find  # A concept may have a name such as "category".
+    usual = [name for name in (*roles.LABEL, *roles.LIKELY_LABEL) if as_concept(name) is None]
+    label, group = _column(sheet, settings.label_column, *usual), _column(sheet, settings.group_by)
     others = [c for c in sheet.without(settings.ignore_columns) if c not in (image, label, group)]
-    # Concepts in words are scores, which no label teaches.
-    concepts = read_concept_labels(
-        sheet, [] if settings.concepts else others, replace(request, schema=data.schema)
-    )
+    concepts = read_concept_labels(sheet, others, replace(request, schema=data.schema))
     sheet.reject(image, {"": "the image's path is blank."})
     entries = list(map(Entry, sheet.places, map(clean_path, image), repeat("")))
-    rows = zip(
-        sheet.places,
-        _locate(entries, file.parent, data, request),
-        repeat(None) if label is None else label,
-        repeat("") if group is None else map(fold, group),
-        concepts.values,
-        strict=False,
-    )
-    return {
-        place: Correction(
+    paths = _locate(entries, file.parent, data, request)
+    labels, groups = label or repeat(None), map(fold, group) if group else repeat("")
+    corrections = {}
+    for place, path, name, relation, row in zip(
+        sheet.places, paths, labels, groups, concepts.values, strict=False
+    ):
+        checked = {data.schema.concepts[k]: row[k] for k in np.flatnonzero(~np.isnan(row))}
+        corrections[place] = Correction(
             path=path,
-            label=label,
-            group=group,
-            concepts={data.schema.concepts[k]: values[k] for k in np.flatnonzero(~np.isnan(values))},
+            # Beside a checked concept, a blank class is an unchecked one. Alone, it is none of the classes.
+            label=None if checked and not name else name,
+            concepts={}
+            if settings.concepts
+            else checked,  # Concepts in words are scores, which no label teaches.
+            group=relation,
         )
-        for place, path, label, group, values in rows
-    }
+    return corrections
 
 
-def _column(sheet: Sheet, *names: str | None, but: dict[str, int]) -> Column | None:
+def _column(sheet: Sheet, *names: str | None) -> Column | None:
     """The first of `names` that the sheet has."""
-    columns = Names(name for name in sheet.columns if name not in but)
+    columns = Names(sheet.columns)
     return next((sheet.columns[found] for name in names if name and (found := columns.find(name))), None)
 
 

@@ -10,15 +10,16 @@ from numpy.typing import NDArray
 from gcbm_serve.concepts import ConceptSchema
 from gcbm_serve.errors import did_you_mean, quoted
 from gcbm_serve.tables.cells import Names
+from training.data.concept_labels import ROUNDED_ONE
 from training.data.dataset import Correction
 from training.data.duplicates import identical_files
 from training.data.findings import Findings, count, some
 from training.data.listing import LEFT_OUT, ConceptLabels, Entry, Listing
 
-_ADDED = "Added {} to the training split"
+_ADDED = "Added {} to the data"
 _UPDATED = "Corrected {} of the data"
-_DROPPED = "Left out {} that a blank class marks as none of these classes"
-_UNLABELLED = "Left out {} for which the table gives no class"
+_DROPPED = "Left out {} marked as none of these classes"
+_UNLABELLED = "Left out {} that the data lacks, as no class is given"
 _TESTED = "Ignored the corrections of {} in the test split, or identical or related to one there"
 
 
@@ -116,7 +117,7 @@ def _overlay(labels: ConceptLabels, row: int, checked: Mapping[str, float]) -> N
     values = np.where(np.isnan(given), labels.values[row], given)
     for positions in labels.schema.exclusive_positions:
         total = np.nansum(values[positions])
-        clash = total > 1.02 or (total < 0.98 and not np.isnan(values[positions]).any())
+        clash = total > ROUNDED_ONE or (total < 1 / ROUNDED_ONE and not np.isnan(values[positions]).any())
         if clash and not np.isnan(given[positions]).all():
             values[positions] = given[positions]
     labels.values[row] = values

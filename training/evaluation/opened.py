@@ -24,7 +24,8 @@ from training.features.embedded_set import holds_embeddings, read_embedded_set
 from training.features.embeddings import read_embeddings, verify_embeddings
 from training.features.encoding import Features, encode_files
 from training.fitting.examples import FrozenExamples, in_batches
-from training.inference import TorchHead
+from training.inference import TorchHead, states_of_pixels
+from training.review.blanks import blank_frames
 from training.run import Run, identified, open_run
 from training.settings import Settings
 
@@ -92,13 +93,24 @@ class OpenedModel:
             raise SettingsError(
                 "Embeddings can stand in for a bundle's encoder only if its run is still beside it."
             )
-        if self.predictor and self.predictor.manifest.tuning:
+        if self.predictor and self.predictor.model_id != _original_id(self.predictor.manifest):
             raise SettingsError(f"{self.name} has a tuned encoder, for which no embeddings can stand in.")
         if features is None:
             run = self.run.with_encoder(sources.encoder)
             encoder, grid = run.encoder(sources.encoder), grid_of(run.index.feature_shape)
             features = encode_files(dataset.files(), encoder, run.encoder_identity(), grid)
         return _states_of_features(self.run, dataset, features)
+
+    def blank_states(self, moved_encoder: str | None) -> Floats | None:
+        """Those of `blank_frames`. None for a run that was trained from embeddings alone."""
+        if self.description.preprocessing is None:
+            return None
+        frames = blank_frames(self.description.preprocessing.size)
+        if self.predictor:
+            return np.concatenate([self.predictor.runner.run(frame[None]).state for frame in frames])
+        assert self.run is not None
+        encoder, grid = self.run.encoder(moved_encoder), grid_of(self.run.index.feature_shape)
+        return states_of_pixels(frames, encoder, grid, self.run.model)
 
     def head(self, states: Floats, override: Floats) -> Outputs:
         """An embedding model's head holds thousands of values a row, so it never gets all rows at once."""
@@ -153,9 +165,16 @@ def _run_of(bundle: Path, manifest: Manifest) -> Run | None:
             run = open_run(bundle.resolve() / manifest.provenance.run)
             # A run from embeddings alone was given its encoder, and so another id, as it was exported.
             named = {name: getattr(manifest, name) for name in ("encoder", "preprocessing")}
-            if identified(run.index.model_copy(update=named)).model_id == manifest.model_id:
+            if _original_id(manifest) in (
+                run.index.model_id,
+                identified(run.index.model_copy(update=named)).model_id,
+            ):
                 return run
     return None
+
+
+def _original_id(manifest: Manifest) -> str:
+    return manifest.tuning.original_model_id if manifest.tuning else manifest.model_id
 
 
 def _settings_of(manifest: Manifest) -> Settings:

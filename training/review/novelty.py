@@ -6,7 +6,7 @@ from scipy.stats import binom
 from sklearn.utils.extmath import randomized_svd
 
 from gcbm_serve.contract import Floats
-from gcbm_serve.novelty import Novelty, NoveltyModel
+from gcbm_serve.novelty import Distance, Gaussian, NoveltyModel
 from gcbm_serve.packed import Packed
 
 MOST_STATES = 4096
@@ -16,22 +16,24 @@ _DIRECTIONS = 64
 _FALSE_ALARMS = 0.02
 _RISK = 0.05  # That the limit flags more than `_FALSE_ALARMS` of the images like the held-out ones.
 _FOLDS = 5
+_BLANK_REACH = 0.8  # With ResNet-18 on drawn signs, other blank frames lie within 0.4 of the way to a sign.
 _LEAST_LIMIT = 1e-6  # For states that are all the same.
 
 
-def fit_novelty(states: Floats, held_out: Floats) -> NoveltyModel:
-    """The Gaussian of `states` `[N, S]`, with its limit from the `held_out` ones `[M, S]`.
+def fit_novelty(states: Floats, held_out: Floats, blanks: Floats | None = None) -> NoveltyModel:
+    """From the states of training images, of held-out ones and, if there is an encoder, of `blank_frames`.
 
-    A model finds the states that it was fitted on too familiar, so they can't set the limit. If the
-    held-out ones are too few, each of `states` joins them, as measured by a model fitted without it.
+    A Gaussian finds the states that it was fitted on too familiar, so the held-out ones set its limit. If
+    they are too few, each of `states` joins them, as measured by a Gaussian that was fitted without it.
     """
     states = states[sample_rows(np.arange(len(states)))]
-    model = _gaussian(states)
-    distances = Novelty(model)(held_out)
+    gaussian = _gaussian(states)
+    distances = Distance(gaussian)(held_out)
     if not _allowed_above(len(distances)) and len(states) > 1:
         distances = np.concatenate([distances, _out_of_fold(states)])
     limit = np.sort(distances)[-max(1, _allowed_above(len(distances)))]
-    return model.model_copy(update={"limit": max(float(limit), _LEAST_LIMIT)})
+    blank = None if blanks is None else _short_of(np.concatenate([states, held_out]), _gaussian(blanks))
+    return NoveltyModel(**dict(_limited(gaussian, limit)), blank=blank)
 
 
 def sample_rows(rows: NDArray[np.intp]) -> NDArray[np.intp]:
@@ -44,15 +46,24 @@ def _allowed_above(count: int) -> int:
     return int(binom.ppf(_RISK, count, _FALSE_ALARMS))
 
 
+def _short_of(states: Floats, blank: Gaussian) -> Gaussian:
+    """With a limit that stops short of the real images' `states`, though a few of those may be blank."""
+    return _limited(blank, _BLANK_REACH * np.quantile(Distance(blank)(states), _FALSE_ALARMS / 4))
+
+
+def _limited(gaussian: Gaussian, limit: float) -> Gaussian:
+    return gaussian.model_copy(update={"limit": max(float(limit), _LEAST_LIMIT)})
+
+
 def _out_of_fold(states: Floats) -> NDArray[np.float64]:
     folds = np.arange(len(states)) % _FOLDS
     return np.concatenate(
-        [Novelty(_gaussian(states[folds != fold]))(states[folds == fold]) for fold in np.unique(folds)]
+        [Distance(_gaussian(states[folds != fold]))(states[folds == fold]) for fold in np.unique(folds)]
     )
 
 
-def _gaussian(states: Floats) -> NoveltyModel:
-    """With a limit of 1, so that its novelty is the plain distance."""
+def _gaussian(states: Floats) -> Gaussian:
+    """With a limit of 1, so that distances from it are the plain ones."""
     count, size = states.shape
     mean = states.mean(0, dtype=np.float64)
     centred = states - mean
@@ -62,7 +73,7 @@ def _gaussian(states: Floats) -> NoveltyModel:
     rest = (np.square(centred).sum() - variances.sum()) / max(1, size - rank)
     # A floor, for states that lie in fewer directions than `rank`: rounding must not pass for novelty.
     rest = max(rest, 1e-6 * variances[0], np.finfo(np.float64).tiny)
-    return NoveltyModel(
+    return Gaussian(
         mean=Packed.of(mean),
         directions=Packed.of(directions, "<f2"),
         shrinkage=Packed.of(1 - rest / np.maximum(variances, rest)),

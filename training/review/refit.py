@@ -30,10 +30,10 @@ def refit(
         novelty = model.triage.novelty
     elif len(train):
         sample = train.take(sample_rows(np.arange(len(train))))
-        novelty = fit_novelty(opened.states(sample, sources), answers.state)
+        novelty = fit_novelty(opened.states(sample, sources), answers.state, opened.blank_states(encoder))
     else:
         notice("The data names no training images, so novelty will say how unlike these images an image is.")
-        novelty = fit_novelty(answers.state, answers.state[:0])
+        novelty = fit_novelty(answers.state, answers.state[:0], opened.blank_states(encoder))
     triage = calibrated(novelty, answers.state, answers.class_logits, held_out.labels, target_accuracy)
     if (novel := triage.evidence.novel) > max(1, _MANY_NOVEL * len(held_out)):
         notice(

@@ -19,15 +19,16 @@ def fit_triage(
     val_logits: Floats,
     val_labels: NDArray[np.int64],
     earlier: Triage | None = None,
+    blank_states: Floats | None = None,
 ) -> Triage:
     """Fit everything, for the target of the `earlier` record if there is one.
 
     States are `[N, S]`, logits `[N, C]` and labels `[N]`. The model must not have learned from the
-    validation images. A random `novelty.MOST_STATES` of the training images do as well as all of them.
+    validation images. `novelty.sample_rows` says how many training images are enough. `blank_states` are
+    those of `blanks.blank_frames`.
     """
-    return calibrated(
-        fit_novelty(train_states, val_states), val_states, val_logits, val_labels, target_of(earlier)
-    )
+    novelty = fit_novelty(train_states, val_states, blank_states)
+    return calibrated(novelty, val_states, val_logits, val_labels, target_of(earlier))
 
 
 def target_of(triage: Triage | None) -> float:
