@@ -65,8 +65,8 @@ class ConceptService:
         self._pipeline = Pipeline(predictor, settings, threads, metrics)
         self._pipeline.warm_up()
         self._recorder = Recorder(predictor, self._pipeline, settings, metrics) if settings.feedback else None
-        self._info = ModelInfo(
-            **predictor.manifest.model_dump(),
+        self._info = ModelInfo.of(
+            predictor.manifest,
             backend=predictor.backend,
             example=None if settings.model else EXAMPLE_MODEL,
             workers=settings.workers,

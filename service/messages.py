@@ -5,15 +5,17 @@ from typing import Annotated, Any, ClassVar, Self
 
 from bentoml import IODescriptor
 from pydantic import Field, InstanceOf, SkipValidation, ValidationError, WithJsonSchema
+from pydantic.json_schema import SkipJsonSchema
 from starlette.datastructures import UploadFile
 from starlette.requests import Request
 
 from gcbm_serve.concepts import ConceptSchema
 from gcbm_serve.errors import first_line, quoted
-from gcbm_serve.manifest import ModelDescription
+from gcbm_serve.manifest import Manifest, ModelDescription
 from gcbm_serve.prediction import Prediction
 from gcbm_serve.predictor import TOP_CLASSES
 from gcbm_serve.record import Record
+from gcbm_serve.triage import Threshold
 from service.feedback.correction import Decision, as_columns
 from service.refusals import Failure, InvalidRequest
 from service.settings import Limits
@@ -134,7 +136,21 @@ class BatchResponse(Record):
     )
 
 
-class ModelInfo(ModelDescription):
+class ServedModel(ModelDescription):
+    """What the console needs to know, whichever server is behind it."""
+
+    # Of all that calibration fits, which is large, a client has a use only for the threshold.
+    triage: SkipJsonSchema[None] = Field(None, exclude=True)
+    review_threshold: Threshold | None = Field(description="Null if the model has not been calibrated.")
+    feedback: bool = Field(description="Whether corrections are kept.")
+
+    @classmethod
+    def of(cls, manifest: Manifest, **serving: Any) -> Self:
+        threshold = manifest.triage.threshold if manifest.triage else None
+        return cls(**manifest.model_dump(exclude={"triage"}), review_threshold=threshold, **serving)
+
+
+class ModelInfo(ServedModel):
     """The model being served, and how. `classes` and `concepts` are in tensor order."""
 
     precision: str
@@ -143,4 +159,3 @@ class ModelInfo(ModelDescription):
     workers: int
     threads: int = Field(description="The cores that each worker's encoder uses.")
     limits: Limits
-    feedback: bool = Field(description="Whether `/feedback` keeps corrections.")

@@ -2,13 +2,8 @@
 
 import asyncio
 import hashlib
-import io
 from concurrent.futures import ThreadPoolExecutor
-from typing import IO
 
-from PIL import Image
-
-from gcbm_serve.images import decode_image
 from gcbm_serve.predictor import Predictor
 from service.feedback.correction import Correction, correction_of
 from service.feedback.store import FeedbackStore, NotSaved, StoredImage
@@ -18,8 +13,6 @@ from service.pipeline import Pipeline
 from service.refusals import InvalidRequest
 from service.settings import Settings
 from service.startup import log
-
-_SUFFIXES = {"JPEG": ".jpg", "MPO": ".jpg"}  # Any other format's name is its suffix.
 
 
 class Recorder:
@@ -53,7 +46,8 @@ class Recorder:
         with self._metrics.timing("feedback"):
             sha256, image = (request.image_sha256 or "").lower(), None
             if request.image is not None:
-                image = self._read(request.image.file)
+                request.image.file.seek(0)
+                image = StoredImage.of(request.image.file.read(), self._settings.max_pixels)
                 claimed, sha256 = sha256, hashlib.sha256(image.content).hexdigest()
                 if claimed not in ("", sha256):
                     raise InvalidRequest(f"image_sha256 is not the hash of the uploaded image, {sha256}.")
@@ -65,11 +59,3 @@ class Recorder:
             except NotSaved as error:
                 log.error("%s: %s", self._store.file, error)
                 raise
-
-    def _read(self, file: IO[bytes]) -> StoredImage:
-        """Only a sound image gets into the store, and so into a training set."""
-        file.seek(0)
-        content = file.read()
-        decode_image(content, self._settings.max_pixels)
-        kind = Image.open(io.BytesIO(content)).format or ""
-        return StoredImage(_SUFFIXES.get(kind, f".{kind.lower()}"), content)

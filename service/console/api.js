@@ -1,4 +1,4 @@
-// The service's routes. Addresses are relative, so the console works under a proxy's prefix.
+// Calling the service. Addresses are relative, so the console works under a proxy's prefix.
 
 const KEY_STORE = "gcbm-api-key";
 const BUSY_TRIES = 30;
@@ -19,19 +19,20 @@ export class Api {
     this.#askKey = askKey;
   }
 
-  model() {
-    return this.#call("model", { cache: "no-store" });
+  get(route) {
+    return this.#call(route, { cache: "no-store" });
   }
 
-  predict(file) {
+  post(route, fields) {
+    const headers = { "Content-Type": "application/json" };
+    return this.#call(route, { method: "POST", body: JSON.stringify(fields), headers });
+  }
+
+  upload(route, image, fields = {}) {
     const body = new FormData();
-    body.append("image", file);
-    return this.#call("predict", { method: "POST", body });
-  }
-
-  intervene(state, overrides, suggest) {
-    const body = JSON.stringify({ state, overrides, suggest });
-    return this.#call("intervene", { method: "POST", body, headers: { "Content-Type": "application/json" } });
+    body.append("image", image);
+    for (const [name, value] of Object.entries(fields)) body.append(name, JSON.stringify(value));
+    return this.#call(route, { method: "POST", body });
   }
 
   async #call(route, request, busyTries = BUSY_TRIES) {

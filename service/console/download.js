@@ -6,16 +6,17 @@ import { correctionsCsv, labelOf } from "./table.js";
 
 export function offerDownload(session) {
   byId("download").onclick = async () => {
-    const reviews = session.reviews.filter((review) => review.touched);
+    const reviews = session.uploads.listed.filter((review) => review.touched);
     for (const review of reviews) if (review.trueClass === null) await session.update(review);
     const url = URL.createObjectURL(new Blob([correctionsCsv(session.model, reviews)], { type: "text/csv" }));
     html("a", { href: url, download: "corrections.csv" }).click();
     setTimeout(() => URL.revokeObjectURL(url), 60_000);
-    session.unsaved = false;
+    session.editedSinceDownload = false;
     session.notify(summary(reviews, session.model));
   };
   addEventListener("beforeunload", (event) => {
-    if (session.unsaved && session.reviews.some((review) => review.touched)) event.preventDefault();
+    const touched = session.uploads.reviews.some((review) => review.touched);
+    if (touched && session.editedSinceDownload && !session.saves) event.preventDefault();
   });
 }
 

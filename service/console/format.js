@@ -17,6 +17,11 @@ export function signed(number) {
   return size === "0.00" ? size : `${number < 0 ? "−" : "+"}${size}`;
 }
 
+/** The limit is 1, so the first decimals matter only near it. */
+export function novelty(value) {
+  return `novelty ${value.toFixed(value < 10 ? 2 : 0)}`;
+}
+
 export function count(number, noun) {
   return `${number} ${noun}${number === 1 ? "" : noun.endsWith("s") ? "es" : "s"}`;
 }

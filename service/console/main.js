@@ -10,15 +10,19 @@ import { conceptsView } from "./views/concepts.js";
 import { frameView } from "./views/frame.js";
 import { graphView } from "./views/graph.js";
 import { askKey } from "./views/key_dialog.js";
+import { pagerView } from "./views/pager.js";
 import { pointersView } from "./views/pointers.js";
 import { queueView } from "./views/queue.js";
+import { savingView } from "./views/saving.js";
 import { truthView } from "./views/truth.js";
 
 const session = new Session(new Api(askKey));
 const concepts = conceptsView(session);
 const views = [
   frameView(session),
+  savingView(session),
   queueView(session),
+  pagerView(session),
   answerView(session),
   truthView(session),
   concepts,
@@ -37,9 +41,11 @@ session.addEventListener("change", () => {
   });
 });
 
-listenForFiles((files) =>
-  files.length > 0 ? session.add(files) : session.notify("That folder holds no images."),
-);
+listenForFiles((files) => {
+  if (session.job) session.notify("This console shows only the job’s images. For others, run gcbm serve.");
+  else if (files.length === 0) session.notify("That folder holds no images.");
+  else session.uploads.add(files);
+});
 listenForKeys(session);
 offerDownload(session);
 session.start();

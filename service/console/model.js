@@ -44,6 +44,15 @@ export class Model {
     }
     return overrides;
   }
+
+  /** The reverse, for overrides that the service has kept. */
+  checks(overrides) {
+    return new Map(
+      Object.entries(overrides).map(([name, value]) =>
+        typeof value === "string" ? [name + SEPARATOR + value, true] : [name, value >= 0.5],
+      ),
+    );
+  }
 }
 
 function sumOverLayers(edges) {

@@ -12,22 +12,36 @@ export class Review {
   answer = null;
   answered = null;
   error = null;
-  #history = [UNTOUCHED];
+  /** What a batch job said of it, which the list shows until there is an answer. */
+  scored = null;
+  /** The decision that the service has, or null if that isn't known. */
+  saved;
+  #history;
 
-  constructor(path, file) {
+  constructor(path, url, saved = UNTOUCHED) {
     this.path = path;
-    this.file = file;
-    this.url = URL.createObjectURL(file.slice(0, file.size, safeType(file)));
+    this.url = this.thumbnail = url;
+    this.saved = saved;
+    this.#history = [saved];
+  }
+
+  /** The checks and the true class. An edit replaces it. */
+  get decision() {
+    return this.#history.at(-1);
+  }
+
+  get isSaved() {
+    return this.saved === this.decision;
   }
 
   /** Concept → true or false. An edit replaces the Map, so identity tells whether it changed. */
   get checks() {
-    return this.#history.at(-1).checks;
+    return this.decision.checks;
   }
 
   /** A class's name, `NO_CLASS`, or null if the reviewer hasn't said. */
   get trueClass() {
-    return this.#history.at(-1).trueClass;
+    return this.decision.trueClass;
   }
 
   get touched() {
@@ -66,11 +80,6 @@ export class Review {
   }
 
   #edit(change) {
-    this.#history.push({ ...this.#history.at(-1), ...change });
+    this.#history.push({ ...this.decision, ...change });
   }
-}
-
-/** Opened in a tab, an SVG or HTML file's address would run its scripts as the console's own. */
-function safeType(file) {
-  return /^image\/[a-z]+$/.test(file.type) ? file.type : "application/octet-stream";
 }

@@ -1,6 +1,5 @@
 """From a store to a training table, with a file for each of its images."""
 
-import os
 from collections import Counter
 from collections.abc import Collection
 from pathlib import Path
@@ -12,7 +11,7 @@ from gcbm_serve.tables import is_image_name
 from gcbm_serve.terminal import progress
 from service.feedback.correction import Decision
 from service.feedback.store import FeedbackStore
-from service.feedback.table import has_row, write_table
+from service.feedback.table import has_row, path_from, write_table
 
 
 class Extracted(NamedTuple):
@@ -36,7 +35,7 @@ def extract_table(store: FeedbackStore, table: Path, images: Path | None) -> Ext
     files = _unpack(store, wanted, table.with_name(f"{table.stem}-images"))
     if images is not None:
         files |= _search(images, set(wanted) - files.keys())
-    paths = {sha256: Path(os.path.relpath(file, table.parent)).as_posix() for sha256, file in files.items()}
+    paths = {sha256: path_from(table, file) for sha256, file in files.items()}
     named = _unambiguous(names) if images is None else {}
     rows = {path: latest[sha256] for sha256 in wanted if (path := paths.get(sha256) or named.get(sha256))}
     write_table(table, rows, store.schemas())

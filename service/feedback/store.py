@@ -4,6 +4,7 @@ Every call opens the file anew. So threads share nothing, a store that was delet
 store is one file that can be copied.
 """
 
+import io
 import json
 import sqlite3
 from collections.abc import Iterator
@@ -11,14 +12,18 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
+from PIL import Image
+
 from gcbm_serve.concepts import ConceptSchema
 from gcbm_serve.errors import ArtifactError, OutputError, SettingsError, first_line, quoted
+from gcbm_serve.images import MAX_PIXELS, decode_image
 from service.feedback.correction import Correction, Decision
 
 FORMAT_VERSION = 1
 
 _APPLICATION_ID = int.from_bytes(b"gcbm")
 _BUSY_SECONDS = 30
+_SUFFIXES = {"JPEG": ".jpg", "MPO": ".jpg"}  # Any other format's name is its suffix.
 _JSON_COLUMNS = ("overrides", "before", "after")
 _MARK = f"PRAGMA application_id = {_APPLICATION_ID}"
 _SCHEMA = (
@@ -57,6 +62,13 @@ class ReusedRequestId(SettingsError):
 class StoredImage(NamedTuple):
     suffix: str
     content: bytes
+
+    @classmethod
+    def of(cls, content: bytes, max_pixels: int = MAX_PIXELS) -> Self:
+        """Only a sound image gets into the store, and so into a training set."""
+        decode_image(content, max_pixels)
+        kind = Image.open(io.BytesIO(content)).format or ""
+        return cls(_SUFFIXES.get(kind, f".{kind.lower()}"), content)
 
 
 class FeedbackStore:

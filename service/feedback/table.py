@@ -1,5 +1,6 @@
 """Decisions as a training table: `path`, `label`, and a column for each concept or exclusive group."""
 
+import os
 import re
 from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
@@ -19,12 +20,23 @@ def check_table_name(table: Path) -> None:
 
 
 def has_row(decision: Decision) -> bool:
-    """Whether it says anything that a table can hold."""
-    return decision.label is not None or bool(decision.overrides)
+    """An empty decision only takes an earlier one back."""
+    return decision.settles_class or bool(decision.overrides)
+
+
+def path_from(table: Path, file: Path) -> str:
+    """Relative, so that the table and its images can move together."""
+    try:
+        return Path(os.path.relpath(file.parent.resolve() / file.name, table.parent.resolve())).as_posix()
+    except ValueError:  # On another drive.
+        return file.absolute().as_posix()
 
 
 def write_table(table: Path, rows: Mapping[str, Decision], schemas: Iterable[ConceptSchema]) -> None:
-    """Write each image's decision under its path. A cell that no person set is blank."""
+    """Write each image's decision under its path.
+
+    A cell that no person set is blank. A row that has only its path is of none of the classes.
+    """
     names = [
         name
         for schema in schemas
@@ -37,12 +49,18 @@ def write_table(table: Path, rows: Mapping[str, Decision], schemas: Iterable[Con
     with atomic_file(table) as staged, staged.open("w", encoding="utf-8-sig", newline="") as file:
         file.write(_line(["path", "label", *columns]))
         for path, decision in rows.items():
-            file.write(_line([path, decision.label, *map(decision.overrides.get, columns)]))
+            checked = {} if decision.none_of_these else decision.overrides
+            file.write(_line([path, decision.label, *map(checked.get, columns)]))
 
 
 def summary(table: Path, rows: Collection[Decision]) -> str:
-    labelled, checked = sum(row.label is not None for row in rows), sum(bool(row.overrides) for row in rows)
-    return f"Images in {table}: {len(rows):,} ({labelled:,} with a class, {checked:,} with checked concepts)."
+    kinds = {
+        "with a class": sum(row.label is not None for row in rows),
+        "of none of the classes": sum(row.none_of_these for row in rows),
+        "with checked concepts but no class": sum(not row.settles_class for row in rows),
+    }
+    counts = ", ".join(f"{count:,} {kind}" for kind, count in kinds.items() if count)
+    return f"{table} lists these images: {counts or 'none'}."
 
 
 def _line(cells: Iterable[str | float | None]) -> str:

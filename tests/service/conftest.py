@@ -14,7 +14,9 @@ import numpy as np
 import onnx
 import pytest
 from onnx import numpy_helper
+from PIL import Image
 
+import gcbm_serve
 from gcbm_serve import bundle
 from gcbm_serve.artifacts import BUNDLE
 from gcbm_serve.concepts import ConceptSchema
@@ -141,15 +143,46 @@ def strict_server(wide_bundle, strict_store):
 
 
 @pytest.fixture(scope="session")
+def photos(sign_images, tmp_path_factory):
+    """Sixty signs, one of them also as a TIFF file, a blank frame and a broken file."""
+    folder = tmp_path_factory.mktemp("photos")
+    for image in sign_images[:60]:
+        shutil.copy(image, folder)
+    Image.open(sign_images[0]).save(folder / "scan.tif")
+    Image.new("RGB", (40, 30), "magenta").save(folder / "blank.png")
+    (folder / "broken.jpg").write_text("not an image")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def calibrated(tiny_bundle, signs, sign_images, tmp_path_factory):
+    """The tiny bundle, calibrated. No target is within its reach, so the threshold is a median."""
+    folder = shutil.copytree(tiny_bundle, tmp_path_factory.mktemp("calibrated") / "bundle")
+    gcbm_serve.calibrate(folder, signs)
+    answers = gcbm_serve.Predictor.load(folder).predict_batch(sign_images[:8])
+    manifest = json.loads((folder / "manifest.json").read_text())
+    manifest["triage"]["threshold"]["confidence"] = np.median([answer.confidence for answer in answers])
+    (folder / "manifest.json").write_text(json.dumps(manifest))
+    return folder
+
+
+@pytest.fixture
+def scores(calibrated, photos, tmp_path):
+    """A job of its own for each test, whose output lies apart from its images."""
+    gcbm_serve.score(calibrated, photos, tmp_path / "out/scores.csv", keep_state=True)
+    return tmp_path / "out/scores.csv"
+
+
+@pytest.fixture(scope="session")
 def store(tmp_path_factory):
     return tmp_path_factory.mktemp("keeping") / "kept #1?.sqlite"
 
 
 @pytest.fixture(scope="session")
-def keeping_server(tiny_bundle, store):
+def keeping_server(calibrated, store):
     """It keeps corrections and their images in `store`, which it knows by a relative path."""
     env = {"GCBM_FEEDBACK": store.name, "GCBM_FEEDBACK_IMAGES": "true"}
-    with local_server(tiny_bundle, env=env, cwd=store.parent) as running:
+    with local_server(calibrated, env=env, cwd=store.parent) as running:
         yield running
 
 

@@ -1,49 +1,22 @@
 """The review console in headless Chromium, against the real servers."""
 
 import csv
-import os
+import hashlib
 import re
 import shutil
 
 import numpy as np
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from gcbm_serve import Predictor
 from gcbm_serve.tables import read_override_table
+from service.feedback.store import FeedbackStore
+from tests.browser import button, expect_answer
+from tests.reviewing import reviewing
 from training.data import DataSettings, read_for_model
 
-PATIENCE_MS = 120_000
-QUIET_FLAGS = [
-    *("--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking"),
-    *("--disable-component-update", "--disable-sync"),
-]
-
-
-@pytest.fixture(scope="module")
-def browser():
-    path = next(filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None)
-    if path is None:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("Chromium is not on the PATH")
-    expect.set_options(timeout=PATIENCE_MS)
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=path, args=QUIET_FLAGS)
-
-
-@pytest.fixture
-def page(browser):
-    """A page that fails its test if a script throws, or if it asks another host for anything."""
-    with browser.new_context(viewport={"width": 1366, "height": 1000}) as context:
-        context.set_default_timeout(PATIENCE_MS)
-        page, faults = context.new_page(), []
-        page.on("pageerror", faults.append)
-        page.on("console", lambda log: "Content Security Policy" in log.text and faults.append(log.text))
-        page.on(
-            "request",
-            lambda asked: re.match(r"https?://(?!127\.0\.0\.1:)", asked.url) and faults.append(asked),
-        )
-        yield page
-        assert faults == []
+pytest_plugins = ["tests.browser"]
 
 
 def review(page, server, files):
@@ -52,18 +25,6 @@ def review(page, server, files):
         page.get_by_role("button", name="Choose images").click()
     chooser.value.set_files(files)
     expect(page.locator("#progress")).to_have_text(f"0 of {len(files)} reviewed")
-
-
-def button(page, name):
-    return page.get_by_role("button", name=name, exact=True)
-
-
-def expect_answer(page, prediction):
-    """Wait until the page shows this prediction's class, and every concept's pull."""
-    expect(page.locator("#label")).to_have_text(prediction.label)
-    expect(page.locator("#confidence")).to_have_text(re.compile(f"{prediction.confidence:.0%}|>99%"))
-    pulls = [re.compile(f"{abs(concept.contribution):.2f}") for concept in prediction.concepts]
-    expect(page.locator("#concepts .pull")).to_have_text(pulls)
 
 
 def download(page, folder):
@@ -81,7 +42,8 @@ def rows_of(table):
 def test_a_correction_updates_the_answer_the_list_and_the_graph(page, server, predictor, sign_images):
     path = sign_images[0]
     review(page, server, [path])
-    expect(page.locator("#example")).to_be_hidden()
+    for absent in ("#example", "#saving", "#triage"):
+        expect(page.locator(absent)).to_be_hidden()
     first = predictor.predict(path, suggest=3)
     expect_answer(page, first)
     expect(page.locator("#suggestions button")).to_have_text([each.name for each in first.suggestions])
@@ -275,6 +237,83 @@ def test_400_awkward_concepts_on_a_phone_behind_a_key(
     assert (row.path, row.overrides, cells["label"]) == (name, overrides, "'=cmd()")
 
 
+def test_what_needs_review_says_why_and_comes_first(page, keeping_server, calibrated, photos):
+    model, files = Predictor.load(calibrated), [*sorted(photos.glob("*.jpg"))[:8], photos / "blank.png"]
+    answers = {file.name: model.predict(file) for file in files}
+    review(page, keeping_server, files)
+    expect(page.locator("#file")).to_have_text("blank.png")
+    texts = {
+        "novel": "unlike the training images",
+        "low_confidence": "low confidence",
+        None: "No review needed",
+    }
+    for reason, text in texts.items():
+        name = next(name for name, answer in answers.items() if answer.review_reason == reason)
+        page.locator("#queue").get_by_title(name).click()
+        expect(page.locator("#flag")).to_contain_text(text)
+        shown = float(page.locator("#novelty").inner_text().removeprefix("novelty "))
+        assert shown == pytest.approx(answers[name].novelty, rel=0.05, abs=0.01)
+
+
+def test_each_edit_is_kept_and_a_failure_to_keep_it_shows(page, keeping_server, store, sign_images):
+    path, bodies = sign_images[150], []
+    page.on("request", lambda asked: "feedback" in asked.url and bodies.append(asked.headers["content-type"]))
+    review(page, keeping_server, [path])
+    page.get_by_label("Reviewer").fill("night shift")
+
+    def saved():
+        expect(page.locator("#save-state")).to_have_text("Saved")
+        kept = [each for each in FeedbackStore(store).decisions() if each.path == path.name]
+        assert {(each.reviewer, each.image_sha256) for each in kept} == {
+            ("night shift", hashlib.sha256(path.read_bytes()).hexdigest())
+        }
+        return [(each.label, each.overrides) for each in kept]
+
+    button(page, "Choose shape: square").click()
+    assert saved() == [(None, {"shape": "square"})]
+    page.route("**/feedback", lambda route: route.abort(), times=1)
+    page.get_by_label("True class").select_option("one way")
+    expect(page.get_by_role("alert")).to_contain_text("Your edits of 1 image are not saved")
+    button(page, "Save again").click()
+    assert saved()[1:] == [("one way", {"shape": "square"})]
+    assert [kind.partition(";")[0] for kind in bodies] == ["multipart/form-data", *["application/json"] * 2]
+
+
+def test_a_job_is_paged_through_and_resumed_after_a_kill(page, scores):
+    def expect_row(rows, number):
+        expect(page.locator("#file")).to_have_text(rows[number]["path"])
+        expect(page.locator("#suggestions button").first).to_be_visible()
+        expect(page.locator("main")).to_have_attribute("aria-busy", "false")
+
+    with reviewing(scores, "--all") as (_, url):
+        with page.expect_response("**/pages/0") as first, page.expect_response("**/pages/1") as second:
+            page.goto(url)
+            button(page, "Next page").click()
+        rows = [*first.value.json()["rows"], *second.value.json()["rows"]]
+        expect_row(rows, 50)
+        expect(page.locator("#queue li")).to_have_count(len(rows) - 50)
+        expect(button(page, "Add images")).to_be_hidden()
+        page.keyboard.press("k")
+        expect_row(rows, 49)
+        page.get_by_label("True class").select_option("None of these")
+        expect(page.locator("#progress")).to_have_text(f"1 of {len(rows)} reviewed")
+        button(page, "Next").click()
+        expect_row(rows, 50)
+        with page.expect_response("**/feedback"):
+            button(page, "Choose colour: blue").click()
+        expect(page.locator("#save-state")).to_have_text("Saved")
+
+    with reviewing(scores, "--all") as (_, url):
+        page.goto(url)
+        expect_row(rows, 50)
+        expect(button(page, "Choose colour: blue")).to_have_attribute("aria-pressed", "true")
+        page.keyboard.press("k")
+        expect(page.get_by_label("True class")).to_have_value("None of these")
+        expect(page.locator("#picture")).not_to_have_js_property("naturalWidth", 0)
+
+
 def test_the_openapi_page_lists_the_routes_without_outside_requests(page, server):
     page.goto(server.url)
-    expect(page.locator(".opblock-summary-path")).to_contain_text(["predict", "batch", "intervene", "model"])
+    expect(page.locator(".opblock-summary-path")).to_contain_text(
+        ["predict", "batch", "intervene", "feedback", "model"]
+    )

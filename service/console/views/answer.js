@@ -1,7 +1,12 @@
 // The image, and the classes that the model gives it.
 
 import { byId, html, setText } from "../elements.js";
-import { percent } from "../format.js";
+import { novelty, percent } from "../format.js";
+
+const REASONS = new Map([
+  ["novel", "unlike the training images"],
+  ["low_confidence", "low confidence"],
+]);
 
 export function answerView(session) {
   const [picture, failure] = [byId("picture"), byId("failure")];
@@ -15,22 +20,34 @@ export function answerView(session) {
 
   function render({ review, answer }) {
     if (!review) return;
-    if (picture.src !== review.url) {
+    if (picture.getAttribute("src") !== review.url) {
       picture.src = review.url;
-      Object.assign(byId("file"), { href: review.url, download: review.path.split("/").at(-1) });
+      // A job's image is a file already, and what the browser has may be a conversion of it.
+      const link = { href: review.url, download: review.path.split("/").at(-1) };
+      Object.assign(byId("file"), session.job ? { title: review.path } : link);
       setText(byId("file"), review.path);
     }
-    failure.hidden = !review.error;
+    failure.hidden = !review.error || session.unsaved.includes(review); // The banner tells of those.
     setText(failure.querySelector("span"), review.error ?? "");
 
     setText(byId("label"), answer?.label ?? (review.error ? "No answer" : "Predicting…"));
     setText(byId("confidence"), answer ? percent(answer.confidence) : "");
     setText(byId("answer-echo"), answer ? `${percent(answer.confidence)} ${answer.label}` : "");
     setText(byId("earlier"), answer && review.answered.size > 0 ? earlier(review.first, answer) : "");
+    showTriage(answer);
     byId("classes").replaceChildren(...(answer?.classes ?? []).map(classRow));
   }
 
   return { render };
+}
+
+/** A model that was never calibrated has no novelty and marks nothing, which is no assurance. */
+function showTriage(answer) {
+  if (answer) byId("triage").hidden = answer.novelty === null;
+  const reason = answer && (REASONS.get(answer.review_reason) ?? answer.review_reason);
+  byId("flag").className = answer?.needs_review ? "raised" : "";
+  setText(byId("flag"), answer ? (answer.needs_review ? `Needs review: ${reason}` : "No review needed") : "");
+  setText(byId("novelty"), answer && answer.novelty !== null ? novelty(answer.novelty) : "");
 }
 
 function earlier({ label, confidence }, answer) {

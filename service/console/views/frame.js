@@ -13,25 +13,27 @@ export function frameView(session) {
 
   const main = document.querySelector("main");
   for (const act of ["pointerdown", "focusin", "wheel"]) {
-    main.addEventListener(act, () => session.stay(), { passive: true });
+    main.addEventListener(act, () => session.uploads.stay(), { passive: true });
   }
 
   function render({ model, review }) {
-    byId("welcome").hidden = Boolean(review);
+    byId("uploading").hidden = !session.started || Boolean(session.job);
+    byId("welcome").hidden = byId("uploading").hidden || Boolean(review);
     main.hidden = document.querySelector("footer").hidden = !review;
     main.setAttribute(
       "aria-busy",
       Boolean(review && !review.error && !(model && review.isAnsweredBy(model))),
     );
 
-    const touched = session.reviews.filter((each) => each.touched).length;
+    const touched = session.uploads.reviews.filter((each) => each.touched).length;
     byId("download").disabled = touched === 0;
     setText(byId("download"), `Download corrections${touched ? ` (${touched})` : ""}`);
 
     if (!model) return;
-    const { model: kind, backend, example } = model.description;
+    const { model: kind, backend, example, job } = model.description;
     const sizes = [count(model.classes.length, "class"), count(model.concepts.size, "concept")];
-    setText(byId("model"), [kind, ...sizes, backend, model.id.slice(0, 8)].join(" · "));
+    setText(byId("model"), [job?.name, kind, ...sizes, backend, model.id.slice(0, 8)].filter(Boolean).join(" · "));
+    byId("save-state").title = job ? `To ${job.table}` : "In the service’s feedback store";
     byId("example").hidden = !example;
     setText(
       byId("example"),

@@ -1,7 +1,7 @@
 // The list of images.
 
 import { byId, html, setText } from "../elements.js";
-import { percent } from "../format.js";
+import { novelty, percent } from "../format.js";
 import { NO_CLASS } from "../review.js";
 
 export function queueView(session) {
@@ -18,7 +18,7 @@ export function queueView(session) {
 
   function itemOf(review) {
     if (!items.has(review)) {
-      const thumbnail = html("img", { loading: "lazy", decoding: "async", alt: "", src: review.url });
+      const thumbnail = html("img", { loading: "lazy", decoding: "async", alt: "", src: review.thumbnail });
       const [label, detail] = [html("strong"), html("small")];
       const button = html("button", { title: review.path, onclick: () => session.select(review) });
       button.append(thumbnail, label, detail);
@@ -28,37 +28,39 @@ export function queueView(session) {
   }
 
   function render({ review: selected }) {
-    const { reviews } = session;
+    const { source } = session;
+    const { listed } = source;
     const focused = list.contains(document.activeElement);
     let place = list.firstChild;
-    for (const review of reviews) {
+    for (const review of listed) {
       const { row, button, label, detail } = itemOf(review);
       if (row === place) place = row.nextSibling;
       else list.insertBefore(row, place);
+      const before = review.first ?? review.scored;
       setText(label, title(review));
-      const certainty =
-        review.first && `${review.touched ? "was " : ""}${percent(review.first.confidence)} · `;
-      setText(detail, `${certainty ?? ""}${review.path}`);
-      button.className = review.error ? "failed" : review.touched ? "reviewed" : "";
+      setText(detail, `${before ? `${doubt(before, review.touched)} · ` : ""}${review.path}`);
+      const mark = source.isReviewed(review) ? "reviewed" : (before?.review_reason ?? "");
+      button.className = review.error ? "failed" : mark;
       button.setAttribute("aria-current", review === selected);
       button.tabIndex = review === selected ? 0 : -1;
     }
+    while (list.children.length > listed.length) list.lastChild.remove(); // The page that was turned.
     if (selected && focused) itemOf(selected).button.focus({ preventScroll: true });
     if (selected !== shown) itemOf(selected).row.scrollIntoView({ block: "nearest", inline: "nearest" });
     shown = selected;
-
-    const waiting = reviews.filter((review) => !review.answer && !review.error).length;
-    const reviewed = reviews.filter((review) => review.touched).length;
-    setText(
-      byId("progress"),
-      waiting ? `Predicting ${waiting} more…` : `${reviewed} of ${reviews.length} reviewed`,
-    );
+    setText(byId("progress"), source.progress);
   }
 
   return { render };
 }
 
-function title({ trueClass, answer, error }) {
+function title({ trueClass, answer, scored, error }) {
   if (trueClass === NO_CLASS) return "None of the classes";
-  return trueClass ?? answer?.label ?? (error ? "Failed" : "Waiting…");
+  return trueClass ?? (answer ?? scored)?.label ?? (error ? "Failed" : "Waiting…");
+}
+
+/** The number that gave an image its place. */
+function doubt(before, touched) {
+  if (before.review_reason === "novel") return novelty(before.novelty);
+  return `${touched ? "was " : ""}${percent(before.confidence)}`;
 }

@@ -22,10 +22,9 @@ export function truthView(session) {
       select.replaceChildren(...names.map((name) => html("option", {}, name)));
       listed = model;
     }
-    setText(
-      select.options[0],
-      review.checks.size > 0 && answer ? `As answered: ${answer.label}` : "Not checked",
-    );
+    // A download takes the corrected answer for the class. The store takes only a person's word.
+    const implied = review.checks.size > 0 && answer && !session.saves;
+    setText(select.options[0], implied ? `As answered: ${answer.label}` : "Not checked");
     select.selectedIndex = choices.indexOf(review.trueClass);
     select.disabled = !answer;
     setText(byId("accept"), review.trueClass === null ? "Accept, next" : "Next");

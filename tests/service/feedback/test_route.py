@@ -44,6 +44,16 @@ def test_it_is_off_by_default(client, refusal):
     assert client.get("/model").json()["feedback"] is False
 
 
+def test_the_model_tells_its_threshold_and_spares_the_rest(keeper, client, calibrated):
+    info, triage = (
+        keeper.get("/model").json(),
+        json.loads((calibrated / "manifest.json").read_text())["triage"],
+    )
+    assert (info["feedback"], info["review_threshold"]) == (True, triage["threshold"])
+    assert "triage" not in info
+    assert client.get("/model").json()["review_threshold"] is None
+
+
 def test_a_correction_is_kept_with_its_image(keeper, store, predictor, sign_images):
     content, overrides = sign_images[101].read_bytes(), {"shape": "triangle", "red_border": True}
     form = {"overrides": json.dumps(overrides), "label": "crossroads", "reviewer": "1984", "path": "a b.jpg"}

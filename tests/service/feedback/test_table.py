@@ -50,19 +50,19 @@ def test_the_latest_correction_wins_and_only_what_was_said_is_written(gcbm, file
     say(changed, keep=True, label="stop", overrides={"shape": "octagon"})
     say(checked, keep=True, overrides={"red_border": False, "symbol::bar": 0.8})
     say(withdrawn, keep=True, label="stop")
-    say(foreign, keep=True, none_of_these=True)
+    say(foreign, keep=True, none_of_these=True, overrides={"shape": "square"})
     say(changed, label="one way", overrides={"colour": "blue"})
     say(withdrawn)
     table = tmp_path / "out/corrections.csv"
-    assert "2 (1 with a class, 2 with checked concepts)" in gcbm("feedback", file, "--out", table).out
+    kinds = "1 with a class, 1 of none of the classes, 1 with checked concepts but no class"
+    assert kinds in gcbm("feedback", file, "--out", table).out
 
     rows = filled_cells(table)
     assert [(table.parent / row.pop("path")).read_bytes() for row in rows] == [
-        changed.read_bytes(),
-        checked.read_bytes(),
+        image.read_bytes() for image in (changed, checked, foreign)
     ]
-    assert rows == [{"label": "one way", "colour": "blue"}, {"red_border": "false", "symbol::bar": "0.8"}]
-    assert len(list((tmp_path / "out/corrections-images").iterdir())) == 2
+    assert rows == [{"label": "one way", "colour": "blue"}, {"red_border": "false", "symbol::bar": "0.8"}, {}]
+    assert len(list((tmp_path / "out/corrections-images").iterdir())) == 3
 
 
 def test_images_that_werent_stored_go_by_name_or_are_found_by_hash(gcbm, file, say, sign_images, tmp_path):
@@ -105,7 +105,7 @@ def test_mistakes(gcbm, file, signs, tmp_path):
 def test_it_needs_no_bentoml(file, tmp_path):
     script = "import sys; sys.modules.update(bentoml=None, starlette=None); import gcbm_serve.__main__"
     command = [sys.executable, "-c", script, "feedback", file, "--out", tmp_path / "corrections.csv"]
-    assert b"corrections.csv: 0" in subprocess.run(command, capture_output=True, check=True).stdout
+    assert b"images: none" in subprocess.run(command, capture_output=True, check=True).stdout
 
 
 def test_format_1_opens_whole_and_takes_more(gcbm, file, say, sign_images, tmp_path):

@@ -1,0 +1,64 @@
+"""The rows of a job that wait for a reviewer, worst first. A row's number is its place in this order."""
+
+import hashlib
+from collections.abc import Collection
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from gcbm_serve.batch.results import FinishedJob
+from gcbm_serve.record import Record
+from gcbm_serve.triage import NOVEL
+
+
+class Row(Record):
+    number: int
+    position: int
+    """In the job."""
+    path: str
+    label: str
+    confidence: float
+    novelty: float | None
+    review_reason: str | None
+
+
+_SHOWN = [name for name in Row.model_fields if name not in ("number", "position")]
+
+
+class Queue:
+    """It holds a few short columns, so a million rows fit in memory."""
+
+    def __init__(self, job: FinishedJob, everything: bool) -> None:
+        parts, start = [], 0
+        for part in job.tables([*_SHOWN, "needs_review", "error"]):
+            answered = pc.is_null(part["error"])
+            wanted = answered if everything else pc.and_(answered, part["needs_review"])
+            positions = pa.array(np.arange(start, start + len(part)))
+            parts.append(part.select(_SHOWN).append_column("position", positions).filter(wanted))
+            start += len(part)
+        rows = pa.concat_tables(parts)
+        # The novel come first, since their confidence means nothing. uploads.js has the same order.
+        novel = pc.fill_null(pc.equal(rows["review_reason"], NOVEL), False)
+        self._rows = rows.take(
+            pc.sort_indices(pc.if_else(novel, pc.negate(rows["novelty"]), rows["confidence"]))
+        )
+        self._rows = self._rows.combine_chunks()
+        order = hashlib.sha256(
+            f"{job.folder.output} {job.record.input_digest} {job.record.model_id}".encode()
+        )
+        order.update(self._rows["position"].to_numpy().tobytes())
+        self.key = order.hexdigest()[:16]
+        """It differs wherever a number may mean another image, as for a tab left open from another review."""
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def rows(self, start: int, count: int) -> list[Row]:
+        found = self._rows.slice(start, count).to_pylist()
+        return [Row(number=number, **fields) for number, fields in enumerate(found, start)]
+
+    def numbers_of(self, paths: Collection[str]) -> list[int]:
+        has_path = pc.is_in(self._rows["path"], pa.array(list(paths), pa.string()))
+        numbers: list[int] = np.flatnonzero(has_path.to_numpy()).tolist()
+        return numbers
