@@ -3,16 +3,17 @@
 import json
 import sqlite3
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
 import pyarrow as pa
 
-from gcbm_serve.batch.folder import JobFolder, damaged
+from gcbm_serve.batch.folder import JobFolder
 from gcbm_serve.batch.items import Item, digest_of
 from gcbm_serve.batch.parts import Parts
+from gcbm_serve.batch.places import Place
 from gcbm_serve.batch.record import JobRecord
 from gcbm_serve.errors import OutputError
 
@@ -22,8 +23,9 @@ _TABLE = "CREATE TABLE IF NOT EXISTS answers (key BLOB PRIMARY KEY, numbers BLOB
 class Carried:
     """Answers by file, stamp and overrides. Without a `database`, there are none."""
 
-    def __init__(self, database: sqlite3.Connection | None, root: str, schema: pa.Schema) -> None:
-        self._database, self._root, self._schema = database, root, schema
+    def __init__(self, database: sqlite3.Connection | None, record: JobRecord, schema: pa.Schema) -> None:
+        self._database, self._schema = database, schema
+        self._job = [record.bundle_digest, record.top_k, record.keep_state, record.root]
         self._numbers = [field.name for field in schema if field.type == pa.float32()]
         self._others = [field.name for field in schema if field.type != pa.float32()]
 
@@ -55,9 +57,7 @@ class Carried:
                     yield key, values.astype("<f4").tobytes(), json.dumps(rest)
 
     def _key(self, item: Item) -> bytes:
-        return bytes.fromhex(
-            digest_of([[self._root, item.location, item.stamp, item.offset, item.overrides]])
-        )
+        return bytes.fromhex(digest_of([[self._job, item.location, item.stamp, item.offset, item.overrides]]))
 
     def _find(self, item: Item) -> tuple[bytes, str] | None:
         if self._database is None or item.fault:
@@ -69,28 +69,40 @@ class Carried:
 
 def carry_over(folder: JobFolder, record: JobRecord, schema: pa.Schema) -> None:
     """Add the job's committed answers to those that it carries, so that its parts can be written anew."""
-    entries = Carried(None, record.root, schema).entries(folder.items(record), Parts(folder, record).tables())
-    with folder.carried.writing() as staged, folder.carried.explained("write", OutputError):
-        if folder.carried.is_file():
-            folder.carried.fs.get_file(folder.carried.path, str(staged))
-        with closing(sqlite3.connect(staged)) as database, database:
-            database.execute("PRAGMA journal_mode = OFF")
-            database.execute(_TABLE)
-            database.executemany("INSERT OR REPLACE INTO answers VALUES (?, ?, ?)", entries)
+    entries = Carried(None, record, schema).entries(folder.items(record), Parts(folder, record).tables())
+    with (
+        _opened(folder.carried) as earlier,
+        folder.carried.writing() as staged,
+        folder.carried.explained("write", OutputError),
+        closing(sqlite3.connect(staged)) as database,
+    ):
+        database.execute("PRAGMA journal_mode = OFF")
+        if earlier:
+            earlier.backup(database)
+        database.execute(_TABLE)
+        database.executemany("INSERT OR REPLACE INTO answers VALUES (?, ?, ?)", entries)
+        database.commit()
 
 
 @contextmanager
 def open_carried(folder: JobFolder, record: JobRecord, schema: pa.Schema) -> Iterator[Carried]:
-    if not folder.carried.is_file():
-        yield Carried(None, record.root, schema)
-        return
+    with _opened(folder.carried) as database:
+        yield Carried(database, record, schema)
+
+
+@contextmanager
+def _opened(place: Place) -> Iterator[sqlite3.Connection | None]:
+    """None if it is missing or damaged, which costs only the time to score those images again."""
     with ExitStack() as stack:
-        path = Path(folder.carried.path)
-        if not folder.carried.is_local:
-            path = Path(stack.enter_context(TemporaryDirectory(prefix="gcbm-")), path.name)
-            with folder.carried.explained("fetch"):
-                folder.carried.fs.get_file(folder.carried.path, str(path))
-        try:
-            yield Carried(stack.enter_context(closing(sqlite3.connect(path))), record.root, schema)
-        except sqlite3.DatabaseError as error:
-            raise damaged(folder.carried, error) from error
+        database = None
+        if place.is_file():
+            path = Path(place.path)
+            if not place.is_local:
+                path = Path(stack.enter_context(TemporaryDirectory(prefix="gcbm-")), path.name)
+                with place.explained("fetch"):
+                    place.fs.get_file(place.path, str(path))
+            with suppress(sqlite3.DatabaseError):
+                opened = stack.enter_context(closing(sqlite3.connect(path)))
+                if opened.execute("PRAGMA quick_check(answers)").fetchone() == ("ok",):
+                    database = opened
+        yield database

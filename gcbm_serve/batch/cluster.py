@@ -8,9 +8,8 @@ import io
 import json
 import logging
 import os
-from collections.abc import Generator, Iterable, Iterator, Mapping
+from collections.abc import Generator, Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -25,6 +24,7 @@ from gcbm_serve.batch.items import Item, batched
 from gcbm_serve.batch.listing import Listing
 from gcbm_serve.batch.options import Options
 from gcbm_serve.batch.places import Place
+from gcbm_serve.batch.pool import plan_pool
 from gcbm_serve.bundle import Bundle
 from gcbm_serve.contract import Outputs
 from gcbm_serve.errors import BackendError, MissingExtraError, OutputError, SettingsError, first_line
@@ -38,40 +38,6 @@ try:
     import ray.data
 except ModuleNotFoundError as error:
     raise MissingExtraError.of("--ray", "ray", error.name) from error
-
-# A task is a few seconds of an actor's work on a small ViT, as that much is lost with the actor.
-_IMAGES_A_CORE, _IMAGES_A_GPU = 32, 1024
-
-
-@dataclass(frozen=True)
-class Pool:
-    actors: int
-    cores: int
-    gpus: int
-    """Like `cores`, for each actor."""
-
-    @property
-    def task_size(self) -> int:
-        return _IMAGES_A_GPU if self.gpus else _IMAGES_A_CORE * self.cores
-
-
-def plan_pool(
-    nodes: Iterable[Mapping[str, float]], backend: str, actors: int | None, threads: int | None
-) -> Pool:
-    """An actor for each GPU of the `nodes`, with its share of their cores, or else one for each core."""
-    sizes = [(int(node.get("CPU", 0)), int(node.get("GPU", 0))) for node in nodes]
-    if backend != "cpu" and (with_gpus := [(cores, gpus) for cores, gpus in sizes if cores and gpus]):
-        cores = threads or max(1, min(cores // gpus for cores, gpus in with_gpus))
-        pool = Pool(sum(min(gpus, total // cores) for total, gpus in with_gpus), cores, gpus=1)
-    else:
-        cores = threads or 1
-        pool = Pool(sum(total // cores for total, _ in sizes), cores, gpus=0)
-    if not (actors or pool.actors):
-        raise BackendError(
-            f"No node of the Ray cluster has room for an actor with {cores} CPU. "
-            "If the cluster grows on demand, say how many actors you want with --actors."
-        )
-    return Pool(actors or pool.actors, pool.cores, pool.gpus)
 
 
 @contextmanager
@@ -129,14 +95,12 @@ class ClusterEncoder:
         with ray.data.DataContext.current(context):
             return ray.data.read_datasource(_Tasks(tasks), num_cpus=0, override_num_blocks=1).map_batches(
                 Scorer,
-                batch_size=None,
+                batch_size=1,
                 batch_format="pyarrow",
                 fn_constructor_args=self._arguments,
                 compute=ray.data.ActorPoolStrategy(size=self._pool.actors),
                 num_cpus=self._pool.cores,
                 num_gpus=self._pool.gpus,
-                max_restarts=-1,
-                max_task_retries=-1,
             )
 
 

@@ -24,7 +24,8 @@ def check_output(folder: JobFolder, out: StrPath, sources: Iterable[StrPath], fo
     names = folder.place.names() - {".DS_Store"}
     if names and folder.private.name not in names:
         raise OutputError(f"{folder.place} holds other files. Choose a new or empty folder.")
-    if folder.format and not force and output.is_file() and not folder.index.is_file():
+    is_ours = folder.index.is_file() or folder.carried.is_file()
+    if folder.format and output.is_file() and not (is_ours or force):
         raise OutputError(f"{output} already exists. Choose another name, or replace it with --force.")
 
 

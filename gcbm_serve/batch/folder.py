@@ -11,8 +11,9 @@ _job/carried.sqlite           earlier answers, while --incremental is at work
 import json
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from itertools import count
 from pathlib import Path, PurePosixPath
 from typing import TypeVar
 
@@ -72,8 +73,11 @@ class JobFolder:
         for number in range(first, record.parts):
             yield from from_table(read_table(self.inputs_of(number)).slice(skipped if number == first else 0))
 
-    def has_inputs(self, record: JobRecord) -> bool:
-        return self.inputs.names() >= {self.inputs_of(number).name for number in range(record.parts)}
+    def count_parts(self) -> int:
+        return _count_sound(self.part)
+
+    def count_inputs(self) -> int:
+        return _count_sound(self.inputs_of)
 
     def clear(self) -> None:
         """Remove the rows from the last to the first, so that at every moment the rest is a sound job."""
@@ -134,7 +138,15 @@ def read_table(place: Place, columns: Sequence[str] | None = None) -> pa.Table:
     try:
         return pq.ParquetFile(pa.BufferReader(place.read())).read(columns, use_threads=False)
     except (pa.ArrowException, OSError) as error:
-        raise damaged(place, error) from error
+        raise _damaged(place, error) from error
+
+
+def read_if_sound(place: Place) -> pa.Table | None:
+    """None if it is torn, as the last thing written may be in a store whose uploads are not atomic."""
+    try:
+        return read_table(place)
+    except ArtifactError:
+        return None
 
 
 def write_table(place: Place, table: pa.Table) -> None:
@@ -150,6 +162,13 @@ def write_record(place: Place, record: Record) -> None:
     place.write(f"{json.dumps(record.model_dump(), indent=1)}\n".encode())
 
 
+def _count_sound(numbered: Callable[[int], Place]) -> int:
+    """How many of the numbered files there are, from 0 on and without a gap."""
+    names = numbered(0).parent.names()
+    found = next(number for number in count() if numbered(number).name not in names)
+    return found - 1 if found and read_if_sound(numbered(found - 1)) is None else found
+
+
 def _read(place: Place, kind: type[Stored]) -> Stored:
     data = place.read()
     try:
@@ -158,12 +177,12 @@ def _read(place: Place, kind: type[Stored]) -> Stored:
         if version <= FORMAT_VERSION:
             return kind.model_validate(fields)
     except (ValueError, TypeError, AttributeError) as error:
-        raise damaged(place, error) from error
+        raise _damaged(place, error) from error
     raise ArtifactError(
         f"{place} has format {version}, which is newer than this release reads ({FORMAT_VERSION}). "
         "Upgrade gcbm-serve."
     )
 
 
-def damaged(place: Place, error: Exception) -> ArtifactError:
+def _damaged(place: Place, error: Exception) -> ArtifactError:
     return ArtifactError(f"{place} is damaged ({first_line(error)}). Delete it, and run its job again.")

@@ -72,7 +72,7 @@ def score(
     folder = JobFolder(out)
     check_output(folder, out, [input, overrides] if overrides else [input], force)
     with folder.locked(), scratch_database() as database:
-        completion, scored = _Job(bundle, input, folder, options, database).complete()
+        completion, scored, scoring_seconds = _Job(bundle, input, folder, options, database).complete()
     return JobSummary(
         out=str(folder.output),
         rows=completion.rows,
@@ -81,6 +81,7 @@ def score(
         passed=completion.failed / completion.rows <= max_error_rate,
         scored=scored,
         seconds=time.monotonic() - began,
+        scoring_seconds=scoring_seconds,
     )
 
 
@@ -122,34 +123,36 @@ class _Job:
             part_rows=part_rows(self._builder.row_bytes),
         )
 
-    def complete(self) -> tuple[Completion, int]:
-        """Also returns how many answers were computed."""
+    def complete(self) -> tuple[Completion, int, float]:
+        """Also returns how many answers were computed, and in how many seconds."""
         folder, options, stored = self._folder, self._options, self._stored()
         step = next_step(folder, stored, self._wanted, incremental=options.incremental, force=options.force)
         if step is Step.NONE and stored and (completion := folder.completion(stored)):
             notice(f"{folder.output} is finished already: there is nothing to score.")
-            return completion, 0
-        if step is Step.RESUME and stored and folder.has_inputs(stored):
+            return completion, 0, 0
+        if step is Step.RESUME and stored and folder.count_inputs() >= stored.parts:
             record, items = stored, None
         else:
             record, items = self._plan()
         with self._encoder() as encoder, _resumable():
             if step is Step.UPDATE and stored and not self._kept:
                 carry_over(folder, stored, self._builder.answer_schema)
-            elif step is not Step.RESUME:
+            elif self._kept or (step is Step.START and options.force):
                 folder.carried.remove()
             if step is not Step.RESUME:
                 folder.clear()
             if items is not None:
                 write_plan(folder, record, items)
+            began = time.monotonic()
             scored = run(folder, record, self._builder, encoder)
-            return finish(folder, record), scored
+            return finish(folder, record), scored, time.monotonic() - began
 
     def _stored(self) -> JobRecord | None:
         try:
             return self._folder.record()
         except ArtifactError:
-            if self._options.force:
+            # A record without items may be a torn upload, and there is nothing to lose.
+            if self._options.force or not self._folder.inputs.names():
                 return None
             raise
 

@@ -5,14 +5,12 @@ stored and its pieces go. So a job has the same parts however slow it was and ho
 """
 
 from collections.abc import Iterator
-from itertools import count
 
 import pyarrow as pa
 
-from gcbm_serve.batch.folder import JobFolder, read_table, write_table
+from gcbm_serve.batch.folder import JobFolder, read_if_sound, read_table, write_table
 from gcbm_serve.batch.places import Place
 from gcbm_serve.batch.record import JobRecord
-from gcbm_serve.errors import ArtifactError
 
 _MOST_CHUNKS = 32  # Each column of each piece costs memory, however few its rows.
 
@@ -22,13 +20,10 @@ class Parts:
 
     def __init__(self, folder: JobFolder, record: JobRecord) -> None:
         self._folder, self._record = folder, record
-        stored = folder.part_numbers()
-        self._whole = next(number for number in count() if number not in stored)
-        if self._whole and _sound(folder.part(self._whole - 1)) is None:
-            self._whole -= 1
+        self._whole = folder.count_parts()
         self._open: list[pa.Table] = []
         names = folder.pieces.names()
-        while self._piece().name in names and (piece := _sound(self._piece())) is not None:
+        while self._piece().name in names and (piece := read_if_sound(self._piece())) is not None:
             self._hold(piece)
 
     def __len__(self) -> int:
@@ -58,11 +53,3 @@ class Parts:
         self._open.append(rows)
         if len(self._open) > _MOST_CHUNKS:
             self._open = [pa.concat_tables(self._open).combine_chunks()]
-
-
-def _sound(place: Place) -> pa.Table | None:
-    """None if it is torn, as the last thing written may be in a store whose uploads are not atomic."""
-    try:
-        return read_table(place)
-    except ArtifactError:
-        return None

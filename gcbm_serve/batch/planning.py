@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from enum import Enum, auto
+from itertools import islice
 
 from gcbm_serve.batch.destination import check_unedited
 from gcbm_serve.batch.folder import JobFolder, write_record, write_table
@@ -55,8 +56,11 @@ def part_rows(row_bytes: int) -> int:
 
 
 def write_plan(folder: JobFolder, record: JobRecord, items: Iterable[Item]) -> None:
-    write_record(folder.index, record)
-    for number, batch in enumerate(batched(items, record.part_rows)):
+    """Store the record, then the items, but for those that a run of the same job has stored."""
+    stored = folder.count_inputs()
+    if not stored:
+        write_record(folder.index, record)
+    for number, batch in islice(enumerate(batched(items, record.part_rows)), stored, None):
         write_table(folder.inputs_of(number), to_table(batch))
 
 

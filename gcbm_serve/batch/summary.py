@@ -4,7 +4,7 @@ from gcbm_serve.record import Record
 
 
 class JobSummary(Record):
-    """The counts are for the whole job, however many runs it took. `scored` and `seconds` are this run's."""
+    """The counts are for the whole job, however many runs it took. `scored` and the times are this run's."""
 
     out: str
     rows: int
@@ -16,3 +16,5 @@ class JobSummary(Record):
     scored: int
     """The answers that were computed, and not taken over from an earlier run."""
     seconds: float
+    scoring_seconds: float
+    """From the first image to the completion marker: without loading the model and listing the input."""
