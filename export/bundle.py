@@ -3,16 +3,20 @@
 import os
 from pathlib import Path
 
+import onnx
+from torch import nn
+
 from export.fidelity import LIMITS, Limits
 from export.graphs import finish_head, join, save_graph
+from export.lean_vit import lean
 from export.parity import BATCH_SIZES, check_parity
-from export.samples import sample_images
+from export.samples import Samples, sample_images
 from export.tracing import PixelsToState, trace_encoder, trace_head
 from export.variants import half_graphs, int8_graphs, write_variant
 from gcbm_serve.artifacts import BUNDLE, CARD_FILE
 from gcbm_serve.contract import HEAD_FILE, MODEL_FILE
 from gcbm_serve.errors import SettingsError, quoted
-from gcbm_serve.manifest import Manifest, ModelDescription, Parity, Provenance
+from gcbm_serve.manifest import Fidelity, Manifest, ModelDescription, Parity, Provenance
 from gcbm_serve.storage import StrPath, atomic_folder, file_sha256
 from gcbm_serve.terminal import notice
 from training.card import model_card
@@ -37,10 +41,10 @@ def export_run(
     opened = open_run(run)
     BUNDLE.check_replaceable(folder, force)
     opened = opened.with_encoder(encoder)
-    module = PixelsToState(opened.encoder(encoder), opened)
-    sample, calibration = sample_images(
+    original = opened.encoder(encoder)
+    samples = sample_images(
         opened,
-        module.encoder.preprocessing,
+        original.preprocessing,
         check_images if limits else sum(BATCH_SIZES),
         Path(images) if images else None,
         calibrate=precision == "int8",
@@ -48,19 +52,33 @@ def export_run(
 
     notice(f"Exporting {opened.index.model} to ONNX")
     head = finish_head(trace_head(opened))
-    model = join(trace_encoder(module), head)
     with atomic_folder(folder, BUNDLE.index_file, force) as staged:
-        save_graph(head, staged / HEAD_FILE)
-        save_graph(model, staged / MODEL_FILE)
-        parity, fidelity = check_parity(staged, module, opened.index, sample), {}
-        if limits:
-            graphs = half_graphs(model) if calibration is None else int8_graphs(model, calibration)
-            fidelity = write_variant(staged, graphs, limits, opened.index, sample)
-        hashes = {path.name: file_sha256(path) for path in sorted(staged.iterdir())}
-        manifest = _manifest(opened, folder, parity, hashes)
+        parity, fidelity = write_graphs(staged, opened, original, head, samples, limits)
+        manifest = describe(opened, staged, folder, parity)
         BUNDLE.write_index(staged, manifest.model_copy(update={"precision": precision, "fidelity": fidelity}))
         (staged / CARD_FILE).write_text(opened.card() or model_card(opened.index), encoding="utf-8")
     return folder
+
+
+def write_graphs(
+    folder: Path,
+    run: Run,
+    encoder: nn.Module,
+    head: onnx.ModelProto,
+    samples: Samples,
+    limits: Limits | None,
+    adapter: nn.Module | None = None,
+) -> tuple[Parity, dict[str, Fidelity]]:
+    """Write and check a pair of graphs. With `limits` they are int8 if there is a calibration, else fp16."""
+    module = PixelsToState(encoder, run, adapter)
+    model = join(trace_encoder(PixelsToState(lean(encoder, module.grid), run, adapter)), head)
+    save_graph(head, folder / HEAD_FILE)
+    save_graph(model, folder / MODEL_FILE)
+    parity = check_parity(folder, module, run.index, samples.check)
+    if limits is None:
+        return parity, {}
+    graphs = half_graphs(model) if samples.calibration is None else int8_graphs(model, samples.calibration)
+    return parity, write_variant(folder, graphs, limits, run.index, samples.check)
 
 
 def _limits(precision: str, check_images: int, min_agreement: float | None) -> Limits | None:
@@ -78,7 +96,10 @@ def _limits(precision: str, check_images: int, min_agreement: float | None) -> L
     return LIMITS[precision]._replace(top1_agreement=min_agreement)
 
 
-def _manifest(run: Run, folder: Path, parity: Parity, hashes: dict[str, str]) -> Manifest:
+def describe(run: Run, staged: Path, folder: Path, parity: Parity) -> Manifest:
+    """The manifest of the graphs in `staged`, which will become `folder`."""
+    graphs = sorted(staged.rglob("*.onnx"))
+    hashes = {path.relative_to(staged).as_posix(): file_sha256(path) for path in graphs}
     description = run.index.model_dump(include=set(ModelDescription.model_fields))
     settings = without_paths(run.index.settings).model_dump(mode="json", exclude={"encoder"})
     if run.index.encoder and run.index.encoder.is_local:  # A bundle travels, so it names no folder of ours.

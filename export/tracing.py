@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from export.rewriting import FEATURES
 from gcbm_serve.contract import HEAD_OUTPUTS, OVERRIDE, PIXELS, STATE
 from gcbm_serve.errors import ExportError, first_line
-from training.encoders import Encoder, grid_of
+from training.encoders import grid_of
 from training.run import Run
 
 BATCH = "batch"
@@ -21,25 +21,30 @@ OPSET = 20  # 17 gives an invalid graph without raising, and 23 emits an Attenti
 class PixelsToState(nn.Module):
     """The encoder, and the part of the concept layer that no override reaches."""
 
-    def __init__(self, encoder: Encoder, run: Run) -> None:
+    def __init__(self, encoder: nn.Module, run: Run, adapter: nn.Module | None = None) -> None:
+        """A tuned stage has an `adapter`, from what its reduced encoder gives to what the model reads."""
         super().__init__()
-        self.encoder, self.model = encoder.cpu(), run.model
-        self.grid = grid_of(run.index.feature_shape)
+        assert run.index.preprocessing is not None
+        self.encoder, self.adapter, self.model = encoder.cpu(), adapter or nn.Identity(), run.model
+        self.side, self.grid = run.index.preprocessing.size, grid_of(run.index.feature_shape)
 
     def forward(self, pixels: Tensor) -> Tensor:
-        return self.model.state(self.encoder(pixels, self.grid))
+        return self.state_and_features(pixels)[0]
+
+    def state_and_features(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
+        features = self.encoder(pixels, self.grid)
+        return self.model.state(self.adapter(features)), features
 
 
-class _PixelsToStateAndFeatures(nn.Module):
+class _WithFeatures(nn.Module):
     """Tracing the features as an output gives them a name, by which fp16 and int8 know where to stop."""
 
     def __init__(self, module: PixelsToState) -> None:
         super().__init__()
-        self.encoder, self.model, self.grid = module.encoder, module.model, module.grid
+        self.module = module
 
     def forward(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
-        features = self.encoder(pixels, self.grid)
-        return self.model.state(features), features
+        return self.module.state_and_features(pixels)
 
 
 class _StateToAnswer(nn.Module):
@@ -54,9 +59,8 @@ class _StateToAnswer(nn.Module):
 
 
 def trace_encoder(module: PixelsToState) -> onnx.ModelProto:
-    side = module.encoder.preprocessing.size
-    inputs = {PIXELS: torch.zeros(2, side, side, 3, dtype=torch.uint8)}
-    return _trace(_PixelsToStateAndFeatures(module.eval()), inputs, [STATE, FEATURES])
+    inputs = {PIXELS: torch.zeros(2, module.side, module.side, 3, dtype=torch.uint8)}
+    return _trace(_WithFeatures(module), inputs, [STATE, FEATURES])
 
 
 def trace_head(run: Run) -> onnx.ModelProto:

@@ -12,6 +12,7 @@ from gcbm_serve.errors import ArtifactError, OutputError, first_line, quoted
 from gcbm_serve.storage import StrPath, check_destination, file_sha256
 
 CARD_FILE = "README.md"
+ENGINES_FOLDER = "engines"
 
 PACKAGED = Path(__file__).with_name("packaged_runs")
 
@@ -82,7 +83,7 @@ class Kind:
 
 
 RUN = Kind("run", "run.json", format_version=1)
-BUNDLE = Kind("bundle", "manifest.json", format_version=1, extras=("engines",))
+BUNDLE = Kind("bundle", "manifest.json", format_version=1, extras=(ENGINES_FOLDER,))
 
 
 def packaged_runs() -> dict[str, Path]:

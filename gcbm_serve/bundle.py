@@ -4,9 +4,9 @@ import shutil
 import subprocess
 import sys
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.util import find_spec
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 from filelock import FileLock
 
@@ -17,6 +17,7 @@ from gcbm_serve.manifest import Manifest
 from gcbm_serve.processes import last_words
 from gcbm_serve.storage import StrPath, cache_folder, file_sha256
 from gcbm_serve.terminal import notice
+from gcbm_serve.tuning import FIRST_STAGE
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,20 @@ class Bundle:
 
     folder: Path
     manifest: Manifest
+    stage: str = ""
+    """The subfolder whose graphs and engines are meant."""
+
+    @property
+    def graphs(self) -> Path:
+        return self.folder / self.stage
+
+    def stages(self) -> list["Bundle"]:
+        """The bundle once for each `model.onnx`, in the order in which an image meets them."""
+        return [replace(self, stage=FIRST_STAGE), self] if self.manifest.cascade else [self]
+
+    def sha256(self, file: str) -> str | None:
+        """The hash of this stage's `file`, if it has one."""
+        return self.manifest.files.get(PurePosixPath(self.stage, file).as_posix())
 
 
 def open_bundle(source: StrPath) -> Bundle:
@@ -39,7 +54,8 @@ def open_bundle(source: StrPath) -> Bundle:
 
 def _verified(folder: Path) -> Bundle:
     manifest = BUNDLE.read_index(folder, Manifest)
-    BUNDLE.verify(folder, manifest.files, required=(MODEL_FILE, HEAD_FILE))
+    first = [f"{FIRST_STAGE}/{MODEL_FILE}"] if manifest.cascade else []
+    BUNDLE.verify(folder, manifest.files, required=(MODEL_FILE, HEAD_FILE, *first))
     return Bundle(folder, manifest)
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
 
-from gcbm_serve.artifacts import Kind
+from gcbm_serve.artifacts import ENGINES_FOLDER, Kind
 from gcbm_serve.bundle import Bundle
 from gcbm_serve.contract import MODEL_FILE
 from gcbm_serve.errors import ArtifactError, BackendError
@@ -14,7 +14,6 @@ from gcbm_serve.manifest import Fidelity
 from gcbm_serve.record import Record
 
 ENGINE = Kind("engine", "engine.json", format_version=1)
-ENGINES_FOLDER = "engines"
 PLAN_FILE = "model.engine"
 TENSORRT_GRAPH_FILE = "model.tensorrt.onnx"
 """In an int8 bundle, the form of `model.onnx` that TensorRT accepts."""
@@ -103,7 +102,7 @@ class Engine:
     def objection(self, bundle: Bundle, here: Host) -> str | None:
         """Why this engine must not run `bundle` on `here`, if it must not."""
         built, options = self.index.host, self.index.options
-        if self.index.graph_sha256 != bundle.manifest.files[source_graph(bundle)]:
+        if self.index.graph_sha256 != bundle.sha256(source_graph(bundle)):
             return f"was built from another {source_graph(bundle)}"
         if built.platform != here.platform:
             return f"was built on {built.platform}, and this is {here.platform}"
@@ -131,12 +130,12 @@ class Engine:
 
 def source_graph(bundle: Bundle) -> str:
     """The file that engines are built from."""
-    return TENSORRT_GRAPH_FILE if TENSORRT_GRAPH_FILE in bundle.manifest.files else MODEL_FILE
+    return TENSORRT_GRAPH_FILE if bundle.sha256(TENSORRT_GRAPH_FILE) else MODEL_FILE
 
 
 def engine_folders(bundle: Bundle) -> list[Path]:
     """Hidden folders are builds that have not finished."""
-    return sorted(index.parent for index in bundle.folder.glob(f"{ENGINES_FOLDER}/[!.]*/{ENGINE.index_file}"))
+    return sorted(index.parent for index in bundle.graphs.glob(f"{ENGINES_FOLDER}/[!.]*/{ENGINE.index_file}"))
 
 
 def choose_engine(bundle: Bundle, here: Host) -> Engine:

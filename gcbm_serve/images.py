@@ -41,10 +41,13 @@ _UPRIGHT = {
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 
 
-def decode_image(source: ImageSource, max_pixels: int = MAX_PIXELS) -> Image.Image:
+def decode_image(
+    source: ImageSource, max_pixels: int = MAX_PIXELS, least_side: int | None = None
+) -> Image.Image:
     """An upright 8-bit RGB image from a path, a file's bytes, a PIL image or an array.
 
-    A transparent image is laid on white. Of several frames, the first is taken.
+    A transparent image is laid on white. Of several frames, the first is taken. With `least_side`, a JPEG
+    file is decoded at a half, a quarter or an eighth of its size, if both sides stay that long.
     """
     with _explained(source):
         if isinstance(source, np.ndarray):
@@ -53,6 +56,8 @@ def decode_image(source: ImageSource, max_pixels: int = MAX_PIXELS) -> Image.Ima
             _check_size(source.size, max_pixels)
             return _decode(source)
         with _opened(source, max_pixels) as (image, _):
+            if least_side:
+                image.draft(None, (least_side, least_side))
             return _decode(image)
 
 

@@ -5,7 +5,7 @@ from typing import Literal, Self
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
-from pydantic import PositiveInt, model_validator
+from pydantic import Field, PositiveInt, model_validator
 
 from gcbm_serve.images import MAX_PIXELS, ImageSource, decode_image
 from gcbm_serve.record import Record
@@ -27,6 +27,9 @@ class Preprocessing(Record):
     interpolation: Interpolation = "bicubic"
     mean: tuple[float, float, float]
     std: tuple[float, float, float]
+    # Left out when off, because `model_id` and the feature cache hash these fields.
+    reduced_jpeg: bool = Field(default=False, exclude_if=lambda on: not on)
+    """Whether a large JPEG is decoded at a fraction of its size, which keeps twice `resize` or more."""
 
     @model_validator(mode="after")
     def _crop_fits(self) -> Self:
@@ -40,7 +43,7 @@ class Preprocessing(Record):
 
     def __call__(self, source: ImageSource, max_pixels: int = MAX_PIXELS) -> Pixels:
         """Decode, resize and crop one image to uint8 `[size, size, 3]`."""
-        image = decode_image(source, max_pixels)
+        image = decode_image(source, max_pixels, 2 * self.resize if self.reduced_jpeg else None)
         width = height = self.resize
         if self.mode == "shorter_side":
             width, height = (self.resize * side // min(image.size) for side in image.size)

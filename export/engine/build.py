@@ -4,18 +4,20 @@ from pathlib import Path
 
 from export.engine.check import check_engine, check_images
 from export.engine.plan import compile_plan
+from export.pictures import Sample
+from gcbm_serve.artifacts import ENGINES_FOLDER
 from gcbm_serve.backends.cuda_runtime import current_gpu
 from gcbm_serve.backends.tensorrt_library import Library, load_tensorrt
-from gcbm_serve.bundle import open_bundle
+from gcbm_serve.bundle import Bundle, open_bundle
 from gcbm_serve.engines import (
     ENGINE,
-    ENGINES_FOLDER,
     PLAN_FILE,
     BuildOptions,
     Engine,
     EngineIndex,
     Gpu,
     Hardware,
+    Host,
     source_graph,
 )
 from gcbm_serve.errors import BackendError, SettingsError
@@ -30,19 +32,25 @@ def build(
     library = load_tensorrt()
     _check_options(options, library)
     bundle, host = open_bundle(source), library.host(_gpu(library))
-    sample, graph = check_images(bundle, images), source_graph(bundle)
-    folder = bundle.folder / ENGINES_FOLDER / host.slug
+    sample = check_images(bundle, images)
     timing_cache = timing_cache or cache_folder("tensorrt") / f"{host.slug}.timings"
+    folders = [_build_stage(stage, library, host, options, timing_cache, sample) for stage in bundle.stages()]
+    return folders[-1]
 
+
+def _build_stage(
+    bundle: Bundle, library: Library, host: Host, options: BuildOptions, timing_cache: Path, sample: Sample
+) -> Path:
+    folder, graph = bundle.graphs / ENGINES_FOLDER / host.slug, bundle.graphs / source_graph(bundle)
     with atomic_folder(folder, ENGINE.index_file, force=True) as staged:
-        notice(f"Building {bundle.manifest.precision} with {host.library} {host.version}")
-        plan = compile_plan(library, bundle.folder / graph, options, host, timing_cache)
+        notice(f"Building {graph} in {bundle.manifest.precision} with {host.library} {host.version}")
+        plan = compile_plan(library, graph, options, host, timing_cache)
         (staged / PLAN_FILE).write_bytes(plan.serialized)
         index = EngineIndex(
             format_version=ENGINE.format_version,
             host=host,
             options=options,
-            graph_sha256=bundle.manifest.files[graph],
+            graph_sha256=file_sha256(graph),
             inputs=plan.inputs,
             outputs=plan.outputs,
             files={PLAN_FILE: file_sha256(staged / PLAN_FILE)},

@@ -19,7 +19,11 @@ _IMAGES = 28
 _SPLITS = (1, 3, 6, 10)  # Batches of 1, 2, 3, 4 and 18: each CUDA graph, and one past the default profile.
 _HEAD_TOLERANCE = 2e-3
 _ADVICE = "No engine was written. Try a bundle of higher precision."
-_LIMITS = {"fp32": Limits(top1_agreement=1, concept_drift=0.001, override_drift=0.002), **LIMITS}
+# Among so few images one near tie would fail a test of agreement, so drift alone decides.
+_LIMITS = {
+    "fp32": Limits(top1_agreement=0, concept_drift=0.001, override_drift=0.002),
+    **{precision: limits._replace(top1_agreement=0) for precision, limits in LIMITS.items()},
+}
 
 
 def check_images(bundle: Bundle, folder: Path | None) -> Sample:
@@ -40,10 +44,9 @@ def check_engine(bundle: Bundle, engine: Engine, sample: Sample) -> Fidelity:
             found = backend.run(batch, override)
             _check_head(found, head(found.state, override))
         states.append(found.state)
-    expected = states_of(bundle.folder / source_graph(bundle), sample.pixels, "Checking")
+    expected = states_of(bundle.graphs / source_graph(bundle), sample.pixels, "Checking")
     fidelity = compare(np.concatenate(states), expected, head, manifest, sample.synthetic)
-    # Among so few images one near tie would fail a test of agreement, so drift alone decides.
-    _LIMITS[manifest.precision]._replace(top1_agreement=0).enforce(fidelity, "The engine", _ADVICE)
+    _LIMITS[manifest.precision].enforce(fidelity, "The engine", _ADVICE)
     return fidelity
 
 

@@ -3,6 +3,7 @@
 from pkgutil import resolve_name
 from typing import Protocol
 
+from gcbm_serve.backends.cascade import CascadeBackend
 from gcbm_serve.bundle import Bundle
 from gcbm_serve.contract import Floats, Outputs
 from gcbm_serve.errors import BackendError, MissingExtraError, quoted
@@ -38,8 +39,8 @@ def open_backend(name: str, bundle: Bundle, threads: int | None = None) -> Backe
         return _best(bundle, threads)
     if name not in BACKENDS:
         raise BackendError(f"There is no backend {quoted(name)}. Choose auto, {', '.join(BACKENDS)}.")
-    backend: Backend = resolve_name(BACKENDS[name])(bundle, threads)
-    return backend
+    stages: list[Backend] = [resolve_name(BACKENDS[name])(stage, threads) for stage in bundle.stages()]
+    return stages[0] if len(stages) == 1 else CascadeBackend(bundle, *stages)
 
 
 def _best(bundle: Bundle, threads: int | None) -> Backend:

@@ -26,7 +26,7 @@ class CudaBackend:
     batch_size = 16
 
     def __init__(self, bundle: Bundle, threads: int | None = None) -> None:
-        self._session = cuda_session(bundle.folder / MODEL_FILE, threads)
+        self._session = cuda_session(bundle.graphs / MODEL_FILE, threads)
         self._wrap = import_onnxruntime().OrtValue.ortvalue_from_numpy
         side = bundle.manifest.preprocessing.size
         self.run(np.zeros((1, side, side, 3), np.uint8))  # A missing cuDNN shows only at the first run.

@@ -37,14 +37,18 @@ class Encoder(nn.Module, ABC):
         """`[K, D]`, in the space of the pooled vector."""
         raise EncoderError("This encoder can't embed words. Choose an open_clip: encoder.")
 
+    def normalised(self, pixels: Tensor) -> Tensor:
+        """`[B, H, W, 3]` in 0..255 as `extract` takes it."""
+        # The cast comes first because TensorRT accepts nothing else on a uint8 input.
+        return (pixels.float().permute(0, 3, 1, 2) - self.mean) / self.std
+
     def forward(self, pixels: Tensor, grid: int = 0) -> Tensor:
         """uint8 `[B, H, W, 3]` to pooled features `[B, D]`, or with a `grid` to spatial ones `[B, 1 + P, D]`.
 
         The P positions are the map averaged down to at most `grid` by `grid`. The pooled vector precedes
         them: a ViT keeps most of what tells fine classes apart in its class token.
         """
-        # The cast comes first because TensorRT accepts nothing else on a uint8 input.
-        pooled, positions = self.extract((pixels.float().permute(0, 3, 1, 2) - self.mean) / self.std)
+        pooled, positions = self.extract(self.normalised(pixels))
         if not grid:
             return pooled
         if pooled.shape[-1] != positions.shape[-1]:  # A projection follows the pooling.

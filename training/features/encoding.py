@@ -1,8 +1,9 @@
 """From image files to features, through the cache."""
 
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,7 @@ from numpy.typing import NDArray
 
 from gcbm_serve.errors import EncoderError, ImageError, first_line
 from gcbm_serve.manifest import EncoderSpec
-from gcbm_serve.preprocessing import Pixels
+from gcbm_serve.preprocessing import Pixels, Preprocessing
 from gcbm_serve.storage import cache_folder, file_sha256
 from gcbm_serve.terminal import notice, progress
 from training.device import best_device, mixed_precision
@@ -21,19 +22,33 @@ from training.features.cache import FeatureCache, open_cache
 
 Features = NDArray[np.floating[Any]]
 """`[N, D]` pooled, or `[N, 1 + P, D]` spatial."""
+Encode = Callable[[Pixels], NDArray[np.float16]]
 
 _BATCH = {"cpu": 8, "cuda": 128}  # On a CPU, larger batches fall out of its caches.
 
 
 def encode_files(files: Sequence[Path], encoder: Encoder, spec: EncoderSpec, grid: int) -> Features:
     """Each file's features as float16. Spatial ones stay on disk, behind a memory map."""
-    with open_cache(spec, encoder.preprocessing, grid) as cache, ThreadPoolExecutor() as pool:
+    encode = partial(encode_pixels, encoder=encoder, grid=grid)
+    return cached_features(files, spec, encoder.preprocessing, encode, _BATCH[best_device().type], grid)
+
+
+def cached_features(
+    files: Sequence[Path],
+    spec: EncoderSpec,
+    preprocessing: Preprocessing,
+    encode: Encode,
+    batch_size: int,
+    grid: int = 0,
+) -> Features:
+    """The same for any way to `encode` that `spec` identifies."""
+    with open_cache(spec, preprocessing, grid) as cache, ThreadPoolExecutor() as pool:
         digests = list(pool.map(_digest, files))
         missing = {digest: file for digest, file in zip(digests, files, strict=True) if digest not in cache}
         if cached := sum(digest not in missing for digest in digests):
             notice(f"Features of {cached:,} of {len(files):,} images are cached.")
         if missing:
-            _fill(cache, missing, encoder, grid, pool)
+            _fill(cache, missing, preprocessing, encode, batch_size, pool)
         features = _allocate((len(files), *cache[digests[0]].shape), on_disk=grid > 0)
         for row, digest in enumerate(digests):
             features[row] = cache[digest]
@@ -52,16 +67,21 @@ def encode_pixels(pixels: Pixels, encoder: Encoder, grid: int) -> NDArray[np.flo
 
 
 def _fill(
-    cache: FeatureCache, files: dict[str, Path], encoder: Encoder, grid: int, pool: ThreadPoolExecutor
+    cache: FeatureCache,
+    files: dict[str, Path],
+    preprocessing: Preprocessing,
+    encode: Encode,
+    size: int,
+    pool: ThreadPoolExecutor,
 ) -> None:
-    digests, size = list(files), _BATCH[best_device().type]
+    digests = list(files)
     batches = [digests[start : start + size] for start in range(0, len(digests), size)]
-    upcoming = pool.map(encoder.preprocessing, [files[digest] for digest in batches[0]])
+    upcoming = pool.map(preprocessing, [files[digest] for digest in batches[0]])
     with progress("Encoding images", len(files)) as advance:
         for batch, following in zip(batches, [*batches[1:], []], strict=True):
             pixels = np.stack(list(upcoming))
-            upcoming = pool.map(encoder.preprocessing, [files[digest] for digest in following])
-            cache.update(dict(zip(batch, encode_pixels(pixels, encoder, grid), strict=True)))
+            upcoming = pool.map(preprocessing, [files[digest] for digest in following])
+            cache.update(dict(zip(batch, encode(pixels), strict=True)))
             advance(len(batch))
 
 

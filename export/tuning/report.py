@@ -1,0 +1,47 @@
+"""A search's results in words: the table for the terminal, and the section for the model card."""
+
+from gcbm_serve.tuning import Plan, Tuning
+
+_MEASURES = {
+    "labels": ("Accuracy", "Concept F1", "Accuracy, corrected"),
+    "agreement": ("Same class", "Concept values", "Same class, corrected"),
+}
+
+
+def table(tuning: Tuning) -> str:
+    """In Markdown, which reads well enough in a terminal. The slowest plan comes first."""
+    rows = [("Plan", "Speed", "Mean ms", "Worst ms", *_MEASURES[tuning.judged_on], "Verdict")]
+    rows += [_row(plan, tuning) for plan in sorted(tuning.tried, key=lambda plan: -plan.cost)]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    rows.insert(1, tuple("-" * width for width in widths))
+    lines = ["| " + " | ".join(map(str.ljust, row, widths)) + " |" for row in rows]
+    against = "their labels" if tuning.judged_on == "labels" else "the original's answers"
+    return "\n".join(lines) + (
+        f"\n\nDifferences from the original in points, with 90% intervals, on {tuning.images:,} images "
+        f"against {against}. A plan passes if no interval reaches below -{tuning.max_drop:g}, or for concepts "
+        f"-{tuning.max_concept_drop:g}."
+    )
+
+
+def verdict(tuning: Tuning) -> str:
+    if tuning.chosen == tuning.tried[0]:
+        return "No faster plan passed, so the graphs are those of the plain export."
+    return f"Chose {tuning.chosen}: {1 / tuning.chosen.cost:.1f} times as fast as the plain export."
+
+
+def card_section(tuning: Tuning) -> str:
+    return (
+        f"## Tuning\n\n{verdict(tuning)} Any test results above are the original's: `gcbm evaluate` measures "
+        f"this bundle's own.\n\n{table(tuning)}\n"
+    )
+
+
+def _row(plan: Plan, tuning: Tuning) -> tuple[str, ...]:
+    found = plan.differences
+    return (
+        str(plan),
+        f"{1 / plan.cost:.2f}x",
+        *(f"{cost * tuning.plain_ms:.3g}" for cost in (plan.cost, plan.slowest)),
+        *map(str, (found.classes, found.concepts, found.corrected)),
+        "chosen" if plan == tuning.chosen else "passes" if plan.passed else "falls short",
+    )

@@ -1,0 +1,132 @@
+"""Building, timing and running the graph of any stage."""
+
+import hashlib
+import time
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import TensorProto, helper
+
+from export.calibration import calibrate
+from export.fidelity import LIMITS
+from export.graphs import finish_head, join, save_graph
+from export.int8 import FOR_CPU, to_int8
+from export.lean_vit import lean
+from export.pictures import Sample, read_pictures
+from export.rewriting import FEATURES
+from export.tracing import PixelsToState, trace_encoder, trace_head
+from export.tuning.pool import Pool
+from export.tuning.reduction import ReducedEncoder, unfitted_adapter
+from export.variants import int8_graphs, write_variant
+from gcbm_serve.backends.onnx_runtime import cpu_session
+from gcbm_serve.contract import HEAD_FILE, MODEL_FILE, PIXELS, Floats
+from gcbm_serve.errors import DataError, ExportError
+from gcbm_serve.manifest import EncoderSpec
+from gcbm_serve.preprocessing import Pixels
+from gcbm_serve.terminal import notice
+from gcbm_serve.tuning import Stage
+from training.encoders import Encoder, grid_of
+from training.features.encoding import cached_features
+from training.run import Run
+
+_SAMPLE = 64  # Images that int8 is calibrated on, and as many others that graphs are checked on.
+_ROUNDS = 15
+_BATCH_SIZES = (1, 2, 4, 8)
+_BATCH = 4
+
+
+class Workbench:
+    def __init__(self, run: Run, encoder: Encoder, moved_to: str | None, pool: Pool) -> None:
+        self.run, self.encoder, self._moved_to = run, encoder, moved_to
+        self.plain = Stage(
+            size=encoder.preprocessing.size, window=encoder.preprocessing.size, precision="fp32"
+        )
+        self.head = finish_head(trace_head(run))
+        self.check, self.calibration = self._sample(pool, "val"), self._sample(pool, "train").pixels
+        self._sessions: dict[Stage, tuple[Any, str]] = {}
+
+    def is_reduced(self, stage: Stage) -> bool:
+        return stage.size != self.plain.size
+
+    def encoder_of(self, stage: Stage) -> Encoder | ReducedEncoder:
+        reduced = self.is_reduced(stage)
+        return ReducedEncoder(self.run, self.encoder, stage, self._moved_to) if reduced else self.encoder
+
+    def int8_holds(self) -> bool:
+        """Whether `gcbm export --precision int8` would accept this encoder."""
+        with TemporaryDirectory() as scratch:
+            save_graph(self.head, Path(scratch, HEAD_FILE))
+            save_graph(self._plain_graph, Path(scratch, MODEL_FILE))
+            try:
+                graphs = int8_graphs(self._plain_graph, self.calibration)
+                write_variant(Path(scratch), graphs, LIMITS["int8"], self.run.index, self.check)
+            except ExportError as error:
+                notice(f"Leaving int8 out. {str(error).partition('. ')[0]}.")
+                return False
+        return True
+
+    def features(self, stage: Stage, files: Sequence[Path]) -> Floats:
+        """What the stage's own graph makes of the files, before any adapter."""
+        session, digest = self._session(stage)
+        features = cached_features(
+            files,
+            EncoderSpec(name="onnx", revision=digest),
+            self.encoder.preprocessing,
+            lambda pixels: session.run([FEATURES], {PIXELS: pixels})[0].astype(np.float16),
+            batch_size=_BATCH,
+        )
+        return np.asarray(features, np.float32)
+
+    def seconds(self, *stages: Stage) -> list[float]:
+        """Each one's time for a lone image. They take turns, so that a busy spell meets all alike."""
+        return self._fastest([(stage, self.check.pixels[:1]) for stage in stages], _ROUNDS)
+
+    def best_batch_size(self, stage: Stage) -> int:
+        batches = [self.check.pixels[np.arange(size) % len(self.check.pixels)] for size in _BATCH_SIZES]
+        seconds = self._fastest([(stage, batch) for batch in batches], _ROUNDS // 2)
+        return _BATCH_SIZES[np.argmin(np.divide(seconds, _BATCH_SIZES))]
+
+    def _fastest(self, cases: list[tuple[Stage, Pixels]], rounds: int) -> list[float]:
+        seconds = np.empty((rounds, len(cases)))
+        for turn, case in np.ndindex(*seconds.shape):
+            session, pixels = self._session(cases[case][0])[0], cases[case][1]
+            start = time.perf_counter()
+            session.run(None, {PIXELS: pixels})
+            seconds[turn, case] = time.perf_counter() - start
+        return [float(least) for least in seconds.min(0)]
+
+    @cached_property
+    def _plain_graph(self) -> onnx.ModelProto:
+        return self._traced(self.plain)
+
+    def _traced(self, stage: Stage) -> onnx.ModelProto:
+        """A reduced stage's graph has the right features and cost here, but wrong answers."""
+        encoder, shape = self.encoder_of(stage), self.run.index.feature_shape
+        adapter = unfitted_adapter(encoder.width, shape) if isinstance(encoder, ReducedEncoder) else None
+        return join(trace_encoder(PixelsToState(lean(encoder, grid_of(shape)), self.run, adapter)), self.head)
+
+    def _session(self, stage: Stage) -> tuple[Any, str]:
+        """With the hash of its graph, under which its features are cached."""
+        if stage not in self._sessions:
+            graph = onnx.ModelProto()
+            graph.CopyFrom(self._traced(stage) if self.is_reduced(stage) else self._plain_graph)
+            if stage.precision == "int8":
+                graph = to_int8(graph, calibrate(graph, self.calibration), FOR_CPU)
+            graph.graph.output.append(helper.make_tensor_value_info(FEATURES, TensorProto.FLOAT, None))
+            serialized = graph.SerializeToString()
+            self._sessions[stage] = cpu_session(serialized), hashlib.sha256(serialized).hexdigest()
+        return self._sessions[stage]
+
+    def _sample(self, pool: Pool, split: str) -> Sample:
+        files = pool.dataset.take(np.flatnonzero(pool.dataset.splits == split)).files()
+        sample = read_pictures(files, self.encoder.preprocessing, _SAMPLE)
+        if sample is None:
+            raise DataError(
+                f"None of the run's images, such as {files[0]}, can be read. Name their folder with --images."
+            )
+        return sample

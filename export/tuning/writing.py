@@ -1,0 +1,123 @@
+"""From the plan that a search chose to the files of a bundle."""
+
+import hashlib
+import math
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from export.bundle import describe, write_graphs
+from export.fidelity import Limits
+from export.samples import Samples
+from export.tuning.photos import LEAST_AGREEMENT, jpeg_agreement
+from export.tuning.pool import Pool
+from export.tuning.report import card_section
+from export.tuning.search import Search
+from export.tuning.workbench import Workbench
+from gcbm_serve.artifacts import BUNDLE, CARD_FILE
+from gcbm_serve.backends import open_backend
+from gcbm_serve.backends.cascade import sureness
+from gcbm_serve.bundle import Bundle
+from gcbm_serve.contract import Floats, Outputs
+from gcbm_serve.manifest import Fidelity, Manifest, Parity
+from gcbm_serve.triage import Triage
+from gcbm_serve.tuning import FIRST_STAGE, Stage, Tuning
+from training.card import model_card
+from training.fitting.examples import in_batches
+from training.inference import TorchHead
+from training.review.novelty import fit_novelty
+from training.review.triage import fit_triage
+from training.run import Run
+
+# The search has judged these very graphs on far more images, so their fidelity is only recorded.
+_NO_LIMITS = Limits(top1_agreement=0, concept_drift=math.inf, override_drift=math.inf)
+_BATCH = 256
+
+
+def write_tuned(
+    staged: Path,
+    final: Path,
+    bench: Workbench,
+    search: Search,
+    pool: Pool,
+    tuning: Tuning,
+    reduced_jpeg: bool | None,
+) -> None:
+    run, plan = bench.run, tuning.chosen
+    parity, fidelity = _write_stage(staged, plan.main, bench, search)
+    if plan.cascade:
+        (staged / FIRST_STAGE).mkdir()
+        _, measured = _write_stage(staged / FIRST_STAGE, plan.cascade.first, bench, search)
+        fidelity |= {f"{FIRST_STAGE}/{file}": found for file, found in measured.items()}
+    manifest = describe(run, staged, final, parity).model_copy(
+        update={"precision": plan.main.precision, "fidelity": fidelity, "tuning": tuning}
+    )
+    manifest = _with_jpeg_choice(Bundle(staged, manifest), pool, reduced_jpeg)
+    if bench.is_reduced(plan.first):
+        manifest = manifest.model_copy(update={"triage": _refitted_triage(run, search, pool)})
+    if plan.first != bench.plain or manifest.preprocessing.reduced_jpeg:
+        # The run's test results are not this model's, and a state of one must not pass for the other's.
+        manifest = manifest.model_copy(update={"model_id": _identity(manifest), "metrics": {}})
+    BUNDLE.write_index(staged, manifest)
+    card = f"{run.card() or model_card(run.index)}\n{card_section(tuning)}"
+    (staged / CARD_FILE).write_text(card, encoding="utf-8")
+
+
+def _write_stage(
+    folder: Path, stage: Stage, bench: Workbench, search: Search
+) -> tuple[Parity, dict[str, Fidelity]]:
+    adapter = search.fitted[stage].adapter if bench.is_reduced(stage) else None
+    is_int8 = stage.precision == "int8"
+    samples = Samples(bench.check, bench.calibration if is_int8 else None)
+    limits = _NO_LIMITS if is_int8 else None
+    return write_graphs(folder, bench.run, bench.encoder_of(stage), bench.head, samples, limits, adapter)
+
+
+def _with_jpeg_choice(bundle: Bundle, pool: Pool, wanted: bool | None) -> Manifest:
+    manifest, preprocessing = bundle.manifest, bundle.manifest.preprocessing
+    assert manifest.tuning is not None
+    if wanted is False:
+        return manifest
+    agreement = jpeg_agreement(pool.dataset.files(), preprocessing, open_backend("cpu", bundle))
+    reduced = bool(wanted) or (agreement is not None and agreement >= LEAST_AGREEMENT)
+    return manifest.model_copy(
+        update={
+            "preprocessing": preprocessing.model_copy(update={"reduced_jpeg": reduced}),
+            "tuning": manifest.tuning.model_copy(update={"jpeg_agreement": agreement}),
+        }
+    )
+
+
+def _refitted_triage(run: Run, search: Search, pool: Pool) -> Triage | None:
+    """A reduced stage's states and confidences are spread otherwise than the original's."""
+    plan, earlier = search.best, run.index.triage
+    features = search.fitted[plan.first].features
+    if plan.cascade:
+        features = search.mixed(features, sureness(_answers(run, features)) < plan.cascade.threshold)
+    answers, train, val = _answers(run, features), pool.dataset.rows("train"), pool.dataset.rows("val")
+    if pool.labelled:
+        logits, labels = answers.class_logits[val], pool.dataset.labels[val]
+        return fit_triage(answers.state[train], answers.state[val], logits, labels, earlier)
+    novelty = fit_novelty(answers.state[train], answers.state[val])
+    return earlier and earlier.model_copy(update={"novelty": novelty})
+
+
+def _answers(run: Run, features: Floats) -> Outputs:
+    head = TorchHead(run.model, len(run.index.concepts))
+    batches = (torch.from_numpy(features[rows]) for rows in in_batches(np.arange(len(features)), _BATCH))
+    return Outputs(
+        *map(np.concatenate, zip(*(head(run.model.states([b]).numpy()) for b in batches), strict=True))
+    )
+
+
+def _identity(manifest: Manifest) -> str:
+    """An adapter's weights exist only in its graph, so here the graphs' hashes stand for them."""
+    threshold = manifest.cascade and manifest.cascade.threshold
+    parts = (
+        manifest.model_id,
+        sorted(manifest.files.items()),
+        threshold,
+        manifest.preprocessing.reduced_jpeg,
+    )
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:16]

@@ -1,0 +1,39 @@
+"""A tuned bundle's two stages as one backend."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gcbm_serve.bundle import Bundle
+from gcbm_serve.contract import HEAD_FILE, Floats, Outputs
+from gcbm_serve.head import Head
+from gcbm_serve.preprocessing import Pixels
+
+if TYPE_CHECKING:
+    from gcbm_serve.backends import Backend
+
+
+def sureness(outputs: Outputs) -> NDArray[np.float64]:
+    """`[B]`: what a cascade compares with its threshold."""
+    return np.asarray(np.exp(outputs.class_log_probs().max(1)))
+
+
+class CascadeBackend:
+    """Both stages read the same pixels and give states for the same head, so their rows can be mixed."""
+
+    def __init__(self, bundle: Bundle, first: "Backend", main: "Backend") -> None:
+        assert bundle.manifest.cascade is not None
+        self.name, self.batch_size = first.name, first.batch_size
+        self._first, self._main = first, main
+        self._threshold = bundle.manifest.cascade.threshold
+        self._head = Head(bundle.folder / HEAD_FILE)
+
+    def run(self, pixels: Pixels, override: Floats | None = None) -> Outputs:
+        outputs = self._first.run(pixels)
+        unsure = ~(sureness(outputs) >= self._threshold)  # Written so that NaN goes on.
+        if unsure.any():
+            for mixed, better in zip(outputs, self._main.run(pixels[unsure]), strict=True):
+                mixed[unsure] = better
+        # Overrides come last, so that they can't change which stage's state an image gets.
+        return outputs if override is None else self._head(outputs.state, override)
