@@ -2,8 +2,11 @@ PYTHON ?= python3
 EXTRAS ?= cpu,train,serve,batch,ray,dev
 BIN := .venv/bin
 INSTALLED := .venv/.installed
+OLDEST ?= .venv-oldest
+# Two workers with one thread each are faster on these small models than one worker with all threads.
+TESTS ?= --numprocesses 2 --dist loadfile
 
-.PHONY: install demo test lint format
+.PHONY: install demo test test-oldest release-check lint format
 
 install: $(INSTALLED)
 
@@ -19,9 +22,18 @@ $(INSTALLED): pyproject.toml
 demo: $(INSTALLED)
 	$(BIN)/gcbm demo
 
-# Two workers with one thread each are faster on these small models than one worker with all threads.
 test: $(INSTALLED)
-	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 2 --dist loadfile
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest $(TESTS)
+
+# Each lower bound in pyproject.toml is pinned, so that one that can't be installed fails instead of being raised.
+test-oldest: $(INSTALLED)
+	$(BIN)/uv venv --allow-existing --python $(BIN)/python $(OLDEST)
+	sed -E 's/\[[a-z,]+\]//g' pyproject.toml | grep -oE '[a-z0-9-]+>=[0-9.]+' | sed 's/>=/==/' >$(OLDEST)/bounds.txt
+	$(BIN)/uv pip install --python $(OLDEST) --constraint $(OLDEST)/bounds.txt --editable ".[$(EXTRAS),tensorrt-rtx]"
+	OMP_NUM_THREADS=1 $(OLDEST)/bin/python -m pytest $(TESTS)
+
+release-check: $(INSTALLED)
+	$(BIN)/python -m pytest tests/release -m release
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -12,9 +12,20 @@ from gcbm_serve.cli import main
 from training.demo.signs import draw_dataset
 
 FORMAT_1 = Path(__file__).parent / "formats" / "1"
+NO_REAL_DATA = "GCBM_TEST_DATA doesn't name the folder of real test data (see docs/development.md)"
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(call):
+    """In CI a test fails where it would have skipped. Only the real data, which is not ours, may be missing."""
+    report = yield
+    wanting = call.excinfo and call.excinfo.errisinstance(pytest.skip.Exception) and call.excinfo.value.msg
+    if os.environ.get("CI") and wanting and wanting != NO_REAL_DATA:
+        report.outcome, report.longrepr = "failed", f"Nothing may be skipped in CI: {wanting}"
+    return report
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -27,14 +38,12 @@ def private_cache(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def real_data():
-    """The folder that holds cub100, wbcatt, features and clip. In CI it must be there."""
+    """The folder that holds cub100, wbcatt, features and clip."""
     folder = os.environ.get("GCBM_TEST_DATA")
-    if folder and Path(folder).is_dir():
-        return Path(folder).resolve()
-    reason = "GCBM_TEST_DATA doesn't name the folder of real test data (see docs/development.md)"
-    if os.environ.get("CI"):
-        pytest.fail(reason)
-    pytest.skip(reason)
+    if not folder:
+        pytest.skip(NO_REAL_DATA)
+    assert Path(folder).is_dir(), f"GCBM_TEST_DATA is {folder}, which is not a folder"
+    return Path(folder).resolve()
 
 
 @pytest.fixture(scope="session")
