@@ -9,7 +9,7 @@ import os
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
 
-from gcbm_serve.api import calibrate, compare, evaluate, export, score, train
+from gcbm_serve.api import calibrate, compare, evaluate, export, score, train, tune
 from gcbm_serve.errors import (
     ArtifactError,
     BackendError,
@@ -54,6 +54,7 @@ __all__ = [
     "export",
     "score",
     "train",
+    "tune",
 ]
 
 # Each library reads its switch when it loads, so they are set before any can. A user's own value wins.

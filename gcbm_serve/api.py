@@ -68,6 +68,31 @@ def export(
     return bundle
 
 
+def tune(
+    run: StrPath,
+    out: StrPath,
+    *,
+    data: StrPath | None = None,
+    images: StrPath | None = None,
+    embeddings: StrPath | None = None,
+    encoder: str | None = None,
+    max_drop: float = 0.5,
+    max_concept_drop: float | None = None,
+    minutes: float = 20,
+    max_images: int = 8000,
+    int8: bool = True,
+    crop: bool = True,
+    reduced_jpeg: bool | None = None,
+    force: bool = False,
+) -> Path:
+    """Write the fastest bundle that stays within `max_drop` points of a run, and return its folder.
+
+    The plans that were tried, and the choice, are in its manifest's `tuning`.
+    """
+    bundle: Path = call("tune", **locals())
+    return bundle
+
+
 def score(
     bundle: StrPath,
     input: StrPath,
