@@ -39,6 +39,9 @@ try:
 except ModuleNotFoundError as error:
     raise MissingExtraError.of("--ray", "ray", error.name) from error
 
+_TASKS_AHEAD = 32
+"""For each actor, the object store may hold the answers of this many tasks."""
+
 
 @contextmanager
 def connected(address: str) -> Iterator[None]:
@@ -60,8 +63,10 @@ def connected(address: str) -> Iterator[None]:
 
 class ClusterEncoder:
     def __init__(self, bundle: Bundle, listing: Listing, options: Options) -> None:
-        nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+        nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]  # type: ignore[no-untyped-call]
         self._pool = plan_pool(nodes, options.backend, options.actors, options.threads)
+        manifest = bundle.manifest
+        self._answer_bytes = 4 * (len(manifest.classes) + 2 * len(manifest.concepts) + manifest.state_size)
         readers = options.readers or default_readers(listing, self._pool.cores)
         # In a list, so that Ray hands each actor the reference, and the files cross once for each node.
         self._arguments = (
@@ -89,7 +94,13 @@ class ClusterEncoder:
     def _dataset(self, tasks: Path) -> Any:
         context = ray.data.DataContext.get_current().copy()
         context.execution_options.preserve_order = True
+        # Tasks are so small that Ray would otherwise read them all ahead, and keep track of each.
+        context.execution_options.resource_limits = ray.data.ExecutionResources.for_limits(
+            object_store_memory=self._pool.actors * _TASKS_AHEAD * self._pool.task_size * self._answer_bytes
+        )
         context.target_max_block_size = 1  # Each task is a block of its own.
+        # Ray takes this many blocks from the reader some ten times a second. Its default is 2.
+        context._max_num_blocks_in_streaming_gen_buffer = 4 * self._pool.actors
         context.enable_progress_bars = context.print_on_execution_start = False
         logging.getLogger("ray.data").setLevel(logging.ERROR)
         with ray.data.DataContext.current(context):
@@ -124,7 +135,7 @@ class _Tasks(ray.data.Datasource):
     """The lines of a file on the driver, read as the actors get through them."""
 
     def __init__(self, path: Path) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self._path = path
 
     @property

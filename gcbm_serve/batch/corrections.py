@@ -6,6 +6,7 @@ import posixpath
 import sqlite3
 import unicodedata
 from collections.abc import Iterable, Iterator
+from typing import Any
 
 from gcbm_serve.batch.items import Item, digest_of, printable
 from gcbm_serve.batch.places import Place
@@ -99,7 +100,7 @@ class Corrections:
                 f"The first is row {number}, {quoted(path)}."
             )
 
-    def _one(self, query: str, *values: object) -> tuple[str, ...]:
+    def _one(self, query: str, *values: object) -> tuple[Any, ...]:
         return self._database.execute(query, values).fetchone() or ()
 
 

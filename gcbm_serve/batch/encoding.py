@@ -1,9 +1,12 @@
 """From items to the model's outputs, on this machine."""
 
+import math
 import os
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
 from threading import Semaphore
 from typing import NamedTuple
 
@@ -16,6 +19,8 @@ from gcbm_serve.batch.reading import ImageReader
 from gcbm_serve.contract import Outputs
 from gcbm_serve.errors import ImageError
 from gcbm_serve.predictor import Predictor
+
+_CPU_QUOTA = Path("/sys/fs/cgroup/cpu.max")
 
 
 class Encoded(NamedTuple):
@@ -43,7 +48,12 @@ def joined(pieces: Sequence[Encoded]) -> Encoded:
 
 
 def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """Those of this process's CPU set, within a container's quota."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    with suppress(OSError, ValueError):  # Without a quota, it says "max".
+        quota, period = map(int, _CPU_QUOTA.read_text().split())
+        return min(cores, math.ceil(quota / period))
+    return cores
 
 
 def default_readers(listing: Listing, cores: int) -> int:

@@ -130,8 +130,8 @@ class _Job:
         if step is Step.NONE and stored and (completion := folder.completion(stored)):
             notice(f"{folder.output} is finished already: there is nothing to score.")
             return completion, 0, 0
-        if step is Step.RESUME and stored and folder.count_inputs() >= stored.parts:
-            record, items = stored, None
+        if step is Step.RESUME and stored:
+            record, items = stored, None if folder.count_inputs() >= stored.parts else self._plan()[1]
         else:
             record, items = self._plan()
         with self._encoder() as encoder, _resumable():

@@ -97,8 +97,13 @@ def _list_files(root: Place, found: Iterable[Item], database: sqlite3.Connection
     files = Spool(database, "files", _counted(found), sort=True)
 
     def items() -> Iterator[Item]:
-        for file in files:
-            yield from members(root, file) if is_shard_name(file.path) else [file]
+        if not any(is_shard_name(file.path) for file in files):
+            yield from files
+            return
+        with progress("Indexing shards", len(files)) as advance:
+            for file in files:
+                yield from members(root, file) if is_shard_name(file.path) else [file]
+                advance(1)
 
     return Listing(root, digest_of(files), items, is_remote=not root.is_local)
 

@@ -36,7 +36,7 @@ class RowBuilder:
         self._classes = pa.array(predictor.classes, _TEXT)
         self._top_k = min(top_k, len(predictor.classes))
         self._keep_state = keep_state
-        top = {}
+        top: dict[str, pa.DataType] = {}
         for rank in range(1, self._top_k + 1):
             top |= {f"class_{rank}": _TEXT, f"class_{rank}_probability": _NUMBER}
         own = ["path", *_LEADING, "error", *top, "overrides", "model_id", "state"]

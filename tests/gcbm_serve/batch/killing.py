@@ -12,6 +12,8 @@ import sys
 import time
 from pathlib import Path
 
+import pyarrow as pa
+
 from gcbm_serve import storage
 from gcbm_serve.backends.onnx_runtime import import_onnxruntime
 from gcbm_serve.batch import job, planning, running
@@ -50,6 +52,7 @@ def run_until_killed(writes, delay):
 
 if __name__ == "__main__":
     import_onnxruntime()
+    pa.array([0])  # The first array loads pandas.
     planning._MOST_PART_ROWS, running.COMMIT_ROWS = 32, 6
     draw, folder = random.Random(0), JobFolder(sys.argv[3])
     moments = [(draw.randint(1, 4), draw.choice([0, draw.uniform(0, 0.01)])) for _ in range(KILLS)]

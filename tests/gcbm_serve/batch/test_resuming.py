@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from gcbm_serve import ArtifactError, OutputError, storage
-from gcbm_serve.batch import job, running
+from gcbm_serve.batch import job, parts, running
 from gcbm_serve.batch.folder import JobFolder
 from gcbm_serve.batch.results import open_job
 from tests.gcbm_serve.batch.jobs import Stopped, column, rows_of, stop_after
@@ -52,6 +52,7 @@ def test_a_slow_job_commits_by_the_clock_and_has_the_same_parts(
     score, photos, expected, stopped, monkeypatch
 ):
     monkeypatch.setattr(running, "COMMIT_SECONDS", 0)
+    monkeypatch.setattr(parts, "_MOST_CHUNKS", 2)
     stopped(photos, "out", commits=5)
     assert score(photos, "out").scored == 10
     assert rows_of("out") == expected

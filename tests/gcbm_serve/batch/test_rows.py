@@ -5,8 +5,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from PIL import Image
 
 import gcbm_serve
+from gcbm_serve import Predictor
 from gcbm_serve.backends.cpu import CpuBackend
 from gcbm_serve.batch import job
 from gcbm_serve.batch.results import open_job
@@ -33,6 +35,19 @@ def test_each_row_is_what_the_predictor_says(tiny_bundle, photos, predictor):
     assert column(rows, "path") == [f"{number:02}.jpg" for number in range(20)]
     assert_rows_are_predictions(rows, predictor, photos)
     assert (summary.rows, summary.failed, summary.scored, summary.passed) == (20, 0, 20, True)
+
+
+def test_a_calibrated_bundle_marks_rows_for_review(altered_bundle, photos, signs):
+    bundle = altered_bundle()
+    Image.new("RGB", (40, 30)).save(photos / "blank.png")
+    job.score(bundle, photos, "before", keep_state=True)
+    gcbm_serve.calibrate(bundle, signs)
+    with pytest.raises(gcbm_serve.OutputError, match="calibration"):
+        job.score(bundle, photos, "before", keep_state=True)
+    for source, out in [(photos, "from images"), ("before", "from states")]:
+        summary, rows = job.score(bundle, source, out), rows_of(out)
+        assert_rows_are_predictions(rows, Predictor.load(bundle), photos)
+        assert 0 < summary.needs_review == sum(column(rows, "needs_review"))
 
 
 def test_the_formats_hold_the_same_rows(score, photos):

@@ -1,0 +1,42 @@
+import threading
+from pathlib import Path
+
+from gcbm_serve.backends.cpu import CpuBackend
+from gcbm_serve.batch import encoding
+from gcbm_serve.batch.items import Item
+from gcbm_serve.batch.places import Place
+from gcbm_serve.preprocessing import Preprocessing
+
+
+def test_one_core_decodes_the_next_batch_while_the_model_runs(score, predictor, photos, monkeypatch):
+    decoded, decode, run = threading.Semaphore(0), Preprocessing.__call__, CpuBackend.run
+    waits = [2 * predictor.runner.batch_size]
+
+    def counting(self, source):
+        pixels = decode(self, source)
+        decoded.release()
+        return pixels
+
+    def waiting(self, pixels):
+        assert all(decoded.acquire(timeout=60) for _ in range(waits.pop() if waits else 0))
+        return run(self, pixels)
+
+    monkeypatch.setattr(Preprocessing, "__call__", counting)
+    monkeypatch.setattr(CpuBackend, "run", waiting)
+    assert score(photos, "out", threads=1).scored == 20
+
+
+def test_only_a_few_items_are_taken_ahead(predictor, photos):
+    items = iter([Item("00.jpg", b"00.jpg")] * 1000)
+    answers = encoding.ThreadedEncoder(predictor, Place.of(photos), cores=1, readers=2)(items)
+    assert next(answers).faults == [None] * predictor.runner.batch_size
+    answers.close()
+    assert len(list(items)) > 900
+
+
+def test_a_containers_quota_limits_the_cores(monkeypatch):
+    monkeypatch.setattr("os.sched_getaffinity", lambda _: range(64), raising=False)
+    monkeypatch.setattr(encoding, "_CPU_QUOTA", Path("cpu.max"))
+    for text, cores in [("250000 100000", 3), ("max 100000", 64)]:
+        Path("cpu.max").write_text(text)
+        assert encoding.usable_cores() == cores
