@@ -22,10 +22,10 @@ from service.messages import (
     FeedbackRequest,
     InterveneRequest,
     Message,
-    ModelInfo,
     PredictRequest,
 )
 from service.metrics import Metrics
+from service.model_info import ModelInfo
 from service.pipeline import Pipeline
 from service.recorder import Recorder
 from service.refusals import Failure

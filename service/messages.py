@@ -1,24 +1,20 @@
-"""What the routes take and give, beside `Prediction`."""
+"""What the routes take, and the answer to a batch."""
 
 from difflib import get_close_matches
 from typing import Annotated, Any, ClassVar, Self
 
 from bentoml import IODescriptor
 from pydantic import Field, InstanceOf, SkipValidation, ValidationError, WithJsonSchema
-from pydantic.json_schema import SkipJsonSchema
 from starlette.datastructures import UploadFile
 from starlette.requests import Request
 
 from gcbm_serve.concepts import ConceptSchema
 from gcbm_serve.errors import first_line, quoted
-from gcbm_serve.manifest import Manifest, ModelDescription
 from gcbm_serve.prediction import Prediction
 from gcbm_serve.predictor import TOP_CLASSES
 from gcbm_serve.record import Record
-from gcbm_serve.triage import Threshold
 from service.feedback.correction import Decision, as_columns
 from service.refusals import Failure, InvalidRequest
-from service.settings import Limits
 
 PARSED = "gcbm.message"
 """The key of the ASGI scope under which `Intake` leaves a request's message."""
@@ -134,28 +130,3 @@ class BatchResponse(Record):
     results: list[Prediction | Failure] = Field(
         description="A prediction or an error for each image, in order.", json_schema_extra=_one_of
     )
-
-
-class ServedModel(ModelDescription):
-    """What the console needs to know, whichever server is behind it."""
-
-    # Of all that calibration fits, which is large, a client has a use only for the threshold.
-    triage: SkipJsonSchema[None] = Field(None, exclude=True)
-    review_threshold: Threshold | None = Field(description="Null if the model has not been calibrated.")
-    feedback: bool = Field(description="Whether corrections are kept.")
-
-    @classmethod
-    def of(cls, manifest: Manifest, **serving: Any) -> Self:
-        threshold = manifest.triage.threshold if manifest.triage else None
-        return cls(**manifest.model_dump(exclude={"triage"}), review_threshold=threshold, **serving)
-
-
-class ModelInfo(ServedModel):
-    """The model being served, and how. `classes` and `concepts` are in tensor order."""
-
-    precision: str
-    backend: str
-    example: str | None = Field(description="The packaged model that is served because none was chosen.")
-    workers: int
-    threads: int = Field(description="The cores that each worker's encoder uses.")
-    limits: Limits

@@ -20,12 +20,8 @@ class Recorder:
         self, predictor: Predictor, pipeline: Pipeline, settings: Settings, metrics: Metrics
     ) -> None:
         assert settings.feedback is not None
-        self._predictor, self._pipeline, self._settings, self._metrics = (
-            predictor,
-            pipeline,
-            settings,
-            metrics,
-        )
+        self._predictor, self._pipeline = predictor, pipeline
+        self._settings, self._metrics = settings, metrics
         self._store = FeedbackStore(settings.feedback)
         # SQLite takes one writer at a time, and a slow disk must not hold up the other routes' threads.
         self._writer = ThreadPoolExecutor(1, "feedback")
@@ -44,13 +40,7 @@ class Recorder:
 
     def _record(self, request: FeedbackRequest, state: str) -> Correction:
         with self._metrics.timing("feedback"):
-            sha256, image = (request.image_sha256 or "").lower(), None
-            if request.image is not None:
-                request.image.file.seek(0)
-                image = StoredImage.of(request.image.file.read(), self._settings.max_pixels)
-                claimed, sha256 = sha256, hashlib.sha256(image.content).hexdigest()
-                if claimed not in ("", sha256):
-                    raise InvalidRequest(f"image_sha256 is not the hash of the uploaded image, {sha256}.")
+            sha256, image = self._identify(request)
             schema = self._predictor.manifest
             correction = correction_of(request.decision(sha256, request.path, schema), state, self._predictor)
             kept = image if self._settings.feedback_images else None
@@ -59,3 +49,15 @@ class Recorder:
             except NotSaved as error:
                 log.error("%s: %s", self._store.file, error)
                 raise
+
+    def _identify(self, request: FeedbackRequest) -> tuple[str, StoredImage | None]:
+        """The image's hash, and the image if it was uploaded."""
+        claimed = (request.image_sha256 or "").lower()
+        if request.image is None:
+            return claimed, None
+        request.image.file.seek(0)
+        image = StoredImage.of(request.image.file.read(), self._settings.max_pixels)
+        sha256 = hashlib.sha256(image.content).hexdigest()
+        if claimed not in ("", sha256):
+            raise InvalidRequest(f"image_sha256 is not the hash of the uploaded image, {sha256}.")
+        return sha256, image

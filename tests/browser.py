@@ -38,15 +38,3 @@ def page(browser):
         )
         yield page
         assert faults == []
-
-
-def button(page, name):
-    return page.get_by_role("button", name=name, exact=True)
-
-
-def expect_answer(page, prediction):
-    """Wait until the page shows this prediction's class, and every concept's pull."""
-    expect(page.locator("#label")).to_have_text(prediction.label)
-    expect(page.locator("#confidence")).to_have_text(re.compile(f"{prediction.confidence:.0%}|>99%"))
-    pulls = [re.compile(f"{abs(concept.contribution):.2f}") for concept in prediction.concepts]
-    expect(page.locator("#concepts .pull")).to_have_text(pulls)

@@ -9,8 +9,7 @@ from playwright.sync_api import expect
 
 from gcbm_serve import Predictor
 from gcbm_serve.local_server import local_server
-from tests.browser import button, expect_answer
-from tests.reviewing import reviewing
+from tests.reviewing import button, expect_answer, reviewing
 from training.demo.signs import SIGNS, draw_dataset, label_of
 from training.run import open_run
 
@@ -24,13 +23,12 @@ def rows_of(table):
         return {Path(row["path"]).name: row for row in csv.DictReader(file)}
 
 
-def correct(page, model, image):
+def correct(page, model, state, truth):
     """As a person who sees the sign would: check its shape, give its class, and go on."""
-    truth = label_of(image)
-    expect_answer(page, model.predict(image))
+    expect_answer(page, model.intervene(state, None))
     expect(page.locator("#flag")).to_contain_text("Needs review")
     button(page, f"Choose shape: {SIGNS[truth].shape}").click()
-    expect_answer(page, model.predict(image, {"shape": SIGNS[truth].shape}))
+    expect_answer(page, model.intervene(state, {"shape": SIGNS[truth].shape}))
     page.get_by_label("True class").select_option(truth)
     button(page, "Next").click()
 
@@ -42,7 +40,8 @@ def test_the_loop(gcbm, page, exported, signs, tmp_path):
 
     scores = tmp_path / "jobs/scores.csv"
     gcbm("score", old_bundle, photos, "--out", scores, "--keep-state")
-    doubtful = [name for name, row in rows_of(scores).items() if row["needs_review"] == "true"]
+    scored = rows_of(scores)
+    doubtful = [name for name, row in scored.items() if row["needs_review"] == "true"]
 
     with reviewing(scores) as (_, url):
         page.goto(url)
@@ -50,7 +49,7 @@ def test_the_loop(gcbm, page, exported, signs, tmp_path):
         names = [item.get_attribute("title") for item in page.locator("#queue button").all()[:REVIEWED]]
         for name in names:
             expect(page.locator("#file")).to_have_text(name)
-            correct(page, old, photos / name)
+            correct(page, old, scored[name]["state"], label_of(photos / name))
         expect(page.locator("#progress")).to_have_text(f"{REVIEWED} of {len(doubtful)} reviewed")
         expect(page.locator("#save-state")).to_have_text("Saved")
     # The review has been killed, and has lost nothing.

@@ -32,11 +32,6 @@ export class Job {
     return `${this.#reviewed.toLocaleString("en")} of ${this.description.rows.toLocaleString("en")} reviewed`;
   }
 
-  /** Training can't use a new image without its class, so checks alone don't finish a row. */
-  isReviewed(review) {
-    return review.trueClass !== null;
-  }
-
   async show(number) {
     const { rows, page_rows: size } = this.description;
     if (number < 0 || number >= rows) return;

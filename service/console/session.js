@@ -17,7 +17,7 @@ export class Session extends EventTarget {
   selected = null;
   reviewer = "";
   editedSinceDownload = false;
-  /** Where the images come from: `uploads`, or under `gcbm review` the `job`. Both have the same methods. */
+  /** Where the images come from: `uploads`, or under `gcbm review` the `job`. */
   uploads;
   job = null;
   #api;
@@ -29,6 +29,7 @@ export class Session extends EventTarget {
     this.uploads = new Uploads(this, api);
   }
 
+  /** Either has `reviews`, `listed`, `progress`, `step`, `predict` and `save`. */
   get source() {
     return this.job ?? this.uploads;
   }
@@ -41,6 +42,11 @@ export class Session extends EventTarget {
   /** The reviews with an edit that the service should have, and hasn't acknowledged. */
   get unsaved() {
     return this.saves ? this.source.reviews.filter((review) => !review.isSaved) : [];
+  }
+
+  /** Training needs a class. A download takes the corrected answer for one, but the store doesn't. */
+  isReviewed(review) {
+    return this.saves ? review.trueClass !== null : review.touched;
   }
 
   async start() {

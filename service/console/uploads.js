@@ -40,12 +40,8 @@ export class Uploads {
   get progress() {
     const { reviews } = this;
     const waiting = reviews.filter((review) => !review.answer && !review.error).length;
-    const reviewed = reviews.filter((review) => this.isReviewed(review)).length;
+    const reviewed = reviews.filter((review) => this.#session.isReviewed(review)).length;
     return waiting ? `Predicting ${waiting} more…` : `${reviewed} of ${reviews.length} reviewed`;
-  }
-
-  isReviewed(review) {
-    return review.touched;
   }
 
   /** `files` are `{path, file}`. One that is here already is shown, and not added again. */

@@ -22,7 +22,7 @@ class LabelError(SettingsError):
 class Decision(Record):
     """A reviewer's whole say on an image. It replaces any earlier one, so an empty one takes that back."""
 
-    image_sha256: str
+    image_sha256: str = Field(pattern="^[0-9a-f]{64}$")
     path: str | None = None
     reviewer: str | None = None
     label: str | None = Field(None, description="The true class, if the reviewer gave one.")

@@ -17,6 +17,7 @@ from PIL import Image
 from gcbm_serve.concepts import ConceptSchema
 from gcbm_serve.errors import ArtifactError, OutputError, SettingsError, first_line, quoted
 from gcbm_serve.images import MAX_PIXELS, decode_image
+from gcbm_serve.tables import IMAGE_SUFFIXES
 from service.feedback.correction import Correction, Decision
 
 FORMAT_VERSION = 1
@@ -128,24 +129,32 @@ class FeedbackStore:
 
     def decisions(self) -> list[Decision]:
         """Every decision, the oldest first."""
-        rows = self._select(f"SELECT {', '.join(Decision.model_fields)} FROM corrections ORDER BY id")
-        return [Decision.model_validate(_fields(row)) for row in rows]
+        with self._reading() as database:
+            rows = database.execute(f"SELECT {', '.join(Decision.model_fields)} FROM corrections ORDER BY id")
+            return [Decision.model_validate(_fields(row)) for row in rows]
 
     def schemas(self) -> list[ConceptSchema]:
         """The concepts of each model that was corrected, the newest first."""
-        rows = self._select("SELECT concept_schema FROM models ORDER BY rowid DESC")
-        return [ConceptSchema.model_validate_json(text) for (text,) in rows]
+        with self._reading() as database:
+            rows = database.execute("SELECT concept_schema FROM models ORDER BY rowid DESC")
+            return [ConceptSchema.model_validate_json(text) for (text,) in rows]
 
     def image(self, sha256: str) -> StoredImage | None:
-        rows = self._select("SELECT suffix, content FROM images WHERE sha256 = ?", sha256)
-        return StoredImage(*rows[0]) if rows else None
+        with self._reading() as database:
+            row = database.execute("SELECT suffix, content FROM images WHERE sha256 = ?", [sha256]).fetchone()
+            if row and row["suffix"] not in IMAGE_SUFFIXES:  # It becomes part of a file's name.
+                raise ValueError(f"an image has the suffix {quoted(row['suffix'])}")
+            return StoredImage(*row) if row else None
 
-    def _select(self, query: str, *values: str) -> list[sqlite3.Row]:
+    @contextmanager
+    def _reading(self) -> Iterator[sqlite3.Connection]:
         try:
             with self._connected() as database:
                 self._check_format(database)
-                return database.execute(query, values).fetchall()
-        except sqlite3.Error as error:
+                yield database
+        except ArtifactError:
+            raise
+        except (sqlite3.Error, ValueError) as error:
             raise ArtifactError(f"Can't read the store {self.file}: {first_line(error)}.") from error
 
     @contextmanager

@@ -14,7 +14,8 @@ from gcbm_serve.errors import GcbmError
 from gcbm_serve.record import Record
 from service.feedback.correction import Decision
 from service.intake import Intake
-from service.messages import PARSED, InterveneRequest, Remark, ServedModel
+from service.messages import PARSED, InterveneRequest, Message, Remark
+from service.model_info import ServedModel
 from service.pages import console_routes
 from service.refusals import NotFound, refuse
 from service.review.desk import Desk
@@ -110,7 +111,7 @@ def review_app(desk: Desk, reviewer: str) -> Starlette:
         _route("GET", job + "/rows/{number:int}/image", lambda request: full_picture(image(request))),
         _route("GET", job + "/rows/{number:int}/thumbnail", lambda request: thumbnail(image(request))),
     ]
-    messages = {"/intervene": InterveneRequest, job + "/feedback": RowRemark}
+    messages: dict[str, type[Message]] = {"/intervene": InterveneRequest, job + "/feedback": RowRemark}
     guards = [Middleware(OwnPagesOnly), Middleware(Intake, messages, Limits())]
     return Starlette(routes=routes, middleware=guards, exception_handlers={HTTPException: _another_review})
 

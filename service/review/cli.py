@@ -8,7 +8,8 @@ from typing import Annotated
 import typer
 
 from gcbm_serve.terminal import notice, stdout
-from service.feedback.table import has_row, summary
+from service.feedback.table import summary
+from service.listening import LOOPBACK, listen
 
 
 def review(
@@ -40,7 +41,7 @@ def review(
     from service.review.app import review_app
     from service.review.opening import open_desk
     from service.review.queue import Queue
-    from service.review.server import listen, open_browser, serve_until_stopped
+    from service.review.server import open_browser, serve_until_stopped
 
     job = open_job(scores, images)
     if job.completion.failed:
@@ -50,15 +51,15 @@ def review(
         hint = "" if everything else " --all shows every row, the least certain first."
         stdout.print(f"No row of {scores} needs review.{hint}", soft_wrap=True)
         return
-    with listen(port) as listener:
+    with listen(LOOPBACK, port, "--port") as listener:
         desk = open_desk(job, queue, bundle, out)
-        url = f"http://127.0.0.1:{listener.getsockname()[1]}/ui"
+        url = f"http://{LOOPBACK}:{listener.getsockname()[1]}/ui"
         stdout.print(f"Reviewing at {url}", soft_wrap=True)
         notice(f"{len(desk.reviewed()):,} of {len(queue):,} rows are done. Ctrl-C stops, and loses nothing.")
         if browser:
             open_browser(url)
         serve_until_stopped(review_app(desk, _login() if reviewer is None else reviewer), listener)
-    rows = {path: decision for path, decision in desk.decisions().items() if has_row(decision)}
+    rows = desk.write_table()
     stdout.print(summary(desk.table, rows.values()), soft_wrap=True)
     if not all(map(desk.file_of, rows)):
         notice(

@@ -4,7 +4,7 @@ import hashlib
 import os
 import threading
 from contextlib import suppress
-from functools import lru_cache
+from functools import cache, lru_cache
 from itertools import chain
 from pathlib import Path
 
@@ -21,7 +21,7 @@ from service.review.queue import Queue, Row
 
 
 class Desk:
-    """The store is the record. The table is written again from it, at the start and after each decision."""
+    """The store is the record. The table is written again from it, after each decision."""
 
     def __init__(self, job: FinishedJob, queue: Queue, predictor: Predictor, table: Path) -> None:
         self.job, self.queue, self.predictor, self.table = job, queue, predictor, table
@@ -35,8 +35,9 @@ class Desk:
         self._hashes: dict[str, str] = {}
         # Every edit needs its row's state, which costs a pass of the encoder if the job kept none.
         self.predict = lru_cache(maxsize=64)(self._predict)
+        self._table_path = cache(self._path_in_table)
         self._set_aside_the_outdated()
-        self._write_table()
+        self.write_table()
 
     def decisions(self) -> dict[str, Decision]:
         """Each path's latest, the most recent last. One about an earlier file of that name doesn't count."""
@@ -69,9 +70,16 @@ class Desk:
             self.store.add(correction, schema, image)
             self._hashes[row.path] = decision.image_sha256
             try:
-                self._write_table()
+                self.write_table()
             except OutputError as error:  # On Windows, a spreadsheet holds it.
                 notice(f"{error} The decision is saved, and goes into the table with the next.")
+
+    def write_table(self) -> dict[str, Decision]:
+        """Return the decisions that it holds."""
+        decisions = {path: each for path, each in self.decisions().items() if has_row(each)}
+        rows = {self._table_path(path): each for path, each in decisions.items()}
+        write_table(self.table, rows, [self.predictor.manifest])
+        return decisions
 
     def file_of(self, path: str) -> Path | None:
         """None for an image in a shard or in a remote store."""
@@ -85,8 +93,8 @@ class Desk:
 
     def _set_aside_the_outdated(self) -> None:
         earlier = self.decisions()
-        for number in self.queue.numbers_of(earlier):
-            (row,) = self.queue.rows(number, 1)
+        rows = [self.queue.rows(number, 1)[0] for number in self.queue.numbers_of(earlier)]
+        for row in sorted(rows, key=lambda row: row.position):  # Each part and shard is then read once.
             with suppress(ImageError):
                 self._hashes[row.path] = hashlib.sha256(self.job.image(row.position)).hexdigest()
         if changed := earlier.keys() - self.decisions().keys():
@@ -94,10 +102,5 @@ class Desk:
                 f"Images to review again, as their files changed: {len(changed):,}, such as {min(changed)}"
             )
 
-    def _write_table(self) -> None:
-        rows = {
-            path_from(self.table, file) if (file := self.file_of(path)) else path: decision
-            for path, decision in self.decisions().items()
-            if has_row(decision)
-        }
-        write_table(self.table, rows, [self.predictor.manifest])
+    def _path_in_table(self, path: str) -> str:
+        return path_from(self.table, file) if (file := self.file_of(path)) else path

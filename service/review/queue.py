@@ -40,15 +40,10 @@ class Queue:
         rows = pa.concat_tables(parts)
         # The novel come first, since their confidence means nothing. uploads.js has the same order.
         novel = pc.fill_null(pc.equal(rows["review_reason"], NOVEL), False)
-        self._rows = rows.take(
-            pc.sort_indices(pc.if_else(novel, pc.negate(rows["novelty"]), rows["confidence"]))
-        )
-        self._rows = self._rows.combine_chunks()
-        order = hashlib.sha256(
-            f"{job.folder.output} {job.record.input_digest} {job.record.model_id}".encode()
-        )
-        order.update(self._rows["position"].to_numpy().tobytes())
-        self.key = order.hexdigest()[:16]
+        rank = pc.if_else(novel, pc.negate(rows["novelty"]), rows["confidence"])
+        self._rows = rows.take(pc.sort_indices(rank)).combine_chunks()
+        identity = repr((job.folder.output.url, job.record.input_digest, job.record.model_id)).encode()
+        self.key = hashlib.sha256(identity + self._rows["position"].to_numpy().tobytes()).hexdigest()[:16]
         """It differs wherever a number may mean another image, as for a tab left open from another review."""
 
     def __len__(self) -> int:

@@ -1,4 +1,4 @@
-"""Serving on loopback, in this process."""
+"""Serving the review in this process, and opening it in a browser."""
 
 import os
 import signal
@@ -9,16 +9,6 @@ import webbrowser
 
 import uvicorn
 from starlette.types import ASGIApp
-
-from gcbm_serve.errors import SettingsError, first_line
-
-
-def listen(port: int) -> socket.socket:
-    try:
-        return socket.create_server(("127.0.0.1", port))
-    except OSError as error:
-        cause = first_line(error).partition(" (while")[0]
-        raise SettingsError(f"Can't listen on port {port}: {cause}. Choose another --port.") from error
 
 
 def open_browser(url: str) -> None:

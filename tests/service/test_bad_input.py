@@ -145,11 +145,11 @@ def test_any_damage_to_a_form(client, image, data):
     assert client.post("/predict_batch", content=bytes(body), headers=kind).status_code in (200, 400, 422)
 
 
-def test_schemathesis_finds_no_fault(server, tmp_path):
+def test_schemathesis_finds_no_fault(keeping_server, tmp_path):
     checks = "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance"
     options = ["--seed", "0", "--max-examples", "20", "--phases", "coverage,fuzzing", "--checks", checks]
     options += ["--suppress-health-check", "all", "--request-timeout", "120"]
-    command = [sys.executable, "-m", "schemathesis.cli", "run", f"{server.url}/docs.json", *options]
+    command = [sys.executable, "-m", "schemathesis.cli", "run", f"{keeping_server.url}/docs.json", *options]
     run = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
     assert run.returncode == 0, run.stdout + run.stderr
     assert "Tested: 8" in run.stdout

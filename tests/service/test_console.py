@@ -12,8 +12,7 @@ from playwright.sync_api import expect
 from gcbm_serve import Predictor
 from gcbm_serve.tables import read_override_table
 from service.feedback.store import FeedbackStore
-from tests.browser import button, expect_answer
-from tests.reviewing import reviewing
+from tests.reviewing import button, expect_answer, reviewing
 from training.data import DataSettings, read_for_model
 
 pytest_plugins = ["tests.browser"]

@@ -32,8 +32,8 @@ export function frameView(session) {
     if (!model) return;
     const { model: kind, backend, example, job } = model.description;
     const sizes = [count(model.classes.length, "class"), count(model.concepts.size, "concept")];
-    setText(byId("model"), [job?.name, kind, ...sizes, backend, model.id.slice(0, 8)].filter(Boolean).join(" · "));
-    byId("save-state").title = job ? `To ${job.table}` : "In the service’s feedback store";
+    const facts = [job?.name, kind, ...sizes, backend, model.id.slice(0, 8)];
+    setText(byId("model"), facts.filter(Boolean).join(" · "));
     byId("example").hidden = !example;
     setText(
       byId("example"),

@@ -39,7 +39,7 @@ export function queueView(session) {
       const before = review.first ?? review.scored;
       setText(label, title(review));
       setText(detail, `${before ? `${doubt(before, review.touched)} · ` : ""}${review.path}`);
-      const mark = source.isReviewed(review) ? "reviewed" : (before?.review_reason ?? "");
+      const mark = session.isReviewed(review) ? "reviewed" : (before?.review_reason ?? "");
       button.className = review.error ? "failed" : mark;
       button.setAttribute("aria-current", review === selected);
       button.tabIndex = review === selected ? 0 : -1;

@@ -18,7 +18,9 @@ export function savingView(session) {
     byId("saving").hidden = !session.saves;
     if (!session.saves) return;
     if (!named) {
-      name.value = session.reviewer = model.description.job?.reviewer ?? localStorage.getItem(NAME_STORE) ?? "";
+      const { job } = model.description;
+      name.value = session.reviewer = job?.reviewer ?? localStorage.getItem(NAME_STORE) ?? "";
+      state.title = job ? `To ${job.table}` : "To the service’s feedback store";
       named = true;
     }
     const { unsaved } = session;
@@ -28,7 +30,7 @@ export function savingView(session) {
       const edits = `Your edits of ${count(failed.length, "image")} are not saved.`;
       setText(byId("not-saved").querySelector("span"), `${edits} ${failed[0].error}`);
     }
-    const done = session.source.reviews.some((review) => review.touched) ? "Saved" : "Saves as you go";
+    const done = session.source.reviews.some((review) => review.touched) ? "Saved" : "Autosave";
     setText(state, failed.length > 0 ? "Not saved" : unsaved.length > 0 ? "Saving…" : done);
   }
 

@@ -22,8 +22,7 @@ export function truthView(session) {
       select.replaceChildren(...names.map((name) => html("option", {}, name)));
       listed = model;
     }
-    // A download takes the corrected answer for the class. The store takes only a person's word.
-    const implied = review.checks.size > 0 && answer && !session.saves;
+    const implied = answer && review.checks.size > 0 && !session.saves;
     setText(select.options[0], implied ? `As answered: ${answer.label}` : "Not checked");
     select.selectedIndex = choices.indexOf(review.trueClass);
     select.disabled = !answer;

@@ -34,7 +34,7 @@ def labels(file):
 
 
 def execute(file, statement):
-    with closing(sqlite3.connect(file)) as database:
+    with closing(sqlite3.connect(file, isolation_level=None)) as database:
         return database.execute(statement).fetchone()
 
 
@@ -117,6 +117,21 @@ def test_another_kind_of_file_is_refused_and_left_alone(file, make, words, use):
     with pytest.raises(GcbmError, match=words):
         use(file)
     assert (file.read_bytes(), list(file.parent.iterdir())) == (content, [file])
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        "corrections SET overrides = '{'",
+        "corrections SET image_sha256 = '../a'",
+        "images SET suffix = '/../a'",
+    ],
+)
+def test_a_damaged_row_is_named(gcbm, file, add, damage):
+    FeedbackStore.for_writing(file)
+    add("stop", StoredImage(".png", b"content"))
+    execute(file, f"UPDATE {damage}")
+    assert "Can't read the store" in gcbm("feedback", file, "--out", file.with_suffix(".csv"), code=2).err
 
 
 def test_a_folder_is_refused(tmp_path):
