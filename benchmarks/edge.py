@@ -15,7 +15,8 @@ from typing import Annotated
 
 import typer
 
-from benchmarks.load.bench import Check, draw_photos
+from benchmarks.checks import Check, conclude
+from benchmarks.photos import draw_photos
 from gcbm_serve.bundle import open_bundle
 from gcbm_serve.entry_points import PACKAGES_ROOT
 
@@ -65,8 +66,7 @@ def main(
         Check("Seconds to the first result, in the first process", seconds[0], "<", 2),
         Check("Seconds to the first result, median", statistics.median(seconds), "<", 2),
     ]
-    print(*checks, sep="\n")
-    raise typer.Exit(0 if all(check.passed for check in checks) else 1)
+    conclude(checks)
 
 
 if __name__ == "__main__":

@@ -3,7 +3,6 @@
 The sizes are the paper's for CUB. Time and memory don't depend on the values, so they are random.
 """
 
-import resource
 import time
 from concurrent.futures import ProcessPoolExecutor
 from functools import cache
@@ -13,7 +12,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from benchmarks.load.bench import Check
+from benchmarks.checks import Check, conclude
+from benchmarks.memory import peak_megabytes
 from gcbm_serve.concepts import ConceptSchema
 from training.configuration import resolve_settings
 from training.fitting.examples import Batch
@@ -50,7 +50,7 @@ def _step(form: str) -> tuple[float, float]:
     objective, images, unknown = _objective(form), torch.randn(BATCH, SIZE), torch.zeros(BATCH, CONCEPTS)
     start = time.perf_counter()
     objective(Batch(images, torch.randint(CLASSES, (BATCH,)), unknown, unknown, images)).backward()
-    return time.perf_counter() - start, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
+    return time.perf_counter() - start, peak_megabytes() / 1000
 
 
 def main() -> None:
@@ -68,8 +68,7 @@ def main() -> None:
                 Check(f"{form}: speed over the written-out form", seconds[_DIRECT] / seconds[form], ">=", 2)
             )
             checks.append(Check(f"{form}: peak GB", peak, "<", 2))
-    print("", *checks, sep="\n")
-    raise SystemExit(0 if all(check.passed for check in checks) else 1)
+    conclude(checks)
 
 
 if __name__ == "__main__":

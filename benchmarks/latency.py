@@ -14,7 +14,6 @@ from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
 from functools import cache, partial
 from multiprocessing import get_context
-from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Annotated
 
@@ -23,8 +22,10 @@ import psutil
 import typer
 
 import gcbm_serve
-from benchmarks.load.bench import Check, draw_photos
+from benchmarks.checks import Check, conclude
 from benchmarks.load.client import Client
+from benchmarks.memory import peak_megabytes
+from benchmarks.photos import draw_photos
 from gcbm_serve import Predictor
 from gcbm_serve.artifacts import packaged_runs
 from gcbm_serve.bundle import open_bundle
@@ -44,11 +45,12 @@ def _eager(run: str) -> Callable[[list[bytes]], object]:
     from training.run import open_run
 
     opened = open_run(run)
-    to_state = PixelsToState(opened.encoder(), opened).eval()
+    encoder = opened.encoder()
+    to_state = PixelsToState(encoder, opened).eval()
 
     @torch.inference_mode()
     def predict(images: list[bytes]) -> object:
-        pixels = torch.from_numpy(np.stack([to_state.encoder.preprocessing(image) for image in images]))
+        pixels = torch.from_numpy(np.stack([encoder.preprocessing(image) for image in images]))
         return opened.model(
             to_state(pixels), torch.full((len(images), len(opened.index.concepts)), LEAVE_ALONE)
         )
@@ -83,11 +85,9 @@ def _time_intervene(bundle: str, state: str) -> list[float]:
     return [_seconds(partial(model.intervene, state, {name: True})) for name in model.concepts[:5]]
 
 
-def _peak_megabytes(pid: int) -> float:
-    """The high-water mark of a process and its children, where Linux keeps it."""
-    process = psutil.Process(pid)
-    statuses = [Path(f"/proc/{one.pid}/status").read_text() for one in (process, *process.children(True))]
-    return sum(int(status.split("VmHWM:")[1].split()[0]) for status in statuses) / 1024
+def _peak_with_children(pid: int) -> float:
+    children = psutil.Process(pid).children(recursive=True)
+    return peak_megabytes(pid) + sum(peak_megabytes(child.pid) for child in children)
 
 
 async def _compare(run: str, bundle: str, rounds: int) -> list[Check]:
@@ -123,7 +123,7 @@ async def _compare(run: str, bundle: str, rounds: int) -> list[Check]:
             "PyTorch eager": eager.submit(os.getpid).result(),
             "Predictor": ours.submit(os.getpid).result(),
         }
-        memory = {name: _peak_megabytes(pid) for name, pid in (pids | {"HTTP": server.pid}).items()}
+        memory = {name: _peak_with_children(pid) for name, pid in (pids | {"HTTP": server.pid}).items()}
 
     print(f"| | p50 ms | p95 ms | p99 ms | Images/s in batches of {_BATCH} | Peak MB |\n{'|---' * 6}|")
     for name, seconds in lone.items():
@@ -147,8 +147,7 @@ def main(
     with TemporaryDirectory() as scratch:
         bundle = run if run in packaged_runs() else str(gcbm_serve.export(run, scratch))
         checks = asyncio.run(_compare(run, bundle, rounds))
-    print("", *checks, sep="\n")
-    raise typer.Exit(0 if all(check.passed for check in checks) else 1)
+    conclude(checks)
 
 
 if __name__ == "__main__":

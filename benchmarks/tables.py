@@ -1,6 +1,4 @@
-"""How reading and checking a table grows with its length.
-
-    python benchmarks/tables.py
+"""`python -m benchmarks.tables`: how reading and checking a table grows with its length.
 
 Each size runs `gcbm train --check`'s code in a fresh process, on a table with one small image a row.
 The exit code is 1 if time or memory grows by more than one and a half times as much as the rows do.
@@ -9,8 +7,6 @@ The exit code is 1 if time or memory grows by more than one and a half times as 
 import csv
 import multiprocessing
 import random
-import resource
-import sys
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
@@ -20,6 +16,8 @@ from typing import Annotated, NamedTuple
 import typer
 from PIL import Image
 
+from benchmarks.checks import Check, conclude
+from benchmarks.memory import peak_megabytes
 from gcbm_serve.terminal import stderr
 from training.data import DataSettings, check_dataset
 
@@ -57,13 +55,9 @@ def write_dataset(folder: Path, rows: int) -> Path:
 def measure(table: Path) -> Cost:
     """The cost of one check. Memory is the rise of the process's peak."""
     stderr.quiet = True
-    peak, wall, cpu = _peak_mb(), time.perf_counter(), time.process_time()
+    peak, wall, cpu = peak_megabytes(), time.perf_counter(), time.process_time()
     check_dataset(table, DataSettings(), seed=0)
-    return Cost(time.perf_counter() - wall, time.process_time() - cpu, _peak_mb() - peak)
-
-
-def _peak_mb() -> float:
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
+    return Cost(time.perf_counter() - wall, time.process_time() - cpu, peak_megabytes() - peak)
 
 
 def main(rows: Annotated[int, typer.Option(min=1000, help="Rows of the smaller table.")] = 10_000) -> None:
@@ -78,7 +72,8 @@ def main(rows: Annotated[int, typer.Option(min=1000, help="Rows of the smaller t
     ratio = Cost(*(large / small for small, large in zip(*costs, strict=True)))
     print(f"{'ratio':>9}", *(f"{value:>9.1f}" for value in ratio))
     # CPU time is judged, since other work on the machine stretches the wall time.
-    raise typer.Exit(int(max(ratio.cpu_s, ratio.memory_mb) > SLACK * GROWTH))
+    growths = {"CPU time": ratio.cpu_s, "Peak memory": ratio.memory_mb}
+    conclude([Check(f"{name} grows by", growth, "<=", SLACK * GROWTH) for name, growth in growths.items()])
 
 
 if __name__ == "__main__":

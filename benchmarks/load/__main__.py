@@ -11,9 +11,11 @@ from typing import Annotated
 
 import typer
 
+from benchmarks.checks import Check, conclude
 from benchmarks.load import endurance, fuzzing, speed
-from benchmarks.load.bench import FULL, QUICK, Bench, Check, Plan, draw_photos
+from benchmarks.load.bench import FULL, QUICK, Bench, Plan
 from benchmarks.load.client import Client
+from benchmarks.photos import draw_photos
 from gcbm_serve import Predictor
 from gcbm_serve.artifacts import RUN, packaged_runs
 from gcbm_serve.bundle import Bundle, open_bundle
@@ -43,10 +45,9 @@ def main(
         plan = QUICK if quick else FULL
         checks = asyncio.run(_measure(plan, Predictor.load(bundle), server, plain))
         checks += fuzzing.schemathesis(server, plan, scratch)
-    print("\nA trial, with too few requests to judge by:" if quick else "")
-    for check in checks:
-        print(check)
-    raise typer.Exit(0 if all(check.passed for check in checks) else 1)
+    if quick:
+        print("\nThis is a trial, with too few requests to judge by.")
+    conclude(checks)
 
 
 def _run_of(name: str, bundle: Bundle) -> Path | None:
@@ -72,4 +73,5 @@ async def _measure(
         ]
 
 
-typer.run(main)
+if __name__ == "__main__":
+    typer.run(main)

@@ -1,21 +1,15 @@
 """What every phase of the benchmark works with, and how it reports."""
 
-import io
-import operator
-import random
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from PIL import ImageOps
 
+from benchmarks.checks import Check as Check
 from benchmarks.load.client import Client
+from benchmarks.photos import draw_photos as draw_photos
 from gcbm_serve import Predictor
-from training.demo.signs import SIGNS, photograph
-
-_PHOTO_SIZE = (500, 375)  # The commonest size in CUB.
-_RELATIONS = {">=": operator.ge, ">": operator.gt, "<=": operator.le, "<": operator.lt, "=": operator.eq}
 
 
 class Plan(NamedTuple):
@@ -42,31 +36,6 @@ class Bench:
 
     def photo(self, number: int) -> bytes:
         return self.photos[number % len(self.photos)]
-
-
-class Check(NamedTuple):
-    subject: str
-    value: float
-    """NaN if it couldn't be measured, which fails."""
-    relation: Literal[">=", ">", "<=", "<", "="]
-    target: float
-
-    @property
-    def passed(self) -> bool:
-        return bool(_RELATIONS[self.relation](self.value, self.target))
-
-    def __str__(self) -> str:
-        verdict = "pass" if self.passed else "FAIL"
-        return f"{verdict}  {self.subject:<62} {self.value:>8.4g}   target {self.relation} {self.target:.4g}"
-
-
-def draw_photos() -> list[bytes]:
-    rng, photos = random.Random(0), []
-    for sign in [*SIGNS.values()] * 3:
-        file = io.BytesIO()
-        ImageOps.fit(photograph(sign, rng), _PHOTO_SIZE).save(file, "JPEG", quality=95)
-        photos.append(file.getvalue())
-    return photos
 
 
 def show_latency(name: str, seconds: Sequence[float]) -> None:

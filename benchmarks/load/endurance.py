@@ -4,17 +4,17 @@ import asyncio
 import json
 import math
 import random
-import re
 import time
 from collections import Counter
 from collections.abc import Awaitable, Callable
-from pathlib import Path
 from statistics import median
 
 import psutil
 
-from benchmarks.load.bench import Bench, Check
+from benchmarks.checks import Check
+from benchmarks.load.bench import Bench
 from benchmarks.load.client import Reply, in_turn
+from benchmarks.memory import peak_megabytes
 
 OVERLOAD = 10
 _MOST_OVERLOAD_REQUESTS = 5000
@@ -102,14 +102,12 @@ async def overload(bench: Bench, rate: float, lone_seconds: float) -> list[Check
 
 
 def peak_memory(bench: Bench) -> Check:
-    """Linux keeps the peak. Elsewhere the present size stands in for it."""
-    worker = _worker(bench)
-    status = Path(f"/proc/{worker.pid}/status")
-    peak = re.search(r"VmHWM:\s*(\d+) kB", status.read_text()) if status.exists() else None
     supervisor = psutil.Process(bench.ours.server.pid).memory_info().rss
     print(f"Beside the worker, BentoML's supervisor holds {supervisor / _MB:.0f} MB")
-    size = 1024 * int(peak[1]) if peak else worker.memory_info().rss
-    return Check("The worker's peak memory over all of this, in MB", size / _MB, "<", 600)
+    worker = _worker(bench)
+    # Only Linux keeps the peak. Elsewhere the present size stands in for it.
+    size = peak_megabytes(worker.pid) if psutil.LINUX else worker.memory_info().rss / _MB
+    return Check("The worker's peak memory over all of this, in MB", size, "<", 600)
 
 
 def _worker(bench: Bench) -> psutil.Process:

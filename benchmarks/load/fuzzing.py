@@ -4,7 +4,8 @@ import subprocess
 import sys
 from pathlib import Path
 
-from benchmarks.load.bench import Check, Plan
+from benchmarks.checks import Check
+from benchmarks.load.bench import Plan
 from gcbm_serve.local_server import LocalServer
 
 

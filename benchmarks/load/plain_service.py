@@ -21,12 +21,13 @@ class PlainService:
 
     def __init__(self) -> None:
         self.run = open_run(os.environ["PLAIN_RUN"])
-        self.to_state = PixelsToState(self.run.encoder(), self.run).eval()
+        self.encoder = self.run.encoder()
+        self.to_state = PixelsToState(self.encoder, self.run).eval()
 
     @bentoml.api
     def predict(self, image: Path) -> dict[str, Any]:
         index = self.run.index
-        pixels = torch.tensor(self.to_state.encoder.preprocessing(image))[None]
+        pixels = torch.tensor(self.encoder.preprocessing(image))[None]
         with torch.inference_mode():
             override = torch.full((1, len(index.concepts)), LEAVE_ALONE)
             logits, probabilities, *_ = self.run.model(self.to_state(pixels), override)

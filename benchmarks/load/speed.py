@@ -5,14 +5,14 @@ import math
 import time
 from statistics import median
 
-from benchmarks.load.bench import Bench, Check, show_latency
+from benchmarks.checks import Check
+from benchmarks.load.bench import Bench, show_latency
 from benchmarks.load.client import Client, Reply, in_turn
 
 CLIENTS = 16
 _CORRECTIONS_A_ROUND = 5
-_PAUSE_SECONDS = (
-    0.05  # Between one reviewer's corrections. PyTorch's threads also spin for a while after a pass.
-)
+# Between one reviewer's corrections. PyTorch's threads also spin for a while after a pass.
+_PAUSE_SECONDS = 0.05
 
 
 async def one_at_a_time(bench: Bench) -> tuple[float, list[Check]]:

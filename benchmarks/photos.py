@@ -1,0 +1,19 @@
+"""JPEG files for the benchmarks that need no real data."""
+
+import io
+import random
+
+from PIL import ImageOps
+
+from training.demo.signs import SIGNS, photograph
+
+_SIZE = (500, 375)  # The commonest size in CUB.
+
+
+def draw_photos() -> list[bytes]:
+    rng, photos = random.Random(0), []
+    for sign in [*SIGNS.values()] * 3:
+        file = io.BytesIO()
+        ImageOps.fit(photograph(sign, rng), _SIZE).save(file, "JPEG", quality=95)
+        photos.append(file.getvalue())
+    return photos
