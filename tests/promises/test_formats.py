@@ -1,6 +1,7 @@
 """Promise 2: what a release wrote opens, whole, in every later one. Never rewrite tests/formats."""
 
 import json
+import re
 from pathlib import Path
 
 import numpy as np
@@ -10,11 +11,50 @@ import torch
 
 import gcbm_serve
 from gcbm_serve import Predictor
-from gcbm_serve.artifacts import BUNDLE, RUN
+from gcbm_serve.engines import ENGINE, EngineIndex
+from gcbm_serve.entry_points import PACKAGES_ROOT
+from gcbm_serve.manifest import Manifest
 from training.run import open_run
 
-FORMATS = sorted((Path(__file__).parent.parent / "formats").iterdir())
-FAMILIES = [run for folder in FORMATS for run in sorted((folder / "families").iterdir())]
+FROZEN = Path(__file__).parent.parent / "formats"
+
+IN_JSON = r'"format_version": *(\d+)'
+STORED = {
+    "gcbm_serve/artifacts.py:RUN": ("*/run/run.json", IN_JSON),
+    "gcbm_serve/artifacts.py:BUNDLE": ("*/bundle/manifest.json", IN_JSON),
+    "gcbm_serve/state.py:_VERSION": ("*/expected.json", r'"state": "v(\d+)\.'),
+    "gcbm_serve/engines.py:ENGINE": ("engines/*/engine.json", IN_JSON),
+    # These two are opened by the tests of their own packages.
+    "gcbm_serve/batch/record.py:FORMAT_VERSION": ("jobs/**/job.json", IN_JSON),
+    "service/feedback/store.py:FORMAT_VERSION": ("feedback/*/store.sql", r"user_version *= *(\d+)"),
+}
+"""Where each format's version is set, its frozen samples, and how one of them gives its version."""
+
+UNPROMISED = {"training/features/cache.py:_VERSION", "export/graphs.py:IR_VERSION"}
+"""A cache fills itself again, and ONNX's format is not ours."""
+
+
+def frozen(pattern):
+    """Run a test on each folder that holds `pattern`'s last part."""
+    folders = [path.parent for path in sorted(FROZEN.glob(pattern))]
+    assert folders, pattern
+    return pytest.mark.parametrize(
+        "folder", folders, ids=lambda folder: folder.relative_to(FROZEN).as_posix()
+    )
+
+
+@pytest.fixture(scope="module")
+def versions():
+    """Each `X = Kind(..., format_version=N)` and `..._VERSION = N` in the source."""
+    definition = re.compile(
+        r"^(?:(\w+) = Kind\([^)]*format_version=|(\w*VERSION)(?::.*)? = )(\d+)", re.MULTILINE
+    )
+    return {
+        f"{file.relative_to(PACKAGES_ROOT).as_posix()}:{kind or constant}": int(version)
+        for package in ("gcbm_serve", "training", "export", "service")
+        for file in (PACKAGES_ROOT / package).rglob("*.py")
+        for kind, constant, version in definition.findall(file.read_text(encoding="utf-8"))
+    }
 
 
 def assert_holds(found, expected):
@@ -37,12 +77,27 @@ def assert_answers_as_before(predictor, folder):
         assert_holds(predictor.intervene(state, overrides).model_dump(), before)
 
 
-def test_every_format_is_frozen():
-    newest = max(RUN.format_version, BUNDLE.format_version)
-    assert {int(folder.name) for folder in FORMATS} == set(range(1, newest + 1))
+def test_every_stored_format_is_known(versions):
+    assert versions.keys() == STORED.keys() | UNPROMISED, "Freeze a sample of it, and name that in STORED."
 
 
-@pytest.mark.parametrize("folder", FORMATS, ids=lambda folder: folder.name)
+@pytest.mark.parametrize("stored", STORED)
+def test_every_version_is_frozen(stored, versions):
+    samples, version = STORED[stored]
+    found = {
+        int(re.search(version, sample.read_text(encoding="utf-8"))[1]) for sample in FROZEN.glob(samples)
+    }
+    assert found == set(range(1, versions[stored] + 1))
+
+
+def test_every_part_of_a_manifest_is_frozen():
+    """A new part needs no new format, but later releases must read it too."""
+    manifests = [json.loads(file.read_text()) for file in FROZEN.glob("**/manifest.json")]
+    filled = {name for manifest in manifests for name, value in manifest.items() if value}
+    assert Manifest.model_fields.keys() - filled == set()
+
+
+@frozen("**/bundle")
 def test_an_old_bundle_and_its_states_answer_as_before(folder):
     predictor = Predictor.load(folder / "bundle")
     assert_answers_as_before(predictor, folder)
@@ -51,7 +106,7 @@ def test_an_old_bundle_and_its_states_answer_as_before(folder):
     )
 
 
-@pytest.mark.parametrize("folder", FORMATS, ids=lambda folder: folder.name)
+@frozen("*/run")
 def test_an_old_run_exports_to_the_same_answers_and_the_same_onnx_contract(folder, tiny_encoder, tmp_path):
     bundle = gcbm_serve.export(folder / "run", tmp_path / "bundle", encoder=tiny_encoder)
     assert_answers_as_before(Predictor.load(bundle), folder)
@@ -61,7 +116,14 @@ def test_an_old_run_exports_to_the_same_answers_and_the_same_onnx_contract(folde
         assert list(new.output)[: len(old.output)] == list(old.output)
 
 
-@pytest.mark.parametrize("folder", FAMILIES, ids=lambda folder: f"{folder.parent.parent.name}-{folder.name}")
+@frozen("engines/*/engine.json")
+def test_an_old_engine_is_described_as_before(folder):
+    """The engine itself is NVIDIA's format, and runs only where it was built."""
+    index = ENGINE.read_index(folder, EngineIndex)
+    assert_holds(index.model_dump(mode="json"), json.loads((folder / "engine.json").read_text()))
+
+
+@frozen("*/families/*/run.json")
 def test_an_old_run_of_each_family_answers_as_before(folder):
     run, expected = open_run(folder), np.load(folder / "expected.npz")
     features, override = (torch.from_numpy(expected[name]) for name in ("features", "override"))

@@ -1,27 +1,56 @@
 """Promise 1: a program written against a release keeps working.
 
 surface.txt lists what users may rely on, one fact a line. Lines may be added, never removed.
-`python tests/promises/test_surface.py` adds the new ones. tests/service guards the HTTP schema.
+`python tests/promises/test_surface.py` adds the new ones. tests/service guards the bodies of the HTTP routes.
 """
 
 import inspect
-from contextlib import ExitStack
+import io
+import json
+import re
+import shutil
+import tomllib
+from contextlib import ExitStack, redirect_stdout, suppress
 from pathlib import Path
+from tempfile import TemporaryDirectory
+from types import SimpleNamespace
+from typing import get_args
 
+import pyarrow.parquet
+import pytest
 import typer
+from prometheus_client import CollectorRegistry
 from pydantic import BaseModel
 
 import gcbm_serve
-from gcbm_serve import prediction
+import service
+from gcbm_serve import contract, prediction, triage
 from gcbm_serve.artifacts import packaged_runs
-from gcbm_serve.cli import build_app
-from gcbm_serve.entry_points import ENTRY_POINTS
+from gcbm_serve.backends import BACKENDS
+from gcbm_serve.batch.record import Completion, JobRecord
+from gcbm_serve.batch.rows import FAILED
+from gcbm_serve.batch.summary import JobSummary
+from gcbm_serve.cli import build_app, main
+from gcbm_serve.engines import EngineIndex
+from gcbm_serve.entry_points import ENTRY_POINTS, PACKAGES_ROOT
+from gcbm_serve.manifest import Manifest
+from service import refusals, settings
+from service.metrics import Metrics
+from service.pages import console_routes, openapi_page_routes
+from service.review.app import review_app
+from tests.service import test_http_contract as guard
+from training.comparison.result import Comparison
 from training.configuration import recipes
+from training.demo.signs import draw_dataset
+from training.encoders import SOURCES
 from training.models import MODELS
+from training.run import RunIndex
 from training.settings import Settings
 
 SNAPSHOT = Path(__file__).with_name("surface.txt")
-PUBLIC_METHODS = ("load", "predict", "predict_batch", "intervene")
+TINY = Path(__file__).parent.parent / "formats" / "1"
+INTERNAL_METHODS = ("explain", "assess")
+"""How the service and batch jobs reach into `Predictor`."""
 
 
 def parameters(owner, function):
@@ -34,11 +63,25 @@ def parameters(owner, function):
         yield f"{owner} takes {p.name}{place}" + ("" if p.default is p.empty else f" = {p.default!r}")
 
 
-def fields(owner, record):
-    for name, field in record.model_fields.items():
-        yield f"{owner}.{name}"
-        if isinstance(field.default, BaseModel):
-            yield from fields(f"{owner}.{name}", type(field.default))
+def fields(owner, annotation):
+    """Those of every record in a type, however deep."""
+    for inner in get_args(annotation):
+        yield from fields(owner, inner)
+    if inspect.isclass(annotation) and issubclass(annotation, BaseModel):
+        for name, field in annotation.model_fields.items():
+            yield f"{owner}.{name}"
+            yield from fields(f"{owner}.{name}", field.annotation)
+
+
+def keys(owner, value):
+    """The same for JSON that no record describes."""
+    if isinstance(value, list):
+        for item in value:
+            yield from keys(owner, item)
+    elif isinstance(value, dict):
+        for name, inner in value.items():
+            yield f"{owner}.{name}"
+            yield from keys(f"{owner}.{name}", inner)
 
 
 def python_surface():
@@ -50,13 +93,23 @@ def python_surface():
         elif issubclass(value, Exception):
             yield f"python {name} has code {value.code}"
             yield from (f"python {name} is a {base.__name__}" for base in value.__mro__[1:-3])
-    for name in PUBLIC_METHODS:
-        yield from parameters(f"python Predictor.{name}", getattr(gcbm_serve.Predictor, name))
-    for name, _ in inspect.getmembers(gcbm_serve.Predictor, lambda member: isinstance(member, property)):
-        yield f"python Predictor.{name}"
-    yield from parameters("python Prediction.concept", gcbm_serve.Prediction.concept)
+        else:
+            yield from members(value)
+    yield from (f"python service:{name}" for name in service.__all__)
     for name, record in inspect.getmembers(prediction, inspect.isclass):
-        yield from fields(f"field {name}", record)
+        yield from (f"field {name}.{field}" for field in record.model_fields)
+    yield from fields("field JobSummary", JobSummary)
+
+
+def members(owner):
+    for name in vars(owner).keys() - INTERNAL_METHODS:
+        if name.startswith("_"):
+            continue
+        member = getattr(owner, name)
+        if isinstance(member, property):
+            yield f"python {owner.__name__}.{name}"
+        elif callable(member):
+            yield from parameters(f"python {owner.__name__}.{name}", member)
 
 
 def command_surface():
@@ -67,25 +120,118 @@ def command_surface():
         for position, p in enumerate(p for p in command.params if p.param_type_name == "argument"):
             yield f"gcbm {name} argument {position} is {p.name}"
         for p in (p for p in command.params if p.param_type_name == "option"):
-            yield from (f"gcbm {name} {flag}{'' if p.is_flag else ' VALUE'}" for flag in p.opts)
+            for flag in (*p.opts, *p.secondary_opts):
+                yield f"gcbm {name} {flag}{'' if p.is_flag else ' VALUE'}"
+
+
+def names():
+    variables = set(map(settings.variable, settings.Settings.model_fields))
+    for package in ("gcbm_serve", "training", "export", "service"):
+        for file in (PACKAGES_ROOT / package).rglob("*.py"):
+            variables.update(re.findall(r'"(GCBM_[A-Z_]+)"', file.read_text(encoding="utf-8")))
+    project = tomllib.loads((PACKAGES_ROOT / "pyproject.toml").read_text())["project"]
+    Metrics(registry := CollectorRegistry())
+    named = {
+        "backend": BACKENDS,
+        "encoder source": SOURCES,
+        "extra": project["optional-dependencies"],
+        "metric": [metric.name for metric in registry.collect()],
+        "model": MODELS,
+        "packaged": packaged_runs(),
+        "recipe": recipes(),
+        "refusal": [error.code for error in vars(refusals).values() if hasattr(error, "code")],
+        "review reason": (triage.NOVEL, triage.LOW_CONFIDENCE, FAILED),
+        "variable": variables,
+    }
+    return (f"{kind} {name}" for kind in named for name in named[kind])
+
+
+def routes():
+    for path, methods in service.svc.openapi_spec["paths"].items():
+        yield from (f"route {method.upper()} {path}" for method in methods)
+    desk = SimpleNamespace(queue=SimpleNamespace(key="{job}"), predictor=None)
+    apps = {"route": [*console_routes(), *openapi_page_routes()], "review route": review_app(desk, "").routes}
+    for kind, found in apps.items():
+        for route in found:
+            if not Path(route.path).suffix:  # A page's scripts and styles are its own business.
+                yield from (f"{kind} {method} {route.path}" for method in route.methods - {"HEAD"})
+
+
+def graphs():
+    """tests/promises/test_formats.py holds the exported graphs to these, and to their types and shapes."""
+    for file, inputs, outputs in (
+        (contract.MODEL_FILE, (contract.PIXELS, contract.OVERRIDE), contract.MODEL_OUTPUTS),
+        (contract.HEAD_FILE, (contract.STATE, contract.OVERRIDE), contract.HEAD_OUTPUTS),
+    ):
+        yield f"onnx {file} takes ({', '.join(inputs)})"
+        yield from (f"onnx {file} output {position} is {name}" for position, name in enumerate(outputs))
+
+
+def json_records():
+    for name, record in {
+        "manifest": Manifest,
+        "run": RunIndex,
+        "engine": EngineIndex,
+        "job": JobRecord,
+        "_SUCCESS": Completion,
+        "compare": Comparison,
+    }.items():
+        yield from (line for line in fields(f"json {name}", record) if ".settings." not in line)
+
+
+def printed(*args):
+    with redirect_stdout(io.StringIO()) as out, suppress(SystemExit):
+        main([*map(str, args), "--json"])
+    return out.getvalue()
+
+
+def outputs(folder):
+    """What the commands write for the tiny bundle. Its concepts' names stand for any."""
+    table, bundle = draw_dataset(folder, per_class=3), shutil.copytree(TINY / "bundle", folder / "bundle")
+    yield from keys("json calibrate", json.loads(printed("calibrate", bundle, table)))
+    yield from keys("json doctor", json.loads(printed("doctor")))
+    for line in printed("predict", bundle, TINY / "sign.jpg", table).splitlines():
+        yield from keys("json predict", json.loads(line))
+    gcbm_serve.evaluate(bundle, table, folder)
+    yield from keys("json metrics", json.loads((folder / "metrics.json").read_text()))
+    gcbm_serve.score(bundle, TINY / "*.jpg", folder / "scores.parquet", keep_state=True)
+    for column in pyarrow.parquet.read_schema(folder / "scores.parquet"):
+        yield f"job column {column.name} is {column.type}"
 
 
 def surface():
-    named = {"model": MODELS, "recipe": recipes(), "packaged": packaged_runs()}
-    names = [f"{kind} {name}" for kind in named for name in named[kind]]
-    return {*python_surface(), *command_surface(), *fields("setting", Settings), *names}
+    with TemporaryDirectory() as scratch:
+        written = [*outputs(Path(scratch)), *json_records(), *graphs()]
+    return {
+        *python_surface(),
+        *command_surface(),
+        *fields("setting", Settings),
+        *names(),
+        *routes(),
+        *written,
+    }
 
 
 def promised():
     return set(SNAPSHOT.read_text().splitlines())
 
 
-def test_nothing_promised_is_gone():
-    assert sorted(promised() - surface()) == []
+@pytest.fixture(scope="module")
+def current():
+    return surface()
 
 
-def test_everything_public_is_promised():
-    assert sorted(surface() - promised()) == [], f"Run: python {__file__}"
+def test_nothing_promised_is_gone(current):
+    assert sorted(promised() - current) == []
+
+
+def test_everything_public_is_promised(current):
+    assert sorted(current - promised()) == [], f"Run: python {__file__}"
+
+
+def test_every_http_body_is_promised():
+    found = guard.contract(service.svc.openapi_spec).keys() - json.loads(guard.SNAPSHOT.read_text()).keys()
+    assert sorted(found) == [], f"Run: python {guard.__file__}"
 
 
 if __name__ == "__main__":
