@@ -33,7 +33,7 @@ test-oldest: $(INSTALLED)
 	OMP_NUM_THREADS=1 $(OLDEST)/bin/python -m pytest $(TESTS)
 
 release-check: $(INSTALLED)
-	$(BIN)/python -m pytest tests/release -m release
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 2 -m release tests/release
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -18,11 +18,10 @@ def main(args: list[str] | None = None) -> None:
     # PyTorch's threads spin while they wait, which on a shared machine slows training tenfold.
     os.environ.setdefault("GOMP_SPINCOUNT", "5000")
     args = sys.argv[1:] if args is None else args
+    chosen = next((arg for arg in args if not arg.startswith("-")), None)
     try:
         with ExitStack() as stack:
-            build_app(stack, chosen=next((arg for arg in args if not arg.startswith("-")), None))(
-                args, prog_name="gcbm"
-            )
+            build_app(stack, chosen)(args, prog_name="gcbm")
     except GcbmError as error:
         typer.echo(f"Error: {error}", err=True)
         sys.exit(USER_MISTAKE)

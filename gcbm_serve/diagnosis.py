@@ -20,7 +20,7 @@ _EXTRAS = {
     "train": ("torch", "transformers", "timm", "open-clip-torch", "onnxscript"),
     "serve": ("bentoml",),
     "batch": ("pyarrow", "fsspec"),
-    "ray": ("ray",),
+    "ray": ("ray", "pandas", "pyarrow", "fsspec"),  # A plain `pip install ray` leaves out Ray Data's needs.
 }
 
 

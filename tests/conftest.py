@@ -20,7 +20,7 @@ settings.load_profile("seeded")
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(call):
-    """In CI a test fails where it would have skipped. Only the real data, which is not ours, may be missing."""
+    """In CI a test fails where it would have skipped. Only the real data may be missing."""
     report = yield
     wanting = call.excinfo and call.excinfo.errisinstance(pytest.skip.Exception) and call.excinfo.value.msg
     if os.environ.get("CI") and wanting and wanting != NO_REAL_DATA:
