@@ -1,16 +1,27 @@
-"""Train the packaged models from their recipes: `python scripts/package_models.py REAL_DATA`."""
+"""Train the packaged models from their recipes: `python scripts/package_models.py REAL_DATA`.
+
+Other machines and thread counts give other weights, and so another `model_id`. With `--keep-weights`, the
+models are only calibrated and measured anew.
+"""
 
 import shutil
 import tempfile
 from pathlib import Path
 
+import numpy as np
 import typer
 
 import gcbm_serve
 from gcbm_serve.artifacts import CARD_FILE, PACKAGED, RUN
 from gcbm_serve.storage import atomic_folder
+from training.card import model_card
 from training.configuration import without_paths
-from training.run import WEIGHTS_FILE, open_run
+from training.data import SPLITS, load_dataset
+from training.evaluation.metrics import summarise
+from training.evaluation.opened import Sources, open_model
+from training.review.novelty import sample_rows
+from training.review.triage import fit_triage
+from training.run import WEIGHTS_FILE, RunIndex, open_run
 
 SOURCES = {
     "birds": ("cub100/CUB_200_2011", "features/cub100-dinov2s.npz"),
@@ -18,23 +29,44 @@ SOURCES = {
 }
 
 
-def main(real_data: Path) -> None:
+def main(real_data: Path, keep_weights: bool = False) -> None:
     for name, (data, embeddings) in SOURCES.items():
+        sources = Sources(real_data / data, embeddings=real_data / embeddings)
+        if keep_weights:
+            _ship(name, _recalibrated(name, sources), PACKAGED / name / WEIGHTS_FILE)
+            continue
         with tempfile.TemporaryDirectory() as scratch:
-            run = open_run(
-                gcbm_serve.train(real_data / data, scratch, config=name, embeddings=real_data / embeddings)
-            )
-            # Nothing of the data is shipped, not even its file names, and nothing of this machine.
-            shipped = {
-                "data": None,
-                "settings": without_paths(run.index.settings),
-                "files": {WEIGHTS_FILE: run.index.files[WEIGHTS_FILE]},
-            }
-            with atomic_folder(PACKAGED / name, RUN.index_file, force=True) as folder:
-                RUN.write_index(folder, run.index.model_copy(update=shipped))
-                for file in (WEIGHTS_FILE, CARD_FILE):
-                    shutil.copy(run.folder / file, folder)
-        print(name, run.index.metrics)
+            run = gcbm_serve.train(sources.data, scratch, config=name, embeddings=sources.embeddings)
+            _ship(name, open_run(run).index, run / WEIGHTS_FILE)
+
+
+def _recalibrated(name: str, sources: Sources) -> RunIndex:
+    index, model = open_run(PACKAGED / name).index, open_model(PACKAGED / name)
+    dataset = load_dataset(sources.data, index.settings.data, index.settings.seed, need_images=False)
+    train, val, test = (dataset.take(dataset.rows(split)) for split in SPLITS)
+    states = model.states(train.take(sample_rows(np.arange(len(train)))), sources)
+    validation, blanks = model.answers(val, sources), model.blank_states(None)
+    triage = fit_triage(states, validation.state, validation.class_logits, val.labels, blank_states=blanks)
+    measured = {
+        "triage": triage,
+        "metrics": summarise(model.answers(test, sources), test, triage),
+        "validation_metrics": summarise(validation, val, triage),
+    }
+    return index.model_copy(update=measured)
+
+
+def _ship(name: str, index: RunIndex, weights: Path) -> None:
+    """Nothing of the data is shipped, not even its file names, and nothing of this machine."""
+    shipped = {
+        "data": None,
+        "settings": without_paths(index.settings),
+        "files": {WEIGHTS_FILE: index.files[WEIGHTS_FILE]},
+    }
+    with atomic_folder(PACKAGED / name, RUN.index_file, force=True) as folder:
+        RUN.write_index(folder, index.model_copy(update=shipped))
+        (folder / CARD_FILE).write_text(model_card(index), encoding="utf-8")
+        shutil.copy(weights, folder)
+    print(name, index.model_id, index.metrics)
 
 
 if __name__ == "__main__":

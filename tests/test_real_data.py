@@ -4,35 +4,30 @@ import json
 import os
 import subprocess
 import sys
-from itertools import pairwise
+from itertools import pairwise, permutations
 
 import numpy as np
 import pytest
 import torch
 
 import gcbm_serve
+from benchmarks.review import encode_frames, measure_marks, read_test_split
 from export.graphs import finish_head, save_graph
 from export.tracing import trace_head
 from gcbm_serve import Predictor
 from gcbm_serve.artifacts import packaged_runs
 from gcbm_serve.head import Head
-from training.data import DataSettings, read_for_model
+from scripts.package_models import SOURCES
 from training.evaluation.interventions import Interventions
 from training.evaluation.metrics import summarise
-from training.features.embeddings import read_embeddings
 from training.inference import TorchHead
 from training.run import open_run
 
-CUB = ("cub100/CUB_200_2011", "features/cub100-dinov2s.npz")
-CELLS = ("wbcatt", "features/wbcatt-dinov2s.npz")
 
-
-def held_out(run, real_data, data):
-    """The test images, and their states from the reference features."""
-    dataset = read_for_model(real_data / data[0], DataSettings(), run.index.classes, run.index)
-    dataset = dataset.take(dataset.rows("test"))
-    features = torch.from_numpy(read_embeddings(real_data / data[1], dataset)).float()
-    return dataset, run.model.state(features).numpy()
+def held_out(run, real_data, name):
+    """The test images of a packaged model's data, and their states from the reference features."""
+    dataset, features = read_test_split(real_data, name)
+    return dataset, run.model.state(torch.from_numpy(features).float()).numpy()
 
 
 @pytest.mark.parametrize(
@@ -44,10 +39,10 @@ def held_out(run, real_data, data):
     ],
 )
 def test_cub100_is_learned_and_corrections_help(model, least, real_data, tmp_path):
-    data, embeddings = (real_data / path for path in CUB)
+    data, embeddings = (real_data / path for path in SOURCES["birds"])
     run = open_run(gcbm_serve.train(data, tmp_path / "run", model=model, embeddings=embeddings))
     save_graph(finish_head(trace_head(run)), tmp_path / "head.onnx")
-    head, (dataset, states) = Head(tmp_path / "head.onnx"), held_out(run, real_data, CUB)
+    head, (dataset, states) = Head(tmp_path / "head.onnx"), held_out(run, real_data, "birds")
     metrics = summarise(head(states), dataset)
     for name, floor in least.items():
         assert metrics[name] >= floor, name
@@ -57,25 +52,36 @@ def test_cub100_is_learned_and_corrections_help(model, least, real_data, tmp_pat
 
 
 @pytest.mark.parametrize(
-    ("name", "data", "least"),
+    ("name", "least"),
     [
-        ("birds", CUB, {"class_accuracy": 0.96, "hamming_score": 0.99}),
-        ("blood-cells", CELLS, {"class_accuracy": 0.982, "concept_macro_f1": 0.87}),
+        ("birds", {"class_accuracy": 0.96, "hamming_score": 0.99}),
+        ("blood-cells", {"class_accuracy": 0.982, "concept_macro_f1": 0.87}),
     ],
 )
-def test_a_packaged_model_is_as_good_as_its_card_says(name, data, least, real_data):
+def test_a_packaged_model_is_as_good_as_its_card_says(name, least, real_data):
     run = open_run(name)
-    dataset, states = held_out(run, real_data, data)
-    metrics = summarise(TorchHead(run.model, len(run.index.concepts))(states), dataset)
+    dataset, states = held_out(run, real_data, name)
+    metrics = summarise(TorchHead(run.model, len(run.index.concepts))(states), dataset, run.index.triage)
     assert metrics == pytest.approx(run.index.metrics, abs=1e-3)
     for metric, floor in least.items():
         assert metrics[metric] >= floor, metric
         assert f"{run.index.metrics[metric]:.4f}" in run.card()
 
 
+def test_packaged_models_mark_their_mistakes_each_others_images_and_empty_frames(real_data):
+    tests = {name: read_test_split(real_data, name) for name in SOURCES}
+    frames = encode_frames(open_run("birds"), count=4)
+    for name, other in permutations(SOURCES):
+        marks = measure_marks(open_run(name), *tests[name], {other: tests[other][1], **frames})
+        assert [str(check) for check in marks.checks(name) if not check.passed] == []
+        assert marks.coverage >= 0.85
+        assert marks.unmarked_accuracy > marks.accuracy
+        assert [one.flagged for one in marks.strangers.values()] == [1, 1, 1]
+
+
 def test_workers_that_start_together_export_a_packaged_model_once(real_data):
     run = open_run("blood-cells")
-    dataset, states = held_out(run, real_data, CELLS)
+    dataset, states = held_out(run, real_data, "blood-cells")
     code = """
 import json, sys
 from gcbm_serve import Predictor

@@ -47,10 +47,10 @@ def train(
     config: StrPath | None = None,
     force: bool = False,
     check: bool = False,
-    **flags: Any,
+    **settings: Any,
 ) -> Path:
     """See `gcbm_serve.train`."""
-    training, folder = plan(data, config, flags), Path(out).expanduser()
+    training, folder = plan(data, config, settings), Path(out).expanduser()
     if check:
         training.check()
     else:
@@ -106,10 +106,13 @@ class Training:
         data, seed, need_images = self.settings.data, self.settings.seed, self.settings.embeddings is None
         check_dataset(self.source, data, seed, need_images=need_images, precedent=self._precedent())
 
+    def inputs(self) -> Inputs:
+        return gather_inputs(self.source, self.settings, self._precedent())
+
     def run(self, out: Path, force: bool) -> RunIndex:
         folder = out.expanduser()
         RUN.check_replaceable(folder, force)
-        inputs = gather_inputs(self.source, self.settings, self._precedent())
+        inputs = self.inputs()
         checkpoint = self._checkpoint(folder, inputs) if self.settings.fine_tune else None
         trained = train_model(inputs, self.settings, checkpoint)
         with atomic_folder(folder, RUN.index_file, force) as staged:

@@ -147,6 +147,6 @@ def test_every_recipe_builds_a_model_that_answers(recipe):
 
 def test_scores_are_mapped_between_their_percentiles():
     scale, scores = ScoreScale(SCHEMA), torch.arange(101.0)[:, None].expand(-1, K)
-    scale.calibrate(scores)
+    scale.fit(scores)
     assert scale.probabilities(scores[[0, 5, 50, 99]], NONE)[:, 0].tolist() == [0, 0, 0.5, 1]
     assert scale.activations(scores[:2], torch.tensor([[0.0], [1.0]]).expand(-1, K))[:, 0].tolist() == [5, 95]

@@ -13,7 +13,7 @@ _COLUMNS = ("Old", "New", "Points (95% interval)")
 def show_comparison(comparison: Comparison) -> None:
     old, new = comparison.old, comparison.new
     _heading(f"From {old.name} to {new.name}, on {count(comparison.images, 'test image')}")
-    rows = [(name, *_cells(change)) for name, change in comparison.metrics.items()]
+    rows: list[tuple[str, ...]] = [(name, *_cells(change)) for name, change in comparison.metrics.items()]
     for name in ("coverage", "unmarked_accuracy"):
         if (shares := [getattr(side, name) for side in (old, new)]) != [None, None]:
             rows.append((name, *("n/a" if share is None else f"{share:.2%}" for share in shares), ""))

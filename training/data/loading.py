@@ -14,7 +14,7 @@ from gcbm_serve.terminal import notice
 from training.data.checks import check_classes, check_concepts, check_images, check_ties
 from training.data.correction_tables import read_corrections
 from training.data.corrections import apply_corrections
-from training.data.dataset import SPLITS, Correction, Dataset
+from training.data.dataset import Correction, Dataset
 from training.data.duplicates import identical_files
 from training.data.findings import Findings
 from training.data.listing import LEFT_OUT, Listing, Request
@@ -114,7 +114,7 @@ def _examine(
         )
         return dataset, findings
     if usable.entries:
-        stated = set(SPLITS) if precedent else {entry.split for entry in listed.entries} | {"train"}
+        stated = {entry.split for entry in (listing if precedent else listed).entries} | {"train"}
         findings.notes += describe(dataset, stated)
     check_classes(dataset, settings, findings)
     if settings.concepts is None:

@@ -5,6 +5,7 @@ from torch import Tensor, nn
 
 from gcbm_serve.concepts import ConceptSchema
 from gcbm_serve.contract import Floats
+from gcbm_serve.overrides import LEAVE_ALONE
 from training.data.dataset import Split
 from training.fitting.examples import Batch, Examples, in_batches
 from training.fitting.losses import concept_loss, elastic_net, nt_xent
@@ -96,7 +97,7 @@ class Objective(nn.Module):
         else:
             rate = _RANDINT if self.settings.random_overrides == "randint" else 0
             chosen = uniform(len(self.question_of)) < rate
-        return torch.where(chosen & (batch.weights > 0), batch.concepts, -1)
+        return torch.where(chosen & (batch.weights > 0), batch.concepts, LEAVE_ALONE)
 
     def _noisy(self, features: Tensor) -> Tensor:
         spread = self.settings.feature_noise
@@ -122,7 +123,7 @@ class Objective(nn.Module):
         if not self.settings.concept_weight:
             return logits.new_zeros(())
         scale = self.model.scale
-        override = torch.full_like(logits, -1) if override is None else override
+        override = torch.full_like(logits, LEAVE_ALONE) if override is None else override
         logits = self.model.layer.with_margin(logits, batch.concepts)
         shares = scale.probabilities(logits, override) if scale.exclusive.any() else None
         loss = concept_loss(logits, shares, scale.exclusive, batch.concepts, batch.weights * (override < 0))

@@ -7,6 +7,7 @@ import torch
 
 from gcbm_serve.contract import Floats
 from gcbm_serve.errors import SettingsError
+from gcbm_serve.overrides import LEAVE_ALONE
 from gcbm_serve.tables import read_edge_list
 from training.device import best_device
 from training.fitting.checkpoint import Checkpoint, Selection
@@ -92,8 +93,8 @@ def _fit_scale(objective: Objective, examples: Examples) -> None:
     model = objective.model
     if isinstance(model.scale, ScoreScale):
         readings = [reading for reading, _ in objective.readings(examples, "train")]
-        final = [model.decide(r, torch.full_like(r.logits, -1)).concepts.logits for r in readings]
-        model.scale.calibrate(torch.cat(final))
+        final = [model.decide(r, torch.full_like(r.logits, LEAVE_ALONE)).concepts.logits for r in readings]
+        model.scale.fit(torch.cat(final))
 
 
 @torch.no_grad()

@@ -40,23 +40,13 @@ def select_concepts(
     """Filter a list of concepts in words, and choose a varied few that tell the classes apart."""
     import numpy as np
 
-    from training.configuration import resolve_settings
-    from training.inputs import gather_inputs
     from training.label_free.selection import Filters, filter_concepts, select_submodular
+    from training.train import plan
 
     if out.exists() and not force:
         raise OutputError(f"{out} already exists. Choose another file, or replace it with --force.")
-    settings = resolve_settings(
-        config,
-        data,
-        model="pcbm",
-        concepts=concepts,
-        encoder=encoder,
-        images=images,
-        embeddings=embeddings,
-        seed=seed,
-    )
-    inputs = gather_inputs(data, settings)
+    flags = {"concepts": concepts, "encoder": encoder, "images": images, "embeddings": embeddings}
+    inputs = plan(data, config, {"model": "pcbm", "seed": seed, **flags}).inputs()
     dataset, space = inputs.dataset, inputs.space
     assert space is not None
     filters = Filters(max_length, class_similarity, concept_similarity, least_presence)

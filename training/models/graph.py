@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from gcbm_serve.errors import SettingsError
+from gcbm_serve.overrides import LEAVE_ALONE
 from training.models.scales import Scale
 from training.settings import GraphSettings
 
@@ -54,7 +55,7 @@ class ConceptGraph(nn.Module):
             return self._equation_1(logits, override, scale)
         # Spreading only the change that overrides made leaves an uncorrected answer as the layer gave it.
         only_changes = self.settings.propagation == "corrections"
-        rest = scale.activations(logits, torch.full_like(override, -1)) if only_changes else 0
+        rest = scale.activations(logits, torch.full_like(override, LEAVE_ALONE)) if only_changes else 0
         entered = []
         for adjacency in self.adjacency().unbind():
             entered.append(scale.activations(logits, override))

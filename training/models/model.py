@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from gcbm_serve.concepts import ConceptSchema
+from gcbm_serve.overrides import LEAVE_ALONE
 from training.models.graph import ConceptGraph, Propagation
 from training.models.layer import ConceptLayer, Concepts, Reading
 from training.models.standardiser import Standardiser
@@ -52,7 +53,7 @@ class ConceptModel(nn.Module):
             propagation = self.graph(reading.logits, override, self.scale)
         scale = self.scale
         probs = scale.probabilities(propagation.logits, override)
-        own_probs = scale.probabilities(reading.logits, torch.full_like(override, -1))
+        own_probs = scale.probabilities(reading.logits, torch.full_like(override, LEAVE_ALONE))
         override = scale.implied(probs, override)
         concepts = Concepts(
             probs=probs,

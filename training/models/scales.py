@@ -115,7 +115,7 @@ class ScoreScale(Scale):
         self.register_buffer("low", -torch.ones(len(schema.concepts)))
         self.register_buffer("high", torch.ones(len(schema.concepts)))
 
-    def calibrate(self, scores: Tensor) -> None:
+    def fit(self, scores: Tensor) -> None:
         self.low, high = (
             scores.kthvalue(1 + round(q * (len(scores) - 1)), dim=0).values for q in (0.05, 0.95)
         )

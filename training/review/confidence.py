@@ -9,7 +9,8 @@ from gcbm_serve.contract import Floats, log_softmax
 from gcbm_serve.triage import Evidence, Threshold
 
 _TEMPERATURES = (0.05, 20)
-_HAIR = 1e-5  # A threshold lies this far under an answer, which another backend's rounding can't undo.
+# A threshold lies under the last answer that passes, by more than rounding moves that from run to bundle.
+_SHARE_OF_DOUBT, _HAIR = 0.02, 1e-6
 
 
 def fit_temperature(logits: Floats, labels: NDArray[np.int64]) -> float:
@@ -36,7 +37,7 @@ def choose_threshold(evidence: Evidence, target_accuracy: float) -> Threshold:
     """
     right, wrong = evidence.right.unpack(), evidence.wrong.unpack()
     confidence = np.sort(np.concatenate([right, wrong]))
-    levels = np.unique(confidence - _HAIR).clip(min=0)
+    levels = np.unique(confidence - _SHARE_OF_DOUBT * (1 - confidence) - _HAIR).clip(min=0)
     kept = len(confidence) - np.searchsorted(confidence, levels, side="right")
     errors = len(wrong) - np.searchsorted(wrong, levels, side="right")
     by_labels = (kept - errors) / kept >= target_accuracy

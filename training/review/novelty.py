@@ -15,6 +15,7 @@ MOST_STATES = 4096
 _DIRECTIONS = 64
 _FALSE_ALARMS = 0.02
 _RISK = 0.05  # That the limit flags more than `_FALSE_ALARMS` of the images like the held-out ones.
+_HEADROOM = 1.1  # Later images are never drawn quite as the held-out ones were.
 _FOLDS = 5
 _BLANK_REACH = 0.8  # With ResNet-18 on drawn signs, other blank frames lie within 0.4 of the way to a sign.
 _LEAST_LIMIT = 1e-6  # For states that are all the same.
@@ -31,7 +32,7 @@ def fit_novelty(states: Floats, held_out: Floats, blanks: Floats | None = None) 
     distances = Distance(gaussian)(held_out)
     if not _allowed_above(len(distances)) and len(states) > 1:
         distances = np.concatenate([distances, _out_of_fold(states)])
-    limit = np.sort(distances)[-max(1, _allowed_above(len(distances)))]
+    limit = _HEADROOM * np.sort(distances)[-max(1, _allowed_above(len(distances)))]
     blank = None if blanks is None else _short_of(np.concatenate([states, held_out]), _gaussian(blanks))
     return NoveltyModel(**dict(_limited(gaussian, limit)), blank=blank)
 

@@ -1,0 +1,1 @@
+"""Maintainers' commands, which rebuild files of this repository."""

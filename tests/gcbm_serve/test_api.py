@@ -1,0 +1,31 @@
+import inspect
+from contextlib import ExitStack
+from pkgutil import resolve_name
+
+import pytest
+import typer
+
+import gcbm_serve
+from gcbm_serve.cli import build_app
+from gcbm_serve.entry_points import ENTRY_POINTS
+from training.data import DataSettings
+from training.settings import Settings
+
+
+def parameters(function):
+    return [(p.name, p.kind, p.default) for p in inspect.signature(function).parameters.values()]
+
+
+@pytest.mark.parametrize("name", [name for name, entry in ENTRY_POINTS.items() if entry.function])
+def test_a_function_takes_what_it_passes_on(name):
+    assert parameters(getattr(gcbm_serve, name)) == parameters(resolve_name(ENTRY_POINTS[name].function))
+
+
+@pytest.mark.parametrize("name", ["train", "evaluate", "calibrate", "compare"])
+def test_every_flag_is_a_keyword(name):
+    with ExitStack() as stack:
+        command = typer.main.get_command(build_app(stack, name)).commands[name]
+    keywords = {*inspect.signature(getattr(gcbm_serve, name)).parameters, "as_json"}
+    if name == "train":
+        keywords |= {*Settings.model_fields, *DataSettings.model_fields}
+    assert {flag.name for flag in command.params} <= keywords
