@@ -44,10 +44,10 @@ def speed(
             "12 MP": _enlarge(cells, photos, Path(scratch, "photos")),
         }.items():
             loop = TorchLoop(run, paths)
-            baseline = f"PyTorch DataLoader, {loop.workers} workers, batches of {loop.batch_size}"
+            baseline = f"PyTorch DataLoader, {loop.setting}"
             bare = _bare_backends(bundle, paths) if paths is cells else {}
             rates = _take_turns(
-                {_JOB: _job(bundle, paths[0].parent), baseline: loop, **bare}, len(paths), rounds
+                {_JOB: _job(bundle, paths[0].parent), baseline: loop.seconds, **bare}, len(paths), rounds
             )
             print(
                 f"\n| {name}, {usable_cores()} cores | Images/s | Range | Core-ms an image |\n{'|---' * 4}|"
@@ -56,8 +56,8 @@ def speed(
                 cost = 1000 * usable_cores() / median(own)
                 print(f"| {contender} | {median(own):.2f} | {min(own):.2f} to {max(own):.2f} | {cost:.0f} |")
             ratio = {contender: median(np.divide(rates[_JOB], own)) for contender, own in rates.items()}
-            checks.append(Check(f"{name}: the job's speed over PyTorch's", ratio[baseline], ">", 1))
-            checks += [Check(f"{name}: the job's speed over {how}", ratio[how], ">=", 0.95) for how in bare]
+            checks.append(Check(f"{name}: job over PyTorch", ratio[baseline], ">", 1))
+            checks += [Check(f"{name}: job over {how}", ratio[how], ">=", 0.95) for how in bare]
     print("", *checks, sep="\n")
     raise typer.Exit(0 if all(check.passed for check in checks) else 1)
 

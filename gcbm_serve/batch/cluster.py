@@ -24,10 +24,11 @@ from gcbm_serve.batch.items import Item, batched
 from gcbm_serve.batch.listing import Listing
 from gcbm_serve.batch.options import Options
 from gcbm_serve.batch.places import Place
-from gcbm_serve.batch.pool import plan_pool
+from gcbm_serve.batch.pool import check_address, plan_pool
 from gcbm_serve.bundle import Bundle
 from gcbm_serve.contract import Outputs
-from gcbm_serve.errors import BackendError, MissingExtraError, OutputError, SettingsError, first_line
+from gcbm_serve.engines import engine_folders
+from gcbm_serve.errors import BackendError, MissingExtraError, OutputError, first_line
 from gcbm_serve.predictor import Predictor
 from gcbm_serve.terminal import notice
 
@@ -46,11 +47,10 @@ _TASKS_AHEAD = 32
 @contextmanager
 def connected(address: str) -> Iterator[None]:
     """Join the cluster, unless the calling program has."""
-    if address.startswith("ray://"):
-        raise SettingsError("Ray Data doesn't run through Ray Client. Run this on a node, with --ray auto.")
     if ray.is_initialized():
         yield
         return
+    check_address(address)
     try:
         ray.init(address, include_dashboard=False, log_to_driver=False, logging_level=logging.ERROR)
     except (ConnectionError, ValueError, RuntimeError) as error:
@@ -159,9 +159,7 @@ def _read_tasks(path: Path) -> Iterator[pa.Table]:
 
 
 def _files(bundle: Bundle) -> dict[str, bytes]:
-    engines = [
-        path for extra in BUNDLE.extras for path in (bundle.folder / extra).rglob("*") if path.is_file()
-    ]
+    engines = [file for stage in bundle.stages() for one in engine_folders(stage) for file in one.iterdir()]
     paths = [*(bundle.folder / name for name in (BUNDLE.index_file, *bundle.manifest.files)), *engines]
     return {path.relative_to(bundle.folder).as_posix(): path.read_bytes() for path in paths}
 
@@ -185,6 +183,5 @@ def _pack_answer(answer: Encoded) -> bytes:
 def _unpack_answer(data: bytes) -> Encoded:
     file = io.BytesIO(data)
     faults = json.loads(np.load(file).item())
-    return Encoded(
-        faults, Outputs(*(np.load(file) for _ in Outputs._fields)) if file.tell() < len(data) else None
-    )
+    has_outputs = file.tell() < len(data)
+    return Encoded(faults, Outputs(*(np.load(file) for _ in Outputs._fields)) if has_outputs else None)

@@ -63,9 +63,8 @@ class RowBuilder:
         if encoded.outputs is not None:
             new = np.setdiff1d([at for at, fault in enumerate(faults) if fault is None], known).astype(int)
             outputs = self._corrected(encoded.outputs, [items[at].overrides for at in new])
-            finite = np.isfinite(np.hstack([outputs.class_logits, outputs.concept_probs, outputs.state])).all(
-                1
-            )
+            numbers = np.hstack([outputs.class_logits, outputs.concept_probs, outputs.state])
+            finite = np.isfinite(numbers).all(1)
             for at in new[~finite]:
                 faults[at] = _NOT_FINITE
             places += new[finite].tolist()

@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import signal
+import socket
 import subprocess
 import sys
 from contextlib import suppress
@@ -13,8 +14,8 @@ from tempfile import TemporaryDirectory
 
 import pytest
 
-from gcbm_serve import BackendError
-from gcbm_serve.batch.pool import Pool, plan_pool
+from gcbm_serve import BackendError, SettingsError
+from gcbm_serve.batch.pool import Pool, check_address, plan_pool
 from tests.gcbm_serve.batch.jobs import rows_of
 
 UNSHARE = ["unshare", "--map-root-user", "--net"]
@@ -100,6 +101,16 @@ def test_a_cluster_without_room_is_refused_unless_it_may_grow():
     with pytest.raises(BackendError, match="--actors"):
         plan_pool([{}], "auto", None, None)
     assert plan_pool([{}], "cuda", 3, None) == Pool(actors=3, cores=1, gpus=1)
+
+
+def test_a_wrong_address_is_refused_at_once():
+    with socket.socket() as unheard:
+        unheard.bind(("127.0.0.1", 0))
+        with pytest.raises(BackendError, match="refused"):
+            check_address(f"127.0.0.1:{unheard.getsockname()[1]}")
+    for address, advice in [("ray://127.0.0.1:10001", "Ray Client"), ("6379", "HOST:PORT")]:
+        with pytest.raises(SettingsError, match=advice):
+            check_address(address)
 
 
 def test_a_missing_ray_is_named(gcbm, tiny_bundle, photos, monkeypatch):
