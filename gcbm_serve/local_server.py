@@ -16,6 +16,7 @@ from tempfile import TemporaryDirectory
 from gcbm_serve.errors import GcbmError
 
 _HOST = "127.0.0.1"
+_START_SECONDS = 600  # Enough for a packaged model's first export.
 _STOP_SECONDS = 60
 
 
@@ -51,17 +52,14 @@ def local_server(
     env: Mapping[str, str] | None = None,
     args: Sequence[str] = (),
     cwd: Path | None = None,
-    port: int | None = None,
-    timeout: float = 600,
 ) -> Iterator[LocalServer]:
     """Run `gcbm serve BUNDLE *args`, and yield once it is ready.
 
-    `env` adds to this process's environment, less its API key. `timeout` leaves a packaged model the time
-    for its first export.
+    `env` adds to this process's environment, less its API key.
     """
     chosen = [] if bundle is None else [os.fspath(bundle)]
     command = [sys.executable, "-P", "-m", "gcbm_serve", "serve", *chosen, *args]
-    with serving(command, env=env, cwd=cwd, port=port, timeout=timeout) as server:
+    with serving(command, env=env, cwd=cwd) as server:
         yield server
 
 
@@ -71,11 +69,9 @@ def serving(
     *,
     env: Mapping[str, str] | None = None,
     cwd: Path | None = None,
-    port: int | None = None,
-    timeout: float = 600,
 ) -> Iterator[LocalServer]:
     """The same for any `command` that takes `--host` and `--port` and answers `/readyz`."""
-    port = port or _free_port()
+    port = _free_port()
     inherited = {name: value for name, value in os.environ.items() if name != "GCBM_API_KEY"}
     with TemporaryDirectory(prefix="gcbm-server-") as folder:
         log_file = Path(folder, "log")
@@ -90,7 +86,7 @@ def serving(
             )
         try:
             server = LocalServer(port, process, log_file)
-            _wait_until_ready(server, timeout)
+            _wait_until_ready(server)
             yield server
         finally:
             process.terminate()
@@ -106,13 +102,13 @@ def _free_port() -> int:
         return int(probe.getsockname()[1])
 
 
-def _wait_until_ready(server: LocalServer, timeout: float) -> None:
-    deadline = time.monotonic() + timeout
+def _wait_until_ready(server: LocalServer) -> None:
+    deadline = time.monotonic() + _START_SECONDS
     while not _is_ready(server.port):
         if (code := server.process.poll()) is not None:
             raise ServerError(f"The server ended with code {code}. Its log:\n{server.log().rstrip()}")
         if time.monotonic() > deadline:
-            raise ServerError(f"The server wasn't ready in {timeout:g} s. Its log:\n{server.log().rstrip()}")
+            raise ServerError(f"The server wasn't ready in time. Its log:\n{server.log().rstrip()}")
         time.sleep(0.1)
 
 

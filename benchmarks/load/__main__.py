@@ -38,7 +38,7 @@ def main(
         if run := _run_of(bundle, opened):
             command = [sys.executable, "-m", "bentoml", "serve", "benchmarks.load.plain_service:PlainService"]
             env = {"PLAIN_RUN": str(run), "BENTOML_HOME": str(scratch)}
-            plain = stack.enter_context(serving(command, env=env, cwd=Path(__file__).parents[2], timeout=180))
+            plain = stack.enter_context(serving(command, env=env, cwd=Path(__file__).parents[2]))
         manifest = opened.manifest
         print(f"{bundle}: {manifest.model}, {manifest.precision}, {len(manifest.concepts)} concepts")
         print(f"{os.cpu_count()} {platform.machine()} cores, which the clients share with the servers")
