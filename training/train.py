@@ -63,13 +63,11 @@ def plan(data: StrPath, config: StrPath | None, flags: Mapping[str, Any]) -> "Tr
     source = Path(data).expanduser().absolute()
     if config is None and flags.get("splits_from"):
         earlier = open_run(flags["splits_from"])
-        return Training(
-            source, resolve_settings(_inherited(earlier, source, flags), source, **flags), earlier
-        )
+        settings = resolve_settings(_inherited(earlier, source, flags), source, **flags)
+        return Training(source, settings, earlier)
     settings = resolve_settings(config, source, **flags)
-    return Training(
-        source, settings, open_run(settings.data.splits_from) if settings.data.splits_from else None
-    )
+    splits_from = settings.data.splits_from
+    return Training(source, settings, open_run(splits_from) if splits_from else None)
 
 
 def _inherited(earlier: Run, source: Path, flags: Mapping[str, Any]) -> dict[str, Any]:

@@ -22,6 +22,8 @@ def read_corrections(file: Path, data: Listing, request: Request) -> dict[str, C
     settings, sheet = request.settings, Sheet(str(file), request.findings)
     with open_table(file) as table:
         image = sheet.add(table)[table.image_column(Names(table.columns).find(settings.image_column or ""))]
+    if not sheet.places:
+        request.findings.warnings.append(f"{file} holds no corrections.")
     as_concept = ConceptColumns(data.schema).find  # A concept may have a name such as "category".
     usual = [name for name in (*roles.LABEL, *roles.LIKELY_LABEL) if as_concept(name) is None]
     label, group = _column(sheet, settings.label_column, *usual), _column(sheet, settings.group_by)
@@ -40,9 +42,8 @@ def read_corrections(file: Path, data: Listing, request: Request) -> dict[str, C
             path=path,
             # Beside a checked concept, a blank class is an unchecked one. Alone, it is none of the classes.
             label=None if checked and not name else name,
-            concepts={}
-            if settings.concepts
-            else checked,  # Concepts in words are scores, which no label teaches.
+            # Concepts in words are scores, which no label teaches.
+            concepts={} if settings.concepts else checked,
             group=relation,
         )
     return corrections

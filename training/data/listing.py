@@ -1,6 +1,5 @@
 """What a table, a folder or a known layout says about its images, before any check."""
 
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -75,7 +74,7 @@ class Listing:
 
     def name_of(self, file: Path) -> str:
         """The path that an entry for `file` has: from the root if it lies there, and otherwise absolute."""
-        file, root = (Path(os.path.normpath(path.absolute())) for path in (file, self.root))
+        file, root = (path.resolve() if ".." in path.parts else path.absolute() for path in (file, self.root))
         return (file.relative_to(root) if file.is_relative_to(root) else file).as_posix()
 
     def take(self, rows: Sequence[int]) -> Self:

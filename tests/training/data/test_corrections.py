@@ -79,6 +79,13 @@ def test_a_path_may_lead_from_anywhere(way, correct, tmp_path):
     assert correct(f"{way.format(tmp_path)},dog,,").paths[30:] == ("images/35.png",)
 
 
+def test_a_path_leads_up_from_where_a_linked_folder_really_is(table, tmp_path):
+    (tmp_path / "deep").mkdir()
+    (tmp_path / "deep/link").symlink_to(tmp_path / "review")
+    add = write(tmp_path / "deep/link/corrections.csv", "../data/images/35.png,dog,,")
+    assert load_dataset(table, DataSettings(add=add), seed=0).paths[30:] == ("images/35.png",)
+
+
 def test_a_known_image_is_updated_even_through_a_copy_and_the_last_word_wins(correct, first, tmp_path):
     path = splits(first)["train"][0]
     shutil.copy(first.root / path, tmp_path / "review/copy.png")

@@ -7,7 +7,11 @@ import pytest
 
 import gcbm_serve
 from gcbm_serve import Predictor
+from gcbm_serve.novelty import Novelty
 from training.demo.signs import draw_dataset
+from training.evaluation.opened import Sources, open_model
+from training.evaluation.subject import subject_of
+from training.models import FAMILIES
 from training.run import open_run
 
 
@@ -119,3 +123,17 @@ def test_mistakes_change_nothing(gcbm, lone_bundle, tiny_bundle, tmp_path):
     assert stored(lone_bundle) == before
     assert "gcbm export birds" in gcbm("calibrate", "birds", code=2).err
     assert "Give DATA" in gcbm("calibrate", shutil.copytree(tiny_bundle, tmp_path / "a/old"), code=2).err
+
+
+@pytest.mark.parametrize("model", FAMILIES)
+def test_every_family_is_calibrated_as_it_is_trained(
+    model, signs, tiny_encoder, tiny_clip, phrases, tmp_path
+):
+    options = {"encoder": tiny_encoder}
+    if FAMILIES[model].label_free:
+        options = {"encoder": tiny_clip, "concepts": phrases, "layer": {"least_similarity": -1}}
+    run = open_model(gcbm_serve.train(signs, tmp_path / "run", model=model, epochs=1, **options))
+    novelty, sources = Novelty(run.description.triage.novelty), Sources(signs)
+    assert (novelty(subject_of(run, sources).states) > 1).sum() <= 2
+    black_and_white = run.blank_states(None)[[0, 7]]
+    assert novelty(black_and_white).min() > 1
