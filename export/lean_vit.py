@@ -30,7 +30,10 @@ def lean(encoder: Module, grid: int) -> Module | Encoder:
     except ValueError:  # Its blocks have other parts, such as a gated MLP.
         return encoder
     with torch.no_grad():
-        return restated if torch.allclose(restated(probe), encoder(probe), atol=_TOLERANCE) else encoder
+        ours, theirs = restated(probe), encoder(probe)
+    return (
+        restated if ours.shape == theirs.shape and torch.allclose(ours, theirs, atol=_TOLERANCE) else encoder
+    )
 
 
 class LeanVit(Encoder):
@@ -77,16 +80,16 @@ class _Block(nn.Module):
         return gathered.transpose(1, 2).flatten(2)
 
     def finish(self, tokens: Tensor, gathered: Tensor) -> Tensor:
-        tokens = tokens + self.mix(gathered)
-        change: Tensor = self.down(nn.functional.gelu(self.up(self.mlp_norm(tokens))))
-        return tokens + change
+        mixed: Tensor = tokens + self.mix(gathered)
+        change: Tensor = self.down(nn.functional.gelu(self.up(self.mlp_norm(mixed))))
+        return mixed + change
 
 
 def _scaled(layer: nn.Linear, scale: Tensor | float) -> nn.Linear:
     scaled = copy.deepcopy(layer).requires_grad_(False)
-    scaled.weight *= torch.as_tensor(scale).reshape(-1, 1)
+    scaled.weight.mul_(torch.as_tensor(scale).reshape(-1, 1))
     if scaled.bias is not None:
-        scaled.bias *= scale
+        scaled.bias.mul_(scale)
     return scaled
 
 

@@ -1,7 +1,5 @@
 """What `gcbm tune` records in a manifest: the plans that it tried, and the one that it chose."""
 
-from typing import Self
-
 from pydantic import PositiveInt
 
 from gcbm_serve.record import Record
@@ -18,7 +16,8 @@ class Stage(Record):
     precision: str
 
     def __str__(self) -> str:
-        return f"{self.window} px{f' at {self.size}' if self.size != self.window else ''}, {self.precision}"
+        side = self.size if self.size == self.window else f"{self.window} to {self.size}"
+        return f"{side} px, {self.precision}"
 
 
 class Cascade(Record):
@@ -37,12 +36,6 @@ class Difference(Record):
     points: float
     low: float
     high: float
-
-    @classmethod
-    def of(cls, points: float, low: float, high: float) -> Self:
-        """Rounded, so that the dust of floating-point sums can't fail a limit of 0."""
-        points, low, high = (round(float(value), 4) + 0.0 for value in (points, low, high))
-        return cls(points=points, low=low, high=high)
 
     def __str__(self) -> str:
         return f"{self.points:+.2f} ({self.low:+.2f}, {self.high:+.2f})"

@@ -115,7 +115,7 @@ def fit_adapter(reduced: Floats, original: Floats) -> tuple[Adapter, Floats]:
     scaled, missing = inputs / spread, targets - inputs[:, :size]
 
     ridge = RidgeCV(alphas=_PENALTIES * len(inputs), fit_intercept=False).fit(scaled, missing)
-    weight = ridge.coef_.T / spread[:, None] + np.eye(width, size, dtype=np.float32)
+    weight: Floats = ridge.coef_.T / spread[:, None] + np.eye(width, size, dtype=np.float32)
     held_out = cross_val_predict(Ridge(ridge.alpha_), scaled, missing, cv=min(_FOLDS, len(inputs)))
     features = (held_out + inputs[:, :size]).reshape(original.shape) + original_mean
     return Adapter(weight, original_mean - reduced_mean @ weight), features.astype(np.float32)

@@ -14,7 +14,7 @@ from gcbm_serve.backends.cascade import sureness
 from gcbm_serve.contract import Floats
 from gcbm_serve.errors import EncoderError, ExportError
 from gcbm_serve.terminal import notice
-from gcbm_serve.tuning import Cascade, Plan, Stage
+from gcbm_serve.tuning import Cascade, Difference, Differences, Plan, Stage
 
 # Shares of the side of `pixels`.
 _FIRST_SIZE = 1 / 2
@@ -53,7 +53,9 @@ class Search:
         self._files = pool.dataset.files()
         self._stride = stride_of(bench.encoder)
         self.plain_seconds = bench.seconds(bench.plain)[0]
-        self.tried = [self._judged(bench.plain, 1, pool.features)]
+        same = Difference(points=0, low=0, high=0)
+        unchanged = Differences(classes=same, concepts=same, corrected=same)
+        self.tried = [Plan(main=bench.plain, cost=1, slowest=1, differences=unchanged, passed=True)]
         self.fitted: dict[Stage, Fitted] = {}
         self._whole, self._whole_cost = bench.plain, 1.0
         # In int8, the whole model sees only those images that some plan sends on to it.
@@ -130,10 +132,11 @@ class Search:
         notice(f"Trying {stage}")
         try:
             cost = cost or self._cost(stage)
+            reduced = self._bench.features(stage, self._files)
         except (EncoderError, ExportError) as error:
             notice(f"Leaving it out. {error}")
             return None
-        adapter, features = fit_adapter(self._bench.features(stage, self._files), self._pool.features)
+        adapter, features = fit_adapter(reduced, self._pool.features)
         alone = self._add(self._judged(stage, cost, features))
         self.fitted[stage] = Fitted(adapter, features, alone)
         if not alone.passed:

@@ -45,8 +45,10 @@ def tune(
     BUNDLE.check_replaceable(folder, force)
     opened = opened.with_encoder(encoder)
     original = opened.encoder(encoder)
-    places = (Path(place).expanduser().absolute() if place else None for place in (data, images, embeddings))
-    pool = gather_pool(opened, original, *places, most=max_images)
+    data, images, embeddings = (
+        Path(p).expanduser().absolute() if p else None for p in (data, images, embeddings)
+    )
+    pool = gather_pool(opened, original, data, images, embeddings, max_images)
     bench = Workbench(opened, original, encoder, pool)
     jury = Jury(opened, pool)
     search = Search(bench, pool, jury, goal)

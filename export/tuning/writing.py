@@ -4,35 +4,30 @@ import hashlib
 import math
 from pathlib import Path
 
-import numpy as np
-import torch
-
 from export.bundle import describe, write_graphs
 from export.fidelity import Limits
 from export.samples import Samples
+from export.tuning.jury import answers_of
 from export.tuning.photos import LEAST_AGREEMENT, jpeg_agreement
 from export.tuning.pool import Pool
 from export.tuning.report import card_section
 from export.tuning.search import Search
 from export.tuning.workbench import Workbench
 from gcbm_serve.artifacts import BUNDLE, CARD_FILE
-from gcbm_serve.backends import open_backend
+from gcbm_serve.backends import Backend, open_backend
 from gcbm_serve.backends.cascade import sureness
 from gcbm_serve.bundle import Bundle
-from gcbm_serve.contract import Floats, Outputs
 from gcbm_serve.manifest import Fidelity, Manifest, Parity
 from gcbm_serve.triage import Triage
 from gcbm_serve.tuning import FIRST_STAGE, Stage, Tuning
 from training.card import model_card
-from training.fitting.examples import in_batches
-from training.inference import TorchHead
+from training.review.blanks import blank_frames
 from training.review.novelty import fit_novelty
 from training.review.triage import fit_triage
 from training.run import Run
 
 # The search has judged these very graphs on far more images, so their fidelity is only recorded.
 _NO_LIMITS = Limits(top1_agreement=0, concept_drift=math.inf, override_drift=math.inf)
-_BATCH = 256
 
 
 def write_tuned(
@@ -53,9 +48,11 @@ def write_tuned(
     manifest = describe(run, staged, final, parity).model_copy(
         update={"precision": plan.main.precision, "fidelity": fidelity, "tuning": tuning}
     )
-    manifest = _with_jpeg_choice(Bundle(staged, manifest), pool, reduced_jpeg)
+    backend = open_backend("cpu", Bundle(staged, manifest))
+    if reduced_jpeg is not False:
+        manifest = _with_jpeg_choice(manifest, backend, pool, forced=bool(reduced_jpeg))
     if bench.is_reduced(plan.first):
-        manifest = manifest.model_copy(update={"triage": _refitted_triage(run, search, pool)})
+        manifest = manifest.model_copy(update={"triage": _refitted_triage(run, search, pool, backend)})
     if plan.first != bench.plain or manifest.preprocessing.reduced_jpeg:
         # The run's test results are not this model's, and a state of one must not pass for the other's.
         manifest = manifest.model_copy(update={"model_id": _identity(manifest), "metrics": {}})
@@ -74,13 +71,11 @@ def _write_stage(
     return write_graphs(folder, bench.run, bench.encoder_of(stage), bench.head, samples, limits, adapter)
 
 
-def _with_jpeg_choice(bundle: Bundle, pool: Pool, wanted: bool | None) -> Manifest:
-    manifest, preprocessing = bundle.manifest, bundle.manifest.preprocessing
+def _with_jpeg_choice(manifest: Manifest, backend: Backend, pool: Pool, forced: bool) -> Manifest:
     assert manifest.tuning is not None
-    if wanted is False:
-        return manifest
-    agreement = jpeg_agreement(pool.dataset.files(), preprocessing, open_backend("cpu", bundle))
-    reduced = bool(wanted) or (agreement is not None and agreement >= LEAST_AGREEMENT)
+    preprocessing = manifest.preprocessing
+    agreement = jpeg_agreement(pool.dataset.files(), preprocessing, backend)
+    reduced = forced or (agreement is not None and agreement >= LEAST_AGREEMENT)
     return manifest.model_copy(
         update={
             "preprocessing": preprocessing.model_copy(update={"reduced_jpeg": reduced}),
@@ -89,26 +84,23 @@ def _with_jpeg_choice(bundle: Bundle, pool: Pool, wanted: bool | None) -> Manife
     )
 
 
-def _refitted_triage(run: Run, search: Search, pool: Pool) -> Triage | None:
+def _refitted_triage(run: Run, search: Search, pool: Pool, backend: Backend) -> Triage | None:
     """A reduced stage's states and confidences are spread otherwise than the original's."""
     plan, earlier = search.best, run.index.triage
     features = search.fitted[plan.first].features
     if plan.cascade:
-        features = search.mixed(features, sureness(_answers(run, features)) < plan.cascade.threshold)
-    answers, train, val = _answers(run, features), pool.dataset.rows("train"), pool.dataset.rows("val")
+        features = search.mixed(features, sureness(answers_of(run.model, features)) < plan.cascade.threshold)
+    answers, train, val = (
+        answers_of(run.model, features),
+        pool.dataset.rows("train"),
+        pool.dataset.rows("val"),
+    )
+    blanks = backend.run(blank_frames(search.tried[0].main.size)).state
     if pool.labelled:
         logits, labels = answers.class_logits[val], pool.dataset.labels[val]
-        return fit_triage(answers.state[train], answers.state[val], logits, labels, earlier)
-    novelty = fit_novelty(answers.state[train], answers.state[val])
+        return fit_triage(answers.state[train], answers.state[val], logits, labels, earlier, blanks)
+    novelty = fit_novelty(answers.state[train], answers.state[val], blanks)
     return earlier and earlier.model_copy(update={"novelty": novelty})
-
-
-def _answers(run: Run, features: Floats) -> Outputs:
-    head = TorchHead(run.model, len(run.index.concepts))
-    batches = (torch.from_numpy(features[rows]) for rows in in_batches(np.arange(len(features)), _BATCH))
-    return Outputs(
-        *map(np.concatenate, zip(*(head(run.model.states([b]).numpy()) for b in batches), strict=True))
-    )
 
 
 def _identity(manifest: Manifest) -> str:

@@ -1,0 +1,1 @@
+"""A tuned bundle beside its peers, on the test split."""

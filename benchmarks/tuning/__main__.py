@@ -1,0 +1,58 @@
+"""`python -m benchmarks.tuning MODEL TUNED REAL_DATA`: a packaged model's tuned bundle on its test split.
+
+OpenVINO is needed. `pip install --no-deps openvino` leaves its telemetry package out.
+"""
+
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Annotated, NamedTuple
+
+import numpy as np
+import typer
+
+from benchmarks.tuning.accuracy import check_jpeg, compare_accuracy
+from benchmarks.tuning.speed import compare_speeds, show_floor
+from training.evaluation.held_out import testing_images
+from training.evaluation.opened import Sources, open_model
+
+
+class Case(NamedTuple):
+    data: str
+    embeddings: str
+    speed: float
+    max_concept_drop: float
+
+
+CASES = {
+    "birds": Case("cub100/CUB_200_2011", "features/cub100-dinov2s.npz", speed=3, max_concept_drop=0.5),
+    "blood-cells": Case("wbcatt", "features/wbcatt-dinov2s.npz", speed=2, max_concept_drop=1),
+}
+
+
+def main(
+    model: Annotated[str, typer.Argument(help=" or ".join(CASES))],
+    tuned: Annotated[str, typer.Argument(help="The bundle that gcbm tune made of it.")],
+    real_data: Path,
+    accuracy: Annotated[bool, typer.Option(help="Run the whole test split.")] = True,
+    images: Annotated[int, typer.Option(min=0, help="How many test images to time.")] = 200,
+    photos: Annotated[int, typer.Option(min=0, help="How many to check reduced JPEG decoding on.")] = 400,
+) -> None:
+    """Measure accuracy and speed. The exit code is 1 if a target is missed."""
+    case, original = CASES[model], open_model(model)
+    sources = Sources(real_data / case.data, embeddings=real_data / case.embeddings)
+    description = original.description
+    test = testing_images(original.read(sources, description.classes, description), sources.data, original)
+    files = test.take(np.random.default_rng(0).permutation(len(test))).files()
+    checks = compare_accuracy(model, tuned, test, sources, case.max_concept_drop) if accuracy else []
+    with TemporaryDirectory() as scratch:
+        if images:
+            show_floor(model)
+            checks += compare_speeds(model, tuned, files[:images], case.speed, Path(scratch))
+        if photos:
+            checks += check_jpeg(tuned, files[:photos], Path(scratch))
+    print("", *checks, sep="\n")
+    raise typer.Exit(0 if all(check.passed for check in checks) else 1)
+
+
+if __name__ == "__main__":
+    typer.run(main)

@@ -1,0 +1,76 @@
+"""What tuning costs on the test split, and what reduced JPEG decoding changes."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from benchmarks.load.bench import Check
+from export.tuning.measures import Bootstrap, Measure
+from export.tuning.photos import LEAST_AGREEMENT, jpeg_agreement
+from gcbm_serve import Predictor
+from gcbm_serve.triage import Assessor
+from training.data import Dataset
+from training.evaluation.interventions import Interventions
+from training.evaluation.opened import OpenedModel, Sources, open_model
+
+_PHOTO_SIDE = 2304
+_DRAWS = 5
+
+
+def compare_accuracy(
+    run: str, tuned: str, test: Dataset, sources: Sources, max_concept_drop: float
+) -> list[Check]:
+    old = _measures(open_model(run), test, sources)
+    new = _measures(open_model(tuned), test, replace(sources, embeddings=None))
+    bootstrap, everything = Bootstrap(len(test)), np.ones((1, len(test)), np.float32)
+    found = {name: bootstrap.difference(new[name], old[name]) for name in old}
+    print(f"| On {len(test):,} test images | Original | Tuned | Difference, 90% interval |\n{'|---' * 4}|")
+    for name, difference in found.items():
+        before, after = (measures[name].under(everything)[0] for measures in (old, new))
+        print(f"| {name} | {before:.2f} | {after:.2f} | {difference} |")
+    print()
+    return [
+        Check("Points of accuracy lost", -found["Accuracy"].points, "<=", 0.5),
+        Check("Points of concept macro F1 lost", -found["Concept macro F1"].points, "<=", max_concept_drop),
+    ]
+
+
+def _measures(model: OpenedModel, test: Dataset, sources: Sources) -> dict[str, Measure]:
+    answers = model.answers(test, sources)
+    corrections = Interventions(model.head, answers.state, test)
+    corrected = [
+        corrections.correct(ranks, round(corrections.questions / 4))[0].class_logits.argmax(1) == test.labels
+        for ranks in corrections.random_ranks(_DRAWS)
+    ]
+    right = answers.class_logits.argmax(1) == test.labels
+    unmarked = np.array([reason is None for reason in Assessor(model.description.triage)(answers).reasons])
+    return {
+        "Accuracy": Measure.mean(right),
+        "Concept macro F1": Measure.macro_f1(answers.concept_probs, test),
+        "Accuracy with a quarter of the groups corrected": Measure.mean(np.mean(corrected, 0)),
+        "Answers not marked for review": Measure.mean(unmarked),
+        "Accuracy of those": Measure.mean(right & unmarked)._replace(totals=Measure.mean(unmarked).hits),
+    }
+
+
+def check_jpeg(tuned: str, files: Sequence[Path], scratch: Path) -> list[Check]:
+    """On test images enlarged to 5 megapixels, with a sensor's noise."""
+    model = Predictor.load(tuned, "cpu")
+    noise = np.random.default_rng(0).integers(-6, 7, (_PHOTO_SIDE, _PHOTO_SIDE, 1), np.int16)
+    photos = [scratch / f"photo{number}.jpg" for number in range(len(files))]
+    for file, photo in zip(files, photos, strict=True):
+        with Image.open(file) as image:
+            enlarged = np.asarray(image.convert("RGB").resize(noise.shape[:2], Image.Resampling.BILINEAR))
+        Image.fromarray((enlarged + noise).clip(0, 255).astype(np.uint8)).save(photo, quality=90)
+    for reduced in (False, True):
+        prepare = model.manifest.preprocessing.model_copy(update={"reduced_jpeg": reduced})
+        start = time.perf_counter()
+        count = len([prepare(photo) for photo in photos[:20]])
+        milliseconds = 1000 * (time.perf_counter() - start) / count
+        print(f"Reduced decoding {'on' if reduced else 'off'}: {milliseconds:.0f} ms a photo")
+    agreement = jpeg_agreement(photos, model.manifest.preprocessing, model.runner)
+    return [Check("Classes that reduced decoding leaves alone", agreement or np.nan, ">=", LEAST_AGREEMENT)]

@@ -1,0 +1,73 @@
+"""The other ways to run a model. Each takes `pixels`, and returns once it has the class logits."""
+
+from collections.abc import Callable
+from importlib import import_module
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from export.tracing import OPSET, PixelsToState
+from export.tuning.reduction import ReducedEncoder, unfitted_adapter
+from gcbm_serve.backends.onnx_runtime import CPU_PROVIDER, import_onnxruntime
+from gcbm_serve.contract import PIXELS
+from gcbm_serve.overrides import LEAVE_ALONE
+from gcbm_serve.preprocessing import Pixels
+from gcbm_serve.tuning import Stage
+from training.run import Run
+
+Peer = Callable[[Pixels], object]
+
+
+class Classifier(nn.Module):
+    """The original model, or with a reduced `stage` one of the same cost in fp32."""
+
+    def __init__(self, run: Run, stage: Stage | None = None) -> None:
+        super().__init__()
+        encoder = run.encoder()
+        self.to_state, self.concepts = PixelsToState(encoder, run), len(run.index.concepts)
+        if stage and stage.size != self.to_state.side:
+            reduced = ReducedEncoder(run, encoder, stage, None)
+            self.to_state = PixelsToState(
+                reduced, run, unfitted_adapter(reduced.width, run.index.feature_shape)
+            )
+        self.eval()
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        override = torch.full((pixels.shape[0], self.concepts), LEAVE_ALONE)
+        return self.to_state.model.forward(self.to_state(pixels), override)[0]
+
+
+def in_pytorch(model: Callable[[Tensor], Tensor]) -> Peer:
+    return torch.inference_mode()(lambda pixels: model(torch.from_numpy(pixels)))
+
+
+def plain_export(model: Classifier, path: Path) -> Path:
+    """What `torch.onnx.export` gives, with none of our rewriting."""
+    example = torch.zeros(2, model.to_state.side, model.to_state.side, 3, dtype=torch.uint8)
+    shapes = [{0: torch.export.Dim("batch")}]
+    torch.onnx.export(
+        model,
+        (example,),
+        path,
+        input_names=[PIXELS],
+        dynamic_shapes=shapes,
+        opset_version=OPSET,
+        verbose=False,
+    )
+    return path
+
+
+def in_onnx_runtime(graph: Path) -> Peer:
+    session = import_onnxruntime().InferenceSession(graph, providers=[CPU_PROVIDER])
+    return lambda pixels: session.run(None, {PIXELS: pixels})
+
+
+def in_openvino(graph: Path, shape: tuple[int, ...]) -> Peer:
+    """Compiled for one `shape`, which is its fastest, and kept to fp32."""
+    core = import_module("openvino").Core()
+    model = core.read_model(graph)
+    model.reshape(list(shape))
+    compiled = core.compile_model(model, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
+    return lambda pixels: np.array(compiled(pixels)[0])

@@ -1,0 +1,149 @@
+"""Images a second, from the files to the answers. The contenders take turns, a few images at a time."""
+
+import shutil
+import time
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from statistics import fmean
+
+import numpy as np
+import torch
+from torch.utils.flop_counter import FlopCounterMode
+
+import gcbm_serve
+from benchmarks.batch.data_loader import TorchLoop
+from benchmarks.load.bench import Check
+from benchmarks.tuning.peers import Classifier, Peer, in_onnx_runtime, in_openvino, in_pytorch, plain_export
+from gcbm_serve import Predictor
+from gcbm_serve.backends.cascade import sureness
+from gcbm_serve.backends.cpu import CpuBackend
+from gcbm_serve.bundle import open_bundle
+from training.run import open_run
+
+EAGER, UNTUNED, TUNED = "PyTorch eager", "The plain export", "The tuned bundle"
+_PEERS = (EAGER, "torch.compile", "Plain ONNX Runtime", "OpenVINO")
+_REDUCED = "PyTorch eager, on the tuned plan in fp32"
+_BATCH = 4
+_TURN = 20
+_PAUSE_S = 0.15  # For the last contender's threads to stop spinning.
+
+Contender = Callable[[Sequence[Path]], object]
+
+
+def show_floor(run: str) -> None:
+    """The time of the model's matrix products, if they all ran at the best rate of this machine."""
+    model, square = Classifier(open_run(run)), torch.randn(2048, 2048)
+    side = model.to_state.side
+    # The counter doesn't know the fused attention of CPUs.
+    with (
+        FlopCounterMode(display=False) as counter,
+        torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.MATH),
+    ):
+        model(torch.zeros(1, side, side, 3, dtype=torch.uint8))
+    rate = 2 * len(square) ** 3 / min(_seconds(lambda: square @ square) for _ in range(10))
+    work = counter.get_total_flops()
+    print(f"The floor: {work / 1e9:.1f} GFLOP at {rate / 1e9:.0f} GFLOP/s is {1e3 * work / rate:.0f} ms.\n")
+
+
+def compare_speeds(run: str, tuned: str, files: Sequence[Path], target: float, scratch: Path) -> list[Check]:
+    untuned = str(gcbm_serve.export(run, scratch / "untuned"))
+    lone, batched = _contenders(run, tuned, files, scratch)
+    for name, bundle in ((UNTUNED, untuned), (TUNED, tuned)):
+        model = Predictor.load(bundle, "cpu")
+        lone[name] = lambda some, model=model: model.predict(some[0])  # type: ignore[misc]
+    times = _take_turns(lone, files, 1)
+    rates = {name: _BATCH / fmean(each) for name, each in _take_turns(batched, files[::2], _BATCH).items()}
+    loop = TorchLoop(run, files[::2])
+    jobs = _job_rates({UNTUNED: untuned, TUNED: tuned}, files, loop, scratch)
+    rates |= jobs | {EAGER: max(rates[EAGER], jobs[EAGER])}
+
+    speed = {name: fmean(times[EAGER]) / fmean(each) for name, each in times.items()}
+    print(f"| | Mean ms | p50 | p99 | Speed | Images/s in batches | Speed |\n{'|---' * 7}|")
+    for name, each in times.items():
+        mean, median, tail = 1000 * np.array([np.mean(each), *np.percentile(each, [50, 99])])
+        in_batches = f"{rates[name]:.1f} | {rates[name] / rates[EAGER]:.2f}x"
+        print(f"| {name} | {mean:.1f} | {median:.1f} | {tail:.1f} | {speed[name]:.2f}x | {in_batches} |")
+    checks = []
+    for way, found in (("one image", speed), ("gcbm score", rates)):
+        fastest = max(found[name] for name in _PEERS)
+        checks += [
+            Check(f"{way}: tuned over PyTorch eager", found[TUNED] / found[EAGER], ">=", target),
+            Check(
+                f"{way}: tuned over the next fastest", found[TUNED] / max(fastest, found[_REDUCED]), ">", 1
+            ),
+            Check(f"{way}: the plain export over the fastest peer", found[UNTUNED] / fastest, ">=", 0.95),
+        ]
+    return checks
+
+
+def _contenders(
+    run: str, tuned: str, files: Sequence[Path], scratch: Path
+) -> tuple[dict[str, Contender], dict[str, Contender]]:
+    """For one image, and for a batch."""
+    opened, bundle = open_run(run), open_bundle(tuned)
+    assert bundle.manifest.tuning is not None
+    original, prepare, plan = Classifier(opened), bundle.manifest.preprocessing, bundle.manifest.tuning.chosen
+    eager, reduced = in_pytorch(original), in_pytorch(Classifier(opened, plan.first))
+    compiled, graph = (
+        in_pytorch(torch.compile(original, dynamic=False)),
+        plain_export(original, scratch / "plain.onnx"),
+    )
+    first, threshold = CpuBackend(bundle.stages()[0]), plan.cascade.threshold if plan.cascade else 0
+    sent_on = {file: sureness(first.run(prepare(file)[None]))[0] < threshold for file in files}
+
+    def from_files(peer: Peer) -> Contender:
+        return lambda some: peer(np.stack([prepare(file) for file in some]))
+
+    def tuned_plan(some: Sequence[Path]) -> None:
+        """It sends on the very images that the bundle does."""
+        pixels, unsure = np.stack([prepare(file) for file in some]), [sent_on[file] for file in some]
+        reduced(pixels)
+        if any(unsure):
+            eager(pixels[unsure])
+
+    def of_size(size: int) -> dict[str, Contender]:
+        peers = (
+            eager,
+            compiled,
+            in_onnx_runtime(graph),
+            in_openvino(graph, (size, prepare.size, prepare.size, 3)),
+        )
+        return {**dict(zip(_PEERS, map(from_files, peers), strict=True)), _REDUCED: tuned_plan}
+
+    return of_size(1), of_size(_BATCH)
+
+
+def _take_turns(contenders: dict[str, Contender], files: Sequence[Path], size: int) -> dict[str, list[float]]:
+    batches = [files[start : start + size] for start in range(0, len(files) - size + 1, size)]
+    for contender in [*contenders.values()] * 2:
+        contender(batches[0])
+    times: dict[str, list[float]] = defaultdict(list)
+    for start in range(0, len(batches), _TURN // size):
+        for name, contender in contenders.items():
+            time.sleep(_PAUSE_S)
+            times[name] += [_seconds(contender, batch) for batch in batches[start : start + _TURN // size]]
+    return times
+
+
+def _job_rates(
+    bundles: dict[str, str], files: Sequence[Path], loop: TorchLoop, scratch: Path
+) -> dict[str, float]:
+    """`gcbm score`, in turns with a DataLoader loop over every other file. Loading is off the clock."""
+    folder = scratch / "images"
+    folder.mkdir()
+    for number, file in enumerate(files):
+        shutil.copyfile(file, folder / f"{number}{file.suffix}")
+    rates = defaultdict(list)
+    for _ in range(2):
+        rates[EAGER].append(len(files[::2]) / loop.seconds())
+        for name, bundle in bundles.items():
+            summary = gcbm_serve.score(bundle, folder, scratch / "scores.parquet", force=True, backend="cpu")
+            rates[name].append(len(files) / summary.scoring_seconds)
+    return {name: fmean(each) for name, each in rates.items()}
+
+
+def _seconds(call: Callable[..., object], *arguments: object) -> float:
+    start = time.perf_counter()
+    call(*arguments)
+    return time.perf_counter() - start

@@ -1,0 +1,175 @@
+"""The search and its jury, on made-up stages whose features are the true ones plus noise."""
+
+import time
+from dataclasses import replace
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from export.tuning import jury, search
+from export.tuning.measures import Bootstrap, Measure
+from export.tuning.photos import jpeg_agreement
+from export.tuning.pool import Pool
+from export.tuning.reduction import fit_adapter
+from gcbm_serve.concepts import ConceptSchema
+from gcbm_serve.tuning import Stage
+from training.data import Dataset
+from training.evaluation.metrics import attribute_f1
+from training.fitting.procedure import train_model
+from training.inputs import Inputs
+from training.settings import Settings
+
+IMAGES, CLASSES, WIDTH = 1200, 8, 16
+SETTINGS = Settings(model="cbm", epochs=10, flatten=0, feature_noise=0.3, layer={"hidden_size": 0})
+
+
+@pytest.fixture(scope="module")
+def pool():
+    rng = np.random.default_rng(0)
+    labels = rng.integers(CLASSES, size=IMAGES)
+    concepts = (labels[:, None] >> np.arange(3) & 1).astype(np.float32)
+    features = np.pad(2 * concepts - 1, [(0, 0), (0, WIDTH - 3)]) + rng.normal(0, 0.3, (IMAGES, WIDTH))
+    dataset = Dataset(
+        Path(),
+        tuple(map(str, range(IMAGES))),
+        tuple("abcdefgh"),
+        labels,
+        ConceptSchema.from_names("xyz"),
+        concepts,
+        np.where(np.arange(IMAGES) < 200, "val", "train"),
+    )
+    return Pool(dataset, features.astype(np.float32), labelled=True)
+
+
+@pytest.fixture(scope="module")
+def run(pool):
+    model = train_model(Inputs(pool.dataset, pool.features), SETTINGS).model
+    return SimpleNamespace(model=model, index=SimpleNamespace(settings=SETTINGS))
+
+
+@pytest.fixture(scope="module")
+def judges(run, pool):
+    return jury.Jury(run, pool)
+
+
+@pytest.fixture
+def searched(pool, judges, monkeypatch):
+    def search_with(noise_of, minutes=60, int8=False, crop=True, max_drop=1, max_concept_drop=1, blind_to=0):
+        def features(stage, files):
+            noise = np.random.default_rng(stage.size).normal(0, noise_of(stage), pool.features.shape)
+            seen = (np.arange(IMAGES) >= blind_to * IMAGES * (stage.size < 224))[:, None]
+            return (seen * pool.features + noise).astype(np.float32)[[int(file.name) for file in files]]
+
+        bench = SimpleNamespace(
+            encoder=None,
+            plain=Stage(size=224, window=224, precision="fp32"),
+            int8_holds=lambda: True,
+            features=features,
+            seconds=lambda *stages: [s.size**2 / (2e6 if s.precision == "int8" else 1e6) for s in stages],
+        )
+        monkeypatch.setattr(search, "stride_of", lambda _: 14)
+        goal = search.Goal(max_drop, max_concept_drop, time.monotonic() + 60 * minutes, int8, crop)
+        found = search.Search(bench, pool, judges, goal)
+        found.run()
+        return found
+
+    return search_with
+
+
+def test_it_goes_down_for_as_long_as_a_size_passes(searched):
+    best = searched(lambda stage: 0.01 if stage.size >= 84 else 3).best
+    assert (best.main.size, best.main.window, best.cascade) == (84, 224, None)
+
+
+def test_it_sends_unsure_images_on_when_that_is_cheapest(searched):
+    found = searched(lambda stage: 0.01, int8=True, crop=False, blind_to=0.1)
+    alone, best = found.tried[1], found.best
+    assert not alone.passed
+    assert (best.cascade.first, best.main.precision) == (alone.main, "int8")
+    assert best.differences.classes.low >= -1 > alone.differences.classes.points
+    assert 0.1 <= best.cascade.sent_on <= 0.15
+    assert best.cost == pytest.approx(0.125 + 0.5 * best.cascade.sent_on)
+
+
+@pytest.mark.parametrize(("crop", "window"), [(True, 140), (False, 224)])
+def test_it_finds_the_window_that_holds_the_subject(crop, window, searched):
+    found = searched(lambda stage: 0.01 + abs(stage.window - 140) / 150 + (stage.size < 112), crop=crop)
+    assert found.best.first.window == window
+
+
+def test_when_no_reduction_passes_int8_may_and_else_nothing(searched):
+    assert str(searched(lambda stage: 9 if stage.size < 224 else 0.01, int8=True).best) == "224 px, int8"
+    assert str(searched(lambda stage: 9, int8=True).best) == "224 px, fp32"
+
+
+def test_concepts_have_a_limit_of_their_own(searched):
+    lenient = searched(lambda stage: 0.6, crop=False, max_drop=100, max_concept_drop=100).best
+    strict = searched(lambda stage: 0.6, crop=False, max_drop=100, max_concept_drop=1).best
+    assert lenient.differences.concepts.low < -1 <= strict.differences.concepts.low
+
+
+def test_a_trial_that_would_overrun_is_not_started(searched, capsys):
+    assert len(searched(lambda stage: 0.01, minutes=0.1).tried) == 1
+    assert "no time left for 224 to 112 px" in capsys.readouterr().err
+
+
+def test_no_image_is_judged_by_a_model_that_learned_from_it(run, pool, monkeypatch):
+    learned = []
+
+    def train(inputs, settings):
+        learned.append(inputs.dataset.rows("train"))
+        return run
+
+    monkeypatch.setattr(jury, "train_model", train)
+    (_, validation), *folds = jury.Jury(run, pool)._folds
+    assert np.concatenate([validation, *(rows for _, rows in folds)]).tolist() == list(range(IMAGES))
+    for (_, judged), seen in zip(folds, learned, strict=True):
+        assert len(seen) == 750
+        assert not np.isin(judged, seen).any()
+    fine_tuned = SimpleNamespace(settings=SETTINGS.model_copy(update={"fine_tune": True}))
+    assert jury.Jury(SimpleNamespace(model=run.model, index=fine_tuned), pool).size == 200
+
+
+def test_an_adapter_undoes_a_linear_change_and_is_judged_on_unseen_images():
+    rng = np.random.default_rng(0)
+    original = rng.normal(size=(300, 2, 8)).astype(np.float32)
+    reduced = (original @ (np.eye(8) + rng.normal(0, 0.15, (8, 8))) + 3).astype(np.float32)
+    adapter, held_out = fit_adapter(reduced, original)
+    assert np.abs(reduced @ adapter.weight.numpy() + adapter.bias.numpy() - original).mean() < 0.02
+    assert np.abs(held_out - original).mean() < 0.02
+    # With more inputs than images, a fit could explain anything, but not what it hasn't seen.
+    _, guessed = fit_adapter(rng.normal(size=(60, 200)).astype(np.float32), original[:60, 0])
+    assert abs(np.corrcoef(guessed.ravel(), original[:60, 0].ravel())[0, 1]) < 0.15
+
+
+def test_the_resampled_f1_is_the_one_that_evaluation_reports(pool):
+    rng = np.random.default_rng(1)
+    schema = ConceptSchema.from_names(["g::a", "g::b", "g::c", "lone"], exclusive=["g"])
+    concepts = np.c_[np.eye(3)[rng.integers(3, size=50)], rng.random(50) < 0.3].astype(np.float32)
+    concepts[rng.random(50) < 0.2, :3] = concepts[rng.random(50) < 0.2, 3] = np.nan
+    dataset = replace(pool.dataset.take(np.arange(50)), schema=schema, concepts=concepts)
+    probs, rows = rng.random((50, 4), np.float32), rng.integers(50, size=50)
+    (found,) = Measure.macro_f1(probs, dataset).under(np.bincount(rows, minlength=50)[None])
+    assert found == pytest.approx(100 * np.mean([*attribute_f1(probs[rows], dataset.take(rows)).values()]))
+
+
+def test_an_interval_is_never_narrower_than_the_images_allow():
+    same, worse = Measure.mean(np.ones(1000)), Measure.mean(np.arange(1000) >= 100)
+    assert str(Bootstrap(1000).difference(same, same)) == "+0.00 (-0.30, +0.30)"
+    found = Bootstrap(1000).difference(worse, same)
+    assert (found.points, found.low, found.high) == pytest.approx((-10, -11.56, -8.44), abs=0.2)
+
+
+def test_reduced_decoding_is_judged_only_on_enough_large_jpegs(predictor, sign_images, tmp_path):
+    photos = [tmp_path / f"{number}.jpg" for number in range(50)]
+    for photo, sign in zip(photos, sign_images[::4], strict=True):
+        Image.open(sign).resize((400, 300)).save(photo)
+    Image.new("RGB", (400, 300)).save(tmp_path / "other.png")
+    preprocessing, others = predictor.manifest.preprocessing, [tmp_path / "other.png", tmp_path / "gone.jpg"]
+    assert jpeg_agreement([*photos[1:], *others], preprocessing, predictor.runner) is None
+    assert jpeg_agreement(photos, preprocessing, predictor.runner) > 0.8
+    fickle = SimpleNamespace(run=lambda _: SimpleNamespace(class_logits=np.eye(2)))
+    assert jpeg_agreement(photos, preprocessing, fickle) == 0
