@@ -23,7 +23,9 @@ from training.inputs import Inputs
 from training.settings import Settings
 
 IMAGES, CLASSES, WIDTH = 1200, 8, 16
-SETTINGS = Settings(model="cbm", epochs=10, flatten=0, feature_noise=0.3, layer={"hidden_size": 0})
+SETTINGS = Settings(
+    model="cbm", epochs=10, learning_rate=0.05, flatten=0, feature_noise=0.3, layer={"hidden_size": 0}
+)
 
 
 @pytest.fixture(scope="module")
