@@ -13,9 +13,8 @@ MOST_STATES = 4096
 # On cub100's validation images, the nearest blank frame lies at 1.1 times the distance of their 99th
 # percentile with no direction, 1.4 with 64, and 1.5 with 128, which would double the manifest.
 _DIRECTIONS = 64
-_FALSE_ALARMS = 0.02
+_FALSE_ALARMS = 0.01
 _RISK = 0.05  # That the limit flags more than `_FALSE_ALARMS` of the images like the held-out ones.
-_HEADROOM = 1.1  # Later images are never drawn quite as the held-out ones were.
 _FOLDS = 5
 _BLANK_REACH = 0.8  # With ResNet-18 on drawn signs, other blank frames lie within 0.4 of the way to a sign.
 _LEAST_LIMIT = 1e-6  # For states that are all the same.
@@ -24,15 +23,14 @@ _LEAST_LIMIT = 1e-6  # For states that are all the same.
 def fit_novelty(states: Floats, held_out: Floats, blanks: Floats | None = None) -> NoveltyModel:
     """From the states of training images, of held-out ones and, if there is an encoder, of `blank_frames`.
 
-    A Gaussian finds the states that it was fitted on too familiar, so the held-out ones set its limit. If
-    they are too few, each of `states` joins them, as measured by a Gaussian that was fitted without it.
+    A Gaussian finds the states that it was fitted on too familiar, so others set its limit: the held-out
+    ones, and each of `states` as measured by a Gaussian that was fitted without it. The higher limit holds,
+    because the first may be few, and an encoder that was fine-tuned draws the second together.
     """
     states = states[sample_rows(np.arange(len(states)))]
     gaussian = _gaussian(states)
-    distances = Distance(gaussian)(held_out)
-    if not _allowed_above(len(distances)) and len(states) > 1:
-        distances = np.concatenate([distances, _out_of_fold(states)])
-    limit = _HEADROOM * np.sort(distances)[-max(1, _allowed_above(len(distances)))]
+    samples = [Distance(gaussian)(held_out), *([_out_of_fold(states)] if len(states) > 1 else [])]
+    limit = max(_safe_limit(distances) for distances in samples if len(distances))
     blank = None if blanks is None else _short_of(np.concatenate([states, held_out]), _gaussian(blanks))
     return NoveltyModel(**dict(_limited(gaussian, limit)), blank=blank)
 
@@ -42,14 +40,14 @@ def sample_rows(rows: NDArray[np.intp]) -> NDArray[np.intp]:
     return np.random.default_rng(0).permutation(rows)[:MOST_STATES]
 
 
-def _allowed_above(count: int) -> int:
-    """The k for which the k-th largest of `count` distances is a safe limit (Wilks 1941). 0 under 149."""
-    return int(binom.ppf(_RISK, count, _FALSE_ALARMS))
+def _safe_limit(distances: NDArray[np.float64]) -> float:
+    """A one-sided tolerance limit (Wilks 1941). Of fewer than 473 distances, it is the largest."""
+    return float(np.sort(distances)[-max(1, int(binom.ppf(_RISK, len(distances), _FALSE_ALARMS)))])
 
 
 def _short_of(states: Floats, blank: Gaussian) -> Gaussian:
     """With a limit that stops short of the real images' `states`, though a few of those may be blank."""
-    return _limited(blank, _BLANK_REACH * np.quantile(Distance(blank)(states), _FALSE_ALARMS / 4))
+    return _limited(blank, _BLANK_REACH * np.quantile(Distance(blank)(states), _FALSE_ALARMS / 2))
 
 
 def _limited(gaussian: Gaussian, limit: float) -> Gaussian:
