@@ -1,48 +1,163 @@
-"""The manual's examples run, and its links lead somewhere."""
+"""The manual's examples run, all that it names exists, and its links lead somewhere."""
 
+import copy
 import re
 import shutil
 import tomllib
-from pathlib import Path
+from contextlib import ExitStack
+from functools import partial
 
 import pytest
 
+import gcbm_serve
+from export import tracing
+from gcbm_serve.entry_points import ENTRY_POINTS
+from service import settings as service_settings
+from tests.manual.markdown import PAGES, ROOT, Block, blocks, spans
+from tests.manual.reader import Reader
+from tests.manual.spelling import CHECKS
+from training.demo.signs import draw_dataset, label_of
 from training.settings import Settings
 
-ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+
+_AS_CELLS = {",shape,": ",nucleus_shape,", ",triangle,": ",irregular,", ",stop,": ",Basophil,"}
 
 
-def example(page, language="python"):
-    return re.search(rf"```{language}\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)[1]
+@pytest.fixture(scope="module")
+def traced():
+    """The pages export the same model again and again. It is traced once."""
+    graphs, trace = {}, tracing._trace
+
+    def once(module, inputs, outputs):
+        weights = [tensor.numpy().tobytes() for tensor in module.state_dict().values()]
+        key = (repr(module), *weights, *(tensor.shape for tensor in inputs.values()))
+        if key not in graphs:
+            graphs[key] = trace(module, inputs, outputs)
+        return copy.deepcopy(graphs[key])
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(tracing, "_trace", once)
+        yield
+
+
+@pytest.fixture(scope="module")
+def quickly(tiny_encoder):
+    return {"encoder": tiny_encoder, "epochs": 5, "force": True}
+
+
+@pytest.fixture(scope="module")
+def files(traced, quickly, signs, tiny_bundle, phrases, tmp_path_factory):
+    """What the pages take for granted. Their cells are road signs under other names."""
+    folder = shutil.copytree(signs.parent, tmp_path_factory.mktemp("manual"), dirs_exist_ok=True)
+    table = signs.read_text()
+    for sign, cell in _AS_CELLS.items():
+        table = table.replace(sign, cell)
+    for name in ("labels.csv", "pets.csv"):
+        (folder / name).write_text(table)
+    for name in ("sign.jpg", "cell.jpg"):
+        shutil.copy(tiny_bundle.with_name("sign.jpg"), folder / name)
+    shutil.copy(phrases, folder / "candidates.txt")
+
+    unseen = draw_dataset(tmp_path_factory.mktemp("unseen"), per_class=4, seed=1).with_name("images")
+    for name in ("slides", "incoming"):
+        shutil.copytree(unseen, folder / name)
+    for image in unseen.iterdir():
+        (folder / "photos" / label_of(image)).mkdir(parents=True, exist_ok=True)
+        shutil.copy(image, folder / "photos" / label_of(image))
+    (folder / "fixes.csv").write_text("path,shape\nstop/0000.jpg,triangle\n")
+
+    for name in ("cells", "v1"):
+        run = gcbm_serve.train(folder / "labels.csv", folder / "runs" / name, **quickly)
+        gcbm_serve.export(run, folder / "bundles" / name)
+    shutil.copytree(folder / "bundles/cells", folder / "blood-cells")
+    shutil.copytree(tiny_bundle, folder / "bundles/signs")
+    return folder
 
 
 @pytest.fixture
-def workspace(tiny_bundle, tmp_path, monkeypatch):
-    shutil.copytree(tiny_bundle, tmp_path / "bundles/signs")
-    shutil.copy(tiny_bundle.parent / "sign.jpg", tmp_path)
-    monkeypatch.chdir(tmp_path)
+def reader(files, quickly, gcbm, tiny_encoder, tiny_clip, tmp_path, monkeypatch):
+    def cheaply(words):
+        encoder = tiny_clip if "--concepts" in words else tiny_encoder
+        return {
+            "train": ["--encoder", encoder, "--epochs", quickly["epochs"], "--force"],
+            "select-concepts": ["--encoder", encoder, "--least-presence", -1, "--class-similarity", 1],
+            "export": ["--force"],
+            "tune": ["--max-images", 40, "--minutes", 0, "--force"],
+            "compare": ["--max-drop", 100],  # On an encoder with random weights, either may be the better.
+        }.get(words[0], [])
+
+    monkeypatch.chdir(shutil.copytree(files, tmp_path / "project"))
+    monkeypatch.setattr(gcbm_serve, "train", partial(gcbm_serve.train, **quickly))
+    monkeypatch.setattr(gcbm_serve, "export", partial(gcbm_serve.export, force=True))
+    with ExitStack() as resources:
+        yield Reader(gcbm, cheaply, resources)
 
 
-@pytest.mark.usefixtures("workspace")
-def test_plain_onnx_runtime_agrees_with_the_predictor(predictor):
-    exec(example("bundles.md"), names := {})
+def read(reader, page):
+    for block in blocks(page):
+        reader.follow(block)
+    return reader.names
+
+
+@each_page
+def test_examples_run(page, reader):
+    read(reader, page)
+
+
+def test_plain_onnx_runtime_agrees_with_the_predictor(reader, predictor):
+    names = read(reader, ROOT / "docs/bundles.md")
     expected = predictor.predict("sign.jpg", {"shape::triangle": 1})
-    assert (names["label"], names["logits"].max()) == (
-        expected.label,
-        pytest.approx(expected.logit, abs=1e-4),
-    )
+    assert names["label"] == expected.label
+    assert names["logits"].max() == pytest.approx(expected.logit, abs=1e-4)
 
 
-@pytest.mark.usefixtures("workspace")
-def test_predicting():
-    exec(example("predicting.md"), names := {})
+def test_predicting(reader):
+    names = read(reader, ROOT / "docs/predicting.md")
     assert names["second"].concept("red_border").overridden
     assert names["both"][0].label == names["first"].label
 
 
+@pytest.mark.parametrize(
+    "block",
+    [
+        Block("sh", "gcbm predict bundles/signs gone.jpg"),
+        Block("sh", "gcbm predikt"),
+        Block("sh", "gcbm build-engine bundles/signs --fast"),
+        Block("sh", 'pip install ".[everything]"'),
+        Block("sh", "make everything"),
+        Block("sh", "unheard-of"),
+        Block("rust", "fn main() {}"),
+        Block("", "gcbm doctor"),
+    ],
+    ids=str,
+)
+def test_a_wrong_or_unchecked_example_fails(block, reader):
+    with pytest.raises((AssertionError, pytest.fail.Exception)):
+        reader.follow(block)
+
+
+@each_page
+def test_commands_and_variables_in_prose_exist(page):
+    for program, *words in map(str.split, filter(None, spans(page))):
+        if words and program in CHECKS:
+            CHECKS[program](words)
+    variables = map(service_settings.variable, service_settings.Settings.model_fields)
+    assert set(re.findall(r"GCBM_\w*[A-Z]\b", page.read_text())) <= {
+        *variables,
+        "GCBM_CACHE",
+        "GCBM_TEST_DATA",
+    }
+
+
+@pytest.mark.parametrize("name", ENTRY_POINTS)
+def test_every_command_is_in_the_manual(name):
+    assert any(f"gcbm {name}" in page.read_text() for page in PAGES)
+
+
 def test_the_settings_are_documented_with_their_defaults():
-    assert Settings.model_validate(tomllib.loads(example("training.md", "toml"))).data.group_by == "patient"
+    (example,) = (block.text for block in blocks(ROOT / "docs/training.md") if block.language == "toml")
+    assert Settings.model_validate(tomllib.loads(example)).data.group_by == "patient"
     page, defaults = (ROOT / "docs/training.md").read_text(), Settings().model_dump()
     for table in (defaults, defaults["layer"], defaults["graph"]):
         for name, value in table.items():
@@ -53,7 +168,7 @@ def test_the_settings_are_documented_with_their_defaults():
                 ) in cell.strip().split(", ")
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@each_page
 def test_links(page):
     for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
         target = page.parent / path if path else page

@@ -1,0 +1,84 @@
+"""What can be checked of a command without running it: that all it names exists."""
+
+import re
+import tomllib
+from contextlib import ExitStack
+from functools import cache
+from importlib import import_module
+
+import typer
+
+from gcbm_serve.cli import build_app
+from gcbm_serve.entry_points import ENTRY_POINTS
+from tests.manual.markdown import ROOT
+
+
+@cache
+def gcbm_command(name):
+    assert name in ENTRY_POINTS, f"There is no gcbm {name}"
+    with ExitStack() as stack:
+        return typer.main.get_command(build_app(stack, name)).commands[name]
+
+
+def flags_of(command):
+    return {"--help", *(flag for p in command.params for flag in (*p.opts, *p.secondary_opts))}
+
+
+def _assert_takes(command, words):
+    flags = {flag for word in words for flag in re.findall(r"^\[?(--[\w-]+)", word)}
+    assert flags - flags_of(command) == set(), words
+
+
+def _gcbm(words):
+    if words and words[0] not in ("--help", "--version"):
+        _assert_takes(gcbm_command(words[0]), words)
+
+
+def _bentoml(words):
+    from bentoml_cli.cli import cli
+
+    _assert_takes(cli.commands[words[0]], words)
+
+
+def _make(words):
+    targets = re.findall(r"^([\w-]+)(?::| \?=)", (ROOT / "Makefile").read_text(), re.MULTILINE)
+    assert {word.partition("=")[0] for word in words} <= set(targets), words
+
+
+def _pip(words):
+    extras = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
+    for named in re.findall(r"(?:\.|gcbm-serve)\[(.*?)\]", " ".join(words)):
+        assert set(named.split(",")) <= extras.keys(), words
+
+
+def _python(words):
+    """One of our scripts or benchmarks. Other modules are their makers' business."""
+    if words[0] == "-m" and not words[1].startswith("benchmarks."):
+        return
+    name = words[1] if words[0] == "-m" else words[0].removesuffix(".py").replace("/", ".")
+    module = import_module(name)
+    if hasattr(module, "__path__"):
+        module = import_module(f"{name}.__main__")
+    if any(word.lstrip("[").startswith("--") for word in words):
+        app = getattr(module, "app", None)
+        if app is None:
+            (app := typer.Typer()).command()(module.main)
+        command = typer.main.get_command(app)
+        _assert_takes(command.commands[words[2]] if hasattr(command, "commands") else command, words)
+
+
+def _pytest(words):
+    if "-m" in words:
+        assert f'"{words[words.index("-m") + 1]}: ' in (ROOT / "pyproject.toml").read_text()
+
+
+CHECKS = {
+    "bentoml": _bentoml,
+    "gcbm": _gcbm,
+    "make": _make,
+    "pip": _pip,
+    "pytest": _pytest,
+    "python": _python,
+    "python3": _python,
+}
+"""Each takes the words after the program's name."""
