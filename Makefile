@@ -4,7 +4,7 @@ BIN := .venv/bin
 INSTALLED := .venv/.installed
 OLDEST ?= .venv-oldest
 # Two workers with one thread each are faster on these small models than one worker with all threads.
-TESTS ?= --numprocesses 2 --dist loadfile
+TESTS ?= --numprocesses 2 --dist loadgroup --no-loadscope-reorder
 
 .PHONY: install demo test test-oldest release-check lint format
 

@@ -1,9 +1,14 @@
 import functools
+import gc
 import json
 import os
+import shutil
+import sys
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
+from filelock import FileLock
 from hypothesis import settings
 
 import gcbm_serve
@@ -13,9 +18,38 @@ from training.demo.signs import draw_dataset
 
 FORMAT_1 = Path(__file__).parent / "formats" / "1"
 NO_REAL_DATA = "GCBM_TEST_DATA doesn't name the folder of real test data (see docs/development.md)"
+LONGEST_FIRST = ("training/test_registry.py", "service/", "export/", "test_", "training/")
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(config, items):
+    """Each file goes to one worker, and so do all of the service's, as they share servers.
+
+    The longest start first, so that the workers end together.
+    """
+    if not hasattr(config, "workerinput"):
+        return
+    files = {item: item.nodeid.partition("::")[0].removeprefix("tests/") for item in items}
+    items.sort(key=lambda item: [not files[item].startswith(start) for start in LONGEST_FIRST])
+    for item, file in files.items():
+        item.add_marker(
+            pytest.mark.xdist_group("service" if file.startswith("service/") else Path(file).stem)
+        )
+
+
+def pytest_collection_finish():
+    """Spare the tests a quarter of the time of their exports."""
+    gc.freeze()  # The collector need not search PyTorch's own objects again and again.
+    if "torch" not in sys.modules:
+        return
+    with suppress(ImportError, AttributeError):  # It is private, and only time depends on it.
+        from torch.onnx._internal.exporter._registration import ONNXRegistry
+
+        # Each trace would build this table anew, from the source of all of ONNX Script's operators.
+        ONNXRegistry.from_torchlib = staticmethod(functools.cache(ONNXRegistry.from_torchlib))
 
 
 @pytest.hookimpl(wrapper=True)
@@ -47,9 +81,29 @@ def real_data():
 
 
 @pytest.fixture(scope="session")
-def signs(tmp_path_factory):
+def made_once(request, tmp_path_factory):
+    """`made_once(name, fill)` is a folder that all workers read, and that the first to ask has filled."""
+    base = tmp_path_factory.getbasetemp()
+    shared = (base.parent if hasattr(request.config, "workerinput") else base) / "shared"
+    shared.mkdir(exist_ok=True)
+
+    def folder_of(name, fill):
+        folder, done = shared / name, shared / f"{name}.done"
+        with FileLock(shared / f"{name}.lock"):
+            if not done.exists():
+                shutil.rmtree(folder, ignore_errors=True)
+                folder.mkdir()
+                fill(folder)
+                done.touch()
+        return folder
+
+    return folder_of
+
+
+@pytest.fixture(scope="session")
+def signs(made_once):
     """The table of 200 drawn road signs. Their images are not square."""
-    return draw_dataset(tmp_path_factory.mktemp("signs"), per_class=20)
+    return made_once("signs", lambda folder: draw_dataset(folder, per_class=20)) / "signs.csv"
 
 
 @pytest.fixture(scope="session")
@@ -122,18 +176,16 @@ def gcbm(capsys):
 
 
 @pytest.fixture(scope="session")
-def exported(tmp_path_factory, signs, tiny_encoder, tiny_clip, phrases):
+def exported(made_once, signs, tiny_encoder, tiny_clip, phrases):
     """The bundle of any model, trained briefly on the signs. Its run lies beside it, as `run`."""
 
-    @functools.cache
-    def bundle_of(model):
-        folder = tmp_path_factory.mktemp(model)
+    def export(model, folder):
         options = {"encoder": tiny_encoder, "layer": {"hidden_size": 16, "embedding_size": 8}}
         if model.endswith("lf-cbm"):
             options |= {"concepts": phrases, "clip_encoder": tiny_clip, "layer": {"least_similarity": -1}}
         elif model.endswith("cdm") or model == "graph-pcbm":  # Plain pcbm covers fitted concept vectors.
             options = {"concepts": phrases, "encoder": tiny_clip}
         run = gcbm_serve.train(signs, folder / "run", model=model, epochs=10, **options)
-        return gcbm_serve.export(run, folder / "bundle")
+        gcbm_serve.export(run, folder / "bundle")
 
-    return bundle_of
+    return lambda model: made_once(model, functools.partial(export, model)) / "bundle"
