@@ -9,7 +9,7 @@ import numpy as np
 from PIL import Image
 
 from benchmarks.load.bench import Check
-from export.tuning.measures import Bootstrap, Measure
+from export.tuning.bootstrap import Bootstrap, Measure
 from export.tuning.photos import LEAST_AGREEMENT, jpeg_agreement
 from gcbm_serve import Predictor
 from gcbm_serve.triage import Assessor
@@ -24,14 +24,13 @@ _DRAWS = 5
 def compare_accuracy(
     run: str, tuned: str, test: Dataset, sources: Sources, max_concept_drop: float
 ) -> list[Check]:
-    old = _measures(open_model(run), test, sources)
-    new = _measures(open_model(tuned), test, replace(sources, embeddings=None))
-    bootstrap, everything = Bootstrap(len(test)), np.ones((1, len(test)), np.float32)
+    bootstrap = Bootstrap(len(test))
+    old = _measures(open_model(run), test, sources, bootstrap)
+    new = _measures(open_model(tuned), test, replace(sources, embeddings=None), bootstrap)
     found = {name: bootstrap.difference(new[name], old[name]) for name in old}
     print(f"| On {len(test):,} test images | Original | Tuned | Difference, 90% interval |\n{'|---' * 4}|")
     for name, difference in found.items():
-        before, after = (measures[name].under(everything)[0] for measures in (old, new))
-        print(f"| {name} | {before:.2f} | {after:.2f} | {difference} |")
+        print(f"| {name} | {old[name][0]:.2f} | {new[name][0]:.2f} | {difference} |")
     print()
     return [
         Check("Points of accuracy lost", -found["Accuracy"].points, "<=", 0.5),
@@ -39,7 +38,9 @@ def compare_accuracy(
     ]
 
 
-def _measures(model: OpenedModel, test: Dataset, sources: Sources) -> dict[str, Measure]:
+def _measures(
+    model: OpenedModel, test: Dataset, sources: Sources, bootstrap: Bootstrap
+) -> dict[str, Measure]:
     answers = model.answers(test, sources)
     corrections = Interventions(model.head, answers.state, test)
     corrected = [
@@ -49,11 +50,11 @@ def _measures(model: OpenedModel, test: Dataset, sources: Sources) -> dict[str, 
     right = answers.class_logits.argmax(1) == test.labels
     unmarked = np.array([reason is None for reason in Assessor(model.description.triage)(answers).reasons])
     return {
-        "Accuracy": Measure.mean(right),
-        "Concept macro F1": Measure.macro_f1(answers.concept_probs, test),
-        "Accuracy with a quarter of the groups corrected": Measure.mean(np.mean(corrected, 0)),
-        "Answers not marked for review": Measure.mean(unmarked),
-        "Accuracy of those": Measure.mean(right & unmarked)._replace(totals=Measure.mean(unmarked).hits),
+        "Accuracy": bootstrap.mean(right),
+        "Concept macro F1": bootstrap.concept_macro_f1(answers.concept_probs, test),
+        "Accuracy with a quarter of the groups corrected": bootstrap.mean(np.mean(corrected, 0)),
+        "Answers not marked for review": bootstrap.mean(unmarked),
+        "Accuracy of those": 100 * bootstrap.mean(right & unmarked) / bootstrap.mean(unmarked),
     }
 
 

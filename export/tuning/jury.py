@@ -6,8 +6,9 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from export.tuning.measures import Bootstrap, Measure
+from export.tuning.bootstrap import Bootstrap, Measure
 from export.tuning.pool import Pool
+from gcbm_serve.backends.cascade import sureness
 from gcbm_serve.contract import Floats, Outputs
 from gcbm_serve.overrides import LEAVE_ALONE
 from gcbm_serve.terminal import notice
@@ -30,15 +31,15 @@ class Jury:
 
     def __init__(self, run: Run, pool: Pool) -> None:
         self.by_labels = pool.has_concept_labels
-        everything, validation = np.arange(len(pool.dataset)), pool.dataset.rows("val")
+        validation = pool.dataset.rows("val")
         if not self.by_labels:  # Agreement needs no stranger's model.
-            self._folds = [(run.model, everything)]
+            self._folds = [(run.model, validation), (run.model, pool.dataset.rows("train"))]
         elif run.index.settings.fine_tune:  # Its encoder has learned the training images too.
             self._folds = [(run.model, validation)]
         else:
             self._folds = [(run.model, validation), *_fold_models(run, pool)]
         self.size = sum(len(rows) for _, rows in self._folds)
-        self._dataset = pool.dataset.take(everything[: self.size])
+        self._dataset = pool.dataset.take(np.arange(self.size))
 
         rng, schema = np.random.default_rng(0), self._dataset.schema
         self._original = self.answers(pool.features)
@@ -52,7 +53,8 @@ class Jury:
             [self._dataset.labels] * (1 + _DRAWS) if self.by_labels else self._classes(pool.features)
         )
 
-        self._bootstrap, self._baseline = Bootstrap(self.size), self._measures(pool.features)
+        self._bootstrap = Bootstrap(self.size)
+        self._baseline = self._measures(pool.features)
 
     def answers(self, features: Floats, override: Floats | None = None) -> Outputs:
         parts = [
@@ -60,6 +62,15 @@ class Jury:
             for model, rows in self._folds
         ]
         return Outputs(*map(np.concatenate, zip(*parts, strict=True)))
+
+    def least_sure(self, features: Floats, share: float) -> tuple[NDArray[np.bool_], float]:
+        """That `share` of each fold, and the threshold at which the run's own model would pick as many.
+
+        Each fold's model is sure on a scale of its own, so no one threshold suits them all.
+        """
+        sure = sureness(self.answers(features))
+        thresholds = [float(np.quantile(sure[rows], share)) for _, rows in self._folds]
+        return sure < np.repeat(thresholds, [len(rows) for _, rows in self._folds]), thresholds[0]
 
     def differences(self, features: Floats) -> Differences:
         classes, concepts, corrected = map(
@@ -75,10 +86,10 @@ class Jury:
         right = np.equal(self._classes(features), self._labels)
         probs = self.answers(features).concept_probs
         if self.by_labels:
-            concepts = Measure.macro_f1(probs, self._dataset)
+            concepts = self._bootstrap.concept_macro_f1(probs, self._dataset)
         else:
-            concepts = Measure.mean(1 - np.abs(probs - self._original.concept_probs).mean(1))
-        return Measure.mean(right[0]), concepts, Measure.mean(right[1:].mean(0))
+            concepts = self._bootstrap.mean(1 - np.abs(probs - self._original.concept_probs).mean(1))
+        return self._bootstrap.mean(right[0]), concepts, self._bootstrap.mean(right[1:].mean(0))
 
 
 def answers_of(model: ConceptModel, features: Floats, override: Floats | None = None) -> Outputs:

@@ -13,7 +13,7 @@ from gcbm_serve.preprocessing import Preprocessing
 from gcbm_serve.terminal import progress
 
 LEAST_AGREEMENT = 0.995
-_FEWEST, _MOST = 50, 400
+_FEWEST, _MOST = 200, 400  # Fewer couldn't show one answer in 200.
 
 
 def jpeg_agreement(files: Iterable[Path], preprocessing: Preprocessing, backend: Backend) -> float | None:

@@ -63,19 +63,22 @@ def gather_pool(
 
 
 def _labelled(run: Run, source: Path, images: Path | None) -> Dataset:
-    index, splits = run.index, run.splits()
+    index = run.index
     changes = {"images": images or index.settings.data.images, "add": (), "splits_from": None}
     settings = index.settings.data.model_copy(update=changes)
-    if any(splits.values()):
+    if index.data and not run.corrections():
         dataset = read_for_model(source, settings.model_copy(update={"concepts": None}), index.classes, index)
-        split_of = {path: split for split, paths in splits.items() for path in paths}
+        split_of = {path: split for split, paths in run.splits().items() for path in paths}
         return replace(dataset, splits=np.array([split_of.get(path, "") for path in dataset.paths]))
-    # A packaged model doesn't list its images, but its seed draws the same splits again.
-    dataset = load_dataset(source, settings, index.settings.seed)
+    # As training read it: with the run's corrections, or for a packaged model with the splits of its seed.
+    precedent = run.precedent() if index.data else None
+    dataset = load_dataset(source, settings, index.settings.seed, need_images=False, precedent=precedent)
+    if settings.concepts:  # Concepts in words have no labels, and training may have dropped some.
+        dataset = replace(dataset, schema=index, concepts=dataset.concepts[:, : len(index.concepts)])
     if (dataset.classes, dataset.schema.concepts) != (index.classes, index.concepts):
         raise DataError(
             f"{source} has other classes or concepts than {run.folder.name} was trained on. "
-            "To tune on its images without their labels, leave it out and give --images."
+            "Give the data that it was trained on, or for a packaged model only --images."
         )
     return dataset
 
@@ -97,6 +100,7 @@ def _features(
     run: Run, encoder: Encoder, dataset: Dataset, embeddings: Path | None, use_recorded: bool
 ) -> Floats:
     recorded, shape = run.index.settings.embeddings, run.index.feature_shape
+    # The file needn't hold the images that corrections added.
     if embeddings is None and use_recorded and recorded and recorded.is_file() and not run.corrections():
         embeddings = recorded
     if embeddings is None:

@@ -1,6 +1,6 @@
 """A search's results in words: the table for the terminal, and the section for the model card."""
 
-from export.tuning.measures import UNSEEN_IMAGES
+from export.tuning.bootstrap import UNSEEN_IMAGES
 from gcbm_serve.tuning import Plan, Tuning
 
 _MEASURES = {

@@ -10,7 +10,6 @@ from export.tuning.jury import Jury
 from export.tuning.pool import Pool
 from export.tuning.reduction import Adapter, fit_adapter, stride_of
 from export.tuning.workbench import Workbench
-from gcbm_serve.backends.cascade import sureness
 from gcbm_serve.contract import Floats
 from gcbm_serve.errors import EncoderError, ExportError
 from gcbm_serve.terminal import notice
@@ -145,10 +144,9 @@ class Search:
 
     def _try_cascades(self, alone: Plan, features: Floats) -> None:
         """Send on more and more of the least sure images, until that passes or no longer pays."""
-        sure, plan = sureness(self._jury.answers(features)), None
+        plan = None
         for share in _SENT_ON:
-            threshold = float(np.quantile(sure, share))
-            sent_on = sure < threshold
+            sent_on, threshold = self._jury.least_sure(features, share)
             cost = alone.cost + sent_on.mean() * self._whole_cost
             if cost >= min(self.best.cost, self._whole_cost) or not self._has_time(0):
                 break

@@ -5,9 +5,9 @@ from typing import Annotated
 
 import typer
 
-from gcbm_serve.artifacts import CARD_FILE, locate
+from gcbm_serve.artifacts import BUNDLE, CARD_FILE, locate
 from gcbm_serve.display import show_model
-from gcbm_serve.manifest import AnyIndex
+from gcbm_serve.manifest import AnyIndex, Manifest
 from gcbm_serve.terminal import stdout
 
 
@@ -23,5 +23,8 @@ def inspect(
         print(json.dumps(index.model_dump(mode="json"), indent=1))
         return
     show_model(f"{kind.name.capitalize()} {model} (format {index.format_version})", index)
+    if kind is BUNDLE and (tuning := kind.read_index(folder, Manifest).tuning):
+        plan = tuning.chosen
+        stdout.print(f"Tuned: {plan}, at {1 / plan.cost:.1f} times the plain export's speed", soft_wrap=True)
     if (folder / CARD_FILE).is_file():
         stdout.print(f"\nModel card: {folder / CARD_FILE}", soft_wrap=True)

@@ -1,5 +1,6 @@
 """The search and its jury, on made-up stages whose features are the true ones plus noise."""
 
+import copy
 import time
 from dataclasses import replace
 from pathlib import Path
@@ -10,10 +11,11 @@ import pytest
 from PIL import Image
 
 from export.tuning import jury, search
-from export.tuning.measures import Bootstrap, Measure
+from export.tuning.bootstrap import Bootstrap
 from export.tuning.photos import jpeg_agreement
 from export.tuning.pool import Pool
 from export.tuning.reduction import fit_adapter
+from gcbm_serve.backends.cascade import sureness
 from gcbm_serve.concepts import ConceptSchema
 from gcbm_serve.tuning import Stage
 from training.data import Dataset
@@ -62,7 +64,7 @@ def searched(pool, judges, monkeypatch):
     def search_with(noise_of, minutes=60, int8=False, crop=True, max_drop=1, max_concept_drop=1, blind_to=0):
         def features(stage, files):
             noise = np.random.default_rng(stage.size).normal(0, noise_of(stage), pool.features.shape)
-            seen = (np.arange(IMAGES) >= blind_to * IMAGES * (stage.size < 224))[:, None]
+            seen = (np.arange(IMAGES) % 10 >= 10 * blind_to * (stage.size < 224))[:, None]
             return (seen * pool.features + noise).astype(np.float32)[[int(file.name) for file in files]]
 
         bench = SimpleNamespace(
@@ -135,6 +137,17 @@ def test_no_image_is_judged_by_a_model_that_learned_from_it(run, pool, monkeypat
     assert jury.Jury(SimpleNamespace(model=run.model, index=fine_tuned), pool).size == 200
 
 
+def test_a_threshold_is_on_the_scale_of_the_runs_own_model(run, pool):
+    bolder = copy.deepcopy(run.model)
+    bolder.head.weight.data *= 3
+    judges = jury.Jury(SimpleNamespace(model=bolder, index=run.index), pool)
+    sent_on, threshold = judges.least_sure(pool.features, 0.2)
+    assert sent_on[:200].mean() == sent_on[200:].mean() == 0.2
+    assert (sureness(jury.answers_of(bolder, pool.features)) < threshold).mean() == pytest.approx(
+        0.2, abs=0.07
+    )
+
+
 def test_an_adapter_undoes_a_linear_change_and_is_judged_on_unseen_images():
     rng = np.random.default_rng(0)
     original = rng.normal(size=(300, 2, 8)).astype(np.float32)
@@ -153,23 +166,24 @@ def test_the_resampled_f1_is_the_one_that_evaluation_reports(pool):
     concepts = np.c_[np.eye(3)[rng.integers(3, size=50)], rng.random(50) < 0.3].astype(np.float32)
     concepts[rng.random(50) < 0.2, :3] = concepts[rng.random(50) < 0.2, 3] = np.nan
     dataset = replace(pool.dataset.take(np.arange(50)), schema=schema, concepts=concepts)
-    probs, rows = rng.random((50, 4), np.float32), rng.integers(50, size=50)
-    (found,) = Measure.macro_f1(probs, dataset).under(np.bincount(rows, minlength=50)[None])
-    assert found == pytest.approx(100 * np.mean([*attribute_f1(probs[rows], dataset.take(rows)).values()]))
+    probs = rng.random((50, 4), np.float32)
+    found = Bootstrap(50).concept_macro_f1(probs, dataset)
+    assert found[0] == pytest.approx(100 * np.mean([*attribute_f1(probs, dataset).values()]))
 
 
 def test_an_interval_is_never_narrower_than_the_images_allow():
-    same, worse = Measure.mean(np.ones(1000)), Measure.mean(np.arange(1000) >= 100)
-    assert str(Bootstrap(1000).difference(same, same)) == "+0.00 (-0.30, +0.30)"
-    found = Bootstrap(1000).difference(worse, same)
+    bootstrap = Bootstrap(1000)
+    same, worse = bootstrap.mean(np.ones(1000)), bootstrap.mean(np.arange(1000) >= 100)
+    assert str(bootstrap.difference(same, same)) == "+0.00 (-0.30, +0.30)"
+    found = bootstrap.difference(worse, same)
     assert (found.points, found.low, found.high) == pytest.approx((-10, -11.56, -8.44), abs=0.2)
 
 
 def test_reduced_decoding_is_judged_only_on_enough_large_jpegs(predictor, sign_images, tmp_path):
-    photos = [tmp_path / f"{number}.jpg" for number in range(50)]
-    for photo, sign in zip(photos, sign_images[::4], strict=True):
-        Image.open(sign).resize((400, 300)).save(photo)
-    Image.new("RGB", (400, 300)).save(tmp_path / "other.png")
+    photos = [tmp_path / f"{number}.jpg" for number in range(200)]
+    for photo, sign in zip(photos, sign_images, strict=True):
+        Image.open(sign).resize((200, 160)).save(photo)
+    Image.new("RGB", (200, 160)).save(tmp_path / "other.png")
     preprocessing, others = predictor.manifest.preprocessing, [tmp_path / "other.png", tmp_path / "gone.jpg"]
     assert jpeg_agreement([*photos[1:], *others], preprocessing, predictor.runner) is None
     assert jpeg_agreement(photos, preprocessing, predictor.runner) > 0.8

@@ -3,6 +3,7 @@
 import io
 import json
 import shutil
+from pathlib import Path
 
 import numpy as np
 import onnxruntime
@@ -14,6 +15,7 @@ import gcbm_serve
 from export.engine.build import build
 from export.fidelity import differences, random_overrides
 from export.tuning import search
+from export.tuning.pool import gather_pool
 from export.tuning.workbench import Workbench
 from gcbm_serve import ArtifactError, ModelMismatchError, Predictor, SettingsError
 from gcbm_serve.artifacts import RUN
@@ -69,7 +71,7 @@ def alone(graph, pixels):
     return Outputs(*onnxruntime.InferenceSession(graph).run(MODEL_OUTPUTS, {"pixels": pixels}))
 
 
-def test_the_manifest_records_the_search(model, run, tuned):
+def test_the_manifest_records_the_search(model, run, tuned, gcbm):
     tuning, original = model.manifest.tuning, open_run(run).index
     assert (tuning.judged_on, tuning.images) == ("labels", 160)
     assert (tuning.chosen.first.size, tuning.chosen.main.size, model.manifest.precision) == (16, 32, "int8")
@@ -78,6 +80,7 @@ def test_the_manifest_records_the_search(model, run, tuned):
     assert tuning.original_model_id == original.model_id != model.model_id
     assert model.manifest.metrics == {}
     assert model.manifest.triage.temperature != original.triage.temperature
+    assert f"Tuned: {tuning.chosen}" in gcbm("inspect", tuned).out
     assert str(tuning.chosen) in (tuned / "README.md").read_text()
 
 
@@ -203,6 +206,23 @@ def test_a_spatial_model_without_its_data_is_judged_on_agreement(
 def test_a_bad_setting_is_named(settings, run, tmp_path):
     with pytest.raises(SettingsError, match=next(iter(settings))):
         gcbm_serve.tune(run, tmp_path / "bundle", **settings)
+
+
+def test_the_pool_has_the_runs_corrections(run, tmp_path):
+    data, earlier = run.parent / "data", open_run(run)
+    relabelled = earlier.splits()["val"][0]
+    Image.open(data / relabelled).rotate(5).save(tmp_path / "new.png")
+    classes = dict(line.split(",")[:2] for line in earlier.index.data.source.read_text().splitlines())
+    other = next(name for name in earlier.index.classes if name != classes[relabelled])
+    (tmp_path / "fixes.csv").write_text(f"path,label\n{relabelled},{other}\nnew.png,{other}\n")
+    settings = {"add": tmp_path / "fixes.csv", "splits_from": run, "epochs": 1}
+    later = open_run(gcbm_serve.train(earlier.index.data.source, tmp_path / "later", **settings))
+    (tmp_path / "fixes.csv").unlink()
+    dataset = gather_pool(later, later.encoder(), None, None, None, most=1000).dataset
+    labels = {
+        file.name: dataset.classes[at] for file, at in zip(dataset.files(), dataset.labels, strict=True)
+    }
+    assert (len(dataset), labels["new.png"], labels[Path(relabelled).name]) == (161, other, other)
 
 
 def test_mistakes_lose_nothing(run, tuned, gcbm, tmp_path):
