@@ -11,6 +11,7 @@ import torch
 
 import gcbm_serve
 from gcbm_serve import Predictor
+from gcbm_serve.artifacts import BUNDLE
 from gcbm_serve.engines import ENGINE, EngineIndex
 from gcbm_serve.entry_points import PACKAGES_ROOT
 from gcbm_serve.manifest import Manifest
@@ -132,3 +133,10 @@ def test_an_old_run_of_each_family_answers_as_before(folder):
     )
     assert_holds(run.index.model_dump(mode="json"), json.loads((folder / "run.json").read_text()))
     assert {split: len(paths) for split, paths in run.splits().items()} == run.index.split_sizes
+
+
+@frozen("**/manifest.json")
+def test_an_old_manifest_is_read_whole(folder):
+    """An int8 bundle's answers vary a little with the processor, so only its manifest is frozen."""
+    manifest = BUNDLE.read_index(folder, Manifest)
+    assert_holds(manifest.model_dump(mode="json"), json.loads((folder / "manifest.json").read_text()))
