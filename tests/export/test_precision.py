@@ -78,7 +78,13 @@ def test_fp16_spares_norms_softmax_and_the_head(export, predictor, tmp_path):
     assert "IsNaN" not in {node.op_type for node in graph.node}
 
 
-def test_int8_has_a_form_for_cpus_and_one_for_tensorrt(export, sign_images, tmp_path):
+@pytest.mark.parametrize(("lean", "products"), [(False, 6), (True, 1)])
+def test_int8_has_a_form_for_cpus_and_one_for_tensorrt(
+    lean, products, export, sign_images, tmp_path, monkeypatch
+):
+    """In a lean ViT's last block, here its only one, one product reads all tokens. The rest stay in fp32."""
+    if not lean:
+        monkeypatch.setattr(bundle_module, "lean", lambda encoder, grid: encoder)
     flags = ["--check-images", 60, "--min-agreement", 0.8]  # A random encoder leaves many near ties.
     export("--precision", "int8", "--images", sign_images[0].parent, *flags)
     manifest = Predictor.load(tmp_path / "out").manifest
@@ -86,7 +92,7 @@ def test_int8_has_a_form_for_cpus_and_one_for_tensorrt(export, sign_images, tmp_
     assert all(
         (f.images, f.synthetic) == (60, False) and f.concept_drift > 0 for f in manifest.fidelity.values()
     )
-    assert operators_run(tmp_path / "out/model.onnx", tmp_path).count("MatMulIntegerToFloat") == 6
+    assert operators_run(tmp_path / "out/model.onnx", tmp_path).count("MatMulIntegerToFloat") == products
     assert_suits_tensorrt(tmp_path / "out/model.tensorrt.onnx")
     assert assert_builds(tmp_path / "out")["graph_sha256"] == manifest.files["model.tensorrt.onnx"]
 
