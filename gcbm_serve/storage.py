@@ -28,6 +28,14 @@ def cache_folder(name: str) -> Path:
     return folder
 
 
+def sha256_if_any(path: Path) -> str | None:
+    """None for a file that is gone or can't be read."""
+    try:
+        return file_sha256(path)
+    except (OSError, ValueError):
+        return None
+
+
 def file_sha256(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()

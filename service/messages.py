@@ -95,10 +95,13 @@ class Remark(Message):
     none_of_these: bool = Field(False, strict=True, description="The image is of none of the classes.")
     reviewer: str | None = Field(None, min_length=1, max_length=200)
 
-    def decision(self, image_sha256: str, path: str | None, schema: ConceptSchema) -> Decision:
+    def decision(
+        self, image_sha256: str, path: str | None, schema: ConceptSchema, location: str | None = None
+    ) -> Decision:
         return Decision(
             image_sha256=image_sha256,
             path=path,
+            location=location,
             reviewer=self.reviewer,
             label=self.label,
             none_of_these=self.none_of_these,

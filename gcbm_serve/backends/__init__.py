@@ -33,12 +33,16 @@ class Backend(Protocol):
         """`pixels` is uint8 `[B, H, W, 3]`; `override` is `[1, K]` or `[B, K]`."""
 
 
+def check_backend_name(name: str) -> None:
+    if name not in ("auto", *BACKENDS):
+        raise BackendError(f"There is no backend {quoted(name)}. Choose auto, {', '.join(BACKENDS)}.")
+
+
 def open_backend(name: str, bundle: Bundle, threads: int | None = None) -> Backend:
     """The backend called `name` and no other, or for "auto" the best that works here."""
+    check_backend_name(name)
     if name == "auto":
         return _best(bundle, threads)
-    if name not in BACKENDS:
-        raise BackendError(f"There is no backend {quoted(name)}. Choose auto, {', '.join(BACKENDS)}.")
     stages: list[Backend] = [resolve_name(BACKENDS[name])(stage, threads) for stage in bundle.stages()]
     return stages[0] if len(stages) == 1 else CascadeBackend(bundle, *stages)
 

@@ -6,10 +6,11 @@ import posixpath
 import sqlite3
 import unicodedata
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
 from typing import Any
 
 from gcbm_serve.batch.items import Item, digest_of, printable
-from gcbm_serve.batch.places import Place
+from gcbm_serve.batch.places import Place, is_url
 from gcbm_serve.concepts import ConceptSchema
 from gcbm_serve.errors import DataError, quoted
 from gcbm_serve.storage import StrPath
@@ -32,12 +33,13 @@ _TABLES = """
 class Corrections:
     def __init__(self, source: StrPath, schema: ConceptSchema, database: sqlite3.Connection) -> None:
         self._table, self._database = Place.of(source), database
+        self._real_folder = lru_cache(maxsize=1024)(os.path.realpath)
         database.executescript(_TABLES)
         with self._table.explained("read"):
             file = self._table.open()
         with file:
             rows = (
-                (row.number, _key(row.path), _whole(self._table.parent, row.path), _json(row.overrides))
+                (row.number, _key(row.path), self._whole(self._table.parent, row.path), _json(row.overrides))
                 for row in read_override_table(file, schema, str(self._table))
                 if row.overrides
             )
@@ -60,14 +62,22 @@ class Corrections:
 
     def _fits(self, items: Iterable[Item], root: Place) -> Iterator[tuple[int, int, str, int]]:
         for position, item in enumerate(items):
-            shown, whole = _key(item.path), _whole(root, item.path)
-            names = whole.split("/")
+            shown, whole = _key(item.path), self._whole(root, item.path)
+            names = _key(posixpath.normpath(_joined(root, item.path))).split("/")
             spellings = [shown, *("/".join(names[start:]) for start in range(len(names)))]
             marks = ", ".join("?" * len(spellings))
             query = f"SELECT number, path, whole FROM given WHERE whole = ? OR path IN ({marks})"
             for number, path, its_whole in self._database.execute(query, [whole, *spellings]):
                 kind = _AS_SHOWN if path == shown else _FROM_TABLE if its_whole == whole else _ENDING
                 yield number, position, whole, kind
+
+    def _whole(self, folder: Place, path: str) -> str:
+        """One name for an image, through whichever linked folders it is reached."""
+        whole = _joined(folder, path)
+        if is_url(whole):
+            return _key(posixpath.normpath(whole))
+        parent, name = posixpath.split(whole)
+        return _key(posixpath.join(self._real_folder(parent), name))
 
     def _refuse_doubt(self) -> None:
         if found := self._one(
@@ -90,6 +100,8 @@ class Corrections:
         count, number, path = self._one(
             "SELECT count(*), min(number), path FROM given WHERE number NOT IN (SELECT number FROM fits)"
         )
+        if not self._length:
+            notice(f"{self._table} sets no concept, so no answer is corrected.")
         if count and count == self._length:
             raise DataError(
                 f"No row of {self._table} names an image of this job. The first is {quoted(path)}."
@@ -113,7 +125,7 @@ def _key(path: str) -> str:
     return unicodedata.normalize("NFC", clean_path(printable(path)))
 
 
-def _whole(folder: Place, path: str) -> str:
+def _joined(folder: Place, path: str) -> str:
     path = clean_path(path)
-    is_whole = "://" in path or os.path.isabs(path)  # noqa: PTH117 - called for every image
-    return _key(posixpath.normpath(path if is_whole else f"{folder.url}/{path}"))
+    is_whole = is_url(path) or os.path.isabs(path)  # noqa: PTH117 - called for every image
+    return path if is_whole else f"{folder.url}/{path}"

@@ -72,12 +72,14 @@ def score(
     folder = JobFolder(out)
     check_output(folder, out, [input, overrides] if overrides else [input], force)
     with folder.locked(), scratch_database() as database:
-        completion, scored, scoring_seconds = _Job(bundle, input, folder, options, database).complete()
+        job = _Job(bundle, input, folder, options, database)
+        completion, scored, scoring_seconds = job.complete()
     return JobSummary(
         out=str(folder.output),
         rows=completion.rows,
         failed=completion.failed,
         needs_review=completion.needs_review,
+        calibrated=job.calibrated,
         passed=completion.failed / completion.rows <= max_error_rate,
         scored=scored,
         seconds=time.monotonic() - began,
@@ -100,6 +102,7 @@ class _Job:
         self._kept = find_kept(source)
         self._bundle = open_head(bundle, self._kept) if self._kept else open_bundle(bundle)
         manifest = self._bundle.manifest
+        self.calibrated = manifest.triage is not None
         self._head = Predictor(self._bundle, NoBackend())
         self._corrections = Corrections(options.overrides, manifest, database) if options.overrides else None
         self._listing: Listing = (

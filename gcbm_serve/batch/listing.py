@@ -4,6 +4,7 @@ import math
 import os
 import re
 import sqlite3
+import unicodedata
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -142,7 +143,14 @@ def _table_items(place: Place, table: Table, image: int) -> Iterator[Item]:
 
 def _stamped(items: Iterable[Item], root: Place, is_remote: bool) -> Iterator[Item]:
     def stamp(item: Item) -> Item:
-        return item if item.fault else item._replace(stamp=stamp_of(root, os.fsdecode(item.location)))
+        if item.fault:
+            return item
+        # macOS and a spreadsheet may spell one name's accents in two ways.
+        written = os.fsdecode(item.location)
+        for name in dict.fromkeys([written, *(unicodedata.normalize(f, written) for f in ("NFC", "NFD"))]):
+            if found := stamp_of(root, name):
+                return item._replace(location=os.fsencode(name), stamp=found)
+        return item
 
     with ThreadPoolExecutor(STORE_REQUESTS) as pool:
         for batch in batched(items, 512):

@@ -5,8 +5,8 @@ from typing import Self
 
 from pydantic import Field, PositiveInt, ValidationError
 
-from gcbm_serve.backends import BACKENDS
-from gcbm_serve.errors import SettingsError, first_line, quoted
+from gcbm_serve.backends import check_backend_name
+from gcbm_serve.errors import SettingsError, first_line
 from gcbm_serve.record import Record
 
 
@@ -32,10 +32,7 @@ class Options(Record):
             options = cls.model_validate(fields)
         except ValidationError as error:
             raise SettingsError(f"{first_line(error)}.") from error
-        if options.backend not in ("auto", *BACKENDS):
-            raise SettingsError(
-                f"There is no backend {quoted(options.backend)}. Choose auto, {', '.join(BACKENDS)}."
-            )
+        check_backend_name(options.backend)
         if options.actors and not options.ray:
             raise SettingsError("--actors is for a job on Ray. Add --ray ADDRESS.")
         return options

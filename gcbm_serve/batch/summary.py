@@ -11,6 +11,8 @@ class JobSummary(Record):
     failed: int
     needs_review: int
     """Among the rows that didn't fail."""
+    calibrated: bool
+    """If the model is not, it marks no row for review, however doubtful."""
     passed: bool
     """Whether the share of failed rows is within `max_error_rate`."""
     scored: int

@@ -89,9 +89,13 @@ def score(
     except KeyboardInterrupt:
         notice("Interrupted. The same command resumes the job.")
         raise typer.Exit(INTERRUPTED) from None
+    marked = (
+        f", {summary.needs_review:,} marked for review"
+        if summary.calibrated
+        else ". The model is not calibrated, so it marks nothing for review: see gcbm calibrate"
+    )
     print(
-        f"{typer.format_filename(out)} has {summary.rows:,} rows: {summary.failed:,} failed, "
-        f"{summary.needs_review:,} marked for review. "
+        f"{typer.format_filename(out)} has {summary.rows:,} rows: {summary.failed:,} failed{marked}. "
         f"This run scored {summary.scored:,} in {summary.seconds:,.1f} s."
     )
     if not summary.passed:

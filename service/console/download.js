@@ -2,12 +2,14 @@
 
 import { byId, html } from "./elements.js";
 import { count } from "./format.js";
-import { correctionsCsv, labelOf } from "./table.js";
+import { NO_CLASS } from "./review.js";
+import { correctionsCsv, hasRow, labelOf } from "./table.js";
 
 export function offerDownload(session) {
   byId("download").onclick = async () => {
-    const reviews = session.uploads.listed.filter((review) => review.touched);
-    for (const review of reviews) if (review.trueClass === null) await session.update(review);
+    const touched = session.uploads.listed.filter((review) => review.touched);
+    for (const review of touched) if (review.trueClass === null) await session.update(review);
+    const reviews = touched.filter((review) => hasRow(review, session.model));
     const url = URL.createObjectURL(new Blob([correctionsCsv(session.model, reviews)], { type: "text/csv" }));
     html("a", { href: url, download: "corrections.csv" }).click();
     setTimeout(() => URL.revokeObjectURL(url), 60_000);
@@ -22,10 +24,10 @@ export function offerDownload(session) {
 
 function summary(reviews, model) {
   const assumed = reviews.filter((review) => review.trueClass === null && labelOf(review, model)).length;
-  const blank = reviews.filter((review) => !labelOf(review, model)).length;
+  const none = reviews.filter((review) => review.trueClass === NO_CLASS).length;
   return [
     `corrections.csv has ${count(reviews.length, "row")}.`,
     assumed ? `In ${assumed}, you gave no class, so the label is the corrected answer.` : "",
-    blank ? `In ${blank}, the label is blank: train with --skip-bad to leave such rows out.` : "",
+    none ? `In ${none}, the image is of none of the classes, so gcbm train --add leaves it out.` : "",
   ].join(" ");
 }

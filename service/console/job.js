@@ -79,12 +79,13 @@ export class Job {
     return this.#pages.get(index);
   }
 
-  #review({ number, path, decision, ...scored }) {
-    const earlier = decision && {
-      checks: this.#session.model.checks(decision.overrides),
-      trueClass: decision.none_of_these ? NO_CLASS : decision.label,
+  #review({ number, path, overrides, decision, ...scored }) {
+    // Until the reviewer says otherwise, the overrides under which the job answered hold.
+    const earlier = {
+      checks: this.#session.model.checks(decision?.overrides ?? JSON.parse(overrides ?? "{}")),
+      trueClass: decision?.none_of_these ? NO_CLASS : (decision?.label ?? null),
     };
-    const review = new Review(path, this.#address(number, "image"), earlier ?? undefined);
+    const review = new Review(path, this.#address(number, "image"), earlier);
     Object.assign(review, { thumbnail: this.#address(number, "thumbnail"), scored });
     this.#numbers.set(review, number);
     return review;

@@ -36,7 +36,7 @@ export class Model {
     const overrides = new Map();
     for (const [name, present] of checks) {
       const concept = this.concepts.get(name);
-      if (concept?.group?.exclusive) {
+      if (concept?.group?.exclusive && typeof present === "boolean") {
         if (present) overrides.set(concept.group.name, concept.value);
       } else if (concept) {
         overrides.set(name, present);
@@ -45,12 +45,14 @@ export class Model {
     return overrides;
   }
 
-  /** The reverse, for overrides that the service has kept. */
+  /** The reverse, for stored overrides. What no button can say, such as 0.8, stays a number. */
   checks(overrides) {
     return new Map(
-      Object.entries(overrides).map(([name, value]) =>
-        typeof value === "string" ? [name + SEPARATOR + value, true] : [name, value >= 0.5],
-      ),
+      Object.entries(overrides).map(([name, value]) => {
+        if (typeof value === "string") return [name + SEPARATOR + value, true];
+        const isButton = value === 1 || (value === 0 && !this.concepts.get(name)?.group?.exclusive);
+        return [name, isButton ? value === 1 : value];
+      }),
     );
   }
 }

@@ -34,7 +34,7 @@ export class Review {
     return this.saved === this.decision;
   }
 
-  /** Concept → true or false. An edit replaces the Map, so identity tells whether it changed. */
+  /** Concept → true, false or a job's number. An edit replaces the Map, so identity tells if it changed. */
   get checks() {
     return this.decision.checks;
   }

@@ -10,11 +10,18 @@ export function correctionsCsv(model, reviews) {
     question.exclusive ? [question.name] : question.concepts,
   );
   const rows = reviews.map((review) => {
-    const overrides = model.overrides(review.checks);
+    // Only a row that has nothing but its path says "none of the classes", as in service/feedback/table.py.
+    const overrides = review.trueClass === NO_CLASS ? new Map() : model.overrides(review.checks);
     return [review.path, labelOf(review, model), ...columns.map((name) => String(overrides.get(name) ?? ""))];
   });
   const lines = [["path", "label", ...columns], ...rows].map((row) => `${row.map(cell).join(",")}\r\n`);
   return BYTE_ORDER_MARK + lines.join("");
+}
+
+/** One with nothing left to say, as when a new model lacks its concepts, must not pass for `NO_CLASS`. */
+export function hasRow(review, model) {
+  if (review.trueClass !== null) return true;
+  return labelOf(review, model) !== "" || model.overrides(review.checks).size > 0;
 }
 
 /** The reviewer's class, or else the answer under their corrections. Blank if it is none of the classes. */

@@ -40,6 +40,7 @@ def feedback(
             "To find them by their hashes instead, give their folder with --images."
         )
     if extracted.lost:
-        cause = f"not in {images}" if images else "without a name of their own. Find them with --images"
+        unplaced = "moved since their review or without a name of their own. Find them with --images"
+        cause = f"not in {images}" if images else unplaced
         notice(f"Images left out: {extracted.lost:,}. They are not in the store, and {cause}.")
         raise typer.Exit(1)

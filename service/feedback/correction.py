@@ -24,6 +24,9 @@ class Decision(Record):
 
     image_sha256: str = Field(pattern="^[0-9a-f]{64}$")
     path: str | None = None
+    location: str | None = Field(
+        None, description="Set by `gcbm review` alone: the image's URL, or its path from the store's folder."
+    )
     reviewer: str | None = None
     label: str | None = Field(None, description="The true class, if the reviewer gave one.")
     none_of_these: bool = Field(False, description="The image is of none of the model's classes.")

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from gcbm_serve.errors import DataError, first_line
-from gcbm_serve.storage import atomic_file, file_sha256
+from gcbm_serve.storage import atomic_file, file_sha256, sha256_if_any
 from gcbm_serve.tables import is_image_name
 from gcbm_serve.terminal import progress
 from service.feedback.correction import Decision
@@ -23,19 +23,26 @@ class Extracted(NamedTuple):
 
 
 def extract_table(store: FeedbackStore, table: Path, images: Path | None) -> Extracted:
-    """Write each image's latest decision. An image is taken from the store, from `images`, or by its name."""
+    """Write each image's latest decision.
+
+    An image is taken from the store, from where it was reviewed, from `images`, or by its name.
+    """
     latest: dict[str, Decision] = {}
     names: dict[str, str] = {}
+    reviewed: dict[Path, set[str]] = {}
     for decision in store.decisions():
         latest[decision.image_sha256] = decision
-        if decision.path is not None:
+        if decision.location is not None:
+            reviewed.setdefault(store.file.parent / decision.location, set()).add(decision.image_sha256)
+        elif decision.path is not None:
             names[decision.image_sha256] = decision.path
     wanted = [sha256 for sha256, decision in latest.items() if has_row(decision)]
 
-    files = _unpack(store, wanted, table.with_name(f"{table.stem}-images"))
+    files = {now: file for file, then in reviewed.items() if (now := sha256_if_any(file)) and now in then}
+    files |= _unpack(store, wanted, table.with_name(f"{table.stem}-images"))
     if images is not None:
         files |= _search(images, set(wanted) - files.keys())
-    paths = {sha256: path_from(table, file) for sha256, file in files.items()}
+    paths = {sha256: path_from(table, files[sha256]) for sha256 in wanted if sha256 in files}
     named = _unambiguous(names) if images is None else {}
     rows = {path: latest[sha256] for sha256 in wanted if (path := paths.get(sha256) or named.get(sha256))}
     write_table(table, rows, store.schemas())

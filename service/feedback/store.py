@@ -38,6 +38,7 @@ _SCHEMA = (
         time TEXT NOT NULL,
         image_sha256 TEXT NOT NULL,
         path TEXT,
+        location TEXT,
         model_id TEXT NOT NULL REFERENCES models,
         reviewer TEXT,
         label TEXT,

@@ -49,7 +49,13 @@ def review(
     queue = Queue(job, everything)
     if len(queue) == 0:
         hint = "" if everything else " --all shows every row, the least certain first."
-        stdout.print(f"No row of {scores} needs review.{hint}", soft_wrap=True)
+        verdict = (
+            f"No row of {scores} needs review."
+            if queue.calibrated
+            else f"The model that scored {scores} was not calibrated, so it could mark no row for review. "
+            "Run gcbm calibrate, and score again."
+        )
+        stdout.print(verdict + hint, soft_wrap=True)
         return
     with listen(LOOPBACK, port, "--port") as listener:
         desk = open_desk(job, queue, bundle, out)
@@ -61,7 +67,7 @@ def review(
         serve_until_stopped(review_app(desk, _login() if reviewer is None else reviewer), listener)
     rows = desk.write_table()
     stdout.print(summary(desk.table, rows.values()), soft_wrap=True)
-    if not all(map(desk.file_of, rows)):
+    if not all(map(desk.whereabouts.is_file, rows)):
         notice(
             f"Training needs the images as files. For that: gcbm feedback {desk.store.file} --out TABLE.csv"
         )

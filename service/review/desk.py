@@ -1,27 +1,30 @@
 """One job under review: its answers, its images, and what the reviewer has decided."""
 
 import hashlib
-import os
 import threading
-from contextlib import suppress
-from functools import cache, lru_cache
+from collections.abc import Iterable
+from functools import lru_cache
 from itertools import chain
 from pathlib import Path
 
 from gcbm_serve.batch.results import FinishedJob
-from gcbm_serve.errors import ImageError, OutputError
+from gcbm_serve.errors import OutputError
 from gcbm_serve.prediction import Prediction
 from gcbm_serve.predictor import Predictor
 from gcbm_serve.terminal import notice
 from service.feedback.correction import Decision, correction_of
 from service.feedback.store import FeedbackStore, StoredImage
-from service.feedback.table import has_row, path_from, write_table
+from service.feedback.table import has_row, write_table
 from service.messages import Remark
 from service.review.queue import Queue, Row
+from service.review.whereabouts import Whereabouts
 
 
 class Desk:
-    """The store is the record. The table is written again from it, after each decision."""
+    """The store is the record. The table is written again from it, after each decision.
+
+    Several jobs may share them.
+    """
 
     def __init__(self, job: FinishedJob, queue: Queue, predictor: Predictor, table: Path) -> None:
         self.job, self.queue, self.predictor, self.table = job, queue, predictor, table
@@ -32,22 +35,20 @@ class Desk:
             )
         self.store = FeedbackStore.for_writing(file)
         self._writing = threading.Lock()
-        self._hashes: dict[str, str] = {}
         # Every edit needs its row's state, which costs a pass of the encoder if the job kept none.
         self.predict = lru_cache(maxsize=64)(self._predict)
-        self._table_path = cache(self._path_in_table)
-        self._set_aside_the_outdated()
+        self.whereabouts = Whereabouts(job, table)
+        self._find_the_decided()
         self.write_table()
 
     def decisions(self) -> dict[str, Decision]:
-        """Each path's latest, the most recent last. One about an earlier file of that name doesn't count."""
-        latest: dict[str, Decision] = {}
-        for decision in self.store.decisions():
-            path, sha256 = decision.path, decision.image_sha256
-            if path is not None and self._hashes.get(path, sha256) == sha256:
-                latest.pop(path, None)
-                latest[path] = decision
-        return latest
+        """By path, the latest about each of this job's images, the most recent last."""
+        found = self.whereabouts
+        return _latest(
+            (each.path, each)
+            for each in self.store.decisions()
+            if each.path and found.location(each.path) in found.of(each)
+        )
 
     def reviewed(self) -> list[int]:
         """The numbers of the rows that have their class."""
@@ -61,46 +62,46 @@ class Desk:
 
     def decide(self, row: Row, remark: Remark) -> None:
         """Return once the decision is on the disk."""
-        content, schema = self.job.image(row.position), self.predictor.manifest
-        decision = remark.decision(hashlib.sha256(content).hexdigest(), row.path, schema)
+        content, location = self.whereabouts.read(row.position, row.path), self.whereabouts.location(row.path)
+        schema = self.predictor.manifest
+        decision = remark.decision(hashlib.sha256(content).hexdigest(), row.path, schema, location)
         correction = correction_of(decision, self.predict(row).state, self.predictor)
         # Training reads only local files, so `gcbm feedback` must be able to unpack any other image.
-        image = None if self.file_of(row.path) else StoredImage.of(content)
+        image = None if self.whereabouts.is_file(location) else StoredImage.of(content)
         with self._writing:
             self.store.add(correction, schema, image)
-            self._hashes[row.path] = decision.image_sha256
             try:
                 self.write_table()
             except OutputError as error:  # On Windows, a spreadsheet holds it.
                 notice(f"{error} The decision is saved, and goes into the table with the next.")
 
     def write_table(self) -> dict[str, Decision]:
-        """Return the decisions that it holds."""
-        decisions = {path: each for path, each in self.decisions().items() if has_row(each)}
-        rows = {self._table_path(path): each for path, each in decisions.items()}
+        """Return the decisions that it holds, by location."""
+        latest = _latest((at, each) for each in self.store.decisions() for at in self.whereabouts.of(each))
+        rows = {location: each for location, each in latest.items() if has_row(each)}
         write_table(self.table, rows, [self.predictor.manifest])
-        return decisions
-
-    def file_of(self, path: str) -> Path | None:
-        """None for an image in a shard or in a remote store."""
-        place = self.job.root / path
-        return Path(place.path) if place.is_local and os.path.isfile(place.path) else None  # noqa: PTH113
+        return rows
 
     def _predict(self, row: Row) -> Prediction:
         if state := self.job.state(row.position):
             return self.predictor.intervene(state, None)
         return self.predictor.predict(self.job.image(row.position))
 
-    def _set_aside_the_outdated(self) -> None:
-        earlier = self.decisions()
-        rows = [self.queue.rows(number, 1)[0] for number in self.queue.numbers_of(earlier)]
-        for row in sorted(rows, key=lambda row: row.position):  # Each part and shard is then read once.
-            with suppress(ImageError):
-                self._hashes[row.path] = hashlib.sha256(self.job.image(row.position)).hexdigest()
-        if changed := earlier.keys() - self.decisions().keys():
+    def _find_the_decided(self) -> None:
+        decisions = self.store.decisions()
+        self.whereabouts.read_all({each.path for each in decisions if each.path})
+        latest = _latest((each.location, each) for each in decisions if each.location)
+        if lost := [at for at, each in latest.items() if has_row(each) and not self.whereabouts.of(each)]:
             notice(
-                f"Images to review again, as their files changed: {len(changed):,}, such as {min(changed)}"
+                "Decisions left out of the table, as their images have changed or can't be found: "
+                f"{len(lost):,}, such as {min(lost)}"
             )
 
-    def _path_in_table(self, path: str) -> str:
-        return path_from(self.table, file) if (file := self.file_of(path)) else path
+
+def _latest(decisions: Iterable[tuple[str, Decision]]) -> dict[str, Decision]:
+    """The last under each key, in the order in which those were made."""
+    latest: dict[str, Decision] = {}
+    for key, decision in decisions:
+        latest.pop(key, None)
+        latest[key] = decision
+    return latest

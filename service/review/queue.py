@@ -21,6 +21,8 @@ class Row(Record):
     confidence: float
     novelty: float | None
     review_reason: str | None
+    overrides: str | None
+    """Those under which the job gave this answer, as JSON."""
 
 
 _SHOWN = [name for name in Row.model_fields if name not in ("number", "position")]
@@ -31,8 +33,11 @@ class Queue:
 
     def __init__(self, job: FinishedJob, everything: bool) -> None:
         parts, start = [], 0
+        self.calibrated = True
+        """Whether the model was when it scored the job. If not, it gave no novelty and marked no row."""
         for part in job.tables([*_SHOWN, "needs_review", "error"]):
             answered = pc.is_null(part["error"])
+            self.calibrated &= part["novelty"].filter(answered).null_count == 0
             wanted = answered if everything else pc.and_(answered, part["needs_review"])
             positions = pa.array(np.arange(start, start + len(part)))
             parts.append(part.select(_SHOWN).append_column("position", positions).filter(wanted))

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from playwright.sync_api import expect
 
+import gcbm_serve
 from gcbm_serve import Predictor
 from gcbm_serve.tables import read_override_table
 from service.feedback.store import FeedbackStore
@@ -117,6 +118,7 @@ def test_the_table_of_a_folder_is_one_that_training_reads(page, server, predicto
     button(page, "No, red_border").click()
     page.get_by_label("True class").select_option("first aid")
     show(paths[2])
+    button(page, "Choose shape: circle").click()
     page.get_by_label("True class").select_option("None of these")
     table = download(page, tmp_path)
 
@@ -130,7 +132,7 @@ def test_the_table_of_a_folder_is_one_that_training_reads(page, server, predicto
     assert {row["path"]: row["label"] for row in rows_of(table)} == dict(
         zip(paths, [answer, "first aid", ""], strict=False)
     )
-    expect(page.get_by_role("status")).to_contain_text("--skip-bad")
+    expect(page.get_by_role("status")).to_contain_text("In 1, the image is of none of the classes")
 
     data = read_for_model(table, DataSettings(skip_bad=True), predictor.classes, predictor.manifest)
     assert all(file.is_file() for file in data.files())
@@ -309,6 +311,21 @@ def test_a_job_is_paged_through_and_resumed_after_a_kill(page, scores):
         page.keyboard.press("k")
         expect(page.get_by_label("True class")).to_have_value("None of these")
         expect(page.locator("#picture")).not_to_have_js_property("naturalWidth", 0)
+
+
+def test_a_jobs_overrides_hold_in_its_review(page, calibrated, sign_images, tmp_path):
+    image, fixes, scores = sign_images[0], tmp_path / "fixes.csv", tmp_path / "scores.csv"
+    given = {"shape": "triangle", "colour::red": 0, "red_border": 0.8}
+    fixes.write_text(f"path,{','.join(given)}\n{image.name},triangle,no,0.8\n")
+    gcbm_serve.score(calibrated, image, scores, overrides=fixes, keep_state=True)
+    with reviewing(scores, "--all") as (_, url):
+        page.goto(url)
+        expect_answer(page, Predictor.load(calibrated).predict(image, given))
+        expect(button(page, "Choose shape: triangle")).to_have_attribute("aria-pressed", "true")
+        page.keyboard.press("a")
+        expect(page.locator("#progress")).to_have_text("1 of 1 reviewed")
+    (decision,) = FeedbackStore(tmp_path / "scores.corrections.sqlite").decisions()
+    assert (decision.label, decision.overrides) == (rows_of(scores)[0]["label"], given)
 
 
 def test_the_openapi_page_lists_the_routes_without_outside_requests(page, server):

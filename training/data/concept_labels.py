@@ -143,6 +143,11 @@ def _holds_probabilities(name: str, counts: Counter[str]) -> bool:
     return len(outcomes) > 1 and sum(strays) <= share * counts.total()
 
 
+def is_bookkeeping(name: str) -> bool:
+    """Whether a column's name shows that it holds identifiers or notes."""
+    return bool(_IDENTIFIER.fullmatch(fold(name)) or _FREE_TEXT.fullmatch(fold(name)))
+
+
 def why_no_category(column: Column, must_repeat: bool = True) -> str | None:
     """What a column is, if it is not a choice among a few values."""
     name, counts = fold(column.name), column.counts()

@@ -8,9 +8,9 @@ from pathlib import Path
 import numpy as np
 
 from gcbm_serve.tables import clean_path, open_table, roles
-from gcbm_serve.tables.cells import Names, fold
+from gcbm_serve.tables.cells import Names, fold, is_unknown
 from gcbm_serve.tables.concept_columns import ConceptColumns
-from training.data.concept_labels import read_concept_labels
+from training.data.concept_labels import is_bookkeeping, read_concept_labels
 from training.data.dataset import Correction
 from training.data.listing import Entry, Listing, Request
 from training.data.locate import is_file, locate_images
@@ -33,20 +33,30 @@ def read_corrections(file: Path, data: Listing, request: Request) -> dict[str, C
     entries = list(map(Entry, sheet.places, map(clean_path, image), repeat("")))
     paths = _locate(entries, file.parent, data, request)
     labels, groups = label or repeat(None), map(fold, group) if group else repeat("")
+    filled = _has_a_check(sheet, image, label, group)
     corrections = {}
-    for place, path, name, relation, row in zip(
-        sheet.places, paths, labels, groups, concepts.values, strict=False
+    for place, path, name, relation, row, any_filled in zip(
+        sheet.places, paths, labels, groups, concepts.values, filled, strict=False
     ):
         checked = {data.schema.concepts[k]: row[k] for k in np.flatnonzero(~np.isnan(row))}
         corrections[place] = Correction(
             path=path,
             # Beside a checked concept, a blank class is an unchecked one. Alone, it is none of the classes.
-            label=None if checked and not name else name,
+            label=None if (checked or any_filled) and not name else name,
             # Concepts in words are scores, which no label teaches.
             concepts={} if settings.concepts else checked,
             group=relation,
         )
     return corrections
+
+
+def _has_a_check(sheet: Sheet, *no_concepts: Column | None) -> list[bool]:
+    """Whether each row says anything of a concept, even of one that the data lacks or ignores."""
+    filled = np.zeros(len(sheet.places), bool)
+    for name, column in sheet.columns.items():
+        if column not in no_concepts and not is_bookkeeping(name) and fold(name) not in roles.SPLIT:
+            filled |= ~np.array([is_unknown(cell) for cell in column.distinct])[column.codes]
+    return list(filled)
 
 
 def _column(sheet: Sheet, *names: str | None) -> Column | None:

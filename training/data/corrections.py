@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from gcbm_serve.concepts import ConceptSchema
 from gcbm_serve.errors import did_you_mean, quoted
+from gcbm_serve.storage import sha256_if_any
 from gcbm_serve.tables.cells import Names
 from training.data.concept_labels import ROUNDED_ONE
 from training.data.dataset import Correction
@@ -65,7 +66,9 @@ def apply_corrections(
             _overlay(labels, row, correction.concepts)
         if rows:
             # Stored under the data's own name for the image, which outlives a reviewer's copy of it.
-            applied[place] = correction.model_copy(update={"path": entries[rows[0]].path})
+            path = entries[rows[0]].path
+            sha256 = correction.sha256 or sha256_if_any(listing.root / path)
+            applied[place] = correction.model_copy(update={"path": path, "sha256": sha256})
         if rows and entries[rows[0]].label:
             outcomes[image] = _UPDATED if rows[0] < len(listing.entries) else _ADDED
         else:

@@ -23,6 +23,8 @@ class Correction(Record):
     concepts: dict[str, float]
     """Only those that were checked."""
     group: str = ""
+    sha256: str | None = None
+    """Of the image, once the correction is applied. None if there are only embeddings."""
 
 
 @dataclass(frozen=True)

@@ -139,7 +139,7 @@ def _with_splits(listing: Listing, request: Request, seed: int, precedent: Prece
 def _with_corrections(
     listing: Listing, request: Request, precedent: Precedent | None
 ) -> tuple[Listing, dict[str, Correction]]:
-    corrections = precedent.corrections_for(listing) if precedent else {}
+    corrections = precedent.corrections_for(listing, request.findings) if precedent else {}
     for file in request.settings.add:
         corrections |= read_corrections(file, listing, request)
     if not corrections:

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from gcbm_serve.tables import is_image_name
+from gcbm_serve.tables import is_image_name, is_visible
 from gcbm_serve.tables.cells import fold
 from training.data.findings import count, some
 from training.data.listing import Entry, Listing, Request
@@ -29,10 +29,6 @@ def image_files(folder: Path, depth: int | None = None) -> Iterator[str]:
         deeper = real not in seen and (depth is None or len(parts) < depth)
         folders[:] = sorted(filter(is_visible, folders)) if deeper else []
         seen.add(real)
-
-
-def is_visible(name: str) -> bool:
-    return not name.startswith((".", "__MACOSX", "~$"))
 
 
 def locate_images(listing: Listing, request: Request) -> Listing:

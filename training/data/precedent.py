@@ -5,11 +5,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from gcbm_serve.storage import sha256_if_any
 from training.data.dataset import Correction
 from training.data.duplicates import identical_files
 from training.data.findings import Findings, count, some
 from training.data.listing import LEFT_OUT, Listing
-from training.data.locate import is_file
 from training.data.splits import units
 
 
@@ -56,18 +56,35 @@ class Precedent:
         found = set(self._names_in_run(listing))
         return [listing.name_of(self.root / path) for path in self.splits["test"] if path not in found]
 
-    def corrections_for(self, listing: Listing) -> dict[str, Correction]:
+    def corrections_for(self, listing: Listing, findings: Findings) -> dict[str, Correction]:
         """The run's corrections by their places, with each image named as `listing` would."""
-        name_of = dict(zip(self._names_in_run(listing), (e.path for e in listing.entries), strict=True))
+        listed = dict(zip(self._names_in_run(listing), (e.path for e in listing.entries), strict=True))
+        kept: dict[str, Correction] = {}
+        replaced: dict[str, str] = {}
+        for number, one in enumerate(self.corrections, 1):
+            paths = [listed[one.path]] if one.path in listed else self._moved_or_not(one.path, listing)
+            hashes = {path: sha256 for path in paths if (sha256 := sha256_if_any(listing.root / path))}
+            same = [path for path, sha256 in hashes.items() if one.sha256 in (None, sha256)]
+            if hashes and not same:
+                replaced |= hashes
+            else:  # The image check reports a file that is gone, where images are needed.
+                path = same[0] if same else paths[-1]
+                kept[f"{self.run}'s corrections, row {number}"] = one.model_copy(update={"path": path})
+        if replaced:
+            findings.warnings.append(
+                f"Left out {self.run}'s corrections of {count(len(replaced), 'image')}, "
+                f"as other pictures now have their names: {some(list(replaced), 3)}"
+            )
+        return kept
 
-        def path_now(path: str) -> str:
-            moved_with_the_data = is_file(listing.root, path) and not is_file(self.root, path)
-            return name_of.get(path) or (path if moved_with_the_data else listing.name_of(self.root / path))
-
-        return {
-            f"{self.run}'s corrections, row {number}": one.model_copy(update={"path": path_now(one.path)})
-            for number, one in enumerate(self.corrections, 1)
-        }
+    def _moved_or_not(self, path: str, listing: Listing) -> list[str]:
+        """Where a file is if it has moved with the data, in its folder or beside it, and where it was."""
+        before = self.root / path
+        try:
+            moved = os.path.normpath(listing.root.absolute() / os.path.relpath(before, self.root))
+        except ValueError:  # On another drive.
+            return [listing.name_of(before)]
+        return [listing.name_of(Path(moved)), listing.name_of(before)]
 
     def _known_splits(self, listing: Listing) -> list[str]:
         # A path that the data listed in two splits counts as test.

@@ -42,7 +42,7 @@ export class ConceptRow {
     setText(this.probability, percent(probability));
     setText(this.pull, signed(contribution));
     setText(this.move, move ? `${move.after > move.before ? "▲" : "▼"} from ${percent(move.before)}` : "");
-    if (this.concept.group?.exclusive) setText(this.buttons[0], check ? "Chosen" : "Choose");
+    if (this.concept.group?.exclusive) setText(this.buttons[0], check === true ? "Chosen" : "Choose");
     this.buttons[0].setAttribute("aria-pressed", check === true);
     this.buttons[1]?.setAttribute("aria-pressed", check === false);
   }

@@ -172,3 +172,11 @@ def test_a_mistake_is_named_and_leaves_nothing(gcbm, tiny_bundle, photos, argume
 def test_python_checks_its_options(score, photos):
     with pytest.raises(SettingsError, match="top_k"):
         score(photos, "out", top_k=0)
+
+
+def test_a_table_may_spell_a_names_accents_the_other_way(score, photos):
+    (photos / "00.jpg").rename(photos / "caf\u00e9.jpg")
+    (photos / "01.jpg").rename(photos / "ne\u0301.jpg")
+    (photos / "list.csv").write_text("path\n02.jpg\ncafe\u0301.jpg\nn\u00e9.jpg\n", encoding="utf-8")
+    summary = score(photos / "list.csv", "out")
+    assert (summary.rows, summary.failed) == (3, 0)

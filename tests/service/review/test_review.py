@@ -174,12 +174,60 @@ def test_moved_and_changed_images(gcbm, calibrated, sign_images, tmp_path):
     assert [row["path"] for row in rows_of(console.desk.table)] == ["moved/kept.jpg"]
 
 
+def fill(folder, **images):
+    folder.mkdir(exist_ok=True)
+    for name, image in images.items():
+        shutil.copy(image, folder / f"{name}.jpg")
+    return folder
+
+
+def labels_in(table):
+    return {row["path"]: row["label"] for row in rows_of(table)}
+
+
+def test_jobs_that_share_a_table_keep_each_decision_on_its_image(gcbm, calibrated, sign_images, tmp_path):
+    table = tmp_path / "corrections.csv"
+    gcbm_serve.score(calibrated, fill(tmp_path / "mon", a=sign_images[0], b=sign_images[1]), tmp_path / "1")
+    gcbm_serve.score(calibrated, fill(tmp_path / "tue", a=sign_images[2]), tmp_path / "2")
+    monday = Console(tmp_path / "1", everything=True, table=table)
+    for row in (0, 1):
+        monday.decide(row, label="stop")
+    tuesday = Console(tmp_path / "2", everything=True, table=table)
+    assert (tuesday.job()["reviewed"], tuesday.rows()[0]["decision"]) == (0, None)
+    tuesday.decide(0, label="one way")
+    assert labels_in(table) == {"mon/a.jpg": "stop", "mon/b.jpg": "stop", "tue/a.jpg": "one way"}
+    assert Console(tmp_path / "1", everything=True, table=table).job()["reviewed"] == 2
+    gcbm("feedback", tuesday.desk.store.file, "--out", tmp_path / "again.csv")
+    assert labels_in(tmp_path / "again.csv") == labels_in(table)
+
+    fill(tmp_path / "mon", a=sign_images[3])
+    tuesday.decide(0, label="no entry")
+    assert labels_in(table) == {"mon/b.jpg": "stop", "tue/a.jpg": "no entry"}
+    gcbm("feedback", tuesday.desk.store.file, "--out", tmp_path / "again.csv", "--force", code=1)
+    assert labels_in(tmp_path / "again.csv") == labels_in(table)
+
+
+def test_score_takes_the_table_of_linked_folders(calibrated, sign_images, tmp_path):
+    fill(tmp_path / "real", a=sign_images[0])
+    (tmp_path / "real/sub").symlink_to(fill(tmp_path / "far", b=sign_images[1]))
+    (tmp_path / "photos").symlink_to("real")
+    gcbm_serve.score(calibrated, tmp_path / "photos", tmp_path / "scores", keep_state=True)
+    console = Console(tmp_path / "scores", everything=True)
+    for row in (0, 1):
+        console.decide(row, overrides={"shape": "circle"})
+    gcbm_serve.score(calibrated, tmp_path / "photos", tmp_path / "again.csv", overrides=console.desk.table)
+    assert {row["path"]: row["overrides"] for row in rows_of(tmp_path / "again.csv")} == dict.fromkeys(
+        ["a.jpg", "sub/b.jpg"], '{"shape": "circle"}'
+    )
+
+
 def test_a_shards_images_are_stored_for_training(gcbm, calibrated, sign_images, tmp_path):
     with tarfile.open(tmp_path / "shard.tar", "w") as shard:
         shard.add(sign_images[4], "a.jpg")
     gcbm_serve.score(calibrated, tmp_path / "shard.tar", tmp_path / "scores.csv", keep_state=True)
     console = Console(tmp_path / "scores.csv", everything=True)
     console.decide(0, label="stop", overrides={"red_border": True})
+    assert Console(tmp_path / "scores.csv", everything=True).job()["reviewed"] == 1
     again = tmp_path / "again.csv"
     gcbm("score", calibrated, tmp_path / "shard.tar", "--out", again, "--overrides", console.desk.table)
     assert float(rows_of(again)[0]["red_border"]) == 1
@@ -202,9 +250,16 @@ def test_mistakes_are_named_and_lose_nothing(gcbm, scores, signs):
     assert {path.name for path in scores.parent.iterdir()} == {"scores.csv", "scores.csv.job"}
 
 
-def test_with_nothing_to_review_it_says_so(gcbm, tiny_bundle, sign_images, tmp_path):
-    gcbm_serve.score(tiny_bundle, sign_images[0], tmp_path / "scores.csv")
-    assert "--all" in gcbm("review", tmp_path / "scores.csv").out
+def test_nothing_to_review_is_told_from_a_model_that_marks_nothing(
+    gcbm, tiny_bundle, calibrated, scores, photos, tmp_path
+):
+    sure = photos / next(row["path"] for row in rows_of(scores) if row["needs_review"] == "false")
+    assert "0 marked for review" in gcbm("score", calibrated, sure, "--out", tmp_path / "sure.csv").out
+    assert "needs review. --all" in gcbm("review", tmp_path / "sure.csv").out
+    for command in (["score", tiny_bundle, sure, "--out"], ["review"]):
+        said = gcbm(*command, tmp_path / "unsure.csv").out
+        assert "not calibrated" in said
+        assert "gcbm calibrate" in said
 
 
 def test_it_listens_on_loopback_and_stops_cleanly(scores):

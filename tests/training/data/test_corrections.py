@@ -117,6 +117,32 @@ def test_none_of_these_classes_keeps_an_image_out(correct, first, capsys):
     assert set(correct(after=dataset).paths) == set(dataset.paths)
 
 
+def test_a_concept_that_the_data_lacks_or_ignores_removes_no_image(correct, first):
+    a, b, c = splits(first)["train"][:3]
+    lines = f"{a},,round,,", f"{b},,,yes,", f"{c},,NA,,blurred"
+    dataset = correct(*lines, header="path,label,shape,spotted,note", ignore_columns=["spotted"])
+    assert set(dataset.paths) == set(first.paths) - {c}
+
+
+def test_a_stored_correction_is_not_given_to_another_picture_of_its_name(correct, first, tmp_path, capsys):
+    second = correct("new.png,dog,,", "images/35.png,dog,,", after=first)
+    picture(tmp_path / "review/new.png", 201)
+    assert correct(after=second).paths[30:] == ("images/35.png",)
+    assert "corrections of 1 image, as other pictures now have their names" in capsys.readouterr().err
+    third = correct("new.png,cat,,", after=second)
+    assert facts(third, tmp_path / "review/new.png") == ("train", "cat", [UNKNOWN] * 3)
+
+
+def test_added_images_move_with_the_project(correct, first, tmp_path):
+    second = correct("new.png,dog,,", after=first)
+    (moved := tmp_path / "moved").mkdir()
+    for folder in ("data", "review"):
+        (tmp_path / folder).rename(moved / folder)
+    picture(tmp_path / "review/new.png", 201)
+    third = correct(after=second, data=moved / "data/pets.csv")
+    assert third.paths[30:] == (str(moved / "review/new.png"),)
+
+
 def test_nothing_reaches_or_leaves_the_test_split(correct, first, table, tmp_path, capsys):
     a, b, c, gone = splits(first)["test"][:4]
     shutil.copy(first.root / b, tmp_path / "review/copy.png")

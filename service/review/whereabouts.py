@@ -1,0 +1,67 @@
+"""Where a decision's image is now. Cameras reuse names, so only its hash tells."""
+
+import hashlib
+import os
+from collections.abc import Collection
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from gcbm_serve.batch.results import FinishedJob
+from gcbm_serve.errors import ImageError
+from gcbm_serve.storage import file_sha256
+from gcbm_serve.tables import clean_path
+from service.feedback.correction import Decision
+from service.feedback.table import path_from
+
+
+class Whereabouts:
+    """A *path* is the job's name for an image. Its *location* is a URL, or leads from the table's folder."""
+
+    def __init__(self, job: FinishedJob, table: Path) -> None:
+        self._job, self._table = job, table
+        self.location = cache(self._location)
+        self._file_sha256 = cache(lambda file, _size, _time: file_sha256(file))
+        self._read: dict[str, str] = {}
+        """By location, the hashes of the job's images that are in a shard or a remote store."""
+
+    def of(self, decision: Decision) -> list[str]:
+        """The locations that hold its image: where it was decided, or under the same path in this job."""
+        candidates = dict.fromkeys([decision.location, decision.path and self.location(decision.path)])
+        return [each for each in candidates if each and self._sha256(each) == decision.image_sha256]
+
+    def is_file(self, location: str) -> bool:
+        return os.path.isfile(self._table.parent / location)  # noqa: PTH113 - a URL may be too long a name
+
+    def read(self, position: int, path: str) -> bytes:
+        """The row's image."""
+        content, location = self._job.image(position), self.location(path)
+        if not self.is_file(location):
+            self._read[location] = hashlib.sha256(content).hexdigest()
+        return content
+
+    def read_all(self, paths: Collection[str]) -> None:
+        """Let `of` find those of the job's images that are not files. Each part and shard is read once."""
+        wanted = pa.array([path for path in paths if not self.is_file(self.location(path))], pa.string())
+        start = 0
+        for part in self._job.tables(["path"]) if wanted else ():
+            for row in np.flatnonzero(pc.is_in(part["path"], wanted).to_numpy()).tolist():
+                with suppress(ImageError):
+                    self.read(start + row, part["path"][row].as_py())
+            start += len(part)
+
+    def _location(self, path: str) -> str:
+        place = self._job.root / clean_path(path)
+        return path_from(self._table, Path(place.path)) if place.is_local else place.url
+
+    def _sha256(self, location: str) -> str | None:
+        file = self._table.parent / location
+        try:
+            status = file.stat()
+            return self._file_sha256(file, status.st_size, status.st_mtime_ns)
+        except OSError:
+            return self._read.get(location)
