@@ -41,6 +41,8 @@ def test_a_run_is_retrained_again_and_again(gcbm, fair_bundle, signs, correction
     assert json.loads(gcbm("compare", first, bundle, "--max-drop", 100, "--json").out)["images"] == 40
     with pytest.raises(gcbm_serve.DataError, match="trained on every one"):
         gcbm_serve.evaluate(bundle, more)
+    with pytest.raises(gcbm_serve.DataError, match="trained on every one"):
+        gcbm_serve.evaluate(bundle, more.parent.rename(tmp_path / "moved") / more.name)
 
 
 def test_added_images_are_encoded_when_the_embeddings_lack_them(

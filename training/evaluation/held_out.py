@@ -7,54 +7,64 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gcbm_serve.errors import DataError
+from gcbm_serve.storage import sha256_if_any
 from gcbm_serve.terminal import notice
 from training.data import Dataset, Split
 from training.data.duplicates import identical_files
 from training.data.listing import Entry
 from training.data.splits import assign_splits
 from training.evaluation.opened import OpenedModel
+from training.evaluation.own_data import own_names
 from training.run import Run
 
 
 def testing_images(dataset: Dataset, data: Path, *models: OpenedModel) -> Dataset:
     """In a run's own data, its test split. In any other, the test split or all. Never what a run saw."""
-    owners = [model.run for model in models if model.run and model.run.was_trained_on(data)]
+    names = [own_names(model.run, dataset, data) for model in models]
+    owners = [
+        (model.run, own) for model, own in zip(models, names, strict=True) if model.run and own is not None
+    ]
     has_splits = bool((dataset.splits != "").any())
     if owners:
-        chosen = np.isin(dataset.paths, [path for run in owners for path in run.splits()["test"]])
+        chosen = np.logical_or.reduce([np.isin(own, run.splits()["test"]) for run, own in owners])
         if not chosen.any():
             raise DataError("The run has no test split. Give a table of test images as DATA.")
     else:
         chosen = dataset.splits == ("test" if has_splits else "")
         if not chosen.any():
             raise DataError("The data has splits, but no test split. Give a table of test images as DATA.")
-    dataset = dataset.take(np.flatnonzero(chosen))
-    for model in models:
-        seen = _among(dataset, data, model.run, "train", "val")
+    rows = np.flatnonzero(chosen)
+    for model, own in zip(models, names, strict=True):
+        if model.run and own is not None:
+            splits = model.run.splits()
+            seen = np.isin(own[rows], splits["train"] + splits["val"])
+        else:
+            seen = _copies(dataset.take(rows), model.run, "train", "val")
         if seen.all():
             raise DataError(
                 f"{model.name} was trained on every one of these images, so none is left to test on."
             )
         if seen.any():
-            notice(f"Left out {seen.sum():,} of {len(dataset):,} images, which {model.name} was trained on.")
-        elif not has_splits and not model.was_trained_on(data):
+            notice(f"Left out {seen.sum():,} of {len(rows):,} images, which {model.name} was trained on.")
+        elif not has_splits and own is None:
             notice(f"The data has no splits. Any training image in it flatters {model.name}.")
-        dataset = dataset.take(np.flatnonzero(~seen))
-    return dataset
+        rows = rows[~seen]
+    return dataset.take(rows)
 
 
 def calibration_images(dataset: Dataset, data: Path, model: OpenedModel) -> tuple[Dataset, Dataset]:
     """The data's training images, if it tells them, and its validation images. No test image is in either."""
-    if model.run and model.run.was_trained_on(data):
-        dataset, splits = _relabelled(dataset, model.run), model.run.splits()
-        train, held_out = (np.isin(dataset.paths, splits[split]) for split in ("train", "val"))
+    own = own_names(model.run, dataset, data)
+    if model.run and own is not None:
+        dataset, splits = _relabelled(dataset, own, model.run), model.run.splits()
+        train, held_out = (np.isin(own, splits[split]) for split in ("train", "val"))
     else:
         knows_splits = model.run is not None and model.run.index.data is not None
         if not knows_splits and "train" in dataset.splits and "val" not in dataset.splits:
             dataset = _with_drawn_validation(dataset, model)
         train = dataset.splits == "train"
         held_out = dataset.splits == "val" if "val" in dataset.splits else dataset.splits != "test"
-        used = held_out & _among(dataset, data, model.run, "train", "test")
+        used = held_out & _copies(dataset, model.run, "train", "test")
         if used.any():
             notice(
                 f"Left out {used.sum():,} of {held_out.sum():,} images, which the model trains or tests on."
@@ -73,28 +83,29 @@ def calibration_images(dataset: Dataset, data: Path, model: OpenedModel) -> tupl
     return dataset.take(np.flatnonzero(train & ~held_out)), dataset.take(np.flatnonzero(held_out))
 
 
-def _among(dataset: Dataset, data: Path, run: Run | None, *splits: Split) -> NDArray[np.bool_]:
-    """Which images the run has in `splits`. Another table may name them another way, or name copies."""
+def _copies(dataset: Dataset, run: Run | None, *splits: Split) -> NDArray[np.bool_]:
+    """Which images of other data the run has in `splits`, under whatever name."""
     if run is None or run.index.data is None:
         return np.zeros(len(dataset), bool)
     listed = run.splits()
-    paths = [path for split in splits for path in listed[split]]
-    if run.was_trained_on(data):
-        return np.isin(dataset.paths, paths)
+    paths = {path for split in splits for path in listed[split]}
     files = [
         str(file.resolve()) for file in (*dataset.files(), *(run.index.data.images / path for path in paths))
     ]
     among = np.zeros(len(files), bool)
     for same in identical_files(Path(), files):
         among[same] = max(same) >= len(dataset)
+    # The run keeps the hashes of corrected images, whose files may have been moved or replaced.
+    if hashes := {one.sha256 for one in run.corrections() if one.sha256 and one.path in paths}:
+        among[: len(dataset)] |= [sha256_if_any(file) in hashes for file in dataset.files()]
     return among[: len(dataset)]
 
 
-def _relabelled(dataset: Dataset, run: Run) -> Dataset:
+def _relabelled(dataset: Dataset, names: NDArray[np.str_], run: Run) -> Dataset:
     """With the classes that the run's corrections gave."""
     position = {name: at for at, name in enumerate(dataset.classes)}
     corrected = {one.path: position[one.label] for one in run.corrections() if one.label in position}
-    labels = [corrected.get(path, label) for path, label in zip(dataset.paths, dataset.labels, strict=True)]
+    labels = [corrected.get(name, label) for name, label in zip(names, dataset.labels, strict=True)]
     return replace(dataset, labels=np.array(labels, np.int64))
 
 

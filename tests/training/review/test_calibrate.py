@@ -76,6 +76,8 @@ def test_a_lone_bundle_needs_no_data_and_only_its_record_changes(gcbm, lone_bund
 
 def test_neither_training_nor_test_images_are_calibrated_on(bundle, signs, tmp_path, capsys):
     copy = shutil.copytree(signs.parent, tmp_path / "copy") / signs.name
+    (copy.parent / "images").rename(copy.parent / "renamed")
+    copy.write_text(copy.read_text().replace("images/", "renamed/"))
     assert gcbm_serve.calibrate(bundle, copy)["images"] == 20
     assert "Left out 180 of 200" in capsys.readouterr().err
     with pytest.raises(gcbm_serve.DataError, match="neither trained nor tested on"):
