@@ -41,7 +41,7 @@ def pytest_collection_modifyitems(config, items):
 
 
 def pytest_collection_finish():
-    """Spare the tests a quarter of the time of their exports."""
+    """Spare the tests about a sixth of the time of their exports."""
     gc.freeze()  # The collector need not search PyTorch's own objects again and again.
     if "torch" not in sys.modules:
         return
