@@ -19,6 +19,7 @@ _TOLERANCE = 1e-3
 Module = TypeVar("Module", bound=nn.Module)
 
 
+@torch.no_grad()
 def lean(encoder: Module, grid: int) -> Module | Encoder:
     """`encoder` as a `LeanVit` if that gives the same features, and otherwise as it is."""
     if grid or not isinstance(encoder, HfEncoder) or encoder.model.config.model_type not in _MODEL_TYPES:
@@ -27,13 +28,11 @@ def lean(encoder: Module, grid: int) -> Module | Encoder:
     probe = torch.randint(256, (1, side, side, 3), generator=torch.Generator().manual_seed(0))
     try:
         restated = LeanVit(encoder.cpu()).eval().requires_grad_(False)
-    except ValueError:  # Its blocks have other parts, such as a gated MLP.
-        return encoder
-    with torch.no_grad():
         ours, theirs = restated(probe), encoder(probe)
-    return (
-        restated if ours.shape == theirs.shape and torch.allclose(ours, theirs, atol=_TOLERANCE) else encoder
-    )
+    except (ValueError, RuntimeError):  # Its blocks have other parts, such as a gated MLP.
+        return encoder
+    is_same = ours.shape == theirs.shape and torch.allclose(ours, theirs, atol=_TOLERANCE)
+    return restated if is_same else encoder
 
 
 class LeanVit(Encoder):

@@ -1,5 +1,6 @@
 """The inputs and outputs of a bundle's two graphs, for B images, K concepts and C classes."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -30,6 +31,10 @@ class Outputs(NamedTuple):
     """`[B]`"""
     state: Floats
     """`[B, S]`, which no override changes."""
+
+    @classmethod
+    def joined(cls, batches: Iterable["Outputs"]) -> "Outputs":
+        return cls(*map(np.concatenate, zip(*batches, strict=True)))
 
     def class_log_probs(self, temperature: float = 1) -> NDArray[np.float64]:
         return log_softmax(self.class_logits, temperature)

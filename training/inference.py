@@ -5,15 +5,24 @@ import torch
 
 from gcbm_serve.contract import Floats, Outputs
 from gcbm_serve.overrides import LEAVE_ALONE
+from gcbm_serve.policies import HeadFunction
 from gcbm_serve.preprocessing import Pixels
 from training.encoders import Encoder
 from training.features.encoding import encode_pixels
 from training.models.model import ConceptModel
 
+_ROWS = 256
+
 
 def states_of_pixels(pixels: Pixels, encoder: Encoder, grid: int, model: ConceptModel) -> Floats:
     features = torch.from_numpy(encode_pixels(pixels, encoder, grid))
     return model.states([features.to(model.head.weight.device).float()]).cpu().numpy()
+
+
+def in_slices(head: HeadFunction, states: Floats, override: Floats) -> Outputs:
+    """An embedding model's head holds thousands of values a row, so it never gets all rows at once."""
+    slices = (slice(at, at + _ROWS) for at in range(0, len(states), _ROWS))
+    return Outputs.joined([head(states[rows], override[rows]) for rows in slices])
 
 
 class TorchHead:

@@ -1,5 +1,6 @@
 """How a job's time and memory grow with its length, on a model so small that the job is all there is."""
 
+import os
 import shutil
 import subprocess
 import sys
@@ -11,7 +12,7 @@ from typing import Annotated
 
 import typer
 
-from benchmarks.load.bench import Check
+from benchmarks.checks import Check, conclude
 
 GROWTH = 10
 _TINY = Path(__file__).parents[2] / "tests/formats/1"
@@ -39,8 +40,7 @@ def growth(images: Annotated[int, typer.Option(min=10, help="Images in the small
             print(f"| {name} | {short:.1f} and {long:.1f} | {small:.0f} and {large:.0f} | {each:.3f} |")
             checks.append(Check(f"{name}: time grows by", long / short, "<=", 1.2 * GROWTH))
             checks.append(Check(f"{name}: peak memory grows by", large / small, "<=", 1.2))
-    print("", *checks, sep="\n")
-    raise typer.Exit(0 if all(check.passed for check in checks) else 1)
+    conclude(checks)
 
 
 def _write_inputs(folder: Path, count: int) -> Path:
@@ -60,7 +60,10 @@ def _write_inputs(folder: Path, count: int) -> Path:
 
 def _measure(folder: Path, arguments: str) -> tuple[float, float]:
     """Seconds, and the peak in megabytes."""
-    command = [sys.executable, "-P", str(Path(__file__).with_name("peak.py")), "score", str(_TINY / "bundle")]
+    command = [sys.executable, "-m", "benchmarks.batch.peak", "score", str(_TINY / "bundle")]
+    environment = os.environ | {"PYTHONPATH": str(Path(__file__).parents[2])}
     start = time.perf_counter()
-    result = subprocess.run([*command, *arguments.split()], cwd=folder, capture_output=True, check=True)
-    return time.perf_counter() - start, int(result.stdout.split()[-1]) / 1024
+    result = subprocess.run(
+        [*command, *arguments.split()], cwd=folder, env=environment, capture_output=True, check=True
+    )
+    return time.perf_counter() - start, float(result.stdout.split()[-1])

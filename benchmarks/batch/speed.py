@@ -15,7 +15,7 @@ import typer
 from PIL import Image
 
 from benchmarks.batch.data_loader import TorchLoop
-from benchmarks.load.bench import Check
+from benchmarks.checks import Check, conclude
 from gcbm_serve import Predictor
 from gcbm_serve.batch.encoding import usable_cores
 from gcbm_serve.batch.job import score
@@ -58,8 +58,7 @@ def speed(
             ratio = {contender: median(np.divide(rates[_JOB], own)) for contender, own in rates.items()}
             checks.append(Check(f"{name}: job over PyTorch", ratio[baseline], ">", 1))
             checks += [Check(f"{name}: job over {how}", ratio[how], ">=", 0.95) for how in bare]
-    print("", *checks, sep="\n")
-    raise typer.Exit(0 if all(check.passed for check in checks) else 1)
+    conclude(checks)
 
 
 def _take_turns(

@@ -6,9 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from benchmarks.checks import Check as Check
 from benchmarks.load.client import Client
-from benchmarks.photos import draw_photos as draw_photos
 from gcbm_serve import Predictor
 
 

@@ -10,6 +10,7 @@ from typing import Annotated, NamedTuple
 import numpy as np
 import typer
 
+from benchmarks.checks import conclude
 from benchmarks.tuning.accuracy import check_jpeg, compare_accuracy
 from benchmarks.tuning.speed import compare_speeds, show_floor
 from training.evaluation.held_out import testing_images
@@ -50,8 +51,7 @@ def main(
             checks += compare_speeds(model, tuned, files[:images], case.speed, Path(scratch))
         if photos:
             checks += check_jpeg(tuned, files[:photos], Path(scratch))
-    print("", *checks, sep="\n")
-    raise typer.Exit(0 if all(check.passed for check in checks) else 1)
+    conclude(checks)
 
 
 if __name__ == "__main__":

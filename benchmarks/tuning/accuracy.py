@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from benchmarks.load.bench import Check
+from benchmarks.checks import Check
 from export.tuning.bootstrap import Bootstrap, Measure
 from export.tuning.photos import LEAST_AGREEMENT, jpeg_agreement
 from gcbm_serve import Predictor

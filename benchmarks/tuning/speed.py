@@ -13,7 +13,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 import gcbm_serve
 from benchmarks.batch.data_loader import TorchLoop
-from benchmarks.load.bench import Check
+from benchmarks.checks import Check
 from benchmarks.tuning.peers import Classifier, Peer, in_onnx_runtime, in_openvino, in_pytorch, plain_export
 from gcbm_serve import Predictor
 from gcbm_serve.backends.cascade import sureness

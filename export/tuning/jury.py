@@ -14,9 +14,9 @@ from gcbm_serve.overrides import LEAVE_ALONE
 from gcbm_serve.terminal import notice
 from gcbm_serve.tuning import Differences
 from training.evaluation.metrics import decisions
-from training.fitting.examples import Rows, in_batches
+from training.fitting.examples import Rows
 from training.fitting.procedure import train_model
-from training.inference import TorchHead
+from training.inference import TorchHead, in_slices
 from training.inputs import Inputs
 from training.models.model import ConceptModel
 from training.run import Run
@@ -61,7 +61,7 @@ class Jury:
             answers_of(model, features[rows], None if override is None else override[rows])
             for model, rows in self._folds
         ]
-        return Outputs(*map(np.concatenate, zip(*parts, strict=True)))
+        return Outputs.joined(parts)
 
     def least_sure(self, features: Floats, share: float) -> tuple[NDArray[np.bool_], float]:
         """That `share` of each fold, and the threshold at which the run's own model would pick as many.
@@ -93,11 +93,10 @@ class Jury:
 
 
 def answers_of(model: ConceptModel, features: Floats, override: Floats | None = None) -> Outputs:
-    head, parts = TorchHead(model, model.head.in_features // model.layer.width), []
-    for rows in in_batches(np.arange(len(features)), _BATCH):
-        states = model.states([torch.from_numpy(features[rows])]).numpy()
-        parts.append(head(states, None if override is None else override[rows]))
-    return Outputs(*map(np.concatenate, zip(*parts, strict=True)))
+    count = model.head.in_features // model.layer.width
+    states = model.states(torch.from_numpy(features).split(_BATCH)).numpy()
+    override = np.full((len(states), count), LEAVE_ALONE, np.float32) if override is None else override
+    return in_slices(TorchHead(model, count), states, override)
 
 
 def _fold_models(run: Run, pool: Pool) -> list[tuple[ConceptModel, Rows]]:

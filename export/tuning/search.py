@@ -70,10 +70,12 @@ class Search:
         if half and half.passed:
             for size in _SMALLER_SIZES:
                 if not ((found := self._try(size, window)) and found.passed):
+                    self._try_cascades(found)
                     break
         else:
+            self._try_cascades(half)
             for size in _LARGER_SIZES:
-                self._try(size, max(size, window))
+                self._try_cascades(self._try(size, max(size, window)))
         if self._may_win(self._whole_cost) and self._affords(self._whole, self._whole_cost):
             everything = np.ones(self._jury.size, bool)
             self._add(
@@ -111,7 +113,7 @@ class Search:
         return best, window
 
     def _try(self, size_share: float, window_share: float) -> Plan | None:
-        """The stage alone, which is returned, and if that falls short, as the first of two."""
+        """A reduced stage alone. None if it is not worth a trial, or can't be built."""
         size, window = (
             self._stride * max(1, round(share * self._whole.size / self._stride))
             for share in (size_share, window_share)
@@ -138,13 +140,13 @@ class Search:
         adapter, features = fit_adapter(reduced, self._pool.features)
         alone = self._add(self._judged(stage, cost, features))
         self.fitted[stage] = Fitted(adapter, features, alone)
-        if not alone.passed:
-            self._try_cascades(alone, features)
         return alone
 
-    def _try_cascades(self, alone: Plan, features: Floats) -> None:
+    def _try_cascades(self, alone: Plan | None) -> None:
         """Send on more and more of the least sure images, until that passes or no longer pays."""
-        plan = None
+        if alone is None or alone.passed or any(p.cascade and p.first == alone.main for p in self.tried):
+            return
+        features, plan = self.fitted[alone.main].features, None
         for share in _SENT_ON:
             sent_on, threshold = self._jury.least_sure(features, share)
             cost = alone.cost + sent_on.mean() * self._whole_cost

@@ -43,7 +43,7 @@ def joined(pieces: Sequence[Encoded]) -> Encoded:
     outputs = [piece.outputs for piece in pieces if piece.outputs is not None]
     return Encoded(
         [fault for piece in pieces for fault in piece.faults],
-        Outputs(*map(np.concatenate, zip(*outputs, strict=True))) if outputs else None,
+        Outputs.joined(outputs) if outputs else None,
     )
 
 

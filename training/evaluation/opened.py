@@ -24,7 +24,7 @@ from training.features.embedded_set import holds_embeddings, read_embedded_set
 from training.features.embeddings import read_embeddings, verify_embeddings
 from training.features.encoding import Features, encode_files
 from training.fitting.examples import FrozenExamples, in_batches
-from training.inference import TorchHead, states_of_pixels
+from training.inference import TorchHead, in_slices, states_of_pixels
 from training.review.blanks import blank_frames
 from training.run import Run, identified, open_run
 from training.settings import Settings
@@ -113,12 +113,7 @@ class OpenedModel:
         return states_of_pixels(frames, encoder, grid, self.run.model)
 
     def head(self, states: Floats, override: Floats) -> Outputs:
-        """An embedding model's head holds thousands of values a row, so it never gets all rows at once."""
-        parts = [
-            self.whole_head(states[at : at + _BATCH], override[at : at + _BATCH])
-            for at in range(0, len(states), _BATCH)
-        ]
-        return Outputs(*map(np.concatenate, zip(*parts, strict=True)))
+        return in_slices(self.whole_head, states, override)
 
     def answers(self, dataset: Dataset, sources: Sources) -> Outputs:
         """Without overrides."""
