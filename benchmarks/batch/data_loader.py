@@ -41,7 +41,8 @@ class TorchLoop:
 
     def __init__(self, run: str, paths: Sequence[Path]) -> None:
         self._run = open_run(run)
-        self._to_state = PixelsToState(self._run.encoder(), self._run).eval()
+        encoder = self._run.encoder()
+        self._to_state, self._preprocessing = PixelsToState(encoder, self._run).eval(), encoder.preprocessing
         cores, half = usable_cores(), max(1, usable_cores() // 2)
         shares = sorted({(0, cores), *product((half, cores), (half, cores))})
         settings = [Setting(*share, size) for share in shares for size in _BATCH_SIZES]
@@ -51,7 +52,7 @@ class TorchLoop:
         self.seconds = self._timer(paths, self.setting)
 
     def _timer(self, paths: Sequence[Path], setting: Setting) -> Callable[[], float]:
-        images, workers = Images(paths, self._to_state.encoder.preprocessing), setting.workers
+        images, workers = Images(paths, self._preprocessing), setting.workers
         loader = DataLoader(images, setting.batch_size, num_workers=workers, persistent_workers=workers > 0)
         if workers:  # They start now, off the clock.
             list(loader)

@@ -96,7 +96,7 @@ class Adapter(nn.Module):
 
 def unfitted_adapter(width: int, shape: tuple[int, ...]) -> Adapter:
     """One that costs what a fitted one will."""
-    return Adapter(np.eye(width, shape[-1], dtype=np.float32) / 2, np.ones(shape, np.float32))
+    return Adapter((np.eye(width, shape[-1]) / 2).astype(np.float32), np.ones(shape, np.float32))
 
 
 def fit_adapter(reduced: Floats, original: Floats) -> tuple[Adapter, Floats]:
