@@ -48,23 +48,24 @@ def tune(
     data, images, embeddings = (
         Path(p).expanduser().absolute() if p else None for p in (data, images, embeddings)
     )
-    pool = gather_pool(opened, original, data, images, embeddings, max_images)
-    bench = Workbench(opened, original, encoder, pool)
-    jury = Jury(opened, pool)
-    search = Search(bench, pool, jury, goal)
-    search.run()
-    tuning = Tuning(
-        chosen=search.best,
-        tried=tuple(search.tried),
-        original_model_id=opened.index.model_id,
-        judged_on="labels" if jury.by_labels else "agreement",
-        images=jury.size,
-        max_drop=max_drop,
-        max_concept_drop=max_concept_drop,
-        plain_ms=1000 * search.plain_seconds,
-        batch_size=bench.best_batch_size(search.best.first),
-    )
+    # Staged first, so that a folder that can't be written doesn't cost a whole search.
     with atomic_folder(folder, BUNDLE.index_file, force) as staged:
+        pool = gather_pool(opened, original, data, images, embeddings, max_images)
+        bench = Workbench(opened, original, encoder, pool)
+        jury = Jury(opened, pool)
+        search = Search(bench, pool, jury, goal)
+        search.run()
+        tuning = Tuning(
+            chosen=search.best,
+            tried=tuple(search.tried),
+            original_model_id=opened.index.model_id,
+            judged_on="labels" if jury.by_labels else "agreement",
+            images=jury.size,
+            max_drop=max_drop,
+            max_concept_drop=max_concept_drop,
+            plain_ms=1000 * search.plain_seconds,
+            batch_size=bench.best_batch_size(search.best.first),
+        )
         write_tuned(staged, folder, bench, search, pool, tuning, reduced_jpeg)
     return folder
 

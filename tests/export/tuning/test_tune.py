@@ -228,6 +228,8 @@ def test_the_pool_has_the_runs_corrections(run, tmp_path):
 def test_mistakes_lose_nothing(run, tuned, gcbm, tmp_path):
     before = json.loads((tuned / "manifest.json").read_text())
     assert "--force" in gcbm("tune", run, "--out", tuned, code=2).err
+    refused = gcbm("tune", run, "--out", tuned / "manifest.json/bundle", code=2).err
+    assert ("Can't write" in refused, "Cross-validation" in refused) == (True, False)
     assert "is a bundle" in gcbm("tune", tuned, "--out", tmp_path / "again", code=2).err
     assert str(tmp_path) in gcbm("tune", run, "--out", tuned, "--force", "--images", tmp_path, code=2).err
     assert json.loads((tuned / "manifest.json").read_text()) == before
