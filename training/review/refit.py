@@ -10,7 +10,7 @@ from training.evaluation.opened import Sources, open_model
 from training.review.novelty import fit_novelty, sample_rows
 from training.review.triage import calibrated
 
-_MANY_NOVEL = 0.1  # Five times the share that the limit allows on images like the training images.
+_MANY_NOVEL = 0.1  # Ten times the share that the limit allows on images like the training images.
 
 
 def refit(
