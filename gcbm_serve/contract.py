@@ -36,6 +36,9 @@ class Outputs(NamedTuple):
     def joined(cls, batches: Iterable["Outputs"]) -> "Outputs":
         return cls(*map(np.concatenate, zip(*batches, strict=True)))
 
+    def take(self, rows: slice | NDArray[np.bool_]) -> "Outputs":
+        return Outputs(*(part[rows] for part in self))
+
     def class_log_probs(self, temperature: float = 1) -> NDArray[np.float64]:
         return log_softmax(self.class_logits, temperature)
 

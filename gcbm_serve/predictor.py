@@ -154,7 +154,7 @@ class Predictor:
         _check_count("suggest", suggest, least=0)
         _check_count("top_k", top_k, least=1)
         logits, after, overridden = outputs.class_logits[row], outputs.concept_probs[row], override >= 0
-        (class_probs,), novelty, (reason,) = self.assess(Outputs(*(part[row : row + 1] for part in outputs)))
+        (class_probs,), novelty, (reason,) = self.assess(outputs.take(slice(row, row + 1)))
         ranking = np.argsort(-logits, kind="stable")[:top_k]
         probabilities = after.tolist()
         for k in np.flatnonzero(overridden):

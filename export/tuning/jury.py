@@ -49,12 +49,11 @@ class Jury:
         count = len(schema.questions)
         ranks = rng.random((_DRAWS, self.size, count)).argsort(-1)[..., schema.question_of]
         self._overrides = np.where(ranks < max(1, round(count / 4)), truth, LEAVE_ALONE).astype(np.float32)
-        self._labels = (
-            [self._dataset.labels] * (1 + _DRAWS) if self.by_labels else self._classes(pool.features)
-        )
+        passes = self._passes(pool.features)
+        self._labels = self._dataset.labels if self.by_labels else _classes(passes)
 
         self._bootstrap = Bootstrap(self.size)
-        self._baseline = self._measures(pool.features)
+        self._baseline = self._measures(passes)
 
     def answers(self, features: Floats, override: Floats | None = None) -> Outputs:
         parts = [
@@ -74,17 +73,16 @@ class Jury:
 
     def differences(self, features: Floats) -> Differences:
         classes, concepts, corrected = map(
-            self._bootstrap.difference, self._measures(features), self._baseline
+            self._bootstrap.difference, self._measures(self._passes(features)), self._baseline
         )
         return Differences(classes=classes, concepts=concepts, corrected=corrected)
 
-    def _classes(self, features: Floats) -> list[NDArray[np.int64]]:
+    def _passes(self, features: Floats) -> list[Outputs]:
         """Before any correction, and under each draw of them."""
-        return [self.answers(features, each).class_logits.argmax(1) for each in (None, *self._overrides)]
+        return [self.answers(features, each) for each in (None, *self._overrides)]
 
-    def _measures(self, features: Floats) -> tuple[Measure, Measure, Measure]:
-        right = np.equal(self._classes(features), self._labels)
-        probs = self.answers(features).concept_probs
+    def _measures(self, passes: list[Outputs]) -> tuple[Measure, Measure, Measure]:
+        right, probs = _classes(passes) == self._labels, passes[0].concept_probs
         if self.by_labels:
             concepts = self._bootstrap.concept_macro_f1(probs, self._dataset)
         else:
@@ -97,6 +95,10 @@ def answers_of(model: ConceptModel, features: Floats, override: Floats | None = 
     states = model.states(torch.from_numpy(features).split(_BATCH)).numpy()
     override = np.full((len(states), count), LEAVE_ALONE, np.float32) if override is None else override
     return in_slices(TorchHead(model, count), states, override)
+
+
+def _classes(passes: list[Outputs]) -> NDArray[np.int64]:
+    return np.stack([outputs.class_logits.argmax(1) for outputs in passes])
 
 
 def _fold_models(run: Run, pool: Pool) -> list[tuple[ConceptModel, Rows]]:

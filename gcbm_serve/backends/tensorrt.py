@@ -63,10 +63,9 @@ class TensorRtBackend:
             )
         rows = np.broadcast_to(LEAVE_ALONE if override is None else override, (len(pixels), *row))
         chunks = [slice(start, start + self.batch_size) for start in range(0, len(pixels), self.batch_size)]
-        parts = [self._run_chunk(pixels[chunk], rows[chunk]) for chunk in chunks]
-        return Outputs(*(np.concatenate(output) for output in zip(*parts, strict=True)))
+        return Outputs.joined([self._run_chunk(pixels[chunk], rows[chunk]) for chunk in chunks])
 
-    def _run_chunk(self, pixels: Pixels, override: NDArray[Any]) -> list[Floats]:
+    def _run_chunk(self, pixels: Pixels, override: NDArray[Any]) -> Outputs:
         batch = len(pixels)
         with self._lock:
             self._stream.activate()
@@ -79,7 +78,7 @@ class TensorRtBackend:
                     self._enqueue(self._context, batch)
             finally:  # Even after a failure, no copy may be under way when the next caller fills the buffers.
                 self._stream.wait()
-            return [self._buffers[name].host[:batch].copy() for name in MODEL_OUTPUTS]
+            return Outputs(*(self._buffers[name].host[:batch].copy() for name in MODEL_OUTPUTS))
 
     def _load(self, engine: Engine, resources: ExitStack) -> None:
         trt, checked = self._library.trt, self._library.checked

@@ -12,7 +12,7 @@ from typing import Any
 import pyarrow as pa
 
 from gcbm_serve.batch.folder import JobFolder, read_table
-from gcbm_serve.batch.items import Item
+from gcbm_serve.batch.items import from_table
 from gcbm_serve.batch.places import Place
 from gcbm_serve.batch.reading import ImageReader
 from gcbm_serve.batch.record import Completion, JobRecord
@@ -66,8 +66,8 @@ class FinishedJob:
     def image(self, position: int) -> bytes:
         """The bytes of the row's file or tar member, or an `ImageError`."""
         number, offset = self._find(position)
-        fields = self._table(self.folder.inputs_of(number)).slice(offset, 1).to_pylist()[0]
-        return self._reader(Item(*(fields[name] for name in Item._fields)))
+        (item,) = from_table(self._table(self.folder.inputs_of(number)).slice(offset, 1))
+        return self._reader(item)
 
     def _find(self, position: int) -> tuple[int, int]:
         if not 0 <= position < len(self):

@@ -64,11 +64,11 @@ class RowBuilder:
             new = np.setdiff1d([at for at, fault in enumerate(faults) if fault is None], known).astype(int)
             outputs = self._corrected(encoded.outputs, [items[at].overrides for at in new])
             numbers = np.hstack([outputs.class_logits, outputs.concept_probs, outputs.state])
-            finite = np.isfinite(numbers).all(1)
+            finite = np.asarray(np.isfinite(numbers).all(1))
             for at in new[~finite]:
                 faults[at] = _NOT_FINITE
             places += new[finite].tolist()
-            answers = pa.concat_tables([answers, self._answers(Outputs(*(part[finite] for part in outputs)))])
+            answers = pa.concat_tables([answers, self._answers(outputs.take(finite))])
         order = np.full(len(items), -1)
         order[places] = range(len(places))
         failed = order < 0
