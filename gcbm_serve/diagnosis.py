@@ -105,6 +105,10 @@ def _tensorrt(gpu: Finding) -> Finding:
     if gpu is _NOT_LOOKED_FOR or not _version("onnx"):
         return Finding("TensorRT", "broken", f"{name} is not enough. Run: pip install onnx cuda-bindings")
     if gpu.status == "ok":
+        try:
+            library.check_runs_on(current_gpu())
+        except BackendError as error:
+            return Finding("TensorRT", "broken", str(error))
         return Finding("TensorRT", "ok", name)
     if library.is_rtx:
         return Finding("TensorRT", "ok", f"{name} can build engines here, but not run them.")

@@ -41,8 +41,9 @@ class TensorRtBackend:
         if engine is None and not engine_folders(bundle):
             command = BuildOptions().command(bundle.folder)
             raise NotSetUpError(f"{bundle.folder} has no TensorRT engine. Build one with: {command}")
-        self._library = load_tensorrt()
-        engine = engine or choose_engine(bundle, self._library.host(current_gpu()))
+        self._library, gpu = load_tensorrt(), current_gpu()
+        self._library.check_runs_on(gpu)
+        engine = engine or choose_engine(bundle, self._library.host(gpu))
         self.batch_size = engine.index.options.max_batch
         self._lock = threading.Lock()
         with ExitStack() as resources:

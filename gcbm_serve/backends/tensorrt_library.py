@@ -32,6 +32,15 @@ class Library:
         system = f"{platform.system()} {platform.machine()}"
         return Host(library=self.name, version=self.trt.__version__, platform=system, gpu=gpu)
 
+    def check_runs_on(self, gpu: Gpu) -> None:
+        """TensorRT-RTX builds an engine on any GPU, and says only on loading it that it can't run there."""
+        major, minor = gpu.capability
+        if self.is_rtx and not hasattr(self.trt.ComputeCapability, f"SM{major}{minor}"):
+            raise BackendError(
+                f"TensorRT-RTX {self.trt.__version__} doesn't run on {gpu}. For this GPU, install TensorRT "
+                'itself: pip install ".[tensorrt]"'
+            )
+
     def checked(self, result: Result | None, action: str) -> Result:
         """TensorRT doesn't raise: it returns None or False."""
         if result is None or result is False:

@@ -207,7 +207,7 @@ class FakeConfig:
 
 class FakeTensorRt:
     BuilderFlag = names("TF32", "VERSION_COMPATIBLE")
-    ComputeCapability = names("CURRENT")
+    ComputeCapability = names("CURRENT", "SM87")
     CudaGraphStrategy = names("WHOLE_GRAPH_CAPTURE")
     ExecutionContextAllocationStrategy = names("STATIC", "USER_MANAGED")
     HardwareCompatibilityLevel = names("NONE", "AMPERE_PLUS", "SAME_COMPUTE_CAPABILITY")

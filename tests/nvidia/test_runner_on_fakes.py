@@ -1,6 +1,7 @@
 """The TensorRT backend's own logic, on a fake GPU."""
 
 import json
+import re
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
@@ -12,6 +13,7 @@ from export.fidelity import differences, random_overrides
 from gcbm_serve import BackendError, Predictor
 from gcbm_serve.backends.tensorrt_library import load_tensorrt
 from gcbm_serve.engines import BuildOptions
+from tests.nvidia.real import require
 
 
 @pytest.fixture
@@ -104,6 +106,22 @@ def test_rtx_is_left_to_capture_its_own_graphs(bundle, fake_trt, predictor, pixe
     assert "tensorrt-rtx" in build(bundle, BuildOptions(max_batch=6)).name
     assert_alike(Predictor.load(bundle, "tensorrt").runner.run(pixels), predictor.runner.run(pixels))
     assert not fake_trt.gpu.calls["cudaStreamBeginCapture"]
+
+
+def test_rtx_on_a_gpu_that_it_doesnt_support(bundle, fake_gpu, gcbm):
+    """The real library, which on an H100 builds an engine and then fails to load it."""
+    require("tensorrt_rtx")
+    fake_gpu.failing.add("cudaGetDevice")
+    build(bundle, BuildOptions(max_batch=1))
+    fake_gpu.failing.clear()
+    fake_gpu.gpu.major, fake_gpu.gpu.minor = 9, 0
+    cause = "doesn't run on Fake GPU (compute capability 9.0). For this GPU, install TensorRT itself"
+    assert cause in gcbm("build-engine", bundle, code=2).err
+    assert cause in gcbm("doctor", code=1).out
+    with pytest.raises(BackendError, match=re.escape(cause)):
+        Predictor.load(bundle, "tensorrt")
+    fake_gpu.gpu.major, fake_gpu.gpu.minor = 8, 9
+    assert cause[:14] not in gcbm("doctor").out
 
 
 def test_pixels_of_another_shape_are_refused(bundle, engine, pixels):
