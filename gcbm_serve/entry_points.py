@@ -88,6 +88,11 @@ ENTRY_POINTS = {
     "doctor": EntryPoint(
         "Say what works on this machine, and how to mend the rest.", "gcbm_serve.commands.doctor:doctor"
     ),
+    "qualify": EntryPoint(
+        "Train, export, check and time on this machine and its GPU.",
+        "export.qualification.cli:qualify",
+        extra="train",
+    ),
 }
 
 

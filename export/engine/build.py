@@ -2,11 +2,12 @@
 
 from pathlib import Path
 
-from export.engine.check import check_engine, check_images
+from export.backend_check import check_backend, check_images
 from export.engine.plan import compile_plan
 from export.pictures import Sample
 from gcbm_serve.artifacts import ENGINES_FOLDER
 from gcbm_serve.backends.cuda_runtime import current_gpu
+from gcbm_serve.backends.tensorrt import TensorRtBackend
 from gcbm_serve.backends.tensorrt_library import Library, load_tensorrt
 from gcbm_serve.bundle import Bundle, open_bundle
 from gcbm_serve.engines import (
@@ -23,6 +24,8 @@ from gcbm_serve.engines import (
 from gcbm_serve.errors import BackendError, SettingsError
 from gcbm_serve.storage import StrPath, atomic_folder, cache_folder, file_sha256
 from gcbm_serve.terminal import notice
+
+_ADVICE = "No engine was written. Try a bundle of higher precision."
 
 
 def build(
@@ -56,7 +59,8 @@ def _build_stage(
             files={PLAN_FILE: file_sha256(staged / PLAN_FILE)},
         )
         if host.gpu:
-            fidelity = check_engine(bundle, Engine(staged, index), sample)
+            backend = TensorRtBackend(bundle, engine=Engine(staged, index))
+            fidelity = check_backend(backend, bundle, sample, "The engine", _ADVICE)
             index = index.model_copy(update={"fidelity": fidelity})
             notice(f"The engine against ONNX Runtime: {fidelity}.")
         else:
@@ -78,8 +82,10 @@ def _check_options(options: BuildOptions, library: Library) -> None:
 
 def _gpu(library: Library) -> Gpu | None:
     try:
-        return current_gpu()
+        gpu = current_gpu()
     except BackendError:
         if library.is_rtx:
             return None
         raise
+    library.check_runs_on(gpu)
+    return gpu

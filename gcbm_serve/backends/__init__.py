@@ -43,8 +43,14 @@ def open_backend(name: str, bundle: Bundle, threads: int | None = None) -> Backe
     check_backend_name(name)
     if name == "auto":
         return _best(bundle, threads)
-    stages: list[Backend] = [resolve_name(BACKENDS[name])(stage, threads) for stage in bundle.stages()]
+    stages = [open_stage(name, stage, threads) for stage in bundle.stages()]
     return stages[0] if len(stages) == 1 else CascadeBackend(bundle, *stages)
+
+
+def open_stage(name: str, stage: Bundle, threads: int | None = None) -> Backend:
+    """The backend called `name` on one `model.onnx`, even if that is part of a cascade."""
+    backend: Backend = resolve_name(BACKENDS[name])(stage, threads)
+    return backend
 
 
 def _best(bundle: Bundle, threads: int | None) -> Backend:

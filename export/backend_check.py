@@ -1,4 +1,4 @@
-"""The check that an engine computes what ONNX Runtime does with the same graph."""
+"""The check that a backend computes what ONNX Runtime does on the CPU with the same graph."""
 
 from pathlib import Path
 
@@ -7,10 +7,10 @@ import numpy as np
 from export.fidelity import LIMITS, Limits, compare, differences, random_overrides, states_of
 from export.gate import GateError
 from export.pictures import Sample, pictures_in, read_pictures, synthetic_pictures
-from gcbm_serve.backends.tensorrt import TensorRtBackend
+from gcbm_serve.backends import Backend
 from gcbm_serve.bundle import Bundle
-from gcbm_serve.contract import HEAD_FILE, HEAD_OUTPUTS, Outputs
-from gcbm_serve.engines import Engine, source_graph
+from gcbm_serve.contract import HEAD_FILE, HEAD_OUTPUTS, MODEL_FILE
+from gcbm_serve.engines import source_graph
 from gcbm_serve.errors import DataError
 from gcbm_serve.head import Head
 from gcbm_serve.manifest import Fidelity
@@ -18,7 +18,6 @@ from gcbm_serve.manifest import Fidelity
 _IMAGES = 28
 _SPLITS = (1, 3, 6, 10)  # Batches of 1, 2, 3, 4 and 18: each CUDA graph, and one past the default profile.
 _HEAD_TOLERANCE = 2e-3
-_ADVICE = "No engine was written. Try a bundle of higher precision."
 # Among so few images one near tie would fail a test of agreement, so drift alone decides.
 _LIMITS = {
     "fp32": Limits(top1_agreement=0, concept_drift=0.001, override_drift=0.002),
@@ -35,26 +34,25 @@ def check_images(bundle: Bundle, folder: Path | None) -> Sample:
     return sample
 
 
-def check_engine(bundle: Bundle, engine: Engine, sample: Sample) -> Fidelity:
-    manifest, head = bundle.manifest, Head(bundle.folder / HEAD_FILE)
-    backend, rng = TensorRtBackend(bundle, engine=engine), np.random.default_rng(0)
+def check_backend(
+    backend: Backend, stage: Bundle, sample: Sample, subject: str, advice: str, precision: str | None = None
+) -> Fidelity:
+    """Raise `GateError` if `backend` strays further than `precision` may, by default the bundle's own."""
+    manifest, head, rng = stage.manifest, Head(stage.folder / HEAD_FILE), np.random.default_rng(0)
     states = []
     for batch in filter(len, np.split(sample.pixels, _SPLITS)):
         for override in (None, random_overrides(manifest, len(batch), rng)):
             found = backend.run(batch, override)
-            _check_head(found, head(found.state, override))
+            # The head is fp32 in every precision, so from the backend's own state it must match closely.
+            for name, difference in differences(found, head(found.state, override)).items():
+                if name in HEAD_OUTPUTS and not difference <= _HEAD_TOLERANCE:
+                    raise GateError(
+                        f"{subject} is refused: its {name} differs from that of {HEAD_FILE} by "
+                        f"{difference:.2g}, where {_HEAD_TOLERANCE:g} is allowed. {advice}"
+                    )
         states.append(found.state)
-    expected = states_of(bundle.graphs / source_graph(bundle), sample.pixels, "Checking")
+    graph = source_graph(stage) if backend.name == "tensorrt" else MODEL_FILE
+    expected = states_of(stage.graphs / graph, sample.pixels, "Checking")
     fidelity = compare(np.concatenate(states), expected, head, manifest, sample.synthetic)
-    _LIMITS[manifest.precision].enforce(fidelity, "The engine", _ADVICE)
+    _LIMITS[precision or manifest.precision].enforce(fidelity, subject, advice)
     return fidelity
-
-
-def _check_head(found: Outputs, expected: Outputs) -> None:
-    """The head is fp32 in every precision, so from the engine's own state it must match `head.onnx`."""
-    for name, difference in differences(found, expected).items():
-        if name in HEAD_OUTPUTS and not difference <= _HEAD_TOLERANCE:
-            raise GateError(
-                f"The engine is refused: its {name} differs from that of {HEAD_FILE} by {difference:.2g}, "
-                f"where {_HEAD_TOLERANCE:g} is allowed. {_ADVICE}"
-            )

@@ -1,0 +1,137 @@
+"""Which steps a qualification takes, and in what order."""
+
+import platform
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+from importlib import metadata
+from importlib.util import find_spec
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from export.qualification.isolation import run_apart
+from export.qualification.report import Report, Result
+from gcbm_serve import __version__
+from gcbm_serve.artifacts import BUNDLE, locate
+from gcbm_serve.backends import BACKENDS
+from gcbm_serve.errors import DataError, MissingExtraError, SettingsError, quoted
+from gcbm_serve.storage import atomic_file
+from gcbm_serve.terminal import notice
+
+_LIBRARIES = (
+    *("torch", "timm", "transformers", "onnx", "onnxscript", "onnxruntime", "onnxruntime-gpu"),
+    *("cuda-bindings", "tensorrt", "tensorrt-rtx"),
+)
+
+
+@dataclass(frozen=True)
+class Options:
+    """Each field is the flag of `gcbm qualify` that has its name."""
+
+    out: Path
+    encoder: str | None
+    images: Path | None
+    require: list[str]
+    compile: bool
+    timeout: float
+
+
+def qualify(model: str | None, options: Options) -> Report:
+    """Take every step that can be taken. The report is written after each, so a kill loses only one."""
+    kind, folder = (None, None) if model is None else locate(model)
+    _check(options, trains=model is None, needs_torch=kind is not BUNDLE)
+    with TemporaryDirectory(prefix="gcbm-qualify-") as scratch:
+        steps = _Sequence(options, Path(scratch))
+        steps.write_report()
+        steps.take("machine", "backends:examine")
+        has_gpu = steps.take("CUDA runtime", "backends:try_cuda_runtime").status != "skipped"
+        if folder is None:
+            steps.from_training("frozen", fine_tune=False, gpu_expected=has_gpu)
+            steps.from_training("fine-tuned", fine_tune=True, gpu_expected=has_gpu)
+        elif kind is BUNDLE:
+            steps.from_bundle("bundle", folder, options.images)
+        else:
+            steps.from_run(
+                "run", folder, options.images, ["fp32", "fp16", *(["int8"] if options.images else [])]
+            )
+        return steps.write_report(finished=True)
+
+
+def _check(options: Options, trains: bool, needs_torch: bool) -> None:
+    if unknown := [name for name in options.require if name not in BACKENDS]:
+        raise SettingsError(f"There is no backend {quoted(unknown[0])}. Choose {', '.join(BACKENDS)}.")
+    if options.encoder and not trains:
+        raise SettingsError("--encoder is what to train on. Leave out either it or the model.")
+    if options.images and trains:
+        raise SettingsError("--images is for a run or bundle of your own. Name one, or leave it out.")
+    if options.images and not options.images.is_dir():
+        raise DataError(f"{options.images} is not a folder of images.")
+    if needs_torch and find_spec("torch") is None:
+        raise MissingExtraError.of("Without a bundle to try, gcbm qualify", "train", "torch")
+
+
+class _Sequence:
+    def __init__(self, options: Options, scratch: Path) -> None:
+        self._options, self._scratch, self._start = options, scratch, time.monotonic()
+        self._results: list[Result] = []
+        self._backends = list(BACKENDS)
+
+    def from_training(self, title: str, fine_tune: bool, gpu_expected: bool) -> None:
+        folder, encoder = self._scratch / title, self._options.encoder
+        how = {"encoder": encoder, "fine_tune": fine_tune, "gpu_expected": gpu_expected}
+        self.take(f"{title}: train", "models:train_on_signs", folder=folder, **how)
+        if (folder / "run").exists():  # Even a model that learned too little can try the backends.
+            precisions = ["fp32"] if fine_tune else ["fp32", "fp16", "int8"]
+            self.from_run(title, folder / "run", folder, precisions)
+
+    def from_run(self, title: str, run: Path, images: Path | None, precisions: list[str]) -> None:
+        bundles = {precision: self._scratch / f"{title}-{precision}" for precision in precisions}
+        for precision, bundle in bundles.items():
+            label, how = f"{title} {precision}", {"run": run, "images": images, "precision": precision}
+            if self.take(f"{label}: export", "models:export", out=bundle, **how).status != "passed":
+                continue
+            if precision != "int8" and bundles["fp32"].exists():
+                how["folder"] = bundles["fp32"]
+                self.take(f"{label}: PyTorch", "models:try_pytorch", compiled=False, **how)
+                if self._options.compile:
+                    self.take(f"{label}: torch.compile", "models:try_pytorch", compiled=True, **how)
+            self.from_bundle(label, bundle, images)
+
+    def from_bundle(self, title: str, folder: Path, images: Path | None) -> None:
+        for name in list(self._backends):
+            result = self.take(
+                f"{title}: {name}", "backends:try_backend", name=name, folder=folder, images=images
+            )
+            if result.status == "skipped":
+                self._backends.remove(name)
+                if name in self._options.require:
+                    self._results[-1] = result.model_copy(update={"status": "failed"})
+
+    def take(self, step: str, function: str, **arguments: object) -> Result:
+        notice(f"\n== {step}")
+        start, cache = time.monotonic(), self._scratch / "cache"
+        result = run_apart(f"{__package__}.{function}", arguments, cache, self._options.timeout)
+        self._results.append(result.model_copy(update={"step": step, "seconds": time.monotonic() - start}))
+        self.write_report()
+        return self._results[-1]
+
+    def write_report(self, finished: bool = False) -> Report:
+        report = Report(
+            passed=finished and all(result.status != "failed" for result in self._results),
+            finished=finished,
+            seconds=time.monotonic() - self._start,
+            platform=platform.platform(),
+            versions=_versions(),
+            steps=tuple(self._results),
+        )
+        with atomic_file(self._options.out) as staged:
+            staged.write_text(report.model_dump_json(indent=1) + "\n", encoding="utf-8")
+        return report
+
+
+def _versions() -> dict[str, str]:
+    versions = {"gcbm-serve": __version__, "python": platform.python_version()}
+    for library in _LIBRARIES:
+        with suppress(metadata.PackageNotFoundError):
+            versions[library] = metadata.version(library)
+    return versions
