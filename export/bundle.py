@@ -14,8 +14,11 @@ from export.samples import Samples, sample_images
 from export.tracing import PixelsToState, trace_encoder, trace_head
 from export.variants import half_graphs, int8_graphs, write_variant
 from gcbm_serve.artifacts import BUNDLE, CARD_FILE
+from gcbm_serve.backends import open_backend
+from gcbm_serve.bundle import Bundle
 from gcbm_serve.contract import HEAD_FILE, MODEL_FILE
 from gcbm_serve.errors import SettingsError, quoted
+from gcbm_serve.example import IMAGE_FILE, Expected, digest, draw_image
 from gcbm_serve.manifest import Fidelity, Manifest, ModelDescription, Parity, Provenance
 from gcbm_serve.storage import StrPath, atomic_folder, file_sha256
 from gcbm_serve.terminal import notice
@@ -35,7 +38,7 @@ def export_run(
     check_images: int = 256,
     min_agreement: float | None = None,
 ) -> Path:
-    """See `gcbm_serve.export`."""
+    """The options are those of `gcbm_serve.export`."""
     limits = _limits(precision, check_images, min_agreement)
     folder = Path(out).expanduser()
     opened = open_run(run)
@@ -55,9 +58,20 @@ def export_run(
     with atomic_folder(folder, BUNDLE.index_file, force) as staged:
         parity, fidelity = write_graphs(staged, opened, original, head, samples, limits)
         manifest = describe(opened, staged, folder, parity)
-        BUNDLE.write_index(staged, manifest.model_copy(update={"precision": precision, "fidelity": fidelity}))
-        (staged / CARD_FILE).write_text(opened.card() or model_card(opened.index), encoding="utf-8")
+        manifest = manifest.model_copy(update={"precision": precision, "fidelity": fidelity})
+        finish_bundle(Bundle(staged, manifest), opened.card() or model_card(opened.index))
     return folder
+
+
+def finish_bundle(bundle: Bundle, card: str) -> None:
+    """Write all that goes beside the graphs: the manifest, the model card and the test image."""
+    folder, manifest = bundle.folder, bundle.manifest
+    BUNDLE.write_index(folder, manifest)
+    (folder / CARD_FILE).write_text(card, encoding="utf-8")
+    image = draw_image(manifest.preprocessing)
+    pixels = manifest.preprocessing(image)[None]
+    Expected.of(manifest, digest(pixels), open_backend("cpu", bundle).run(pixels)).write(folder)
+    image.save(folder / IMAGE_FILE)
 
 
 def write_graphs(

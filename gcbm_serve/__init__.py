@@ -9,7 +9,7 @@ import os
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
 
-from gcbm_serve.api import calibrate, compare, evaluate, export, score, train, tune
+from gcbm_serve.api import calibrate, compare, drift, evaluate, export, score, train, tune
 from gcbm_serve.errors import (
     ArtifactError,
     BackendError,
@@ -50,6 +50,7 @@ __all__ = [
     "StateError",
     "calibrate",
     "compare",
+    "drift",
     "evaluate",
     "export",
     "score",

@@ -49,7 +49,7 @@ def evaluate(
 
 def export(
     run: StrPath,
-    out: StrPath,
+    out: StrPath | None = None,
     *,
     images: StrPath | None = None,
     encoder: str | None = None,
@@ -57,12 +57,17 @@ def export(
     precision: str = "fp32",
     check_images: int = 256,
     min_agreement: float | None = None,
+    portable: StrPath | None = None,
+    triton: StrPath | None = None,
 ) -> Path:
     """Write a run as an ONNX bundle, checked against PyTorch, and return the bundle's folder.
 
     `images` and `encoder` say where the run's images, or its encoder's folder, have moved to.
     A `precision` of "fp16" or "int8" is measured against fp32 on `check_images` validation images, and
     refused if it strays. `min_agreement` replaces the share of them whose class must not change.
+
+    `portable` names an ONNX file for other languages, and `triton` a folder for a model repository. For
+    these, `run` may be a bundle, and `out` may be left out: then the first of them is returned.
     """
     bundle: Path = call("export", **locals())
     return bundle
@@ -155,4 +160,22 @@ def compare(
     whether class accuracy and concept macro F1 fell by at most `max_drop` points.
     """
     result: dict[str, Any] = call("compare", **locals())
+    return result
+
+
+def drift(
+    bundle: StrPath,
+    scores: StrPath,
+    *,
+    since: StrPath | None = None,
+    baseline: StrPath | None = None,
+    false_alarms: float = 0.01,
+    max_change: float = 1,
+) -> dict[str, Any]:
+    """Compare a job's output, or a saved copy of the service's `/metrics`, with the training data.
+
+    Returns what `--json` prints. Its `passed` is false if the novel share, a class's share or a concept's
+    rate has changed by more than `max_change` points, and by more than chance explains.
+    """
+    result: dict[str, Any] = call("drift", **locals())
     return result

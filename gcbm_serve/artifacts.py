@@ -13,6 +13,7 @@ from gcbm_serve.storage import StrPath, check_destination, file_sha256
 
 CARD_FILE = "README.md"
 ENGINES_FOLDER = "engines"
+EXAMPLE_FOLDER = "example"
 
 PACKAGED = Path(__file__).with_name("packaged_runs")
 
@@ -83,7 +84,7 @@ class Kind:
 
 
 RUN = Kind("run", "run.json", format_version=1)
-BUNDLE = Kind("bundle", "manifest.json", format_version=1, extras=(ENGINES_FOLDER,))
+BUNDLE = Kind("bundle", "manifest.json", format_version=1, extras=(ENGINES_FOLDER, EXAMPLE_FOLDER))
 
 
 def packaged_runs() -> dict[str, Path]:

@@ -11,6 +11,10 @@ Floats = NDArray[np.float32]
 MODEL_FILE = "model.onnx"
 HEAD_FILE = "head.onnx"
 
+WHOLE_MODEL, HEAD_MODEL = "gcbm", "gcbm_head"
+"""What an inference server calls the two."""
+
+IMAGE = "image"
 PIXELS = "pixels"
 STATE = "state"
 OVERRIDE = "concept_override"
@@ -36,7 +40,7 @@ class Outputs(NamedTuple):
     def joined(cls, batches: Iterable["Outputs"]) -> "Outputs":
         return cls(*map(np.concatenate, zip(*batches, strict=True)))
 
-    def take(self, rows: slice | NDArray[np.bool_]) -> "Outputs":
+    def take(self, rows: slice | NDArray[np.bool_] | NDArray[np.intp]) -> "Outputs":
         return Outputs(*(part[rows] for part in self))
 
     def class_log_probs(self, temperature: float = 1) -> NDArray[np.float64]:

@@ -13,8 +13,11 @@ from gcbm_serve.backends.cuda_runtime import current_gpu
 from gcbm_serve.backends.onnx_runtime import cpu_session, import_onnxruntime
 from gcbm_serve.backends.tensorrt_library import load_tensorrt
 from gcbm_serve.bundle import Bundle
+from gcbm_serve.contract import Outputs
 from gcbm_serve.errors import BackendError, GcbmError, MissingExtraError, first_line
+from gcbm_serve.example import IMAGE_FILE, Expected, digest, draw_image, read_expected
 
+_TOLERANCE = 0.02
 _RUNTIMES = {"onnxruntime": "cpu", "onnxruntime-gpu": "gpu"}
 _EXTRAS = {
     "train": ("torch", "transformers", "timm", "open-clip-torch", "onnxscript"),
@@ -46,19 +49,33 @@ def examine_machine() -> Iterator[Finding]:
 
 
 def examine_bundle(bundle: Bundle) -> Iterator[Finding]:
-    """Run a blank image through each backend, best first."""
-    side = bundle.manifest.preprocessing.size
+    """Run the test image through each backend, best first."""
+    preprocessing, expected = bundle.manifest.preprocessing, read_expected(bundle.folder)
+    pixels = preprocessing(bundle.folder / IMAGE_FILE if expected else draw_image(preprocessing))[None]
+    if expected and digest(pixels) != expected.pixels_sha256:
+        yield Finding("preprocessing", "broken", f"{IMAGE_FILE} gives other pixels than it did at export.")
     for name in BACKENDS:
         subject = f"{name} backend"
         try:
-            outputs = open_backend(name, bundle).run(np.zeros((1, side, side, 3), np.uint8))
+            outputs = open_backend(name, bundle).run(pixels)
         except GcbmError as error:
             yield Finding(subject, "absent" if isinstance(error, NotSetUpError) else "broken", str(error))
             continue
-        if all(np.isfinite(output).all() for output in outputs):
-            yield Finding(subject, "ok", f"It runs {bundle.folder} in {bundle.manifest.precision}.")
-        else:
-            yield Finding(subject, "broken", "Its answers are not finite. Export in a higher precision.")
+        yield _judge(subject, bundle, outputs, expected)
+
+
+def _judge(subject: str, bundle: Bundle, outputs: Outputs, expected: Expected | None) -> Finding:
+    if not all(np.isfinite(output).all() for output in outputs):
+        return Finding(subject, "broken", "Its answers are not finite. Export in a higher precision.")
+    precision, cascade = bundle.manifest.precision, bundle.manifest.cascade
+    runs = f"It runs {bundle.folder} in {precision}"
+    if expected is None:
+        return Finding(subject, "ok", f"{runs}.")
+    off = np.abs(outputs.concept_probs - expected.model_outputs().concept_probs).max()
+    # What int8 gives depends on the processor, and most for an image unlike those it was calibrated on.
+    is_int8 = "int8" in (precision, cascade and cascade.first.precision)
+    status: Literal["ok", "broken"] = "ok" if is_int8 or off <= _TOLERANCE else "broken"
+    return Finding(subject, status, f"{runs}. On the test image, a concept is off by up to {off:.1g}.")
 
 
 def _onnx_runtime() -> Finding:

@@ -45,7 +45,10 @@ ENTRY_POINTS = {
         extra="train",
     ),
     "export": EntryPoint(
-        "Turn a run into an ONNX bundle.", "export.cli:export", "export.bundle:export_run", extra="train"
+        "Turn a run into an ONNX bundle, a portable graph or a Triton repository.",
+        "export.cli:export",
+        "export.exporting:export",
+        extra="train",
     ),
     "tune": EntryPoint(
         "Search for the fastest bundle that is as accurate as a run.",
@@ -75,6 +78,12 @@ ENTRY_POINTS = {
         "Score many images, in a job that can resume.",
         "gcbm_serve.commands.score:score",
         "gcbm_serve.batch.job:score",
+        extra="batch",
+    ),
+    "drift": EntryPoint(
+        "Say how a job's or a service's answers differ from the training data's.",
+        "gcbm_serve.commands.drift:drift",
+        "gcbm_serve.monitoring.drift:drift",
         extra="batch",
     ),
     "review": EntryPoint(

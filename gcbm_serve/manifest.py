@@ -6,6 +6,7 @@ from typing import Self
 from pydantic import ConfigDict, Field, JsonValue, model_validator
 
 from gcbm_serve.concepts import ConceptSchema
+from gcbm_serve.monitoring.rates import Rate
 from gcbm_serve.preprocessing import Preprocessing
 from gcbm_serve.record import Record
 from gcbm_serve.triage import Triage
@@ -99,6 +100,8 @@ class ModelDescription(ConceptSchema):
     """On the test split. Empty if there was none."""
     triage: Triage | None = None
     """What marks an answer for review. None if the model has not been calibrated."""
+    baseline: tuple[Rate, ...] = ()
+    """How it answers on images like the training images, for `gcbm drift`."""
 
     @model_validator(mode="after")
     def _triage_fits(self) -> Self:

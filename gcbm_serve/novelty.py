@@ -45,18 +45,18 @@ class Distance:
     """The Mahalanobis distance from a `Gaussian`, as a multiple of its limit."""
 
     def __init__(self, gaussian: Gaussian) -> None:
-        self._mean, self._shrinkage = gaussian.mean.unpack(), gaussian.shrinkage.unpack()
-        self._limit = gaussian.limit
+        self.mean, self.shrinkage = gaussian.mean.unpack(), gaussian.shrinkage.unpack()
+        self.limit = gaussian.limit
         # The directions were rounded for storage, and the subtraction below needs them orthonormal.
-        self._directions = np.ascontiguousarray(np.linalg.qr(gaussian.directions.unpack().T)[0].T)
+        self.directions = np.ascontiguousarray(np.linalg.qr(gaussian.directions.unpack().T)[0].T)
 
     def __call__(self, states: Floats) -> NDArray[np.float64]:
         """`[B, S]` to `[B]`"""
-        centred = states - self._mean
+        centred = states - self.mean
         # Not `@`: BLAS would wake threads, which then spin on the cores that the encoder needs.
-        along = np.einsum("bs,rs->br", centred, self._directions)
-        squared = np.square(centred).sum(1) - (self._shrinkage * np.square(along)).sum(1)
-        distances: NDArray[np.float64] = np.sqrt(np.maximum(squared, 0)) / self._limit
+        along = np.einsum("bs,rs->br", centred, self.directions)
+        squared = np.square(centred).sum(1) - (self.shrinkage * np.square(along)).sum(1)
+        distances: NDArray[np.float64] = np.sqrt(np.maximum(squared, 0)) / self.limit
         return distances
 
 

@@ -48,5 +48,7 @@ class Preprocessing(Record):
         if self.mode == "shorter_side":
             width, height = (self.resize * side // min(image.size) for side in image.size)
         left, top = (width - self.size) // 2, (height - self.size) // 2
-        resized = image.resize((width, height), Image.Resampling[self.interpolation.upper()])
-        return np.asarray(resized.crop((left, top, left + self.size, top + self.size)))
+        # Each pass rounds, and which one Pillow would take first depends on its version.
+        resample = Image.Resampling[self.interpolation.upper()]
+        strip = image.resize((width, image.height), resample).crop((left, 0, left + self.size, image.height))
+        return np.asarray(strip.resize((self.size, height), resample).crop((0, top, self.size, top + self.size)))

@@ -19,6 +19,7 @@ from training.configuration import without_paths
 from training.data import SPLITS, load_dataset
 from training.evaluation.metrics import summarise
 from training.evaluation.opened import Sources, open_model
+from training.review.baseline import fit_baseline
 from training.review.novelty import sample_rows
 from training.review.triage import fit_triage
 from training.run import WEIGHTS_FILE, RunIndex, open_run
@@ -49,6 +50,7 @@ def _recalibrated(name: str, sources: Sources) -> RunIndex:
     triage = fit_triage(states, validation.state, validation.class_logits, val.labels, blank_states=blanks)
     measured = {
         "triage": triage,
+        "baseline": fit_baseline(index.classes, index.concepts, triage, validation, val.labels, train.labels),
         "metrics": summarise(model.answers(test, sources), test, triage),
         "validation_metrics": summarise(validation, val, triage),
     }

@@ -7,6 +7,7 @@ from typing import Literal
 from prometheus_client import REGISTRY, CollectorRegistry, Counter, Histogram
 
 from gcbm_serve.prediction import Prediction
+from service.drift_metrics import DriftMetrics
 
 Stage = Literal["decode", "queue", "encoder", "explain", "intervene", "feedback"]
 
@@ -28,6 +29,7 @@ class Metrics:
         self._overrides = Counter(
             "gcbm_overrides", "Answers in which a concept was overridden.", ["concept"], registry=registry
         )
+        self.drift = DriftMetrics(registry)
 
     def timing(self, stage: Stage) -> AbstractContextManager[object]:
         return self._seconds.labels(stage).time()

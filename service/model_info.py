@@ -15,13 +15,15 @@ class ServedModel(ModelDescription):
 
     # Of all that calibration fits, which is large, a client has a use only for the threshold.
     triage: SkipJsonSchema[None] = Field(None, exclude=True)
+    baseline: SkipJsonSchema[tuple[()]] = Field((), exclude=True)
     review_threshold: Threshold | None = Field(description="Null if the model has not been calibrated.")
     feedback: bool = Field(description="Whether corrections are kept.")
 
     @classmethod
     def of(cls, manifest: Manifest, **serving: Any) -> Self:
         threshold = manifest.triage.threshold if manifest.triage else None
-        return cls(**manifest.model_dump(exclude={"triage"}), review_threshold=threshold, **serving)
+        described = manifest.model_dump(exclude={"triage", "baseline"})
+        return cls(**described, review_threshold=threshold, **serving)
 
 
 class ModelInfo(ServedModel):

@@ -33,6 +33,7 @@ class Pipeline:
         self._batcher = Batcher(predictor.runner.run, self._batch_size, metrics)
         self._explainer = ThreadPoolExecutor(1, "explain")
         self._correctors = ThreadPoolExecutor(2, "intervene")
+        self._count_image = metrics.drift.watch(predictor.manifest)
 
     def warm_up(self) -> None:
         """Pay the first passes' cost, and claim the largest batch's memory, before any request comes."""
@@ -74,6 +75,7 @@ class Pipeline:
         with self._metrics.timing("explain"):
             prediction = self._predictor.explain(*row, override, suggest=suggest, top_k=top_k)
         self._metrics.count_answer("predict", prediction)
+        self._count_image(*row, prediction.novelty)
         return prediction
 
     def _intervene(self, state: str, overrides: Overrides | None, suggest: int, top_k: int) -> Prediction:

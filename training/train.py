@@ -23,6 +23,7 @@ from training.fitting.examples import Rows, in_batches
 from training.fitting.procedure import Trained, train_model
 from training.inference import TorchHead, states_of_pixels
 from training.inputs import Inputs, gather_inputs
+from training.review.baseline import fit_baseline
 from training.review.blanks import blank_frames
 from training.review.novelty import sample_rows
 from training.review.triage import fit_triage
@@ -170,6 +171,14 @@ class Training:
             metrics=summarise(head(states(test)), dataset.take(test), triage) if len(test) else {},
             validation_metrics=summarise(validation, dataset.take(val), triage),
             triage=triage,
+            baseline=fit_baseline(
+                dataset.classes,
+                dataset.schema.concepts,
+                triage,
+                validation,
+                dataset.labels[val],
+                dataset.labels[train],
+            ),
             created=now(),
             versions=versions("torch"),
             settings=self.settings,

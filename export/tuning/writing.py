@@ -4,7 +4,7 @@ import hashlib
 import math
 from pathlib import Path
 
-from export.bundle import describe, write_graphs
+from export.bundle import describe, finish_bundle, write_graphs
 from export.fidelity import Limits
 from export.samples import Samples
 from export.tuning.jury import answers_of
@@ -13,14 +13,13 @@ from export.tuning.pool import Pool
 from export.tuning.report import card_section
 from export.tuning.search import Search
 from export.tuning.workbench import Workbench
-from gcbm_serve.artifacts import BUNDLE, CARD_FILE
 from gcbm_serve.backends import Backend, open_backend
 from gcbm_serve.backends.cascade import sureness
 from gcbm_serve.bundle import Bundle
 from gcbm_serve.manifest import Fidelity, Manifest, Parity
-from gcbm_serve.triage import Triage
 from gcbm_serve.tuning import FIRST_STAGE, Stage, Tuning
 from training.card import model_card
+from training.review.baseline import fit_baseline
 from training.review.blanks import blank_frames
 from training.review.novelty import fit_novelty
 from training.review.triage import fit_triage
@@ -52,13 +51,11 @@ def write_tuned(
     if reduced_jpeg is not False:
         manifest = _with_jpeg_choice(manifest, backend, pool, forced=bool(reduced_jpeg))
     if bench.is_reduced(plan.first):
-        manifest = manifest.model_copy(update={"triage": _refitted_triage(run, search, pool, backend)})
+        manifest = manifest.model_copy(update=_refitted(run, search, pool, backend))
     if plan.first != bench.plain or manifest.preprocessing.reduced_jpeg:
         # The run's test results are not this model's, and a state of one must not pass for the other's.
         manifest = manifest.model_copy(update={"model_id": _identity(manifest), "metrics": {}})
-    BUNDLE.write_index(staged, manifest)
-    card = f"{run.card() or model_card(run.index)}\n{card_section(tuning)}"
-    (staged / CARD_FILE).write_text(card, encoding="utf-8")
+    finish_bundle(Bundle(staged, manifest), f"{run.card() or model_card(run.index)}\n{card_section(tuning)}")
 
 
 def _write_stage(
@@ -84,8 +81,8 @@ def _with_jpeg_choice(manifest: Manifest, backend: Backend, pool: Pool, forced: 
     )
 
 
-def _refitted_triage(run: Run, search: Search, pool: Pool, backend: Backend) -> Triage | None:
-    """A reduced stage's states and confidences are spread otherwise than the original's."""
+def _refitted(run: Run, search: Search, pool: Pool, backend: Backend) -> dict[str, object]:
+    """The triage and the baseline: a reduced stage's answers are spread otherwise than the original's."""
     plan, earlier = search.best, run.index.triage
     features = search.fitted[plan.first].features
     if plan.cascade:
@@ -96,11 +93,14 @@ def _refitted_triage(run: Run, search: Search, pool: Pool, backend: Backend) -> 
         pool.dataset.rows("val"),
     )
     blanks = backend.run(blank_frames(search.tried[0].main.size)).state
-    if pool.labelled:
-        logits, labels = answers.class_logits[val], pool.dataset.labels[val]
-        return fit_triage(answers.state[train], answers.state[val], logits, labels, earlier, blanks)
-    novelty = fit_novelty(answers.state[train], answers.state[val], blanks)
-    return earlier and earlier.model_copy(update={"novelty": novelty})
+    if not pool.labelled:  # Nor need these images be like the training images, so the baseline stays.
+        novelty = fit_novelty(answers.state[train], answers.state[val], blanks)
+        return {"triage": earlier and earlier.model_copy(update={"novelty": novelty})}
+    held_out, labels = answers.take(val), pool.dataset.labels[val]
+    triage = fit_triage(answers.state[train], held_out.state, held_out.class_logits, labels, earlier, blanks)
+    classes, concepts = run.index.classes, run.index.concepts
+    baseline = fit_baseline(classes, concepts, triage, held_out, labels, pool.dataset.labels[train])
+    return {"triage": triage, "baseline": baseline}
 
 
 def _identity(manifest: Manifest) -> str:

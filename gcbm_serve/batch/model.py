@@ -14,7 +14,7 @@ from gcbm_serve.manifest import Manifest
 from gcbm_serve.preprocessing import Pixels
 from gcbm_serve.storage import StrPath
 
-_NO_EFFECT_ON_ROWS = ("provenance", "metrics", "fidelity")
+_NO_EFFECT_ON_ROWS = ("provenance", "metrics", "fidelity", "baseline")
 
 
 class NoBackend:

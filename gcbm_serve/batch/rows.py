@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 from gcbm_serve.batch.encoding import Encoded
 from gcbm_serve.batch.items import Item
 from gcbm_serve.contract import Outputs
+from gcbm_serve.manifest import ModelDescription
 from gcbm_serve.overrides import parse_overrides
 from gcbm_serve.predictor import Predictor
 from gcbm_serve.state import encode_state
@@ -36,12 +37,8 @@ class RowBuilder:
         self._classes = pa.array(predictor.classes, _TEXT)
         self._top_k = min(top_k, len(predictor.classes))
         self._keep_state = keep_state
-        top: dict[str, pa.DataType] = {}
-        for rank in range(1, self._top_k + 1):
-            top |= {f"class_{rank}": _TEXT, f"class_{rank}_probability": _NUMBER}
-        own = ["path", *_LEADING, "error", *top, "overrides", "model_id", "state"]
-        concepts = _apart(predictor.concepts, own, "concept_")
-        self._others = _apart(table_columns, [*own, *concepts], "input_")
+        top, concepts = _top_columns(self._top_k), concept_columns(predictor.manifest, top_k)
+        self._others = _apart(table_columns, [*_own_columns(self._top_k), *concepts], "input_")
         state = {"state": _TEXT} if keep_state else {}
         details = top | dict.fromkeys(concepts, _NUMBER)
         self.answer_schema = pa.schema(_LEADING | details | state)
@@ -114,6 +111,22 @@ class RowBuilder:
         if self._keep_state:
             columns.append([encode_state(state, self._predictor.model_id) for state in outputs.state])
         return pa.table(columns, schema=self.answer_schema)
+
+
+def concept_columns(model: ModelDescription, top_k: int) -> list[str]:
+    """Each concept's column, which has its name unless the job has a column of that name itself."""
+    return _apart(model.concepts, _own_columns(min(top_k, len(model.classes))), "concept_")
+
+
+def _own_columns(top_k: int) -> list[str]:
+    return ["path", *_LEADING, "error", *_top_columns(top_k), "overrides", "model_id", "state"]
+
+
+def _top_columns(top_k: int) -> dict[str, pa.DataType]:
+    top: dict[str, pa.DataType] = {}
+    for rank in range(1, top_k + 1):
+        top |= {f"class_{rank}": _TEXT, f"class_{rank}_probability": _NUMBER}
+    return top
 
 
 def _apart(names: Sequence[str], taken: Iterable[str], prefix: str) -> list[str]:

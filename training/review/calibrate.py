@@ -1,4 +1,4 @@
-"""Calibrating a run or bundle anew. Nothing but its index file is written."""
+"""Calibrating a run or bundle anew. Only its index and its test image's outputs are written."""
 
 import json
 from pathlib import Path
@@ -6,7 +6,9 @@ from typing import Any
 
 from gcbm_serve.artifacts import Kind, locate, packaged_runs
 from gcbm_serve.errors import OutputError, SettingsError, quoted
+from gcbm_serve.example import Expected, read_expected
 from gcbm_serve.manifest import AnyIndex
+from gcbm_serve.monitoring.rates import Rate
 from gcbm_serve.storage import StrPath, atomic_file
 from gcbm_serve.triage import Triage
 from training.review.confidence import choose_threshold
@@ -49,14 +51,20 @@ def recalibrate(
         )
     index = kind.read_index(folder, AnyIndex)
     kind.verify(folder, index.files, required=())
+    expected = read_expected(folder)
     earlier, target = index.triage, target_accuracy or target_of(index.triage)
     if earlier and not any((data, images, embeddings)):
         triage = earlier.model_copy(update={"threshold": choose_threshold(earlier.evidence, target)})
+        baseline = index.baseline
     else:
         from training.review.refit import refit  # Only this way needs PyTorch, which takes seconds to load.
 
-        triage = refit(model, data, target, images, embeddings, encoder)
-    _store(kind, folder, triage, same_temperature=bool(earlier and earlier.temperature == triage.temperature))
+        triage, baseline = refit(model, data, target, images, embeddings, encoder)
+    same_temperature = bool(earlier and earlier.temperature == triage.temperature)
+    _store(kind, folder, triage, baseline, same_temperature)
+    if expected:
+        calibrated = index.model_copy(update={"triage": triage})
+        Expected.of(calibrated, expected.pixels_sha256, expected.model_outputs()).write(folder)
     return triage
 
 
@@ -69,11 +77,14 @@ def summary(triage: Triage) -> dict[str, Any]:
     }
 
 
-def _store(kind: Kind, folder: Path, triage: Triage, same_temperature: bool) -> None:
+def _store(
+    kind: Kind, folder: Path, triage: Triage, baseline: tuple[Rate, ...], same_temperature: bool
+) -> None:
     """The file is edited as plain JSON, so that it keeps whatever a later release put in it."""
     path = folder / kind.index_file
     index = json.loads(path.read_bytes())
     index["triage"] = triage.model_dump(mode="json")
+    index["baseline"] = [rate.model_dump() for rate in baseline]
     if not same_temperature:
         for metrics in (index.get("metrics", {}), index.get("validation_metrics", {})):
             if "calibration_error" in metrics:

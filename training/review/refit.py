@@ -2,11 +2,13 @@
 
 import numpy as np
 
+from gcbm_serve.monitoring.rates import Rate
 from gcbm_serve.storage import StrPath
 from gcbm_serve.terminal import notice
 from gcbm_serve.triage import Triage
 from training.evaluation.held_out import calibration_images
 from training.evaluation.opened import Sources, open_model
+from training.review.baseline import fit_baseline
 from training.review.novelty import fit_novelty, sample_rows
 from training.review.triage import calibrated
 
@@ -20,8 +22,8 @@ def refit(
     images: StrPath | None,
     embeddings: StrPath | None,
     encoder: str | None,
-) -> Triage:
-    """A new temperature and threshold. Novelty is about the training images, so it is fitted only once."""
+) -> tuple[Triage, tuple[Rate, ...]]:
+    """A new temperature, threshold and baseline. Novelty is about the training images, so it is kept."""
     opened = open_model(source)
     model, sources = opened.description, Sources.of(data or opened.own_data(), images, embeddings, encoder)
     train, held_out = calibration_images(opened.read(sources, model.classes, model), sources.data, opened)
@@ -40,4 +42,4 @@ def refit(
             f"{novel:,} of these {len(held_out):,} images are unlike the training images, and need review "
             "whatever the threshold. If they are sound, train with some of them (gcbm train --add)."
         )
-    return triage
+    return triage, fit_baseline(model.classes, model.concepts, triage, answers, held_out.labels, train.labels)

@@ -1,0 +1,77 @@
+"""One ONNX file that takes a decoded image of any size, and answers as `Predictor` does."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import onnx
+from onnx import helper
+
+from export.deployment.assessing import add_assessing
+from export.deployment.resizing import add_resizing
+from export.deployment.whole import whole_model
+from export.fidelity import random_overrides
+from export.gate import GateError
+from export.graphs import save_graph
+from gcbm_serve.backends import open_backend
+from gcbm_serve.backends.onnx_runtime import cpu_session
+from gcbm_serve.bundle import Bundle
+from gcbm_serve.contract import IMAGE, MODEL_OUTPUTS, OVERRIDE, PIXELS
+from gcbm_serve.errors import OutputError
+from gcbm_serve.example import draw_image
+from gcbm_serve.storage import atomic_file
+from gcbm_serve.tensors import AnswerTensors
+
+_TOLERANCE = 1e-3
+
+
+def check_portable_destination(path: Path, force: bool) -> None:
+    if path.suffix.lower() != ".onnx" or path.is_dir():
+        raise OutputError(f"--portable takes the name of a file that ends in .onnx, not {path}.")
+    if path.exists() and not force:
+        raise OutputError(f"{path} already exists. Choose another file, or replace it with --force.")
+
+
+def write_portable(bundle: Bundle, path: Path) -> None:
+    with atomic_file(path) as staged:
+        save_graph(portable_model(bundle), staged)
+        _check(staged, bundle)
+
+
+def portable_model(bundle: Bundle) -> onnx.ModelProto:
+    manifest, model = bundle.manifest, whole_model(bundle)
+    image = helper.make_tensor_value_info(
+        IMAGE, onnx.TensorProto.UINT8, ["batch", "image_height", "image_width", 3]
+    )
+    inputs = [image, *(value for value in model.graph.input if value.name != PIXELS)]
+    added = [
+        helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(dtype), ["batch", *shape])
+        for name, (dtype, shape) in AnswerTensors(manifest).layout.items()
+        if name not in MODEL_OUTPUTS
+    ]
+    graph = helper.make_graph([], "portable", inputs, [*model.graph.output, *added])
+    add_resizing(graph, manifest.preprocessing)
+    graph.node.extend(model.graph.node)
+    graph.initializer.extend(model.graph.initializer)
+    # The rewrites of ONNX Runtime need these shapes, which it can't infer through the resizing.
+    graph.value_info.extend([*model.graph.value_info, *(v for v in model.graph.input if v.name == PIXELS)])
+    add_assessing(graph, manifest)
+    portable = helper.make_model(graph, ir_version=model.ir_version, opset_imports=model.opset_import)
+    names = {"classes": json.dumps(manifest.classes), "concepts": json.dumps(manifest.concepts)}
+    helper.set_model_props(portable, {"model_id": manifest.model_id, **names})
+    return portable
+
+
+def _check(path: Path, bundle: Bundle) -> None:
+    """Against the runtime: on a wide image, and with overrides on a small and tall one."""
+    manifest, session = bundle.manifest, cpu_session(path)
+    backend, tensors = open_backend("cpu", bundle), AnswerTensors(manifest)
+    wide = np.asarray(draw_image(manifest.preprocessing))
+    override = random_overrides(manifest, 1, np.random.default_rng(0))
+    for image, given in ((wide, {}), (wide[::2, ::3].copy(), {OVERRIDE: override})):
+        expected = tensors(backend.run(manifest.preprocessing(image)[None], given.get(OVERRIDE)))
+        found = session.run(list(expected), {IMAGE: image[None], **given})
+        for (name, theirs), ours in zip(expected.items(), found, strict=True):
+            is_number = theirs.dtype == np.float32
+            if not (np.allclose(ours, theirs, _TOLERANCE, _TOLERANCE) if is_number else ours == theirs):
+                raise GateError(f"The portable graph is refused: its {name} differs from the bundle's.")

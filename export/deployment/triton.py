@@ -1,0 +1,67 @@
+"""A model repository for Triton's ONNX Runtime backend: the whole model, and the head."""
+
+import shutil
+from pathlib import Path
+from typing import Any
+
+import onnx
+
+from export.deployment.whole import whole_model
+from export.graphs import save_graph
+from gcbm_serve.artifacts import BUNDLE
+from gcbm_serve.bundle import Bundle
+from gcbm_serve.contract import HEAD_FILE, HEAD_MODEL, MODEL_FILE, OVERRIDE, WHOLE_MODEL
+from gcbm_serve.errors import OutputError
+from gcbm_serve.storage import atomic_folder, check_destination
+
+_CONFIG_FILE = "config.pbtxt"
+_MARKER = f"{WHOLE_MODEL}/{_CONFIG_FILE}"
+_MOST_IMAGES, _MOST_STATES = 16, 256
+_TYPES = {onnx.TensorProto.UINT8: "TYPE_UINT8", onnx.TensorProto.FLOAT: "TYPE_FP32"}
+
+
+def check_repository(folder: Path, force: bool) -> None:
+    """Even with `force`, other models and versions in a repository must not be lost."""
+    check_destination(folder, _MARKER, force)
+    for path in (*folder.glob("*/"), *folder.glob("*/*/"), *folder.glob("*")):
+        if path.name not in (WHOLE_MODEL, HEAD_MODEL, "1", _CONFIG_FILE, BUNDLE.index_file, ".DS_Store"):
+            raise OutputError(
+                f"{folder} holds {path.relative_to(folder)}. Write to a new folder, and copy from it."
+            )
+
+
+def write_repository(bundle: Bundle, folder: Path, force: bool) -> None:
+    models = {
+        WHOLE_MODEL: (whole_model(bundle), _MOST_IMAGES),
+        HEAD_MODEL: (onnx.load(bundle.folder / HEAD_FILE), _MOST_STATES),
+    }
+    with atomic_folder(folder, _MARKER, force) as staged:
+        for name, (model, most) in models.items():
+            (staged / name / "1").mkdir(parents=True)
+            save_graph(model, staged / name / "1" / MODEL_FILE)
+            config = _config(model.graph, most, bundle.manifest.model_id, on_cpu=name == HEAD_MODEL)
+            (staged / name / _CONFIG_FILE).write_text(config, encoding="utf-8")
+        shutil.copyfile(bundle.folder / BUNDLE.index_file, staged / WHOLE_MODEL / BUNDLE.index_file)
+
+
+def _config(graph: onnx.GraphProto, most: int, model_id: str, on_cpu: bool) -> str:
+    """It has no `name`, so the model takes that of its folder, which may be renamed."""
+    lines = [
+        'backend: "onnxruntime"',
+        f"max_batch_size: {most}",
+        *(f"input {{ {_tensor(value)} }}" for value in graph.input),
+        *(f"output {{ {_tensor(value)} }}" for value in graph.output),
+        "dynamic_batching { }",
+        *(["instance_group { kind: KIND_CPU }"] if on_cpu else []),
+        f'parameters {{ key: "model_id" value {{ string_value: "{model_id}" }} }}',
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def _tensor(value: Any) -> str:
+    tensor = value.type.tensor_type
+    dims = [dim.dim_value for dim in tensor.shape.dim[1:]]
+    # Triton wants a dimension besides the batch, so it gives `[B]` as `[B, 1]`.
+    shape = f"dims: {dims}" if dims else "dims: [1] reshape { shape: [] }"
+    optional = " optional: true" if value.name == OVERRIDE else ""
+    return f'name: "{value.name}" data_type: {_TYPES[tensor.elem_type]} {shape}{optional}'

@@ -1,0 +1,67 @@
+"""What `gcbm export` writes: a bundle from a run, and from either the forms that other systems load."""
+
+from contextlib import ExitStack
+from itertools import permutations
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from export.deployment.portable import check_portable_destination, write_portable
+from export.deployment.triton import check_repository, write_repository
+from gcbm_serve.artifacts import BUNDLE, locate
+from gcbm_serve.bundle import open_bundle
+from gcbm_serve.errors import OutputError, SettingsError
+from gcbm_serve.storage import StrPath
+
+_FOR_A_BUNDLE = {
+    "images": None,
+    "encoder": None,
+    "precision": "fp32",
+    "check_images": 256,
+    "min_agreement": None,
+}
+
+
+def export(
+    run: StrPath,
+    out: StrPath | None,
+    *,
+    portable: StrPath | None,
+    triton: StrPath | None,
+    force: bool,
+    **how: Any,
+) -> Path:
+    """See `gcbm_serve.export`."""
+    bundle, graph, repository = (
+        None if to is None else Path(to).expanduser() for to in (out, portable, triton)
+    )
+    targets = [target for target in (bundle, graph, repository) if target]
+    if not targets:
+        raise SettingsError("Say what to write: --out BUNDLE, --portable FILE.onnx or --triton FOLDER.")
+    kind, source = locate(run)
+    from_bundle = kind is BUNDLE and bundle is None
+    if from_bundle and (changed := [name for name in how if how[name] != _FOR_A_BUNDLE[name]]):
+        raise SettingsError(f"--{changed[0].replace('_', '-')} is for a run, and {run} is a bundle already.")
+    _check_apart([source, *targets] if from_bundle else targets)
+    if graph:
+        check_portable_destination(graph, force)
+    if repository:
+        check_repository(repository, force)
+    with ExitStack() as stack:
+        if not from_bundle:
+            from export.bundle import export_run  # Only this way needs PyTorch.
+
+            folder = bundle or Path(stack.enter_context(TemporaryDirectory(prefix="gcbm-")), "bundle")
+            source = export_run(run, folder, force=force, **how)
+        if graph:
+            write_portable(open_bundle(source), graph)
+        if repository:
+            write_repository(open_bundle(source), repository, force)
+    return targets[0]
+
+
+def _check_apart(paths: list[Path]) -> None:
+    """A bundle or a repository that held anything else could no longer be replaced."""
+    for inner, outer in permutations(paths, 2):
+        if inner.resolve().is_relative_to(outer.resolve()):
+            raise OutputError(f"{inner} would lie inside {outer}. Put it beside that.")

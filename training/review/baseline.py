@@ -1,0 +1,61 @@
+"""The rates that `gcbm drift` compares with: how a model answers on images like those it was trained on."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gcbm_serve.contract import Outputs
+from gcbm_serve.monitoring.rates import Rate, Tally
+from gcbm_serve.monitoring.significance import log_p_value
+from gcbm_serve.triage import Assessor, Triage
+
+_UNSEEN_MISTAKES = 2  # Few held-out images may show no mistake where there are some.
+_SAME_MIX = 0.05
+
+
+def fit_baseline(
+    classes: Sequence[str],
+    concepts: Sequence[str],
+    triage: Triage | None,
+    answers: Outputs,
+    labels: NDArray[np.int64] | None = None,
+    train_labels: NDArray[np.int64] | None = None,
+) -> tuple[Rate, ...]:
+    """From the `answers` for held-out images, since a model does better on those that it learned from.
+
+    With their `labels` and those of the training images, the class mix is known more exactly.
+    """
+    tally, winners = Tally(classes, concepts), answers.class_logits.argmax(1)
+    tally.add(winners, answers.concept_probs, Assessor(triage)(answers).novelty)
+    if labels is None or train_labels is None or not len(train_labels):
+        return tally.rates()
+    position = {name: at for at, name in enumerate(classes)}
+    return tuple(
+        _sharpened(rate, *(found == position[rate.name] for found in (winners, labels, train_labels)))
+        if rate.kind == "class"
+        else rate
+        for rate in tally.rates()
+    )
+
+
+def _sharpened(
+    rate: Rate, given: NDArray[np.bool_], held_out: NDArray[np.bool_], trained: NDArray[np.bool_]
+) -> Rate:
+    """A difference estimator: the class's share of all labels, plus how much oftener the model gives it.
+
+    It is stored as a count in as many images as would measure the share that exactly.
+    """
+
+    def counted(count: float, images: float) -> Rate:
+        return rate.model_copy(update={"count": round(count), "images": round(images)})
+
+    both = (counted(part.sum(), len(part)) for part in (held_out, trained))
+    if log_p_value(*both) < np.log(_SAME_MIX):  # Such as a class that corrections were added to.
+        return rate
+    labelled = np.concatenate([held_out, trained])
+    share = labelled.mean() + given.mean() - held_out.mean()
+    mistakes = np.count_nonzero(given != held_out) + _UNSEEN_MISTAKES
+    worth = share * (1 - share) / (labelled.var() / len(labelled) + mistakes / len(given) ** 2)
+    count = round(share * worth)
+    return counted(count, count / share) if count and worth > rate.images else rate
