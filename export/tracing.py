@@ -73,7 +73,8 @@ def _trace(module: nn.Module, inputs: dict[str, Tensor], outputs: Sequence[str])
         logging.getLogger(chatty).setLevel(logging.ERROR)
     batch = torch.export.Dim(BATCH)
     try:
-        with warnings.catch_warnings(action="ignore"):
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
             program = torch.onnx.export(
                 module.eval(),
                 tuple(inputs.values()),

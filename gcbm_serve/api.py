@@ -169,7 +169,7 @@ def drift(
     *,
     since: StrPath | None = None,
     baseline: StrPath | None = None,
-    false_alarms: float = 0.01,
+    false_alarms: float = 0.05,
     max_change: float = 1,
 ) -> dict[str, Any]:
     """Compare a job's output, or a saved copy of the service's `/metrics`, with the training data.

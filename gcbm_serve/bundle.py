@@ -2,7 +2,6 @@
 
 import shutil
 import subprocess
-import sys
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from importlib.util import find_spec
@@ -14,7 +13,7 @@ from gcbm_serve.artifacts import BUNDLE, RUN, locate, packaged_runs
 from gcbm_serve.contract import HEAD_FILE, MODEL_FILE
 from gcbm_serve.errors import ArtifactError, ExportError, MissingExtraError
 from gcbm_serve.manifest import Manifest
-from gcbm_serve.processes import last_words
+from gcbm_serve.processes import gcbm_command, last_words
 from gcbm_serve.storage import StrPath, cache_folder, file_sha256
 from gcbm_serve.terminal import notice
 from gcbm_serve.tuning import FIRST_STAGE
@@ -79,7 +78,7 @@ def _export_apart(run: Path, folder: Path) -> None:
             raise MissingExtraError.of(f"The first use of the packaged model {run.name!r}", "train", module)
     notice(f"First use of {run.name!r}: fetching its encoder and exporting it to {folder}")
     shutil.rmtree(folder, ignore_errors=True)  # A damaged copy, which is ours to replace.
-    command = [sys.executable, "-P", "-m", "gcbm_serve", "export", str(run), "--out", str(folder)]
+    command = gcbm_command("export", str(run), "--out", str(folder))
     result = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, check=False)
     if result.returncode != 0:
         raise ExportError(f"Can't export {run.name!r}. {last_words(result)}")

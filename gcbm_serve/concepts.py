@@ -3,9 +3,9 @@
 from collections import Counter
 from collections.abc import Iterable
 from functools import cached_property
-from typing import Self
 
 from pydantic import model_validator
+from typing_extensions import Self
 
 from gcbm_serve.record import Record
 

@@ -3,7 +3,7 @@
 import re
 import shlex
 from dataclasses import dataclass
-from enum import StrEnum
+from enum import Enum
 from pathlib import Path
 
 from gcbm_serve.artifacts import ENGINES_FOLDER, Kind
@@ -22,7 +22,7 @@ RTX = "tensorrt_rtx"
 _AMPERE = (8, 0)
 
 
-class Hardware(StrEnum):
+class Hardware(str, Enum):
     """The GPUs that an engine is built to run on. The wider the choice, the slower it may be."""
 
     THIS_GPU = "this-gpu"

@@ -3,7 +3,6 @@
 import os
 import socket
 import subprocess
-import sys
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
@@ -14,6 +13,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from gcbm_serve.errors import GcbmError
+from gcbm_serve.processes import gcbm_command
 
 _HOST = "127.0.0.1"
 _START_SECONDS = 600  # Enough for a packaged model's first export.
@@ -58,7 +58,7 @@ def local_server(
     `env` adds to this process's environment, less its API key.
     """
     chosen = [] if bundle is None else [os.fspath(bundle)]
-    command = [sys.executable, "-P", "-m", "gcbm_serve", "serve", *chosen, *args]
+    command = gcbm_command("serve", *chosen, *args)
     with serving(command, env=env, cwd=cwd) as server:
         yield server
 

@@ -1,9 +1,9 @@
 """`manifest.json`: everything about a bundle but its weights."""
 
 from collections.abc import Iterable
-from typing import Self
 
 from pydantic import ConfigDict, Field, JsonValue, model_validator
+from typing_extensions import Self
 
 from gcbm_serve.concepts import ConceptSchema
 from gcbm_serve.monitoring.rates import Rate

@@ -1,10 +1,9 @@
 """How unlike the training images an image is: far from them, or near to a blank frame, by its state."""
 
-from typing import Self
-
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field, model_validator
+from typing_extensions import Self
 
 from gcbm_serve.contract import Floats
 from gcbm_serve.packed import Packed

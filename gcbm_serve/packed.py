@@ -1,11 +1,12 @@
 """Arrays inside JSON, at a fraction of the size of a list."""
 
 import base64
-from typing import Literal, Self
+from typing import Literal
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from pydantic import Field, NonNegativeInt, model_validator
+from typing_extensions import Self
 
 from gcbm_serve.record import Record
 

@@ -2,9 +2,10 @@
 
 import os
 from collections.abc import Iterable, Sequence
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
+from typing_extensions import Self
 
 from gcbm_serve.artifacts import BUNDLE
 from gcbm_serve.backends import Backend, open_backend

@@ -1,11 +1,12 @@
 """The one preprocessor, for training and serving alike."""
 
-from typing import Literal, Self
+from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 from pydantic import Field, PositiveInt, model_validator
+from typing_extensions import Self
 
 from gcbm_serve.images import MAX_PIXELS, ImageSource, decode_image
 from gcbm_serve.record import Record
@@ -51,4 +52,6 @@ class Preprocessing(Record):
         # Each pass rounds, and which one Pillow would take first depends on its version.
         resample = Image.Resampling[self.interpolation.upper()]
         strip = image.resize((width, image.height), resample).crop((left, 0, left + self.size, image.height))
-        return np.asarray(strip.resize((self.size, height), resample).crop((0, top, self.size, top + self.size)))
+        return np.asarray(
+            strip.resize((self.size, height), resample).crop((0, top, self.size, top + self.size))
+        )

@@ -6,19 +6,19 @@ project and the rest of what training and exporting need, and installs nothing.
 
 import subprocess
 import sys
-import tomllib
 import zipapp
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Annotated
 
+import tomli
 import typer
 
 from gcbm_serve.storage import atomic_file
 
 ROOT = Path(__file__).resolve().parent.parent
 _MOST_BYTES = 60_000_000
-_FOR_TRAINING = ("onnxscript", "scikit-learn", "scipy")
+_FOR_TRAINING = ("onnxscript", "scikit-learn", "scipy", "tomli")
 # The machine has these, as PyTorch and the others depend on them. Its own must stay in use.
 _ALREADY_THERE = {"numpy", "pillow", "onnx", "protobuf", "ml_dtypes", "sympy", "mpmath", "packaging"}
 _NEWEST_GLIBC = 28
@@ -45,7 +45,7 @@ def main(
     python: Annotated[str, typer.Option(help="The Python of that machine.")] = "3.12",
     machine: Annotated[str, typer.Option(help="What `uname -m` prints there.")] = "x86_64",
 ) -> None:
-    project = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
+    project = tomli.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
     training = [need for need in project["optional-dependencies"]["train"] if need.startswith(_FOR_TRAINING)]
     tags = ["manylinux2014", *(f"manylinux_2_{minor}" for minor in range(17, _NEWEST_GLIBC + 1))]
     target = [

@@ -2,6 +2,7 @@
 
 import base64
 import binascii
+from collections.abc import Collection
 from hmac import compare_digest
 
 from starlette.datastructures import Headers
@@ -15,17 +16,17 @@ PROBES = ("/livez", "/readyz", "/healthz")
 class RequireKey:
     """ASGI middleware that guards every path but the health probes and the console's files."""
 
-    def __init__(self, app: ASGIApp, key: str) -> None:
-        self._app, self._key = app, key.encode()
+    def __init__(self, app: ASGIApp, key: str, probes: Collection[str]) -> None:
+        self._app, self._key, self._probes = app, key.encode(), probes
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] != "http" or _is_open(scope["path"]) or self._is_unlocked(scope):
+        if scope["type"] != "http" or self._is_open(scope["path"]) or self._is_unlocked(scope):
             await self._app(scope, receive, send)
             return
         # A browser can't add a header to open the OpenAPI page, but it can ask for a password.
         challenge = 'Basic realm="gcbm", charset="UTF-8"' if scope["path"] == "/" else "Bearer"
         error = Unauthorized("The API key is missing or wrong. Send it as 'Authorization: Bearer KEY'.")
-        await refuse(error, {"WWW-Authenticate": challenge})(scope, receive, send)
+        await refuse(error, {"WWW-Authenticate": challenge}, scope)(scope, receive, send)
 
     def _is_unlocked(self, scope: Scope) -> bool:
         headers = Headers(scope=scope)
@@ -38,9 +39,8 @@ class RequireKey:
             offered.append(_password(credentials))
         return any(compare_digest(key, self._key) for key in offered)
 
-
-def _is_open(path: str) -> bool:
-    return path in PROBES or path == "/ui" or path.startswith("/ui/")
+    def _is_open(self, path: str) -> bool:
+        return path in self._probes or path == "/ui" or path.startswith("/ui/")
 
 
 def _password(credentials: bytes) -> bytes:

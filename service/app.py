@@ -26,6 +26,8 @@ from service.messages import (
 )
 from service.metrics import Metrics
 from service.model_info import ModelInfo
+from service.open_inference.models import TensorModel
+from service.open_inference.routes import model_names
 from service.pipeline import Pipeline
 from service.recorder import Recorder
 from service.refusals import Failure
@@ -65,6 +67,10 @@ class ConceptService:
         self._pipeline = Pipeline(predictor, settings, threads, metrics)
         self._pipeline.warm_up()
         self._recorder = Recorder(predictor, self._pipeline, settings, metrics) if settings.feedback else None
+        self.tensor_models = {
+            name: TensorModel(name, encodes, predictor.manifest, self._pipeline)
+            for name, encodes in model_names(settings).items()
+        }
         self._info = ModelInfo.of(
             predictor.manifest,
             backend=predictor.backend,

@@ -18,11 +18,13 @@ from starlette.routing import Route
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from gcbm_serve.errors import quoted
-from service.api_key import RequireKey
+from service.api_key import PROBES, RequireKey
+from service.bodies import MessageReader
 from service.intake import Intake
+from service.open_inference import routes as open_inference
 from service.openapi import OpenApiDocument, describe
 from service.pages import SWAGGER_FILES, console_routes, openapi_page_routes
-from service.refusals import FeedbackOff, NotFound, WrongMethod, refuse
+from service.refusals import FeedbackOff, NotFound, WrongMethod, is_open_inference, refuse
 from service.settings import Settings, variable
 
 
@@ -38,17 +40,20 @@ class GuardedService(bentoml.Service[Any]):
         app.add_exception_handler(HTTPException, _explain_routing)
 
         settings = Settings.from_environment()
+        app.router.routes[:0] = open_inference.routes(settings)
         messages: dict[str, Any] = {api.route: api.input_spec for api in self.apis.values()}
         if settings.feedback is None:  # The route says so, whatever the body holds.
             del messages["/feedback"]
             app.router.routes.insert(0, Route("/feedback", _feedback_is_off, methods=["POST"]))
+        readers = {path: MessageReader(kind) for path, kind in messages.items()}
+        probes = {*PROBES, *open_inference.probes(settings)}
         paths = {route.path for route in app.routes if isinstance(route, Route)} | SWAGGER_FILES
         app.user_middleware = [
             Middleware(KnownPaths, paths),
             # Its 504 leaves the work running, and a slow upload can cause one. `Intake` bounds the wait.
             *(layer for layer in app.user_middleware if TimeoutMiddleware not in layer),
-            *([Middleware(RequireKey, settings.api_key)] if settings.api_key else []),
-            Middleware(Intake, messages, settings),
+            *([Middleware(RequireKey, settings.api_key, probes)] if settings.api_key else []),
+            Middleware(Intake, readers | open_inference.readers(settings), settings),
         ]
         return app
 
@@ -85,7 +90,12 @@ async def _explain_routing(request: Request, error: Exception) -> Response:
     assert isinstance(error, HTTPException)
     path = quoted(request.scope["raw_path"].decode("latin-1"))
     if error.status_code == WrongMethod.status:
-        return refuse(WrongMethod(f"{path} doesn't take {request.method}."), dict(error.headers or {}))
+        wrong = WrongMethod(f"{path} doesn't take {request.method}.")
+        return refuse(wrong, dict(error.headers or {}), request.scope)
     if error.status_code == NotFound.status:
-        return refuse(NotFound(f"There is no route {path}. The page at / lists them."))
+        hint = "The page at / lists them."
+        if is_open_inference(request.scope):
+            names = " and ".join(open_inference.model_names(Settings.from_environment()))
+            hint = f"The models are {names} ({variable('model_name')})."
+        return refuse(NotFound(f"There is no route {path}. {hint}"), scope=request.scope)
     return Response(error.detail, error.status_code, error.headers)

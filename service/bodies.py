@@ -1,7 +1,9 @@
-"""Reading a request's body, a form or JSON, within the limits."""
+"""Reading a request's body, a form, JSON or a bare image, within the limits."""
 
 from collections.abc import AsyncGenerator
-from contextlib import suppress
+from contextlib import AsyncExitStack, suppress
+from dataclasses import dataclass
+from tempfile import SpooledTemporaryFile
 from typing import Any
 from urllib.parse import parse_qsl
 
@@ -11,14 +13,54 @@ from starlette.formparsers import MultiPartException, MultiPartParser
 from starlette.requests import ClientDisconnect, Request
 
 from gcbm_serve.errors import first_line, quoted
-from service.messages import Message, PredictRequest
+from service.messages import BatchRequest, Message, PredictRequest
 from service.refusals import InvalidRequest, Malformed, TooLarge, TooManyImages, WrongMediaType
 from service.settings import Limits, variable
 
 _PLAIN_FORM = "application/x-www-form-urlencoded"
 # The last three are what `curl -d`, `fetch` and raw sockets send unless told otherwise.
 _JSON_TYPES = ("application/json", _PLAIN_FORM, "text/plain", "")
+_IMAGE_TYPES = ("image", "application/octet-stream", "")
 _MOST_FIELDS = 64
+IN_MEMORY = MultiPartParser.spool_max_size
+"""The bytes of an upload past which it waits on disk."""
+
+
+@dataclass(frozen=True)
+class MessageReader:
+    """The `Reader` of a route that takes a `Message`."""
+
+    kind: type[Message]
+
+    def has_images(self, request: Request) -> bool:
+        return not self.kind.takes_json() or (self.kind.upload_field is not None and _is_form(request))
+
+    async def read(self, request: Request, limits: Limits, held: AsyncExitStack) -> tuple[Message, int]:
+        kind, media_type = self.kind, _media_type(request)
+        if not self.has_images(request):
+            return kind.from_fields(await _read_fields(request, kind, limits)), 1
+        if _is_form(request):
+            form = await _read_form(request, limits)
+            held.push_async_callback(form.close)
+        elif kind.takes_bare_image and {media_type, media_type.partition("/")[0]} & {*_IMAGE_TYPES}:
+            image = await spool_body(request, limits, held)
+            form = FormData([("image", image), *request.query_params.multi_items()])
+        else:
+            bare = ", or as the body with a type such as image/jpeg" if kind.takes_bare_image else ""
+            raise WrongMediaType(
+                f"Upload images as multipart/form-data (curl -F){bare}, not {quoted(media_type)}."
+            )
+        message = kind.from_fields(await _form_fields(form, kind, limits))
+        return message, len(message.images) if isinstance(message, BatchRequest) else 1
+
+
+async def spool_body(request: Request, limits: Limits, held: AsyncExitStack) -> UploadFile:
+    file: Any = held.enter_context(SpooledTemporaryFile(IN_MEMORY))  # noqa: SIM115
+    upload = UploadFile(file, size=0)
+    async for chunk in _chunks(request, limits, "max_body_bytes"):
+        await upload.write(chunk)
+    await upload.seek(0)
+    return upload
 
 
 class _WholeFormParser(MultiPartParser):
@@ -37,7 +79,7 @@ class _WholeFormParser(MultiPartParser):
         return form
 
 
-async def read_fields(request: Request, kind: type[Message], limits: Limits) -> dict[str, Any]:
+async def _read_fields(request: Request, kind: type[Message], limits: Limits) -> dict[str, Any]:
     """The fields of a body without uploads."""
     if _media_type(request) not in _JSON_TYPES:
         raise WrongMediaType(f"Send the body as application/json, not {quoted(_media_type(request))}.")
@@ -45,7 +87,7 @@ async def read_fields(request: Request, kind: type[Message], limits: Limits) -> 
     body = b"".join([chunk async for chunk in _chunks(request, limits, setting)])
     if kind.upload_field and _media_type(request) == _PLAIN_FORM and not body.lstrip().startswith(b"{"):
         # What BentoML's client sends when an optional file is left out.
-        return await form_fields(FormData([*parse_qsl(body.decode(errors="replace"))]), kind, limits)
+        return await _form_fields(FormData([*parse_qsl(body.decode(errors="replace"))]), kind, limits)
     try:
         fields = from_json(body or b"{}")
     except ValueError as error:
@@ -57,16 +99,12 @@ async def read_fields(request: Request, kind: type[Message], limits: Limits) -> 
     return fields
 
 
-def is_form(request: Request) -> bool:
+def _is_form(request: Request) -> bool:
     return _media_type(request) == "multipart/form-data"
 
 
-async def read_form(request: Request, limits: Limits) -> FormData:
+async def _read_form(request: Request, limits: Limits) -> FormData:
     """The caller closes the form. Of each file, all but the first megabyte waits on disk."""
-    if not is_form(request):
-        raise WrongMediaType(
-            f"Upload images as multipart/form-data (curl -F), not {quoted(_media_type(request))}."
-        )
     parser = _WholeFormParser(
         request.headers,
         _chunks(request, limits, "max_body_bytes"),
@@ -78,15 +116,15 @@ async def read_form(request: Request, limits: Limits) -> FormData:
         return await parser.parse()
     except MultiPartException as error:
         if error.message.startswith("Too many files"):
-            raise _too_many(limits) from error
+            raise too_many(limits) from error
         if error.message.startswith("Part exceeded"):
-            raise _too_large("A text field", limits, "max_json_bytes") from error
+            raise too_large("A text field", limits, "max_json_bytes") from error
         raise Malformed(f"The form can't be read: {error.message}") from error
     except ValueError as error:
         raise Malformed(f"The form can't be read: {first_line(error)}.") from error
 
 
-async def form_fields(form: FormData, kind: type[Message], limits: Limits) -> dict[str, Any]:
+async def _form_fields(form: FormData, kind: type[Message], limits: Limits) -> dict[str, Any]:
     """The uploads as they are, and the other fields of `kind` as the values that they hold."""
     fields: dict[str, Any] = {}
     for name in form:
@@ -100,7 +138,7 @@ async def form_fields(form: FormData, kind: type[Message], limits: Limits) -> di
             )
         elif name == "images":
             if len(parts) > limits.longest_batch:
-                raise _too_many(limits)
+                raise too_many(limits)
             fields[name] = parts
         elif len(parts) > 1:
             hint = " For several, use /predict_batch." if (kind, name) == (PredictRequest, "image") else ""
@@ -131,7 +169,7 @@ async def _text(name: str, part: str | UploadFile, limits: Limits) -> bytes:
     if isinstance(part, str):
         return part.encode(errors="replace")
     if (part.size or 0) > limits.max_json_bytes:
-        raise _too_large(name, limits, "max_json_bytes")
+        raise too_large(name, limits, "max_json_bytes")
     return await part.read()
 
 
@@ -139,12 +177,12 @@ async def _chunks(request: Request, limits: Limits, setting: str) -> AsyncGenera
     """The body, up to the limit `setting`. A chunked body declares no length, so it is counted too."""
     left = getattr(limits, setting)
     if int(request.headers.get("content-length", 0)) > left:
-        raise _too_large("The body", limits, setting)
+        raise too_large("The body", limits, setting)
     try:
         async for chunk in request.stream():
             left -= len(chunk)
             if left < 0:
-                raise _too_large("The body", limits, setting)
+                raise too_large("The body", limits, setting)
             yield chunk
     except ClientDisconnect as error:
         raise Malformed("The connection closed before the body ended.") from error
@@ -154,12 +192,12 @@ def _media_type(request: Request) -> str:
     return request.headers.get("content-type", "").partition(";")[0].strip().lower()
 
 
-def _too_large(subject: str, limits: Limits, setting: str) -> TooLarge:
+def too_large(subject: str, limits: Limits, setting: str) -> TooLarge:
     return TooLarge(
         f"{subject} is past the limit of {getattr(limits, setting):,} bytes ({variable(setting)})."
     )
 
 
-def _too_many(limits: Limits) -> TooManyImages:
+def too_many(limits: Limits) -> TooManyImages:
     setting = "max_images" if limits.max_images <= limits.max_queue else "max_queue"
     return TooManyImages(f"One request takes at most {limits.longest_batch} images ({variable(setting)}).")

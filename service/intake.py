@@ -3,25 +3,35 @@
 import asyncio
 from collections.abc import Mapping
 from contextlib import AsyncExitStack
+from typing import Protocol
 
 from starlette.requests import Request
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from gcbm_serve.errors import GcbmError
-from service.bodies import form_fields, is_form, read_fields, read_form
 from service.capacity import Capacity
-from service.messages import PARSED, BatchRequest, Message
+from service.messages import PARSED
 from service.refusals import SlowUpload, refuse
 from service.settings import Limits, variable
 
 
+class Reader(Protocol):
+    """How one route's body becomes its message."""
+
+    def has_images(self, request: Request) -> bool:
+        """By the headers alone. It decides which queue the request waits in."""
+
+    async def read(self, request: Request, limits: Limits, held: AsyncExitStack) -> tuple[object, int]:
+        """The message and the places that it takes. What is put on `held` ends with the answer."""
+
+
 class Intake:
-    """ASGI middleware that hands each of `routes` a valid message of its kind, and nothing else.
+    """ASGI middleware that hands each of `routes` a valid message from its reader, and nothing else.
 
     A request holds its place in the queue from before its body is read until it has been answered.
     """
 
-    def __init__(self, app: ASGIApp, routes: Mapping[str, type[Message]], limits: Limits) -> None:
+    def __init__(self, app: ASGIApp, routes: Mapping[str, Reader], limits: Limits) -> None:
         self._app, self._routes, self._limits = app, routes, limits
         self._images = Capacity(limits.max_queue, "images")
         self._corrections = Capacity(limits.max_queue, "corrections")
@@ -34,25 +44,20 @@ class Intake:
             try:
                 message = await self._admit(Request(scope, receive), self._routes[scope["path"]], held)
             except GcbmError as error:
-                await refuse(error)(scope, receive, send)
+                await refuse(error, scope=scope)(scope, receive, send)
             else:
                 await self._app({**scope, PARSED: message}, receive, send)
 
-    async def _admit(self, request: Request, kind: type[Message], held: AsyncExitStack) -> Message:
-        limits = self._limits
-        uploads = not kind.takes_json() or (kind.upload_field is not None and is_form(request))
-        held.enter_context((self._images if uploads else self._corrections).reserve(1))
+    async def _admit(self, request: Request, reader: Reader, held: AsyncExitStack) -> object:
+        limits, queue = self._limits, self._images if reader.has_images(request) else self._corrections
+        held.enter_context(queue.reserve(1))
         try:
-            async with asyncio.timeout(limits.upload_seconds):
-                if not uploads:
-                    return kind.from_fields(await read_fields(request, kind, limits))
-                form = await read_form(request, limits)
-        except TimeoutError as error:
+            message, places = await asyncio.wait_for(
+                reader.read(request, limits, held), limits.upload_seconds
+            )
+        except asyncio.TimeoutError as error:
             raise SlowUpload(
                 f"The body took over {limits.upload_seconds:g} s to arrive ({variable('upload_seconds')})."
             ) from error
-        held.push_async_callback(form.close)
-        message = kind.from_fields(await form_fields(form, kind, limits))
-        if isinstance(message, BatchRequest):
-            held.enter_context(self._images.reserve(len(message.images) - 1))
+        held.enter_context(queue.reserve(max(0, places - 1)))
         return message

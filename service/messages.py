@@ -1,12 +1,13 @@
 """What the routes take, and the answer to a batch."""
 
 from difflib import get_close_matches
-from typing import Annotated, Any, ClassVar, Self
+from typing import Annotated, Any, ClassVar
 
 from bentoml import IODescriptor
 from pydantic import Field, InstanceOf, SkipValidation, ValidationError, WithJsonSchema
 from starlette.datastructures import UploadFile
 from starlette.requests import Request
+from typing_extensions import Self
 
 from gcbm_serve.concepts import ConceptSchema
 from gcbm_serve.errors import first_line, quoted
@@ -36,6 +37,8 @@ class Message(IODescriptor):
     upload_field: ClassVar[str | None] = None
     text_fields: ClassVar[tuple[str, ...]] = ()
     """Those that a form may give as plain text. Its other fields hold JSON."""
+    takes_bare_image: ClassVar[bool] = False
+    """Whether the body may be the `image` itself, with the other fields in the query."""
 
     @classmethod
     def takes_json(cls) -> bool:
@@ -62,6 +65,7 @@ class Message(IODescriptor):
 
 class PredictRequest(Message):
     upload_field = "image"
+    takes_bare_image = True
 
     image: Upload
     overrides: OverrideMap = Field(None, description=_OVERRIDES)

@@ -1,9 +1,10 @@
 """What `/model` gives."""
 
-from typing import Any, Self
+from typing import Any
 
 from pydantic import Field
 from pydantic.json_schema import SkipJsonSchema
+from typing_extensions import Self
 
 from gcbm_serve.manifest import Manifest, ModelDescription
 from gcbm_serve.triage import Threshold

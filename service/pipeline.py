@@ -7,12 +7,15 @@ The encoder runs without overrides. Each request's own are applied afterwards, b
 """
 
 import asyncio
+from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import IO
 
 import numpy as np
 
-from gcbm_serve.contract import Floats
+from gcbm_serve.contract import Floats, Outputs
+from gcbm_serve.errors import StateError
+from gcbm_serve.images import ImageSource
 from gcbm_serve.overrides import Overrides, parse_overrides
 from gcbm_serve.prediction import Prediction
 from gcbm_serve.predictor import Predictor
@@ -64,12 +67,42 @@ class Pipeline:
         outputs, row = await asyncio.wrap_future(self._batcher.submit(pixels))
         return encode_state(outputs.state[row], self._predictor.model_id)
 
+    async def preprocess(self, image: ImageSource) -> Pixels:
+        return await asyncio.get_running_loop().run_in_executor(self._decoders, self._preprocess, image)
+
+    async def answer_pixels(self, pixels: Iterable[Pixels], overrides: Floats) -> Outputs:
+        """As `predict`, but in arrays. `overrides` has a parsed row for each image."""
+        rows = await asyncio.gather(*(asyncio.wrap_future(self._batcher.submit(one)) for one in pixels))
+        in_thread = asyncio.get_running_loop().run_in_executor
+        return await in_thread(self._explainer, self._answer_rows, rows, overrides)
+
+    async def answer_states(self, states: Floats, overrides: Floats) -> Outputs:
+        """As `intervene`, but in arrays."""
+        in_thread = asyncio.get_running_loop().run_in_executor
+        return await in_thread(self._correctors, self._answer_states, states, overrides)
+
+    def _answer_rows(self, rows: Sequence[Row], overrides: Floats) -> Outputs:
+        for row, override in zip(rows, overrides, strict=True):
+            self._explain(row, override, suggest=0, top_k=1)  # For the metrics.
+        return self._predictor.head(np.stack([outputs.state[at] for outputs, at in rows]), overrides)
+
+    def _answer_states(self, states: Floats, overrides: Floats) -> Outputs:
+        with self._metrics.timing("intervene"):
+            outputs = self._predictor.head(states, overrides)
+        if not all(np.isfinite(output).all() for output in outputs):
+            raise StateError("A state holds values that no image gives. Predict the image again.")
+        for at, override in enumerate(overrides):
+            self._metrics.count_answer("intervene", self._predictor.explain(outputs, at, override, top_k=1))
+        return outputs
+
+    def _preprocess(self, image: ImageSource) -> Pixels:
+        with self._metrics.timing("decode"):
+            return self._predictor.manifest.preprocessing(image, self._settings.max_pixels)
+
     def _decode(self, image: IO[bytes], overrides: Overrides | None) -> tuple[Pixels, Floats]:
         """All that a client can get wrong fails here, before its image joins a batch."""
-        manifest = self._predictor.manifest
-        override = parse_overrides(overrides, manifest)
-        with self._metrics.timing("decode"):
-            return manifest.preprocessing(image.read(), self._settings.max_pixels), override
+        override = parse_overrides(overrides, self._predictor.manifest)
+        return self._preprocess(image.read()), override
 
     def _explain(self, row: Row, override: Floats, suggest: int, top_k: int) -> Prediction:
         with self._metrics.timing("explain"):

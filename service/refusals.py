@@ -1,13 +1,17 @@
 """How a user's mistake becomes `{"error": {"code", "message"}}` with a fitting status."""
 
 from http import HTTPStatus
-from typing import ClassVar, Self
+from typing import ClassVar
 
 from starlette.responses import Response
+from starlette.types import Scope
+from typing_extensions import Self
 
 from gcbm_serve.errors import GcbmError, ModelMismatchError
 from gcbm_serve.record import Record
 from service.feedback.store import NotSaved, ReusedRequestId
+
+OPEN_INFERENCE = "/v2"
 
 
 class Refusal(GcbmError):
@@ -82,7 +86,20 @@ class Failure(Record):
         return cls(error=Problem(code=error.code, message=str(error)))
 
 
-def refuse(error: GcbmError, headers: dict[str, str] | None = None) -> Response:
+class InferenceFailure(Record):
+    """The same in the Open Inference Protocol."""
+
+    error: str
+
+
+def is_open_inference(scope: Scope) -> bool:
+    """By the path as it was sent, since an unknown one has been renamed."""
+    path: bytes = scope["raw_path"]
+    return (path + b"/").startswith(f"{OPEN_INFERENCE}/".encode())
+
+
+def refuse(error: GcbmError, headers: dict[str, str] | None = None, scope: Scope | None = None) -> Response:
+    """For a request of the Open Inference Protocol, known by its `scope`, `error` is the message alone."""
     if isinstance(error, Refusal):
         status, headers = error.status, error.headers | (headers or {})
     elif isinstance(error, ModelMismatchError | ReusedRequestId):
@@ -91,4 +108,5 @@ def refuse(error: GcbmError, headers: dict[str, str] | None = None) -> Response:
         status = HTTPStatus.SERVICE_UNAVAILABLE
     else:
         status = HTTPStatus.UNPROCESSABLE_ENTITY
-    return Response(Failure.of(error).model_dump_json(), status, headers, media_type="application/json")
+    body = InferenceFailure(error=str(error)) if scope and is_open_inference(scope) else Failure.of(error)
+    return Response(body.model_dump_json(), status, headers, media_type="application/json")

@@ -2,11 +2,13 @@
 
 import os
 from pathlib import Path
-from typing import Annotated, Self
+from typing import Annotated
 
 from pydantic import Field, PositiveFloat, PositiveInt, ValidationError, ValidationInfo, field_validator
+from typing_extensions import Self
 
 from gcbm_serve.artifacts import packaged_runs
+from gcbm_serve.contract import WHOLE_MODEL
 from gcbm_serve.errors import SettingsError
 from gcbm_serve.record import Record
 
@@ -36,6 +38,7 @@ class Settings(Limits):
     # An empty value is a mistake, such as a secret that a template left out. It must not mean "unset".
     model: Annotated[str, Field(min_length=1)] | None = None
     api_key: Annotated[str, Field(min_length=1)] | None = Field(None, repr=False)
+    model_name: str = Field(WHOLE_MODEL, pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]*$")
     backend: str = "auto"
     workers: PositiveInt = 1
     threads: PositiveInt | None = None

@@ -7,6 +7,7 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
+import numpy as np
 import pytest
 from filelock import FileLock
 from hypothesis import settings
@@ -124,8 +125,26 @@ def tiny_bundle():
 
 
 @pytest.fixture(scope="session")
+def cascade_bundle():
+    """A tuned and calibrated bundle of two stages."""
+    return FORMAT_1.parent / "tuned/1/bundle"
+
+
+@pytest.fixture(scope="session")
 def predictor(tiny_bundle):
     return Predictor.load(tiny_bundle)
+
+
+@pytest.fixture(scope="session")
+def calibrated(tiny_bundle, signs, sign_images, tmp_path_factory):
+    """The tiny bundle, calibrated. No target is within its reach, so the threshold is a median."""
+    folder = shutil.copytree(tiny_bundle, tmp_path_factory.mktemp("calibrated") / "bundle")
+    gcbm_serve.calibrate(folder, signs)
+    answers = Predictor.load(folder).predict_batch(sign_images[:8])
+    manifest = json.loads((folder / "manifest.json").read_text())
+    manifest["triage"]["threshold"]["confidence"] = np.median([answer.confidence for answer in answers])
+    (folder / "manifest.json").write_text(json.dumps(manifest))
+    return folder
 
 
 @pytest.fixture(scope="session")

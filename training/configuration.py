@@ -1,11 +1,11 @@
 """From a recipe or TOML file, and the flags over it, to resolved settings."""
 
 import os
-import tomllib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import tomli
 from pydantic import ValidationError
 
 from gcbm_serve.errors import SettingsError, did_you_mean, first_line, quoted
@@ -151,7 +151,7 @@ def _read(config: StrPath | None) -> dict[str, Any]:
     try:
         raw = path.read_bytes()
         text = raw.decode("utf-16" if raw.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig")
-        return _anchored(tomllib.loads(text), path.resolve().parent)
+        return _anchored(tomli.loads(text), path.resolve().parent)
     except (OSError, ValueError) as error:
         raise SettingsError(f"Can't read {path} as TOML: {first_line(error)}.") from error
 

@@ -6,9 +6,10 @@ import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import aiohttp
+from typing_extensions import Self
 
 from gcbm_serve.local_server import LocalServer
 from gcbm_serve.overrides import Overrides

@@ -16,6 +16,8 @@ from gcbm_serve.storage import atomic_folder, check_destination
 
 _CONFIG_FILE = "config.pbtxt"
 _MARKER = f"{WHOLE_MODEL}/{_CONFIG_FILE}"
+_GRAPH_FILE = f"1/{MODEL_FILE}"
+_MANIFEST = f"{WHOLE_MODEL}/{BUNDLE.index_file}"
 _MOST_IMAGES, _MOST_STATES = 16, 256
 _TYPES = {onnx.TensorProto.UINT8: "TYPE_UINT8", onnx.TensorProto.FLOAT: "TYPE_FP32"}
 
@@ -23,11 +25,14 @@ _TYPES = {onnx.TensorProto.UINT8: "TYPE_UINT8", onnx.TensorProto.FLOAT: "TYPE_FP
 def check_repository(folder: Path, force: bool) -> None:
     """Even with `force`, other models and versions in a repository must not be lost."""
     check_destination(folder, _MARKER, force)
-    for path in (*folder.glob("*/"), *folder.glob("*/*/"), *folder.glob("*")):
-        if path.name not in (WHOLE_MODEL, HEAD_MODEL, "1", _CONFIG_FILE, BUNDLE.index_file, ".DS_Store"):
-            raise OutputError(
-                f"{folder} holds {path.relative_to(folder)}. Write to a new folder, and copy from it."
-            )
+    ours = {f"{model}/{file}" for model in (WHOLE_MODEL, HEAD_MODEL) for file in (_CONFIG_FILE, _GRAPH_FILE)}
+    held = {
+        path.relative_to(folder).as_posix()
+        for path in folder.rglob("*")
+        if not path.is_dir() or path.is_symlink()
+    }
+    if others := {name for name in held - {*ours, _MANIFEST} if not name.endswith(".DS_Store")}:
+        raise OutputError(f"{folder} holds {min(others)}. Write to a new folder, and copy from it.")
 
 
 def write_repository(bundle: Bundle, folder: Path, force: bool) -> None:
@@ -37,11 +42,11 @@ def write_repository(bundle: Bundle, folder: Path, force: bool) -> None:
     }
     with atomic_folder(folder, _MARKER, force) as staged:
         for name, (model, most) in models.items():
-            (staged / name / "1").mkdir(parents=True)
-            save_graph(model, staged / name / "1" / MODEL_FILE)
+            (staged / name / _GRAPH_FILE).parent.mkdir(parents=True)
+            save_graph(model, staged / name / _GRAPH_FILE)
             config = _config(model.graph, most, bundle.manifest.model_id, on_cpu=name == HEAD_MODEL)
             (staged / name / _CONFIG_FILE).write_text(config, encoding="utf-8")
-        shutil.copyfile(bundle.folder / BUNDLE.index_file, staged / WHOLE_MODEL / BUNDLE.index_file)
+        shutil.copyfile(bundle.folder / BUNDLE.index_file, staged / _MANIFEST)
 
 
 def _config(graph: onnx.GraphProto, most: int, model_id: str, on_cpu: bool) -> str:

@@ -77,7 +77,7 @@ def _check_options(options: BuildOptions, library: Library) -> None:
     if options.hardware is Hardware.SAME_CAPABILITY and not hasattr(
         library.trt.HardwareCompatibilityLevel, "SAME_COMPUTE_CAPABILITY"
     ):
-        raise SettingsError(f"TensorRT {library.trt.__version__} has no --hardware {options.hardware}.")
+        raise SettingsError(f"TensorRT {library.trt.__version__} has no --hardware {options.hardware.value}.")
 
 
 def _gpu(library: Library) -> Gpu | None:

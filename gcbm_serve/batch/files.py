@@ -31,9 +31,7 @@ def stamp_of(root: Place, path: str) -> str:
     """The file's size and time, or "" if it can't be looked at. Reading it will then say why."""
     try:
         place = root / path
-        return (
-            _disk_stamp(Path(place.path).stat) if place.is_local else _store_stamp(place.fs.info(place.path))
-        )
+        return _disk_stamp(Path(place.path).stat) if place.is_local else _store_stamp(place.info())
     except Exception:  # Each store has exceptions of its own.
         return ""
 

@@ -1,9 +1,9 @@
 """The options of `score`, checked."""
 
 import os
-from typing import Self
 
 from pydantic import Field, PositiveInt, ValidationError
+from typing_extensions import Self
 
 from gcbm_serve.backends import check_backend_name
 from gcbm_serve.errors import SettingsError, first_line

@@ -7,10 +7,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Any, Self
+from typing import IO, Any
 
 from fsspec.core import url_to_fs
 from fsspec.implementations.local import LocalFileSystem
+from typing_extensions import Self
 
 from gcbm_serve.errors import DataError, GcbmError, OutputError, first_line
 from gcbm_serve.storage import StrPath, atomic_file
@@ -69,12 +70,18 @@ class Place:
         return self.size() is not None
 
     def is_folder(self) -> bool:
+        self.fs.invalidate_cache(self.path)
         return bool(self.fs.isdir(self.path))
+
+    def info(self) -> dict[str, Any]:
+        """As it is now. A store would answer from an earlier listing for as long as the process lives."""
+        self.fs.invalidate_cache(self.path)
+        return dict(self.fs.info(self.path))
 
     def size(self) -> int | None:
         """None if there is no such file."""
         with self.explained("read"), suppress(FileNotFoundError, NotADirectoryError):
-            info = self.fs.info(self.path)
+            info = self.info()
             return (info["size"] or 0) if info["type"] == "file" else None
         return None
 

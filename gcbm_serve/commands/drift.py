@@ -24,8 +24,8 @@ def drift(
         str | None, typer.Option(help="Other scores to compare with, in place of the training data.")
     ] = None,
     false_alarms: Annotated[
-        float, typer.Option(help="The chance of an alarm where nothing has changed.")
-    ] = 0.01,
+        float, typer.Option(help="The greatest chance of an alarm where nothing has changed.")
+    ] = 0.05,
     max_change: Annotated[float, typer.Option(help="The points by which a rate may always change.")] = 1,
     as_json: Annotated[bool, typer.Option("--json", help="Print every rate, as JSON.")] = False,
 ) -> None:

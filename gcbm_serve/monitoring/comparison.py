@@ -4,8 +4,10 @@ import math
 from collections.abc import Iterable
 from statistics import NormalDist
 
+import numpy as np
+
 from gcbm_serve.monitoring.rates import Kind, Rate
-from gcbm_serve.monitoring.significance import log_p_value
+from gcbm_serve.monitoring.significance import allowing_for_many, log_p_value
 from gcbm_serve.record import Record
 
 
@@ -15,7 +17,7 @@ class Change(Record):
     before: float
     after: float
     p_value: float
-    """Already multiplied by the number of rates that were compared (Bonferroni)."""
+    """It allows for the number of rates that were compared."""
     drifted: bool
 
     def __str__(self) -> str:
@@ -40,26 +42,31 @@ class Drift(Record):
 def compare_rates(
     baseline: Iterable[Rate], found: Iterable[Rate], false_alarms: float, max_change: float
 ) -> Drift:
-    """Where nothing has changed, the chance that any rate is said to have drifted is under `false_alarms`."""
+    """Where nothing has changed, the chance that any rate is said to have drifted is under `false_alarms`.
+
+    Each kind of rate has an equal part of that chance, so that many concepts don't drown the novel share.
+    """
     before = {rate.subject: rate for rate in baseline}
     pairs = [(before[rate.subject], rate) for rate in found if rate.subject in before]
-    tested = sorted(((log_p_value(*pair), pair) for pair in pairs), key=lambda test: test[0])
-    changes = []
-    for log_p, (old, new) in tested:
-        p_value = min(1.0, math.exp(log_p) * len(pairs))
-        drifted = p_value < false_alarms and abs(new.share - old.share) > max_change
-        changes.append(
-            Change(
-                kind=new.kind,
-                name=new.name,
-                before=old.share,
-                after=new.share,
-                p_value=p_value,
-                drifted=drifted,
-            )
+    log_p = np.array([log_p_value(*pair) for pair in pairs])
+    kinds = np.array([new.kind for _, new in pairs])
+    p_values = np.ones(len(pairs))
+    for kind in set(kinds):
+        p_values[kinds == kind] = allowing_for_many(np.exp(log_p[kinds == kind])) * len(set(kinds))
+    changes = [
+        Change(
+            kind=new.kind,
+            name=new.name,
+            before=old.share,
+            after=new.share,
+            p_value=min(1, p_value),
+            drifted=p_value < false_alarms and abs(new.share - old.share) > max_change,
         )
+        for (old, new), p_value in zip(pairs, p_values.tolist(), strict=True)
+    ]
+    changes = [changes[at] for at in np.argsort(log_p, kind="stable")]
     images, baseline_images = max(new.images for _, new in pairs), min(old.images for old, _ in pairs)
-    deviations = -NormalDist().inv_cdf(false_alarms / len(pairs) / 2)
+    deviations = -NormalDist().inv_cdf(false_alarms / len(set(kinds)) / len(pairs) / 2)
     return Drift(
         passed=not any(change.drifted for change in changes),
         images=images,

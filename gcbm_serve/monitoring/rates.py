@@ -1,11 +1,12 @@
 """How often an image is novel, is given each class, and shows each concept."""
 
 from collections.abc import Sequence
-from typing import Literal, Self
+from typing import Literal
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from pydantic import NonNegativeInt, PositiveInt, model_validator
+from typing_extensions import Self
 
 from gcbm_serve.record import Record
 

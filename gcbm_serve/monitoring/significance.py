@@ -1,6 +1,7 @@
 """Whether two rates differ by more than chance."""
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gcbm_serve.monitoring.rates import Rate
 
@@ -27,3 +28,11 @@ def log_p_value(before: Rate, after: Rate) -> float:
     """Two-sided, but for the novel share, whose fall is no fault."""
     low, high = log_tails(before, after)
     return min(0.0, high if after.kind == "novel" else float(np.log(2)) + min(low, high))
+
+
+def allowing_for_many(p_values: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Benjamini and Hochberg's adjustment, by which several changes at once need less evidence each."""
+    order = np.argsort(-p_values)
+    adjusted = np.empty_like(p_values)
+    adjusted[order] = np.minimum.accumulate(p_values[order] * len(order) / np.arange(len(order), 0, -1))
+    return adjusted

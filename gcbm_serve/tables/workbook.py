@@ -19,7 +19,8 @@ def read_workbook(file: IO[bytes], name: str) -> Generator[Row, None, None]:
     import openpyxl
 
     try:
-        with warnings.catch_warnings(action="ignore"):  # They are about styles, which aren't read.
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # They are about styles, which aren't read.
             book = openpyxl.load_workbook(file, read_only=True, data_only=True)
         with closing(book):
             sheets: list[Any] = [sheet for sheet in book.worksheets if sheet.sheet_state == "visible"]

@@ -1,9 +1,9 @@
 """What a reviewer says of one image, and the record that is kept of it."""
 
-from datetime import UTC, datetime
-from typing import Self
+from datetime import datetime, timezone
 
 from pydantic import Field
+from typing_extensions import Self
 
 from gcbm_serve.concepts import SEPARATOR, ConceptSchema
 from gcbm_serve.errors import SettingsError, did_you_mean, quoted
@@ -73,7 +73,7 @@ def correction_of(decision: Decision, state: str, predictor: Predictor) -> Corre
     return Correction(
         **decision.model_dump(),
         model_id=predictor.model_id,
-        time=datetime.now(UTC).isoformat(timespec="milliseconds"),
+        time=datetime.now(timezone.utc).isoformat(timespec="milliseconds"),
         before=Answer.of(predictor.intervene(state, None)),
         after=Answer.of(predictor.intervene(state, decision.overrides)),
     )

@@ -10,9 +10,10 @@ import sqlite3
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 from PIL import Image
+from typing_extensions import Self
 
 from gcbm_serve.concepts import ConceptSchema
 from gcbm_serve.errors import ArtifactError, OutputError, SettingsError, first_line, quoted

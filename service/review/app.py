@@ -12,9 +12,10 @@ from starlette.routing import Route
 
 from gcbm_serve.errors import GcbmError
 from gcbm_serve.record import Record
+from service.bodies import MessageReader
 from service.feedback.correction import Decision
 from service.intake import Intake
-from service.messages import PARSED, InterveneRequest, Message, Remark
+from service.messages import PARSED, InterveneRequest, Remark
 from service.model_info import ServedModel
 from service.pages import console_routes
 from service.refusals import NotFound, refuse
@@ -111,8 +112,8 @@ def review_app(desk: Desk, reviewer: str) -> Starlette:
         _route("GET", job + "/rows/{number:int}/image", lambda request: full_picture(image(request))),
         _route("GET", job + "/rows/{number:int}/thumbnail", lambda request: thumbnail(image(request))),
     ]
-    messages: dict[str, type[Message]] = {"/intervene": InterveneRequest, job + "/feedback": RowRemark}
-    guards = [Middleware(OwnPagesOnly), Middleware(Intake, messages, Limits())]
+    readers = {"/intervene": MessageReader(InterveneRequest), job + "/feedback": MessageReader(RowRemark)}
+    guards = [Middleware(OwnPagesOnly), Middleware(Intake, readers, Limits())]
     return Starlette(routes=routes, middleware=guards, exception_handlers={HTTPException: _another_review})
 
 

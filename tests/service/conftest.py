@@ -154,18 +154,6 @@ def photos(sign_images, tmp_path_factory):
     return folder
 
 
-@pytest.fixture(scope="session")
-def calibrated(tiny_bundle, signs, sign_images, tmp_path_factory):
-    """The tiny bundle, calibrated. No target is within its reach, so the threshold is a median."""
-    folder = shutil.copytree(tiny_bundle, tmp_path_factory.mktemp("calibrated") / "bundle")
-    gcbm_serve.calibrate(folder, signs)
-    answers = gcbm_serve.Predictor.load(folder).predict_batch(sign_images[:8])
-    manifest = json.loads((folder / "manifest.json").read_text())
-    manifest["triage"]["threshold"]["confidence"] = np.median([answer.confidence for answer in answers])
-    (folder / "manifest.json").write_text(json.dumps(manifest))
-    return folder
-
-
 @pytest.fixture
 def scores(calibrated, photos, tmp_path):
     """A job of its own for each test, whose output lies apart from its images."""

@@ -78,7 +78,7 @@ def test_bad_states(client, refusal, predictor, state):
     [
         ("/predict", "multipart/form-data", b"x", 400, "malformed_request"),
         ("/predict", "multipart/form-data; boundary=b", b"no parts", 400, "malformed_request"),
-        ("/predict", "image/jpeg", b"\xff\xd8", 415, "unsupported_media_type"),
+        ("/predict_batch", "image/jpeg", b"\xff\xd8", 415, "unsupported_media_type"),
         ("/predict", "application/json", b'{"image": "a.jpg"}', 415, "unsupported_media_type"),
         ("/intervene", "application/vnd.bentoml+pickle", pickle.dumps({}), 415, "unsupported_media_type"),
         ("/intervene", "application/json", b"{", 400, "malformed_request"),
@@ -152,4 +152,4 @@ def test_schemathesis_finds_no_fault(keeping_server, tmp_path):
     command = [sys.executable, "-m", "schemathesis.cli", "run", f"{keeping_server.url}/docs.json", *options]
     run = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
     assert run.returncode == 0, run.stdout + run.stderr
-    assert "Tested: 8" in run.stdout
+    assert "Tested: 14" in run.stdout

@@ -1,7 +1,13 @@
 import json
+import re
+import shutil
 from collections import Counter
 
+import httpx
 from prometheus_client.parser import text_string_to_metric_families
+
+import gcbm_serve
+from gcbm_serve.entry_points import PACKAGES_ROOT
 
 
 def scrape(client):
@@ -34,3 +40,24 @@ def test_a_client_cant_add_series(client):
     text = client.get("/metrics").text
     assert "made-up" not in text
     assert 'endpoint="/unknown",http_response_code="404"' in text
+
+
+def test_a_period_of_metrics_gives_the_rates_of_a_job_on_the_same_images(
+    keeping_server, calibrated, sign_images, tmp_path
+):
+    (tmp_path / "images").mkdir()
+    with httpx.Client(base_url=keeping_server.url, timeout=120, trust_env=False) as client:
+        client.post("/predict", content=sign_images[-1].read_bytes())
+        (tmp_path / "before.prom").write_text(client.get("/metrics").text)
+        for photo in sign_images[:20]:
+            shutil.copy(photo, tmp_path / "images")
+            # What a client sets says nothing of the images.
+            client.post("/predict", content=photo.read_bytes(), params={"overrides": '{"shape": "square"}'})
+        (tmp_path / "after.prom").write_text(client.get("/metrics").text)
+        series = {key[0] for key in scrape(client)}
+    gcbm_serve.score(calibrated, tmp_path / "images", tmp_path / "scores.csv")
+    found = gcbm_serve.drift(calibrated, tmp_path / "after.prom", since=tmp_path / "before.prom")
+    assert found["images"] == 20
+    assert found == gcbm_serve.drift(calibrated, tmp_path / "scores.csv")
+    rules = (PACKAGES_ROOT / "examples/prometheus/drift.rules.yml").read_text()
+    assert set() < set(re.findall(r"gcbm_\w+", rules)) <= series

@@ -137,3 +137,23 @@ def test_bentomls_own_client(server, predictor, sign_images, signs):
         assert own.model()["classes"] == list(predictor.classes)
         with pytest.raises(BentoMLException, match="invalid_state"):
             own.intervene(state="nonsense")
+
+
+@pytest.mark.parametrize("media_type", ["image/jpeg", "image/png", "application/octet-stream", None])
+def test_the_body_may_be_the_image_itself(client, image, media_type):
+    fields = {"top_k": "2", "overrides": json.dumps({"shape": "square"})}
+    headers = {"Content-Type": media_type} if media_type else {}
+    bare = client.post("/predict", content=image, params=fields, headers=headers)
+    assert bare.status_code == 200
+    assert bare.json() == client.post("/predict", files={"image": image}, data=fields).json()
+
+
+def test_a_bare_image_meets_the_same_checks(strict_client, refusal, image):
+    def post(content, **query):
+        return strict_client.post(
+            "/predict", content=content, params=query, headers={"Content-Type": "image/jpeg"}
+        )
+
+    assert "GCBM_MAX_BODY_BYTES" in refusal(post(iter([bytes(210_000)])), 413, "body_too_large")
+    assert "empty" in refusal(post(b""), 422, "invalid_image")
+    assert "Did you mean 'overrides'" in refusal(post(image, override="{}"), 422, "invalid_request")

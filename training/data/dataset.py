@@ -2,10 +2,11 @@
 
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Literal, Self
+from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
+from typing_extensions import Self
 
 from gcbm_serve.concepts import ConceptSchema
 from gcbm_serve.record import Record

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
 
 import numpy as np
+from typing_extensions import Self
 
 from gcbm_serve.artifacts import RUN, locate
 from gcbm_serve.concepts import ConceptSchema

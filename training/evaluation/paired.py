@@ -1,10 +1,9 @@
 """The difference between two models on the same images, with its uncertainty."""
 
-from typing import Self
-
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import stats
+from typing_extensions import Self
 
 from gcbm_serve.record import Record
 

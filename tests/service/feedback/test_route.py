@@ -7,7 +7,7 @@ import sqlite3
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta, timezone
 
 import bentoml
 import httpx
@@ -62,7 +62,7 @@ def test_a_correction_is_kept_with_its_image(keeper, store, predictor, sign_imag
     (row,) = stored(store, sha256(content))
     assert (row["model_id"], row["reviewer"], row["label"]) == (predictor.model_id, "1984", "crossroads")
     assert (row["path"], json.loads(row["overrides"])) == ("a b.jpg", overrides)
-    assert abs(datetime.now(UTC) - datetime.fromisoformat(row["time"])) < timedelta(minutes=10)
+    assert abs(datetime.now(timezone.utc) - datetime.fromisoformat(row["time"])) < timedelta(minutes=10)
     for name, expected in {"before": None, "after": overrides}.items():
         kept, prediction = json.loads(row[name]), predictor.predict(content, expected)
         assert (kept, kept["label"]) == (answer[name], prediction.label)
