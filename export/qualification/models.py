@@ -17,32 +17,37 @@ from gcbm_serve.bundle import open_bundle
 from gcbm_serve.contract import MODEL_FILE, Floats, Outputs
 from gcbm_serve.overrides import LEAVE_ALONE
 from gcbm_serve.preprocessing import Pixels
-from training.demo.signs import SIGNS, draw_dataset
 from training.device import best_device
 from training.run import open_run
 from training.train import train
 
-_PER_CLASS = 30
-_FROZEN: dict[str, Any] = {"steps": 400}
-_FINE_TUNED: dict[str, Any] = {"fine_tune": True, "image_size": 64, "epochs": 12}
-_LEAST_ACCURACY = 2 / len(SIGNS)  # Twice that of guessing.
+# The tints vary in few directions, so flattening those would leave mostly rounding errors.
+_FROZEN: dict[str, Any] = {"steps": 400, "flatten": 0}
+_FINE_TUNED: dict[str, Any] = {
+    "fine_tune": True,
+    "image_size": 64,
+    "epochs": 10,
+    "batch_size": 16,
+    "learning_rate": 0.02,
+}
+_LEAST_ACCURACY = 0.75
 _CHECK_IMAGES = 32
 
 
-def train_on_signs(folder: Path, encoder: str | None, fine_tune: bool, gpu_expected: bool) -> Result:
+def train_on_tints(folder: Path, encoder: str | None, fine_tune: bool, gpu_expected: bool) -> Result:
     """Write a run to `folder / "run"`, beside the images that it learned from."""
     if gpu_expected and not torch.cuda.is_available():
         detail = f"This machine has a GPU, but PyTorch {torch.__version__} can't use it."
         return Result(status="failed", detail=f"{detail} Install a build that suits its driver.")
     stand_in = stand_ins.convolutional if fine_tune else stand_ins.transformer
     settings = _FINE_TUNED if fine_tune else _FROZEN
-    table = draw_dataset(folder, _PER_CLASS)
+    table = stand_ins.tints(folder)
     run = train(table, folder / "run", encoder=encoder or stand_in(folder / "encoder"), **settings)
     accuracy = open_run(run).index.metrics["class_accuracy"] or 0
     return Result(
         status="passed" if accuracy >= _LEAST_ACCURACY else "failed",
         on_gpu=torch.cuda.is_initialized() and torch.cuda.max_memory_allocated() > 0,
-        detail=f"{accuracy:.0%} of its test signs are right, where {_LEAST_ACCURACY:.0%} must be.",
+        detail=f"{accuracy:.0%} of its test images are right, where {_LEAST_ACCURACY:.0%} must be.",
     )
 
 
@@ -61,8 +66,6 @@ def export(run: Path, out: Path, precision: str, images: Path | None) -> Result:
 def try_pytorch(run: Path, folder: Path, images: Path | None, precision: str, compiled: bool) -> Result:
     """`folder` is the run's fp32 bundle. In fp16 this is how training encodes, so it shows any skew."""
     on_gpu = best_device().type == "cuda"
-    if precision == "fp16" and not on_gpu:
-        return Result(status="skipped")
     bundle, backend = open_bundle(folder), _PyTorchBackend(run, precision == "fp16", compiled)
     sample = check_images(bundle, images)
     with torch.compiler.set_stance("force_eager"):  # Or each of the check's batch sizes would be compiled.

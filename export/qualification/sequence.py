@@ -44,16 +44,15 @@ def qualify(model: str | None, options: Options) -> Report:
         steps = _Sequence(options, Path(scratch))
         steps.write_report()
         steps.take("machine", "backends:examine")
-        has_gpu = steps.take("CUDA runtime", "backends:try_cuda_runtime").status != "skipped"
+        steps.has_gpu = steps.take("CUDA runtime", "backends:try_cuda_runtime").status != "skipped"
         if folder is None:
-            steps.from_training("frozen", fine_tune=False, gpu_expected=has_gpu)
-            steps.from_training("fine-tuned", fine_tune=True, gpu_expected=has_gpu)
+            steps.from_training("frozen", fine_tune=False)
+            steps.from_training("fine-tuned", fine_tune=True)
         elif kind is BUNDLE:
             steps.from_bundle("bundle", folder, options.images)
         else:
-            steps.from_run(
-                "run", folder, options.images, ["fp32", "fp16", *(["int8"] if options.images else [])]
-            )
+            precisions = ["fp32", "fp16", *(["int8"] if options.images else [])]
+            steps.from_run("run", folder, dict.fromkeys(precisions, options.images))
         return steps.write_report(finished=True)
 
 
@@ -75,27 +74,34 @@ class _Sequence:
         self._options, self._scratch, self._start = options, scratch, time.monotonic()
         self._results: list[Result] = []
         self._backends = list(BACKENDS)
+        self.has_gpu = False
 
-    def from_training(self, title: str, fine_tune: bool, gpu_expected: bool) -> None:
+    def from_training(self, title: str, fine_tune: bool) -> None:
         folder, encoder = self._scratch / title, self._options.encoder
-        how = {"encoder": encoder, "fine_tune": fine_tune, "gpu_expected": gpu_expected}
-        self.take(f"{title}: train", "models:train_on_signs", folder=folder, **how)
+        how = {"encoder": encoder, "fine_tune": fine_tune, "gpu_expected": self.has_gpu}
+        self.take(f"{title}: train", "models:train_on_tints", folder=folder, **how)
         if (folder / "run").exists():  # Even a model that learned too little can try the backends.
-            precisions = ["fp32"] if fine_tune else ["fp32", "fp16", "int8"]
-            self.from_run(title, folder / "run", folder, precisions)
+            # The model is less sure of synthetic images, so they show an error sooner. int8 needs its own.
+            images = {"fp32": None, **({} if fine_tune else {"fp16": None, "int8": folder})}
+            self.from_run(title, folder / "run", images)
 
-    def from_run(self, title: str, run: Path, images: Path | None, precisions: list[str]) -> None:
+    def from_run(self, title: str, run: Path, precisions: dict[str, Path | None]) -> None:
+        """`precisions` gives the images that each is checked on."""
         bundles = {precision: self._scratch / f"{title}-{precision}" for precision in precisions}
-        for precision, bundle in bundles.items():
+        for precision, images in precisions.items():
+            bundle = bundles[precision]
             label, how = f"{title} {precision}", {"run": run, "images": images, "precision": precision}
             if self.take(f"{label}: export", "models:export", out=bundle, **how).status != "passed":
                 continue
-            if precision != "int8" and bundles["fp32"].exists():
+            if precision in self._pytorch_precisions() and bundles["fp32"].exists():
                 how["folder"] = bundles["fp32"]
                 self.take(f"{label}: PyTorch", "models:try_pytorch", compiled=False, **how)
                 if self._options.compile:
                     self.take(f"{label}: torch.compile", "models:try_pytorch", compiled=True, **how)
             self.from_bundle(label, bundle, images)
+
+    def _pytorch_precisions(self) -> list[str]:
+        return ["fp32", "fp16"] if self.has_gpu else ["fp32"]
 
     def from_bundle(self, title: str, folder: Path, images: Path | None) -> None:
         for name in list(self._backends):

@@ -17,7 +17,7 @@ class Change(Record):
     before: float
     after: float
     p_value: float
-    """It allows for the number of rates that were compared."""
+    """It allows for the number of rates of its kind."""
     drifted: bool
 
     def __str__(self) -> str:
@@ -45,6 +45,7 @@ def compare_rates(
     """Where nothing has changed, the chance that any rate is said to have drifted is under `false_alarms`.
 
     Each kind of rate has an equal part of that chance, so that many concepts don't drown the novel share.
+    Once there is an alarm, each kind has the whole of it, to say what else has moved.
     """
     before = {rate.subject: rate for rate in baseline}
     pairs = [(before[rate.subject], rate) for rate in found if rate.subject in before]
@@ -52,23 +53,21 @@ def compare_rates(
     kinds = np.array([new.kind for _, new in pairs])
     p_values = np.ones(len(pairs))
     for kind in set(kinds):
-        p_values[kinds == kind] = allowing_for_many(np.exp(log_p[kinds == kind])) * len(set(kinds))
-    changes = [
-        Change(
-            kind=new.kind,
-            name=new.name,
-            before=old.share,
-            after=new.share,
-            p_value=min(1, p_value),
-            drifted=p_value < false_alarms and abs(new.share - old.share) > max_change,
+        p_values[kinds == kind] = allowing_for_many(np.exp(log_p[kinds == kind]))
+    moved = np.array([abs(new.share - old.share) > max_change for old, new in pairs])
+    alarm = (moved & (p_values < false_alarms / len(set(kinds)))).any()
+    drifted = alarm & moved & (p_values < false_alarms)
+    changes = []
+    for at in np.argsort(log_p, kind="stable"):
+        old, new = pairs[at]
+        shares = {"before": old.share, "after": new.share}
+        changes.append(
+            Change(kind=new.kind, name=new.name, **shares, p_value=p_values[at], drifted=bool(drifted[at]))
         )
-        for (old, new), p_value in zip(pairs, p_values.tolist(), strict=True)
-    ]
-    changes = [changes[at] for at in np.argsort(log_p, kind="stable")]
     images, baseline_images = max(new.images for _, new in pairs), min(old.images for old, _ in pairs)
     deviations = -NormalDist().inv_cdf(false_alarms / len(set(kinds)) / len(pairs) / 2)
     return Drift(
-        passed=not any(change.drifted for change in changes),
+        passed=not alarm,
         images=images,
         baseline_images=baseline_images,
         noticeable=min(1.0, max(max_change, deviations * math.sqrt(1 / images + 1 / baseline_images) / 2)),

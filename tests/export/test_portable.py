@@ -133,9 +133,9 @@ def test_doctor_checks_the_test_image(exported, gcbm, tmp_path, monkeypatch):
 
     assert broken(code=0) == []
     with monkeypatch.context() as patch:
-        patch.setattr(CpuBackend, "run", lambda self, pixels: run(self, pixels, np.ones((1, 13), np.float32)))
+        patch.setattr(CpuBackend, "run", lambda self, pixels: run(self, 255 - pixels))
         assert broken(code=1) == ["cpu backend"]
-    Image.open(bundle / "example/image.png").rotate(1).save(bundle / "example/image.png")
+    Image.open(bundle / "example/image.png").rotate(9).save(bundle / "example/image.png")
     assert "preprocessing" in broken(code=1)
     (bundle / "example/expected.json").write_text("{}")
     assert "expected.json can't be read" in gcbm("doctor", bundle, code=2).err

@@ -9,6 +9,7 @@ from gcbm_serve.contract import Outputs
 from gcbm_serve.monitoring.rates import Rate, Tally
 from gcbm_serve.monitoring.significance import log_p_value
 from gcbm_serve.triage import Assessor, Triage
+from training.review.novelty import FALSE_ALARMS
 
 _UNSEEN_MISTAKES = 2  # Few held-out images may show no mistake where there are some.
 _SAME_MIX = 0.05
@@ -19,24 +20,25 @@ def fit_baseline(
     concepts: Sequence[str],
     triage: Triage | None,
     answers: Outputs,
-    labels: NDArray[np.int64] | None = None,
-    train_labels: NDArray[np.int64] | None = None,
+    labels: NDArray[np.int64],
+    train_labels: NDArray[np.int64],
 ) -> tuple[Rate, ...]:
     """From the `answers` for held-out images, since a model does better on those that it learned from.
 
-    With their `labels` and those of the training images, the class mix is known more exactly.
+    Their `labels`, with those of any training images, tell the class mix more exactly.
     """
     tally, winners = Tally(classes, concepts), answers.class_logits.argmax(1)
     tally.add(winners, answers.concept_probs, Assessor(triage)(answers).novelty)
-    if labels is None or train_labels is None or not len(train_labels):
-        return tally.rates()
-    position = {name: at for at, name in enumerate(classes)}
-    return tuple(
-        _sharpened(rate, *(found == position[rate.name] for found in (winners, labels, train_labels)))
-        if rate.kind == "class"
-        else rate
-        for rate in tally.rates()
-    )
+    rates = []
+    for rate in tally.rates():
+        if rate.kind == "novel":  # The limit was set on these very images, to allow this share of others.
+            rate = rate.model_copy(update={"count": max(rate.count, round(FALSE_ALARMS * rate.images))})
+        elif rate.kind == "class" and len(train_labels):
+            rate = _sharpened(
+                rate, *(found == classes.index(rate.name) for found in (winners, labels, train_labels))
+            )
+        rates.append(rate)
+    return tuple(rates)
 
 
 def _sharpened(

@@ -13,8 +13,8 @@ MOST_STATES = 4096
 # On cub100's validation images, the nearest blank frame lies at 1.1 times the distance of their 99th
 # percentile with no direction, 1.4 with 64, and 1.5 with 128, which would double the manifest.
 _DIRECTIONS = 64
-_FALSE_ALARMS = 0.01
-_RISK = 0.05  # That the limit flags more than `_FALSE_ALARMS` of the images like the held-out ones.
+FALSE_ALARMS = 0.01
+_RISK = 0.05  # That the limit flags more than `FALSE_ALARMS` of the images like the held-out ones.
 _FOLDS = 5
 _BLANK_REACH = 0.8  # With ResNet-18 on drawn signs, other blank frames lie within 0.4 of the way to a sign.
 _LEAST_LIMIT = 1e-6  # For states that are all the same.
@@ -42,12 +42,12 @@ def sample_rows(rows: NDArray[np.intp]) -> NDArray[np.intp]:
 
 def _safe_limit(distances: NDArray[np.float64]) -> float:
     """A one-sided tolerance limit (Wilks 1941). Of fewer than 473 distances, it is the largest."""
-    return float(np.sort(distances)[-max(1, int(binom.ppf(_RISK, len(distances), _FALSE_ALARMS)))])
+    return float(np.sort(distances)[-max(1, int(binom.ppf(_RISK, len(distances), FALSE_ALARMS)))])
 
 
 def _short_of(states: Floats, blank: Gaussian) -> Gaussian:
     """With a limit that stops short of the real images' `states`, though a few of those may be blank."""
-    return _limited(blank, _BLANK_REACH * np.quantile(Distance(blank)(states), _FALSE_ALARMS / 2))
+    return _limited(blank, _BLANK_REACH * np.quantile(Distance(blank)(states), FALSE_ALARMS / 2))
 
 
 def _limited(gaussian: Gaussian, limit: float) -> Gaussian:

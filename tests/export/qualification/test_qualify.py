@@ -1,0 +1,93 @@
+"""`gcbm qualify` on a bundle, with backends that misbehave. tests/release runs all of it, packed."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+# Each step is a new process, which gets these backends as it starts.
+_BACKENDS = """
+import os, signal, time
+from gcbm_serve.backends import BACKENDS
+from gcbm_serve.backends.cpu import CpuBackend
+
+class Mirrored(CpuBackend):
+    def run(self, pixels, override=None):
+        return super().run(pixels[..., ::-1].copy(), override)
+
+class Deaf(CpuBackend):
+    def run(self, pixels, override=None):
+        return super().run(pixels)
+
+class Overflowing(CpuBackend):
+    def run(self, pixels, override=None):
+        outputs = super().run(pixels, override)
+        return outputs._replace(state=outputs.state * float("nan"))
+
+class Crashing(CpuBackend):
+    def run(self, pixels, override=None):
+        os.kill(os.getpid(), signal.SIGKILL)
+
+class Hanging(CpuBackend):
+    def run(self, pixels, override=None):
+        time.sleep(600)
+
+BACKENDS.update({kind.__name__: f"sitecustomize:{kind.__name__}" for kind in CpuBackend.__subclasses__()})
+"""
+
+
+@pytest.fixture
+def qualify(gcbm, tiny_bundle, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    Path("sitecustomize.py").write_text(_BACKENDS)
+
+    def run(backends, *flags, code):
+        monkeypatch.setattr("export.qualification.sequence.BACKENDS", dict.fromkeys(backends))
+        table = gcbm("qualify", tiny_bundle, *flags, code=code).out
+        report = json.loads(Path("qualification.json").read_text())
+        assert (report["finished"], report["passed"]) == (True, code == 0)
+        return table, {step["step"].removeprefix("bundle: "): step for step in report["steps"]}
+
+    return run
+
+
+def test_a_backend_is_checked_and_timed_and_an_absent_one_is_skipped(qualify):
+    table, steps = qualify(["tensorrt", "cuda", "cpu"], code=0)
+    assert [steps[name]["status"] for name in ("tensorrt", "cuda", "cpu")] == ["skipped", "skipped", "passed"]
+    assert 0 < steps["cpu"]["timing"]["p50_ms"] <= steps["cpu"]["timing"]["p99_ms"]
+    assert steps["cpu"]["fidelity"]["concept_drift"] < 1e-5
+    assert "Nothing ran on a GPU" in table
+
+
+def test_wrong_answers_and_a_crash_fail_and_the_rest_goes_on(qualify):
+    causes = {
+        "Mirrored": "concept drift is",
+        "Deaf": "differs from that of head.onnx",
+        "Overflowing": "by nan",
+        "Crashing": "Its process died: Killed",
+        "cuda": "'gpu' extra",
+    }
+    table, steps = qualify([*causes, "cpu"], "--require", "cuda", code=1)
+    for name, cause in causes.items():
+        assert steps[name]["status"] == "failed"
+        assert cause in steps[name]["detail"]
+    assert steps["cpu"]["status"] == "passed"
+    assert "5 of 8 steps failed" in table
+
+
+def test_a_step_that_hangs_is_stopped(qualify):
+    _, steps = qualify(["Hanging"], "--timeout", 1, code=1)
+    assert "stopped after 1 s" in steps["Hanging"]["detail"]
+
+
+def test_mistakes_are_told_before_any_step(gcbm, tiny_bundle, tmp_path):
+    for words, cause in (
+        (["--require", "rocm"], "There is no backend 'rocm'"),
+        (["--images", tmp_path], "--images is for a run or bundle"),
+        ([tiny_bundle, "--encoder", "timm:resnet18"], "--encoder is what to train on"),
+        ([tiny_bundle, "--images", tmp_path / "gone"], "is not a folder"),
+    ):
+        assert cause in gcbm("qualify", *words, "--out", tmp_path / "report.json", code=2).err
+    assert not list(tmp_path.iterdir())
