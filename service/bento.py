@@ -20,7 +20,8 @@ _STORE_NAME = "gcbm-bundle"
 def container_image(settings: Settings) -> Image:
     """pyproject.toml lists the other requirements. The two ONNX Runtimes overwrite each other."""
     runtime = "onnxruntime-gpu[cuda,cudnn]" if settings.backend == "cuda" else "onnxruntime"
-    return Image().python_packages(runtime)
+    image: Image = Image().python_packages(runtime)
+    return image
 
 
 class ChosenBundle(BentoModel):

@@ -85,6 +85,7 @@ def reader(files, quickly, gcbm, tiny_encoder, tiny_clip, tmp_path, monkeypatch)
             "export": ["--force"],
             "tune": ["--max-images", 40, "--minutes", 0, "--force"],
             "compare": ["--max-drop", 100],  # On an encoder with random weights, either may be the better.
+            "drift": ["--max-change", 99],
         }.get(words[0], [])
 
     monkeypatch.chdir(shutil.copytree(files, tmp_path / "project"))

@@ -34,5 +34,5 @@ def jpeg_agreement(files: Iterable[Path], preprocessing: Preprocessing, backend:
 
 def _jpeg_side(file: Path) -> int:
     with suppress(OSError), Image.open(file, formats=["JPEG"]) as image:
-        return min(image.size)
+        return int(min(image.size))
     return 0

@@ -88,7 +88,7 @@ class Search:
         if len(new := rows[~self._whole_known[rows]]):
             self._whole_features[new] = self._bench.features(self._whole, [self._files[row] for row in new])
             self._whole_known[new] = True
-        mixed = features.copy()
+        mixed: Floats = features.copy()
         mixed[rows] = self._whole_features[rows]
         return mixed
 

@@ -23,7 +23,7 @@ from service.feedback.correction import Correction, Decision
 
 FORMAT_VERSION = 1
 
-_APPLICATION_ID = int.from_bytes(b"gcbm")
+_APPLICATION_ID = int.from_bytes(b"gcbm", "big")
 _BUSY_SECONDS = 30
 _SUFFIXES = {"JPEG": ".jpg", "MPO": ".jpg"}  # Any other format's name is its suffix.
 _JSON_COLUMNS = ("overrides", "before", "after")
@@ -193,7 +193,7 @@ def _use_write_ahead_log(database: sqlite3.Connection) -> None:
         database.execute("PRAGMA journal_mode = WAL")
     except sqlite3.OperationalError as error:
         # This statement doesn't wait for others who open a new store at once. The last of them succeeds.
-        if error.sqlite_errorcode != sqlite3.SQLITE_BUSY:
+        if str(error) != "database is locked":  # Python 3.10 gives no error code.
             raise
 
 

@@ -55,11 +55,12 @@ def test_more_override_rows_than_images_is_an_error(bundle, pixels):
 def test_a_bundle_is_portable(bundle, tiny_encoder):
     assert sorted(path.name for path in bundle.iterdir()) == [
         "README.md",
+        "example",
         "head.onnx",
         "manifest.json",
         "model.onnx",
     ]
-    for path in bundle.iterdir():
+    for path in bundle.rglob("*.*"):
         for local in (sys.prefix, bundle.parent.parent, Path(gcbm_serve.__file__).parent.parent):
             assert str(local).encode() not in path.read_bytes(), path
     model = onnx.load(bundle / "model.onnx")

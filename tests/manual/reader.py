@@ -21,11 +21,13 @@ from tests.reviewing import reviewing
 from training.settings import Settings
 
 _SERVICE = re.compile(r"(localhost|127\.0\.0\.1):3000")
-_OUT_OF_REACH = re.compile(r"\w://(?!localhost:3000|127\.0\.0\.1:)|--ray|ray=|build-engine|--backend (?!cpu)")
+_OUT_OF_REACH = re.compile(
+    r"\w://(?!localhost:3000|127\.0\.0\.1:)|--ray|ray=|build-engine|qualify|--backend (?!cpu)"
+)
 """What needs another host, a cluster or a GPU. It is checked, and not run."""
 
 _SHELL_PROGRAMS = ("cat", "curl", "jq")
-_OTHERS_PROGRAMS = (".", "cd", "docker", "git", "ray")
+_OTHERS_PROGRAMS = (".", "cd", "docker", "git", "node", "npm", "ray")
 _STRICT_SHELL = 'set -o pipefail; curl() { command curl --fail-with-body --noproxy "*" "$@"; }; '
 
 

@@ -53,6 +53,9 @@ def _pip(words):
 
 def _python(words):
     """One of our scripts or benchmarks. Other modules are their makers' business."""
+    if words[0] == "gpu-check.pyz":
+        _assert_takes(gcbm_command("qualify"), words)
+        return
     if words[0] == "-m" and not words[1].startswith("benchmarks."):
         return
     name = words[1] if words[0] == "-m" else words[0].removesuffix(".py").replace("/", ".")

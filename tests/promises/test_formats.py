@@ -12,6 +12,8 @@ import torch
 import gcbm_serve
 from gcbm_serve import Predictor
 from gcbm_serve.artifacts import BUNDLE
+from gcbm_serve.bundle import open_bundle
+from gcbm_serve.diagnosis import examine_bundle
 from gcbm_serve.engines import ENGINE, EngineIndex
 from gcbm_serve.entry_points import PACKAGES_ROOT
 from gcbm_serve.manifest import Manifest
@@ -140,3 +142,11 @@ def test_an_old_manifest_is_read_whole(folder):
     """An int8 bundle's answers vary a little with the processor, so only its manifest is frozen."""
     manifest = BUNDLE.read_index(folder, Manifest)
     assert_holds(manifest.model_dump(mode="json"), json.loads((folder / "manifest.json").read_text()))
+
+
+@frozen("**/bundle/example")
+def test_an_old_test_image_gives_what_its_bundle_expects(folder):
+    findings = {finding.subject: finding for finding in examine_bundle(open_bundle(folder))}
+    assert "preprocessing" not in findings
+    assert findings["cpu backend"].status == "ok"
+    assert "On the test image" in findings["cpu backend"].detail

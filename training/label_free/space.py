@@ -36,7 +36,8 @@ class JointSpace:
         return cls(unit(images), unit(concepts))
 
     def scores(self, rows: NDArray[np.intp]) -> Floats:
-        return self.images[rows] @ self.concepts.T
+        scores: Floats = self.images[rows] @ self.concepts.T
+        return scores
 
 
 def read_text_embeddings(path: Path) -> dict[str, Floats]:

@@ -67,7 +67,7 @@ def test_wrong_answers_and_a_crash_fail_and_the_rest_goes_on(qualify):
         "Deaf": "differs from that of head.onnx",
         "Overflowing": "by nan",
         "Crashing": "Its process died: Killed",
-        "cuda": "'gpu' extra",
+        "cuda": "needs onnxruntime-gpu",
     }
     table, steps = qualify([*causes, "cpu"], "--require", "cuda", code=1)
     for name, cause in causes.items():

@@ -57,13 +57,13 @@ def test_predictions_bear_out_what_calibrate_and_evaluate_report(bundle, signs):
 
 def test_a_lone_bundle_needs_no_data_and_only_its_record_changes(gcbm, lone_bundle, bundle, signs):
     (lone_bundle / "manifest.json").write_text(json.dumps(before := stored(lone_bundle) | {"later": [1]}))
-    files = {path: path.read_bytes() for path in lone_bundle.iterdir() if path.name != "manifest.json"}
+    files = {path: path.read_bytes() for path in lone_bundle.glob("*.*") if path.name != "manifest.json"}
     result = json.loads(gcbm("calibrate", lone_bundle, "--target-accuracy", 0.3, "--json").out)
     after = stored(lone_bundle)
     assert after.pop("triage")["threshold"] != before.pop("triage")["threshold"]
     assert after == before
     assert {
-        path: path.read_bytes() for path in lone_bundle.iterdir() if path.name != "manifest.json"
+        path: path.read_bytes() for path in lone_bundle.glob("*.*") if path.name != "manifest.json"
     } == files
 
     measured = gcbm_serve.calibrate(bundle, signs, target_accuracy=0.3)
