@@ -11,7 +11,7 @@ TESTS ?= --numprocesses 2 --dist loadgroup --no-loadscope-reorder
 install: $(INSTALLED)
 
 $(INSTALLED): pyproject.toml
-	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: make PYTHON=python3.12")'
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 10) and "Python 3.10 or later is needed: make PYTHON=python3.12")'
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --editable ".[$(EXTRAS)]"
 	@# Tests build real engines with these, and skip where there are no wheels of them.

@@ -61,10 +61,9 @@ def _by_node(bundle: Path, photos: list[Path]) -> Answers:
 def main(bundle: str, photos: Path) -> None:
     files = (file for file in pictures_in(photos) if is_image_name(file.name))
     chosen = list(islice((file for file in files if len(set(decode_image(file).size)) == 2), _PHOTOS))
-    folder, checks = (
-        open_bundle(bundle).folder,
-        [Check("photos that are not square", len(chosen), "=", _PHOTOS)],
-    )
+    if len(chosen) < _PHOTOS:
+        raise typer.BadParameter(f"{photos} holds only {len(chosen)} photos that are not square.")
+    folder, checks = open_bundle(bundle).folder, []
     expected = Predictor.load(folder, "cpu").predict_batch(chosen)
     for name, ask in (("tritonclient", _by_tritonclient), ("Node.js", _by_node)):
         labels, concepts = zip(*ask(folder, chosen), strict=True)

@@ -13,25 +13,23 @@ from gcbm_serve.bundle import open_bundle
 from gcbm_serve.errors import OutputError, SettingsError
 from gcbm_serve.storage import StrPath
 
-_FOR_A_BUNDLE = {
-    "images": None,
-    "encoder": None,
-    "precision": "fp32",
-    "check_images": 256,
-    "min_agreement": None,
-}
-
 
 def export(
     run: StrPath,
-    out: StrPath | None,
+    out: StrPath | None = None,
     *,
-    portable: StrPath | None,
-    triton: StrPath | None,
-    force: bool,
-    **how: Any,
+    images: StrPath | None = None,
+    encoder: str | None = None,
+    force: bool = False,
+    precision: str = "fp32",
+    check_images: int = 256,
+    min_agreement: float | None = None,
+    portable: StrPath | None = None,
+    triton: StrPath | None = None,
 ) -> Path:
     """See `gcbm_serve.export`."""
+    how: dict[str, Any] = {"images": images, "encoder": encoder, "precision": precision}
+    how |= {"check_images": check_images, "min_agreement": min_agreement}
     bundle, graph, repository = (
         None if to is None else Path(to).expanduser() for to in (out, portable, triton)
     )
@@ -39,8 +37,8 @@ def export(
     if not targets:
         raise SettingsError("Say what to write: --out BUNDLE, --portable FILE.onnx or --triton FOLDER.")
     kind, source = locate(run)
-    from_bundle = kind is BUNDLE and bundle is None
-    if from_bundle and (changed := [name for name in how if how[name] != _FOR_A_BUNDLE[name]]):
+    from_bundle, defaults = kind is BUNDLE and bundle is None, export.__kwdefaults__ or {}
+    if from_bundle and (changed := [name for name in how if how[name] != defaults[name]]):
         raise SettingsError(f"--{changed[0].replace('_', '-')} is for a run, and {run} is a bundle already.")
     _check_apart([source, *targets] if from_bundle else targets)
     if graph:

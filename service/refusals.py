@@ -109,4 +109,4 @@ def refuse(error: GcbmError, headers: dict[str, str] | None = None, scope: Scope
     else:
         status = HTTPStatus.UNPROCESSABLE_ENTITY
     body = InferenceFailure(error=str(error)) if scope and is_open_inference(scope) else Failure.of(error)
-    return Response(body.model_dump_json(), status, headers, media_type="application/json")
+    return Response(body.model_dump_json(), status.value, headers, media_type="application/json")

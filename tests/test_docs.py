@@ -3,11 +3,11 @@
 import copy
 import re
 import shutil
-import tomllib
 from contextlib import ExitStack
 from functools import partial
 
 import pytest
+import tomli
 
 import gcbm_serve
 from export import tracing
@@ -158,7 +158,7 @@ def test_every_command_is_in_the_manual(name):
 
 def test_the_settings_are_documented_with_their_defaults():
     (example,) = (block.text for block in blocks(ROOT / "docs/training.md") if block.language == "toml")
-    assert Settings.model_validate(tomllib.loads(example)).data.group_by == "patient"
+    assert Settings.model_validate(tomli.loads(example)).data.group_by == "patient"
     page, defaults = (ROOT / "docs/training.md").read_text(), Settings().model_dump()
     for table in (defaults, defaults["layer"], defaults["graph"]):
         for name, value in table.items():

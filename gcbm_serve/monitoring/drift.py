@@ -14,9 +14,17 @@ from gcbm_serve.storage import StrPath
 from gcbm_serve.tables import TABLE_SUFFIXES
 
 
-def drift(bundle: StrPath, scores: StrPath, **options: Any) -> dict[str, Any]:
+def drift(
+    bundle: StrPath,
+    scores: StrPath,
+    *,
+    since: StrPath | None = None,
+    baseline: StrPath | None = None,
+    false_alarms: float = 0.05,
+    max_change: float = 1,
+) -> dict[str, Any]:
     """See `gcbm_serve.drift`."""
-    return find_drift(bundle, scores, **options).model_dump(mode="json")
+    return find_drift(bundle, scores, since, baseline, false_alarms, max_change).model_dump(mode="json")
 
 
 def find_drift(

@@ -21,7 +21,7 @@ def test_a_function_takes_what_it_passes_on(name):
     assert parameters(getattr(gcbm_serve, name)) == parameters(resolve_name(ENTRY_POINTS[name].function))
 
 
-@pytest.mark.parametrize("name", ["train", "evaluate", "calibrate", "compare"])
+@pytest.mark.parametrize("name", ["train", "evaluate", "calibrate", "compare", "drift", "export"])
 def test_every_flag_is_a_keyword(name):
     with ExitStack() as stack:
         command = typer.main.get_command(build_app(stack, name)).commands[name]

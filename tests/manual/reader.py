@@ -8,11 +8,11 @@ import shutil
 import sqlite3
 import subprocess
 import sys
-import tomllib
 from contextlib import closing
 
 import httpx
 import pytest
+import tomli
 
 from gcbm_serve.local_server import serving
 from tests.manual.markdown import commands
@@ -51,7 +51,7 @@ class Reader:
             case "python":
                 exec(self._to_our_server(block.text), self.names)
             case "toml":
-                Settings.model_validate(tomllib.loads(block.text))
+                Settings.model_validate(tomli.loads(block.text))
             case "json":
                 json.loads(block.text)
             case "csv":

@@ -1,11 +1,11 @@
 """What can be checked of a command without running it: that all it names exists."""
 
 import re
-import tomllib
 from contextlib import ExitStack
 from functools import cache
 from importlib import import_module
 
+import tomli
 import typer
 
 from gcbm_serve.cli import build_app
@@ -46,7 +46,7 @@ def _make(words):
 
 
 def _pip(words):
-    extras = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
+    extras = tomli.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
     for named in re.findall(r"(?:\.|gcbm-serve)\[(.*?)\]", " ".join(words)):
         assert set(named.split(",")) <= extras.keys(), words
 

@@ -9,7 +9,6 @@ import io
 import json
 import re
 import shutil
-import tomllib
 from contextlib import ExitStack, redirect_stdout, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -18,6 +17,7 @@ from typing import get_args
 
 import pyarrow.parquet
 import pytest
+import tomli
 import typer
 from prometheus_client import CollectorRegistry
 from pydantic import BaseModel
@@ -129,7 +129,7 @@ def names():
     for package in ("gcbm_serve", "training", "export", "service"):
         for file in (PACKAGES_ROOT / package).rglob("*.py"):
             variables.update(re.findall(r'"(GCBM_[A-Z_]+)"', file.read_text(encoding="utf-8")))
-    project = tomllib.loads((PACKAGES_ROOT / "pyproject.toml").read_text())["project"]
+    project = tomli.loads((PACKAGES_ROOT / "pyproject.toml").read_text())["project"]
     Metrics(registry := CollectorRegistry())
     named = {
         "backend": BACKENDS,

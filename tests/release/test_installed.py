@@ -62,7 +62,7 @@ def test_the_demo(full):
 
 
 def test_bentoml_serves_the_packaged_model_and_the_console(full, tiny_bundle):
-    command = [full.program("python"), "-P", "-m", "bentoml", "serve", "service:svc"]
+    command = [full.program("python"), "-m", "bentoml", "serve", "service:svc"]
     with serving(command) as server, client_of(server.url) as client:
         assert client.get("/model").json()["example"] == "birds"
         answer = client.post("/predict", files={"image": tiny_bundle.with_name("sign.jpg").read_bytes()})

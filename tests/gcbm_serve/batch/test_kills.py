@@ -15,7 +15,7 @@ def test_twenty_kills_leave_the_rows_of_an_undisturbed_job(score, tiny_bundle, p
     (photos / "07.jpg").write_text("not an image")
     Path("t.csv").write_text("path,n\n" + "".join(f"photos/{n * 7 % 19:02}.jpg,{n}\n" for n in range(400)))
     Path("fixes.csv").write_text("path,colour\n03.jpg,blue\n")
-    command = [sys.executable, "-P", Path(__file__).with_name("killing.py"), tiny_bundle]
+    command = [sys.executable, Path(__file__).with_name("killing.py"), tiny_bundle]
     result = subprocess.run([*command, "t.csv", "out.parquet", "fixes.csv"], capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
     committed = list(map(int, result.stdout.split()))

@@ -40,7 +40,7 @@ def offline(tmp_path):
             variables |= {"HOME": str(tmp_path), "RAY_TMPDIR": short, "RAY_USAGE_STATS_ENABLED": "0"}
             variables["RAY_worker_niceness"] = "0"  # Or other tests would starve its workers.
             variables["PYTHONPATH"] = os.pathsep.join([str(plugin.parent), str(Path(__file__).parents[3])])
-            command = [*UNSHARE, sys.executable, "-P", Path(__file__).with_name("on_ray.py"), *arguments]
+            command = [*UNSHARE, sys.executable, Path(__file__).with_name("on_ray.py"), *arguments]
             process = subprocess.Popen(
                 command, env=os.environ | variables, stdout=log, stderr=log, start_new_session=True
             )
