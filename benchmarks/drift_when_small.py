@@ -39,7 +39,9 @@ def _table(dataset: Dataset, folder: Path) -> Path:
     rows = zip(dataset.paths, dataset.labels, dataset.concepts, strict=True)
     with (folder / "sample.csv").open("w", newline="", encoding="utf-8") as file:
         csv.writer(file).writerow(["path", "label", *dataset.schema.concepts])
-        csv.writer(file).writerows([path, dataset.classes[label], *concepts] for path, label, concepts in rows)
+        csv.writer(file).writerows(
+            [path, dataset.classes[label], *concepts] for path, label, concepts in rows
+        )
     return folder / "sample.csv"
 
 

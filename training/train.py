@@ -23,7 +23,7 @@ from training.fitting.examples import Rows, in_batches
 from training.fitting.procedure import Trained, train_model
 from training.inference import TorchHead, states_of_pixels
 from training.inputs import Inputs, gather_inputs
-from training.review.baseline import fit_baseline
+from training.review.baseline import fit_baseline, held_out_rows
 from training.review.blanks import blank_frames
 from training.review.novelty import sample_rows
 from training.review.triage import fit_triage
@@ -156,6 +156,7 @@ class Training:
             self.earlier.index.triage if self.earlier else None,
             blanks,
         )
+        held_out = held_out_rows(val, test)
         return RunIndex(
             format_version=RUN.format_version,
             model_id="",
@@ -175,8 +176,8 @@ class Training:
                 dataset.classes,
                 dataset.schema.concepts,
                 triage,
-                validation,
-                dataset.labels[val],
+                head(states(held_out)),
+                dataset.labels[held_out],
                 dataset.labels[train],
             ),
             created=now(),

@@ -17,7 +17,7 @@ groups:
       - record: gcbm:drift_score:1d
         expr: |
           2 * (
-            asin(sqrt(clamp_max((gcbm:observed:1d + 3/8) / on (model_id) group_left (gcbm:images:1d + 3/4), 1)))
+            asin(sqrt(clamp_max((gcbm:observed:1d + 3/8) / on (model_id) group_left () (gcbm:images:1d + 3/4), 1)))
             - asin(sqrt((gcbm:baseline_observed + 3/8) / (gcbm:baseline_images + 3/4)))
           ) / sqrt(1 / gcbm:baseline_images + on (model_id) group_left 1 / gcbm:images:1d)
 
