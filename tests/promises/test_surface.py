@@ -221,8 +221,23 @@ def current():
     return surface()
 
 
+def still_holds(line, current):
+    """A parameter that was required may become optional."""
+    owner, found, names = line.partition(" requires (")
+    if found:
+        now = (other.removeprefix(owner + found) for other in current if other.startswith(owner + found))
+        return any(set(re.findall(r"[\w-]+", needed)) <= set(re.findall(r"[\w-]+", names)) for needed in now)
+    return line in current or any(other.startswith(f"{line} = ") for other in current)
+
+
 def test_nothing_promised_is_gone(current):
-    assert sorted(promised() - current) == []
+    assert sorted(line for line in promised() - current if not still_holds(line, current)) == []
+
+
+def test_a_parameter_may_become_optional_but_not_required():
+    strict, lenient = {"f requires (a, b)", "f takes b at 1"}, {"f requires (a)", "f takes b at 1 = None"}
+    assert all(still_holds(line, lenient) for line in strict)
+    assert not any(still_holds(line, strict) for line in lenient)
 
 
 def test_everything_public_is_promised(current):

@@ -14,7 +14,7 @@ def write(tmp_path):
         if lines:
             path.write_text("".join(f"{line}\n" for line in lines), "utf-8")
         else:
-            Image.frombytes("L", (2, 2), zlib.crc32(name.encode()).to_bytes(4)).save(path, "PNG")
+            Image.frombytes("L", (2, 2), zlib.crc32(name.encode()).to_bytes(4, "big")).save(path, "PNG")
         return path
 
     return write
