@@ -9,7 +9,7 @@ from export.gate import GateError
 from export.pictures import Sample, pictures_in, read_pictures, synthetic_pictures
 from gcbm_serve.backends import Backend
 from gcbm_serve.bundle import Bundle
-from gcbm_serve.contract import HEAD_FILE, HEAD_OUTPUTS, MODEL_FILE
+from gcbm_serve.contract import HEAD_FILE, HEAD_OUTPUTS, MODEL_FILE, Outputs
 from gcbm_serve.engines import source_graph
 from gcbm_serve.errors import DataError
 from gcbm_serve.head import Head
@@ -43,16 +43,20 @@ def check_backend(
     for batch in filter(len, np.split(sample.pixels, _SPLITS)):
         for override in (None, random_overrides(manifest, len(batch), rng)):
             found = backend.run(batch, override)
-            # The head is fp32 in every precision, so from the backend's own state it must match closely.
-            for name, difference in differences(found, head(found.state, override)).items():
-                if name in HEAD_OUTPUTS and not difference <= _HEAD_TOLERANCE:
-                    raise GateError(
-                        f"{subject} is refused: its {name} differs from that of {HEAD_FILE} by "
-                        f"{difference:.2g}, where {_HEAD_TOLERANCE:g} is allowed. {advice}"
-                    )
+            _check_head(found, head(found.state, override), subject, advice)
         states.append(found.state)
     graph = source_graph(stage) if backend.name == "tensorrt" else MODEL_FILE
     expected = states_of(stage.graphs / graph, sample.pixels, "Checking")
     fidelity = compare(np.concatenate(states), expected, head, manifest, sample.synthetic)
     _LIMITS[precision or manifest.precision].enforce(fidelity, subject, advice)
     return fidelity
+
+
+def _check_head(found: Outputs, expected: Outputs, subject: str, advice: str) -> None:
+    """The head is fp32 in every precision, so from the backend's own state it must match `head.onnx`."""
+    for name, difference in differences(found, expected).items():
+        if name in HEAD_OUTPUTS and not difference <= _HEAD_TOLERANCE:
+            raise GateError(
+                f"{subject} is refused: its {name} differs from that of {HEAD_FILE} by {difference:.2g}, "
+                f"where {_HEAD_TOLERANCE:g} is allowed. {advice}"
+            )

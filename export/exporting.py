@@ -51,10 +51,12 @@ def export(
 
             folder = bundle or Path(stack.enter_context(TemporaryDirectory(prefix="gcbm-")), "bundle")
             source = export_run(run, folder, force=force, **how)
-        if graph:
-            write_portable(open_bundle(source), graph)
-        if repository:
-            write_repository(open_bundle(source), repository, force)
+        if graph or repository:
+            opened = open_bundle(source)
+            if graph:
+                write_portable(opened, graph)
+            if repository:
+                write_repository(opened, repository, force)
     return targets[0]
 
 

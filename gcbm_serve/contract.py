@@ -43,6 +43,9 @@ class Outputs(NamedTuple):
     def take(self, rows: slice | NDArray[np.bool_] | NDArray[np.intp]) -> "Outputs":
         return Outputs(*(part[rows] for part in self))
 
+    def is_finite(self) -> bool:
+        return all(np.isfinite(part).all() for part in self)
+
     def class_log_probs(self, temperature: float = 1) -> NDArray[np.float64]:
         return log_softmax(self.class_logits, temperature)
 

@@ -42,10 +42,12 @@ def examine_machine() -> Iterator[Finding]:
     gpu = _gpu()
     yield from (gpu, _cuda_provider(), _tensorrt(gpu))
     for extra, packages in _EXTRAS.items():
-        if missing := [package for package in packages if not _version(package)]:
+        if missing := [package for package in packages if not installed_version(package)]:
             yield Finding(extra, "absent", f'No {missing[0]}. To add it, run: pip install ".[{extra}]"')
         else:
-            yield Finding(extra, "ok", ", ".join(f"{package} {_version(package)}" for package in packages))
+            yield Finding(
+                extra, "ok", ", ".join(f"{package} {installed_version(package)}" for package in packages)
+            )
 
 
 def examine_bundle(bundle: Bundle) -> Iterator[Finding]:
@@ -65,7 +67,7 @@ def examine_bundle(bundle: Bundle) -> Iterator[Finding]:
 
 
 def _judge(subject: str, bundle: Bundle, outputs: Outputs, expected: Expected | None) -> Finding:
-    if not all(np.isfinite(output).all() for output in outputs):
+    if not outputs.is_finite():
         return Finding(subject, "broken", "Its answers are not finite. Export in a higher precision.")
     precision, cascade = bundle.manifest.precision, bundle.manifest.cascade
     runs = f"It runs {bundle.folder} in {precision}"
@@ -79,7 +81,7 @@ def _judge(subject: str, bundle: Bundle, outputs: Outputs, expected: Expected | 
 
 
 def _onnx_runtime() -> Finding:
-    subject, found = "ONNX Runtime", [name for name in _RUNTIMES if _version(name)]
+    subject, found = "ONNX Runtime", [name for name in _RUNTIMES if installed_version(name)]
     if not found:
         return Finding(subject, "broken", 'Not installed. Run: pip install ".[cpu]", or ".[gpu]" for CUDA')
     reinstall = f'Run: pip uninstall -y {" ".join(_RUNTIMES)} && pip install ".[{_RUNTIMES[found[-1]]}]"'
@@ -90,7 +92,7 @@ def _onnx_runtime() -> Finding:
         cpu_session(_example_graph())
     except Exception as error:  # Uninstalling one of the two leaves the other without its files.
         return Finding(subject, "broken", f"{found[0]} can't load ({first_line(error)}). {reinstall}")
-    return Finding(subject, "ok", f"{found[0]} {_version(found[0])}")
+    return Finding(subject, "ok", f"{found[0]} {installed_version(found[0])}")
 
 
 def _gpu() -> Finding:
@@ -104,7 +106,7 @@ def _gpu() -> Finding:
 
 def _cuda_provider() -> Finding:
     subject = "ONNX Runtime on CUDA"
-    if not _version("onnxruntime-gpu"):
+    if not installed_version("onnxruntime-gpu"):
         return Finding(subject, "absent", "It needs the 'gpu' extra in place of 'cpu'.")
     try:
         cuda_session(_example_graph())
@@ -119,7 +121,7 @@ def _tensorrt(gpu: Finding) -> Finding:
     except GcbmError as error:
         return Finding("TensorRT", "absent" if isinstance(error, MissingExtraError) else "broken", str(error))
     name = f"{library.name} {library.trt.__version__}"
-    if gpu is _NOT_LOOKED_FOR or not _version("onnx"):
+    if gpu is _NOT_LOOKED_FOR or not installed_version("onnx"):
         return Finding("TensorRT", "broken", f"{name} is not enough. Run: pip install onnx cuda-bindings")
     if gpu.status == "ok":
         try:
@@ -137,7 +139,7 @@ def _example_graph() -> Path:
     return Path(import_onnxruntime().__file__).with_name("datasets") / "sigmoid.onnx"
 
 
-def _version(package: str) -> str | None:
+def installed_version(package: str) -> str | None:
     try:
         return metadata.version(package)
     except metadata.PackageNotFoundError:

@@ -145,7 +145,7 @@ class Predictor:
         outputs = self.head(
             np.stack([state, state]), np.stack([override, np.full_like(override, LEAVE_ALONE)])
         )
-        if not all(np.isfinite(output).all() for output in outputs):
+        if not outputs.is_finite():
             raise StateError("This state holds values that no image gives. Predict the image again.")
         return self._describe(outputs, 0, override, outputs.concept_probs[1], suggest, top_k)
 

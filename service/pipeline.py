@@ -89,7 +89,7 @@ class Pipeline:
     def _answer_states(self, states: Floats, overrides: Floats) -> Outputs:
         with self._metrics.timing("intervene"):
             outputs = self._predictor.head(states, overrides)
-        if not all(np.isfinite(output).all() for output in outputs):
+        if not outputs.is_finite():
             raise StateError("A state holds values that no image gives. Predict the image again.")
         for at, override in enumerate(overrides):
             self._metrics.count_answer("intervene", self._predictor.explain(outputs, at, override, top_k=1))

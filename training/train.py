@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from gcbm_serve.artifacts import CARD_FILE, RUN
-from gcbm_serve.contract import Floats
+from gcbm_serve.contract import Floats, Outputs
 from gcbm_serve.errors import SettingsError
 from gcbm_serve.storage import StrPath, atomic_folder
 from gcbm_serve.terminal import notice
@@ -23,7 +23,7 @@ from training.fitting.examples import Rows, in_batches
 from training.fitting.procedure import Trained, train_model
 from training.inference import TorchHead, states_of_pixels
 from training.inputs import Inputs, gather_inputs
-from training.review.baseline import fit_baseline, held_out_rows
+from training.review.baseline import filling_rows, fit_baseline
 from training.review.blanks import blank_frames
 from training.review.novelty import sample_rows
 from training.review.triage import fit_triage
@@ -156,7 +156,8 @@ class Training:
             self.earlier.index.triage if self.earlier else None,
             blanks,
         )
-        held_out = held_out_rows(val, test)
+        tested, filling = head(states(test)) if len(test) else None, filling_rows(len(val), len(test))
+        held_out = Outputs.joined([validation, tested.take(filling)]) if tested else validation
         return RunIndex(
             format_version=RUN.format_version,
             model_id="",
@@ -169,15 +170,15 @@ class Training:
             encoder=inputs.spec,
             preprocessing=inputs.encoder.preprocessing if inputs.encoder else None,
             state_size=model.layer.state_size,
-            metrics=summarise(head(states(test)), dataset.take(test), triage) if len(test) else {},
+            metrics=summarise(tested, dataset.take(test), triage) if tested else {},
             validation_metrics=summarise(validation, dataset.take(val), triage),
             triage=triage,
             baseline=fit_baseline(
                 dataset.classes,
                 dataset.schema.concepts,
                 triage,
-                head(states(held_out)),
-                dataset.labels[held_out],
+                held_out,
+                dataset.labels[[*val, *test[filling]]],
                 dataset.labels[train],
             ),
             created=now(),

@@ -67,10 +67,10 @@ def try_backend(name: str, folder: Path, images: Path | None) -> Result:
             backend = open_backend(name, bundle)
         except NotSetUpError as error:
             return Result(status="skipped", detail=str(error))
-        checks = [
-            check_backend(open_stage(name, stage), stage, sample, f"The {name} backend", ADVICE)
-            for stage in bundle.stages()
-        ]
+        checks = []
+        for stage in bundle.stages():
+            alone = open_stage(name, stage) if bundle.manifest.cascade else backend
+            checks.append(check_backend(alone, stage, sample, f"The {name} backend", ADVICE))
         worst = max(checks, key=lambda fidelity: fidelity.concept_drift)
         return Result(on_gpu=name != "cpu", fidelity=worst, timing=time_backend(backend, sample.pixels))
 

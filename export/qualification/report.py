@@ -26,7 +26,7 @@ class Result(Record):
 
     step: str = ""
     status: Literal["passed", "failed", "skipped"] = "passed"
-    """A step is skipped if what it needs is not installed, or an earlier step didn't make it."""
+    """A step is skipped if what it needs is absent."""
     on_gpu: bool = False
     seconds: float = 0
     detail: str = ""

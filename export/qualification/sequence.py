@@ -2,9 +2,7 @@
 
 import platform
 import time
-from contextlib import suppress
 from dataclasses import dataclass
-from importlib import metadata
 from importlib.util import find_spec
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -14,6 +12,7 @@ from export.qualification.report import Report, Result
 from gcbm_serve import __version__
 from gcbm_serve.artifacts import BUNDLE, locate
 from gcbm_serve.backends import BACKENDS
+from gcbm_serve.diagnosis import installed_version
 from gcbm_serve.errors import DataError, MissingExtraError, SettingsError, quoted
 from gcbm_serve.storage import atomic_file
 from gcbm_serve.terminal import notice
@@ -137,7 +136,4 @@ class _Sequence:
 
 def _versions() -> dict[str, str]:
     versions = {"gcbm-serve": __version__, "python": platform.python_version()}
-    for library in _LIBRARIES:
-        with suppress(metadata.PackageNotFoundError):
-            versions[library] = metadata.version(library)
-    return versions
+    return versions | {name: version for name in _LIBRARIES if (version := installed_version(name))}

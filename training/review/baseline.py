@@ -16,9 +16,9 @@ _SAME_MIX = 0.05
 _ENOUGH = 300
 
 
-def held_out_rows(val: NDArray[np.intp], test: NDArray[np.intp]) -> NDArray[np.intp]:
-    """Test images fill up a small validation split. No answer and no metric depends on the baseline."""
-    return np.concatenate([val, np.random.default_rng(0).permutation(test)[: max(0, _ENOUGH - len(val))]])
+def filling_rows(val: int, test: int) -> NDArray[np.intp]:
+    """Which of `test` images fill up `val` validation images. No answer or metric depends on the baseline."""
+    return np.random.default_rng(0).permutation(test)[: max(0, _ENOUGH - val)]
 
 
 def fit_baseline(
