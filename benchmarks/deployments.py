@@ -18,13 +18,13 @@ import typer
 
 import gcbm_serve
 from benchmarks.checks import Check, conclude
-from export.pictures import pictures_in
+from export.checks.images import pictures_in
 from gcbm_serve import Predictor
-from gcbm_serve.artifacts import BUNDLE
-from gcbm_serve.bundle import open_bundle
-from gcbm_serve.contract import IMAGE, WHOLE_MODEL
-from gcbm_serve.images import decode_image
-from gcbm_serve.local_server import local_server
+from gcbm_serve.bundle.artifacts import BUNDLE
+from gcbm_serve.bundle.opening import open_bundle
+from gcbm_serve.images.decoding import decode_image
+from gcbm_serve.model.contract import IMAGE, WHOLE_MODEL
+from gcbm_serve.system.local_server import local_server
 from gcbm_serve.tables import is_image_name
 
 _PHOTOS = 50

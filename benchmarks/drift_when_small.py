@@ -15,10 +15,10 @@ import typer
 
 import gcbm_serve
 from benchmarks.checks import Check, conclude
-from gcbm_serve.contract import Outputs
+from gcbm_serve.model.calibration import Assessor
+from gcbm_serve.model.contract import Outputs
+from gcbm_serve.model.rates import Tally
 from gcbm_serve.monitoring.comparison import compare_rates
-from gcbm_serve.monitoring.rates import Tally
-from gcbm_serve.triage import Assessor
 from scripts.package_models import SOURCES
 from training.data import Dataset, DataSettings, read_for_model
 from training.features.embeddings import read_embeddings
@@ -31,7 +31,7 @@ _MODELS, _BATCHES, _BATCH = 20, 20, 500
 
 def _alarm(index: RunIndex, answers: Outputs) -> bool:
     tally = Tally(index.classes, index.concepts)
-    tally.add(answers.class_logits.argmax(1), answers.concept_probs, Assessor(index.triage)(answers).novelty)
+    tally.add(answers.winners(), answers.concept_probs, Assessor(index.triage)(answers).novelty)
     return not compare_rates(index.baseline, tally.rates(), false_alarms=0.05, max_change=0.01).passed
 
 

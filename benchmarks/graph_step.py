@@ -14,7 +14,7 @@ from torch import Tensor
 
 from benchmarks.checks import Check, conclude
 from benchmarks.memory import peak_megabytes
-from gcbm_serve.concepts import ConceptSchema
+from gcbm_serve.model.concepts import ConceptSchema
 from training.configuration import resolve_settings
 from training.fitting.examples import Batch
 from training.fitting.objective import Objective

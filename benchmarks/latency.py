@@ -27,10 +27,10 @@ from benchmarks.load.client import Client
 from benchmarks.memory import peak_megabytes
 from benchmarks.photos import draw_photos
 from gcbm_serve import Predictor
-from gcbm_serve.artifacts import packaged_runs
-from gcbm_serve.bundle import open_bundle
-from gcbm_serve.local_server import local_server
-from gcbm_serve.overrides import LEAVE_ALONE
+from gcbm_serve.bundle.artifacts import packaged_runs
+from gcbm_serve.bundle.opening import open_bundle
+from gcbm_serve.model.overrides import LEAVE_ALONE
+from gcbm_serve.system.local_server import local_server
 
 _BATCH = 8
 _WARM_UP = 3
@@ -41,7 +41,7 @@ _PAUSE_S = 0.03  # For the last contender's threads to stop spinning.
 def _eager(run: str) -> Callable[[list[bytes]], object]:
     import torch
 
-    from export.tracing import PixelsToState
+    from export.graph.tracing import PixelsToState
     from training.run import open_run
 
     opened = open_run(run)

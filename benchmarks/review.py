@@ -18,10 +18,11 @@ from sklearn.metrics import roc_auc_score
 from benchmarks.checks import Check, conclude
 from benchmarks.photos import draw_photos
 from gcbm_serve import Predictor
-from gcbm_serve.bundle import Bundle, open_bundle
-from gcbm_serve.contract import Outputs
-from gcbm_serve.overrides import parse_overrides
-from gcbm_serve.triage import NOVEL, Assessor
+from gcbm_serve.backends import open_backend
+from gcbm_serve.bundle.opening import Bundle, open_bundle
+from gcbm_serve.model.calibration import NOVEL, Assessor
+from gcbm_serve.model.contract import Outputs
+from gcbm_serve.model.overrides import parse_overrides
 from scripts.package_models import SOURCES
 from training.data import Dataset, DataSettings, read_for_model
 from training.features.embeddings import read_embeddings
@@ -96,7 +97,7 @@ def measure_marks(run: Run, dataset: Dataset, features: Features, strangers: dic
         return head(run.model.states([torch.from_numpy(features).float()]).numpy())
 
     outputs = answers(features)
-    own, right = assess(outputs), outputs.class_logits.argmax(1) == dataset.labels
+    own, right = assess(outputs), outputs.winners() == dataset.labels
     unmarked = right[[reason is None for reason in own.reasons]]
 
     def separation(features: Features) -> Separation:
@@ -126,14 +127,15 @@ def measure_cost(source: str, rounds: int) -> tuple[float, float]:
     if bundle.manifest.triage is None:
         raise typer.BadParameter(f"{source} is not calibrated.")
     model, photos = Predictor.load(source, "cpu"), draw_photos()
-    bare = Predictor(Bundle(bundle.folder, bundle.manifest.model_copy(update={"triage": None})), model.runner)
+    uncalibrated = Bundle(bundle.folder, bundle.manifest.model_copy(update={"triage": None}))
+    bare = Predictor(uncalibrated, open_backend(model.backend, bundle))
     seconds = []
     for turn in range(1 + rounds):
         for one in (bare, model):
             start = time.perf_counter()
-            outputs = one.runner.run(one.manifest.preprocessing(photos[turn % len(photos)])[None])
+            outputs = one.run(one.manifest.preprocessing(photos[turn % len(photos)])[None])
             encoded = time.perf_counter()
-            one.explain(outputs, 0, parse_overrides(None, one.manifest))
+            one.explainer.explain(outputs, 0, parse_overrides(None, one.manifest))
             seconds.append((encoded - start, time.perf_counter() - encoded))
     (encoding, without), (_, with_fields) = np.median(np.reshape(seconds, (-1, 2, 2))[1:], axis=0)
     return encoding + without, with_fields - without

@@ -18,7 +18,7 @@ from PIL import Image
 
 from benchmarks.checks import Check, conclude
 from benchmarks.memory import peak_megabytes
-from gcbm_serve.terminal import stderr
+from gcbm_serve.system.terminal import stderr
 from training.data import DataSettings, check_dataset
 
 GROWTH = 10

@@ -6,22 +6,22 @@ from pathlib import Path
 import onnx
 from torch import nn
 
-from export.fidelity import LIMITS, Limits
-from export.graphs import finish_head, join, save_graph
-from export.lean_vit import lean
-from export.parity import BATCH_SIZES, check_parity
-from export.samples import Samples, sample_images
-from export.tracing import PixelsToState, trace_encoder, trace_head
-from export.variants import half_graphs, int8_graphs, write_variant
-from gcbm_serve.artifacts import BUNDLE, CARD_FILE
+from export.checks.fidelity import LIMITS, Tolerances
+from export.checks.parity import BATCH_SIZES, check_parity
+from export.checks.samples import Samples, sample_images
+from export.graph.finishing import finish_head, join, save_graph
+from export.graph.lean_vit import lean
+from export.graph.tracing import PixelsToState, trace_encoder, trace_head
+from export.precision.variants import half_graphs, int8_graphs, write_variant
 from gcbm_serve.backends import open_backend
-from gcbm_serve.bundle import Bundle
-from gcbm_serve.contract import HEAD_FILE, MODEL_FILE
+from gcbm_serve.bundle.artifacts import BUNDLE, CARD_FILE
+from gcbm_serve.bundle.example import IMAGE_FILE, Expected, digest, draw_image
+from gcbm_serve.bundle.manifest import Fidelity, Manifest, ModelDescription, Parity, Provenance
+from gcbm_serve.bundle.opening import Bundle
 from gcbm_serve.errors import SettingsError, quoted
-from gcbm_serve.example import IMAGE_FILE, Expected, digest, draw_image
-from gcbm_serve.manifest import Fidelity, Manifest, ModelDescription, Parity, Provenance
-from gcbm_serve.storage import StrPath, atomic_folder, file_sha256
-from gcbm_serve.terminal import notice
+from gcbm_serve.model.contract import HEAD_FILE, MODEL_FILE
+from gcbm_serve.system.storage import StrPath, atomic_folder, file_sha256
+from gcbm_serve.system.terminal import notice
 from training.card import model_card
 from training.configuration import without_paths
 from training.run import Run, now, open_run, versions
@@ -80,7 +80,7 @@ def write_graphs(
     encoder: nn.Module,
     head: onnx.ModelProto,
     samples: Samples,
-    limits: Limits | None,
+    limits: Tolerances | None,
     adapter: nn.Module | None = None,
 ) -> tuple[Parity, dict[str, Fidelity]]:
     """Write and check a pair of graphs. With `limits` they are int8 if there is a calibration, else fp16."""
@@ -95,7 +95,7 @@ def write_graphs(
     return parity, write_variant(folder, graphs, limits, run.index, samples.check)
 
 
-def _limits(precision: str, check_images: int, min_agreement: float | None) -> Limits | None:
+def _limits(precision: str, check_images: int, min_agreement: float | None) -> Tolerances | None:
     """What a variant must meet. fp32 is no variant."""
     if precision not in ("fp32", *LIMITS):
         raise SettingsError(f"There is no precision {quoted(precision)}. Choose fp32, {', '.join(LIMITS)}.")

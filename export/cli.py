@@ -5,8 +5,8 @@ from typing import Annotated
 
 import typer
 
-from export.gate import exit_if_refused
-from gcbm_serve.terminal import notice
+from export.checks.gate import exit_if_refused
+from gcbm_serve.system.terminal import notice
 
 
 def export(

@@ -8,10 +8,10 @@ from typing import Any
 
 from export.deployment.portable import check_portable_destination, write_portable
 from export.deployment.triton import check_repository, write_repository
-from gcbm_serve.artifacts import BUNDLE, locate
-from gcbm_serve.bundle import open_bundle
+from gcbm_serve.bundle.artifacts import BUNDLE, locate
+from gcbm_serve.bundle.opening import open_bundle
 from gcbm_serve.errors import OutputError, SettingsError
-from gcbm_serve.storage import StrPath
+from gcbm_serve.system.storage import StrPath
 
 
 def export(

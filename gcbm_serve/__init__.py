@@ -27,8 +27,8 @@ from gcbm_serve.errors import (
 )
 
 if TYPE_CHECKING:
-    from gcbm_serve.prediction import Prediction
-    from gcbm_serve.predictor import Predictor
+    from gcbm_serve.inference.predictor import Predictor
+    from gcbm_serve.model.prediction import Prediction
 
 __version__ = "0.1.0"
 
@@ -64,7 +64,10 @@ os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 os.environ.setdefault("BENTOML_DO_NOT_TRACK", "True")  # "1" has no effect.
 
 # NumPy and Pillow load with these, which `gcbm --help` need not wait for.
-_LAZY = {"Prediction": "gcbm_serve.prediction:Prediction", "Predictor": "gcbm_serve.predictor:Predictor"}
+_LAZY = {
+    "Prediction": "gcbm_serve.model.prediction:Prediction",
+    "Predictor": "gcbm_serve.inference.predictor:Predictor",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -1,5 +1,5 @@
 """`python -m gcbm_serve` is `gcbm`."""
 
-from gcbm_serve.cli import main
+from gcbm_serve.commands.main import main
 
 main()

@@ -4,10 +4,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from gcbm_serve.entry_points import call
-from gcbm_serve.storage import StrPath
+from gcbm_serve.system.storage import StrPath
 
 if TYPE_CHECKING:
-    from gcbm_serve.batch.summary import JobSummary
+    from gcbm_serve.batch.store.summary import JobSummary
 
 
 def train(

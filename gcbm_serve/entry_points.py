@@ -58,8 +58,8 @@ ENTRY_POINTS = {
     ),
     "calibrate": EntryPoint(
         "Set the confidence under which an answer needs review.",
-        "training.review.cli:calibrate",
-        "training.review.calibrate:calibrate",
+        "training.calibration.cli:calibrate",
+        "training.calibration.calibrate:calibrate",
         extra="train",
     ),
     "compare": EntryPoint(

@@ -15,8 +15,8 @@ import torch
 import typer
 
 import gcbm_serve
-from gcbm_serve.artifacts import RUN
-from gcbm_serve.overrides import Overrides
+from gcbm_serve.bundle.artifacts import RUN
+from gcbm_serve.model.overrides import Overrides
 from training.demo.signs import draw_dataset
 from training.models import FAMILIES
 from training.run import open_run

@@ -14,7 +14,7 @@ from typing import Annotated
 import tomli
 import typer
 
-from gcbm_serve.storage import atomic_file
+from gcbm_serve.system.storage import atomic_file
 
 ROOT = Path(__file__).resolve().parent.parent
 _MOST_BYTES = 60_000_000
@@ -34,7 +34,7 @@ with tempfile.TemporaryDirectory(prefix="gcbm-check-") as folder, zipfile.ZipFil
         if name.endswith(".whl"):
             zipfile.ZipFile(packed.open(name)).extractall(folder)
     sys.path.insert(0, folder)
-    from gcbm_serve.cli import main
+    from gcbm_serve.commands.main import main
 
     main(["qualify", *sys.argv[1:]])
 """

@@ -12,16 +12,16 @@ import numpy as np
 import typer
 
 import gcbm_serve
-from gcbm_serve.artifacts import CARD_FILE, PACKAGED, RUN
-from gcbm_serve.storage import atomic_folder
+from gcbm_serve.bundle.artifacts import CARD_FILE, PACKAGED, RUN
+from gcbm_serve.system.storage import atomic_folder
+from training.calibration.baseline import fit_baseline
+from training.calibration.fit import fit_triage
+from training.calibration.novelty import sample_rows
 from training.card import model_card
 from training.configuration import without_paths
 from training.data import SPLITS, load_dataset
-from training.evaluation.metrics import summarise
-from training.evaluation.opened import Sources, open_model
-from training.review.baseline import fit_baseline
-from training.review.novelty import sample_rows
-from training.review.triage import fit_triage
+from training.measuring.metrics import summarise
+from training.measuring.opened import Sources, open_model
 from training.run import WEIGHTS_FILE, RunIndex, open_run
 
 SOURCES = {

@@ -9,9 +9,9 @@ from bentoml._internal.utils.analytics.usage_stats import do_not_track
 from starlette.datastructures import UploadFile
 
 from gcbm_serve.errors import GcbmError, OverrideError
-from gcbm_serve.overrides import Overrides
-from gcbm_serve.prediction import Prediction
-from gcbm_serve.predictor import Predictor
+from gcbm_serve.inference.predictor import Predictor
+from gcbm_serve.model.overrides import Overrides
+from gcbm_serve.model.prediction import Prediction
 from service.assembly import GuardedService
 from service.bento import ChosenBundle, bundle_inside, container_image
 from service.cores import threads_per_worker

@@ -10,18 +10,18 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from gcbm_serve.contract import Outputs
-from gcbm_serve.preprocessing import Pixels
+from gcbm_serve.images.preprocessing import Pixels
+from gcbm_serve.model.contract import Outputs
 from service.metrics import Metrics
 
-Row = tuple[Outputs, int]
+Slot = tuple[Outputs, int]
 """A batch's outputs, and one image's position in them."""
 
 
 @dataclass(frozen=True)
 class _Job:
     pixels: Pixels
-    answer: Future[Row] = field(default_factory=Future)
+    answer: Future[Slot] = field(default_factory=Future)
     queued: float = field(default_factory=time.perf_counter)
 
 
@@ -33,7 +33,7 @@ class Batcher:
         self._jobs: queue.SimpleQueue[_Job] = queue.SimpleQueue()
         threading.Thread(target=self._work, name="encoder", daemon=True).start()
 
-    def submit(self, pixels: Pixels) -> Future[Row]:
+    def submit(self, pixels: Pixels) -> Future[Slot]:
         job = _Job(pixels)
         self._jobs.put(job)
         return job.answer

@@ -8,9 +8,9 @@ from bentoml.exceptions import NotFound
 from bentoml.images import Image
 from bentoml.models import BentoModel
 
-from gcbm_serve.artifacts import BUNDLE
-from gcbm_serve.bundle import open_bundle
-from gcbm_serve.storage import file_sha256
+from gcbm_serve.bundle.artifacts import BUNDLE
+from gcbm_serve.bundle.opening import open_bundle
+from gcbm_serve.system.storage import file_sha256
 from service.settings import Settings
 from service.startup import exit_on_mistake, warn_of_example
 

@@ -5,9 +5,9 @@ from collections.abc import Callable
 import numpy as np
 from prometheus_client import CollectorRegistry, Counter, Gauge
 
-from gcbm_serve.contract import Outputs
-from gcbm_serve.manifest import ModelDescription
-from gcbm_serve.monitoring.rates import Tally
+from gcbm_serve.bundle.manifest import ModelDescription
+from gcbm_serve.model.contract import Outputs
+from gcbm_serve.model.rates import Tally
 from gcbm_serve.monitoring.snapshots import IMAGES, OBSERVED, STARTED
 
 _OF_MODEL = ["model_id"]
@@ -41,7 +41,7 @@ class DriftMetrics:
             self._baseline_observed.labels(model.model_id, *rate.subject).set(rate.count)
 
         def count(outputs: Outputs, row: int, novelty: float | None) -> None:
-            winner, concept_probs = outputs.class_logits[row].argmax(), outputs.concept_probs[row]
+            winner, concept_probs = outputs.winners()[row], outputs.concept_probs[row]
             holds, _ = tally.observe([winner], [concept_probs], None if novelty is None else [novelty])
             images.inc()
             for subject in np.flatnonzero(holds):

@@ -9,11 +9,11 @@ from starlette.datastructures import UploadFile
 from starlette.requests import Request
 from typing_extensions import Self
 
-from gcbm_serve.concepts import ConceptSchema
 from gcbm_serve.errors import first_line, quoted
-from gcbm_serve.prediction import Prediction
-from gcbm_serve.predictor import TOP_CLASSES
-from gcbm_serve.record import Record
+from gcbm_serve.inference.explainer import TOP_CLASSES
+from gcbm_serve.model.concepts import ConceptSchema
+from gcbm_serve.model.prediction import Prediction
+from gcbm_serve.model.record import Record
 from service.feedback.correction import Decision, as_columns
 from service.refusals import Failure, InvalidRequest
 

@@ -6,7 +6,7 @@ from typing import Literal
 
 from prometheus_client import REGISTRY, CollectorRegistry, Counter, Histogram
 
-from gcbm_serve.prediction import Prediction
+from gcbm_serve.model.prediction import Prediction
 from service.drift_metrics import DriftMetrics
 
 Stage = Literal["decode", "queue", "encoder", "explain", "intervene", "feedback"]

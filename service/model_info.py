@@ -6,8 +6,8 @@ from pydantic import Field
 from pydantic.json_schema import SkipJsonSchema
 from typing_extensions import Self
 
-from gcbm_serve.manifest import Manifest, ModelDescription
-from gcbm_serve.triage import Threshold
+from gcbm_serve.bundle.manifest import Manifest, ModelDescription
+from gcbm_serve.model.calibration import Threshold
 from service.settings import Limits
 
 

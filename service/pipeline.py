@@ -13,15 +13,15 @@ from typing import IO
 
 import numpy as np
 
-from gcbm_serve.contract import Floats, Outputs
 from gcbm_serve.errors import StateError
-from gcbm_serve.images import ImageSource
-from gcbm_serve.overrides import Overrides, parse_overrides
-from gcbm_serve.prediction import Prediction
-from gcbm_serve.predictor import Predictor
-from gcbm_serve.preprocessing import Pixels
-from gcbm_serve.state import encode_state
-from service.batcher import Batcher, Row
+from gcbm_serve.images.decoding import ImageSource
+from gcbm_serve.images.preprocessing import Pixels
+from gcbm_serve.inference.predictor import Predictor
+from gcbm_serve.model.contract import Floats, Outputs
+from gcbm_serve.model.overrides import Overrides, parse_overrides
+from gcbm_serve.model.prediction import Prediction
+from gcbm_serve.model.state import encode_state
+from service.batcher import Batcher, Slot
 from service.metrics import Metrics
 from service.settings import Settings
 
@@ -32,8 +32,8 @@ class Pipeline:
     def __init__(self, predictor: Predictor, settings: Settings, threads: int, metrics: Metrics) -> None:
         self._predictor, self._settings, self._metrics = predictor, settings, metrics
         self._decoders = ThreadPoolExecutor(min(threads, _MOST_DECODERS), "decode")
-        self._batch_size = settings.batch_size or predictor.runner.batch_size
-        self._batcher = Batcher(predictor.runner.run, self._batch_size, metrics)
+        self._batch_size = settings.batch_size or predictor.batch_size
+        self._batcher = Batcher(predictor.run, self._batch_size, metrics)
         self._explainer = ThreadPoolExecutor(1, "explain")
         self._correctors = ThreadPoolExecutor(2, "intervene")
         self._count_image = metrics.drift.watch(predictor.manifest)
@@ -42,7 +42,7 @@ class Pipeline:
         """Pay the first passes' cost, and claim the largest batch's memory, before any request comes."""
         size = self._predictor.manifest.preprocessing.size
         blank = np.zeros((self._batch_size, size, size, 3), np.uint8)
-        self._predictor.runner.run(blank)
+        self._predictor.run(blank)
         self._predictor.intervene(self._predictor.predict(blank[0]), None, suggest=1)
 
     async def predict(
@@ -81,18 +81,22 @@ class Pipeline:
         in_thread = asyncio.get_running_loop().run_in_executor
         return await in_thread(self._correctors, self._answer_states, states, overrides)
 
-    def _answer_rows(self, rows: Sequence[Row], overrides: Floats) -> Outputs:
+    def _answer_rows(self, rows: Sequence[Slot], overrides: Floats) -> Outputs:
         for row, override in zip(rows, overrides, strict=True):
             self._explain(row, override, suggest=0, top_k=1)  # For the metrics.
-        return self._predictor.head(np.stack([outputs.state[at] for outputs, at in rows]), overrides)
+        return self._predictor.explainer.head(
+            np.stack([outputs.state[at] for outputs, at in rows]), overrides
+        )
 
     def _answer_states(self, states: Floats, overrides: Floats) -> Outputs:
         with self._metrics.timing("intervene"):
-            outputs = self._predictor.head(states, overrides)
+            outputs = self._predictor.explainer.head(states, overrides)
         if not outputs.is_finite():
             raise StateError("A state holds values that no image gives. Predict the image again.")
         for at, override in enumerate(overrides):
-            self._metrics.count_answer("intervene", self._predictor.explain(outputs, at, override, top_k=1))
+            self._metrics.count_answer(
+                "intervene", self._predictor.explainer.explain(outputs, at, override, top_k=1)
+            )
         return outputs
 
     def _preprocess(self, image: ImageSource) -> Pixels:
@@ -104,9 +108,9 @@ class Pipeline:
         override = parse_overrides(overrides, self._predictor.manifest)
         return self._preprocess(image.read()), override
 
-    def _explain(self, row: Row, override: Floats, suggest: int, top_k: int) -> Prediction:
+    def _explain(self, row: Slot, override: Floats, suggest: int, top_k: int) -> Prediction:
         with self._metrics.timing("explain"):
-            prediction = self._predictor.explain(*row, override, suggest=suggest, top_k=top_k)
+            prediction = self._predictor.explainer.explain(*row, override, suggest=suggest, top_k=top_k)
         self._metrics.count_answer("predict", prediction)
         self._count_image(*row, prediction.novelty)
         return prediction

@@ -4,7 +4,7 @@ import asyncio
 import hashlib
 from concurrent.futures import ThreadPoolExecutor
 
-from gcbm_serve.predictor import Predictor
+from gcbm_serve.inference.predictor import Predictor
 from service.feedback.correction import Correction, correction_of
 from service.feedback.store import FeedbackStore, NotSaved, StoredImage
 from service.messages import FeedbackRequest
@@ -42,7 +42,9 @@ class Recorder:
         with self._metrics.timing("feedback"):
             sha256, image = self._identify(request)
             schema = self._predictor.manifest
-            correction = correction_of(request.decision(sha256, request.path, schema), state, self._predictor)
+            correction = correction_of(
+                request.decision(sha256, request.path, schema), state, self._predictor.explainer
+            )
             kept = image if self._settings.feedback_images else None
             try:
                 return self._store.add(correction, schema, kept, request.request_id)

@@ -7,10 +7,10 @@ from typing import Annotated
 from pydantic import Field, PositiveFloat, PositiveInt, ValidationError, ValidationInfo, field_validator
 from typing_extensions import Self
 
-from gcbm_serve.artifacts import packaged_runs
-from gcbm_serve.contract import WHOLE_MODEL
+from gcbm_serve.bundle.artifacts import packaged_runs
 from gcbm_serve.errors import SettingsError
-from gcbm_serve.record import Record
+from gcbm_serve.model.contract import WHOLE_MODEL
+from gcbm_serve.model.record import Record
 
 EXAMPLE_MODEL = "birds"
 

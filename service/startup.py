@@ -8,13 +8,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from gcbm_serve.artifacts import BUNDLE, locate
-from gcbm_serve.bundle import open_bundle
-from gcbm_serve.cli import USER_MISTAKE
+from gcbm_serve.bundle.artifacts import BUNDLE, locate
+from gcbm_serve.bundle.opening import open_bundle
+from gcbm_serve.commands.main import USER_MISTAKE
 from gcbm_serve.entry_points import PACKAGES_ROOT
 from gcbm_serve.errors import BackendError, GcbmError, SettingsError
-from gcbm_serve.predictor import Predictor
-from gcbm_serve.processes import last_words
+from gcbm_serve.inference.predictor import Predictor
+from gcbm_serve.system.processes import last_words
 from service.feedback.store import FeedbackStore
 from service.settings import EXAMPLE_MODEL, Settings, variable
 

@@ -14,7 +14,7 @@ from hypothesis import settings
 
 import gcbm_serve
 from gcbm_serve import Predictor
-from gcbm_serve.cli import main
+from gcbm_serve.commands.main import main
 from training.demo.signs import draw_dataset
 
 FORMAT_1 = Path(__file__).parent / "formats" / "1"

@@ -8,7 +8,7 @@ import pytest
 from playwright.sync_api import expect
 
 from gcbm_serve import Predictor
-from gcbm_serve.local_server import local_server
+from gcbm_serve.system.local_server import local_server
 from tests.reviewing import button, expect_answer, reviewing
 from training.demo.signs import SIGNS, draw_dataset, label_of
 from training.run import open_run

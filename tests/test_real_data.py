@@ -12,15 +12,15 @@ import torch
 
 import gcbm_serve
 from benchmarks.review import encode_frames, measure_marks, read_test_split
-from export.graphs import finish_head, save_graph
-from export.tracing import trace_head
+from export.graph.finishing import finish_head, save_graph
+from export.graph.tracing import trace_head
 from gcbm_serve import Predictor
-from gcbm_serve.artifacts import packaged_runs
-from gcbm_serve.head import Head
+from gcbm_serve.backends.head import Head
+from gcbm_serve.bundle.artifacts import packaged_runs
 from scripts.package_models import SOURCES
-from training.evaluation.interventions import Interventions
-from training.evaluation.metrics import summarise
 from training.inference import TorchHead
+from training.measuring.interventions import Interventions
+from training.measuring.metrics import summarise
 from training.run import open_run
 
 
@@ -101,7 +101,7 @@ print(json.dumps([label, "torch" in sys.modules]))
     # From JPEG to state, the bundle agrees with features that were made without this project.
     predictor = Predictor.load("blood-cells")
     pixels = np.stack([predictor.manifest.preprocessing(file) for file in dataset.files()[:8]])
-    np.testing.assert_allclose(predictor.runner.run(pixels).state, states[:8], atol=0.05)
+    np.testing.assert_allclose(predictor.run(pixels).state, states[:8], atol=0.05)
     assert predictor.model_id == run.index.model_id
 
 

@@ -5,9 +5,9 @@ from typing import Annotated, Any
 
 import typer
 
-from gcbm_serve.display import describe_triage, show_metrics
+from gcbm_serve.commands.display import describe_triage, show_metrics
 from gcbm_serve.errors import SettingsError
-from gcbm_serve.terminal import notice
+from gcbm_serve.system.terminal import notice
 
 Images = Annotated[Path | None, typer.Option(help="The folder that the image paths are relative to.")]
 Embeddings = Annotated[

@@ -9,7 +9,7 @@ import tomli
 from pydantic import ValidationError
 
 from gcbm_serve.errors import SettingsError, did_you_mean, first_line, quoted
-from gcbm_serve.storage import StrPath
+from gcbm_serve.system.storage import StrPath
 from training.data.settings import DataSettings
 from training.features.embedded_set import holds_embeddings
 from training.models import FAMILIES, MODELS

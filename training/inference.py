@@ -3,10 +3,10 @@
 import numpy as np
 import torch
 
-from gcbm_serve.contract import Floats, Outputs
-from gcbm_serve.overrides import LEAVE_ALONE
-from gcbm_serve.policies import HeadFunction
-from gcbm_serve.preprocessing import Pixels
+from gcbm_serve.images.preprocessing import Pixels
+from gcbm_serve.inference.suggestions import HeadFunction
+from gcbm_serve.model.contract import Floats, Outputs
+from gcbm_serve.model.overrides import LEAVE_ALONE
 from training.encoders import Encoder
 from training.features.encoding import encode_pixels
 from training.models.model import ConceptModel

@@ -7,15 +7,15 @@ from pathlib import Path
 
 import numpy as np
 
-from gcbm_serve.concepts import ConceptSchema
-from gcbm_serve.contract import Floats
+from gcbm_serve.bundle.manifest import EncoderSpec
 from gcbm_serve.errors import DataError, SettingsError
-from gcbm_serve.manifest import EncoderSpec
+from gcbm_serve.model.concepts import ConceptSchema
+from gcbm_serve.model.contract import Floats
+from gcbm_serve.system.terminal import notice
 from gcbm_serve.tables import read_concept_list
-from gcbm_serve.terminal import notice
 from training.data import load_dataset
 from training.data.dataset import Dataset
-from training.data.precedent import Precedent
+from training.data.splitting.precedent import Precedent
 from training.encoders import Encoder, grid_of, load_encoder
 from training.features.embedded_set import holds_embeddings, read_embedded_set
 from training.features.embeddings import read_embeddings, verify_embeddings

@@ -13,15 +13,15 @@ from pydantic import field_validator
 from torch import nn
 
 from gcbm_serve import __version__
-from gcbm_serve.artifacts import CARD_FILE, RUN, locate
-from gcbm_serve.concepts import ConceptSchema
+from gcbm_serve.bundle.artifacts import CARD_FILE, RUN, locate
+from gcbm_serve.bundle.manifest import Edge, EncoderSpec, ModelDescription
 from gcbm_serve.errors import ArtifactError, EncoderError, first_line
-from gcbm_serve.manifest import Edge, EncoderSpec, ModelDescription
-from gcbm_serve.record import Record
-from gcbm_serve.storage import StrPath, file_sha256
-from gcbm_serve.terminal import notice
-from training.data.dataset import SPLITS, Correction, Dataset
-from training.data.precedent import Precedent
+from gcbm_serve.model.concepts import ConceptSchema
+from gcbm_serve.model.record import Record
+from gcbm_serve.system.storage import StrPath, file_sha256
+from gcbm_serve.system.terminal import notice
+from training.data.dataset import SPLITS, AddedLabel, Dataset
+from training.data.splitting.precedent import Precedent
 from training.encoders import Encoder, grid_of, load_encoder, reload_encoder
 from training.fitting.checkpoint import Selection
 from training.models import MODELS, build_model
@@ -107,12 +107,12 @@ class Run:
         splits: dict[str, list[str]] = json.loads((self.folder / SPLITS_FILE).read_bytes())
         return splits
 
-    def corrections(self) -> tuple[Correction, ...]:
+    def corrections(self) -> tuple[AddedLabel, ...]:
         """All that went into the run, by `--add` or from the runs before it."""
         if CORRECTIONS_FILE not in self.index.files:
             return ()
         return tuple(
-            map(Correction.model_validate, json.loads((self.folder / CORRECTIONS_FILE).read_bytes()))
+            map(AddedLabel.model_validate, json.loads((self.folder / CORRECTIONS_FILE).read_bytes()))
         )
 
     def precedent(self) -> Precedent:

@@ -6,27 +6,27 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from gcbm_serve.artifacts import CARD_FILE, RUN
-from gcbm_serve.contract import Floats, Outputs
+from gcbm_serve.bundle.artifacts import CARD_FILE, RUN
 from gcbm_serve.errors import SettingsError
-from gcbm_serve.storage import StrPath, atomic_folder
-from gcbm_serve.terminal import notice
+from gcbm_serve.model.contract import Floats, Outputs
+from gcbm_serve.system.storage import StrPath, atomic_folder
+from gcbm_serve.system.terminal import notice
+from training.calibration.baseline import filling_rows, fit_baseline
+from training.calibration.fit import fit_triage
+from training.calibration.novelty import sample_rows
 from training.card import model_card
 from training.configuration import choices, resolve_settings
 from training.data import SPLITS, check_dataset
-from training.data.precedent import Precedent
+from training.data.splitting.precedent import Precedent
 from training.encoders import grid_of
-from training.evaluation.metrics import summarise
 from training.features.embedded_set import holds_embeddings
 from training.fitting.checkpoint import Checkpoint
 from training.fitting.examples import Rows, in_batches
 from training.fitting.procedure import Trained, train_model
 from training.inference import TorchHead, states_of_pixels
 from training.inputs import Inputs, gather_inputs
-from training.review.baseline import filling_rows, fit_baseline
-from training.review.blanks import blank_frames
-from training.review.novelty import sample_rows
-from training.review.triage import fit_triage
+from training.measuring.blanks import blank_frames
+from training.measuring.metrics import summarise
 from training.run import (
     DataLocation,
     Run,

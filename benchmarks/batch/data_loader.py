@@ -9,10 +9,10 @@ from typing import NamedTuple
 import torch
 from torch.utils.data import DataLoader, Dataset
 
-from export.tracing import PixelsToState
-from gcbm_serve.batch.encoding import usable_cores
-from gcbm_serve.overrides import LEAVE_ALONE
-from gcbm_serve.preprocessing import Preprocessing
+from export.graph.tracing import PixelsToState
+from gcbm_serve.batch.execution.encoding import usable_cores
+from gcbm_serve.images.preprocessing import Preprocessing
+from gcbm_serve.model.overrides import LEAVE_ALONE
 from training.run import open_run
 
 _BATCH_SIZES = (2, 8)

@@ -3,7 +3,7 @@
 import sys
 
 from benchmarks.memory import peak_megabytes
-from gcbm_serve.cli import main
+from gcbm_serve.commands.main import main
 
 if __name__ == "__main__":
     try:

@@ -17,9 +17,9 @@ from PIL import Image
 from benchmarks.batch.data_loader import TorchLoop
 from benchmarks.checks import Check, conclude
 from gcbm_serve import Predictor
-from gcbm_serve.batch.encoding import usable_cores
+from gcbm_serve.batch.execution.encoding import usable_cores
 from gcbm_serve.batch.job import score
-from gcbm_serve.terminal import stderr
+from gcbm_serve.system.terminal import stderr
 
 _PHOTO_SIZE = (4000, 3000)
 _PAUSE_S = 0.2  # For the last contender's threads to stop spinning.
@@ -81,14 +81,14 @@ def _bare_backends(bundle: str, paths: Sequence[Path]) -> dict[str, Callable[[],
 
     def bare(threads: int, callers: int) -> Callable[[], float]:
         model = Predictor.load(bundle, "cpu", threads=threads)
-        pixels, size = np.stack(list(map(model.manifest.preprocessing, paths))), model.runner.batch_size
+        pixels, size = np.stack(list(map(model.manifest.preprocessing, paths))), model.batch_size
         batches = [pixels[start : start + size] for start in range(0, len(pixels), size)]
-        model.runner.run(batches[0])
+        model.run(batches[0])
 
         def seconds() -> float:
             start = time.perf_counter()
             with ThreadPoolExecutor(callers) as pool:
-                list(pool.map(model.runner.run, batches))
+                list(pool.map(model.run, batches))
             return time.perf_counter() - start
 
         return seconds

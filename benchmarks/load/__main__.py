@@ -17,9 +17,9 @@ from benchmarks.load.bench import FULL, QUICK, Bench, Plan
 from benchmarks.load.client import Client
 from benchmarks.photos import draw_photos
 from gcbm_serve import Predictor
-from gcbm_serve.artifacts import RUN, packaged_runs
-from gcbm_serve.bundle import Bundle, open_bundle
-from gcbm_serve.local_server import LocalServer, local_server, serving
+from gcbm_serve.bundle.artifacts import RUN, packaged_runs
+from gcbm_serve.bundle.opening import Bundle, open_bundle
+from gcbm_serve.system.local_server import LocalServer, local_server, serving
 
 
 def main(

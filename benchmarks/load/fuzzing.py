@@ -6,7 +6,7 @@ from pathlib import Path
 
 from benchmarks.checks import Check
 from benchmarks.load.bench import Plan
-from gcbm_serve.local_server import LocalServer
+from gcbm_serve.system.local_server import LocalServer
 
 
 def schemathesis(server: LocalServer, plan: Plan, scratch: Path) -> list[Check]:

@@ -7,8 +7,8 @@ from typing import Any
 import bentoml
 import torch
 
-from export.tracing import PixelsToState
-from gcbm_serve.overrides import LEAVE_ALONE
+from export.graph.tracing import PixelsToState
+from gcbm_serve.model.overrides import LEAVE_ALONE
 from training.run import open_run
 
 

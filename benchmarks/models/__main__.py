@@ -12,7 +12,7 @@ import typer
 
 from benchmarks.models.sections import SECTIONS
 from benchmarks.models.trials import Result, Trial, run_trial
-from gcbm_serve.storage import cache_folder
+from gcbm_serve.system.storage import cache_folder
 
 
 def main(

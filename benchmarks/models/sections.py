@@ -8,7 +8,7 @@ import numpy as np
 from scipy import stats
 
 from benchmarks.models.trials import PROBE, Result, Scores, Trial
-from gcbm_serve.manifest import edge_weights
+from gcbm_serve.bundle.manifest import edge_weights
 
 Results = Callable[[Trial], list[Result]]
 Row = Sequence[str]

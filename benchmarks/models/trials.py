@@ -11,17 +11,17 @@ from pydantic import Field
 from sklearn.linear_model import LogisticRegression
 
 from benchmarks.models.datasets import load_inputs, settings_for
-from gcbm_serve.manifest import Edge
-from gcbm_serve.record import Record
-from gcbm_serve.storage import atomic_file, cache_folder
-from gcbm_serve.terminal import stderr
+from gcbm_serve.bundle.manifest import Edge
+from gcbm_serve.model.record import Record
+from gcbm_serve.system.storage import atomic_file, cache_folder
+from gcbm_serve.system.terminal import stderr
 from training.data import SPLITS, Split
-from training.evaluation.interventions import Interventions
-from training.evaluation.metrics import concept_errors, summarise
 from training.fitting.examples import in_batches
 from training.fitting.procedure import Trained, train_model
 from training.inference import TorchHead
 from training.inputs import Inputs
+from training.measuring.interventions import Interventions
+from training.measuring.metrics import concept_errors, summarise
 from training.run import list_edges
 
 PROBE = "linear probe"
@@ -101,7 +101,7 @@ def _scores(trained: Trained, split: Split, correct: bool = True) -> Scores:
     head = TorchHead(trained.model, len(dataset.schema.concepts))
     states = trained.model.states(trained.examples.features(in_batches(rows, 256))).cpu().numpy()
     outputs = head(states)
-    wrong = (outputs.class_logits.argmax(1) != dataset.labels).astype(float).tolist()
+    wrong = (outputs.winners() != dataset.labels).astype(float).tolist()
     scores = Scores(metrics=summarise(outputs, dataset), wrong=wrong)
     if not correct or np.isnan(dataset.concepts).all():
         return scores
@@ -109,7 +109,7 @@ def _scores(trained: Trained, split: Split, correct: bool = True) -> Scores:
     classes, concepts = [], []
     for ranks in interventions.random_ranks():
         outputs, alone = interventions.correct(ranks, round(interventions.questions / 4))
-        classes.append(outputs.class_logits.argmax(1) != dataset.labels)
+        classes.append(outputs.winners() != dataset.labels)
         concepts.append((concept_errors(outputs.concept_probs, dataset) & alone).sum(1) / alone.sum(1))
     after = {
         "wrong_after_quarter": np.mean(classes, 0).tolist(),

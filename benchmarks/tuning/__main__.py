@@ -13,8 +13,8 @@ import typer
 from benchmarks.checks import conclude
 from benchmarks.tuning.accuracy import check_jpeg, compare_accuracy
 from benchmarks.tuning.speed import compare_speeds, show_floor
-from training.evaluation.held_out import testing_images
-from training.evaluation.opened import Sources, open_model
+from training.measuring.held_out import testing_images
+from training.measuring.opened import Sources, open_model
 
 
 class Case(NamedTuple):

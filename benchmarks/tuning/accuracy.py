@@ -10,12 +10,12 @@ from PIL import Image
 
 from benchmarks.checks import Check
 from export.tuning.bootstrap import Bootstrap, Measure
-from export.tuning.photos import LEAST_AGREEMENT, jpeg_agreement
+from export.tuning.large_jpegs import LEAST_AGREEMENT, jpeg_agreement
 from gcbm_serve import Predictor
-from gcbm_serve.triage import Assessor
+from gcbm_serve.model.calibration import Assessor
 from training.data import Dataset
-from training.evaluation.interventions import Interventions
-from training.evaluation.opened import OpenedModel, Sources, open_model
+from training.measuring.interventions import Interventions
+from training.measuring.opened import OpenedModel, Sources, open_model
 
 _PHOTO_SIDE = 2304
 _DRAWS = 5
@@ -44,10 +44,10 @@ def _measures(
     answers = model.answers(test, sources)
     corrections = Interventions(model.head, answers.state, test)
     corrected = [
-        corrections.correct(ranks, round(corrections.questions / 4))[0].class_logits.argmax(1) == test.labels
+        corrections.correct(ranks, round(corrections.questions / 4))[0].winners() == test.labels
         for ranks in corrections.random_ranks(_DRAWS)
     ]
-    right = answers.class_logits.argmax(1) == test.labels
+    right = answers.winners() == test.labels
     unmarked = np.array([reason is None for reason in Assessor(model.description.triage)(answers).reasons])
     return {
         "Accuracy": bootstrap.mean(right),
@@ -73,5 +73,5 @@ def check_jpeg(tuned: str, files: Sequence[Path], scratch: Path) -> list[Check]:
         count = len([prepare(photo) for photo in photos[:20]])
         milliseconds = 1000 * (time.perf_counter() - start) / count
         print(f"Reduced decoding {'on' if reduced else 'off'}: {milliseconds:.0f} ms a photo")
-    agreement = jpeg_agreement(photos, model.manifest.preprocessing, model.runner)
+    agreement = jpeg_agreement(photos, model.manifest.preprocessing, model.run)
     return [Check("Classes that reduced decoding leaves alone", agreement or np.nan, ">=", LEAST_AGREEMENT)]

@@ -8,13 +8,13 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from export.tracing import OPSET, PixelsToState
+from export.graph.tracing import OPSET, PixelsToState
 from export.tuning.reduction import ReducedEncoder, unfitted_adapter
 from gcbm_serve.backends.onnx_runtime import CPU_PROVIDER, import_onnxruntime
-from gcbm_serve.contract import PIXELS
-from gcbm_serve.overrides import LEAVE_ALONE
-from gcbm_serve.preprocessing import Pixels
-from gcbm_serve.tuning import Stage
+from gcbm_serve.bundle.tuning import Stage
+from gcbm_serve.images.preprocessing import Pixels
+from gcbm_serve.model.contract import PIXELS
+from gcbm_serve.model.overrides import LEAVE_ALONE
 from training.run import Run
 
 Peer = Callable[[Pixels], object]

@@ -18,7 +18,7 @@ from benchmarks.tuning.peers import Classifier, Peer, in_onnx_runtime, in_openvi
 from gcbm_serve import Predictor
 from gcbm_serve.backends.cascade import sureness
 from gcbm_serve.backends.cpu import CpuBackend
-from gcbm_serve.bundle import open_bundle
+from gcbm_serve.bundle.opening import open_bundle
 from training.run import open_run
 
 EAGER, UNTUNED, TUNED = "PyTorch eager", "The plain export", "The tuned bundle"

@@ -4,8 +4,8 @@ import numpy as np
 import onnx
 
 from export.deployment.wiring import attach, parse
-from gcbm_serve.manifest import Manifest
-from gcbm_serve.novelty import Distance, Gaussian
+from gcbm_serve.bundle.manifest import Manifest
+from gcbm_serve.model.novelty import Distance, Gaussian
 
 _CLASSES = """
 classes (class_logits) => (class_probs, label, confidence) {

@@ -7,20 +7,20 @@ import numpy as np
 import onnx
 from onnx import helper
 
+from export.checks.fidelity import random_overrides
+from export.checks.gate import GateError
 from export.deployment.assessing import add_assessing
 from export.deployment.resizing import add_resizing
 from export.deployment.whole import whole_model
-from export.fidelity import random_overrides
-from export.gate import GateError
-from export.graphs import save_graph
+from export.graph.finishing import save_graph
 from gcbm_serve.backends import open_backend
 from gcbm_serve.backends.onnx_runtime import cpu_session
-from gcbm_serve.bundle import Bundle
-from gcbm_serve.contract import IMAGE, MODEL_OUTPUTS, OVERRIDE, PIXELS
+from gcbm_serve.bundle.example import draw_image
+from gcbm_serve.bundle.opening import Bundle
+from gcbm_serve.bundle.tensors import AnswerTensors
 from gcbm_serve.errors import OutputError
-from gcbm_serve.example import draw_image
-from gcbm_serve.storage import atomic_file
-from gcbm_serve.tensors import AnswerTensors
+from gcbm_serve.model.contract import IMAGE, MODEL_OUTPUTS, OVERRIDE, PIXELS
+from gcbm_serve.system.storage import atomic_file
 
 _TOLERANCE = 1e-3
 

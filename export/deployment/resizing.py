@@ -11,8 +11,8 @@ import numpy as np
 import onnx
 
 from export.deployment.wiring import attach, parse
-from gcbm_serve.contract import IMAGE, PIXELS
-from gcbm_serve.preprocessing import Interpolation, Preprocessing
+from gcbm_serve.images.preprocessing import Interpolation, Preprocessing
+from gcbm_serve.model.contract import IMAGE, PIXELS
 
 _SIZES = """
 sizes (uint8[B, H, W, 3] image) => (int64 height, int64 width) {

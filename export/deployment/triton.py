@@ -7,12 +7,12 @@ from typing import Any
 import onnx
 
 from export.deployment.whole import whole_model
-from export.graphs import save_graph
-from gcbm_serve.artifacts import BUNDLE
-from gcbm_serve.bundle import Bundle
-from gcbm_serve.contract import HEAD_FILE, HEAD_MODEL, MODEL_FILE, OVERRIDE, WHOLE_MODEL
+from export.graph.finishing import save_graph
+from gcbm_serve.bundle.artifacts import BUNDLE
+from gcbm_serve.bundle.opening import Bundle
 from gcbm_serve.errors import OutputError
-from gcbm_serve.storage import atomic_folder, check_destination
+from gcbm_serve.model.contract import HEAD_FILE, HEAD_MODEL, MODEL_FILE, OVERRIDE, WHOLE_MODEL
+from gcbm_serve.system.storage import atomic_folder, check_destination
 
 _CONFIG_FILE = "config.pbtxt"
 _MARKER = f"{WHOLE_MODEL}/{_CONFIG_FILE}"

@@ -5,8 +5,8 @@ from onnx import helper
 from onnx.utils import Extractor
 
 from export.deployment.wiring import attach, parse
-from gcbm_serve.bundle import Bundle
-from gcbm_serve.contract import HEAD_FILE, MODEL_FILE, PIXELS, STATE
+from gcbm_serve.bundle.opening import Bundle
+from gcbm_serve.model.contract import HEAD_FILE, MODEL_FILE, PIXELS, STATE
 
 # As in `CascadeBackend`, NaN goes on.
 _UNSURE = """

@@ -2,15 +2,14 @@
 
 from pathlib import Path
 
-from export.backend_check import check_backend, check_images
+from export.checks.backend import check_backend, check_images
+from export.checks.images import Sample
 from export.engine.plan import compile_plan
-from export.pictures import Sample
-from gcbm_serve.artifacts import ENGINES_FOLDER
 from gcbm_serve.backends.cuda_runtime import current_gpu
 from gcbm_serve.backends.tensorrt import TensorRtBackend
 from gcbm_serve.backends.tensorrt_library import Library, load_tensorrt
-from gcbm_serve.bundle import Bundle, open_bundle
-from gcbm_serve.engines import (
+from gcbm_serve.bundle.artifacts import ENGINES_FOLDER
+from gcbm_serve.bundle.engines import (
     ENGINE,
     PLAN_FILE,
     BuildOptions,
@@ -21,9 +20,10 @@ from gcbm_serve.engines import (
     Host,
     source_graph,
 )
+from gcbm_serve.bundle.opening import Bundle, open_bundle
 from gcbm_serve.errors import BackendError, SettingsError
-from gcbm_serve.storage import StrPath, atomic_folder, cache_folder, file_sha256
-from gcbm_serve.terminal import notice
+from gcbm_serve.system.storage import StrPath, atomic_folder, cache_folder, file_sha256
+from gcbm_serve.system.terminal import notice
 
 _ADVICE = "No engine was written. Try a bundle of higher precision."
 

@@ -5,8 +5,8 @@ from typing import Annotated
 
 import typer
 
-from export.gate import exit_if_refused
-from gcbm_serve.engines import BuildOptions, Hardware
+from export.checks.gate import exit_if_refused
+from gcbm_serve.bundle.engines import BuildOptions, Hardware
 
 _DEFAULT = BuildOptions()
 

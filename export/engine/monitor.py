@@ -8,7 +8,7 @@ from typing import Any
 
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TaskID, TextColumn, TimeElapsedColumn
 
-from gcbm_serve.terminal import notice, stderr
+from gcbm_serve.system.terminal import notice, stderr
 
 
 @contextmanager

@@ -8,19 +8,21 @@ import onnx
 
 from export.engine.monitor import monitored
 from gcbm_serve.backends.tensorrt_library import Library
-from gcbm_serve.contract import OVERRIDE, PIXELS
-from gcbm_serve.engines import BuildOptions, Hardware, Host, Tensor
+from gcbm_serve.bundle.engines import BuildOptions, Hardware, Host, Tensor
 from gcbm_serve.errors import ExportError, SettingsError, first_line
-from gcbm_serve.storage import atomic_file
+from gcbm_serve.model.contract import OVERRIDE, PIXELS
+from gcbm_serve.system.storage import atomic_file
 
 
-class Plan(NamedTuple):
+class BuiltEngine(NamedTuple):
     serialized: memoryview
     inputs: dict[str, Tensor]
     outputs: dict[str, Tensor]
 
 
-def compile_plan(library: Library, graph: Path, options: BuildOptions, host: Host, timings: Path) -> Plan:
+def compile_plan(
+    library: Library, graph: Path, options: BuildOptions, host: Host, timings: Path
+) -> BuiltEngine:
     trt = library.trt
     try:
         builder = trt.Builder(library.logger)
@@ -48,7 +50,7 @@ def compile_plan(library: Library, graph: Path, options: BuildOptions, host: Hos
     if cache is not None:
         with atomic_file(timings) as staged:
             staged.write_bytes(cache.serialize())
-    return Plan(memoryview(serialized), inputs, outputs)
+    return BuiltEngine(memoryview(serialized), inputs, outputs)
 
 
 def _with_required_override(graph: Path) -> bytes:

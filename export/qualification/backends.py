@@ -8,16 +8,17 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 
-from export.backend_check import check_backend, check_images
+from export.checks.backend import check_backend, check_images
 from export.qualification.report import Result, Timing
-from gcbm_serve.backends import Backend, NotSetUpError, open_backend, open_stage
+from gcbm_serve.backends import open_backend, open_stage
+from gcbm_serve.backends.base import Backend, NotSetUpError
 from gcbm_serve.backends.cuda_runtime import Stream, current_gpu
 from gcbm_serve.backends.tensorrt_library import load_tensorrt
-from gcbm_serve.bundle import Bundle, open_bundle
-from gcbm_serve.diagnosis import examine_machine
-from gcbm_serve.engines import BuildOptions, engine_folders
+from gcbm_serve.bundle.engines import BuildOptions, engine_folders
+from gcbm_serve.bundle.opening import Bundle, open_bundle
+from gcbm_serve.commands.diagnosis import examine_machine
 from gcbm_serve.errors import BackendError, MissingExtraError
-from gcbm_serve.preprocessing import Pixels
+from gcbm_serve.images.preprocessing import Pixels
 
 ADVICE = "Don't use it on this machine."
 _WARM_UP, _LEAST_ROUNDS, _MOST_ROUNDS = 3, 10, 500

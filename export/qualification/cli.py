@@ -33,7 +33,7 @@ def qualify(
     from export.qualification import sequence
     from export.qualification.report import show_report
 
-    report = sequence.qualify(model, sequence.Options(out, encoder, images, require or [], compiled, timeout))
+    report = sequence.qualify(model, sequence.Scope(out, encoder, images, require or [], compiled, timeout))
     show_report(report)
     print(f"Wrote {out}.")
     if not report.passed:

@@ -7,16 +7,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from export.backend_check import check_backend, check_images
 from export.bundle import export_run
+from export.checks.backend import check_backend, check_images
+from export.graph.tracing import PixelsToState
 from export.qualification import stand_ins
 from export.qualification.backends import ADVICE, time_backend
 from export.qualification.report import Result
-from export.tracing import PixelsToState
-from gcbm_serve.bundle import open_bundle
-from gcbm_serve.contract import MODEL_FILE, Floats, Outputs
-from gcbm_serve.overrides import LEAVE_ALONE
-from gcbm_serve.preprocessing import Pixels
+from gcbm_serve.bundle.opening import open_bundle
+from gcbm_serve.images.preprocessing import Pixels
+from gcbm_serve.model.contract import MODEL_FILE, Floats, Outputs
+from gcbm_serve.model.overrides import LEAVE_ALONE
 from training.device import best_device
 from training.run import open_run
 from training.train import train

@@ -4,10 +4,10 @@ from typing import Literal
 
 from rich.text import Text
 
-from gcbm_serve.display import show_table
-from gcbm_serve.manifest import Fidelity
-from gcbm_serve.record import Record
-from gcbm_serve.terminal import stdout
+from gcbm_serve.bundle.manifest import Fidelity
+from gcbm_serve.commands.display import show_table
+from gcbm_serve.model.record import Record
+from gcbm_serve.system.terminal import stdout
 
 
 class Timing(Record):

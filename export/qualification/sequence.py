@@ -10,12 +10,12 @@ from tempfile import TemporaryDirectory
 from export.qualification.isolation import run_apart
 from export.qualification.report import Report, Result
 from gcbm_serve import __version__
-from gcbm_serve.artifacts import BUNDLE, locate
 from gcbm_serve.backends import BACKENDS
-from gcbm_serve.diagnosis import installed_version
+from gcbm_serve.bundle.artifacts import BUNDLE, locate
+from gcbm_serve.commands.diagnosis import installed_version
 from gcbm_serve.errors import DataError, MissingExtraError, SettingsError, quoted
-from gcbm_serve.storage import atomic_file
-from gcbm_serve.terminal import notice
+from gcbm_serve.system.storage import atomic_file
+from gcbm_serve.system.terminal import notice
 
 _LIBRARIES = (
     *("torch", "timm", "transformers", "onnx", "onnxscript", "onnxruntime", "onnxruntime-gpu"),
@@ -24,7 +24,7 @@ _LIBRARIES = (
 
 
 @dataclass(frozen=True)
-class Options:
+class Scope:
     """Each field is the flag of `gcbm qualify` that has its name."""
 
     out: Path
@@ -35,7 +35,7 @@ class Options:
     timeout: float
 
 
-def qualify(model: str | None, options: Options) -> Report:
+def qualify(model: str | None, options: Scope) -> Report:
     """Take every step that can be taken. The report is written after each, so a kill loses only one."""
     kind, folder = (None, None) if model is None else locate(model)
     _check(options, trains=model is None, needs_torch=kind is not BUNDLE)
@@ -55,7 +55,7 @@ def qualify(model: str | None, options: Options) -> Report:
         return steps.write_report(finished=True)
 
 
-def _check(options: Options, trains: bool, needs_torch: bool) -> None:
+def _check(options: Scope, trains: bool, needs_torch: bool) -> None:
     if unknown := [name for name in options.require if name not in BACKENDS]:
         raise SettingsError(f"There is no backend {quoted(unknown[0])}. Choose {', '.join(BACKENDS)}.")
     if options.encoder and not trains:
@@ -69,7 +69,7 @@ def _check(options: Options, trains: bool, needs_torch: bool) -> None:
 
 
 class _Sequence:
-    def __init__(self, options: Options, scratch: Path) -> None:
+    def __init__(self, options: Scope, scratch: Path) -> None:
         self._options, self._scratch, self._start = options, scratch, time.monotonic()
         self._results: list[Result] = []
         self._backends = list(BACKENDS)

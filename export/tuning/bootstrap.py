@@ -3,11 +3,11 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from gcbm_serve.contract import Floats
-from gcbm_serve.tuning import Difference
+from gcbm_serve.bundle.tuning import Difference
+from gcbm_serve.model.contract import Floats
 from training.data import Dataset
-from training.evaluation.metrics import attributes
-from training.evaluation.resampling import macro_f1, resample_weights
+from training.measuring.metrics import attributes
+from training.measuring.resampling import macro_f1, resample_weights
 
 _INTERVAL = (5, 95)
 UNSEEN_IMAGES = 3

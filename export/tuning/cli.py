@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from gcbm_serve.terminal import notice
+from gcbm_serve.system.terminal import notice
 
 
 def tune(
@@ -49,7 +49,7 @@ def tune(
     """
     from export.tuning import report
     from export.tuning.tune import tune as search
-    from gcbm_serve.bundle import open_bundle
+    from gcbm_serve.bundle.opening import open_bundle
 
     folder = search(
         run,

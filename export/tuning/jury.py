@@ -7,17 +7,17 @@ import torch
 from numpy.typing import NDArray
 
 from export.tuning.bootstrap import Bootstrap, Measure
-from export.tuning.pool import Pool
+from export.tuning.pool import SearchSet
 from gcbm_serve.backends.cascade import sureness
-from gcbm_serve.contract import Floats, Outputs
-from gcbm_serve.overrides import LEAVE_ALONE
-from gcbm_serve.terminal import notice
-from gcbm_serve.tuning import Differences
-from training.evaluation.metrics import decisions
+from gcbm_serve.bundle.tuning import Differences
+from gcbm_serve.model.contract import Floats, Outputs
+from gcbm_serve.model.overrides import LEAVE_ALONE
+from gcbm_serve.system.terminal import notice
 from training.fitting.examples import Rows
 from training.fitting.procedure import train_model
 from training.inference import TorchHead, in_slices
 from training.inputs import Inputs
+from training.measuring.metrics import decisions
 from training.models.model import ConceptModel
 from training.run import Run
 
@@ -29,7 +29,7 @@ _BATCH = 256
 class Jury:
     """It judges the first `size` images of the pool, each by a model that never learned from it."""
 
-    def __init__(self, run: Run, pool: Pool) -> None:
+    def __init__(self, run: Run, pool: SearchSet) -> None:
         self.by_labels = pool.has_concept_labels
         validation = pool.dataset.rows("val")
         if not self.by_labels:  # Agreement needs no stranger's model.
@@ -98,10 +98,10 @@ def answers_of(model: ConceptModel, features: Floats, override: Floats | None = 
 
 
 def _classes(passes: list[Outputs]) -> NDArray[np.int64]:
-    return np.stack([outputs.class_logits.argmax(1) for outputs in passes])
+    return np.stack([outputs.winners() for outputs in passes])
 
 
-def _fold_models(run: Run, pool: Pool) -> list[tuple[ConceptModel, Rows]]:
+def _fold_models(run: Run, pool: SearchSet) -> list[tuple[ConceptModel, Rows]]:
     """For each part of the training images, the run's model as it would be without that part."""
     folds, training = [], pool.dataset.rows("train")
     for number, rows in enumerate(np.array_split(training, min(_FOLDS, len(training))), 1):

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import numpy as np
 
-from export.pictures import pictures_in
-from gcbm_serve.contract import Floats
+from export.checks.images import pictures_in
 from gcbm_serve.errors import DataError, SettingsError
+from gcbm_serve.model.contract import Floats
 from gcbm_serve.tables import is_image_name
 from training.data import Dataset, load_dataset, read_for_model
 from training.encoders import Encoder, grid_of
@@ -21,7 +21,7 @@ FEWEST_IMAGES = 20
 
 
 @dataclass(frozen=True)
-class Pool:
+class SearchSet:
     dataset: Dataset
     """Validation images first, then training images, each in random order."""
     features: Floats
@@ -36,7 +36,7 @@ class Pool:
 
 def gather_pool(
     run: Run, encoder: Encoder, data: Path | None, images: Path | None, embeddings: Path | None, most: int
-) -> Pool:
+) -> SearchSet:
     """Up to `most` images, of which at most half are validation images."""
     own = run.index.data
     source = data or (own.source if own and not holds_embeddings(own.source) else None)
@@ -59,7 +59,7 @@ def gather_pool(
         )
     dataset = dataset.take(rows)
     features = _features(run, encoder, dataset, embeddings, use_recorded=source is not None)
-    return Pool(dataset, features, labelled=source is not None)
+    return SearchSet(dataset, features, labelled=source is not None)
 
 
 def _labelled(run: Run, source: Path, images: Path | None) -> Dataset:

@@ -8,10 +8,10 @@ from sklearn.linear_model import Ridge, RidgeCV
 from sklearn.model_selection import cross_val_predict
 from torch import Tensor, nn
 
-from export.lean_vit import lean
-from gcbm_serve.contract import Floats
+from export.graph.lean_vit import lean
+from gcbm_serve.bundle.tuning import Stage
 from gcbm_serve.errors import EncoderError
-from gcbm_serve.tuning import Stage
+from gcbm_serve.model.contract import Floats
 from training.encoders import Encoder, grid_of, reload_encoder
 from training.run import Run
 

@@ -7,13 +7,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from export.tuning.jury import Jury
-from export.tuning.pool import Pool
+from export.tuning.pool import SearchSet
 from export.tuning.reduction import Adapter, fit_adapter, stride_of
 from export.tuning.workbench import Workbench
-from gcbm_serve.contract import Floats
+from gcbm_serve.bundle.tuning import Cascade, Difference, Differences, Plan, Stage
 from gcbm_serve.errors import EncoderError, ExportError
-from gcbm_serve.terminal import notice
-from gcbm_serve.tuning import Cascade, Difference, Differences, Plan, Stage
+from gcbm_serve.model.contract import Floats
+from gcbm_serve.system.terminal import notice
 
 # Shares of the side of `pixels`.
 _FIRST_SIZE = 1 / 2
@@ -47,7 +47,7 @@ class Fitted:
 class Search:
     """A climb: the best window at half size, then other sizes, each alone and before the whole model."""
 
-    def __init__(self, bench: Workbench, pool: Pool, jury: Jury, goal: Goal) -> None:
+    def __init__(self, bench: Workbench, pool: SearchSet, jury: Jury, goal: Goal) -> None:
         self._bench, self._pool, self._jury, self._goal = bench, pool, jury, goal
         self._files = pool.dataset.files()
         self._stride = stride_of(bench.encoder)

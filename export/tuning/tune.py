@@ -9,10 +9,10 @@ from export.tuning.pool import FEWEST_IMAGES, gather_pool
 from export.tuning.search import Goal, Search
 from export.tuning.workbench import Workbench
 from export.tuning.writing import write_tuned
-from gcbm_serve.artifacts import BUNDLE
+from gcbm_serve.bundle.artifacts import BUNDLE
+from gcbm_serve.bundle.tuning import Tuning
 from gcbm_serve.errors import SettingsError, quoted
-from gcbm_serve.storage import StrPath, atomic_folder
-from gcbm_serve.tuning import Tuning
+from gcbm_serve.system.storage import StrPath, atomic_folder
 from training.run import open_run
 
 

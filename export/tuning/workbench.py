@@ -12,24 +12,24 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper
 
-from export.calibration import calibrate
-from export.fidelity import LIMITS
-from export.graphs import finish_head, join, save_graph
-from export.int8 import FOR_CPU, to_int8
-from export.lean_vit import lean
-from export.pictures import Sample, read_pictures
-from export.rewriting import FEATURES
-from export.tracing import PixelsToState, trace_encoder, trace_head
-from export.tuning.pool import Pool
+from export.checks.fidelity import LIMITS
+from export.checks.images import Sample, read_pictures
+from export.graph.finishing import finish_head, join, save_graph
+from export.graph.lean_vit import lean
+from export.graph.rewriting import FEATURES
+from export.graph.tracing import PixelsToState, trace_encoder, trace_head
+from export.precision.int8 import FOR_CPU, to_int8
+from export.precision.ranges import calibrate
+from export.precision.variants import int8_graphs, write_variant
+from export.tuning.pool import SearchSet
 from export.tuning.reduction import ReducedEncoder, unfitted_adapter
-from export.variants import int8_graphs, write_variant
 from gcbm_serve.backends.onnx_runtime import cpu_session
-from gcbm_serve.contract import HEAD_FILE, MODEL_FILE, PIXELS, Floats
+from gcbm_serve.bundle.manifest import EncoderSpec
+from gcbm_serve.bundle.tuning import Stage
 from gcbm_serve.errors import DataError, ExportError
-from gcbm_serve.manifest import EncoderSpec
-from gcbm_serve.preprocessing import Pixels
-from gcbm_serve.terminal import notice
-from gcbm_serve.tuning import Stage
+from gcbm_serve.images.preprocessing import Pixels
+from gcbm_serve.model.contract import HEAD_FILE, MODEL_FILE, PIXELS, Floats
+from gcbm_serve.system.terminal import notice
 from training.encoders import Encoder, grid_of
 from training.features.encoding import cached_features
 from training.run import Run
@@ -41,7 +41,7 @@ _BATCH = 4
 
 
 class Workbench:
-    def __init__(self, run: Run, encoder: Encoder, moved_to: str | None, pool: Pool) -> None:
+    def __init__(self, run: Run, encoder: Encoder, moved_to: str | None, pool: SearchSet) -> None:
         self.run, self.encoder, self._moved_to = run, encoder, moved_to
         self.plain = Stage(
             size=encoder.preprocessing.size, window=encoder.preprocessing.size, precision="fp32"
@@ -122,7 +122,7 @@ class Workbench:
             self._sessions[stage] = cpu_session(serialized), hashlib.sha256(serialized).hexdigest()
         return self._sessions[stage]
 
-    def _sample(self, pool: Pool, split: str) -> Sample:
+    def _sample(self, pool: SearchSet, split: str) -> Sample:
         files = pool.dataset.take(np.flatnonzero(pool.dataset.splits == split)).files()
         sample = read_pictures(files, self.encoder.preprocessing, _SAMPLE)
         if sample is None:

@@ -5,28 +5,29 @@ import math
 from pathlib import Path
 
 from export.bundle import describe, finish_bundle, write_graphs
-from export.fidelity import Limits
-from export.samples import Samples
+from export.checks.fidelity import Tolerances
+from export.checks.samples import Samples
 from export.tuning.jury import answers_of
-from export.tuning.photos import LEAST_AGREEMENT, jpeg_agreement
-from export.tuning.pool import Pool
+from export.tuning.large_jpegs import LEAST_AGREEMENT, jpeg_agreement
+from export.tuning.pool import SearchSet
 from export.tuning.report import card_section
 from export.tuning.search import Search
 from export.tuning.workbench import Workbench
-from gcbm_serve.backends import Backend, open_backend
+from gcbm_serve.backends import open_backend
+from gcbm_serve.backends.base import Backend
 from gcbm_serve.backends.cascade import sureness
-from gcbm_serve.bundle import Bundle
-from gcbm_serve.manifest import Fidelity, Manifest, Parity
-from gcbm_serve.tuning import FIRST_STAGE, Stage, Tuning
+from gcbm_serve.bundle.manifest import Fidelity, Manifest, Parity
+from gcbm_serve.bundle.opening import Bundle
+from gcbm_serve.bundle.tuning import FIRST_STAGE, Stage, Tuning
+from training.calibration.baseline import fit_baseline
+from training.calibration.fit import fit_triage
+from training.calibration.novelty import fit_novelty
 from training.card import model_card
-from training.review.baseline import fit_baseline
-from training.review.blanks import blank_frames
-from training.review.novelty import fit_novelty
-from training.review.triage import fit_triage
+from training.measuring.blanks import blank_frames
 from training.run import Run
 
 # The search has judged these very graphs on far more images, so their fidelity is only recorded.
-_NO_LIMITS = Limits(top1_agreement=0, concept_drift=math.inf, override_drift=math.inf)
+_NO_LIMITS = Tolerances(top1_agreement=0, concept_drift=math.inf, override_drift=math.inf)
 
 
 def write_tuned(
@@ -34,7 +35,7 @@ def write_tuned(
     final: Path,
     bench: Workbench,
     search: Search,
-    pool: Pool,
+    pool: SearchSet,
     tuning: Tuning,
     reduced_jpeg: bool | None,
 ) -> None:
@@ -68,10 +69,10 @@ def _write_stage(
     return write_graphs(folder, bench.run, bench.encoder_of(stage), bench.head, samples, limits, adapter)
 
 
-def _with_jpeg_choice(manifest: Manifest, backend: Backend, pool: Pool, forced: bool) -> Manifest:
+def _with_jpeg_choice(manifest: Manifest, backend: Backend, pool: SearchSet, forced: bool) -> Manifest:
     assert manifest.tuning is not None
     preprocessing = manifest.preprocessing
-    agreement = jpeg_agreement(pool.dataset.files(), preprocessing, backend)
+    agreement = jpeg_agreement(pool.dataset.files(), preprocessing, backend.run)
     reduced = forced or (agreement is not None and agreement >= LEAST_AGREEMENT)
     return manifest.model_copy(
         update={
@@ -81,7 +82,7 @@ def _with_jpeg_choice(manifest: Manifest, backend: Backend, pool: Pool, forced: 
     )
 
 
-def _refitted(run: Run, search: Search, pool: Pool, backend: Backend) -> dict[str, object]:
+def _refitted(run: Run, search: Search, pool: SearchSet, backend: Backend) -> dict[str, object]:
     """The triage and the baseline: a reduced stage's answers are spread otherwise than the original's."""
     plan, earlier = search.best, run.index.triage
     features = search.fitted[plan.first].features

@@ -1,14 +1,12 @@
 """Backends: the ways to run a bundle's `model.onnx`."""
 
 from pkgutil import resolve_name
-from typing import Protocol
 
+from gcbm_serve.backends.base import Backend, NotSetUpError
 from gcbm_serve.backends.cascade import CascadeBackend
-from gcbm_serve.bundle import Bundle
-from gcbm_serve.contract import Floats, Outputs
+from gcbm_serve.bundle.opening import Bundle
 from gcbm_serve.errors import BackendError, MissingExtraError, quoted
-from gcbm_serve.preprocessing import Pixels
-from gcbm_serve.terminal import notice
+from gcbm_serve.system.terminal import notice
 
 # Best first. Each is called with the bundle and a thread count, and raises BackendError if it can't run.
 BACKENDS = {
@@ -16,21 +14,6 @@ BACKENDS = {
     "cuda": "gcbm_serve.backends.cuda:CudaBackend",
     "cpu": "gcbm_serve.backends.cpu:CpuBackend",
 }
-
-
-class NotSetUpError(BackendError):
-    """Nothing suggests that this backend was wanted here, so `auto` passes over it without a word."""
-
-
-class Backend(Protocol):
-    """Runs batches of any size, from any thread, and returns arrays that are the caller's to keep."""
-
-    name: str
-    batch_size: int
-    """The batch at which an image costs least."""
-
-    def run(self, pixels: Pixels, override: Floats | None = None) -> Outputs:
-        """`pixels` is uint8 `[B, H, W, 3]`; `override` is `[1, K]` or `[B, K]`."""
 
 
 def check_backend_name(name: str) -> None:

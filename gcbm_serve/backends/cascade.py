@@ -1,17 +1,13 @@
 """A tuned bundle's two stages as one backend."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 from numpy.typing import NDArray
 
-from gcbm_serve.bundle import Bundle
-from gcbm_serve.contract import HEAD_FILE, Floats, Outputs
-from gcbm_serve.head import Head
-from gcbm_serve.preprocessing import Pixels
-
-if TYPE_CHECKING:
-    from gcbm_serve.backends import Backend
+from gcbm_serve.backends.base import Backend
+from gcbm_serve.backends.head import Head
+from gcbm_serve.bundle.opening import Bundle
+from gcbm_serve.images.preprocessing import Pixels
+from gcbm_serve.model.contract import HEAD_FILE, Floats, Outputs
 
 
 def sureness(outputs: Outputs) -> NDArray[np.float64]:
@@ -22,7 +18,7 @@ def sureness(outputs: Outputs) -> NDArray[np.float64]:
 class CascadeBackend:
     """Both stages read the same pixels and give states for the same head, so their rows can be mixed."""
 
-    def __init__(self, bundle: Bundle, first: "Backend", main: "Backend") -> None:
+    def __init__(self, bundle: Bundle, first: Backend, main: Backend) -> None:
         assert bundle.manifest.cascade is not None
         self.name, self.batch_size = first.name, first.batch_size
         self._first, self._main = first, main
@@ -33,7 +29,6 @@ class CascadeBackend:
         outputs = self._first.run(pixels)
         unsure = ~(sureness(outputs) >= self._threshold)  # Written so that NaN goes on.
         if unsure.any():
-            for mixed, better in zip(outputs, self._main.run(pixels[unsure]), strict=True):
-                mixed[unsure] = better
+            outputs.put(unsure, self._main.run(pixels[unsure]))
         # Overrides come last, so that they can't change which stage's state an image gets.
         return outputs if override is None else self._head(outputs.state, override)

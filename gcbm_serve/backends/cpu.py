@@ -1,9 +1,9 @@
 """ONNX Runtime on the CPU."""
 
-from gcbm_serve.backends.onnx_runtime import cpu_session
-from gcbm_serve.bundle import Bundle
-from gcbm_serve.contract import MODEL_FILE, MODEL_OUTPUTS, OVERRIDE, PIXELS, Floats, Outputs
-from gcbm_serve.preprocessing import Pixels
+from gcbm_serve.backends.onnx_runtime import cpu_session, run_graph
+from gcbm_serve.bundle.opening import Bundle
+from gcbm_serve.images.preprocessing import Pixels
+from gcbm_serve.model.contract import MODEL_FILE, OVERRIDE, PIXELS, Floats, Outputs
 
 _BATCH_SIZE = 2  # Larger batches fall out of the caches: 8 cost 6 to 18% more for each image.
 
@@ -17,5 +17,4 @@ class CpuBackend:
         self.batch_size = tuning.batch_size if tuning else _BATCH_SIZE
 
     def run(self, pixels: Pixels, override: Floats | None = None) -> Outputs:
-        inputs = {PIXELS: pixels} if override is None else {PIXELS: pixels, OVERRIDE: override}
-        return Outputs(*self._session.run(MODEL_OUTPUTS, inputs))
+        return Outputs.of(run_graph(self._session, {PIXELS: pixels, OVERRIDE: override}))

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from gcbm_serve.backends import NotSetUpError
+from gcbm_serve.backends.base import NotSetUpError
 from gcbm_serve.backends.onnx_runtime import import_onnxruntime, open_session
-from gcbm_serve.bundle import Bundle
-from gcbm_serve.contract import MODEL_FILE, MODEL_OUTPUTS, OVERRIDE, PIXELS, Floats, Outputs
+from gcbm_serve.bundle.opening import Bundle
 from gcbm_serve.errors import BackendError, MissingExtraError, first_line
-from gcbm_serve.preprocessing import Pixels
+from gcbm_serve.images.preprocessing import Pixels
+from gcbm_serve.model.contract import MODEL_FILE, MODEL_OUTPUTS, OVERRIDE, PIXELS, Floats, Outputs
 
 _PROVIDER = "CUDAExecutionProvider"
 _OPTIONS = {
@@ -41,7 +41,7 @@ class CudaBackend:
             for name in MODEL_OUTPUTS:
                 binding.bind_output(name, "cuda")
             self._session.run_with_iobinding(binding)
-            return Outputs(*binding.copy_outputs_to_cpu())
+            return Outputs.of(dict(zip(MODEL_OUTPUTS, binding.copy_outputs_to_cpu(), strict=True)))
         except Exception as error:  # Its exceptions share no base class.
             raise BackendError(f"ONNX Runtime failed on the GPU: {first_line(error)}.") from error
 

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from gcbm_serve.engines import Gpu
+from gcbm_serve.bundle.engines import Gpu
 from gcbm_serve.errors import BackendError, MissingExtraError, first_line
 
 

@@ -1,6 +1,7 @@
 """The one place that loads ONNX Runtime."""
 
 import os
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +22,12 @@ def import_onnxruntime() -> Any:
 def cpu_session(graph: Path | bytes, threads: int | None = None) -> Any:
     """A session on `threads` cores, or on all that this process may use."""
     return open_session(graph, [CPU_PROVIDER], threads)
+
+
+def run_graph(session: Any, inputs: Mapping[str, Any]) -> dict[str, Any]:
+    """Every output, by name. An input that is None is left out, and so has its default."""
+    arrays = session.run(None, {name: array for name, array in inputs.items() if array is not None})
+    return {output.name: array for output, array in zip(session.get_outputs(), arrays, strict=True)}
 
 
 def open_session(

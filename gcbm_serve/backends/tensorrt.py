@@ -10,16 +10,16 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gcbm_serve.backends import NotSetUpError
+from gcbm_serve.backends.base import NotSetUpError
 from gcbm_serve.backends.cuda_runtime import Stream, current_gpu
 from gcbm_serve.backends.tensorrt_library import load_tensorrt
-from gcbm_serve.bundle import Bundle
-from gcbm_serve.contract import MODEL_OUTPUTS, OVERRIDE, PIXELS, Floats, Outputs
-from gcbm_serve.engines import PLAN_FILE, BuildOptions, Engine, choose_engine, engine_folders
+from gcbm_serve.bundle.engines import PLAN_FILE, BuildOptions, Engine, choose_engine, engine_folders
+from gcbm_serve.bundle.opening import Bundle
 from gcbm_serve.errors import BackendError
-from gcbm_serve.overrides import LEAVE_ALONE
-from gcbm_serve.preprocessing import Pixels
-from gcbm_serve.terminal import notice
+from gcbm_serve.images.preprocessing import Pixels
+from gcbm_serve.model.contract import MODEL_OUTPUTS, OVERRIDE, PIXELS, Floats, Outputs
+from gcbm_serve.model.overrides import LEAVE_ALONE
+from gcbm_serve.system.terminal import notice
 
 _INPUTS = (PIXELS, OVERRIDE)
 _GRAPHED_BATCHES = 4  # A CUDA graph saves the time of launching kernels, which matters in small batches.
@@ -79,7 +79,7 @@ class TensorRtBackend:
                     self._enqueue(self._context, batch)
             finally:  # Even after a failure, no copy may be under way when the next caller fills the buffers.
                 self._stream.wait()
-            return Outputs(*(self._buffers[name].host[:batch].copy() for name in MODEL_OUTPUTS))
+            return Outputs.of({name: self._buffers[name].host[:batch].copy() for name in MODEL_OUTPUTS})
 
     def _load(self, engine: Engine, resources: ExitStack) -> None:
         trt, checked = self._library.trt, self._library.checked

@@ -6,7 +6,7 @@ from functools import cache
 from importlib import import_module
 from typing import Any, TypeVar
 
-from gcbm_serve.engines import RTX, Gpu, Host
+from gcbm_serve.bundle.engines import RTX, Gpu, Host
 from gcbm_serve.errors import BackendError, MissingExtraError, first_line
 
 _OLDEST = (10, 3)  # That of JetPack 6.1.

@@ -7,27 +7,28 @@ from contextlib import contextmanager
 from functools import partial
 
 from gcbm_serve.backends import open_backend
-from gcbm_serve.batch.carried import carry_over
-from gcbm_serve.batch.corrections import Corrections
-from gcbm_serve.batch.destination import check_output
-from gcbm_serve.batch.encoding import Encoder, ThreadedEncoder, default_readers, usable_cores
-from gcbm_serve.batch.folder import JobFolder
-from gcbm_serve.batch.items import Item
-from gcbm_serve.batch.kept_states import encode_kept, find_kept
-from gcbm_serve.batch.listing import Listing, list_input, list_job
-from gcbm_serve.batch.model import NoBackend, bundle_digest, bundle_name, open_head
-from gcbm_serve.batch.options import Options
-from gcbm_serve.batch.planning import Step, next_step, part_rows, write_plan
-from gcbm_serve.batch.record import Completion, JobRecord
-from gcbm_serve.batch.rows import RowBuilder
-from gcbm_serve.batch.running import finish, run
-from gcbm_serve.batch.spool import Spool, scratch_database
-from gcbm_serve.batch.summary import JobSummary
-from gcbm_serve.bundle import open_bundle
+from gcbm_serve.batch.execution.corrections import Corrections
+from gcbm_serve.batch.execution.encoding import Encoder, ThreadedEncoder, default_readers, usable_cores
+from gcbm_serve.batch.execution.kept_states import encode_kept, find_kept
+from gcbm_serve.batch.execution.listing import JobInput, list_input, list_job
+from gcbm_serve.batch.execution.options import Options
+from gcbm_serve.batch.execution.rows import RowBuilder
+from gcbm_serve.batch.execution.running import finish, run
+from gcbm_serve.batch.inputs.items import Item
+from gcbm_serve.batch.inputs.spool import Spool, scratch_database
+from gcbm_serve.batch.store.carried import carry_over
+from gcbm_serve.batch.store.destination import check_output
+from gcbm_serve.batch.store.folder import JobFolder
+from gcbm_serve.batch.store.model import bundle_digest, bundle_name, open_head
+from gcbm_serve.batch.store.planning import Step, next_step, part_rows, write_plan
+from gcbm_serve.batch.store.record import Completion, JobRecord
+from gcbm_serve.batch.store.summary import JobSummary
+from gcbm_serve.bundle.opening import open_bundle
 from gcbm_serve.errors import ArtifactError, DataError, OutputError
-from gcbm_serve.predictor import TOP_CLASSES, Predictor
-from gcbm_serve.storage import StrPath
-from gcbm_serve.terminal import notice
+from gcbm_serve.inference.explainer import TOP_CLASSES, Explainer
+from gcbm_serve.inference.predictor import Predictor
+from gcbm_serve.system.storage import StrPath
+from gcbm_serve.system.terminal import notice
 
 
 def score(
@@ -103,14 +104,16 @@ class _Job:
         self._bundle = open_head(bundle, self._kept) if self._kept else open_bundle(bundle)
         manifest = self._bundle.manifest
         self.calibrated = manifest.triage is not None
-        self._head = Predictor(self._bundle, NoBackend())
+        self._explainer = Explainer(self._bundle)
         self._corrections = Corrections(options.overrides, manifest, database) if options.overrides else None
-        self._listing: Listing = (
+        self._listing: JobInput = (
             list_job(self._kept, options.images)
             if self._kept
             else list_input(source, database, options.images, options.image_column)
         )
-        self._builder = RowBuilder(self._head, options.top_k, options.keep_state, self._listing.table_columns)
+        self._builder = RowBuilder(
+            self._explainer, options.top_k, options.keep_state, self._listing.table_columns
+        )
         self._wanted = JobRecord(
             bundle=bundle_name(bundle, folder),
             root=folder.relative(self._listing.root),
@@ -172,9 +175,9 @@ class _Job:
         if self._kept:
             if options.ray:
                 notice("Kept states are scored here, without Ray: there is no encoder to run.")
-            yield partial(encode_kept, self._head, self._kept)
+            yield partial(encode_kept, self._explainer, self._kept)
         elif options.ray:
-            from gcbm_serve.batch.cluster import ClusterEncoder, connected
+            from gcbm_serve.batch.execution.cluster import ClusterEncoder, connected
 
             with connected(options.ray):
                 yield ClusterEncoder(self._bundle, self._listing, options)

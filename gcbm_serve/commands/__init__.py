@@ -1,1 +1,1 @@
-"""The subcommands that need nothing but the runtime."""
+"""The `gcbm` command, and the subcommands that need nothing but the runtime."""

@@ -8,9 +8,9 @@ import typer
 from rich.text import Text
 
 from gcbm_serve import __version__
-from gcbm_serve.bundle import open_bundle
-from gcbm_serve.diagnosis import examine_bundle, examine_machine
-from gcbm_serve.terminal import stdout
+from gcbm_serve.bundle.opening import open_bundle
+from gcbm_serve.commands.diagnosis import examine_bundle, examine_machine
+from gcbm_serve.system.terminal import stdout
 
 _STYLES = {"ok": "green", "absent": "dim", "broken": "bold red"}
 

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from gcbm_serve.terminal import stdout
+from gcbm_serve.system.terminal import stdout
 
 if TYPE_CHECKING:
     from gcbm_serve.monitoring.comparison import Drift

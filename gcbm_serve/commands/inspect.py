@@ -5,10 +5,10 @@ from typing import Annotated
 
 import typer
 
-from gcbm_serve.artifacts import BUNDLE, CARD_FILE, locate
-from gcbm_serve.display import show_model
-from gcbm_serve.manifest import AnyIndex, Manifest
-from gcbm_serve.terminal import stdout
+from gcbm_serve.bundle.artifacts import BUNDLE, CARD_FILE, locate
+from gcbm_serve.bundle.manifest import AnyIndex, Manifest
+from gcbm_serve.commands.display import show_model
+from gcbm_serve.system.terminal import stdout
 
 
 def inspect(

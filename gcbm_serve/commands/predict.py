@@ -7,11 +7,12 @@ from typing import Annotated
 import typer
 
 from gcbm_serve.backends import BACKENDS
-from gcbm_serve.display import show_prediction
+from gcbm_serve.commands.display import show_prediction
 from gcbm_serve.errors import ImageError
-from gcbm_serve.overrides import parse_assignments
-from gcbm_serve.predictor import TOP_CLASSES, Predictor
-from gcbm_serve.terminal import notice
+from gcbm_serve.inference.explainer import TOP_CLASSES
+from gcbm_serve.inference.predictor import Predictor
+from gcbm_serve.model.overrides import parse_assignments
+from gcbm_serve.system.terminal import notice
 
 
 def predict(

@@ -5,8 +5,8 @@ from typing import Annotated
 import typer
 
 from gcbm_serve.backends import BACKENDS
-from gcbm_serve.predictor import TOP_CLASSES
-from gcbm_serve.terminal import notice
+from gcbm_serve.inference.explainer import TOP_CLASSES
+from gcbm_serve.system.terminal import notice
 
 INTERRUPTED = 130
 

@@ -6,12 +6,12 @@ from statistics import NormalDist
 
 import numpy as np
 
-from gcbm_serve.monitoring.rates import Kind, Rate
+from gcbm_serve.model.rates import Kind, Rate
+from gcbm_serve.model.record import Record
 from gcbm_serve.monitoring.significance import allowing_for_many, log_p_value
-from gcbm_serve.record import Record
 
 
-class Change(Record):
+class RateChange(Record):
     kind: Kind
     name: str
     before: float
@@ -35,7 +35,7 @@ class Drift(Record):
     baseline_images: int
     noticeable: float
     """Roughly the least change of a rate near a half that so many images tell from chance."""
-    changes: tuple[Change, ...]
+    changes: tuple[RateChange, ...]
     """Every rate, the surest change first."""
 
 
@@ -62,7 +62,9 @@ def compare_rates(
         old, new = pairs[at]
         shares = {"before": old.share, "after": new.share}
         changes.append(
-            Change(kind=new.kind, name=new.name, **shares, p_value=p_values[at], drifted=bool(drifted[at]))
+            RateChange(
+                kind=new.kind, name=new.name, **shares, p_value=p_values[at], drifted=bool(drifted[at])
+            )
         )
     images, baseline_images = max(new.images for _, new in pairs), min(old.images for old, _ in pairs)
     deviations = -NormalDist().inv_cdf(false_alarms / len(set(kinds)) / len(pairs) / 2)

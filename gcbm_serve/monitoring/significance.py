@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from gcbm_serve.monitoring.rates import Rate
+from gcbm_serve.model.rates import Rate
 
 
 def log_tails(before: Rate, after: Rate) -> tuple[float, float]:

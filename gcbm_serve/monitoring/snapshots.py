@@ -4,9 +4,9 @@ from collections import Counter
 from pathlib import Path
 from typing import NamedTuple
 
+from gcbm_serve.bundle.manifest import ModelDescription
 from gcbm_serve.errors import DataError, ModelMismatchError, first_line
-from gcbm_serve.manifest import ModelDescription
-from gcbm_serve.monitoring.rates import NOVEL, Rate, Subject, Tally
+from gcbm_serve.model.rates import NOVEL, Rate, Subject, Tally
 from gcbm_serve.tables.table import open_binary
 from gcbm_serve.tables.text import read_lines
 

@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
-from gcbm_serve.concepts import ConceptSchema
 from gcbm_serve.errors import DataError, did_you_mean, quoted
+from gcbm_serve.model.concepts import ConceptSchema
 from gcbm_serve.tables import roles
 from gcbm_serve.tables.cells import Names, parse_number
 from gcbm_serve.tables.table import Table, TableSource, open_table

@@ -4,14 +4,14 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
-from gcbm_serve.concepts import ConceptSchema
 from gcbm_serve.errors import DataError, OverrideError, quoted
-from gcbm_serve.overrides import parse_overrides
+from gcbm_serve.model.concepts import ConceptSchema
+from gcbm_serve.model.overrides import parse_overrides
+from gcbm_serve.system.terminal import notice
 from gcbm_serve.tables import roles
 from gcbm_serve.tables.cells import clean_path, fold
 from gcbm_serve.tables.concept_columns import ConceptColumns
 from gcbm_serve.tables.table import Table, TableSource, open_table
-from gcbm_serve.terminal import notice
 
 
 class OverrideRow(NamedTuple):

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import IO
 
 from gcbm_serve.errors import DataError
-from gcbm_serve.terminal import notice
+from gcbm_serve.system.terminal import notice
 
 # UTF-32 comes first: its little-endian mark starts with that of UTF-16.
 _MARKS = (

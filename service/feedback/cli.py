@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from gcbm_serve.errors import DataError, OutputError
-from gcbm_serve.terminal import notice, stdout
+from gcbm_serve.system.terminal import notice, stdout
 from service.feedback.extraction import extract_table
 from service.feedback.store import FeedbackStore
 from service.feedback.table import check_table_name, summary

@@ -5,12 +5,12 @@ from datetime import datetime, timezone
 from pydantic import Field
 from typing_extensions import Self
 
-from gcbm_serve.concepts import SEPARATOR, ConceptSchema
 from gcbm_serve.errors import SettingsError, did_you_mean, quoted
-from gcbm_serve.overrides import Overrides, parse_overrides
-from gcbm_serve.prediction import Prediction
-from gcbm_serve.predictor import Predictor
-from gcbm_serve.record import Record
+from gcbm_serve.inference.explainer import Explainer
+from gcbm_serve.model.concepts import SEPARATOR, ConceptSchema
+from gcbm_serve.model.overrides import Overrides, parse_overrides
+from gcbm_serve.model.prediction import Prediction
+from gcbm_serve.model.record import Record
 
 
 class LabelError(SettingsError):
@@ -63,19 +63,19 @@ class Correction(Decision):
     after: Answer = Field(description="The model's answer under the overrides.")
 
 
-def correction_of(decision: Decision, state: str, predictor: Predictor) -> Correction:
+def correction_of(decision: Decision, state: str, explainer: Explainer) -> Correction:
     """`decision` with the model's answers for `state`, which are worked out here and taken from no client."""
-    if decision.label is not None and decision.label not in predictor.classes:
-        nearest = did_you_mean(decision.label, predictor.classes)
+    if decision.label is not None and decision.label not in explainer.manifest.classes:
+        nearest = did_you_mean(decision.label, explainer.manifest.classes)
         raise LabelError(f"The model has no class {quoted(decision.label)}.{nearest}")
     if decision.label is not None and decision.none_of_these:
         raise LabelError("Give a label or none_of_these, not both.")
     return Correction(
         **decision.model_dump(),
-        model_id=predictor.model_id,
+        model_id=explainer.manifest.model_id,
         time=datetime.now(timezone.utc).isoformat(timespec="milliseconds"),
-        before=Answer.of(predictor.intervene(state, None)),
-        after=Answer.of(predictor.intervene(state, decision.overrides)),
+        before=Answer.of(explainer.intervene(state, None)),
+        after=Answer.of(explainer.intervene(state, decision.overrides)),
     )
 
 

@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from gcbm_serve.errors import DataError, first_line
-from gcbm_serve.storage import atomic_file, file_sha256, sha256_if_any
+from gcbm_serve.system.storage import atomic_file, file_sha256, sha256_if_any
+from gcbm_serve.system.terminal import progress
 from gcbm_serve.tables import is_image_name
-from gcbm_serve.terminal import progress
 from service.feedback.correction import Decision
 from service.feedback.store import FeedbackStore
 from service.feedback.table import has_row, path_from, write_table

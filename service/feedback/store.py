@@ -15,9 +15,9 @@ from typing import Any, NamedTuple
 from PIL import Image
 from typing_extensions import Self
 
-from gcbm_serve.concepts import ConceptSchema
 from gcbm_serve.errors import ArtifactError, OutputError, SettingsError, first_line, quoted
-from gcbm_serve.images import MAX_PIXELS, decode_image
+from gcbm_serve.images.decoding import MAX_PIXELS, decode_image
+from gcbm_serve.model.concepts import ConceptSchema
 from gcbm_serve.tables import IMAGE_SUFFIXES
 from service.feedback.correction import Correction, Decision
 

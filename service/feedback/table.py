@@ -5,9 +5,9 @@ import re
 from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 
-from gcbm_serve.concepts import ConceptSchema
 from gcbm_serve.errors import OutputError
-from gcbm_serve.storage import atomic_file
+from gcbm_serve.model.concepts import ConceptSchema
+from gcbm_serve.system.storage import atomic_file
 from gcbm_serve.tables import guard_formula
 from service.feedback.correction import Decision
 

@@ -8,7 +8,7 @@ from pydantic import Field, ValidationError
 from starlette.requests import Request
 
 from gcbm_serve.errors import first_line, quoted
-from gcbm_serve.record import Record
+from gcbm_serve.model.record import Record
 from service.bodies import IN_MEMORY, spool_body, too_large, too_many
 from service.open_inference.wire import JSON_LENGTH, Input, Output
 from service.refusals import InvalidRequest, Malformed, WrongMediaType

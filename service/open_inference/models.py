@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gcbm_serve.contract import IMAGE, OVERRIDE, PIXELS, STATE, Floats, Outputs
+from gcbm_serve.bundle.manifest import Manifest
+from gcbm_serve.bundle.tensors import AnswerTensors
 from gcbm_serve.errors import ImageError, quoted
-from gcbm_serve.manifest import Manifest
-from gcbm_serve.overrides import LEAVE_ALONE, parse_overrides
-from gcbm_serve.preprocessing import Pixels
-from gcbm_serve.tensors import AnswerTensors
+from gcbm_serve.images.preprocessing import Pixels
+from gcbm_serve.model.contract import IMAGE, OVERRIDE, PIXELS, STATE, Floats, Outputs
+from gcbm_serve.model.overrides import LEAVE_ALONE, parse_overrides
 from service.open_inference.messages import Inference, InferResponse, ModelMetadata, TensorMetadata, Wanted
 from service.open_inference.wire import BYTES, DATATYPES, read_files, read_numbers, write_tensor
 from service.pipeline import Pipeline

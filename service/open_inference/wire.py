@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from pydantic import Field
 
 from gcbm_serve.errors import first_line, quoted
-from gcbm_serve.record import Record
+from gcbm_serve.model.record import Record
 from service.refusals import InvalidRequest
 
 JSON_LENGTH = "Inference-Header-Content-Length"

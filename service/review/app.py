@@ -11,7 +11,7 @@ from starlette.responses import RedirectResponse, Response
 from starlette.routing import Route
 
 from gcbm_serve.errors import GcbmError
-from gcbm_serve.record import Record
+from gcbm_serve.model.record import Record
 from service.bodies import MessageReader
 from service.feedback.correction import Decision
 from service.intake import Intake
@@ -22,7 +22,7 @@ from service.refusals import NotFound, refuse
 from service.review.desk import Desk
 from service.review.origin import OwnPagesOnly
 from service.review.pictures import Picture, full_picture, thumbnail
-from service.review.queue import Row
+from service.review.queue import QueuedRow
 from service.settings import Limits
 
 PAGE_ROWS = 50
@@ -52,7 +52,7 @@ class ReviewInfo(ServedModel):
     job: JobInfo
 
 
-class ListedRow(Row):
+class ListedRow(QueuedRow):
     decision: Decision | None
 
 
@@ -61,9 +61,9 @@ class Page(Record):
 
 
 def review_app(desk: Desk, reviewer: str) -> Starlette:
-    queue, predictor = desk.queue, desk.predictor
+    queue, explainer = desk.queue, desk.explainer
 
-    def row_at(number: int) -> Row:
+    def row_at(number: int) -> QueuedRow:
         if number >= len(queue):
             raise NotFound(f"There are only {len(queue):,} rows under review.")
         return queue.rows(number, 1)[0]
@@ -78,7 +78,7 @@ def review_app(desk: Desk, reviewer: str) -> Starlette:
             reviewed=len(desk.reviewed()),
             resume_at=desk.resume_at(),
         )
-        return ReviewInfo.of(predictor.manifest, feedback=True, job=job)
+        return ReviewInfo.of(explainer.manifest, feedback=True, job=job)
 
     def page(request: Request) -> Page:
         first, decisions = row_at(request.path_params["index"] * PAGE_ROWS), desk.decisions()
@@ -93,7 +93,7 @@ def review_app(desk: Desk, reviewer: str) -> Starlette:
 
     def intervene(request: Request) -> Record:
         asked: InterveneRequest = request.scope[PARSED]
-        return predictor.intervene(asked.state, asked.overrides, suggest=asked.suggest, top_k=asked.top_k)
+        return explainer.intervene(asked.state, asked.overrides, suggest=asked.suggest, top_k=asked.top_k)
 
     def feedback(request: Request) -> Progress:
         remark: RowRemark = request.scope[PARSED]

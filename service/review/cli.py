@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from gcbm_serve.terminal import notice, stdout
+from gcbm_serve.system.terminal import notice, stdout
 from service.feedback.table import summary
 from service.listening import LOOPBACK, listen
 
@@ -37,7 +37,7 @@ def review(
     Each decision is saved as it is made, and the same command goes on where you stopped. The corrections
     table is one that gcbm score --overrides and gcbm train --add take.
     """
-    from gcbm_serve.batch.results import open_job
+    from gcbm_serve.batch.store.results import open_job
     from service.review.app import review_app
     from service.review.opening import open_desk
     from service.review.queue import Queue

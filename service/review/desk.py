@@ -2,21 +2,21 @@
 
 import hashlib
 import threading
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import lru_cache
 from itertools import chain
 from pathlib import Path
 
-from gcbm_serve.batch.results import FinishedJob
+from gcbm_serve.batch.store.results import FinishedJob
 from gcbm_serve.errors import OutputError
-from gcbm_serve.prediction import Prediction
-from gcbm_serve.predictor import Predictor
-from gcbm_serve.terminal import notice
+from gcbm_serve.inference.explainer import Explainer
+from gcbm_serve.model.prediction import Prediction
+from gcbm_serve.system.terminal import notice
 from service.feedback.correction import Decision, correction_of
 from service.feedback.store import FeedbackStore, StoredImage
 from service.feedback.table import has_row, write_table
 from service.messages import Remark
-from service.review.queue import Queue, Row
+from service.review.queue import Queue, QueuedRow
 from service.review.whereabouts import Whereabouts
 
 
@@ -26,8 +26,16 @@ class Desk:
     Several jobs may share them.
     """
 
-    def __init__(self, job: FinishedJob, queue: Queue, predictor: Predictor, table: Path) -> None:
-        self.job, self.queue, self.predictor, self.table = job, queue, predictor, table
+    def __init__(
+        self,
+        job: FinishedJob,
+        queue: Queue,
+        explainer: Explainer,
+        answer: Callable[[int], Prediction],
+        table: Path,
+    ) -> None:
+        """`answer` gives the prediction for a position in the job."""
+        self.job, self.queue, self.explainer, self.table = job, queue, explainer, table
         file = table.with_suffix(".sqlite")
         if table.exists() and not file.exists():
             raise OutputError(
@@ -36,7 +44,7 @@ class Desk:
         self.store = FeedbackStore.for_writing(file)
         self._writing = threading.Lock()
         # Every edit needs its row's state, which costs a pass of the encoder if the job kept none.
-        self.predict = lru_cache(maxsize=64)(self._predict)
+        self.predict = lru_cache(maxsize=64)(lambda row: answer(row.position))
         self.whereabouts = Whereabouts(job, table)
         self._find_the_decided()
         self.write_table()
@@ -60,12 +68,12 @@ class Desk:
         reviewed, onwards = set(self.reviewed()), chain(range(last[0], len(self.queue)), range(last[0]))
         return next((number for number in onwards if number not in reviewed), last[0])
 
-    def decide(self, row: Row, remark: Remark) -> None:
+    def decide(self, row: QueuedRow, remark: Remark) -> None:
         """Return once the decision is on the disk."""
         content, location = self.whereabouts.read(row.position, row.path), self.whereabouts.location(row.path)
-        schema = self.predictor.manifest
+        schema = self.explainer.manifest
         decision = remark.decision(hashlib.sha256(content).hexdigest(), row.path, schema, location)
-        correction = correction_of(decision, self.predict(row).state, self.predictor)
+        correction = correction_of(decision, self.predict(row).state, self.explainer)
         # Training reads only local files, so `gcbm feedback` must be able to unpack any other image.
         image = None if self.whereabouts.is_file(location) else StoredImage.of(content)
         with self._writing:
@@ -79,13 +87,8 @@ class Desk:
         """Return the decisions that it holds, by location."""
         latest = _latest((at, each) for each in self.store.decisions() for at in self.whereabouts.of(each))
         rows = {location: each for location, each in latest.items() if has_row(each)}
-        write_table(self.table, rows, [self.predictor.manifest])
+        write_table(self.table, rows, [self.explainer.manifest])
         return rows
-
-    def _predict(self, row: Row) -> Prediction:
-        if state := self.job.state(row.position):
-            return self.predictor.intervene(state, None)
-        return self.predictor.predict(self.job.image(row.position))
 
     def _find_the_decided(self) -> None:
         decisions = self.store.decisions()

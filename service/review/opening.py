@@ -2,11 +2,13 @@
 
 from pathlib import Path
 
-from gcbm_serve.batch.model import NoBackend, open_head
-from gcbm_serve.batch.results import FinishedJob
+from gcbm_serve.batch.store.model import open_head
+from gcbm_serve.batch.store.results import FinishedJob
+from gcbm_serve.bundle.opening import Bundle
 from gcbm_serve.errors import ArtifactError, DataError, ImageError, ModelMismatchError, SettingsError
-from gcbm_serve.predictor import Predictor
-from gcbm_serve.terminal import notice
+from gcbm_serve.inference.explainer import Explainer
+from gcbm_serve.inference.predictor import Predictor
+from gcbm_serve.system.terminal import notice
 from service.feedback.table import check_table_name
 from service.review.desk import Desk
 from service.review.queue import Queue
@@ -18,7 +20,13 @@ def open_desk(job: FinishedJob, queue: Queue, bundle: str | None, table: Path | 
     table = table or _table_beside(job)
     check_table_name(table)
     _check_images(job, queue)
-    return Desk(job, queue, _predictor(job, bundle), table)
+    opened = _open_bundle(job, bundle)
+    if job.record.keep_state:
+        explainer = Explainer(opened)
+        return Desk(job, queue, explainer, lambda at: explainer.intervene(job.state(at) or "", None), table)
+    notice("The job kept no states, so each image is encoded again. gcbm score --keep-state spares that.")
+    predictor = Predictor.load(opened.folder)
+    return Desk(job, queue, predictor.explainer, lambda at: predictor.predict(job.image(at)), table)
 
 
 def _table_beside(job: FinishedJob) -> Path:
@@ -47,9 +55,9 @@ def _check_images(job: FinishedJob, queue: Queue) -> None:
             return
 
 
-def _predictor(job: FinishedJob, bundle: str | None) -> Predictor:
+def _open_bundle(job: FinishedJob, bundle: str | None) -> Bundle:
     try:
-        opened = open_head(bundle or job.bundle, job)
+        return open_head(bundle or job.bundle, job)
     except ArtifactError as error:
         if bundle:
             raise
@@ -59,7 +67,3 @@ def _predictor(job: FinishedJob, bundle: str | None) -> Predictor:
             f"{bundle or job.bundle} is not the model that scored the job, {job.record.model_id}. "
             "Name that one with --bundle, or score the images again."
         ) from error
-    if job.record.keep_state:
-        return Predictor(opened, NoBackend())
-    notice("The job kept no states, so each image is encoded again. gcbm score --keep-state spares that.")
-    return Predictor.load(opened.folder)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from PIL import Image
 
-from gcbm_serve.images import decode_image
+from gcbm_serve.images.decoding import decode_image
 
 _NATIVE = {b"\xff\xd8\xff": "image/jpeg", b"\x89PNG\r\n\x1a\n": "image/png"}
 _LONGEST_SIDE = 4096

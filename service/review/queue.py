@@ -7,12 +7,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gcbm_serve.batch.results import FinishedJob
-from gcbm_serve.record import Record
-from gcbm_serve.triage import NOVEL
+from gcbm_serve.batch.store.results import FinishedJob
+from gcbm_serve.model.calibration import NOVEL
+from gcbm_serve.model.record import Record
 
 
-class Row(Record):
+class QueuedRow(Record):
     number: int
     position: int
     """In the job."""
@@ -25,7 +25,7 @@ class Row(Record):
     """Those under which the job gave this answer, as JSON."""
 
 
-_SHOWN = [name for name in Row.model_fields if name not in ("number", "position")]
+_SHOWN = [name for name in QueuedRow.model_fields if name not in ("number", "position")]
 
 
 class Queue:
@@ -54,9 +54,9 @@ class Queue:
     def __len__(self) -> int:
         return len(self._rows)
 
-    def rows(self, start: int, count: int) -> list[Row]:
+    def rows(self, start: int, count: int) -> list[QueuedRow]:
         found = self._rows.slice(start, count).to_pylist()
-        return [Row(number=number, **fields) for number, fields in enumerate(found, start)]
+        return [QueuedRow(number=number, **fields) for number, fields in enumerate(found, start)]
 
     def numbers_of(self, paths: Collection[str]) -> list[int]:
         has_path = pc.is_in(self._rows["path"], pa.array(list(paths), pa.string()))

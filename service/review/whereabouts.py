@@ -11,9 +11,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gcbm_serve.batch.results import FinishedJob
+from gcbm_serve.batch.store.results import FinishedJob
 from gcbm_serve.errors import ImageError
-from gcbm_serve.storage import file_sha256
+from gcbm_serve.system.storage import file_sha256
 from gcbm_serve.tables import clean_path
 from service.feedback.correction import Decision
 from service.feedback.table import path_from

@@ -2,8 +2,8 @@ import pytest
 import torch
 import transformers
 
-from export.lean_vit import LeanVit, lean
-from gcbm_serve.preprocessing import Preprocessing
+from export.graph.lean_vit import LeanVit, lean
+from gcbm_serve.images.preprocessing import Preprocessing
 from training.encoders.hf import HfEncoder
 
 SHAPE = {

@@ -16,7 +16,7 @@ from export.deployment import portable, resizing
 from gcbm_serve import ExportError, Predictor
 from gcbm_serve.backends.cpu import CpuBackend
 from gcbm_serve.backends.onnx_runtime import cpu_session
-from gcbm_serve.preprocessing import Interpolation, Preprocessing
+from gcbm_serve.images.preprocessing import Interpolation, Preprocessing
 
 
 def outputs_of(graph, images, **inputs):
@@ -76,7 +76,7 @@ def test_a_cascades_rows_come_from_both_stages(cascade_bundle, sign_images, tmp_
     )
     predictor = Predictor.load(cascade_bundle)
     images = np.stack([Image.open(file).resize((50, 40)) for file in sign_images])
-    states = predictor.runner.run(np.stack(list(map(predictor.manifest.preprocessing, images)))).state
+    states = predictor.run(np.stack(list(map(predictor.manifest.preprocessing, images)))).state
     assert 0 < sizes[1] < sizes[0]
     np.testing.assert_allclose(outputs_of(graph, images)["state"], states, atol=1e-4)
     session = cpu_session(graph)

@@ -9,9 +9,9 @@ from onnx import TensorProto, numpy_helper
 
 import gcbm_serve
 from export import bundle as bundle_module
-from export import variants
-from export.calibration import Range
-from export.samples import sample_images
+from export.checks.samples import sample_images
+from export.precision import variants
+from export.precision.ranges import Range
 from gcbm_serve import Predictor
 from tests.nvidia.real import assert_builds, require
 from training.run import open_run

@@ -44,7 +44,7 @@ def test_each_config_describes_its_graph_which_answers_as_the_bundle(
     predictor = Predictor.load(bundle)
     pixels = np.stack([predictor.manifest.preprocessing(image) for image in sign_images[::13]])
     override = np.random.default_rng(0).choice(np.float32([-1, 0.2]), (len(pixels), len(predictor.concepts)))
-    expected = predictor.runner.run(pixels, override)
+    expected = predictor.run(pixels, override)
     for model, source in (("gcbm", {"pixels": pixels}), ("gcbm_head", {"state": expected.state})):
         (logits,) = sessions[model].run(["class_logits"], source | {"concept_override": override})
         np.testing.assert_allclose(logits, expected.class_logits, atol=1e-4)

@@ -6,7 +6,7 @@ import pytest
 import typer
 
 import gcbm_serve
-from gcbm_serve.cli import build_app
+from gcbm_serve.commands.main import build_app
 from gcbm_serve.entry_points import ENTRY_POINTS
 from training.data import DataSettings
 from training.settings import Settings

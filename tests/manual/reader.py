@@ -14,7 +14,7 @@ import httpx
 import pytest
 import tomli
 
-from gcbm_serve.local_server import serving
+from gcbm_serve.system.local_server import serving
 from tests.manual.markdown import commands
 from tests.manual.spelling import CHECKS, gcbm_command
 from tests.reviewing import reviewing

@@ -8,7 +8,7 @@ from importlib import import_module
 import tomli
 import typer
 
-from gcbm_serve.cli import build_app
+from gcbm_serve.commands.main import build_app
 from gcbm_serve.entry_points import ENTRY_POINTS
 from tests.manual.markdown import ROOT
 

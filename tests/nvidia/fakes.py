@@ -15,7 +15,7 @@ import numpy as np
 import onnx
 
 from gcbm_serve.backends.onnx_runtime import cpu_session
-from gcbm_serve.contract import MODEL_OUTPUTS
+from gcbm_serve.model.contract import MODEL_OUTPUTS
 
 
 def names(*members):

@@ -6,8 +6,8 @@ from importlib.util import find_spec
 import pytest
 
 from export.engine.build import build
-from gcbm_serve.bundle import open_bundle
-from gcbm_serve.engines import BuildOptions
+from gcbm_serve.bundle.engines import BuildOptions
+from gcbm_serve.bundle.opening import open_bundle
 
 
 def require(module):

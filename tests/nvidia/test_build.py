@@ -9,16 +9,16 @@ import onnx
 import pytest
 
 from export.engine.build import build
-from gcbm_serve.artifacts import BUNDLE
-from gcbm_serve.bundle import open_bundle
-from gcbm_serve.engines import BuildOptions
-from gcbm_serve.storage import file_sha256
+from gcbm_serve.bundle.artifacts import BUNDLE
+from gcbm_serve.bundle.engines import BuildOptions
+from gcbm_serve.bundle.opening import open_bundle
+from gcbm_serve.system.storage import file_sha256
 from tests.nvidia.real import require
 
 
 def test_the_command_builds_without_torch(bundle):
     require("tensorrt_rtx")
-    code = "import sys; sys.modules['torch'] = None; from gcbm_serve.cli import main; main()"
+    code = "import sys; sys.modules['torch'] = None; from gcbm_serve.commands.main import main; main()"
     flags = ["--max-batch", "8", "--opt-batch", "2", "--workspace-mb", "256", "--hardware", "ampere-plus"]
     command = [sys.executable, "-c", code, "build-engine", bundle, *flags]
     result = subprocess.run(command, capture_output=True, text=True, check=False)

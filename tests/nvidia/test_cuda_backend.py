@@ -4,7 +4,7 @@ import numpy as np
 import onnxruntime
 import pytest
 
-from export.fidelity import differences, random_overrides
+from export.checks.fidelity import differences, random_overrides
 from gcbm_serve import BackendError, Predictor
 
 CUDA, CPU = "CUDAExecutionProvider", "CPUExecutionProvider"
@@ -34,7 +34,7 @@ def test_bound_inputs_give_the_cpus_answers(predictor, pixels, tiny_bundle, fake
     assert (model.backend, capsys.readouterr().out) == ("cuda", "")
     for rows in (0, 1, 10):
         override = random_overrides(model.manifest, rows, np.random.default_rng(0)) if rows else None
-        found, expected = (one.runner.run(pixels[::2], override) for one in (model, predictor))
+        found, expected = (one.run(pixels[::2], override) for one in (model, predictor))
         assert max(differences(found, expected).values()) < 1e-5
 
 

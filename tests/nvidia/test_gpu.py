@@ -8,10 +8,10 @@ import pytest
 import torch
 
 import gcbm_serve
+from export.checks.fidelity import differences, random_overrides
 from export.engine.build import build
-from export.fidelity import differences, random_overrides
 from gcbm_serve import Predictor
-from gcbm_serve.engines import BuildOptions
+from gcbm_serve.bundle.engines import BuildOptions
 from tests.nvidia.variants import variant_of
 from training.models import MODELS
 
@@ -45,8 +45,8 @@ def test_every_model_answers_as_on_the_cpu(model, backend, exported, sign_images
         for rows in (0, 1, size)
     ]
     with ThreadPoolExecutor(4) as pool:
-        for case, found in zip(cases, pool.map(lambda case: gpu.runner.run(*case), cases), strict=True):
-            assert max(differences(found, cpu.runner.run(*case)).values()) < 2e-3
+        for case, found in zip(cases, pool.map(lambda case: gpu.run(*case), cases), strict=True):
+            assert max(differences(found, cpu.run(*case)).values()) < 2e-3
 
 
 @pytest.mark.parametrize("precision", ["fp16", "int8"])

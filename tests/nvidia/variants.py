@@ -4,12 +4,12 @@ import shutil
 
 import onnx
 
-from export.fidelity import LIMITS
-from export.pictures import read_pictures
-from export.variants import half_graphs, int8_graphs, write_variant
-from gcbm_serve.artifacts import BUNDLE
-from gcbm_serve.bundle import open_bundle
-from gcbm_serve.storage import file_sha256
+from export.checks.fidelity import LIMITS
+from export.checks.images import read_pictures
+from export.precision.variants import half_graphs, int8_graphs, write_variant
+from gcbm_serve.bundle.artifacts import BUNDLE
+from gcbm_serve.bundle.opening import open_bundle
+from gcbm_serve.system.storage import file_sha256
 
 
 def variant_of(bundle, folder, precision, images):

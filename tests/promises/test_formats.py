@@ -11,29 +11,29 @@ import torch
 
 import gcbm_serve
 from gcbm_serve import Predictor
-from gcbm_serve.artifacts import BUNDLE
-from gcbm_serve.bundle import open_bundle
-from gcbm_serve.diagnosis import examine_bundle
-from gcbm_serve.engines import ENGINE, EngineIndex
+from gcbm_serve.bundle.artifacts import BUNDLE
+from gcbm_serve.bundle.engines import ENGINE, EngineIndex
+from gcbm_serve.bundle.manifest import Manifest
+from gcbm_serve.bundle.opening import open_bundle
+from gcbm_serve.commands.diagnosis import examine_bundle
 from gcbm_serve.entry_points import PACKAGES_ROOT
-from gcbm_serve.manifest import Manifest
 from training.run import open_run
 
 FROZEN = Path(__file__).parent.parent / "formats"
 
 IN_JSON = r'"format_version": *(\d+)'
 STORED = {
-    "gcbm_serve/artifacts.py:RUN": ("*/run/run.json", IN_JSON),
-    "gcbm_serve/artifacts.py:BUNDLE": ("*/bundle/manifest.json", IN_JSON),
-    "gcbm_serve/state.py:_VERSION": ("*/expected.json", r'"state": "v(\d+)\.'),
-    "gcbm_serve/engines.py:ENGINE": ("engines/*/engine.json", IN_JSON),
+    "gcbm_serve/bundle/artifacts.py:RUN": ("*/run/run.json", IN_JSON),
+    "gcbm_serve/bundle/artifacts.py:BUNDLE": ("*/bundle/manifest.json", IN_JSON),
+    "gcbm_serve/model/state.py:_VERSION": ("*/expected.json", r'"state": "v(\d+)\.'),
+    "gcbm_serve/bundle/engines.py:ENGINE": ("engines/*/engine.json", IN_JSON),
     # These two are opened by the tests of their own packages.
-    "gcbm_serve/batch/record.py:FORMAT_VERSION": ("jobs/**/job.json", IN_JSON),
+    "gcbm_serve/batch/store/record.py:FORMAT_VERSION": ("jobs/**/job.json", IN_JSON),
     "service/feedback/store.py:FORMAT_VERSION": ("feedback/*/store.sql", r"user_version *= *(\d+)"),
 }
 """Where each format's version is set, its frozen samples, and how one of them gives its version."""
 
-UNPROMISED = {"training/features/cache.py:_VERSION", "export/graphs.py:IR_VERSION"}
+UNPROMISED = {"training/features/cache.py:_VERSION", "export/graph/finishing.py:IR_VERSION"}
 """A cache fills itself again, and ONNX's format is not ours."""
 
 

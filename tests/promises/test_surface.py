@@ -25,15 +25,15 @@ from pydantic import BaseModel
 import gcbm_serve
 import service
 from gcbm_serve import contract, prediction, triage
-from gcbm_serve.artifacts import packaged_runs
 from gcbm_serve.backends import BACKENDS
-from gcbm_serve.batch.record import Completion, JobRecord
-from gcbm_serve.batch.rows import FAILED
-from gcbm_serve.batch.summary import JobSummary
-from gcbm_serve.cli import build_app, main
-from gcbm_serve.engines import EngineIndex
+from gcbm_serve.batch.execution.rows import FAILED
+from gcbm_serve.batch.store.record import Completion, JobRecord
+from gcbm_serve.batch.store.summary import JobSummary
+from gcbm_serve.bundle.artifacts import packaged_runs
+from gcbm_serve.bundle.engines import EngineIndex
+from gcbm_serve.bundle.manifest import Manifest
+from gcbm_serve.commands.main import build_app, main
 from gcbm_serve.entry_points import ENTRY_POINTS, PACKAGES_ROOT
-from gcbm_serve.manifest import Manifest
 from service import refusals, settings
 from service.metrics import Metrics
 from service.pages import console_routes, openapi_page_routes
@@ -49,8 +49,6 @@ from training.settings import Settings
 
 SNAPSHOT = Path(__file__).with_name("surface.txt")
 TINY = Path(__file__).parent.parent / "formats" / "1"
-INTERNAL_METHODS = ("explain", "assess")
-"""How the service and batch jobs reach into `Predictor`."""
 
 
 def parameters(owner, function):
@@ -102,7 +100,7 @@ def python_surface():
 
 
 def members(owner):
-    for name in vars(owner).keys() - INTERNAL_METHODS:
+    for name in vars(owner):
         if name.startswith("_"):
             continue
         member = getattr(owner, name)

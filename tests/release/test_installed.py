@@ -6,8 +6,8 @@ from pathlib import Path
 import httpx
 import pytest
 
-from gcbm_serve.artifacts import packaged_runs
-from gcbm_serve.local_server import serving
+from gcbm_serve.bundle.artifacts import packaged_runs
+from gcbm_serve.system.local_server import serving
 from tests.reviewing import reviewing
 
 pytestmark = pytest.mark.release

@@ -17,13 +17,13 @@ from onnx import numpy_helper
 from PIL import Image
 
 import gcbm_serve
-from gcbm_serve import bundle
-from gcbm_serve.artifacts import BUNDLE
-from gcbm_serve.concepts import ConceptSchema
+from gcbm_serve.bundle import opening as bundle
+from gcbm_serve.bundle.artifacts import BUNDLE
+from gcbm_serve.bundle.manifest import Manifest
 from gcbm_serve.entry_points import PACKAGES_ROOT
-from gcbm_serve.local_server import local_server, serving
-from gcbm_serve.manifest import Manifest
-from gcbm_serve.storage import file_sha256
+from gcbm_serve.model.concepts import ConceptSchema
+from gcbm_serve.system.local_server import local_server, serving
+from gcbm_serve.system.storage import file_sha256
 
 MARKUP = '<img src=x onerror="window.injected=1">'
 _KEY = "open-sesame"

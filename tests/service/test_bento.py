@@ -7,7 +7,7 @@ import httpx
 import psutil
 
 from gcbm_serve.entry_points import PACKAGES_ROOT
-from gcbm_serve.local_server import serving
+from gcbm_serve.system.local_server import serving
 from service.bento import container_image
 from service.settings import Settings
 

@@ -15,8 +15,8 @@ import pytest
 
 from gcbm_serve import SettingsError
 from gcbm_serve.entry_points import PACKAGES_ROOT
-from gcbm_serve.local_server import ServerError, local_server, serving
-from gcbm_serve.storage import file_sha256
+from gcbm_serve.system.local_server import ServerError, local_server, serving
+from gcbm_serve.system.storage import file_sha256
 from service import cores
 from service.cli import serve
 from service.settings import Settings
@@ -72,7 +72,7 @@ def test_a_wrong_setting_is_named(monkeypatch, name, value):
 
 
 def test_help_needs_no_bentoml():
-    script = "import sys; sys.modules['bentoml'] = None; from gcbm_serve.cli import main; main()"
+    script = "import sys; sys.modules['bentoml'] = None; from gcbm_serve.commands.main import main; main()"
     run = subprocess.run([sys.executable, "-c", script, "serve", "--help"], capture_output=True, check=True)
     assert b"--workers" in run.stdout
 

@@ -65,7 +65,8 @@ def test_the_batcher_outlives_a_failed_pass_and_skips_cancelled_work():
 @pytest.fixture
 def gated(tiny_bundle):
     predictor = Predictor.load(tiny_bundle, threads=1)
-    encoder = predictor.runner = GatedEncoder(predictor.runner.run)
+    encoder = GatedEncoder(predictor.run)
+    predictor.run, predictor.batch_size = encoder.run, encoder.batch_size
     yield encoder, Pipeline(predictor, Settings(batch_size=6), 1, Metrics(CollectorRegistry()))
     encoder.gate.set()
 

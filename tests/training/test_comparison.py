@@ -10,8 +10,8 @@ import gcbm_serve
 from gcbm_serve import Predictor
 from training.comparison.concept_f1 import f1_changes
 from training.demo.signs import label_of
-from training.evaluation.metrics import Attribute
-from training.evaluation.paired import Change
+from training.measuring.metrics import Attribute
+from training.measuring.paired import Change
 from training.run import open_run
 
 

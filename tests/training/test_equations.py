@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from gcbm_serve.concepts import ConceptSchema
+from gcbm_serve.model.concepts import ConceptSchema
 from training.configuration import recipes, resolve_settings
 from training.fitting.losses import nt_xent
 from training.models import FAMILIES, build_model

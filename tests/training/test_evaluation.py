@@ -8,11 +8,11 @@ import numpy as np
 import pytest
 
 import gcbm_serve
-from gcbm_serve.concepts import ConceptSchema
-from gcbm_serve.contract import Outputs
+from gcbm_serve.model.concepts import ConceptSchema
+from gcbm_serve.model.contract import Outputs
 from training.data import Dataset
-from training.evaluation.interventions import Interventions
-from training.evaluation.metrics import summarise
+from training.measuring.interventions import Interventions
+from training.measuring.metrics import summarise
 
 SCHEMA = ConceptSchema.from_names(["size::s", "size::m", "size::l", "spotted"], exclusive=["size"])
 TRUTH = np.array([[1, 0, 0, 1], [0, 1, 0, 0], [0, 0, 1, np.nan], [np.nan, np.nan, np.nan, 1]], np.float32)

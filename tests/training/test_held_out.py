@@ -6,8 +6,8 @@ from dataclasses import replace
 import pytest
 
 from training.demo.signs import draw_dataset
-from training.evaluation import held_out
-from training.evaluation.opened import Sources, open_model
+from training.measuring import held_out
+from training.measuring.opened import Sources, open_model
 from training.run import DataLocation
 
 

@@ -7,7 +7,7 @@ import pytest
 
 import gcbm_serve
 from gcbm_serve import Predictor
-from gcbm_serve.bundle import open_bundle
+from gcbm_serve.bundle.opening import open_bundle
 from tests.nvidia.real import assert_builds
 from tests.nvidia.variants import variant_of
 from training.models import MODELS

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import gcbm_serve
-from gcbm_serve.manifest import edge_weights
+from gcbm_serve.bundle.manifest import edge_weights
 from training.configuration import resolve_settings
 from training.fitting.checkpoint import Checkpoint
 from training.fitting.procedure import train_model

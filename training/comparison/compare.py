@@ -7,15 +7,15 @@ from typing import Any
 import numpy as np
 
 from gcbm_serve.errors import DataError, SettingsError, quoted
-from gcbm_serve.storage import StrPath, atomic_file
+from gcbm_serve.system.storage import StrPath, atomic_file
 from training.comparison.concept_f1 import f1_changes
 from training.comparison.result import Comparison, Flip, Part, Side
 from training.comparison.schemas import schema_changes, shared_attributes, spread_over, united
 from training.data import Dataset
-from training.evaluation.held_out import testing_images
-from training.evaluation.metrics import attributes, review_metrics
-from training.evaluation.opened import OpenedModel, Sources, open_model
-from training.evaluation.paired import Change
+from training.measuring.held_out import testing_images
+from training.measuring.metrics import attributes, review_metrics
+from training.measuring.opened import OpenedModel, Sources, open_model
+from training.measuring.paired import Change
 
 _ROUNDING = 1e-9  # A drop of exactly `max_drop` passes.
 
@@ -58,7 +58,7 @@ class _Answers:
         outputs = opened.answers(dataset, sources)
         position = {name: at for at, name in enumerate(dataset.classes)}
         own_classes = np.array([position[name] for name in model.classes])
-        self.labels = own_classes[outputs.class_logits.argmax(1)]
+        self.labels = own_classes[outputs.winners()]
         self.right = self.labels == dataset.labels
         self.knows = np.isin(dataset.labels, own_classes)
         self.attributes = list(attributes(spread_over(outputs.concept_probs, model, dataset.schema), dataset))

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from training.evaluation.metrics import Attribute
-from training.evaluation.paired import Change
-from training.evaluation.resampling import macro_f1, resample_weights
+from training.measuring.metrics import Attribute
+from training.measuring.paired import Change
+from training.measuring.resampling import macro_f1, resample_weights
 
 
 def f1_changes(old: Sequence[Attribute], new: Sequence[Attribute]) -> tuple[Change, list[Change]]:

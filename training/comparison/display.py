@@ -1,10 +1,10 @@
 """A comparison as text for a terminal."""
 
-from gcbm_serve.display import show_table
-from gcbm_serve.terminal import stdout
+from gcbm_serve.commands.display import show_table
+from gcbm_serve.system.terminal import stdout
 from training.comparison.result import Comparison, Flip, Part
 from training.data.findings import count, some
-from training.evaluation.paired import Change
+from training.measuring.paired import Change
 
 _ROWS = 10
 _COLUMNS = ("Old", "New", "Points (95% interval)")

@@ -1,7 +1,7 @@
 """What `gcbm compare` finds. Metrics are fractions, and `max_drop` is in points."""
 
-from gcbm_serve.record import Record
-from training.evaluation.paired import Change
+from gcbm_serve.model.record import Record
+from training.measuring.paired import Change
 
 
 class Side(Record):

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from gcbm_serve.concepts import ConceptSchema
-from gcbm_serve.contract import Floats
-from gcbm_serve.manifest import ModelDescription
+from gcbm_serve.bundle.manifest import ModelDescription
+from gcbm_serve.model.concepts import ConceptSchema
+from gcbm_serve.model.contract import Floats
 from training.comparison.result import SchemaChanges
 
 

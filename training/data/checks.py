@@ -7,8 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 
 from gcbm_serve.errors import ImageError, quoted
-from gcbm_serve.images import check_image, decode_image
-from gcbm_serve.terminal import progress
+from gcbm_serve.images.decoding import check_image, decode_image
+from gcbm_serve.system.terminal import progress
 from training.data.dataset import SPLITS, Dataset
 from training.data.findings import Findings, count, some
 from training.data.listing import Entry, Listing

@@ -8,14 +8,14 @@ import numpy as np
 from numpy.typing import NDArray
 from typing_extensions import Self
 
-from gcbm_serve.concepts import ConceptSchema
-from gcbm_serve.record import Record
+from gcbm_serve.model.concepts import ConceptSchema
+from gcbm_serve.model.record import Record
 
 Split = Literal["train", "val", "test"]
 SPLITS: tuple[Split, ...] = ("train", "val", "test")
 
 
-class Correction(Record):
+class AddedLabel(Record):
     """What a reviewer said of one image."""
 
     path: str
@@ -45,7 +45,7 @@ class Dataset:
     """`[N]`, one of `SPLITS`, or "" where the data doesn't say."""
     certainty: NDArray[np.float32] | None = None
     """`[N, K]` in 0..1: the weight of each concept label, where the data gives one."""
-    corrections: tuple[Correction, ...] = ()
+    corrections: tuple[AddedLabel, ...] = ()
     """Those that have been applied, in order."""
 
     def __len__(self) -> int:

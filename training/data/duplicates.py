@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from pathlib import Path
 
-from gcbm_serve.storage import file_sha256
+from gcbm_serve.system.storage import file_sha256
 
 
 def identical_files(root: Path, paths: Sequence[str]) -> list[list[int]]:

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from typing_extensions import Self
 
-from gcbm_serve.concepts import ConceptSchema
+from gcbm_serve.model.concepts import ConceptSchema
 from training.data.findings import Findings
 from training.data.settings import DataSettings
 

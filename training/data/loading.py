@@ -7,22 +7,22 @@ from typing import Literal
 
 import numpy as np
 
-from gcbm_serve.concepts import ConceptSchema
 from gcbm_serve.errors import DataError, did_you_mean, quoted
+from gcbm_serve.model.concepts import ConceptSchema
+from gcbm_serve.system.terminal import notice
 from gcbm_serve.tables.cells import Names, fold
-from gcbm_serve.terminal import notice
 from training.data.checks import check_classes, check_concepts, check_images, check_ties
-from training.data.correction_tables import read_corrections
-from training.data.corrections import apply_corrections
-from training.data.dataset import Correction, Dataset
+from training.data.corrections.applying import apply_corrections
+from training.data.corrections.tables import read_corrections
+from training.data.dataset import AddedLabel, Dataset
 from training.data.duplicates import identical_files
 from training.data.findings import Findings
 from training.data.listing import LEFT_OUT, Listing, Request
-from training.data.precedent import Precedent
 from training.data.report import describe, report
 from training.data.settings import DataSettings
 from training.data.sources import read_source
-from training.data.splits import assign_splits, related_rows
+from training.data.splitting.precedent import Precedent
+from training.data.splitting.splits import assign_splits, related_rows
 
 _ImageCheck = Literal["headers", "decode"] | None
 
@@ -138,7 +138,7 @@ def _with_splits(listing: Listing, request: Request, seed: int, precedent: Prece
 
 def _with_corrections(
     listing: Listing, request: Request, precedent: Precedent | None
-) -> tuple[Listing, dict[str, Correction]]:
+) -> tuple[Listing, dict[str, AddedLabel]]:
     corrections = precedent.corrections_for(listing, request.findings) if precedent else {}
     for file in request.settings.add:
         corrections |= read_corrections(file, listing, request)

@@ -2,9 +2,9 @@
 
 from collections import Counter
 
-from gcbm_serve.concepts import SEPARATOR
 from gcbm_serve.errors import DataError
-from gcbm_serve.terminal import notice
+from gcbm_serve.model.concepts import SEPARATOR
+from gcbm_serve.system.terminal import notice
 from training.data.dataset import SPLITS, Dataset
 from training.data.findings import Findings, count, some
 

@@ -3,17 +3,17 @@
 from dataclasses import replace
 from pathlib import Path
 
-from gcbm_serve.concepts import ConceptSchema
 from gcbm_serve.errors import DataError, first_line
+from gcbm_serve.model.concepts import ConceptSchema
+from gcbm_serve.system.terminal import notice
 from gcbm_serve.tables import TABLE_SUFFIXES, is_visible, open_table, read_concept_list
-from gcbm_serve.terminal import notice
-from training.data.class_folders import read_class_folders
-from training.data.class_matrix import with_class_concepts
 from training.data.findings import some
-from training.data.labelled_table import read_tables
 from training.data.layouts import read_known_layout
 from training.data.listing import ConceptLabels, Listing, Request
-from training.data.split_names import split_mentioned
+from training.data.reading.class_folders import read_class_folders
+from training.data.reading.class_matrix import with_class_concepts
+from training.data.reading.labelled_table import read_tables
+from training.data.reading.split_names import split_mentioned
 
 _COLUMN_SETTINGS = ("image_column", "label_column", "split_column", "group_by")
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image, ImageDraw, ImageEnhance, ImageFilter
 
-from gcbm_serve.storage import atomic_file
+from gcbm_serve.system.storage import atomic_file
 
 
 class Sign(NamedTuple):

@@ -11,12 +11,12 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import gcbm_serve
-from gcbm_serve.display import show_metrics, show_prediction
+from gcbm_serve.commands.display import show_metrics, show_prediction
 from gcbm_serve.errors import MissingExtraError, OutputError
-from gcbm_serve.local_server import LocalServer, ServerError, local_server
-from gcbm_serve.prediction import Prediction
-from gcbm_serve.storage import atomic_file, cache_folder
-from gcbm_serve.terminal import stdout
+from gcbm_serve.model.prediction import Prediction
+from gcbm_serve.system.local_server import LocalServer, ServerError, local_server
+from gcbm_serve.system.storage import atomic_file, cache_folder
+from gcbm_serve.system.terminal import stdout
 from training.demo.signs import SIGNS, draw_dataset, label_of
 from training.run import open_run
 

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import torch
 
+from gcbm_serve.bundle.manifest import EncoderSpec
 from gcbm_serve.errors import EncoderError, first_line, quoted
-from gcbm_serve.manifest import EncoderSpec
-from training.encoders.base import Checkpoint, Encoder, grid_of
+from training.encoders.base import Encoder, Pretrained, grid_of
 
 __all__ = ["Encoder", "grid_of", "load_encoder", "reload_encoder"]
 
@@ -35,7 +35,7 @@ def load_encoder(
         folder = Path(location.removeprefix("local-dir:")).expanduser()
         if folder.is_dir():
             location = str(folder.resolve())
-            checkpoint = Checkpoint.local(folder.resolve())
+            checkpoint = Pretrained.local(folder.resolve())
         elif folder.is_absolute() or location.startswith((".", "local-dir:")):
             raise FileNotFoundError(f"there is no folder {folder}")
         else:

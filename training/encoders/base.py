@@ -13,8 +13,8 @@ from huggingface_hub import hf_hub_download
 from torch import Tensor, nn
 
 from gcbm_serve.errors import EncoderError
-from gcbm_serve.preprocessing import Preprocessing
-from gcbm_serve.storage import file_sha256
+from gcbm_serve.images.preprocessing import Preprocessing
+from gcbm_serve.system.storage import file_sha256
 
 
 class Encoder(nn.Module, ABC):
@@ -78,7 +78,7 @@ def as_positions(feature_map: Tensor) -> Tensor:
 
 
 @dataclass(frozen=True)
-class Checkpoint:
+class Pretrained:
     """A local folder with an encoder's configuration and safetensors weights."""
 
     folder: Path
@@ -86,7 +86,7 @@ class Checkpoint:
     """The hub's commit or, for a user's own folder, a hash of its weights and configuration."""
 
     @classmethod
-    def local(cls, folder: Path) -> "Checkpoint":
+    def local(cls, folder: Path) -> "Pretrained":
         weights = sorted(folder.glob("*.safetensors"))
         if not weights:
             raise FileNotFoundError(f"{folder} has no .safetensors file, and pickled weights are never read")
@@ -96,7 +96,7 @@ class Checkpoint:
         return cls(folder, f"sha256:{digest.hexdigest()}")
 
     @classmethod
-    def download(cls, repository: str, revision: str | None, first: str, *others: str) -> "Checkpoint":
+    def download(cls, repository: str, revision: str | None, first: str, *others: str) -> "Pretrained":
         """Fetch the named files, all from one commit. A pinned commit that is cached needs no network."""
         folder = Path(hf_hub_download(repository, first, revision=revision)).parent
         for name in others:

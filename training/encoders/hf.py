@@ -12,8 +12,8 @@ from torch import Tensor, nn
 from transformers import AutoImageProcessor, AutoModel
 from transformers.utils import logging
 
-from gcbm_serve.preprocessing import Preprocessing
-from training.encoders.base import Checkpoint, Encoder, as_positions
+from gcbm_serve.images.preprocessing import Preprocessing
+from training.encoders.base import Encoder, Pretrained, as_positions
 
 _CONFIGS = ("config.json", "preprocessor_config.json")
 _SHARD_INDEX = "model.safetensors.index.json"
@@ -45,16 +45,16 @@ class HfEncoder(Encoder):
         return pooled, positions
 
 
-def download(name: str, revision: str | None) -> Checkpoint:
+def download(name: str, revision: str | None) -> Pretrained:
     try:
-        return Checkpoint.download(name, revision, *_CONFIGS, "model.safetensors")
+        return Pretrained.download(name, revision, *_CONFIGS, "model.safetensors")
     except RemoteEntryNotFoundError as single_file_error:
         try:
-            checkpoint = Checkpoint.download(name, revision, *_CONFIGS, _SHARD_INDEX)
+            checkpoint = Pretrained.download(name, revision, *_CONFIGS, _SHARD_INDEX)
         except RemoteEntryNotFoundError:
             raise FileNotFoundError("the hub has no safetensors weights for it") from single_file_error
     shards = json.loads((checkpoint.folder / _SHARD_INDEX).read_text())["weight_map"].values()
-    return Checkpoint.download(name, checkpoint.revision, *sorted(set(shards)))
+    return Pretrained.download(name, checkpoint.revision, *sorted(set(shards)))
 
 
 def build(name: str, folder: Path, size: int | None) -> Encoder:

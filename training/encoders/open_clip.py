@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 from gcbm_serve.errors import did_you_mean
-from gcbm_serve.preprocessing import Preprocessing
-from training.encoders.base import Checkpoint, Encoder, as_positions
+from gcbm_serve.images.preprocessing import Preprocessing
+from training.encoders.base import Encoder, Pretrained, as_positions
 
 _WEIGHTS = "open_clip_model.safetensors"
 
@@ -32,10 +32,10 @@ class ClipEncoder(Encoder):
         return output["image_features"], as_positions(output["image_intermediates"][-1])
 
 
-def download(name: str, revision: str | None) -> Checkpoint:
+def download(name: str, revision: str | None) -> Pretrained:
     if (tagged := _tagged(name)) is None:
-        return Checkpoint.download(name, revision, "open_clip_config.json", _WEIGHTS)
-    return Checkpoint.download(tagged["hf_hub"].rpartition("/")[0], revision, _WEIGHTS)
+        return Pretrained.download(name, revision, "open_clip_config.json", _WEIGHTS)
+    return Pretrained.download(tagged["hf_hub"].rpartition("/")[0], revision, _WEIGHTS)
 
 
 def build(name: str, folder: Path, size: int | None) -> Encoder:

@@ -8,8 +8,8 @@ from timm.data.config import resolve_model_data_config
 from torch import Tensor
 
 from gcbm_serve.errors import did_you_mean
-from gcbm_serve.preprocessing import Preprocessing
-from training.encoders.base import Checkpoint, Encoder, as_positions
+from gcbm_serve.images.preprocessing import Preprocessing
+from training.encoders.base import Encoder, Pretrained, as_positions
 
 
 class TimmEncoder(Encoder):
@@ -28,7 +28,7 @@ class TimmEncoder(Encoder):
         return self.model.forward_head(hidden, pre_logits=True), positions
 
 
-def download(name: str, revision: str | None) -> Checkpoint:
+def download(name: str, revision: str | None) -> Pretrained:
     repository = name
     if "/" not in name:
         known = timm.list_pretrained()
@@ -36,7 +36,7 @@ def download(name: str, revision: str | None) -> Checkpoint:
             raise ValueError(f"timm has no pretrained model of that name.{did_you_mean(name, known)}")
         config: Any = timm.get_pretrained_cfg(name)
         repository = config.hf_hub_id
-    return Checkpoint.download(repository, revision, "config.json", "model.safetensors")
+    return Pretrained.download(repository, revision, "config.json", "model.safetensors")
 
 
 def build(name: str, folder: Path, size: int | None) -> Encoder:

@@ -1,1 +1,1 @@
-"""Metrics, intervention curves and the report."""
+"""`gcbm evaluate`: a model's measures as `metrics.json` and a report."""

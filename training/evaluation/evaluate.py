@@ -8,16 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from gcbm_serve.overrides import LEAVE_ALONE
-from gcbm_serve.storage import StrPath, atomic_file
-from gcbm_serve.terminal import progress
+from gcbm_serve.model.overrides import LEAVE_ALONE
+from gcbm_serve.system.storage import StrPath, atomic_file
+from gcbm_serve.system.terminal import progress
 from training.evaluation.graph_picture import write_graphml
-from training.evaluation.interventions import Curve, Interventions
-from training.evaluation.metrics import attribute_f1, calibration, review_metrics, summarise
-from training.evaluation.opened import Sources, open_model
 from training.evaluation.report import render_report
 from training.evaluation.robustness import damage_concepts
-from training.evaluation.subject import Subject, subject_of
+from training.measuring.interventions import Curve, Interventions
+from training.measuring.metrics import attribute_f1, calibration, review_metrics, summarise
+from training.measuring.opened import Sources, open_model
+from training.measuring.subject import Subject, subject_of
 
 _POLICY_IMAGES = 1000  # Expected change costs 2K passes of the head for each image.
 _CONFUSIONS = 15
@@ -51,14 +51,14 @@ def evaluate(
 def measure(subject: Subject) -> dict[str, Any]:
     dataset, head, states, triage = subject.dataset, subject.head, subject.states, subject.model.triage
     outputs = head(states, np.full_like(dataset.concepts, LEAVE_ALONE))
-    pairs = zip(dataset.labels.tolist(), outputs.class_logits.argmax(1).tolist(), strict=True)
+    pairs = zip(dataset.labels.tolist(), outputs.winners().tolist(), strict=True)
     confusions = Counter((truth, predicted) for truth, predicted in pairs if truth != predicted)
     curve, policy_curves = _curves(subject)
     return {
         "model_id": subject.model.model_id,
         "images": len(dataset),
         **summarise(outputs, dataset, triage),
-        **review_metrics(outputs, outputs.class_logits.argmax(1) == dataset.labels, triage),
+        **review_metrics(outputs, outputs.winners() == dataset.labels, triage),
         "attribute_macro_f1": attribute_f1(outputs.concept_probs, dataset),
         "calibration": calibration(outputs, dataset, triage),
         "confusions": [

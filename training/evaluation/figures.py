@@ -8,10 +8,10 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 from sklearn.manifold import TSNE
 
-from gcbm_serve.contract import Floats
-from gcbm_serve.overrides import LEAVE_ALONE
-from training.evaluation.interventions import Curve
-from training.evaluation.subject import Subject
+from gcbm_serve.model.contract import Floats
+from gcbm_serve.model.overrides import LEAVE_ALONE
+from training.measuring.interventions import Curve
+from training.measuring.subject import Subject
 from training.models.vip import Vip
 
 _POINTS = 600  # t-SNE is slow, and more points would only cover each other.

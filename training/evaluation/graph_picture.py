@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import FancyArrowPatch
 
-from gcbm_serve.manifest import ModelDescription, edge_weights
+from gcbm_serve.bundle.manifest import ModelDescription, edge_weights
 
 PICTURED_EDGES = 40
 _SIGNS: dict[bool, tuple[str, Literal["-", "--"], str]] = {

@@ -10,11 +10,11 @@ import jinja2
 import matplotlib
 from matplotlib.figure import Figure
 
-from gcbm_serve.manifest import edge_weights
+from gcbm_serve.bundle.manifest import edge_weights
 from training.evaluation.figures import draw_calibration, draw_concept_space, draw_curves
 from training.evaluation.graph_picture import PICTURED_EDGES, draw_graph
-from training.evaluation.interventions import DRAWS, Curve
-from training.evaluation.subject import Subject
+from training.measuring.interventions import DRAWS, Curve
+from training.measuring.subject import Subject
 
 _STYLE: dict[Any, Any] = {
     "text.parse_math": False,  # A "$" in a name is a dollar sign.

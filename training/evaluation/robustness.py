@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from gcbm_serve.contract import Floats
-from gcbm_serve.manifest import ModelDescription, edge_weights
-from gcbm_serve.overrides import LEAVE_ALONE
-from gcbm_serve.policies import HeadFunction
-from gcbm_serve.record import Record
+from gcbm_serve.bundle.manifest import ModelDescription, edge_weights
+from gcbm_serve.inference.suggestions import HeadFunction
+from gcbm_serve.model.contract import Floats
+from gcbm_serve.model.overrides import LEAVE_ALONE
+from gcbm_serve.model.record import Record
 from training.data.dataset import Dataset
-from training.evaluation.metrics import class_accuracy
+from training.measuring.metrics import class_accuracy
 
 _DRAWS = 3
 

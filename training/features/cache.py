@@ -9,10 +9,10 @@ from contextlib import closing, contextmanager
 import numpy as np
 from numpy.typing import NDArray
 
+from gcbm_serve.bundle.manifest import EncoderSpec
 from gcbm_serve.errors import OutputError
-from gcbm_serve.manifest import EncoderSpec
-from gcbm_serve.preprocessing import Preprocessing
-from gcbm_serve.storage import cache_folder
+from gcbm_serve.images.preprocessing import Preprocessing
+from gcbm_serve.system.storage import cache_folder
 
 # Raise this when a change to the decoder or to an encoder's code changes the features.
 _VERSION = 1

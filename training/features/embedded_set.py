@@ -4,8 +4,8 @@ from pathlib import Path
 
 import numpy as np
 
-from gcbm_serve.concepts import ConceptSchema
 from gcbm_serve.errors import DataError
+from gcbm_serve.model.concepts import ConceptSchema
 from training.data.dataset import SPLITS, Dataset
 from training.features.embeddings import check_vectors, read_arrays
 from training.features.encoding import Features

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gcbm_serve.errors import DataError, first_line
-from gcbm_serve.terminal import notice
+from gcbm_serve.system.terminal import notice
 from training.data.dataset import Dataset
 from training.encoders import Encoder, grid_of
 from training.features.encoding import Features, encode_pixels

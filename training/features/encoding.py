@@ -11,11 +11,11 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from gcbm_serve.bundle.manifest import EncoderSpec
 from gcbm_serve.errors import EncoderError, ImageError, first_line
-from gcbm_serve.manifest import EncoderSpec
-from gcbm_serve.preprocessing import Pixels, Preprocessing
-from gcbm_serve.storage import cache_folder, file_sha256
-from gcbm_serve.terminal import notice, progress
+from gcbm_serve.images.preprocessing import Pixels, Preprocessing
+from gcbm_serve.system.storage import cache_folder, file_sha256
+from gcbm_serve.system.terminal import notice, progress
 from training.device import best_device, mixed_precision
 from training.encoders import Encoder
 from training.features.cache import FeatureCache, open_cache

@@ -8,9 +8,9 @@ import safetensors.torch
 from torch import Tensor
 
 from gcbm_serve.errors import OutputError
-from gcbm_serve.record import Record
-from gcbm_serve.storage import atomic_file
-from gcbm_serve.terminal import notice
+from gcbm_serve.model.record import Record
+from gcbm_serve.system.storage import atomic_file
+from gcbm_serve.system.terminal import notice
 
 Tensors = dict[str, Tensor]
 

@@ -9,7 +9,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from gcbm_serve.contract import Floats
+from gcbm_serve.model.contract import Floats
 from training.data.dataset import Dataset
 from training.device import best_device
 from training.encoders import Encoder

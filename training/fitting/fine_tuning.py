@@ -10,8 +10,8 @@ import torch
 from PIL import Image, ImageEnhance, ImageOps
 from torch import Tensor
 
-from gcbm_serve.images import decode_image
-from gcbm_serve.preprocessing import Pixels, Preprocessing
+from gcbm_serve.images.decoding import decode_image
+from gcbm_serve.images.preprocessing import Pixels, Preprocessing
 from training.data.dataset import Dataset
 from training.device import mixed_precision
 from training.encoders import Encoder

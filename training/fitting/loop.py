@@ -9,7 +9,7 @@ import torch
 from torch import nn
 
 from gcbm_serve.errors import SettingsError
-from gcbm_serve.terminal import progress
+from gcbm_serve.system.terminal import progress
 from training.fitting.checkpoint import Checkpoint, Selection, Snapshot, Tensors
 from training.fitting.examples import Examples, in_batches
 from training.fitting.objective import Objective

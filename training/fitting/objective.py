@@ -3,14 +3,14 @@
 import torch
 from torch import Tensor, nn
 
-from gcbm_serve.concepts import ConceptSchema
-from gcbm_serve.contract import Floats
-from gcbm_serve.overrides import LEAVE_ALONE
+from gcbm_serve.model.concepts import ConceptSchema
+from gcbm_serve.model.contract import Floats
+from gcbm_serve.model.overrides import LEAVE_ALONE
 from training.data.dataset import Split
 from training.fitting.examples import Batch, Examples, in_batches
 from training.fitting.losses import concept_loss, elastic_net, nt_xent
 from training.models.layer import Reading
-from training.models.model import Answer, ConceptModel
+from training.models.model import ConceptModel, Pass
 from training.settings import Settings
 
 _RANDINT = 0.25  # CEM's rate.
@@ -129,7 +129,7 @@ class Objective(nn.Module):
         loss = concept_loss(logits, shares, scale.exclusive, batch.concepts, batch.weights * (override < 0))
         return self.settings.concept_weight * loss
 
-    def _contrast(self, features: Tensor, batch: Batch, answer: Answer) -> Tensor | float:
+    def _contrast(self, features: Tensor, batch: Batch, answer: Pass) -> Tensor | float:
         """alpha (L_act + L_emb)"""
         assert self.model.graph is not None
         settings = self.settings.graph

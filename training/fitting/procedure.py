@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 import torch
 
-from gcbm_serve.contract import Floats
 from gcbm_serve.errors import SettingsError
-from gcbm_serve.overrides import LEAVE_ALONE
+from gcbm_serve.model.contract import Floats
+from gcbm_serve.model.overrides import LEAVE_ALONE
 from gcbm_serve.tables import read_edge_list
 from training.device import best_device
 from training.fitting.checkpoint import Checkpoint, Selection

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import torch
 
-from gcbm_serve.terminal import notice, progress
+from gcbm_serve.system.terminal import notice, progress
 from training.models.graph import ConceptGraph
 
 _START, _END = 0.2, 0.7  # Shares of the whole of training.

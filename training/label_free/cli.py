@@ -7,8 +7,8 @@ from typing import Annotated
 import typer
 
 from gcbm_serve.errors import DataError, OutputError
-from gcbm_serve.storage import atomic_file
-from gcbm_serve.terminal import notice
+from gcbm_serve.system.storage import atomic_file
+from gcbm_serve.system.terminal import notice
 from training.cli import Embeddings, Images
 
 

@@ -4,9 +4,9 @@ import numpy as np
 import torch
 from sklearn.svm import LinearSVC
 
-from gcbm_serve.contract import Floats
 from gcbm_serve.errors import DataError
-from gcbm_serve.terminal import notice, progress
+from gcbm_serve.model.contract import Floats
+from gcbm_serve.system.terminal import notice, progress
 from training.data.dataset import Dataset
 from training.label_free.space import JointSpace
 from training.models.scores import cubed_similarity

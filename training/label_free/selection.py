@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from gcbm_serve.contract import Floats
+from gcbm_serve.model.contract import Floats
 from training.data.dataset import Dataset
 from training.label_free.space import JointSpace
 

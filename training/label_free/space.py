@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 from typing_extensions import Self
 
-from gcbm_serve.contract import Floats
 from gcbm_serve.errors import DataError
+from gcbm_serve.model.contract import Floats
 from training.features.embeddings import check_vectors, read_arrays
 from training.features.encoding import Features
 

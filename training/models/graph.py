@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from gcbm_serve.errors import SettingsError
-from gcbm_serve.overrides import LEAVE_ALONE
+from gcbm_serve.model.overrides import LEAVE_ALONE
 from training.models.scales import Scale
 from training.settings import GraphSettings
 

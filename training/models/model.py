@@ -6,14 +6,14 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from gcbm_serve.concepts import ConceptSchema
-from gcbm_serve.overrides import LEAVE_ALONE
+from gcbm_serve.model.concepts import ConceptSchema
+from gcbm_serve.model.overrides import LEAVE_ALONE
 from training.models.graph import ConceptGraph, Propagation
 from training.models.layer import ConceptLayer, Concepts, Reading
 from training.models.standardiser import Standardiser
 
 
-class Answer(NamedTuple):
+class Pass(NamedTuple):
     class_logits: Tensor
     """`[B, C]`"""
     concepts: Concepts
@@ -46,7 +46,7 @@ class ConceptModel(nn.Module):
     def states(self, batches: Iterable[Tensor]) -> Tensor:
         return torch.cat([self.state(features) for features in batches])
 
-    def decide(self, reading: Reading, override: Tensor) -> Answer:
+    def decide(self, reading: Reading, override: Tensor) -> Pass:
         """From the layer's reading and an override `[B, K]` to the classes."""
         propagation = Propagation(reading.logits, [])
         if self.graph is not None:
@@ -64,7 +64,7 @@ class ConceptModel(nn.Module):
             contradicted=(override >= 0) & (scale.present(probs) ^ scale.present(own_probs)),
         )
         head_input = self.layer.head_input(reading, concepts)
-        return Answer(
+        return Pass(
             nn.functional.linear(head_input.flatten(1), *self._centred_head()),
             concepts,
             head_input,

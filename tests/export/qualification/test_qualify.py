@@ -22,7 +22,7 @@ class Deaf(CpuBackend):
 class Overflowing(CpuBackend):
     def run(self, pixels, override=None):
         outputs = super().run(pixels, override)
-        return outputs._replace(state=outputs.state * float("nan"))
+        return dataclasses.replace(outputs, state=outputs.state * float("nan"))
 
 class Crashing(CpuBackend):
     def run(self, pixels, override=None):

@@ -12,16 +12,16 @@ from PIL import Image
 
 from export.tuning import jury, search
 from export.tuning.bootstrap import Bootstrap
-from export.tuning.photos import jpeg_agreement
-from export.tuning.pool import Pool
+from export.tuning.large_jpegs import jpeg_agreement
+from export.tuning.pool import SearchSet
 from export.tuning.reduction import fit_adapter
 from gcbm_serve.backends.cascade import sureness
-from gcbm_serve.concepts import ConceptSchema
-from gcbm_serve.tuning import Stage
+from gcbm_serve.bundle.tuning import Stage
+from gcbm_serve.model.concepts import ConceptSchema
 from training.data import Dataset
-from training.evaluation.metrics import attribute_f1
 from training.fitting.procedure import train_model
 from training.inputs import Inputs
+from training.measuring.metrics import attribute_f1
 from training.settings import Settings
 
 IMAGES, CLASSES, WIDTH = 1200, 8, 16
@@ -45,7 +45,7 @@ def pool():
         concepts,
         np.where(np.arange(IMAGES) < 200, "val", "train"),
     )
-    return Pool(dataset, features.astype(np.float32), labelled=True)
+    return SearchSet(dataset, features.astype(np.float32), labelled=True)
 
 
 @pytest.fixture(scope="module")
@@ -185,7 +185,7 @@ def test_reduced_decoding_is_judged_only_on_enough_large_jpegs(predictor, sign_i
         Image.open(sign).resize((200, 160)).save(photo)
     Image.new("RGB", (200, 160)).save(tmp_path / "other.png")
     preprocessing, others = predictor.manifest.preprocessing, [tmp_path / "other.png", tmp_path / "gone.jpg"]
-    assert jpeg_agreement([*photos[1:], *others], preprocessing, predictor.runner) is None
-    assert jpeg_agreement(photos, preprocessing, predictor.runner) > 0.8
+    assert jpeg_agreement([*photos[1:], *others], preprocessing, predictor.run) is None
+    assert jpeg_agreement(photos, preprocessing, predictor.run) > 0.8
     fickle = SimpleNamespace(run=lambda _: SimpleNamespace(class_logits=np.eye(2)))
     assert jpeg_agreement(photos, preprocessing, fickle) == 0

@@ -12,17 +12,17 @@ import pytest
 from PIL import Image
 
 import gcbm_serve
+from export.checks.fidelity import differences, random_overrides
 from export.engine.build import build
-from export.fidelity import differences, random_overrides
 from export.tuning import search
 from export.tuning.pool import gather_pool
 from export.tuning.workbench import Workbench
 from gcbm_serve import ArtifactError, ModelMismatchError, Predictor, SettingsError
-from gcbm_serve.artifacts import RUN
 from gcbm_serve.backends.cascade import sureness
-from gcbm_serve.contract import MODEL_OUTPUTS, Outputs
-from gcbm_serve.engines import BuildOptions
-from gcbm_serve.preprocessing import Preprocessing
+from gcbm_serve.bundle.artifacts import RUN
+from gcbm_serve.bundle.engines import BuildOptions
+from gcbm_serve.images.preprocessing import Preprocessing
+from gcbm_serve.model.contract import MODEL_OUTPUTS, Outputs
 from tests.nvidia.conftest import fake_gpu, fake_trt  # noqa: F401
 from tests.nvidia.real import require
 from training.run import open_run
@@ -88,8 +88,8 @@ def test_only_unsure_images_go_on_and_each_graph_works_alone(model, tuned, pixel
     first, main = alone(tuned / "first_stage/model.onnx", pixels), alone(tuned / "model.onnx", pixels)
     unsure = sureness(first) < model.manifest.cascade.threshold
     assert 0.1 < unsure.mean() < 0.9
-    found = model.runner.run(pixels)
-    for ours, early, late in zip(found, first, main, strict=True):
+    found = model.run(pixels)
+    for ours, early, late in zip(*(each.named().values() for each in (found, first, main)), strict=True):
         np.testing.assert_allclose(ours[unsure], late[unsure], atol=1e-4)
         np.testing.assert_allclose(ours[~unsure], early[~unsure], atol=1e-4)
     assert np.corrcoef(first.state.ravel(), main.state.ravel())[0, 1] > 0.5  # The adapter is in the graph.
@@ -97,11 +97,12 @@ def test_only_unsure_images_go_on_and_each_graph_works_alone(model, tuned, pixel
 
 def test_an_override_never_changes_the_stage(model, pixels, sign_images):
     plain, override = (
-        model.runner.run(pixels),
+        model.run(pixels),
         random_overrides(model.manifest, 200, np.random.default_rng(0)),
     )
     assert (
-        max(differences(model.runner.run(pixels, override), model.head(plain.state, override)).values()) == 0
+        max(differences(model.run(pixels, override), model.explainer.head(plain.state, override)).values())
+        == 0
     )
     for image in sign_images[::25]:
         change = {"shape": "square"}
@@ -124,7 +125,7 @@ def test_batch_jobs_and_evaluation_take_it(model, tuned, sign_images, tmp_path):
 def test_each_stage_gets_an_engine(tuned, tmp_path, pixels, fake_trt):  # noqa: F811
     bundle = shutil.copytree(tuned, tmp_path / "bundle")
     build(bundle, BuildOptions())
-    on_gpu, on_cpu = (Predictor.load(bundle, name).runner.run(pixels) for name in ("tensorrt", "cpu"))
+    on_gpu, on_cpu = (Predictor.load(bundle, name).run(pixels) for name in ("tensorrt", "cpu"))
     assert np.median(np.abs(on_gpu.concept_probs - on_cpu.concept_probs)) < 0.01
     shutil.rmtree(bundle / "first_stage/engines")
     with pytest.raises(gcbm_serve.BackendError, match=f"gcbm build-engine {bundle}$"):

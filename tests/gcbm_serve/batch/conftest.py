@@ -7,7 +7,9 @@ import fsspec
 import pytest
 
 from gcbm_serve.backends.cpu import CpuBackend
-from gcbm_serve.batch import job, planning, running
+from gcbm_serve.batch import job
+from gcbm_serve.batch.execution import running
+from gcbm_serve.batch.store import planning
 from tests.gcbm_serve.batch.stores import FlatStore
 
 

@@ -5,7 +5,7 @@ import tarfile
 
 import pyarrow.parquet as pq
 
-from gcbm_serve.batch.parts import Parts
+from gcbm_serve.batch.store.parts import Parts
 
 
 class Stopped(BaseException):

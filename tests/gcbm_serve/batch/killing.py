@@ -14,11 +14,13 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from gcbm_serve import storage
 from gcbm_serve.backends.onnx_runtime import import_onnxruntime
-from gcbm_serve.batch import job, planning, running
-from gcbm_serve.batch.folder import JobFolder
-from gcbm_serve.batch.parts import Parts
+from gcbm_serve.batch import job
+from gcbm_serve.batch.execution import running
+from gcbm_serve.batch.store import planning
+from gcbm_serve.batch.store.folder import JobFolder
+from gcbm_serve.batch.store.parts import Parts
+from gcbm_serve.system import storage
 
 KILLS = 20
 

@@ -29,7 +29,9 @@ def main(bundle, source):
     import pytest
     from ray.cluster_utils import Cluster
 
-    from gcbm_serve.batch import job, planning, running
+    from gcbm_serve.batch import job
+    from gcbm_serve.batch.execution import running
+    from gcbm_serve.batch.store import planning
     from tests.gcbm_serve.batch.jobs import Stopped, stop_after
 
     planning._MOST_PART_ROWS, running.COMMIT_ROWS = 64, 32

@@ -2,15 +2,15 @@ import threading
 from pathlib import Path
 
 from gcbm_serve.backends.cpu import CpuBackend
-from gcbm_serve.batch import encoding
-from gcbm_serve.batch.items import Item
-from gcbm_serve.batch.places import Place
-from gcbm_serve.preprocessing import Preprocessing
+from gcbm_serve.batch.execution import encoding
+from gcbm_serve.batch.inputs.items import Item
+from gcbm_serve.batch.inputs.places import Place
+from gcbm_serve.images.preprocessing import Preprocessing
 
 
 def test_one_core_decodes_the_next_batch_while_the_model_runs(score, predictor, photos, monkeypatch):
     decoded, decode, run = threading.Semaphore(0), Preprocessing.__call__, CpuBackend.run
-    waits = [2 * predictor.runner.batch_size]
+    waits = [2 * predictor.batch_size]
 
     def counting(self, source):
         pixels = decode(self, source)
@@ -29,7 +29,7 @@ def test_one_core_decodes_the_next_batch_while_the_model_runs(score, predictor, 
 def test_only_a_few_items_are_taken_ahead(predictor, photos):
     items = iter([Item("00.jpg", b"00.jpg")] * 1000)
     answers = encoding.ThreadedEncoder(predictor, Place.of(photos), cores=1, readers=2)(items)
-    assert next(answers).faults == [None] * predictor.runner.batch_size
+    assert next(answers).faults == [None] * predictor.batch_size
     answers.close()
     assert len(list(items)) > 900
 

@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from gcbm_serve import SettingsError
-from gcbm_serve.batch.results import open_job
+from gcbm_serve.batch.store.results import open_job
 from tests.gcbm_serve.batch.jobs import column, rows_of, tar_of
 
 

@@ -11,8 +11,8 @@ from pathlib import Path
 
 import pytest
 
-from gcbm_serve.batch.record import FORMAT_VERSION
-from gcbm_serve.batch.results import open_job
+from gcbm_serve.batch.store.record import FORMAT_VERSION
+from gcbm_serve.batch.store.results import open_job
 from tests.gcbm_serve.batch.jobs import column, rows_of
 
 OPTIONS = {"overrides": "fixes.csv", "keep_state": True}

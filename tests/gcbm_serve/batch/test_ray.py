@@ -15,7 +15,7 @@ from tempfile import TemporaryDirectory
 import pytest
 
 from gcbm_serve import BackendError, SettingsError
-from gcbm_serve.batch.pool import Pool, check_address, plan_pool
+from gcbm_serve.batch.execution.capacity import Capacity, check_address, plan_pool
 from tests.gcbm_serve.batch.jobs import rows_of
 
 UNSHARE = ["unshare", "--map-root-user", "--net"]
@@ -86,10 +86,10 @@ def test_a_job_on_ray_loses_a_worker_resumes_and_gives_the_local_rows(
 @pytest.mark.parametrize(
     ("backend", "actors", "threads", "pool"),
     [
-        ("auto", None, None, Pool(actors=5, cores=8, gpus=1)),
-        ("cuda", 2, 4, Pool(actors=2, cores=4, gpus=1)),
-        ("cpu", None, None, Pool(actors=52, cores=1, gpus=0)),
-        ("cpu", None, 8, Pool(actors=6, cores=8, gpus=0)),
+        ("auto", None, None, Capacity(actors=5, cores=8, gpus=1)),
+        ("cuda", 2, 4, Capacity(actors=2, cores=4, gpus=1)),
+        ("cpu", None, None, Capacity(actors=52, cores=1, gpus=0)),
+        ("cpu", None, 8, Capacity(actors=6, cores=8, gpus=0)),
     ],
 )
 def test_the_pool_fits_the_cluster(backend, actors, threads, pool):
@@ -100,7 +100,7 @@ def test_the_pool_fits_the_cluster(backend, actors, threads, pool):
 def test_a_cluster_without_room_is_refused_unless_it_may_grow():
     with pytest.raises(BackendError, match="--actors"):
         plan_pool([{}], "auto", None, None)
-    assert plan_pool([{}], "cuda", 3, None) == Pool(actors=3, cores=1, gpus=1)
+    assert plan_pool([{}], "cuda", 3, None) == Capacity(actors=3, cores=1, gpus=1)
 
 
 def test_a_wrong_address_is_refused_at_once():

@@ -6,10 +6,13 @@ from pathlib import Path
 
 import pytest
 
-from gcbm_serve import ArtifactError, OutputError, storage
-from gcbm_serve.batch import job, parts, running
-from gcbm_serve.batch.folder import JobFolder
-from gcbm_serve.batch.results import open_job
+from gcbm_serve import ArtifactError, OutputError
+from gcbm_serve.batch import job
+from gcbm_serve.batch.execution import running
+from gcbm_serve.batch.store import parts
+from gcbm_serve.batch.store.folder import JobFolder
+from gcbm_serve.batch.store.results import open_job
+from gcbm_serve.system import storage
 from tests.gcbm_serve.batch.jobs import Stopped, column, rows_of, stop_after
 from tests.gcbm_serve.batch.stores import FlatStore
 

@@ -11,7 +11,7 @@ import gcbm_serve
 from gcbm_serve import Predictor
 from gcbm_serve.backends.cpu import CpuBackend
 from gcbm_serve.batch import job
-from gcbm_serve.batch.results import open_job
+from gcbm_serve.batch.store.results import open_job
 from gcbm_serve.tables import open_table
 from tests.gcbm_serve.batch.jobs import column, rows_of
 

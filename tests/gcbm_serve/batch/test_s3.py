@@ -14,7 +14,7 @@ from moto.server import ThreadedMotoServer
 
 import gcbm_serve
 from gcbm_serve import GcbmError
-from gcbm_serve.batch.results import open_job
+from gcbm_serve.batch.store.results import open_job
 from tests.gcbm_serve.batch.jobs import column, rows_of, tar_of
 
 PAGE = 7
@@ -23,7 +23,9 @@ PAGE = 7
 _STALLING = """
 import sys, time
 from pathlib import Path
-from gcbm_serve.batch import job, parts, planning, running
+from gcbm_serve.batch import job
+from gcbm_serve.batch.execution import running
+from gcbm_serve.batch.store import parts, planning
 
 planning._MOST_PART_ROWS, running.COMMIT_ROWS, running.COMMIT_SECONDS = 8, 6, 1000
 commit = parts.Parts.commit

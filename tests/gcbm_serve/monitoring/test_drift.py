@@ -9,9 +9,9 @@ import pytest
 from PIL import Image
 
 import gcbm_serve
-from gcbm_serve.batch.model import bundle_digest
-from gcbm_serve.bundle import open_bundle
-from gcbm_serve.monitoring.rates import Tally
+from gcbm_serve.batch.store.model import bundle_digest
+from gcbm_serve.bundle.opening import open_bundle
+from gcbm_serve.model.rates import Tally
 
 
 @pytest.fixture(autouse=True)

@@ -4,11 +4,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from gcbm_serve.contract import Outputs
+from gcbm_serve.model.contract import Outputs
+from gcbm_serve.model.rates import Rate
 from gcbm_serve.monitoring.comparison import compare_rates
-from gcbm_serve.monitoring.rates import Rate
 from gcbm_serve.monitoring.significance import allowing_for_many, log_tails
-from training.review.baseline import fit_baseline
+from training.calibration.baseline import fit_baseline
 
 counts = st.integers(1, 3000).flatmap(lambda images: st.tuples(st.integers(0, images), st.just(images)))
 

@@ -2,8 +2,8 @@ import io
 
 import pytest
 
-from gcbm_serve.concepts import ConceptSchema
 from gcbm_serve.errors import DataError
+from gcbm_serve.model.concepts import ConceptSchema
 from gcbm_serve.tables import read_concept_list, read_edge_list
 
 SCHEMA = ConceptSchema.from_names(["fur", "tail", "wing::black"])

@@ -14,7 +14,7 @@ import httpx
 import psutil
 import pytest
 
-from gcbm_serve.local_server import local_server
+from gcbm_serve.system.local_server import local_server
 from service.feedback.store import FeedbackStore
 
 

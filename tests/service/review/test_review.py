@@ -15,7 +15,7 @@ from PIL import Image
 from starlette.testclient import TestClient
 
 import gcbm_serve
-from gcbm_serve.batch.results import open_job
+from gcbm_serve.batch.store.results import open_job
 from service.review.app import review_app
 from service.review.opening import open_desk
 from service.review.queue import Queue

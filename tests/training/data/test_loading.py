@@ -5,8 +5,8 @@ import sys
 import numpy as np
 import pytest
 
-from gcbm_serve.concepts import ConceptSchema
 from gcbm_serve.errors import DataError
+from gcbm_serve.model.concepts import ConceptSchema
 from training.data import DataSettings, check_dataset, load_dataset, read_for_model
 
 DEFAULTS = DataSettings()

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from training.data import DataSettings
 from training.data.listing import Entry
-from training.data.splits import assign_splits, related_rows
+from training.data.splitting.splits import assign_splits, related_rows
 
 
 def entries_of(rows):

@@ -4,10 +4,10 @@ from pathlib import Path
 
 import numpy as np
 
-from gcbm_serve.concepts import ConceptSchema
+from gcbm_serve.model.concepts import ConceptSchema
 from training.data.layouts.index_files import read_numbered
 from training.data.listing import ConceptLabels, Entry, Listing, Request
-from training.data.locate import image_files
+from training.data.reading.locate import image_files
 
 
 def read(root: Path, request: Request) -> Listing:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from gcbm_serve.concepts import ConceptSchema
+from gcbm_serve.model.concepts import ConceptSchema
 from gcbm_serve.tables import open_table
 from training.data.findings import count
 from training.data.listing import ConceptLabels, Entry, Listing, Request

@@ -10,10 +10,10 @@ from filelock import FileLock
 from PIL import Image
 from torchvision.datasets import CIFAR10, CIFAR100
 
-from gcbm_serve.storage import atomic_folder, cache_folder
-from gcbm_serve.terminal import progress
-from training.data.class_folders import read_class_folders
+from gcbm_serve.system.storage import atomic_folder, cache_folder
+from gcbm_serve.system.terminal import progress
 from training.data.listing import Listing, Request
+from training.data.reading.class_folders import read_class_folders
 
 _MARKER = ".unpacked"
 

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from gcbm_serve.concepts import ConceptSchema
+from gcbm_serve.model.concepts import ConceptSchema
 from training.data.layouts.index_files import read_numbered
 from training.data.listing import ConceptLabels, Entry, Listing, Request
 

@@ -4,7 +4,7 @@ from pathlib import Path, PurePosixPath
 
 from gcbm_serve.tables import open_table
 from training.data.listing import Entry, Listing, Request
-from training.data.locate import image_files
+from training.data.reading.locate import image_files
 
 
 def read(root: Path, request: Request) -> Listing:

@@ -1,0 +1,68 @@
+"""The check that exported graphs compute what PyTorch does."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from export.checks.fidelity import differences, random_overrides
+from export.checks.images import Sample
+from export.graph.tracing import PixelsToState
+from gcbm_serve.backends.head import Head
+from gcbm_serve.backends.onnx_runtime import cpu_session, run_graph
+from gcbm_serve.bundle.manifest import Parity
+from gcbm_serve.errors import ExportError
+from gcbm_serve.model.concepts import ConceptSchema
+from gcbm_serve.model.contract import HEAD_FILE, MODEL_FILE, MODEL_OUTPUTS, OVERRIDE, PIXELS, Floats, Outputs
+from gcbm_serve.system.terminal import notice
+from training.inference import TorchHead
+
+TOLERANCE = 1e-3
+BATCH_SIZES = (1, 2, 5)  # Tracing used 2, so the others show that the batch is free.
+
+
+def check_parity(folder: Path, module: PixelsToState, schema: ConceptSchema, sample: Sample) -> Parity:
+    """Compare every output of both graphs in `folder` with PyTorch's."""
+    pixels = sample.pixels[np.arange(sum(BATCH_SIZES)) % len(sample.pixels)]
+    model, head = cpu_session(folder / MODEL_FILE), Head(folder / HEAD_FILE)
+    reference = TorchHead(module.model, len(schema.concepts))
+    rng, largest = np.random.default_rng(0), 0.0
+    for batch in np.split(pixels, np.cumsum(BATCH_SIZES)[:-1]):
+        with torch.inference_mode():
+            state = module(torch.from_numpy(batch)).numpy()
+        for case, override in _overrides(schema, len(batch), rng):
+            expected = reference(state, override)
+            inputs = {PIXELS: batch} if override is None else {PIXELS: batch, OVERRIDE: override}
+            found = {MODEL_FILE: Outputs.of(run_graph(model, inputs)), HEAD_FILE: head(state, override)}
+            for file, outputs in found.items():
+                largest = max(
+                    largest, _compare(outputs, expected, f"{file}, on {len(batch)} images with {case},")
+                )
+    kind = "synthetic images" if sample.synthetic else "images"
+    notice(f"On {len(pixels)} {kind}, ONNX Runtime and PyTorch differ by at most {largest:.1e}.")
+    return Parity(images=len(pixels), synthetic=sample.synthetic, max_difference=largest)
+
+
+def _overrides(
+    schema: ConceptSchema, rows: int, rng: np.random.Generator
+) -> Iterator[tuple[str, Floats | None]]:
+    yield "no override", None
+    yield "one override for all", random_overrides(schema, 1, rng)
+    if rows > 1:
+        yield "an override each", random_overrides(schema, rows, rng)
+
+
+def _compare(found: Outputs, expected: Outputs, subject: str) -> float:
+    for name in MODEL_OUTPUTS:
+        ours, theirs = getattr(found, name), getattr(expected, name)
+        if ours.shape != theirs.shape:
+            raise ExportError(f"{subject} gives {name} the shape {ours.shape}, not {theirs.shape}.")
+    largest = differences(found, expected)
+    for name, difference in largest.items():
+        if not difference <= TOLERANCE:  # Written so that NaN fails.
+            raise ExportError(
+                f"{subject} differs from PyTorch by {difference:.2g} in {name}, where {TOLERANCE:g} is "
+                "allowed. No bundle was written."
+            )
+    return max(largest.values())

@@ -1,0 +1,85 @@
+"""Finishing the traced graphs: the optional input, the joined model, and what must not be shipped."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import compose, helper, numpy_helper
+
+from export.graph.attention import without_idle_masks
+from export.graph.rewriting import FEATURES
+from gcbm_serve.errors import ExportError
+from gcbm_serve.model.contract import HEAD_OUTPUTS, MODEL_OUTPUTS, OVERRIDE, PIXELS, STATE
+from gcbm_serve.model.overrides import LEAVE_ALONE
+
+IR_VERSION = 10  # onnx writes a newer one by default, which ONNX Runtime may not read yet.
+_PROTOBUF_LIMIT = 2**31 - 1
+
+
+def finish_head(traced: onnx.ModelProto) -> onnx.ModelProto:
+    """`head.onnx`: its `concept_override` may be left out, or have one row, or one for each state."""
+    head = _cleaned(traced, "head/", public={STATE, *HEAD_OUTPUTS})
+    graph = head.graph
+    (declared,) = (value for value in graph.input if value.name != STATE)
+    per_state, count = declared.name, declared.type.tensor_type.shape.dim[1].dim_value
+    declared.name, declared.type.tensor_type.shape.dim[0].dim_param = OVERRIDE, "override_rows"
+    # An input that is also an initializer is optional, and the initializer is its default.
+    graph.initializer.extend(
+        [
+            numpy_helper.from_array(np.full((1, count), LEAVE_ALONE, np.float32), OVERRIDE),
+            numpy_helper.from_array(np.array([count], np.int64), "override/concepts"),
+        ]
+    )
+    nodes = [
+        helper.make_node("Shape", [STATE], ["override/batch"], end=1),
+        helper.make_node("Concat", ["override/batch", "override/concepts"], ["override/shape"], axis=0),
+        helper.make_node("Expand", [OVERRIDE, "override/shape"], ["override/expanded"]),
+        # Expand would also stretch one image to three rows of overrides. Reshape makes that an error.
+        helper.make_node("Reshape", ["override/expanded", "override/shape"], [per_state]),
+    ]
+    for position, node in enumerate(nodes):
+        node.name = f"override/{node.op_type}"
+        graph.node.insert(position, node)
+    return head
+
+
+def join(encoder: onnx.ModelProto, head: onnx.ModelProto) -> onnx.ModelProto:
+    """`model.onnx`: the traced encoder and then the finished head, so that both files hold the same head."""
+    model = _cleaned(encoder, "encoder/", public={PIXELS, FEATURES, STATE})
+    graph, outputs = model.graph, {value.name: value for value in (*model.graph.output, *head.graph.output)}
+    graph.input.extend(value for value in head.graph.input if value.name == OVERRIDE)
+    graph.node.extend(head.graph.node)
+    graph.initializer.extend(head.graph.initializer)
+    graph.value_info.extend([outputs[FEATURES], *head.graph.value_info])
+    del graph.output[:]
+    graph.output.extend(outputs[name] for name in MODEL_OUTPUTS)
+    return without_idle_masks(model)
+
+
+def save_graph(model: onnx.ModelProto, path: Path) -> None:
+    """Write a graph as one file, weights and all."""
+    if sum(len(tensor.raw_data) for tensor in model.graph.initializer) > _PROTOBUF_LIMIT:
+        raise ExportError(
+            "The encoder is larger than the 2 GB that one ONNX file holds. Choose a smaller one."
+        )
+    onnx.save(model, path)
+    onnx.checker.check_model(path)
+
+
+def _cleaned(traced: onnx.ModelProto, prefix: str, public: set[str]) -> onnx.ModelProto:
+    """A copy with `prefix` on all but the `public` names, less the exporter's notes of source paths."""
+    model = compose.add_prefix(traced, prefix)
+    model.ir_version = IR_VERSION
+    graph = model.graph
+    restored = {prefix + name: name for name in public}
+    parts: list[Any] = [model, graph, *graph.node, *graph.input, *graph.output, *graph.value_info]
+    for part in [*parts, *graph.initializer]:
+        part.ClearField("metadata_props")
+        part.ClearField("doc_string")
+    for value in (*graph.input, *graph.output, *graph.value_info):
+        value.name = restored.get(value.name, value.name)
+    for node in graph.node:
+        node.input[:] = [restored.get(name, name) for name in node.input]
+        node.output[:] = [restored.get(name, name) for name in node.output]
+    return model

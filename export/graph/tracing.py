@@ -1,0 +1,94 @@
+"""From PyTorch modules to two ONNX graphs: pixels to state, and state to answers."""
+
+import logging
+import warnings
+from collections.abc import Sequence
+
+import onnx
+import torch
+from torch import Tensor, nn
+
+from export.graph.rewriting import FEATURES
+from gcbm_serve.errors import ExportError, first_line
+from gcbm_serve.model.contract import HEAD_OUTPUTS, OVERRIDE, PIXELS, STATE
+from training.encoders import grid_of
+from training.run import Run
+
+BATCH = "batch"
+OPSET = 20  # 17 gives an invalid graph without raising, and 23 emits an Attention that TensorRT can't build.
+
+
+class PixelsToState(nn.Module):
+    """The encoder, and the part of the concept layer that no override reaches."""
+
+    def __init__(self, encoder: nn.Module, run: Run, adapter: nn.Module | None = None) -> None:
+        """A tuned stage has an `adapter`, from what its reduced encoder gives to what the model reads."""
+        super().__init__()
+        assert run.index.preprocessing is not None
+        self.encoder, self.adapter, self.model = encoder.cpu(), adapter or nn.Identity(), run.model
+        self.side, self.grid = run.index.preprocessing.size, grid_of(run.index.feature_shape)
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        return self.state_and_features(pixels)[0]
+
+    def state_and_features(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
+        features = self.encoder(pixels, self.grid)
+        return self.model.state(self.adapter(features)), features
+
+
+class _WithFeatures(nn.Module):
+    """Tracing the features as an output gives them a name, by which fp16 and int8 know where to stop."""
+
+    def __init__(self, module: PixelsToState) -> None:
+        super().__init__()
+        self.module = module
+
+    def forward(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
+        return self.module.state_and_features(pixels)
+
+
+class _StateToAnswer(nn.Module):
+    """torch.fx keeps the attribute `graph` of a traced module for itself, so the model can't be the root."""
+
+    def __init__(self, run: Run) -> None:
+        super().__init__()
+        self.model = run.model
+
+    def forward(self, state: Tensor, override: Tensor) -> tuple[Tensor, ...]:
+        return self.model.forward(state, override)
+
+
+def trace_encoder(module: PixelsToState) -> onnx.ModelProto:
+    inputs = {PIXELS: torch.zeros(2, module.side, module.side, 3, dtype=torch.uint8)}
+    return _trace(_WithFeatures(module), inputs, [STATE, FEATURES])
+
+
+def trace_head(run: Run) -> onnx.ModelProto:
+    inputs = {STATE: torch.zeros(2, run.index.state_size), OVERRIDE: torch.zeros(2, len(run.index.concepts))}
+    return _trace(_StateToAnswer(run), inputs, HEAD_OUTPUTS)
+
+
+def _trace(module: nn.Module, inputs: dict[str, Tensor], outputs: Sequence[str]) -> onnx.ModelProto:
+    for chatty in ("torch.onnx", "onnxscript", "onnx_ir"):
+        logging.getLogger(chatty).setLevel(logging.ERROR)
+    batch = torch.export.Dim(BATCH)
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            program = torch.onnx.export(
+                module.eval(),
+                tuple(inputs.values()),
+                input_names=list(inputs),
+                output_names=list(outputs),
+                dynamic_shapes=[{0: batch} for _ in inputs],
+                opset_version=OPSET,
+                dynamo=True,
+                verbose=False,
+            )
+    except torch.onnx.OnnxExporterError as error:
+        raise ExportError(
+            f"PyTorch can't export this model: {first_line(error.__cause__ or error)}."
+        ) from error
+    assert program is not None
+    graph: onnx.ModelProto = program.model_proto
+    return graph

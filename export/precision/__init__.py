@@ -1,0 +1,1 @@
+"""fp16 and int8 variants of the fp32 graphs."""

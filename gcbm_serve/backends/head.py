@@ -1,0 +1,20 @@
+"""`head.onnx`: from states and overrides to answers, without the encoder."""
+
+from pathlib import Path
+
+from gcbm_serve.backends.onnx_runtime import cpu_session, run_graph
+from gcbm_serve.model.contract import OVERRIDE, STATE, Floats, Outputs
+
+
+class Head:
+    """It is so small that it runs fastest on the CPU, in the calling thread."""
+
+    def __init__(self, graph: Path) -> None:
+        self._session = cpu_session(graph, threads=1)
+        state, (classes, concepts, *_) = self._session.get_inputs()[0], self._session.get_outputs()
+        self.sizes: tuple[int, int, int] = state.shape[1], classes.shape[1], concepts.shape[1]
+        """S, C and K"""
+
+    def __call__(self, state: Floats, override: Floats | None = None) -> Outputs:
+        """`state` is `[B, S]`; `override` is `[1, K]` or `[B, K]`."""
+        return Outputs.of(run_graph(self._session, {STATE: state, OVERRIDE: override}) | {STATE: state})

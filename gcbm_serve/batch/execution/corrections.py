@@ -1,0 +1,131 @@
+"""`--overrides`: which row of the table is for which image."""
+
+import json
+import os
+import posixpath
+import sqlite3
+import unicodedata
+from collections.abc import Iterable, Iterator
+from functools import lru_cache
+from typing import Any
+
+from gcbm_serve.batch.inputs.items import Item, digest_of, printable
+from gcbm_serve.batch.inputs.places import Place, is_url
+from gcbm_serve.errors import DataError, quoted
+from gcbm_serve.model.concepts import ConceptSchema
+from gcbm_serve.system.storage import StrPath
+from gcbm_serve.system.terminal import notice
+from gcbm_serve.tables import clean_path, read_override_table
+
+# How a row's path fits an image. Only a row's best kind of fit counts.
+_AS_SHOWN, _FROM_TABLE, _ENDING = range(3)
+
+_TABLES = """
+    CREATE TABLE given (number INTEGER PRIMARY KEY, path TEXT, whole TEXT, overrides TEXT);
+    CREATE INDEX given_path ON given (path);
+    CREATE INDEX given_whole ON given (whole);
+    CREATE TABLE fits (number INTEGER, position INTEGER, whole TEXT, kind INTEGER);
+    CREATE INDEX fits_number ON fits (number, kind);
+    CREATE INDEX fits_position ON fits (position);
+"""
+
+
+class Corrections:
+    def __init__(self, source: StrPath, schema: ConceptSchema, database: sqlite3.Connection) -> None:
+        self._table, self._database = Place.of(source), database
+        self._real_folder = lru_cache(maxsize=1024)(os.path.realpath)
+        database.executescript(_TABLES)
+        with self._table.explained("read"):
+            file = self._table.open()
+        with file:
+            rows = (
+                (row.number, _key(row.path), self._whole(self._table.parent, row.path), _json(row.overrides))
+                for row in read_override_table(file, schema, str(self._table))
+                if row.overrides
+            )
+            self._length = database.executemany("INSERT INTO given VALUES (?, ?, ?, ?)", rows).rowcount
+        self.digest = digest_of(database.execute("SELECT path, overrides FROM given ORDER BY path"))
+
+    def applied(self, items: Iterable[Item], root: Place) -> Iterator[Item]:
+        """Match the rows now, and give the `items` with their overrides in a second pass."""
+        self._database.executemany("INSERT INTO fits VALUES (?, ?, ?, ?)", self._fits(items, root))
+        self._database.execute(
+            "DELETE FROM fits WHERE kind > (SELECT min(kind) FROM fits AS own WHERE own.number = fits.number)"
+        )
+        self._refuse_doubt()
+        self._report_unused()
+        query = "SELECT overrides FROM fits JOIN given USING (number) WHERE position = ?"
+        return (
+            item._replace(overrides=found[0]) if (found := self._one(query, position)) else item
+            for position, item in enumerate(items)
+        )
+
+    def _fits(self, items: Iterable[Item], root: Place) -> Iterator[tuple[int, int, str, int]]:
+        for position, item in enumerate(items):
+            shown, whole = _key(item.path), self._whole(root, item.path)
+            names = _key(posixpath.normpath(_joined(root, item.path))).split("/")
+            spellings = [shown, *("/".join(names[start:]) for start in range(len(names)))]
+            marks = ", ".join("?" * len(spellings))
+            query = f"SELECT number, path, whole FROM given WHERE whole = ? OR path IN ({marks})"
+            for number, path, its_whole in self._database.execute(query, [whole, *spellings]):
+                kind = _AS_SHOWN if path == shown else _FROM_TABLE if its_whole == whole else _ENDING
+                yield number, position, whole, kind
+
+    def _whole(self, folder: Place, path: str) -> str:
+        """One name for an image, through whichever linked folders it is reached."""
+        whole = _joined(folder, path)
+        if is_url(whole):
+            return _key(posixpath.normpath(whole))
+        parent, name = posixpath.split(whole)
+        return _key(posixpath.join(self._real_folder(parent), name))
+
+    def _refuse_doubt(self) -> None:
+        if found := self._one(
+            "SELECT number, path, min(fits.whole), max(fits.whole) FROM fits JOIN given USING (number) "
+            "GROUP BY number HAVING min(fits.whole) != max(fits.whole)"
+        ):
+            number, path, one, other = found
+            raise DataError(
+                f"{self._table}, row {number}: {quoted(path)} could be {one} or {other}. "
+                "Give more of its path."
+            )
+        if found := self._one(
+            "SELECT min(number), max(number), fits.whole FROM fits JOIN given USING (number) "
+            "GROUP BY position HAVING min(overrides) != max(overrides)"
+        ):
+            first, last, image = found
+            raise DataError(f"{self._table}: rows {first} and {last} give {image} different overrides.")
+
+    def _report_unused(self) -> None:
+        count, number, path = self._one(
+            "SELECT count(*), min(number), path FROM given WHERE number NOT IN (SELECT number FROM fits)"
+        )
+        if not self._length:
+            notice(f"{self._table} sets no concept, so no answer is corrected.")
+        if count and count == self._length:
+            raise DataError(
+                f"No row of {self._table} names an image of this job. The first is {quoted(path)}."
+            )
+        if count:
+            notice(
+                f"{self._table}: rows left out, as they name no image of this job: {count:,}. "
+                f"The first is row {number}, {quoted(path)}."
+            )
+
+    def _one(self, query: str, *values: object) -> tuple[Any, ...]:
+        return self._database.execute(query, values).fetchone() or ()
+
+
+def _json(overrides: dict[str, float | str]) -> str:
+    return json.dumps(overrides, ensure_ascii=False, sort_keys=True)
+
+
+def _key(path: str) -> str:
+    """macOS and a spreadsheet may spell one name's accents in two ways."""
+    return unicodedata.normalize("NFC", clean_path(printable(path)))
+
+
+def _joined(folder: Place, path: str) -> str:
+    path = clean_path(path)
+    is_whole = is_url(path) or os.path.isabs(path)  # noqa: PTH117 - called for every image
+    return path if is_whole else f"{folder.url}/{path}"

@@ -1,0 +1,41 @@
+"""From an earlier job's states to the model's outputs, without the images or the encoder."""
+
+from collections.abc import Generator, Iterable
+
+import numpy as np
+
+from gcbm_serve.batch.execution.encoding import Encoded
+from gcbm_serve.batch.inputs.items import Item
+from gcbm_serve.batch.store.destination import check_unedited
+from gcbm_serve.batch.store.folder import JobFolder
+from gcbm_serve.batch.store.results import FinishedJob, open_job
+from gcbm_serve.errors import DataError
+from gcbm_serve.inference.explainer import Explainer
+from gcbm_serve.system.storage import StrPath
+
+_BATCH = 64
+
+
+def find_kept(source: StrPath) -> FinishedJob | None:
+    """The job whose output `source` is, if it is one."""
+    if not JobFolder(source).index.is_file():
+        return None
+    job = open_job(source)
+    check_unedited(job.folder, job.completion)
+    if not job.record.keep_state:
+        raise DataError(
+            f"{job.folder.output} is a job that kept no states. "
+            "Give its images as INPUT, and add --keep-state to be able to do without them next time."
+        )
+    return job
+
+
+def encode_kept(
+    explainer: Explainer, job: FinishedJob, _items: Iterable[Item | None], start: int
+) -> Generator[Encoded, None, None]:
+    """An `Encoder` for the items of `job`. What failed then has the same error now."""
+    for table in job.tables(["error", "state"], start):
+        for batch in table.to_batches(max_chunksize=_BATCH):
+            tokens = filter(None, batch["state"].to_pylist())
+            states = [explainer.state_of(token) for token in tokens]
+            yield Encoded(batch["error"].to_pylist(), explainer.head(np.stack(states)) if states else None)

@@ -1,0 +1,143 @@
+"""A job's columns, and its rows from the model's outputs."""
+
+import json
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from gcbm_serve.batch.execution.encoding import Encoded
+from gcbm_serve.batch.inputs.items import Item
+from gcbm_serve.bundle.manifest import ModelDescription
+from gcbm_serve.inference.explainer import Explainer
+from gcbm_serve.model.contract import Outputs, rank_classes
+from gcbm_serve.model.overrides import parse_overrides
+from gcbm_serve.model.state import encode_state
+
+FAILED = "error"
+"""The `review_reason` of a row that has no answer."""
+
+_NOT_FINITE = "The model gave no finite answer for this image."
+_TEXT, _NUMBER = pa.string(), pa.float32()
+_LEADING = {
+    "label": _TEXT,
+    "confidence": _NUMBER,
+    "novelty": _NUMBER,
+    "needs_review": pa.bool_(),
+    "review_reason": _TEXT,
+}
+
+
+class RowBuilder:
+    def __init__(
+        self, explainer: Explainer, top_k: int, keep_state: bool, table_columns: Sequence[str]
+    ) -> None:
+        self._explainer = explainer
+        self._classes = pa.array(explainer.manifest.classes, _TEXT)
+        self._top_k = min(top_k, len(explainer.manifest.classes))
+        self._keep_state = keep_state
+        top, concepts = _top_columns(self._top_k), concept_columns(explainer.manifest, top_k)
+        self._others = _apart(table_columns, [*_own_columns(self._top_k), *concepts], "input_")
+        state = {"state": _TEXT} if keep_state else {}
+        details = top | dict.fromkeys(concepts, _NUMBER)
+        self.answer_schema = pa.schema(_LEADING | details | state)
+        """The columns that take the encoder to fill."""
+        about = dict.fromkeys(["overrides", "model_id", *self._others], _TEXT)
+        self.schema = pa.schema({"path": _TEXT} | _LEADING | {"error": _TEXT} | details | about | state)
+
+    @property
+    def row_bytes(self) -> int:
+        """Roughly, in memory."""
+        return 4 * len(self.schema) + 6 * self._explainer.manifest.state_size * self._keep_state
+
+    def __call__(
+        self, items: Sequence[Item], encoded: Encoded, known: Sequence[int], answers: pa.Table
+    ) -> pa.Table:
+        """The rows of `items`. Those at the positions `known` have `answers` already."""
+        faults = list(encoded.faults)
+        places = list(known)
+        if encoded.outputs is not None:
+            new = np.setdiff1d([at for at, fault in enumerate(faults) if fault is None], known).astype(int)
+            outputs = self._corrected(encoded.outputs, [items[at].overrides for at in new])
+            numbers = np.hstack([outputs.class_logits, outputs.concept_probs, outputs.state])
+            finite = np.asarray(np.isfinite(numbers).all(1))
+            for at in new[~finite]:
+                faults[at] = _NOT_FINITE
+            places += new[finite].tolist()
+            answers = pa.concat_tables([answers, self._answers(outputs.take(finite))])
+        order = np.full(len(items), -1)
+        order[places] = range(len(places))
+        failed = order < 0
+        answers = answers.take(pa.array(order, mask=failed))
+        columns = dict(zip(answers.column_names, answers.columns, strict=True))
+        columns |= {
+            "path": [item.path for item in items],
+            "needs_review": pc.if_else(failed, True, columns["needs_review"]),
+            "review_reason": pc.if_else(failed, FAILED, columns["review_reason"]),
+            "error": faults,
+            "overrides": [item.overrides for item in items],
+            "model_id": [self._explainer.manifest.model_id] * len(items),
+        }
+        columns |= {name: [item.cells[at] for item in items] for at, name in enumerate(self._others)}
+        return pa.table(columns, self.schema)
+
+    def _corrected(self, outputs: Outputs, overrides: Sequence[str | None]) -> Outputs:
+        """One row at a time, as in a batch its last digits would depend on when the job was stopped."""
+        for row, given in enumerate(overrides):
+            if given is not None:
+                override = parse_overrides(json.loads(given), self._explainer.manifest)
+                at = slice(row, row + 1)
+                outputs.put(at, self._explainer.correct(outputs.state[at], override[None]))
+        return outputs
+
+    def _answers(self, outputs: Outputs) -> pa.Table:
+        class_probs, novelty, reasons = self._explainer.assess(outputs)
+        ranking = rank_classes(outputs.class_logits)[:, : self._top_k]
+        probabilities = np.take_along_axis(class_probs, ranking, axis=1).astype(np.float32)
+        top = []
+        for classes, shares in zip(ranking.T, probabilities.T, strict=True):
+            top += [self._classes.take(classes), shares]
+        columns = [
+            *top[:2],
+            [None] * len(reasons) if novelty is None else novelty.astype(np.float32),
+            [reason is not None for reason in reasons],
+            reasons,
+            *top,
+            *outputs.concept_probs.T,
+        ]
+        if self._keep_state:
+            columns.append(
+                [encode_state(state, self._explainer.manifest.model_id) for state in outputs.state]
+            )
+        return pa.table(columns, schema=self.answer_schema)
+
+
+def concept_columns(model: ModelDescription, top_k: int) -> list[str]:
+    """Each concept's column, which has its name unless the job has a column of that name itself."""
+    return _apart(model.concepts, _own_columns(min(top_k, len(model.classes))), "concept_")
+
+
+def _own_columns(top_k: int) -> list[str]:
+    return ["path", *_LEADING, "error", *_top_columns(top_k), "overrides", "model_id", "state"]
+
+
+def _top_columns(top_k: int) -> dict[str, pa.DataType]:
+    top: dict[str, pa.DataType] = {}
+    for rank in range(1, top_k + 1):
+        top |= {f"class_{rank}": _TEXT, f"class_{rank}_probability": _NUMBER}
+    return top
+
+
+def _apart(names: Sequence[str], taken: Iterable[str], prefix: str) -> list[str]:
+    """`names`, of which each that is `taken` gets `prefix` until it is like no other."""
+    clashing = set(taken)
+    used = clashing | set(names)
+    renamed = []
+    for name in names:
+        if name in clashing:
+            while name in used:
+                name = prefix + name
+            used.add(name)
+        renamed.append(name)
+    return renamed

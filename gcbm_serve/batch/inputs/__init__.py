@@ -1,0 +1,1 @@
+"""Where a job's images are, and how their bytes are read."""

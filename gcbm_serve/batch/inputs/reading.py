@@ -1,0 +1,91 @@
+"""The bytes of an item's image: a local file, a file in a store, or a member of a tar shard."""
+
+import os
+import stat
+import tarfile
+import tempfile
+import threading
+import time
+import zlib
+from contextlib import suppress
+from functools import lru_cache
+from pathlib import Path
+from typing import IO
+
+from gcbm_serve.batch.inputs.items import Item, printable
+from gcbm_serve.batch.inputs.places import Place
+from gcbm_serve.errors import ImageError, OutputError, first_line
+
+MAX_FILE_BYTES = 1 << 30
+"""More than an uncompressed 16-bit image of `MAX_PIXELS` takes."""
+
+_RETRY_WAITS_S = (0.2, 1.0)
+_LASTING = (FileNotFoundError, PermissionError, IsADirectoryError, NotADirectoryError, ValueError)
+_DAMAGE = (EOFError, zlib.error)  # The images before it are sound, and the listing has reported it.
+
+
+class ImageReader:
+    """Threads can share it."""
+
+    def __init__(self, root: Place) -> None:
+        self._root = root
+        self._unpacking = threading.Lock()
+        self._unpacked = lru_cache(maxsize=3)(_unpack)
+
+    def __call__(self, item: Item) -> bytes:
+        if item.fault:
+            raise ImageError(item.fault)
+        try:
+            place = self._root / os.fsdecode(item.location)
+            for wait in () if place.is_local else _RETRY_WAITS_S:
+                try:
+                    return self._read(place, item)
+                except _LASTING:
+                    raise
+                except Exception:
+                    time.sleep(wait)
+            return self._read(place, item)
+        except OutputError:
+            raise
+        except Exception as error:  # Each store has exceptions of its own.
+            cause = "there is no such file" if isinstance(error, FileNotFoundError) else first_line(error)
+            raise ImageError(f"Can't read the image: {printable(cause)}.") from error
+
+    def _read(self, place: Place, item: Item) -> bytes:
+        if item.offset is None or item.size is None:
+            return _read_file(Path(place.path)) if place.is_local else bytes(place.fs.cat_file(place.path))
+        _check_size(item.size)
+        if not item.compressed:
+            return bytes(place.fs.cat_file(place.path, item.offset, item.offset + item.size))
+        with self._unpacking:
+            file = self._unpacked(place)
+            file.seek(item.offset)
+            return file.read(item.size)
+
+
+def _read_file(path: Path) -> bytes:
+    status = path.stat()
+    if not stat.S_ISREG(status.st_mode):  # Reading a pipe would wait for ever.
+        raise ValueError("it is not a file")
+    _check_size(status.st_size)
+    return path.read_bytes()
+
+
+def _check_size(size: int) -> None:
+    if size > MAX_FILE_BYTES:
+        raise ValueError(f"it is larger than the limit of {MAX_FILE_BYTES:,} bytes")
+
+
+def _unpack(shard: Place) -> IO[bytes]:
+    """A compressed shard can only be read from its start, so it is unpacked once, to a nameless file."""
+    scratch = Place.of(tempfile.gettempdir())
+    with scratch.explained("write in", OutputError):
+        unpacked = tempfile.TemporaryFile()  # noqa: SIM115 - closed when it leaves the cache
+    with shard.open() as file, tarfile.open(fileobj=file) as tar, suppress(*_DAMAGE):
+        assert tar.fileobj is not None
+        tar.fileobj.seek(0)
+        while block := tar.fileobj.read(tarfile.RECORDSIZE):
+            with scratch.explained("write in", OutputError):
+                unpacked.write(block)
+                unpacked.flush()
+    return unpacked

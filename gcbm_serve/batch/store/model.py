@@ -1,0 +1,44 @@
+"""The bundle as a job sees it."""
+
+import json
+
+from gcbm_serve.batch.inputs.items import digest_of
+from gcbm_serve.batch.inputs.places import Place
+from gcbm_serve.batch.store.folder import JobFolder
+from gcbm_serve.batch.store.results import FinishedJob
+from gcbm_serve.bundle.artifacts import BUNDLE, locate
+from gcbm_serve.bundle.manifest import Manifest
+from gcbm_serve.bundle.opening import Bundle, open_bundle
+from gcbm_serve.errors import ModelMismatchError
+from gcbm_serve.model.contract import HEAD_FILE
+from gcbm_serve.system.storage import StrPath
+
+_NO_EFFECT_ON_ROWS = ("provenance", "metrics", "fidelity", "baseline")
+
+
+def open_head(source: StrPath, kept: FinishedJob) -> Bundle:
+    """The bundle that answers from the states in `kept`. It need have no more than its manifest and head."""
+    kind, folder = locate(source)
+    if kind is BUNDLE:
+        bundle = Bundle(folder, BUNDLE.read_index(folder, Manifest))
+        BUNDLE.verify(folder, {HEAD_FILE: bundle.manifest.files.get(HEAD_FILE, "")}, required=())
+    else:
+        bundle = open_bundle(source)
+    if kept.record.model_id != bundle.manifest.model_id:
+        raise ModelMismatchError(
+            f"The states in {kept.folder.output} come from another model ({kept.record.model_id}, not "
+            f"{bundle.manifest.model_id}). Give the images as INPUT."
+        )
+    return bundle
+
+
+def bundle_name(source: StrPath, job: JobFolder) -> str:
+    """For the job's record. A packaged model keeps its name, as its bundle lies in a cache."""
+    kind, folder = locate(source)
+    return job.relative(Place.of(folder)) if kind is BUNDLE else folder.name
+
+
+def bundle_digest(bundle: Bundle) -> str:
+    """Of the manifest as written, with its graphs' hashes, so that a later release finds the same."""
+    fields = json.loads((bundle.folder / BUNDLE.index_file).read_bytes())
+    return digest_of([{name: value for name, value in fields.items() if name not in _NO_EFFECT_ON_ROWS}])

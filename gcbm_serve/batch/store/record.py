@@ -1,0 +1,43 @@
+"""What a job stores about itself."""
+
+from gcbm_serve.model.record import Record
+
+FORMAT_VERSION = 1
+
+
+class JobRecord(Record):
+    """`_job/job.json`, which is written before any row."""
+
+    format_version: int = FORMAT_VERSION
+    bundle: str
+    """A packaged model's name, or a folder: relative to the job's folder, if that is local."""
+    root: str
+    """What the images' paths start from: a URL, or a folder as for `bundle`."""
+    model_id: str
+    bundle_digest: str
+    """Unlike `model_id`, it tells fp32 from int8, and one review threshold from another."""
+    input_digest: str
+    overrides_digest: str | None
+    top_k: int
+    keep_state: bool
+    table_columns: tuple[str, ...]
+    """The input table's other columns, as it names them."""
+    columns: tuple[str, ...]
+    rows: int
+    part_rows: int
+    """The rows in every part but the last."""
+
+    @property
+    def parts(self) -> int:
+        return -(-self.rows // self.part_rows)
+
+
+class Completion(Record):
+    """`_SUCCESS`, which is written last."""
+
+    rows: int
+    failed: int
+    needs_review: int
+    """Among the rows that didn't fail."""
+    merged_size: int | None
+    """The bytes of the single file, if the output is one."""

@@ -1,0 +1,87 @@
+"""Reading a finished job.
+
+job = open_job("scores.csv")
+doubtful = [at for at, row in enumerate(job.rows(["needs_review"])) if row["needs_review"]]
+Predictor.load(job.bundle).intervene(job.state(doubtful[0]), {"shape": "round"})
+"""
+
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from typing import Any
+
+import pyarrow as pa
+
+from gcbm_serve.batch.inputs.items import from_table
+from gcbm_serve.batch.inputs.places import Place
+from gcbm_serve.batch.inputs.reading import ImageReader
+from gcbm_serve.batch.store.folder import JobFolder, read_table
+from gcbm_serve.batch.store.record import Completion, JobRecord
+from gcbm_serve.errors import ArtifactError
+from gcbm_serve.system.storage import StrPath
+
+
+class FinishedJob:
+    """A job's rows, by position from 0. Threads can share it.
+
+    A row is a dict of `record.columns`. One with an `error` needs review, but has no answer and no state.
+    """
+
+    def __init__(
+        self, folder: JobFolder, record: JobRecord, completion: Completion, images: StrPath | None
+    ) -> None:
+        self.folder = folder
+        self.record = record
+        self.completion = completion
+        self.bundle = folder.resolve(record.bundle)
+        """What `Predictor.load` takes, unless the bundle has moved since."""
+        self.root = Place.of(folder.resolve(record.root) if images is None else images)
+        """The folder that the rows' paths start from."""
+        self._reader = ImageReader(self.root)
+        self._table = lru_cache(maxsize=4)(read_table)
+
+    def __len__(self) -> int:
+        return self.record.rows
+
+    def tables(self, columns: Sequence[str] | None = None, start: int = 0) -> Iterator[pa.Table]:
+        """The rows from `start` on, in order, a part at a time."""
+        first, skipped = divmod(start, self.record.part_rows)
+        for number in range(first, self.record.parts):
+            yield read_table(self.folder.part(number), columns).slice(skipped if number == first else 0)
+
+    def rows(self, columns: Sequence[str] | None = None) -> Iterator[dict[str, Any]]:
+        """The rows in order. Asking for few `columns` is much faster."""
+        for table in self.tables(columns):
+            for batch in table.to_batches(max_chunksize=256):
+                yield from batch.to_pylist()
+
+    def row(self, position: int) -> dict[str, Any]:
+        number, offset = self._find(position)
+        row: dict[str, Any] = self._table(self.folder.part(number)).slice(offset, 1).to_pylist()[0]
+        return row
+
+    def state(self, position: int) -> str | None:
+        """The token for `Predictor.intervene`. None if the row failed, or the job kept no states."""
+        return self.row(position).get("state")
+
+    def image(self, position: int) -> bytes:
+        """The bytes of the row's file or tar member, or an `ImageError`."""
+        number, offset = self._find(position)
+        (item,) = from_table(self._table(self.folder.inputs_of(number)).slice(offset, 1))
+        return self._reader(item)
+
+    def _find(self, position: int) -> tuple[int, int]:
+        if not 0 <= position < len(self):
+            raise IndexError(f"The job has no row {position}.")
+        return divmod(position, self.record.part_rows)
+
+
+def open_job(out: StrPath, images: StrPath | None = None) -> FinishedJob:
+    """Open a job by its `--out`. `images` says where its images are, if they have moved."""
+    folder = JobFolder(out)
+    record = folder.record()
+    if record is None:
+        raise ArtifactError(f"{folder.output} is not the output of gcbm score: there is no {folder.index}.")
+    completion = folder.completion(record)
+    if completion is None:
+        raise ArtifactError(f"The job {folder.output} is not finished. Run its command again to resume it.")
+    return FinishedJob(folder, record, completion, images)

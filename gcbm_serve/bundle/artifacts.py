@@ -1,0 +1,107 @@
+"""What runs and bundles have in common: an index with a format version and the hashes of their files."""
+
+import json
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+from pydantic import BaseModel, ValidationError
+
+from gcbm_serve.errors import ArtifactError, OutputError, first_line, quoted
+from gcbm_serve.system.storage import StrPath, check_destination, file_sha256
+
+CARD_FILE = "README.md"
+ENGINES_FOLDER = "engines"
+EXAMPLE_FOLDER = "example"
+
+PACKAGED = Path(__file__).parent.with_name("packaged_runs")
+
+Index = TypeVar("Index", bound=BaseModel)
+
+
+@dataclass(frozen=True)
+class Kind:
+    """A kind of folder, the file that marks it, and the newest format that this release reads."""
+
+    name: str
+    index_file: str
+    format_version: int
+    extras: tuple[str, ...] = ()
+    """What later commands may add to it."""
+
+    def holds(self, folder: Path) -> bool:
+        try:
+            return (folder / self.index_file).is_file()
+        except OSError:  # Such as a name too long for the file system.
+            return False
+
+    def read_index(self, folder: Path, record: type[Index]) -> Index:
+        try:
+            index = json.loads((folder / self.index_file).read_bytes())
+        except (OSError, ValueError) as error:
+            raise self.damaged(folder, f"{self.index_file} can't be read ({first_line(error)})") from error
+        version = index.get("format_version") if isinstance(index, dict) else None
+        if type(version) is not int or version < 1:
+            raise self.damaged(folder, f"{self.index_file} has no valid format_version")
+        if version > self.format_version:
+            raise ArtifactError(
+                f"The {self.name} {folder} has format {version}, which is newer than this release reads "
+                f"({self.format_version}). Upgrade gcbm-serve."
+            )
+        try:
+            return record.model_validate(index)
+        except ValidationError as error:
+            raise self.damaged(folder, f"{self.index_file} is invalid ({first_line(error)})") from error
+
+    def write_index(self, folder: Path, index: BaseModel) -> None:
+        (folder / self.index_file).write_text(index.model_dump_json(indent=1) + "\n", encoding="utf-8")
+
+    def verify(self, folder: Path, hashes: Mapping[str, str], required: Iterable[str]) -> None:
+        for name in dict.fromkeys([*required, *hashes]):
+            if not (folder / name).is_file():
+                raise self.damaged(folder, f"{name} is missing")
+            if file_sha256(folder / name) != hashes.get(name):
+                raise self.damaged(folder, f"{name} doesn't match its hash in {self.index_file}")
+
+    def check_replaceable(self, folder: Path, force: bool) -> None:
+        """Refuse to write where that would lose anything but, with `force`, an earlier one of this kind."""
+        if self.holds(folder):
+            try:
+                listed = json.loads((folder / self.index_file).read_bytes())["files"]
+                ours = {self.index_file, CARD_FILE, *self.extras, *(Path(name).parts[0] for name in listed)}
+            except (OSError, ValueError, LookupError, TypeError):
+                ours = set()
+            if others := {path.name for path in folder.iterdir()} - ours - {".DS_Store"}:
+                raise OutputError(
+                    f"{folder} holds {min(others)}, which is no part of a sound {self.name}. "
+                    "Choose another folder."
+                )
+        check_destination(folder, self.index_file, force)
+
+    def damaged(self, folder: Path, cause: str) -> ArtifactError:
+        return ArtifactError(f"The {self.name} {folder} is damaged: {cause}. Copy it or make it again.")
+
+
+RUN = Kind("run", "run.json", format_version=1)
+BUNDLE = Kind("bundle", "manifest.json", format_version=1, extras=(ENGINES_FOLDER, EXAMPLE_FOLDER))
+
+
+def packaged_runs() -> dict[str, Path]:
+    """The example models that come with the package, by name."""
+    return {index.parent.name: index.parent for index in sorted(PACKAGED.glob(f"*/{RUN.index_file}"))}
+
+
+def locate(source: StrPath) -> tuple[Kind, Path]:
+    """Find a run or bundle by path or packaged name. A user's own model wins over a packaged one."""
+    folder = Path(source).expanduser()
+    for kind in (BUNDLE, RUN):
+        if kind.holds(folder):
+            return kind, folder
+    packaged = packaged_runs()
+    if str(source) in packaged:
+        return RUN, packaged[str(source)]
+    raise ArtifactError(
+        f"{quoted(str(source), 300)} is not a bundle or a run: it is not a folder with a {BUNDLE.index_file} "
+        f"or a {RUN.index_file}, nor a packaged model ({', '.join(packaged)})."
+    )

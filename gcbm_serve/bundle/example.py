@@ -1,0 +1,67 @@
+"""A bundle's test image and the outputs that it must give, by which any deployment can be checked."""
+
+import hashlib
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from gcbm_serve.bundle.artifacts import BUNDLE, EXAMPLE_FOLDER
+from gcbm_serve.bundle.manifest import ModelDescription
+from gcbm_serve.bundle.tensors import AnswerTensors
+from gcbm_serve.errors import first_line
+from gcbm_serve.images.preprocessing import Pixels, Preprocessing
+from gcbm_serve.model.contract import MODEL_OUTPUTS, Outputs
+from gcbm_serve.model.record import Record
+from gcbm_serve.system.storage import atomic_file
+
+IMAGE_FILE = f"{EXAMPLE_FOLDER}/image.png"
+EXPECTED_FILE = f"{EXAMPLE_FOLDER}/expected.json"
+
+
+class Expected(Record):
+    pixels_sha256: str
+    """Of the bytes of `pixels`, which tells a fault in preprocessing from one in the runtime."""
+    outputs: dict[str, Any]
+    """By name, without the batch axis."""
+
+    @classmethod
+    def of(cls, model: ModelDescription, pixels_sha256: str, outputs: Outputs) -> "Expected":
+        tensors = AnswerTensors(model)(outputs)
+        return cls(
+            pixels_sha256=pixels_sha256, outputs={name: row.tolist()[0] for name, row in tensors.items()}
+        )
+
+    def model_outputs(self) -> Outputs:
+        return Outputs.of({name: np.array([self.outputs[name]], np.float32) for name in MODEL_OUTPUTS})
+
+    def write(self, bundle: Path) -> None:
+        with atomic_file(bundle / EXPECTED_FILE) as staged:
+            staged.write_text(self.model_dump_json(indent=1) + "\n", encoding="utf-8")
+
+
+def draw_image(preprocessing: Preprocessing) -> Image.Image:
+    """None of the user's data. It is wide, lopsided and finely striped, so that a wrong resize shows."""
+    y, x = np.indices((preprocessing.resize * 13 // 10 | 1, preprocessing.resize * 17 // 10 | 1))
+    height, width = x.shape
+    disc = np.hypot(x - 0.42 * width, y - 0.4 * height) < 0.27 * height
+    stripes = np.where(y > 0.7 * height, x % 3 == 0, (x > 0.66 * width) & (y % 5 < 2))
+    channels = (np.where(disc, 230, 160 * x // width), 60 + 160 * y // height, np.where(stripes, 255, 30))
+    return Image.fromarray(np.dstack(channels).astype(np.uint8))
+
+
+def digest(pixels: Pixels) -> str:
+    return hashlib.sha256(pixels.tobytes()).hexdigest()
+
+
+def read_expected(bundle: Path) -> Expected | None:
+    """None for a bundle that has no test image."""
+    if not (bundle / EXPECTED_FILE).is_file():
+        return None
+    try:
+        expected = Expected.model_validate_json((bundle / EXPECTED_FILE).read_bytes())
+        expected.model_outputs()
+    except (OSError, LookupError, ValueError, TypeError) as error:
+        raise BUNDLE.damaged(bundle, f"{EXPECTED_FILE} can't be read ({first_line(error)})") from error
+    return expected

@@ -1,0 +1,136 @@
+"""`manifest.json`: everything about a bundle but its weights."""
+
+from collections.abc import Iterable
+
+from pydantic import ConfigDict, Field, JsonValue, model_validator
+from typing_extensions import Self
+
+from gcbm_serve.bundle.tuning import Cascade, Tuning
+from gcbm_serve.images.preprocessing import Preprocessing
+from gcbm_serve.model.calibration import Calibration
+from gcbm_serve.model.concepts import ConceptSchema
+from gcbm_serve.model.rates import Rate
+from gcbm_serve.model.record import Record
+
+
+class EncoderSpec(Record):
+    """Which pretrained weights a model stands on."""
+
+    name: str
+    revision: str
+    """The hub's commit, or `sha256:...` of a local folder's weights and configuration."""
+
+    @property
+    def is_local(self) -> bool:
+        return self.revision.startswith("sha256:")
+
+
+class Edge(Record):
+    """In `layer` of the graph, more of `source` makes `target` likelier, or rarer if `weight` < 0."""
+
+    source: str
+    target: str
+    weight: float
+    layer: int
+
+
+def edge_weights(edges: Iterable[Edge]) -> dict[tuple[str, str], float]:
+    """Each source and target's weight, summed over the layers. The strongest come first."""
+    weights: dict[tuple[str, str], float] = {}
+    for edge in edges:
+        weights[edge.source, edge.target] = weights.get((edge.source, edge.target), 0) + edge.weight
+    return dict(sorted(weights.items(), key=lambda item: -abs(item[1])))
+
+
+class Parity(Record):
+    """How closely the ONNX graphs matched PyTorch when they were exported."""
+
+    images: int
+    synthetic: bool
+    max_difference: float
+
+
+class Fidelity(Record):
+    """How closely a variant's or an engine's answers matched those of its reference."""
+
+    images: int
+    synthetic: bool
+    top1_agreement: float
+    concept_drift: float
+    """The mean absolute change of a concept's probability."""
+    max_concept_drift: float
+    override_agreement: float
+    """Top-1 agreement when a random third of the concepts are overridden."""
+    override_drift: float
+    """The mean share of class probability that those overrides move differently."""
+
+    def __str__(self) -> str:
+        return (
+            f"on {self.images} {'synthetic ' if self.synthetic else ''}images, top-1 agreement "
+            f"{self.top1_agreement:.1%}, concept drift {self.concept_drift:.2g}, "
+            f"override drift {self.override_drift:.2g}"
+        )
+
+
+class Provenance(Record):
+    """Where a bundle came from."""
+
+    created: str
+    versions: dict[str, str]
+    settings: dict[str, JsonValue]
+    run: str | None = None
+    """The run's folder, relative to the bundle as it was written."""
+    parity: Parity | None = None
+
+
+class ModelDescription(ConceptSchema):
+    """What a run and its bundles say alike. `classes` and `concepts` are in tensor order."""
+
+    model_id: str
+    model: str
+    classes: tuple[str, ...]
+    concept_kind: str = "probability"
+    """"probability", or "score" for label-free concepts mapped to 0..1."""
+    edges: tuple[Edge, ...] = ()
+    encoder: EncoderSpec | None
+    """None only in a run that was trained from embeddings alone."""
+    preprocessing: Preprocessing | None
+    state_size: int
+    metrics: dict[str, float | None] = Field(default_factory=dict)
+    """On the test split. Empty if there was none."""
+    triage: Calibration | None = None
+    """What marks an answer for review. None if the model has not been calibrated."""
+    baseline: tuple[Rate, ...] = ()
+    """How it answers on images like the training images, for `gcbm drift`."""
+
+    @model_validator(mode="after")
+    def _triage_fits(self) -> Self:
+        if self.triage and not self.triage.novelty.fits(self.state_size):
+            raise ValueError("its novelty model is for states of another size")
+        return self
+
+
+class AnyIndex(ModelDescription):
+    """The index of a run or a bundle, with whatever else it holds."""
+
+    model_config = ConfigDict(extra="allow")
+
+    format_version: int
+    files: dict[str, str]
+
+
+class Manifest(ModelDescription):
+    format_version: int
+    encoder: EncoderSpec
+    preprocessing: Preprocessing
+    precision: str = "fp32"
+    fidelity: dict[str, Fidelity] = Field(default_factory=dict)
+    """Each fp16 or int8 graph against fp32, by its path in the bundle."""
+    tuning: Tuning | None = None
+    provenance: Provenance
+    files: dict[str, str]
+    """The SHA-256 of each file that the model needs, by its path in the bundle."""
+
+    @property
+    def cascade(self) -> Cascade | None:
+        return self.tuning.chosen.cascade if self.tuning else None

@@ -1,0 +1,84 @@
+"""Opening a bundle."""
+
+import shutil
+import subprocess
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from importlib.util import find_spec
+from pathlib import Path, PurePosixPath
+
+from filelock import FileLock
+
+from gcbm_serve.bundle.artifacts import BUNDLE, RUN, locate, packaged_runs
+from gcbm_serve.bundle.manifest import Manifest
+from gcbm_serve.bundle.tuning import FIRST_STAGE
+from gcbm_serve.errors import ArtifactError, ExportError, MissingExtraError
+from gcbm_serve.model.contract import HEAD_FILE, MODEL_FILE
+from gcbm_serve.system.processes import gcbm_command, last_words
+from gcbm_serve.system.storage import StrPath, cache_folder, file_sha256
+from gcbm_serve.system.terminal import notice
+
+
+@dataclass(frozen=True)
+class Bundle:
+    """A bundle whose files have been checked against its manifest."""
+
+    folder: Path
+    manifest: Manifest
+    stage: str = ""
+    """The subfolder whose graphs and engines are meant."""
+
+    @property
+    def graphs(self) -> Path:
+        return self.folder / self.stage
+
+    def stages(self) -> list["Bundle"]:
+        """The bundle once for each `model.onnx`, in the order in which an image meets them."""
+        return [replace(self, stage=FIRST_STAGE), self] if self.manifest.cascade else [self]
+
+    def sha256(self, file: str) -> str | None:
+        """The hash of this stage's `file`, if it has one."""
+        return self.manifest.files.get(PurePosixPath(self.stage, file).as_posix())
+
+
+def open_bundle(source: StrPath) -> Bundle:
+    """Open a bundle by path, or a packaged model by name, which is exported on first use."""
+    kind, folder = locate(source)
+    if kind is BUNDLE:
+        return _verified(folder)
+    if folder in packaged_runs().values():
+        return _packaged(folder)
+    raise ArtifactError(f"{folder} is a run, not a bundle. Make one with: gcbm export {folder} --out BUNDLE")
+
+
+def _verified(folder: Path) -> Bundle:
+    manifest = BUNDLE.read_index(folder, Manifest)
+    first = [f"{FIRST_STAGE}/{MODEL_FILE}"] if manifest.cascade else []
+    BUNDLE.verify(folder, manifest.files, required=(MODEL_FILE, HEAD_FILE, *first))
+    return Bundle(folder, manifest)
+
+
+def _packaged(run: Path) -> Bundle:
+    name = f"{run.name}-{file_sha256(run / RUN.index_file)[:12]}-format{BUNDLE.format_version}"
+    folder = cache_folder("bundles") / name
+    with suppress(ArtifactError):
+        return _verified(folder)
+    # Workers that start together queue here: the first exports, and the others find its bundle.
+    with FileLock(folder.with_name(f"{name}.lock")):
+        with suppress(ArtifactError):
+            return _verified(folder)
+        _export_apart(run, folder)
+        return _verified(folder)
+
+
+def _export_apart(run: Path, folder: Path) -> None:
+    """Export in a process of its own, so that this one never holds PyTorch."""
+    for module in ("torch", "transformers", "onnxscript"):
+        if find_spec(module) is None:
+            raise MissingExtraError.of(f"The first use of the packaged model {run.name!r}", "train", module)
+    notice(f"First use of {run.name!r}: fetching its encoder and exporting it to {folder}")
+    shutil.rmtree(folder, ignore_errors=True)  # A damaged copy, which is ours to replace.
+    command = gcbm_command("export", str(run), "--out", str(folder))
+    result = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, check=False)
+    if result.returncode != 0:
+        raise ExportError(f"Can't export {run.name!r}. {last_words(result)}")

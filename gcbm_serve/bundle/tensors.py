@@ -1,0 +1,35 @@
+"""An answer as named arrays: what the portable graph, the test image and the Open Inference routes give."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gcbm_serve.bundle.manifest import ModelDescription
+from gcbm_serve.model.calibration import Assessor
+from gcbm_serve.model.contract import Outputs
+
+Layout = dict[str, tuple[np.dtype[Any], tuple[int, ...]]]
+"""Each array's type, and its shape after the batch."""
+
+
+class AnswerTensors:
+    """The outputs of `model.onnx`, and what calibration makes of them."""
+
+    def __init__(self, model: ModelDescription) -> None:
+        self._assess, self._names = Assessor(model.triage), np.array(model.classes, object)
+        classes, concepts = len(model.classes), len(model.concepts)
+        shapes = [(1, classes), (1, concepts), (1, concepts), (1,), (1, model.state_size)]
+        blank = self(Outputs(*(np.zeros(shape, np.float32) for shape in shapes)))
+        self.layout: Layout = {name: (array.dtype, array.shape[1:]) for name, array in blank.items()}
+
+    def __call__(self, outputs: Outputs) -> dict[str, NDArray[Any]]:
+        """A model that has not been calibrated has no `novelty`."""
+        class_probs, novelty, reasons = self._assess(outputs)
+        return {
+            **outputs.named(),
+            "label": self._names[outputs.winners()],
+            "class_probs": class_probs.astype(np.float32),
+            **({} if novelty is None else {"novelty": novelty.astype(np.float32)}),
+            "needs_review": np.array([reason is not None for reason in reasons]),
+        }

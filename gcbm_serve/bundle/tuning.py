@@ -1,0 +1,88 @@
+"""What `gcbm tune` records in a manifest: the plans that it tried, and the one that it chose."""
+
+from pydantic import PositiveInt
+
+from gcbm_serve.model.record import Record
+
+FIRST_STAGE = "first_stage"
+"""The folder, in a bundle, of the graphs that are tried first."""
+
+
+class Stage(Record):
+    """How one graph reads `pixels`: it takes the central `window`, and resizes that to `size`."""
+
+    size: int
+    window: int
+    precision: str
+
+    def __str__(self) -> str:
+        side = self.size if self.size == self.window else f"{self.window} to {self.size}"
+        return f"{side} px, {self.precision}"
+
+
+class Cascade(Record):
+    """An image goes on from the `first` stage if its likeliest class gets less than `threshold`."""
+
+    first: Stage
+    threshold: float
+    """A probability, from the graph's own logits: calibration doesn't move it."""
+    sent_on: float
+    """The share of the judged images that went on."""
+
+
+class Difference(Record):
+    """A measure against the original's on the same images, in points, with its 90% interval."""
+
+    points: float
+    low: float
+    high: float
+
+    def __str__(self) -> str:
+        return f"{self.points:+.2f} ({self.low:+.2f}, {self.high:+.2f})"
+
+
+class Differences(Record):
+    classes: Difference
+    concepts: Difference
+    corrected: Difference
+    """The classes again, once a quarter of each image's concept groups is corrected."""
+
+
+class Plan(Record):
+    """One way to answer, and how it did."""
+
+    main: Stage
+    """`model.onnx`"""
+    cascade: Cascade | None = None
+    cost: float
+    """The mean time of an image, as a share of the plain export's."""
+    slowest: float
+    """The same for an image that takes the longest way."""
+    differences: Differences
+    passed: bool
+
+    @property
+    def first(self) -> Stage:
+        """The stage that every image goes through."""
+        return self.cascade.first if self.cascade else self.main
+
+    def __str__(self) -> str:
+        return f"{self.first}, {self.cascade.sent_on:.0%} sent on" if self.cascade else str(self.main)
+
+
+class Tuning(Record):
+    chosen: Plan
+    tried: tuple[Plan, ...]
+    """The plain export comes first."""
+    original_model_id: str
+    judged_on: str
+    """"labels", or "agreement" with the original's answers."""
+    images: int
+    max_drop: float
+    max_concept_drop: float
+    plain_ms: float
+    """The plain export's time for one image, where it was tuned."""
+    batch_size: PositiveInt
+    """At which an image cost least there."""
+    jpeg_agreement: float | None = None
+    """The share of large photos whose class reduced decoding left alone. None if there were too few."""

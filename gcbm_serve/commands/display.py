@@ -1,0 +1,101 @@
+"""Predictions and models as text for a terminal."""
+
+from collections.abc import Iterable, Mapping
+
+from rich.table import Table
+from rich.text import Text
+
+from gcbm_serve.bundle.manifest import ModelDescription, edge_weights
+from gcbm_serve.model.calibration import NOVEL, Calibration
+from gcbm_serve.model.concepts import SEPARATOR
+from gcbm_serve.model.prediction import Prediction
+from gcbm_serve.system.terminal import stdout
+
+_ROWS = 8
+
+
+def show_prediction(title: str, prediction: Prediction) -> None:
+    stdout.print(
+        Text.assemble(f"{title}: ", (prediction.label, "bold"), f" ({prediction.confidence:.1%})"),
+        soft_wrap=True,
+    )
+    if others := [other for other in prediction.classes[1:] if other.probability >= 0.001]:
+        stdout.print(f"  or {', '.join(f'{c.name} ({c.probability:.1%})' for c in others)}", soft_wrap=True)
+    if prediction.review_reason == NOVEL:
+        doubt = f"it is unlike the training images (novelty {prediction.novelty:.2f})"
+        stdout.print(f"  Needs review: {doubt}", style="yellow", soft_wrap=True)
+    elif prediction.needs_review:
+        stdout.print("  Needs review: the confidence is low", style="yellow", soft_wrap=True)
+    ranked = sorted(prediction.concepts, key=lambda concept: -abs(concept.contribution))
+    shown = [c for rank, c in enumerate(ranked) if rank < _ROWS or (c.overridden and c.probability > 0)]
+    show_table(
+        ("Concept", "Present", "Pull", ""),
+        (
+            (c.name, f"{c.probability:.0%}", f"{c.contribution:+.2f}", "set" if c.overridden else "")
+            for c in shown
+        ),
+    )
+    if moved := prediction.propagated[:_ROWS]:
+        show_table(
+            ("Also moved", "From", "To"), ((c.name, f"{c.before:.1%}", f"{c.after:.1%}") for c in moved)
+        )
+    if prediction.suggestions:
+        stdout.print(f"  Worth checking: {', '.join(s.name for s in prediction.suggestions)}", soft_wrap=True)
+    stdout.print()
+
+
+def show_model(title: str, model: ModelDescription) -> None:
+    encoder = "not named: the model was trained from embeddings alone"
+    if model.encoder and model.preprocessing:
+        encoder = f"{model.encoder.name} at {model.encoder.revision}, {model.preprocessing.size} px"
+    stdout.print(title, style="bold", soft_wrap=True)
+    for line in (
+        f"Model: {model.model}, id {model.model_id}",
+        f"Encoder: {encoder}",
+        f"Classes ({len(model.classes)}): {', '.join(model.classes)}",
+        f"Concepts ({len(model.concepts)}):",
+    ):
+        stdout.print(line, soft_wrap=True)
+    for question in model.questions:
+        values = ", ".join(name.removeprefix(question.name + SEPARATOR) for name in question.concepts)
+        choice = f": {'one' if question.exclusive else 'any'} of {values}"
+        stdout.print(
+            f"  {question.name}{'' if question.concepts == (question.name,) else choice}", soft_wrap=True
+        )
+    if edges := list(edge_weights(model.edges).items()):
+        stdout.print(f"Edges ({len(edges)}), the strongest:")
+        show_table(("From", "To", "Weight"), ((*pair, f"{weight:+.2f}") for pair, weight in edges[:_ROWS]))
+    show_metrics(model.metrics)
+    unset = "It is not calibrated, so it marks nothing for review: see gcbm calibrate."
+    stdout.print(describe_triage(model.triage) if model.triage else unset, soft_wrap=True)
+
+
+def describe_triage(triage: Calibration) -> str:
+    threshold, images = triage.threshold, f"{triage.evidence.images:,} validation images"
+    target = f"{100 * threshold.target_accuracy:g}%"
+    if threshold.accuracy_interval is None:
+        return (
+            f"No confidence is enough for an accuracy of {target} on {images}, so every answer needs review. "
+            "Choose a lower target with gcbm calibrate --target-accuracy."
+        )
+    low, high = threshold.accuracy_interval
+    return (
+        f"For an accuracy of {target}, the review threshold is a confidence of {threshold.confidence:.2%}.\n"
+        f"On {images}, coverage is {threshold.coverage:.1%}: those answers need no review, "
+        f"and {threshold.accuracy:.1%} of them are right (95% interval {low:.1%} to {high:.1%})."
+    )
+
+
+def show_metrics(metrics: Mapping[str, object]) -> None:
+    """List the metrics that are single fractions."""
+    if rows := [(name, f"{value:.4f}") for name, value in metrics.items() if isinstance(value, float)]:
+        show_table(("Metric", "Value"), rows)
+
+
+def show_table(header: Iterable[str], rows: Iterable[Iterable[str]]) -> None:
+    table = Table(box=None, padding=(0, 0, 0, 2), header_style="dim")
+    for column in header:
+        table.add_column(column, overflow="fold")
+    for row in rows:
+        table.add_row(*map(Text, row))
+    stdout.print(table)

@@ -1,0 +1,1 @@
+"""From an image's file to the pixels that a model reads."""

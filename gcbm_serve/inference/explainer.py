@@ -1,0 +1,113 @@
+"""From a state and overrides to a prediction. It needs `head.onnx` alone, and no image."""
+
+import numpy as np
+
+from gcbm_serve.backends.head import Head
+from gcbm_serve.bundle.artifacts import BUNDLE
+from gcbm_serve.bundle.opening import Bundle
+from gcbm_serve.errors import SettingsError, StateError, quoted
+from gcbm_serve.inference.suggestions import expected_change
+from gcbm_serve.model.calibration import Assessor
+from gcbm_serve.model.contract import HEAD_FILE, Floats, Outputs, rank_classes
+from gcbm_serve.model.overrides import Overrides, parse_overrides
+from gcbm_serve.model.prediction import Prediction, Suggestion
+from gcbm_serve.model.state import decode_state, encode_state
+
+TOP_CLASSES = 5
+_LEAST_MOVE = 0.001  # A smaller change of probability is left out of `propagated`.
+
+
+class Explainer:
+    """It keeps nothing between calls, so threads can share it."""
+
+    def __init__(self, bundle: Bundle) -> None:
+        self.manifest = model = bundle.manifest
+        self.head = Head(bundle.folder / HEAD_FILE)
+        self.assess = Assessor(model.triage)
+        if self.head.sizes != (model.state_size, len(model.classes), len(model.concepts)):
+            raise BUNDLE.damaged(
+                bundle.folder, f"{BUNDLE.index_file} doesn't describe the model in {HEAD_FILE}"
+            )
+
+    def state_of(self, token: str) -> Floats:
+        """`[S]`"""
+        return decode_state(token, self.manifest.model_id, self.manifest.state_size)
+
+    def correct(self, states: Floats, overrides: Floats) -> Outputs:
+        """The head's outputs, in which each overridden concept has exactly the value given."""
+        outputs = self.head(states, overrides)
+        np.copyto(outputs.concept_probs, overrides, where=overrides >= 0)
+        return outputs
+
+    def intervene(
+        self, token: str, overrides: Overrides | None, *, suggest: int = 0, top_k: int = TOP_CLASSES
+    ) -> Prediction:
+        """The prediction for the `state` of an earlier one."""
+        plain = self.head(self.state_of(token)[None])
+        if not plain.is_finite():
+            raise StateError("This state holds values that no image gives. Predict the image again.")
+        return self.explain(plain, 0, parse_overrides(overrides, self.manifest), suggest=suggest, top_k=top_k)
+
+    def explain(
+        self, plain: Outputs, row: int, override: Floats, *, suggest: int = 0, top_k: int = TOP_CLASSES
+    ) -> Prediction:
+        """The prediction for one row of a pass without overrides, under the parsed `override` `[K]`."""
+        check_count("suggest", suggest, least=0)
+        check_count("top_k", top_k, least=1)
+        before = plain.take(slice(row, row + 1))
+        after = self.correct(before.state, override[None]) if (override >= 0).any() else before
+        suggestions = self._suggest(before.state[0], override, suggest) if suggest else []
+        return self._describe(before, after, override, top_k, suggestions)
+
+    def _describe(
+        self, before: Outputs, after: Outputs, override: Floats, top_k: int, suggestions: list[Suggestion]
+    ) -> Prediction:
+        model, overridden = self.manifest, override >= 0
+        (class_probs,), novelty, (reason,) = self.assess(after)
+        ranking = rank_classes(after.class_logits)[0, :top_k]
+        earlier, probabilities = before.concept_probs[0].tolist(), after.concept_probs[0].tolist()
+        for k in np.flatnonzero(overridden):
+            probabilities[k] = float(str(override[k]))  # 0.8 as it was given, not 0.800000011920929
+        moves = np.where(overridden, 0, np.abs(after.concept_probs - before.concept_probs)[0])
+        moved = np.argsort(-moves, kind="stable")[: np.count_nonzero(moves >= _LEAST_MOVE)].tolist()
+        concepts = zip(
+            model.concepts, probabilities, overridden.tolist(), after.contributions[0].tolist(), strict=True
+        )
+        # One validation of plain data is several times faster than building each record by itself.
+        return Prediction.model_validate(
+            {
+                "label": model.classes[ranking[0]],
+                "confidence": class_probs[ranking[0]],
+                "logit": after.class_logits[0, ranking[0]],
+                "bias": after.bias[0],
+                "novelty": None if novelty is None else novelty[0],
+                "needs_review": reason is not None,
+                "review_reason": reason,
+                "classes": [{"name": model.classes[c], "probability": class_probs[c]} for c in ranking],
+                "concepts": [
+                    {"name": name, "probability": probability, "overridden": given, "contribution": share}
+                    for name, probability, given, share in concepts
+                ],
+                "propagated": [
+                    {"name": model.concepts[k], "before": earlier[k], "after": probabilities[k]}
+                    for k in moved
+                ],
+                "suggestions": suggestions,
+                "model_id": model.model_id,
+                "state": encode_state(after.state[0], model.model_id),
+            }
+        )
+
+    def _suggest(self, state: Floats, override: Floats, count: int) -> list[Suggestion]:
+        scores = expected_change(self.head, self.manifest, state, override)
+        questions = self.manifest.questions
+        return [
+            Suggestion(name=questions[q].name, concepts=list(questions[q].concepts), score=scores[q])
+            for q in np.argsort(-scores, kind="stable")[:count]
+            if not np.isnan(scores[q])
+        ]
+
+
+def check_count(name: str, value: int, least: int) -> None:
+    if not isinstance(value, int | np.integer) or value < least:
+        raise SettingsError(f"{name} must be a whole number from {least} up, not {quoted(value)}.")

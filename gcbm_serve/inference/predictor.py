@@ -1,0 +1,116 @@
+"""Predict, and correct a prediction, without PyTorch."""
+
+import os
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+from typing_extensions import Self
+
+from gcbm_serve.backends import open_backend
+from gcbm_serve.backends.base import Backend
+from gcbm_serve.bundle.opening import Bundle, open_bundle
+from gcbm_serve.errors import ImageError, OverrideError
+from gcbm_serve.images.decoding import ImageSource
+from gcbm_serve.images.preprocessing import Pixels
+from gcbm_serve.inference.explainer import TOP_CLASSES, Explainer, check_count
+from gcbm_serve.model.overrides import Overrides, parse_overrides
+from gcbm_serve.model.prediction import Prediction
+from gcbm_serve.system.storage import StrPath
+
+
+class Predictor:
+    """A bundle's backend and its explainer. It keeps nothing between calls, so threads can share it."""
+
+    def __init__(self, bundle: Bundle, backend: Backend) -> None:
+        self.manifest, self.explainer = bundle.manifest, Explainer(bundle)
+        self.run, self.batch_size, self._backend = backend.run, backend.batch_size, backend.name
+
+    @classmethod
+    def load(cls, bundle: StrPath, backend: str = "auto", *, threads: int | None = None) -> Self:
+        """Open a bundle's folder, or a packaged model by name. `threads` limits the CPU cores used."""
+        if threads is not None:
+            check_count("threads", threads, least=1)
+        opened = open_bundle(bundle)
+        return cls(opened, open_backend(backend, opened, threads))
+
+    @property
+    def backend(self) -> str:
+        """The name of the backend in use."""
+        return self._backend
+
+    @property
+    def model_id(self) -> str:
+        return self.manifest.model_id
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        return self.manifest.classes
+
+    @property
+    def concepts(self) -> tuple[str, ...]:
+        return self.manifest.concepts
+
+    def predict(
+        self,
+        image: ImageSource,
+        overrides: Overrides | None = None,
+        *,
+        suggest: int = 0,
+        top_k: int = TOP_CLASSES,
+    ) -> Prediction:
+        """Classify one image: a path, a file's bytes, a PIL image or an RGB array.
+
+        `suggest` asks for that many questions worth checking next, and `top_k` for that many classes.
+        """
+        override = parse_overrides(overrides, self.manifest)
+        outputs = self.run(self.manifest.preprocessing(image)[None])
+        return self.explainer.explain(outputs, 0, override, suggest=suggest, top_k=top_k)
+
+    def predict_batch(
+        self,
+        images: Iterable[ImageSource],
+        overrides: Overrides | Sequence[Overrides | None] | None = None,
+        *,
+        suggest: int = 0,
+        top_k: int = TOP_CLASSES,
+    ) -> list[Prediction]:
+        """Classify several images, in order. `overrides` is one set for all, or a list with one for each."""
+        one_array = isinstance(images, np.ndarray) and images.shape[2:] in [(), (1,), (3,), (4,)]
+        if one_array or isinstance(images, str | bytes | os.PathLike) or not isinstance(images, Iterable):
+            raise ImageError("predict_batch takes a list of images. For a single one, call predict.")
+        sources = list(images)
+        each: Sequence[Any] = overrides if isinstance(overrides, list | tuple) else [overrides] * len(sources)
+        if len(each) != len(sources):
+            raise OverrideError(f"There are {len(sources)} images but {len(each)} sets of overrides.")
+        rows = [parse_overrides(one, self.manifest) for one in each]
+        predictions = []
+        for start in range(0, len(sources), self.batch_size):
+            chunk = range(start, min(start + self.batch_size, len(sources)))
+            outputs = self.run(np.stack([self._pixels(sources, position) for position in chunk]))
+            predictions += [
+                self.explainer.explain(outputs, at - start, rows[at], suggest=suggest, top_k=top_k)
+                for at in chunk
+            ]
+        return predictions
+
+    def intervene(
+        self,
+        prediction: Prediction | str,
+        overrides: Overrides | None,
+        *,
+        suggest: int = 0,
+        top_k: int = TOP_CLASSES,
+    ) -> Prediction:
+        """Answer again for an earlier prediction, or its `state`, without running the encoder.
+
+        `overrides` is the complete set: those of the earlier call don't carry over.
+        """
+        token = prediction.state if isinstance(prediction, Prediction) else prediction
+        return self.explainer.intervene(token, overrides, suggest=suggest, top_k=top_k)
+
+    def _pixels(self, sources: Sequence[ImageSource], position: int) -> Pixels:
+        try:
+            return self.manifest.preprocessing(sources[position])
+        except ImageError as error:
+            raise ImageError(f"Image {position + 1} of {len(sources)}: {error}") from error

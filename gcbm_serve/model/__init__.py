@@ -1,0 +1,1 @@
+"""What a model takes and gives: concepts, overrides, the graphs' contract, the state and the prediction."""

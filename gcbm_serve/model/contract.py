@@ -1,0 +1,85 @@
+"""The inputs and outputs of a bundle's two graphs, for B images, K concepts and C classes."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, fields
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float32]
+
+MODEL_FILE = "model.onnx"
+HEAD_FILE = "head.onnx"
+
+WHOLE_MODEL, HEAD_MODEL = "gcbm", "gcbm_head"
+"""What an inference server calls the two."""
+
+IMAGE = "image"
+PIXELS = "pixels"
+STATE = "state"
+OVERRIDE = "concept_override"
+HEAD_OUTPUTS = ("class_logits", "concept_probs", "contributions", "bias")
+MODEL_OUTPUTS = (*HEAD_OUTPUTS, STATE)
+"""What every graph has given since the first release, in this order. Any others come after."""
+
+Rows = slice | NDArray[np.bool_] | NDArray[np.intp]
+
+
+@dataclass(frozen=True)
+class Outputs:
+    """A batch of a graph's outputs, under their names in it. One that a graph may lack defaults to None."""
+
+    class_logits: Floats
+    """`[B, C]`"""
+    concept_probs: Floats
+    """`[B, K]`, after the overrides and the graph."""
+    contributions: Floats
+    """`[B, K]`. With `bias`, they add up to the winning logit."""
+    bias: Floats
+    """`[B]`"""
+    state: Floats
+    """`[B, S]`, which no override changes."""
+
+    @classmethod
+    def of(cls, arrays: Mapping[str, Floats]) -> "Outputs":
+        """Names that this release doesn't know are left out, so that it runs a later release's graph."""
+        return cls(**{name: array for name, array in arrays.items() if name in _KNOWN})
+
+    @classmethod
+    def joined(cls, batches: Iterable["Outputs"]) -> "Outputs":
+        parts = [batch.named() for batch in batches]
+        return cls.of({name: np.concatenate([part[name] for part in parts]) for name in parts[0]})
+
+    def named(self) -> dict[str, Floats]:
+        return {name: array for name, array in vars(self).items() if array is not None}
+
+    def take(self, rows: Rows) -> "Outputs":
+        return Outputs(**{name: array[rows] for name, array in self.named().items()})
+
+    def put(self, rows: Rows, other: "Outputs") -> None:
+        for name, array in self.named().items():
+            array[rows] = getattr(other, name)
+
+    def is_finite(self) -> bool:
+        return all(np.isfinite(array).all() for array in self.named().values())
+
+    def winners(self) -> NDArray[np.intp]:
+        """`[B]`: each row's class."""
+        return rank_classes(self.class_logits)[:, 0]
+
+    def class_log_probs(self, temperature: float = 1) -> NDArray[np.float64]:
+        return log_softmax(self.class_logits, temperature)
+
+
+_KNOWN = {field.name for field in fields(Outputs)}
+
+
+def rank_classes(logits: Floats) -> NDArray[np.intp]:
+    """`[B, C]`: the classes from the winner down. Outside the graphs, the class is decided here alone."""
+    return np.argsort(-logits, axis=-1, kind="stable")
+
+
+def log_softmax(logits: Floats, temperature: float) -> NDArray[np.float64]:
+    shifted = (logits.astype(np.float64) - logits.max(-1, keepdims=True)) / temperature
+    log_probs: NDArray[np.float64] = shifted - np.log(np.exp(shifted).sum(-1, keepdims=True))
+    return log_probs

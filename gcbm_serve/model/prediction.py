@@ -1,0 +1,57 @@
+"""A prediction. It has the same fields in Python, in `--json` and over HTTP."""
+
+from pydantic import Field
+
+from gcbm_serve.model.record import Record
+
+
+class ClassProbability(Record):
+    name: str
+    probability: float
+
+
+class ConceptPrediction(Record):
+    name: str
+    probability: float
+    overridden: bool
+    contribution: float = Field(description="Its share of the winning logit: above 0 for, below 0 against.")
+
+
+class PropagatedChange(Record):
+    """A concept that was left alone, yet moved because others were overridden."""
+
+    name: str
+    before: float
+    after: float
+
+
+class Suggestion(Record):
+    """A group, or a lone concept, that is worth checking."""
+
+    name: str
+    concepts: list[str]
+    score: float = Field(description="The expected change of the class distribution, in nats.")
+
+
+class Prediction(Record):
+    label: str
+    confidence: float
+    logit: float = Field(description="The sum of `bias` and every concept's contribution.")
+    bias: float
+    novelty: float | None = Field(
+        default=None, description="Above 1, the image is unlike the training images. Null if not measured."
+    )
+    needs_review: bool = Field(default=False, description="Whether a person should check this answer.")
+    review_reason: str | None = Field(default=None, description="Why: `novel` or `low_confidence`.")
+    classes: list[ClassProbability] = Field(description="The likeliest classes, the winner first.")
+    concepts: list[ConceptPrediction] = Field(description="Every concept, in the model's order.", repr=False)
+    propagated: list[PropagatedChange] = Field(description="The largest change first.", repr=False)
+    suggestions: list[Suggestion] = Field(description="Empty unless asked for. The best first.", repr=False)
+    model_id: str
+    state: str = Field(
+        description="An opaque token that `intervene` takes in place of the image.", repr=False
+    )
+
+    def concept(self, name: str) -> ConceptPrediction:
+        """Look up one concept by its name."""
+        return {concept.name: concept for concept in self.concepts}[name]

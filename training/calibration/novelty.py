@@ -1,0 +1,80 @@
+"""Fitting the Gaussian of the training states, and the distance from it that counts as novel."""
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.stats import binom
+from sklearn.utils.extmath import randomized_svd
+
+from gcbm_serve.model.contract import Floats
+from gcbm_serve.model.novelty import Distance, Gaussian, NoveltyModel
+from gcbm_serve.model.packed import Packed
+
+MOST_STATES = 4096
+# On cub100's validation images, the nearest blank frame lies at 1.1 times the distance of their 99th
+# percentile with no direction, 1.4 with 64, and 1.5 with 128, which would double the manifest.
+_DIRECTIONS = 64
+FALSE_ALARMS = 0.01
+_RISK = 0.05  # That the limit flags more than `FALSE_ALARMS` of the images like the held-out ones.
+_FOLDS = 5
+_BLANK_REACH = 0.8  # With ResNet-18 on drawn signs, other blank frames lie within 0.4 of the way to a sign.
+_LEAST_LIMIT = 1e-6  # For states that are all the same.
+
+
+def fit_novelty(states: Floats, held_out: Floats, blanks: Floats | None = None) -> NoveltyModel:
+    """From the states of training images, of held-out ones and, if there is an encoder, of `blank_frames`.
+
+    A Gaussian finds the states that it was fitted on too familiar, so others set its limit: the held-out
+    ones, and each of `states` as measured by a Gaussian that was fitted without it. The higher limit holds,
+    because the first may be few, and an encoder that was fine-tuned draws the second together.
+    """
+    states = states[sample_rows(np.arange(len(states)))]
+    gaussian = _gaussian(states)
+    samples = [Distance(gaussian)(held_out), *([_out_of_fold(states)] if len(states) > 1 else [])]
+    limit = max(_safe_limit(distances) for distances in samples if len(distances))
+    blank = None if blanks is None else _short_of(np.concatenate([states, held_out]), _gaussian(blanks))
+    return NoveltyModel(**dict(_limited(gaussian, limit)), blank=blank)
+
+
+def sample_rows(rows: NDArray[np.intp]) -> NDArray[np.intp]:
+    """As many of the training `rows` as the fit can use, in random order."""
+    return np.random.default_rng(0).permutation(rows)[:MOST_STATES]
+
+
+def _safe_limit(distances: NDArray[np.float64]) -> float:
+    """A one-sided tolerance limit (Wilks 1941). Of fewer than 473 distances, it is the largest."""
+    return float(np.sort(distances)[-max(1, int(binom.ppf(_RISK, len(distances), FALSE_ALARMS)))])
+
+
+def _short_of(states: Floats, blank: Gaussian) -> Gaussian:
+    """With a limit that stops short of the real images' `states`, though a few of those may be blank."""
+    return _limited(blank, _BLANK_REACH * np.quantile(Distance(blank)(states), FALSE_ALARMS / 2))
+
+
+def _limited(gaussian: Gaussian, limit: float) -> Gaussian:
+    return gaussian.model_copy(update={"limit": max(float(limit), _LEAST_LIMIT)})
+
+
+def _out_of_fold(states: Floats) -> NDArray[np.float64]:
+    folds = np.arange(len(states)) % _FOLDS
+    return np.concatenate(
+        [Distance(_gaussian(states[folds != fold]))(states[folds == fold]) for fold in np.unique(folds)]
+    )
+
+
+def _gaussian(states: Floats) -> Gaussian:
+    """With a limit of 1, so that distances from it are the plain ones."""
+    count, size = states.shape
+    mean = states.mean(0, dtype=np.float64)
+    centred = states - mean
+    rank = max(1, min(_DIRECTIONS, size // 2, count // 4))
+    _, singular_values, directions = randomized_svd(centred, rank, n_iter=4, random_state=0)
+    variances = np.square(singular_values)
+    rest = (np.square(centred).sum() - variances.sum()) / max(1, size - rank)
+    # A floor, for states that lie in fewer directions than `rank`: rounding must not pass for novelty.
+    rest = max(rest, 1e-6 * variances[0], np.finfo(np.float64).tiny)
+    return Gaussian(
+        mean=Packed.of(mean),
+        directions=Packed.of(directions, "<f2"),
+        shrinkage=Packed.of(1 - rest / np.maximum(variances, rest)),
+        limit=1,
+    )

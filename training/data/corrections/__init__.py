@@ -1,0 +1,1 @@
+"""`--add`: reviewers' corrections as training data."""

@@ -1,0 +1,1 @@
+"""From a user's tables and folders to a listing."""

@@ -1,0 +1,46 @@
+"""Concepts that are given once for each class."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path
+
+from gcbm_serve.errors import DataError, did_you_mean, quoted
+from gcbm_serve.tables import open_table, roles
+from gcbm_serve.tables.cells import Names
+from training.data.findings import Findings, some
+from training.data.listing import Listing, Request
+from training.data.reading.concept_labels import read_concept_labels
+from training.data.reading.sheet import Sheet
+
+
+def with_class_concepts(listing: Listing, path: Path, request: Request) -> Listing:
+    """Give each image its class's row of the matrix at `path`, in place of any labels of its own."""
+    classes = sorted({entry.label for entry in listing.entries} - {""})
+    known = Names(classes)
+
+    def classes_among(cells: Iterable[str]) -> int:
+        return sum(known.find(cell) is not None for cell in cells)
+
+    sheet = Sheet(str(path), Findings())
+    with open_table(path) as table:
+        columns = sheet.add(table)
+    key = max(columns, key=lambda column: classes_among(column.distinct))
+    if classes_among(sheet.columns) > classes_among(key.distinct):
+        raise DataError(f"{path} has the classes as its columns. Transpose it: one row for each class.")
+    row_of: dict[str, int] = {}
+    for row, cell in enumerate(key):
+        if (label := known.find(cell)) and row_of.setdefault(label, row) != row:
+            sheet.findings.reject(sheet.places[row], f"the class {quoted(label)} is listed twice.")
+    # Another column for the class, such as its name beside its number, would give the answer away.
+    others = sheet.without([*request.settings.ignore_columns, *roles.LABEL])
+    matrix = read_concept_labels(sheet, [column for column in others if column is not key], request)
+    if sheet.findings.bad_rows or not sheet.places:
+        raise DataError("\n".join(sheet.findings.listed_bad_rows()) or f"{path} has a header but no rows.")
+    if missing := [label for label in classes if label not in row_of]:
+        unmatched = [cell for cell in key.distinct[1:] if known.find(cell) is None]
+        raise DataError(
+            f"{path} has no row for the class {some([quoted(label) for label in missing])}."
+            f"{did_you_mean(missing[0], unmatched)}"
+        )
+    request.findings.notes.append(f"Concepts are given for each class by {path}")
+    return replace(listing, concepts=matrix.take([row_of.get(entry.label, 0) for entry in listing.entries]))

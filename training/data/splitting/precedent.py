@@ -1,0 +1,104 @@
+"""`--splits-from`: what an earlier run settled about the data."""
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from gcbm_serve.system.storage import sha256_if_any
+from training.data.dataset import AddedLabel
+from training.data.duplicates import identical_files
+from training.data.findings import Findings, count, some
+from training.data.listing import LEFT_OUT, Listing
+from training.data.splitting.splits import units
+
+
+@dataclass(frozen=True)
+class Precedent:
+    run: Path
+    root: Path
+    """What the run's image paths were relative to."""
+    splits: Mapping[str, Sequence[str]]
+    corrections: Sequence[AddedLabel]
+
+    def assign_splits(self, listing: Listing, ties: Iterable[Sequence[int]], findings: Findings) -> list[str]:
+        """Each of the run's images keeps its split. A new one never joins the test split, nor leaks it."""
+        splits, missing = self._known_splits(listing), self.missing_tests(listing)
+        if not any(splits):
+            findings.blockers.append(
+                f"None of these images is one of {self.run}'s, such as {self.splits['train'][0]}. "
+                "Give the data that it was trained on, or leave out --splits-from."
+            )
+        elif missing:
+            findings.warnings.append(
+                f"The data lacks {count(len(missing), 'test image')} of {self.run}: {some(missing, 3)}."
+            )
+            # They may be here under new names.
+            ties = [*ties, *identical_files(listing.root, [*(e.path for e in listing.entries), *missing])]
+        stated = [*(entry.split for entry in listing.entries), *["test"] * len(missing)]
+        splits += ["test"] * len(missing)
+        for unit in units(len(splits), ties):
+            homes = {splits[row] or stated[row] for row in unit}
+            home = (
+                LEFT_OUT if "test" in homes else "val" if "val" in homes and "train" not in homes else "train"
+            )
+            for row in unit:
+                splits[row] = splits[row] or home
+        if left_out := [listing.entries[row].path for row, split in enumerate(splits) if split == LEFT_OUT]:
+            findings.notes.append(
+                f"Left out {count(len(left_out), 'new image')}, marked as test or tied to a test image, "
+                f"as the test split stays that of {self.run}: {some(left_out, 3)}"
+            )
+        return splits[: len(listing.entries)]
+
+    def missing_tests(self, listing: Listing) -> list[str]:
+        """The run's test images that the listing doesn't name."""
+        found = set(self._names_in_run(listing))
+        return [listing.name_of(self.root / path) for path in self.splits["test"] if path not in found]
+
+    def corrections_for(self, listing: Listing, findings: Findings) -> dict[str, AddedLabel]:
+        """The run's corrections by their places, with each image named as `listing` would."""
+        listed = dict(zip(self._names_in_run(listing), (e.path for e in listing.entries), strict=True))
+        kept: dict[str, AddedLabel] = {}
+        replaced: dict[str, str] = {}
+        for number, one in enumerate(self.corrections, 1):
+            paths = [listed[one.path]] if one.path in listed else self._moved_or_not(one.path, listing)
+            hashes = {path: sha256 for path in paths if (sha256 := sha256_if_any(listing.root / path))}
+            same = [path for path, sha256 in hashes.items() if one.sha256 in (None, sha256)]
+            if hashes and not same:
+                replaced |= hashes
+            else:  # The image check reports a file that is gone, where images are needed.
+                path = same[0] if same else paths[-1]
+                kept[f"{self.run}'s corrections, row {number}"] = one.model_copy(update={"path": path})
+        if replaced:
+            findings.warnings.append(
+                f"Left out {self.run}'s corrections of {count(len(replaced), 'image')}, "
+                f"as other pictures now have their names: {some(list(replaced), 3)}"
+            )
+        return kept
+
+    def _moved_or_not(self, path: str, listing: Listing) -> list[str]:
+        """Where a file is if it has moved with the data, in its folder or beside it, and where it was."""
+        before = self.root / path
+        try:
+            moved = os.path.normpath(listing.root.absolute() / os.path.relpath(before, self.root))
+        except ValueError:  # On another drive.
+            return [listing.name_of(before)]
+        return [listing.name_of(Path(moved)), listing.name_of(before)]
+
+    def _known_splits(self, listing: Listing) -> list[str]:
+        # A path that the data listed in two splits counts as test.
+        split_of = {path: split for split in ("train", "val", "test") for path in self.splits[split]}
+        return [split_of.get(name, "") for name in self._names_in_run(listing)]
+
+    def _names_in_run(self, listing: Listing) -> list[str]:
+        """What the run called each entry: the same, unless the table now leads to the file another way."""
+        paths = {path for split in self.splits.values() for path in split}
+        paths.update(correction.path for correction in self.corrections)
+        if all(entry.path in paths for entry in listing.entries):
+            return [entry.path for entry in listing.entries]
+        by_file = {os.path.realpath(self.root / path): path for path in paths}
+        return [
+            path if path in paths else by_file.get(os.path.realpath(listing.root / path), path)
+            for path in (entry.path for entry in listing.entries)
+        ]
