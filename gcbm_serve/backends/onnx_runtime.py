@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from gcbm_serve.errors import BackendError, MissingExtraError, first_line
+from gcbm_serve.system.processes import usable_cores
 
 CPU_PROVIDER = "CPUExecutionProvider"
 _ERRORS_ONLY = 3  # At the default level, every load warns that the optional input has a default.
@@ -37,7 +38,8 @@ def open_session(
     onnxruntime = import_onnxruntime()
     options = onnxruntime.SessionOptions()
     options.log_severity_level = _ERRORS_ONLY
-    options.intra_op_num_threads = threads or _confined_cores()
+    cores = threads or usable_cores()  # Left to itself, by 0, ONNX Runtime ignores a CPU set or a quota.
+    options.intra_op_num_threads = cores if threads or cores != os.cpu_count() else 0
     # Idle threads would go on spinning after a run, on cores that decoding and other workers need.
     options.add_session_config_entry("session.force_spinning_stop", "1")
     options.add_session_config_entry("session.disable_quant_qdq", "0" if integer_kernels else "1")
@@ -46,9 +48,3 @@ def open_session(
     except Exception as error:  # Its exceptions share no base class.
         name = graph if isinstance(graph, Path) else "the graph"
         raise BackendError(f"ONNX Runtime can't load {name}: {first_line(error)}.") from error
-
-
-def _confined_cores() -> int:
-    """The size of this process's CPU set if it has one, which ONNX Runtime ignores. Otherwise 0: all."""
-    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else 0
-    return allowed if allowed != os.cpu_count() else 0
