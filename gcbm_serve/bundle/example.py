@@ -14,7 +14,7 @@ from gcbm_serve.errors import first_line
 from gcbm_serve.images.preprocessing import Pixels, Preprocessing
 from gcbm_serve.model.contract import MODEL_OUTPUTS, Outputs
 from gcbm_serve.model.record import Record
-from gcbm_serve.system.storage import atomic_file
+from gcbm_serve.system.storage import write_text
 
 IMAGE_FILE = f"{EXAMPLE_FOLDER}/image.png"
 EXPECTED_FILE = f"{EXAMPLE_FOLDER}/expected.json"
@@ -37,8 +37,7 @@ class Expected(Record):
         return Outputs.of({name: np.array([self.outputs[name]], np.float32) for name in MODEL_OUTPUTS})
 
     def write(self, bundle: Path) -> None:
-        with atomic_file(bundle / EXPECTED_FILE) as staged:
-            staged.write_text(self.model_dump_json(indent=1) + "\n", encoding="utf-8")
+        write_text(bundle / EXPECTED_FILE, self.model_dump_json(indent=1) + "\n")
 
 
 def draw_image(preprocessing: Preprocessing) -> Image.Image:

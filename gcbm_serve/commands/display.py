@@ -9,23 +9,20 @@ from gcbm_serve.bundle.manifest import ModelDescription, edge_weights
 from gcbm_serve.model.calibration import NOVEL, Calibration
 from gcbm_serve.model.concepts import SEPARATOR
 from gcbm_serve.model.prediction import Prediction
-from gcbm_serve.system.terminal import stdout
+from gcbm_serve.system.terminal import say, stdout
 
 _ROWS = 8
 
 
 def show_prediction(title: str, prediction: Prediction) -> None:
-    stdout.print(
-        Text.assemble(f"{title}: ", (prediction.label, "bold"), f" ({prediction.confidence:.1%})"),
-        soft_wrap=True,
-    )
+    say(Text.assemble(f"{title}: ", (prediction.label, "bold"), f" ({prediction.confidence:.1%})"))
     if others := [other for other in prediction.classes[1:] if other.probability >= 0.001]:
-        stdout.print(f"  or {', '.join(f'{c.name} ({c.probability:.1%})' for c in others)}", soft_wrap=True)
+        say(f"  or {', '.join(f'{c.name} ({c.probability:.1%})' for c in others)}")
     if prediction.review_reason == NOVEL:
         doubt = f"it is unlike the training images (novelty {prediction.novelty:.2f})"
-        stdout.print(f"  Needs review: {doubt}", style="yellow", soft_wrap=True)
+        say(f"  Needs review: {doubt}", style="yellow")
     elif prediction.needs_review:
-        stdout.print("  Needs review: the confidence is low", style="yellow", soft_wrap=True)
+        say("  Needs review: the confidence is low", style="yellow")
     ranked = sorted(prediction.concepts, key=lambda concept: -abs(concept.contribution))
     shown = [c for rank, c in enumerate(ranked) if rank < _ROWS or (c.overridden and c.probability > 0)]
     show_table(
@@ -40,7 +37,7 @@ def show_prediction(title: str, prediction: Prediction) -> None:
             ("Also moved", "From", "To"), ((c.name, f"{c.before:.1%}", f"{c.after:.1%}") for c in moved)
         )
     if prediction.suggestions:
-        stdout.print(f"  Worth checking: {', '.join(s.name for s in prediction.suggestions)}", soft_wrap=True)
+        say(f"  Worth checking: {', '.join(s.name for s in prediction.suggestions)}")
     stdout.print()
 
 
@@ -48,26 +45,24 @@ def show_model(title: str, model: ModelDescription) -> None:
     encoder = "not named: the model was trained from embeddings alone"
     if model.encoder and model.preprocessing:
         encoder = f"{model.encoder.name} at {model.encoder.revision}, {model.preprocessing.size} px"
-    stdout.print(title, style="bold", soft_wrap=True)
+    say(title, style="bold")
     for line in (
         f"Model: {model.model}, id {model.model_id}",
         f"Encoder: {encoder}",
         f"Classes ({len(model.classes)}): {', '.join(model.classes)}",
         f"Concepts ({len(model.concepts)}):",
     ):
-        stdout.print(line, soft_wrap=True)
+        say(line)
     for question in model.questions:
         values = ", ".join(name.removeprefix(question.name + SEPARATOR) for name in question.concepts)
         choice = f": {'one' if question.exclusive else 'any'} of {values}"
-        stdout.print(
-            f"  {question.name}{'' if question.concepts == (question.name,) else choice}", soft_wrap=True
-        )
+        say(f"  {question.name}{'' if question.concepts == (question.name,) else choice}")
     if edges := list(edge_weights(model.edges).items()):
         stdout.print(f"Edges ({len(edges)}), the strongest:")
         show_table(("From", "To", "Weight"), ((*pair, f"{weight:+.2f}") for pair, weight in edges[:_ROWS]))
     show_metrics(model.metrics)
     unset = "It is not calibrated, so it marks nothing for review: see gcbm calibrate."
-    stdout.print(describe_triage(model.triage) if model.triage else unset, soft_wrap=True)
+    say(describe_triage(model.triage) if model.triage else unset)
 
 
 def describe_triage(triage: Calibration) -> str:

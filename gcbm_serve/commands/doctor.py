@@ -10,7 +10,7 @@ from rich.text import Text
 from gcbm_serve import __version__
 from gcbm_serve.bundle.opening import open_bundle
 from gcbm_serve.commands.diagnosis import examine_bundle, examine_machine
-from gcbm_serve.system.terminal import stdout
+from gcbm_serve.system.terminal import say
 
 _STYLES = {"ok": "green", "absent": "dim", "broken": "bold red"}
 
@@ -25,13 +25,8 @@ def doctor(
     if as_json:
         print(json.dumps([finding._asdict() for finding in findings], indent=1))
     else:
-        stdout.print(
-            f"gcbm-serve {__version__}, Python {platform.python_version()}, {platform.platform()}",
-            soft_wrap=True,
-        )
+        say(f"gcbm-serve {__version__}, Python {platform.python_version()}, {platform.platform()}")
         for subject, status, detail in findings:  # Not a table: a command that is wrapped can't be pasted.
-            stdout.print(
-                Text.assemble((f"{status:<7}", _STYLES[status]), f"{subject:<22}{detail}"), soft_wrap=True
-            )
+            say(Text.assemble((f"{status:<7}", _STYLES[status]), f"{subject:<22}{detail}"))
     if any(finding.status == "broken" for finding in findings):
         raise typer.Exit(1)

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from gcbm_serve.system.terminal import stdout
+from gcbm_serve.system.terminal import say
 
 if TYPE_CHECKING:
     from gcbm_serve.monitoring.comparison import Drift
@@ -48,13 +48,13 @@ def _show(found: "Drift") -> None:
     drifted = [change for change in found.changes if change.drifted]
     verdict = f"{len(drifted)} of {len(found.changes)} rates drifted" if drifted else "No drift found"
     sizes = f"in {found.images:,} images, against a baseline of {found.baseline_images:,}"
-    stdout.print(f"{verdict} {sizes}.", style="bold", soft_wrap=True)
+    say(f"{verdict} {sizes}.", style="bold")
     for kind in ("novel", "concept", "class"):
         of_kind = [change for change in drifted if change.kind == kind]
         for change in of_kind[:_MOST_LINES]:
-            stdout.print(f"  {change}", soft_wrap=True)
+            say(f"  {change}")
         if rest := len(of_kind[_MOST_LINES:]):
-            stdout.print(f"  and {rest} more, which --json lists", soft_wrap=True)
+            say(f"  and {rest} more, which --json lists")
     if not drifted:
         blind = f"A common class or concept could have moved by {100 * found.noticeable:.0f} points unseen."
-        stdout.print(blind, soft_wrap=True)
+        say(blind)

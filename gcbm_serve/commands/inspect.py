@@ -8,7 +8,7 @@ import typer
 from gcbm_serve.bundle.artifacts import BUNDLE, CARD_FILE, locate
 from gcbm_serve.bundle.manifest import AnyIndex, Manifest
 from gcbm_serve.commands.display import show_model
-from gcbm_serve.system.terminal import stdout
+from gcbm_serve.system.terminal import say
 
 
 def inspect(
@@ -25,6 +25,6 @@ def inspect(
     show_model(f"{kind.name.capitalize()} {model} (format {index.format_version})", index)
     if kind is BUNDLE and (tuning := kind.read_index(folder, Manifest).tuning):
         plan = tuning.chosen
-        stdout.print(f"Tuned: {plan}, at {1 / plan.cost:.1f} times the plain export's speed", soft_wrap=True)
+        say(f"Tuned: {plan}, at {1 / plan.cost:.1f} times the plain export's speed")
     if (folder / CARD_FILE).is_file():
-        stdout.print(f"\nModel card: {folder / CARD_FILE}", soft_wrap=True)
+        say(f"\nModel card: {folder / CARD_FILE}")

@@ -53,6 +53,12 @@ def atomic_file(target: Path) -> Iterator[Path]:
         staged.replace(target)
 
 
+def write_text(target: Path, text: str) -> None:
+    """In UTF-8, and whole or not at all."""
+    with atomic_file(target) as staged:
+        staged.write_text(text, encoding="utf-8")
+
+
 def check_destination(target: Path, marker: str, force: bool) -> None:
     """Refuse a `target` that holds anything, unless it is of our own kind and `force` is set.
 

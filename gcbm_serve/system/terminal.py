@@ -1,7 +1,8 @@
 """Notices and progress bars. They go to stderr, so that stdout holds results alone."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
+from typing import TypeVar
 
 from rich.console import Console
 from rich.progress import (
@@ -19,7 +20,14 @@ from rich.text import Text
 stdout = Console(markup=False, emoji=False, highlight=False)
 stderr = Console(markup=False, emoji=False, highlight=False, stderr=True)
 
+Item = TypeVar("Item")
+
 _LOG_INTERVAL_S = 15
+
+
+def say(message: str | Text = "", style: str | None = None) -> None:
+    """A line of a result. It is never wrapped, so that a path or a command in it can be copied."""
+    stdout.print(message, style=style, soft_wrap=True)
 
 
 def notice(message: str) -> None:
@@ -57,3 +65,11 @@ def progress(description: str, total: int | None, completed: int = 0) -> Iterato
                 stderr.print(bar.get_renderable())
 
         yield advance
+
+
+def tracked(description: str, items: Collection[Item]) -> Iterator[Item]:
+    """Each of `items`, under a progress bar."""
+    with progress(description, len(items)) as advance:
+        for item in items:
+            yield item
+            advance(1)

@@ -6,8 +6,7 @@ from scipy import stats
 
 from gcbm_serve.model.contract import Outputs
 from gcbm_serve.model.rates import Rate
-from gcbm_serve.monitoring.comparison import compare_rates
-from gcbm_serve.monitoring.significance import allowing_for_many, log_tails
+from gcbm_serve.monitoring.comparison import allowing_for_many, compare_rates, log_tails
 from training.calibration.baseline import fit_baseline
 
 counts = st.integers(1, 3000).flatmap(lambda images: st.tuples(st.integers(0, images), st.just(images)))
