@@ -1,13 +1,18 @@
 """The commands as Python functions. Each does what the command of the same name does."""
 
+from collections.abc import Callable
+from inspect import signature
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any, ParamSpec, cast
 
+from pydantic import ValidationError
+
+from gcbm_serve.batch.options import JobSummary, Options
 from gcbm_serve.entry_points import call
+from gcbm_serve.errors import SettingsError, first_line
 from gcbm_serve.system.storage import StrPath
 
-if TYPE_CHECKING:
-    from gcbm_serve.batch.store.summary import JobSummary
+_Arguments = ParamSpec("_Arguments")
 
 
 def train(
@@ -26,8 +31,7 @@ def train(
     `add=["corrections.csv"]`, `splits_from="runs/first"`. With `check`, the data is examined and nothing is
     written: a problem that would stop training raises `DataError`.
     """
-    run: Path = call("train", data, out, config=config, force=force, check=check, **settings)
-    return run
+    return cast(Path, call("train", data, out, config=config, force=force, check=check, **settings))
 
 
 def evaluate(
@@ -43,8 +47,7 @@ def evaluate(
 
     Returns the content of `metrics.json`, which is also written to the folder `out` if one is given.
     """
-    metrics: dict[str, Any] = call("evaluate", **locals())
-    return metrics
+    return cast(dict[str, Any], call("evaluate", **locals()))
 
 
 def export(
@@ -69,8 +72,7 @@ def export(
     `portable` names an ONNX file for other languages, and `triton` a folder for a model repository. For
     these, `run` may be a bundle, and `out` may be left out: then the first of them is returned.
     """
-    bundle: Path = call("export", **locals())
-    return bundle
+    return cast(Path, call("export", **locals()))
 
 
 def tune(
@@ -94,35 +96,28 @@ def tune(
 
     The plans that were tried, and the choice, are in its manifest's `tuning`.
     """
-    bundle: Path = call("tune", **locals())
-    return bundle
+    return cast(Path, call("tune", **locals()))
 
 
-def score(
-    bundle: StrPath,
-    input: StrPath,
-    out: StrPath,
-    *,
-    overrides: StrPath | None = None,
-    images: StrPath | None = None,
-    image_column: str | None = None,
-    top_k: int = 5,
-    keep_state: bool = False,
-    incremental: bool = False,
-    force: bool = False,
-    max_error_rate: float = 0.0,
-    backend: str = "auto",
-    threads: int | None = None,
-    readers: int | None = None,
-    ray: str | None = None,
-    actors: int | None = None,
-) -> "JobSummary":
-    """Score a folder, a glob, a table, tar shards or an earlier job's states, in a job that can resume.
+def _scoring(declared: Callable[_Arguments, Options]) -> Callable[_Arguments, JobSummary]:
+    """`score`, with the parameters and the docstring of `declared`."""
 
-    An image that can't be read raises nothing: its row has an `error`, and the summary counts it.
-    """
-    summary: JobSummary = call("score", **locals())
-    return summary
+    def score(*args: _Arguments.args, **kwargs: _Arguments.kwargs) -> JobSummary:
+        parameters.bind(*args, **kwargs)  # A wrong call is a TypeError, as for any function.
+        try:
+            options = declared(*args, **kwargs)
+        except ValidationError as error:
+            raise SettingsError(f"{first_line(error)}.") from error
+        summary: JobSummary = call("score", options)
+        return summary
+
+    parameters = signature(declared).replace(return_annotation=JobSummary)
+    score.__signature__ = parameters  # type: ignore[attr-defined]
+    score.__doc__, score.__qualname__ = declared.__doc__, "score"
+    return score
+
+
+score = _scoring(Options)
 
 
 def calibrate(
@@ -139,8 +134,7 @@ def calibrate(
     `data` holds labelled images that the model was not trained on, by default its validation split. Returns
     `temperature`, `threshold`, `target_accuracy`, `coverage`, `accuracy`, `accuracy_interval` and `images`.
     """
-    result: dict[str, Any] = call("calibrate", **locals())
-    return result
+    return cast(dict[str, Any], call("calibrate", **locals()))
 
 
 def compare(
@@ -159,8 +153,7 @@ def compare(
     Returns what `--json` prints, which is also written to the file `out` if one is given. Its `passed` says
     whether class accuracy and concept macro F1 fell by at most `max_drop` points.
     """
-    result: dict[str, Any] = call("compare", **locals())
-    return result
+    return cast(dict[str, Any], call("compare", **locals()))
 
 
 def drift(
@@ -177,5 +170,4 @@ def drift(
     Returns what `--json` prints. Its `passed` is false if the novel share, a class's share or a concept's
     rate has changed by more than `max_change` points, and by more than chance explains.
     """
-    result: dict[str, Any] = call("drift", **locals())
-    return result
+    return cast(dict[str, Any], call("drift", **locals()))

@@ -16,9 +16,8 @@ from PIL import Image
 
 from benchmarks.batch.data_loader import TorchLoop
 from benchmarks.checks import Check, conclude
-from gcbm_serve import Predictor
-from gcbm_serve.batch.execution.encoding import usable_cores
-from gcbm_serve.batch.job import score
+from gcbm_serve import Predictor, score
+from gcbm_serve.system.processes import usable_cores
 from gcbm_serve.system.terminal import stderr
 
 _PHOTO_SIZE = (4000, 3000)

@@ -1,1 +1,1 @@
-"""Batch jobs. `job.score` runs one, and `results.open_job` reads what it wrote."""
+"""Batch jobs. `job.score` runs one, and `store.results.open_job` reads what it wrote."""

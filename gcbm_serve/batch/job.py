@@ -6,82 +6,43 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
 
-from gcbm_serve.backends import open_backend
+from gcbm_serve.backends import check_backend_name, open_backend
 from gcbm_serve.batch.execution.corrections import Corrections
-from gcbm_serve.batch.execution.encoding import Encoder, ThreadedEncoder, default_readers, usable_cores
-from gcbm_serve.batch.execution.kept_states import encode_kept, find_kept
-from gcbm_serve.batch.execution.listing import JobInput, list_input, list_job
-from gcbm_serve.batch.execution.options import Options
+from gcbm_serve.batch.execution.encoding import Encoder, ThreadedEncoder
+from gcbm_serve.batch.execution.kept_states import encode_kept, find_kept, list_job
 from gcbm_serve.batch.execution.rows import RowBuilder
 from gcbm_serve.batch.execution.running import finish, run
-from gcbm_serve.batch.inputs.items import Item
-from gcbm_serve.batch.inputs.spool import Spool, scratch_database
+from gcbm_serve.batch.inputs.items import Item, Spool, scratch_database
+from gcbm_serve.batch.inputs.listing import list_input
+from gcbm_serve.batch.options import JobSummary, Options
 from gcbm_serve.batch.store.carried import carry_over
-from gcbm_serve.batch.store.destination import check_output
 from gcbm_serve.batch.store.folder import JobFolder
 from gcbm_serve.batch.store.model import bundle_digest, bundle_name, open_head
-from gcbm_serve.batch.store.planning import Step, next_step, part_rows, write_plan
+from gcbm_serve.batch.store.planning import Step, check_output, next_step, part_rows, write_plan
 from gcbm_serve.batch.store.record import Completion, JobRecord
-from gcbm_serve.batch.store.summary import JobSummary
 from gcbm_serve.bundle.opening import open_bundle
-from gcbm_serve.errors import ArtifactError, DataError, OutputError
-from gcbm_serve.inference.explainer import TOP_CLASSES, Explainer
+from gcbm_serve.errors import ArtifactError, DataError, OutputError, SettingsError
+from gcbm_serve.inference.explainer import Explainer
 from gcbm_serve.inference.predictor import Predictor
-from gcbm_serve.system.storage import StrPath
+from gcbm_serve.system.processes import usable_cores
 from gcbm_serve.system.terminal import notice
 
 
-def score(
-    bundle: StrPath,
-    input: StrPath,
-    out: StrPath,
-    *,
-    overrides: StrPath | None = None,
-    images: StrPath | None = None,
-    image_column: str | None = None,
-    top_k: int = TOP_CLASSES,
-    keep_state: bool = False,
-    incremental: bool = False,
-    force: bool = False,
-    max_error_rate: float = 0.0,
-    backend: str = "auto",
-    threads: int | None = None,
-    readers: int | None = None,
-    ray: str | None = None,
-    actors: int | None = None,
-) -> JobSummary:
-    """Score a folder, a glob, a table, tar shards or an earlier job's states, as `gcbm score` does.
-
-    An image that can't be read raises nothing: its row has an `error`, and the summary counts it.
-    """
+def score(options: Options) -> JobSummary:
     began = time.monotonic()
-    options = Options.checked(
-        overrides=overrides,
-        images=images,
-        image_column=image_column,
-        top_k=top_k,
-        keep_state=keep_state,
-        incremental=incremental,
-        force=force,
-        max_error_rate=max_error_rate,
-        backend=backend,
-        threads=threads,
-        readers=readers,
-        ray=ray,
-        actors=actors,
-    )
-    folder = JobFolder(out)
-    check_output(folder, out, [input, overrides] if overrides else [input], force)
+    check_backend_name(options.backend)
+    if options.actors and not options.ray:
+        raise SettingsError("--actors is for a job on Ray. Add --ray ADDRESS.")
+    folder = JobFolder(options.out)
+    check_output(folder, options)
     with folder.locked(), scratch_database() as database:
-        job = _Job(bundle, input, folder, options, database)
+        job = _Job(options, folder, database)
         completion, scored, scoring_seconds = job.complete()
     return JobSummary(
+        **completion.model_dump(exclude={"merged_size"}),
         out=str(folder.output),
-        rows=completion.rows,
-        failed=completion.failed,
-        needs_review=completion.needs_review,
         calibrated=job.calibrated,
-        passed=completion.failed / completion.rows <= max_error_rate,
+        passed=completion.failed / completion.rows <= options.max_error_rate,
         scored=scored,
         seconds=time.monotonic() - began,
         scoring_seconds=scoring_seconds,
@@ -91,29 +52,17 @@ def score(
 class _Job:
     """Making one reads and checks all that it is given. Nothing is written before `complete`."""
 
-    def __init__(
-        self,
-        bundle: StrPath,
-        source: StrPath,
-        folder: JobFolder,
-        options: Options,
-        database: sqlite3.Connection,
-    ) -> None:
-        self._source, self._folder, self._options, self._database = source, folder, options, database
-        self._kept = find_kept(source)
+    def __init__(self, options: Options, folder: JobFolder, database: sqlite3.Connection) -> None:
+        self._options, self._folder, self._database = options, folder, database
+        bundle = options.bundle
+        self._kept = find_kept(options.input)
         self._bundle = open_head(bundle, self._kept) if self._kept else open_bundle(bundle)
         manifest = self._bundle.manifest
         self.calibrated = manifest.triage is not None
         self._explainer = Explainer(self._bundle)
         self._corrections = Corrections(options.overrides, manifest, database) if options.overrides else None
-        self._listing: JobInput = (
-            list_job(self._kept, options.images)
-            if self._kept
-            else list_input(source, database, options.images, options.image_column)
-        )
-        self._builder = RowBuilder(
-            self._explainer, options.top_k, options.keep_state, self._listing.table_columns
-        )
+        self._listing = list_job(self._kept, options.images) if self._kept else list_input(options, database)
+        self._builder = RowBuilder(self._explainer, options, self._listing.table_columns)
         self._wanted = JobRecord(
             bundle=bundle_name(bundle, folder),
             root=folder.relative(self._listing.root),
@@ -132,7 +81,7 @@ class _Job:
     def complete(self) -> tuple[Completion, int, float]:
         """Also returns how many answers were computed, and in how many seconds."""
         folder, options, stored = self._folder, self._options, self._stored()
-        step = next_step(folder, stored, self._wanted, incremental=options.incremental, force=options.force)
+        step = next_step(folder, stored, self._wanted, options)
         if step is Step.NONE and stored and (completion := folder.completion(stored)):
             notice(f"{folder.output} is finished already: there is nothing to score.")
             return completion, 0, 0
@@ -165,7 +114,7 @@ class _Job:
     def _plan(self) -> tuple[JobRecord, Iterable[Item]]:
         items = Spool(self._database, "items", self._listing.items())
         if not items:
-            raise DataError(f"There are no images in {self._source}.")
+            raise DataError(f"There are no images in {self._options.input}.")
         record = self._wanted.model_copy(update={"rows": len(items)})
         return record, self._corrections.applied(items, self._listing.root) if self._corrections else items
 
@@ -184,7 +133,7 @@ class _Job:
         else:
             cores = options.threads or usable_cores()
             predictor = Predictor(self._bundle, open_backend(options.backend, self._bundle, threads=1))
-            readers = options.readers or default_readers(self._listing, cores)
+            readers = options.readers or self._listing.default_readers(cores)
             yield ThreadedEncoder(predictor, self._listing.root, cores, readers)
 
 

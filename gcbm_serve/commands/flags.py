@@ -39,7 +39,14 @@ def _flag(name: str, field: FieldInfo) -> Parameter:
     if get_origin(field.annotation) is tuple:
         kind = GenericAlias(list, kind)
     default = "" if field.default in (None, ()) or kind is bool else f" [default: {field.default}]"
+    low, high = (
+        next((getattr(m, end) for m in field.metadata if hasattr(m, end)), None) for end in ("ge", "le")
+    )
     option = typer.Option(
-        f"--{name.replace('_', '-')}", help=f"{field.description}{default}", metavar=field.title
+        f"--{name.replace('_', '-')}",
+        help=f"{field.description}{default}",
+        metavar=field.title,
+        min=low,
+        max=high,
     )
     return Parameter(name, Parameter.KEYWORD_ONLY, default=None, annotation=Annotated[kind | None, option])

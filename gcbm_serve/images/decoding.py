@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from PIL import ExifTags, Image, UnidentifiedImageError
 
 from gcbm_serve.errors import ImageError, first_line
+from gcbm_serve.images.formats import FORMATS
 
 ImageSource = str | os.PathLike[str] | bytes | Image.Image | NDArray[Any]
 
@@ -23,9 +24,9 @@ MAX_PIXELS = 120_000_000
 MAX_ASPECT_RATIO = 100
 """Resizing by the shorter side multiplies the pixels by this ratio, however small the file."""
 
-# Pillow knows many more, some through outside programs. An upload gets to try only these.
-_FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF")
-_FORMAT_NAMES = "JPEG, PNG, WebP, TIFF, BMP, GIF, HEIC or AVIF"
+_PHONE_DECODERS = ("AVIF", "HEIF")
+_DECODERS = tuple(format.decoder for format in FORMATS if format.decoder not in _PHONE_DECODERS)
+_FORMAT_NAMES = f"{', '.join(format.name for format in FORMATS[:-1])} or {FORMATS[-1].name}"
 _ENDINGS = {"JPEG": b"\xff\xd9", "PNG": b"IEND\xaeB`\x82"}
 _UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -99,7 +100,7 @@ def _opened(source: object, max_pixels: int) -> Iterator[tuple[Image.Image, IO[b
         if not head:
             raise ValueError("the file is empty")
         try:
-            image = Image.open(file, formats=_phone_formats() if head[4:8] == b"ftyp" else _FORMATS)
+            image = Image.open(file, formats=_phone_formats() if head[4:8] == b"ftyp" else _DECODERS)
         except UnidentifiedImageError as error:
             raise ValueError(f"it is damaged, or not {_FORMAT_NAMES}") from error
         except Image.DecompressionBombError as error:
@@ -116,7 +117,7 @@ def _phone_formats() -> tuple[str, ...]:
 
     pi_heif.register_heif_opener(thumbnails=False, depth_images=False, aux_images=False)
     Image.init()
-    return tuple(name for name in ("AVIF", "HEIF") if name in Image.OPEN)
+    return tuple(name for name in _PHONE_DECODERS if name in Image.OPEN)
 
 
 def _check_size(size: tuple[int, int], max_pixels: int) -> None:

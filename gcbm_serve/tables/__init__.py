@@ -5,25 +5,19 @@ with open_table("labels.xlsx") as table:
     paths = [clean_path(row.cells[image]) for row in table]
 """
 
-from gcbm_serve.tables.cells import IMAGE_SUFFIXES, clean_path, guard_formula, is_image_name, is_visible
-from gcbm_serve.tables.concept_list import read_concept_list
-from gcbm_serve.tables.edge_list import ListedEdge, read_edge_list
-from gcbm_serve.tables.override_table import OverrideRow, read_override_table
-from gcbm_serve.tables.row import Row
-from gcbm_serve.tables.table import TABLE_SUFFIXES, Table, TableSource, open_table
+from gcbm_serve.images.formats import IMAGE_SUFFIXES as IMAGE_SUFFIXES
+from gcbm_serve.images.formats import is_image_name as is_image_name
+from gcbm_serve.tables.cells import Row, clean_path, guard_formula
+from gcbm_serve.tables.lists import read_concept_list, read_edge_list
+from gcbm_serve.tables.override_table import read_override_table
+from gcbm_serve.tables.table import TABLE_SUFFIXES, Table, open_table
 
 __all__ = [
-    "IMAGE_SUFFIXES",
     "TABLE_SUFFIXES",
-    "ListedEdge",
-    "OverrideRow",
     "Row",
     "Table",
-    "TableSource",
     "clean_path",
     "guard_formula",
-    "is_image_name",
-    "is_visible",
     "open_table",
     "read_concept_list",
     "read_edge_list",

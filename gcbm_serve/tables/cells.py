@@ -1,4 +1,4 @@
-"""What the text of one cell means."""
+"""What the text of one cell means, and a row of cells."""
 
 import datetime
 import json
@@ -6,12 +6,7 @@ import math
 import re
 import unicodedata
 from collections.abc import Iterable
-from typing import Any
-
-IMAGE_SUFFIXES = (
-    *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".tif", ".tiff"),
-    *(".bmp", ".gif", ".heic", ".heif", ".avif"),
-)
+from typing import Any, NamedTuple
 
 # Spreadsheets translate TRUE and FALSE when they save a CSV file.
 _PRESENT = ("yes", "y", "true", "t", "present", "ja", "oui", "sí", "wahr", "vrai", "verdadero")
@@ -23,6 +18,15 @@ _NUMBER = re.compile(r"([+-]?(?:\d+[.,]?\d*|[.,]\d+)(?:e[+-]?\d+)?) ?(%?)", re.I
 _WORD_GAP = re.compile(r"[\s_]+|(?<=\w)-(?=\w)")
 _INVISIBLE = dict.fromkeys(map(ord, "\0\u00ad\u200b\u200e\u200f\ufeff"))
 _FORMULA = re.compile(r"'*(?:\s*[=+\-@]|[\t\r])")
+
+
+class Row(NamedTuple):
+    number: int
+    """Counted from 1 as a spreadsheet shows it, with the header and any empty rows."""
+    cells: tuple[str, ...]
+    """Text without padding. An empty cell is ""."""
+    fault: str = ""
+    """Why the cells can't be trusted, if they can't."""
 
 
 def fold(text: str) -> str:
@@ -65,15 +69,6 @@ def parse_probability(text: str) -> float | None:
 def is_unknown(text: str) -> bool:
     """Whether `text` is blank, or what programs and people write in place of a number that they lack."""
     return fold(text) in _UNKNOWN
-
-
-def is_image_name(text: str) -> bool:
-    return text.lower().endswith(IMAGE_SUFFIXES)
-
-
-def is_visible(name: str) -> bool:
-    """False for the hidden files and folders that systems and editors leave among a user's own."""
-    return not name.startswith((".", "__MACOSX", "~$"))
 
 
 def clean_path(text: str) -> str:

@@ -8,10 +8,8 @@ from itertools import chain, islice
 from typing import IO
 
 from gcbm_serve.errors import DataError, first_line
-from gcbm_serve.tables.cells import clean_cell
+from gcbm_serve.tables.cells import Row, clean_cell
 from gcbm_serve.tables.header import LONGEST_PREAMBLE, familiar_names
-from gcbm_serve.tables.row import Row
-from gcbm_serve.tables.text import read_lines
 
 # The comma is last, to lose ties: it also turns up inside text and decimals.
 _SEPARATORS = "\t;|,"
@@ -19,8 +17,7 @@ _EXCEL_HINT = re.compile(r'"?sep=(.)"?\s*', re.IGNORECASE)
 _SNIFFED_LINES = 100
 
 
-def read_delimited(file: IO[bytes], name: str) -> Generator[Row, None, None]:
-    lines = read_lines(file, name)
+def read_delimited(lines: IO[str], name: str) -> Generator[Row, None, None]:
     head = list(islice(lines, _SNIFFED_LINES))
     if head and (hint := _EXCEL_HINT.fullmatch(head[0])):
         separator, head[0] = hint[1], "\n"

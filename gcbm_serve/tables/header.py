@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from itertools import takewhile
 from statistics import median
 
+from gcbm_serve.images.formats import is_image_name
 from gcbm_serve.tables import roles
-from gcbm_serve.tables.cells import fold, is_image_name, parse_probability
-from gcbm_serve.tables.row import Row
+from gcbm_serve.tables.cells import Row, fold, parse_probability
 
 LONGEST_PREAMBLE = 30
 

@@ -1,17 +1,62 @@
-"""Tables of per-image overrides: a path column, and concept columns where blank leaves a concept alone."""
+"""A table's columns as the concepts of a model that exists, and tables of per-image overrides."""
 
+import math
 from collections.abc import Iterator
+from difflib import get_close_matches
 from functools import lru_cache
 from typing import NamedTuple
 
-from gcbm_serve.errors import DataError, OverrideError, quoted
-from gcbm_serve.model.concepts import ConceptSchema
+from gcbm_serve.errors import DataError, OverrideError, did_you_mean, quoted
+from gcbm_serve.model.concepts import SEPARATOR, ConceptSchema
 from gcbm_serve.model.overrides import parse_overrides
 from gcbm_serve.system.terminal import notice
 from gcbm_serve.tables import roles
-from gcbm_serve.tables.cells import clean_path, fold
-from gcbm_serve.tables.concept_columns import ConceptColumns
-from gcbm_serve.tables.table import Table, TableSource, open_table
+from gcbm_serve.tables.cells import Names, clean_path, fold, is_unknown, parse_number, parse_probability
+from gcbm_serve.tables.table import Table, open_table
+from gcbm_serve.tables.text import TableSource
+
+
+class ConceptColumns:
+    """A column is named as a concept and holds probabilities, or as a group and holds its values."""
+
+    def __init__(self, schema: ConceptSchema) -> None:
+        self._schema = schema
+        self._known = [*schema.concepts, *schema.group_by_name]
+        self._names = Names(self._known)
+        self._values = {
+            group.name: [concept.removeprefix(group.name + SEPARATOR) for concept in group.concepts]
+            for group in schema.groups
+        }
+        self._value_names = {group: Names(values) for group, values in self._values.items()}
+
+    def find(self, column: str) -> str | None:
+        """The concept or group that `column` is named for."""
+        return self._names.find(column)
+
+    def resembles(self, column: str) -> bool:
+        """Whether `column` looks like a misspelt concept, and not like something else altogether."""
+        return SEPARATOR in column or bool(get_close_matches(fold(column), map(fold, self._known), 1, 0.75))
+
+    def suggest(self, column: str) -> str:
+        return did_you_mean(column, self._known)
+
+    def parse(self, name: str, cell: str) -> float | str | None:
+        """A cell under `name`: a concept's probability, a group's value, or None for unknown."""
+        if name in self._schema.index:
+            probability = parse_probability(cell)
+            if probability is None:
+                raise DataError(
+                    f"{quoted(name)} is {quoted(cell)}, not yes, no, a number from 0 to 1 or blank."
+                )
+            return None if math.isnan(probability) else probability
+        value = self._value_names[name].find(cell) if cell else None
+        if value is None and (number := parse_number(cell)) is not None:
+            value = self._value_names[name].find(f"{number:.15g}")
+        if value is None and not is_unknown(cell):
+            raise DataError(
+                f"{quoted(name)} has no value {quoted(cell)}.{did_you_mean(cell, self._values[name])}"
+            )
+        return value
 
 
 class OverrideRow(NamedTuple):

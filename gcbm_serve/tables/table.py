@@ -1,26 +1,21 @@
 """The one table reader. It streams, and every cell is text, so `007` and `NA` stay what they are."""
 
-import os
 from collections import Counter
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from itertools import chain, islice
-from pathlib import Path
 from typing import IO
 
-from gcbm_serve.errors import DataError, did_you_mean, first_line, quoted
+from gcbm_serve.errors import DataError, did_you_mean, quoted
+from gcbm_serve.images.formats import is_image_name
 from gcbm_serve.tables import roles
-from gcbm_serve.tables.cells import Names, fold, is_image_name
+from gcbm_serve.tables.cells import Names, Row, fold
 from gcbm_serve.tables.delimited import read_delimited
 from gcbm_serve.tables.header import find_header
-from gcbm_serve.tables.json_lines import read_json_lines
-from gcbm_serve.tables.parquet import read_parquet
-from gcbm_serve.tables.row import Row
-from gcbm_serve.tables.text import encoding_of
+from gcbm_serve.tables.records import read_json_lines, read_parquet
+from gcbm_serve.tables.text import TableSource, open_text
+from gcbm_serve.tables.text import open_binary as open_binary
 from gcbm_serve.tables.workbook import read_workbook
-
-TableSource = str | os.PathLike[str] | IO[bytes]
-"""A local path, or a seekable binary file such as fsspec opens."""
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".xlsx", ".xlsm", ".parquet", ".pq", ".jsonl", ".ndjson")
 
@@ -135,36 +130,23 @@ def open_table(
 
     A list may have no header. With `header_only_with`, only a row with one of those folded names is one.
     """
-    with open_binary(source, name) as (file, name), closing(_reader_for(file, name)(file, name)) as rows:
-        yield Table(name, rows, header_only_with)
-
-
-@contextmanager
-def open_binary(source: TableSource, name: str | None = None) -> Iterator[tuple[IO[bytes], str]]:
-    """`source` as an open file with a name for messages. A file that came open stays open."""
     with ExitStack() as stack:
-        if isinstance(source, str | os.PathLike):
-            name = name or os.fspath(source)
-            try:
-                source = stack.enter_context(Path(source).open("rb"))
-            except OSError as error:
-                raise DataError(f"Can't read {name}: {first_line(error)}.") from error
-        name = name or str(getattr(source, "path", None) or getattr(source, "name", "The table"))
-        if not source.seekable():
-            raise DataError(f"{name} is a pipe or a stream. Save it to a file first.")
-        yield source, name
+        file, name = stack.enter_context(open_binary(source, name))
+        file.seek(0)
+        head = file.read(5)
+        if head.startswith(b"PK\x03\x04"):
+            rows = read_workbook(file, name)
+        elif head.startswith(b"PAR1") and not head[4:].isalnum():
+            rows = read_parquet(file, name)
+        elif head.startswith(b"\xd0\xcf\x11\xe0"):
+            raise DataError(f"{name} is an old or password-protected workbook. Save it as plain xlsx or CSV.")
+        else:
+            rows = _read_text(stack.enter_context(open_text(file, name)), name)
+        yield Table(name, stack.enter_context(closing(rows)), header_only_with)
 
 
-def _reader_for(file: IO[bytes], name: str) -> Callable[[IO[bytes], str], Generator[Row, None, None]]:
-    file.seek(0)
-    head = file.read(1024)
-    file.seek(0)
-    if head.startswith(b"PK\x03\x04"):
-        return read_workbook
-    if head.startswith(b"PAR1") and not head[4:5].isalnum():
-        return read_parquet
-    if head.startswith(b"\xd0\xcf\x11\xe0"):
-        raise DataError(f"{name} is an old or password-protected workbook. Save it as plain xlsx or CSV.")
-    text = head.decode(encoding_of(head), "ignore").lstrip()
-    is_json = text.startswith(("{", "[{", "[\n", "[\r")) or name.lower().endswith((".jsonl", ".ndjson"))
-    return read_json_lines if is_json else read_delimited
+def _read_text(text: IO[str], name: str) -> Generator[Row, None, None]:
+    start = text.read(1024).lstrip()
+    text.seek(0)
+    is_json = start.startswith(("{", "[{", "[\n", "[\r")) or name.lower().endswith((".jsonl", ".ndjson"))
+    return read_json_lines(text, name) if is_json else read_delimited(text, name)

@@ -7,9 +7,9 @@ from contextlib import closing
 from typing import IO, Any
 
 from gcbm_serve.errors import DataError, first_line
+from gcbm_serve.images.formats import is_image_name
 from gcbm_serve.system.terminal import notice
-from gcbm_serve.tables.cells import cell_text, clean_cell, is_image_name
-from gcbm_serve.tables.row import Row
+from gcbm_serve.tables.cells import Row, cell_text, clean_cell
 
 _ZERO_PADDED = re.compile("0{2,}")
 

@@ -1,13 +1,15 @@
 """What can be wrong with a dataset that was read without trouble."""
 
-import os
+from collections import Counter
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
+from multiprocessing.pool import ThreadPool
 
 import numpy as np
 
 from gcbm_serve.errors import ImageError, quoted
 from gcbm_serve.images.decoding import check_image, decode_image
+from gcbm_serve.model.concepts import SEPARATOR
+from gcbm_serve.system.processes import usable_cores
 from gcbm_serve.system.terminal import progress
 from training.data.dataset import SPLITS, Dataset
 from training.data.findings import Findings, count, some
@@ -23,26 +25,20 @@ def check_images(listing: Listing, findings: Findings, *, decode: bool) -> None:
     entries = [entry for entry in listing.entries if entry.path]
     check = decode_image if decode else check_image
 
-    def faults(start: int) -> list[tuple[str, str]]:
-        found = []
-        for entry in entries[start : start + _CHUNK]:
-            try:
-                check(listing.root / entry.path)
-            except ImageError as error:
-                found.append((entry.place, str(error)))
-        return found
+    def fault(entry: Entry) -> str | None:
+        try:
+            check(listing.root / entry.path)
+        except ImageError as error:
+            return str(error)
+        return None
 
-    starts = range(0, len(entries), _CHUNK)
     # Reading headers is Python's work, which threads only slow down. Decoding frees the interpreter.
-    pool = ThreadPoolExecutor(min(_MOST_THREADS, os.cpu_count() or 1) if decode else 1)
-    try:
-        with progress("Checking images", len(entries)) as advance:
-            for start, found in zip(starts, pool.map(faults, starts), strict=True):
-                for place, cause in found:
-                    findings.reject(place, cause)
-                advance(min(_CHUNK, len(entries) - start))
-    finally:
-        pool.shutdown(cancel_futures=True)
+    threads = min(_MOST_THREADS, usable_cores()) if decode else 1
+    with ThreadPool(threads) as pool, progress("Checking images", len(entries)) as advance:
+        for entry, cause in zip(entries, pool.imap(fault, entries, _CHUNK), strict=True):
+            if cause:
+                findings.reject(entry.place, cause)
+            advance(1)
 
 
 def check_ties(
@@ -98,3 +94,26 @@ def check_concepts(dataset: Dataset, findings: Findings) -> None:
     for fault, hit in (("Constant", low == high), ("Never labelled", np.isnan(low))):
         if names := [quoted(dataset.schema.concepts[at]) for at in np.flatnonzero(hit)]:
             findings.warnings.append(f"{fault} in the training images: {some(names, 50)}.")
+
+
+def describe(dataset: Dataset, given_splits: set[str]) -> list[str]:
+    splits = [
+        f"{size:,} {split}{'' if split in given_splits else ' (drawn)'}"
+        for split in SPLITS
+        if (size := len(dataset.rows(split)))
+    ]
+    sizes = Counter(dataset.labels.tolist())
+    classes = [f"{name} ({sizes[at]:,})" for at, name in enumerate(dataset.classes)]
+    lines = [
+        f"{count(len(dataset), 'image')} in {dataset.root}: {', '.join(splits)}",
+        f"{count(len(classes), 'class')}: {some(classes)}",
+    ]
+    schema = dataset.schema
+    exclusive = [group for group in schema.groups if group.exclusive]
+    chosen = {concept for group in exclusive for concept in group.concepts}
+    lone = [concept for concept in schema.concepts if concept not in chosen]
+    lines.append(f"{count(len(schema.concepts), 'concept')}: {some(lone)}".removesuffix(": "))
+    for group in exclusive:
+        values = [concept.removeprefix(group.name + SEPARATOR) for concept in group.concepts]
+        lines.append(f"  {group.name}, one of: {some(values)}")
+    return lines

@@ -1,5 +1,6 @@
 """A labelled set of images: what every table, folder and known layout is read into."""
 
+import re
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
@@ -10,9 +11,28 @@ from typing_extensions import Self
 
 from gcbm_serve.model.concepts import ConceptSchema
 from gcbm_serve.model.record import Record
+from gcbm_serve.tables.cells import fold
 
 Split = Literal["train", "val", "test"]
 SPLITS: tuple[Split, ...] = ("train", "val", "test")
+
+
+_SPLIT_OF: dict[str, Split] = {
+    **dict.fromkeys(("train", "training", "trainset"), "train"),
+    **dict.fromkeys(("val", "valid", "validation", "validate", "dev", "valset"), "val"),
+    **dict.fromkeys(("test", "testing", "testset", "holdout"), "test"),
+}
+
+
+def split_named(text: str) -> Split | None:
+    return _SPLIT_OF.get(fold(text).removesuffix(" set"))
+
+
+def split_mentioned(name: str) -> Split | None:
+    """The one split among the words of a name such as `pbc_attr_v1_train`."""
+    words = re.findall("[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)
+    splits = {split for word in words if (split := split_named(word))}
+    return splits.pop() if len(splits) == 1 else None
 
 
 class AddedLabel(Record):

@@ -1,6 +1,12 @@
-"""What reading and checking found, gathered so that a user sees all of it at once."""
+"""What reading and checking found, gathered so that a user is told all of it at once."""
 
 from dataclasses import dataclass, field
+
+from gcbm_serve.errors import DataError
+from gcbm_serve.system.terminal import notice
+
+_SHOWN = 20
+"""Lines of each kind before training. `--check` shows them all."""
 
 
 @dataclass
@@ -36,3 +42,24 @@ def some(names: list[str], limit: int = 8) -> str:
 def count(number: int, noun: str) -> str:
     plural = "es" if noun.endswith("s") else "s"
     return f"{number:,} {noun}{'' if number == 1 else plural}"
+
+
+def report(findings: Findings, *, skip_bad: bool, in_full: bool) -> None:
+    """Print the findings, and raise those that stop the work."""
+    bad = findings.listed_bad_rows()
+    for line in findings.notes + _cut([f"Warning: {warning}" for warning in findings.warnings], in_full):
+        notice(line)
+    problems = list(findings.blockers)
+    if bad and skip_bad:
+        notice("\n  ".join([f"Skipping {count(len(bad), 'bad row')}:", *bad]))
+    elif bad:
+        heading = f"Found {count(len(bad), 'bad row')}. Mend the data, or go on without with --skip-bad:"
+        problems.append("\n  ".join([heading, *_cut(bad, in_full)]))
+    if problems:
+        raise DataError("\n".join(problems))
+
+
+def _cut(lines: list[str], in_full: bool) -> list[str]:
+    if in_full or len(lines) <= _SHOWN:
+        return lines
+    return [*lines[:_SHOWN], f"... and {len(lines) - _SHOWN:,} more, which `gcbm train --check` lists."]

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Literal
+from typing import Any
 
 import numpy as np
 
@@ -11,20 +11,17 @@ from gcbm_serve.errors import DataError, did_you_mean, quoted
 from gcbm_serve.model.concepts import ConceptSchema
 from gcbm_serve.system.terminal import notice
 from gcbm_serve.tables.cells import Names, fold
-from training.data.checks import check_classes, check_concepts, check_images, check_ties
+from training.data.checks import check_classes, check_concepts, check_images, check_ties, describe
 from training.data.corrections.applying import apply_corrections
 from training.data.corrections.tables import read_corrections
 from training.data.dataset import AddedLabel, Dataset
 from training.data.duplicates import identical_files
-from training.data.findings import Findings
+from training.data.findings import Findings, report
 from training.data.listing import LEFT_OUT, Listing, Request
-from training.data.report import describe, report
 from training.data.settings import DataSettings
 from training.data.sources import read_source
 from training.data.splitting.precedent import Precedent
 from training.data.splitting.splits import assign_splits, related_rows
-
-_ImageCheck = Literal["headers", "decode"] | None
 
 
 def load_dataset(
@@ -34,29 +31,22 @@ def load_dataset(
     *,
     need_images: bool = True,
     precedent: Precedent | None = None,
+    in_full: bool = False,
 ) -> Dataset:
     """The data to train on, with every row in a split. Without `need_images`, the files may be absent.
 
-    `precedent` is what the run `settings.splits_from` holds.
+    `precedent` is what the run `settings.splits_from` holds. `in_full` reports every problem.
     """
+    request = Request(settings, Findings(), needs_images=need_images)
     # To skip every bad image, each must be decoded. Otherwise a rare damaged one may wait for the encoder.
-    images: _ImageCheck = "decode" if settings.skip_bad else "headers"
-    dataset, findings = _examine(source, settings, seed, images if need_images else None, precedent)
-    report(findings, skip_bad=settings.skip_bad, in_full=False)
+    dataset = _examine(source, request, seed, precedent, decode=in_full or settings.skip_bad)
+    report(request.findings, skip_bad=settings.skip_bad, in_full=in_full)
     return dataset
 
 
-def check_dataset(
-    source: Path,
-    settings: DataSettings,
-    seed: int,
-    *,
-    need_images: bool = True,
-    precedent: Precedent | None = None,
-) -> None:
-    """Report every problem, decoding every image. Raises `DataError` if training would stop."""
-    _, findings = _examine(source, settings, seed, "decode" if need_images else None, precedent)
-    report(findings, skip_bad=settings.skip_bad, in_full=True)
+def check_dataset(source: Path, settings: DataSettings, seed: int, **options: Any) -> None:
+    """`load_dataset`, only to report every problem. Raises `DataError` if training would stop."""
+    load_dataset(source, settings, seed, in_full=True, **options)
     notice("The data is ready for training.")
 
 
@@ -84,21 +74,18 @@ def read_for_model(
     return _as_dataset(listing, classes)
 
 
-def _examine(
-    source: Path, settings: DataSettings, seed: int, images: _ImageCheck, precedent: Precedent | None
-) -> tuple[Dataset, Findings]:
+def _examine(source: Path, request: Request, seed: int, precedent: Precedent | None, decode: bool) -> Dataset:
+    settings, findings = request.settings, request.findings
     if settings.val_fraction + settings.test_fraction >= 1:
         raise DataError("--val-fraction and --test-fraction leave nothing to train on. Lower them.")
-    findings = Findings()
-    request = Request(settings, findings, needs_images=images is not None)
     listed = read_source(source, request)
     # Splits are drawn before bad images go, so that they are the same whether or not images are checked.
     listing = _with_splits(_without_bad_rows(listed, findings), request, seed, precedent)
     listing, corrections = _with_corrections(listing, request, precedent)
     listing = listing.take([row for row, entry in enumerate(listing.entries) if entry.split != LEFT_OUT])
-    if images:
+    if request.needs_images:
         added = [entry for entry in listing.entries if entry.place in corrections]
-        check_images(Listing(listed.root, [*listed.entries, *added]), findings, decode=images == "decode")
+        check_images(Listing(listed.root, [*listed.entries, *added]), findings, decode=decode)
     usable = _without_bad_rows(listing, findings)
     classes = sorted({entry.label for entry in usable.entries}, key=lambda c: (fold(c), c))
     kept = tuple(one for place, one in corrections.items() if place not in findings.bad_rows)
@@ -112,14 +99,14 @@ def _examine(
         findings.blockers.append(
             f"No image could be read in {listing.root}. Give their folder with --images."
         )
-        return dataset, findings
+        return dataset
     if usable.entries:
         stated = {entry.split for entry in (listing if precedent else listed).entries} | {"train"}
         findings.notes += describe(dataset, stated)
     check_classes(dataset, settings, findings)
     if settings.concepts is None:
         check_concepts(dataset, findings)
-    return dataset, findings
+    return dataset
 
 
 def _with_splits(listing: Listing, request: Request, seed: int, precedent: Precedent | None) -> Listing:

@@ -4,16 +4,16 @@ from dataclasses import replace
 from pathlib import Path
 
 from gcbm_serve.errors import DataError, first_line
+from gcbm_serve.images.formats import is_visible
 from gcbm_serve.model.concepts import ConceptSchema
 from gcbm_serve.system.terminal import notice
-from gcbm_serve.tables import TABLE_SUFFIXES, is_visible, open_table, read_concept_list
+from gcbm_serve.tables import TABLE_SUFFIXES, open_table, read_concept_list
+from training.data.dataset import split_mentioned
 from training.data.findings import some
 from training.data.layouts import read_known_layout
 from training.data.listing import ConceptLabels, Listing, Request
-from training.data.reading.class_folders import read_class_folders
-from training.data.reading.class_matrix import with_class_concepts
+from training.data.reading.classes import read_class_folders, with_class_concepts
 from training.data.reading.labelled_table import read_tables
-from training.data.reading.split_names import split_mentioned
 
 _COLUMN_SETTINGS = ("image_column", "label_column", "split_column", "group_by")
 

@@ -4,10 +4,10 @@ The driver lists, orders and commits, as in a local job. So the workers share no
 bundle and the items through Ray, and need only be able to read the images.
 """
 
-import io
-import json
 import logging
 import os
+import pickle
+from base64 import b64decode, b64encode
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -15,21 +15,19 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
 from gcbm_serve.batch.execution.capacity import check_address, plan_pool
-from gcbm_serve.batch.execution.encoding import Encoded, ThreadedEncoder, default_readers, joined
-from gcbm_serve.batch.execution.listing import JobInput
-from gcbm_serve.batch.execution.options import Options
+from gcbm_serve.batch.execution.encoding import Encoded, ThreadedEncoder, joined
 from gcbm_serve.batch.inputs.items import Item, batched
+from gcbm_serve.batch.inputs.listing import JobInput
 from gcbm_serve.batch.inputs.places import Place
+from gcbm_serve.batch.options import Options
 from gcbm_serve.bundle.artifacts import BUNDLE
 from gcbm_serve.bundle.engines import engine_folders
 from gcbm_serve.bundle.opening import Bundle
 from gcbm_serve.errors import BackendError, MissingExtraError, OutputError, first_line
 from gcbm_serve.inference.predictor import Predictor
-from gcbm_serve.model.contract import Outputs
 from gcbm_serve.system.terminal import notice
 
 os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
@@ -67,7 +65,7 @@ class ClusterEncoder:
         self._pool = plan_pool(nodes, options.backend, options.actors, options.threads)
         manifest = bundle.manifest
         self._answer_bytes = 4 * (len(manifest.classes) + 2 * len(manifest.concepts) + manifest.state_size)
-        readers = options.readers or default_readers(listing, self._pool.cores)
+        readers = options.readers or listing.default_readers(self._pool.cores)
         # In a list, so that Ray hands each actor the reference, and the files cross once for each node.
         self._arguments = (
             [ray.put(_files(bundle))],
@@ -80,13 +78,16 @@ class ClusterEncoder:
     def __call__(self, items: Iterable[Item | None], _start: int) -> Generator[Encoded, None, None]:
         pool = self._pool
         with TemporaryDirectory(prefix="gcbm-") as folder:
-            tasks = Path(folder, "tasks.jsonl")
-            with Place.of(tasks).explained("write", OutputError), tasks.open("w") as file:
-                file.writelines(f"{_pack_items(task)}\n" for task in batched(items, pool.task_size))
+            tasks = Path(folder, "tasks")
+            with Place.of(tasks).explained("write", OutputError), tasks.open("wb") as file:
+                lean = (item and item._replace(path="", stamp="", cells=(), overrides=None) for item in items)
+                file.writelines(
+                    b64encode(pickle.dumps(task)) + b"\n" for task in batched(lean, pool.task_size)
+                )
             notice(f"Ray actors: {pool.actors}, each with {pool.cores} CPU and {pool.gpus} GPU.")
             try:
                 for batch in self._dataset(tasks).iter_batches(batch_size=None, batch_format="pyarrow"):
-                    yield from map(_unpack_answer, batch["answer"].to_pylist())
+                    yield from map(pickle.loads, batch["answer"].to_pylist())
             except ray.exceptions.RayError as error:
                 cause = str(error).strip().splitlines()[-1]
                 raise BackendError(f"The job failed on Ray: {cause}") from error
@@ -127,8 +128,10 @@ class Scorer:
         self._encode = ThreadedEncoder(predictor, Place.of(root), cores, readers)
 
     def __call__(self, tasks: pa.Table) -> pa.Table:
-        answers = [joined(list(self._encode(_unpack_items(task)))) for task in tasks["task"].to_pylist()]
-        return pa.table({"answer": list(map(_pack_answer, answers))})
+        answers = [
+            joined(list(self._encode(pickle.loads(b64decode(task))))) for task in tasks["task"].to_pylist()
+        ]
+        return pa.table({"answer": list(map(pickle.dumps, answers))})
 
 
 class _Tasks(ray.data.Datasource):
@@ -162,25 +165,3 @@ def _files(bundle: Bundle) -> dict[str, bytes]:
     engines = [file for stage in bundle.stages() for one in engine_folders(stage) for file in one.iterdir()]
     paths = [*(bundle.folder / name for name in (BUNDLE.index_file, *bundle.manifest.files)), *engines]
     return {path.relative_to(bundle.folder).as_posix(): path.read_bytes() for path in paths}
-
-
-def _pack_items(items: Iterable[Item | None]) -> str:
-    lean = (item and item._replace(path="", stamp="", cells=(), overrides=None) for item in items)
-    return json.dumps(list(lean), default=bytes.hex)
-
-
-def _unpack_items(task: str) -> list[Item | None]:
-    return [fields and Item("", bytes.fromhex(fields[1]), *fields[2:]) for fields in json.loads(task)]
-
-
-def _pack_answer(answer: Encoded) -> bytes:
-    file = io.BytesIO()
-    arrays: dict[str, Any] = answer.outputs.named() if answer.outputs else {}
-    np.savez(file, faults=json.dumps(answer.faults), **arrays)
-    return file.getvalue()
-
-
-def _unpack_answer(data: bytes) -> Encoded:
-    arrays = dict(np.load(io.BytesIO(data)))
-    faults = json.loads(arrays.pop("faults").item())
-    return Encoded(faults, Outputs.of(arrays) if arrays else None)

@@ -1,26 +1,19 @@
 """From items to the model's outputs, on this machine."""
 
-import math
-import os
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
-from pathlib import Path
 from threading import Semaphore
 from typing import NamedTuple
 
 import numpy as np
 
-from gcbm_serve.batch.execution.listing import STORE_REQUESTS, JobInput
 from gcbm_serve.batch.inputs.items import Item, batched
 from gcbm_serve.batch.inputs.places import Place
 from gcbm_serve.batch.inputs.reading import ImageReader
 from gcbm_serve.errors import ImageError
 from gcbm_serve.inference.predictor import Predictor
 from gcbm_serve.model.contract import Outputs
-
-_CPU_QUOTA = Path("/sys/fs/cgroup/cpu.max")
 
 
 class Encoded(NamedTuple):
@@ -45,19 +38,6 @@ def joined(pieces: Sequence[Encoded]) -> Encoded:
         [fault for piece in pieces for fault in piece.faults],
         Outputs.joined(outputs) if outputs else None,
     )
-
-
-def usable_cores() -> int:
-    """Those of this process's CPU set, within a container's quota."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    with suppress(OSError, ValueError):  # Without a quota, it says "max".
-        quota, period = map(int, _CPU_QUOTA.read_text().split())
-        return min(cores, math.ceil(quota / period))
-    return cores
-
-
-def default_readers(listing: JobInput, cores: int) -> int:
-    return cores + (STORE_REQUESTS if listing.is_remote else cores)
 
 
 class ThreadedEncoder:

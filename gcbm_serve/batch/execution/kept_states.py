@@ -1,13 +1,15 @@
 """From an earlier job's states to the model's outputs, without the images or the encoder."""
 
-from collections.abc import Generator, Iterable
+from collections.abc import Generator, Iterable, Iterator
 
 import numpy as np
 
 from gcbm_serve.batch.execution.encoding import Encoded
-from gcbm_serve.batch.inputs.items import Item
-from gcbm_serve.batch.store.destination import check_unedited
+from gcbm_serve.batch.inputs.items import Item, digest_of
+from gcbm_serve.batch.inputs.listing import JobInput
+from gcbm_serve.batch.inputs.places import Place
 from gcbm_serve.batch.store.folder import JobFolder
+from gcbm_serve.batch.store.planning import check_unedited
 from gcbm_serve.batch.store.results import FinishedJob, open_job
 from gcbm_serve.errors import DataError
 from gcbm_serve.inference.explainer import Explainer
@@ -39,3 +41,13 @@ def encode_kept(
             tokens = filter(None, batch["state"].to_pylist())
             states = [explainer.state_of(token) for token in tokens]
             yield Encoded(batch["error"].to_pylist(), explainer.head(np.stack(states)) if states else None)
+
+
+def list_job(job: FinishedJob, images: StrPath | None) -> JobInput:
+    """The items of an earlier job, without its overrides."""
+
+    def items() -> Iterator[Item]:
+        return (item._replace(overrides=None) for item in job.folder.items(job.record))
+
+    digest = digest_of([job.record.input_digest, job.record.bundle_digest, job.completion.failed])
+    return JobInput(job.root if images is None else Place.of(images), digest, items, job.record.table_columns)

@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 
 from gcbm_serve.batch.execution.encoding import Encoded
 from gcbm_serve.batch.inputs.items import Item
+from gcbm_serve.batch.options import Options
 from gcbm_serve.bundle.manifest import ModelDescription
 from gcbm_serve.inference.explainer import Explainer
 from gcbm_serve.model.contract import Outputs, rank_classes
@@ -30,9 +31,8 @@ _LEADING = {
 
 
 class RowBuilder:
-    def __init__(
-        self, explainer: Explainer, top_k: int, keep_state: bool, table_columns: Sequence[str]
-    ) -> None:
+    def __init__(self, explainer: Explainer, options: Options, table_columns: Sequence[str]) -> None:
+        top_k, keep_state = options.top_k, options.keep_state
         self._explainer = explainer
         self._classes = pa.array(explainer.manifest.classes, _TEXT)
         self._top_k = min(top_k, len(explainer.manifest.classes))

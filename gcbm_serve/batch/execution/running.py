@@ -7,8 +7,8 @@ from itertools import islice
 
 from gcbm_serve.batch.execution.encoding import Encoded, Encoder, joined
 from gcbm_serve.batch.execution.rows import RowBuilder
-from gcbm_serve.batch.store.carried import open_carried
-from gcbm_serve.batch.store.folder import JobFolder, read_table, write_record
+from gcbm_serve.batch.store.carried import Carried, open_carried
+from gcbm_serve.batch.store.folder import JobFolder, read_from, write_record
 from gcbm_serve.batch.store.merging import merge
 from gcbm_serve.batch.store.parts import Parts
 from gcbm_serve.batch.store.record import Completion, JobRecord
@@ -27,7 +27,8 @@ def run(folder: JobFolder, record: JobRecord, builder: RowBuilder, encoder: Enco
         notice(f"Resuming {folder.output} after {start:,} of {record.rows:,} rows.")
     if start == record.rows:
         return 0
-    with open_carried(folder, record, builder.answer_schema) as carried:
+    with open_carried(folder.carried) as database:
+        carried = Carried(database, record, builder.answer_schema)
         # Two passes over the items, so that the encoder can be any distance ahead at no cost in memory.
         asked = (None if item in carried else item for item in folder.items(record, start))
         items = folder.items(record, start)
@@ -45,8 +46,7 @@ def finish(folder: JobFolder, record: JobRecord) -> Completion:
     folder.pieces.empty()
     folder.carried.remove()
     failed = flagged = 0
-    for number in range(record.parts):
-        table = read_table(folder.part(number), ["error", "needs_review"])
+    for table in read_from(folder.part, record, columns=["error", "needs_review"]):
         failed += len(table) - table["error"].null_count
         flagged += sum(table["needs_review"].to_pylist())
     if folder.format:

@@ -1,6 +1,7 @@
-"""The images and shards in a folder, and the stamps that tell whether one has changed."""
+"""The files in a folder, the images in a tar shard, and the stamps that tell whether one has changed."""
 
 import os
+import tarfile
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -8,19 +9,17 @@ from typing import Any
 from gcbm_serve.batch.inputs.items import Item, printable
 from gcbm_serve.batch.inputs.places import Place
 from gcbm_serve.errors import first_line
-from gcbm_serve.tables import is_visible
+from gcbm_serve.images.formats import is_image_name, is_visible, walk
 
+SHARD_SUFFIXES = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
 # What fsspec's stores call a file's checksum or time, the surest first.
 _VERSIONS = ("ETag", "etag", "md5Hash", "mtime", "LastModified", "last_modified", "updated", "created")
 
 
-def walk(root: Place, wanted: Callable[[str], bool], depth: float) -> Iterator[Item]:
+def files_in(root: Place, wanted: Callable[[str], bool], depth: float) -> Iterator[Item]:
     """The `wanted` files at most `depth` names below `root`, in no order. Hidden ones are passed over."""
     with root.explained("list"):
-        if root.is_local:
-            yield from _walk_disk(root.path, "", wanted, depth, frozenset())
-        else:
-            yield from _walk_store(root, "", wanted, depth)
+        yield from (_files_on_disk if root.is_local else _files_in_store)(root, wanted, depth)
 
 
 def file_item(path: str, stamp: str, fault: str | None = None) -> Item:
@@ -36,48 +35,23 @@ def stamp_of(root: Place, path: str) -> str:
         return ""
 
 
-def _walk_disk(
-    folder: str, prefix: str, wanted: Callable[[str], bool], depth: float, above: frozenset[str]
-) -> Iterator[Item]:
-    """Unlike `os.walk` and fsspec, this never holds all of a folder's names."""
-    real = os.path.realpath(folder)
-    if real in above:
-        return  # A link back up the tree.
-    with os.scandir(folder) as entries:
-        for entry in entries:
-            path = prefix + entry.name
-            if not is_visible(entry.name):
-                continue
-            if not _is_folder(entry):
-                if wanted(path):
-                    yield file_item(path, _disk_stamp(entry.stat))
-            elif depth > 1:
-                try:
-                    yield from _walk_disk(entry.path, f"{path}/", wanted, depth - 1, above | {real})
-                except OSError as error:
-                    yield file_item(f"{path}/", "", f"Can't list the folder: {first_line(error)}.")
+def _files_on_disk(root: Place, wanted: Callable[[str], bool], depth: float) -> Iterator[Item]:
+    for path, entry in walk(root.path, depth):
+        if isinstance(entry, OSError):
+            yield file_item(path, "", f"Can't list the folder: {first_line(entry)}.")
+        elif wanted(path):
+            yield file_item(path, _disk_stamp(entry.stat))
 
 
-def _walk_store(root: Place, prefix: str, wanted: Callable[[str], bool], depth: float) -> Iterator[Item]:
-    folder = (root / prefix).path.rstrip("/")
-    root.fs.invalidate_cache(folder)
-    for info in root.fs.ls(folder, detail=True):
-        full = info["name"].rstrip("/")
-        name = full.rpartition("/")[2]
-        if full == folder or not is_visible(name):
-            continue
-        if info["type"] != "directory":
-            if wanted(prefix + name):
-                yield file_item(prefix + name, _store_stamp(info))
-        elif depth > 1:
-            yield from _walk_store(root, f"{prefix}{name}/", wanted, depth - 1)
-
-
-def _is_folder(entry: os.DirEntry[str]) -> bool:
-    try:
-        return entry.is_dir()
-    except OSError:  # Such as a link to itself.
-        return False
+def _files_in_store(root: Place, wanted: Callable[[str], bool], depth: float) -> Iterator[Item]:
+    root.fs.invalidate_cache()
+    for folder, folders, files in root.fs.walk(root.path, depth, on_error="raise", detail=True):
+        for hidden in [name for name in folders if not is_visible(name)]:
+            del folders[hidden]
+        for name, info in files.items():
+            path = f"{folder.removeprefix(root.path)}/{name}".lstrip("/")
+            if name and is_visible(name) and wanted(path):
+                yield file_item(path, _store_stamp(info))
 
 
 def _disk_stamp(stat: Callable[[], os.stat_result]) -> str:
@@ -90,3 +64,33 @@ def _disk_stamp(stat: Callable[[], os.stat_result]) -> str:
 
 def _store_stamp(info: Mapping[str, Any]) -> str:
     return f"{info.get('size')} {next((info[key] for key in _VERSIONS if info.get(key)), '')}"
+
+
+def is_shard_name(name: str) -> bool:
+    return name.lower().endswith(SHARD_SUFFIXES)
+
+
+def members(root: Place, shard: Item) -> Iterator[Item]:
+    """Its images, as stored. Where the shard is damaged, one last item says so."""
+    place = root / os.fsdecode(shard.location)
+    try:
+        with place.open() as file, tarfile.open(fileobj=file) as tar:
+            while member := tar.next():
+                tar.members.clear()  # type: ignore[attr-defined]  # It would remember every one.
+                name = member.name.removeprefix("./")
+                if is_image_name(name) and all(map(is_visible, name.split("/"))) and not member.isdir():
+                    is_plain = member.isreg() and not member.issparse()
+                    yield shard._replace(
+                        path=f"{shard.path}/{printable(name.lstrip('/'))}",
+                        offset=member.offset_data,
+                        size=member.size,
+                        compressed=tar.fileobj is not file,
+                        fault=None if is_plain else "Can't read the image: it is a link or a special file.",
+                    )
+            # tarfile takes a damaged or missing header for the end, which is a block of zeros.
+            assert tar.fileobj is not None
+            tar.fileobj.seek(tar.offset)
+            if tar.fileobj.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
+                raise tarfile.ReadError("it is damaged or cut short")
+    except Exception as error:  # Each store and each decompressor has exceptions of its own.
+        yield shard._replace(fault=f"Can't read the shard to its end: {printable(first_line(error))}.")

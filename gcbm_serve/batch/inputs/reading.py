@@ -5,12 +5,13 @@ import stat
 import tarfile
 import tempfile
 import threading
-import time
 import zlib
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 from typing import IO
+
+from tenacity import Retrying, retry_if_exception, stop_after_attempt, wait_exponential
 
 from gcbm_serve.batch.inputs.items import Item, printable
 from gcbm_serve.batch.inputs.places import Place
@@ -19,8 +20,13 @@ from gcbm_serve.errors import ImageError, OutputError, first_line
 MAX_FILE_BYTES = 1 << 30
 """More than an uncompressed 16-bit image of `MAX_PIXELS` takes."""
 
-_RETRY_WAITS_S = (0.2, 1.0)
 _LASTING = (FileNotFoundError, PermissionError, IsADirectoryError, NotADirectoryError, ValueError)
+_PATIENTLY = Retrying(
+    retry=retry_if_exception(lambda error: isinstance(error, Exception) and not isinstance(error, _LASTING)),
+    wait=wait_exponential(0.2, exp_base=5),
+    stop=stop_after_attempt(3),
+    reraise=True,
+)
 _DAMAGE = (EOFError, zlib.error)  # The images before it are sound, and the listing has reported it.
 
 
@@ -37,14 +43,7 @@ class ImageReader:
             raise ImageError(item.fault)
         try:
             place = self._root / os.fsdecode(item.location)
-            for wait in () if place.is_local else _RETRY_WAITS_S:
-                try:
-                    return self._read(place, item)
-                except _LASTING:
-                    raise
-                except Exception:
-                    time.sleep(wait)
-            return self._read(place, item)
+            return self._read(place, item) if place.is_local else _PATIENTLY(self._read, place, item)
         except OutputError:
             raise
         except Exception as error:  # Each store has exceptions of its own.

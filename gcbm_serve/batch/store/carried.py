@@ -71,7 +71,7 @@ def carry_over(folder: JobFolder, record: JobRecord, schema: pa.Schema) -> None:
     """Add the job's committed answers to those that it carries, so that its parts can be written anew."""
     entries = Carried(None, record, schema).entries(folder.items(record), Parts(folder, record).tables())
     with (
-        _opened(folder.carried) as earlier,
+        open_carried(folder.carried) as earlier,
         folder.carried.writing() as staged,
         folder.carried.explained("write", OutputError),
         closing(sqlite3.connect(staged)) as database,
@@ -85,13 +85,7 @@ def carry_over(folder: JobFolder, record: JobRecord, schema: pa.Schema) -> None:
 
 
 @contextmanager
-def open_carried(folder: JobFolder, record: JobRecord, schema: pa.Schema) -> Iterator[Carried]:
-    with _opened(folder.carried) as database:
-        yield Carried(database, record, schema)
-
-
-@contextmanager
-def _opened(place: Place) -> Iterator[sqlite3.Connection | None]:
+def open_carried(place: Place) -> Iterator[sqlite3.Connection | None]:
     """None if it is missing or damaged, which costs only the time to score those images again."""
     with ExitStack() as stack:
         database = None

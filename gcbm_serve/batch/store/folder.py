@@ -13,7 +13,7 @@ import os
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from itertools import count
+from itertools import chain, count
 from pathlib import Path, PurePosixPath
 from typing import TypeVar
 
@@ -69,9 +69,7 @@ class JobFolder:
         return None
 
     def items(self, record: JobRecord, start: int = 0) -> Iterator[Item]:
-        first, skipped = divmod(start, record.part_rows)
-        for number in range(first, record.parts):
-            yield from from_table(read_table(self.inputs_of(number)).slice(skipped if number == first else 0))
+        return chain.from_iterable(map(from_table, read_from(self.inputs_of, record, start)))
 
     def count_parts(self) -> int:
         return _count_sound(self.part)
@@ -139,6 +137,15 @@ def read_table(place: Place, columns: Sequence[str] | None = None) -> pa.Table:
         return pq.ParquetFile(pa.BufferReader(place.read())).read(columns, use_threads=False)
     except (pa.ArrowException, OSError) as error:
         raise _damaged(place, error) from error
+
+
+def read_from(
+    numbered: Callable[[int], Place], record: JobRecord, start: int = 0, columns: Sequence[str] | None = None
+) -> Iterator[pa.Table]:
+    """A job's parts or inputs, from the row `start` on."""
+    first, skipped = divmod(start, record.part_rows)
+    for number in range(first, record.parts):
+        yield read_table(numbered(number), columns).slice(skipped if number == first else 0)
 
 
 def read_if_sound(place: Place) -> pa.Table | None:

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet as pq
 
-from gcbm_serve.batch.store.folder import JobFolder, read_table, text_columns
+from gcbm_serve.batch.store.folder import JobFolder, read_from, read_table, text_columns
 from gcbm_serve.batch.store.record import JobRecord
 from gcbm_serve.tables import guard_formula
 
@@ -20,9 +20,8 @@ _ROWS_AT_ONCE = 256
 def merge(folder: JobFolder, record: JobRecord) -> None:
     assert folder.format is not None
     schema = read_table(folder.part(0)).schema
-    tables = (read_table(folder.part(number)) for number in range(record.parts))
     with folder.output.writing() as staged, staged.open("wb") as file:
-        _WRITERS[folder.format](file, schema, tables)
+        _WRITERS[folder.format](file, schema, read_from(folder.part, record))
 
 
 def _write_parquet(file: IO[bytes], schema: pa.Schema, tables: Iterable[pa.Table]) -> None:

@@ -1,13 +1,15 @@
-"""What a run does with its output: start a job, resume it, update it, or find it finished."""
+"""What a run may do with its output: start a job, resume it, update it, or find it finished."""
 
 from collections.abc import Iterable
 from enum import Enum, auto
 from itertools import islice
+from pathlib import Path, PurePosixPath
 
 from gcbm_serve.batch.inputs.items import Item, batched, to_table
-from gcbm_serve.batch.store.destination import check_unedited
-from gcbm_serve.batch.store.folder import JobFolder, write_record, write_table
-from gcbm_serve.batch.store.record import JobRecord
+from gcbm_serve.batch.inputs.places import Place
+from gcbm_serve.batch.options import Options
+from gcbm_serve.batch.store.folder import FORMATS, JobFolder, write_record, write_table
+from gcbm_serve.batch.store.record import Completion, JobRecord
 from gcbm_serve.errors import OutputError
 
 _MOST_PART_ROWS = 8192
@@ -21,13 +23,49 @@ class Step(Enum):
     NONE = auto()
 
 
-def next_step(
-    folder: JobFolder, stored: JobRecord | None, wanted: JobRecord, *, incremental: bool, force: bool
-) -> Step:
+def check_output(folder: JobFolder, options: Options) -> None:
+    """Refuse to write over anything but an earlier job or, with `force`, a file that isn't being read."""
+    output, suffix = folder.output, PurePosixPath(folder.output.name).suffix
+    if (
+        not folder.format
+        and suffix[1:].isalpha()
+        and not (str(options.out).endswith("/") or output.is_folder())
+    ):
+        raise OutputError(
+            f"Can't write {suffix} files. End --out with {', '.join(FORMATS)}, or with / for a folder."
+        )
+    if any(_same(output, Place.of(source)) for source in (options.input, options.overrides) if source):
+        raise OutputError(f"{output} is read by this job, so it can't be its output. Choose another --out.")
+    if folder.place.is_file():
+        raise OutputError(f"Can't write the folder {folder.place}: it is a file.")
+    names = folder.place.names() - {".DS_Store"}
+    if names and folder.private.name not in names:
+        raise OutputError(f"{folder.place} holds other files. Choose a new or empty folder.")
+    is_ours = folder.index.is_file() or folder.carried.is_file()
+    if folder.format and output.is_file() and not (is_ours or options.force):
+        raise OutputError(f"{output} already exists. Choose another name, or replace it with --force.")
+
+
+def check_unedited(folder: JobFolder, completion: Completion) -> None:
+    """Someone may have worked on the single file since. Its job knows nothing of that."""
+    if folder.format and folder.output.size() not in (None, completion.merged_size):
+        raise OutputError(
+            f"{folder.output} has been changed since its job wrote it. "
+            "Give it another name, or delete it, and the job's command will write it again."
+        )
+
+
+def _same(one: Place, other: Place) -> bool:
+    if one.is_local and other.is_local:
+        return Path(one.path).resolve() == Path(other.path).resolve()
+    return (one.fs, one.path) == (other.fs, other.path)
+
+
+def next_step(folder: JobFolder, stored: JobRecord | None, wanted: JobRecord, options: Options) -> Step:
     """Refuses to mix the rows of two jobs. With `force`, an unfinished job that fits still resumes."""
     if stored is None:
         return Step.START
-    completion = folder.completion(stored)
+    completion, incremental, force = folder.completion(stored), options.incremental, options.force
     other_inputs = _other_inputs(stored, wanted)
     other_settings = _other_settings(stored, wanted)
     if cause := other_settings or (not incremental and other_inputs):

@@ -5,16 +5,18 @@ doubtful = [at for at, row in enumerate(job.rows(["needs_review"])) if row["need
 Predictor.load(job.bundle).intervene(job.state(doubtful[0]), {"shape": "round"})
 """
 
+import os
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from typing import Any
 
 import pyarrow as pa
 
-from gcbm_serve.batch.inputs.items import from_table
+from gcbm_serve.batch.inputs.files import stamp_of
+from gcbm_serve.batch.inputs.items import Item, from_table
 from gcbm_serve.batch.inputs.places import Place
 from gcbm_serve.batch.inputs.reading import ImageReader
-from gcbm_serve.batch.store.folder import JobFolder, read_table
+from gcbm_serve.batch.store.folder import JobFolder, read_from, read_table
 from gcbm_serve.batch.store.record import Completion, JobRecord
 from gcbm_serve.errors import ArtifactError
 from gcbm_serve.system.storage import StrPath
@@ -44,9 +46,7 @@ class FinishedJob:
 
     def tables(self, columns: Sequence[str] | None = None, start: int = 0) -> Iterator[pa.Table]:
         """The rows from `start` on, in order, a part at a time."""
-        first, skipped = divmod(start, self.record.part_rows)
-        for number in range(first, self.record.parts):
-            yield read_table(self.folder.part(number), columns).slice(skipped if number == first else 0)
+        return read_from(self.folder.part, self.record, start, columns)
 
     def rows(self, columns: Sequence[str] | None = None) -> Iterator[dict[str, Any]]:
         """The rows in order. Asking for few `columns` is much faster."""
@@ -65,9 +65,16 @@ class FinishedJob:
 
     def image(self, position: int) -> bytes:
         """The bytes of the row's file or tar member, or an `ImageError`."""
+        return self._reader(self._item(position))
+
+    def is_unchanged(self, position: int) -> bool:
+        """Whether the row's file, or its shard, has the size and time that it had when it was scored."""
+        item = self._item(position)
+        return item.stamp != "" and item.stamp == stamp_of(self.root, os.fsdecode(item.location))
+
+    def _item(self, position: int) -> Item:
         number, offset = self._find(position)
-        (item,) = from_table(self._table(self.folder.inputs_of(number)).slice(offset, 1))
-        return self._reader(item)
+        return next(from_table(self._table(self.folder.inputs_of(number)).slice(offset, 1)))
 
     def _find(self, position: int) -> tuple[int, int]:
         if not 0 <= position < len(self):

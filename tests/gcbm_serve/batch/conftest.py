@@ -6,8 +6,8 @@ import shutil
 import fsspec
 import pytest
 
+import gcbm_serve
 from gcbm_serve.backends.cpu import CpuBackend
-from gcbm_serve.batch import job
 from gcbm_serve.batch.execution import running
 from gcbm_serve.batch.store import planning
 from tests.gcbm_serve.batch.stores import FlatStore
@@ -33,7 +33,7 @@ def photos(sign_images, tmp_path):
 
 @pytest.fixture
 def score(tiny_bundle):
-    return functools.partial(job.score, tiny_bundle)
+    return functools.partial(gcbm_serve.score, tiny_bundle)
 
 
 @pytest.fixture

@@ -14,8 +14,8 @@ from pathlib import Path
 
 import pyarrow as pa
 
+import gcbm_serve
 from gcbm_serve.backends.onnx_runtime import import_onnxruntime
-from gcbm_serve.batch import job
 from gcbm_serve.batch.execution import running
 from gcbm_serve.batch.store import planning
 from gcbm_serve.batch.store.folder import JobFolder
@@ -42,7 +42,7 @@ def run_until_killed(writes, delay):
         storage._flush = announce
         try:
             bundle, source, out, overrides = sys.argv[1:]
-            job.score(bundle, source, out, overrides=overrides, keep_state=True)
+            gcbm_serve.score(bundle, source, out, overrides=overrides, keep_state=True)
         finally:
             os._exit(0)
     os.close(tell)

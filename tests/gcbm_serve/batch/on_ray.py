@@ -29,7 +29,7 @@ def main(bundle, source):
     import pytest
     from ray.cluster_utils import Cluster
 
-    from gcbm_serve.batch import job
+    import gcbm_serve
     from gcbm_serve.batch.execution import running
     from gcbm_serve.batch.store import planning
     from tests.gcbm_serve.batch.jobs import Stopped, stop_after
@@ -38,7 +38,9 @@ def main(bundle, source):
     log = Path(os.environ["READERS_LOG"])
     # The GPU is one in name only: an actor is given it, and its backend then finds none.
     cluster = Cluster(True, head_node_args={"num_cpus": 2, "num_gpus": 1, "include_dashboard": False})
-    score = partial(job.score, bundle, source, "out.parquet", overrides="fixes.csv", ray=cluster.address)
+    score = partial(
+        gcbm_serve.score, bundle, source, "out.parquet", overrides="fixes.csv", ray=cluster.address
+    )
     try:
         with pytest.MonkeyPatch.context() as patch, pytest.raises(Stopped):  # noqa: PT012
             stop_after(patch, 5)

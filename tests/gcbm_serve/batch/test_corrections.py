@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pytest
 
+import gcbm_serve
 from gcbm_serve import DataError, ModelMismatchError, OutputError
-from gcbm_serve.batch import job
 from tests.gcbm_serve.batch.jobs import Stopped, column, rows_of, stop_after
 
 # As the console saves it.
@@ -95,7 +95,7 @@ def test_kept_states_need_neither_images_nor_encoder(score, photos, table, alter
     shutil.rmtree(photos)
     bundle = altered_bundle()
     (bundle / "model.onnx").unlink()
-    assert job.score(bundle, first, "second", overrides=table).failed == 1
+    assert gcbm_serve.score(bundle, first, "second", overrides=table).failed == 1
     assert rows_of("second") == [pytest.approx(row, abs=1e-5) for row in rows_of("direct")]
 
 
@@ -116,7 +116,7 @@ def test_states_that_cannot_be_used(score, photos, altered_bundle):
         score("without.csv", "out")
     score(photos, "with.csv", keep_state=True)
     with pytest.raises(ModelMismatchError, match="another model"):
-        job.score(altered_bundle(model_id="0123456789abcdef"), "with.csv", "out")
+        gcbm_serve.score(altered_bundle(model_id="0123456789abcdef"), "with.csv", "out")
     Path("with.csv").write_text("path\n00.jpg\n")
     with pytest.raises(OutputError, match="has been changed"):
         score("with.csv", "out")

@@ -1,5 +1,4 @@
 import threading
-from pathlib import Path
 
 from gcbm_serve.backends.cpu import CpuBackend
 from gcbm_serve.batch.execution import encoding
@@ -32,11 +31,3 @@ def test_only_a_few_items_are_taken_ahead(predictor, photos):
     assert next(answers).faults == [None] * predictor.batch_size
     answers.close()
     assert len(list(items)) > 900
-
-
-def test_a_containers_quota_limits_the_cores(monkeypatch):
-    monkeypatch.setattr("os.sched_getaffinity", lambda _: range(64), raising=False)
-    monkeypatch.setattr(encoding, "_CPU_QUOTA", Path("cpu.max"))
-    for text, cores in [("250000 100000", 3), ("max 100000", 64)]:
-        Path("cpu.max").write_text(text)
-        assert encoding.usable_cores() == cores

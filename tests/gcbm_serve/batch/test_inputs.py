@@ -66,6 +66,8 @@ def test_odd_files(scored, photos):
         "pipe.jpg": "Can't read the image: it is not a file.",
     }
     assert open_job("out.parquet").image(0) == data
+    Path("odd/line\nbreak\\.jpg").write_bytes(data[:-1])
+    assert list(map(open_job("out.parquet").is_unchanged, range(3))) == [True, False, False]
 
 
 def test_a_table_keeps_its_order_its_repeats_and_its_bad_rows(scored, photos, predictor):

@@ -4,7 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from gcbm_serve.batch import planning, running
+from gcbm_serve.batch.execution import running
+from gcbm_serve.batch.store import planning
 from tests.gcbm_serve.batch.jobs import rows_of
 
 

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
+import gcbm_serve
 from gcbm_serve import ArtifactError, OutputError
-from gcbm_serve.batch import job
 from gcbm_serve.batch.execution import running
 from gcbm_serve.batch.store import parts
 from gcbm_serve.batch.store.folder import JobFolder
@@ -160,7 +160,7 @@ def test_the_rows_of_two_jobs_are_never_mixed(score, photos, stopped, altered_bu
         ({"graph_tail": b"\x32\x01x"}, "another bundle"),  # A doc string.
     ]:
         with pytest.raises(OutputError, match=cause):
-            job.score(altered_bundle(**change), photos, "out", incremental=True)
+            gcbm_serve.score(altered_bundle(**change), photos, "out", incremental=True)
     with pytest.raises(OutputError, match="another input"):
         score(shutil.copytree(photos, "others"), "out")
     (photos / "19.jpg").write_bytes((photos / "00.jpg").read_bytes())
@@ -172,7 +172,7 @@ def test_the_rows_of_two_jobs_are_never_mixed(score, photos, stopped, altered_bu
 
 def test_a_copy_of_the_bundle_resumes(photos, stopped, altered_bundle):
     stopped(photos, "out", commits=2)
-    assert job.score(altered_bundle(metrics={}), photos, "out").scored == 8
+    assert gcbm_serve.score(altered_bundle(metrics={}), photos, "out").scored == 8
 
 
 def test_a_second_job_on_the_same_output_is_refused(score, photos):

@@ -10,7 +10,6 @@ from PIL import Image
 import gcbm_serve
 from gcbm_serve import Predictor
 from gcbm_serve.backends.cpu import CpuBackend
-from gcbm_serve.batch import job
 from gcbm_serve.batch.store.results import open_job
 from gcbm_serve.tables import open_table
 from tests.gcbm_serve.batch.jobs import column, rows_of
@@ -40,12 +39,12 @@ def test_each_row_is_what_the_predictor_says(tiny_bundle, photos, predictor):
 def test_a_calibrated_bundle_marks_rows_for_review(altered_bundle, photos, signs):
     bundle = altered_bundle()
     Image.new("RGB", (40, 30)).save(photos / "blank.png")
-    job.score(bundle, photos, "before", keep_state=True)
+    gcbm_serve.score(bundle, photos, "before", keep_state=True)
     gcbm_serve.calibrate(bundle, signs)
     with pytest.raises(gcbm_serve.OutputError, match="calibration"):
-        job.score(bundle, photos, "before", keep_state=True)
+        gcbm_serve.score(bundle, photos, "before", keep_state=True)
     for source, out in [(photos, "from images"), ("before", "from states")]:
-        summary, rows = job.score(bundle, source, out), rows_of(out)
+        summary, rows = gcbm_serve.score(bundle, source, out), rows_of(out)
         assert_rows_are_predictions(rows, Predictor.load(bundle), photos)
         assert 0 < summary.needs_review == sum(column(rows, "needs_review"))
 
@@ -118,7 +117,7 @@ def test_columns_that_clash_with_ours_are_all_kept(score, photos):
 
 def test_a_concept_named_like_one_of_our_columns(altered_bundle, predictor, photos):
     concepts = ["error" if name == "red_border" else name for name in predictor.concepts]
-    job.score(altered_bundle(concepts=concepts, edges=[]), photos / "00.jpg", "out.parquet")
+    gcbm_serve.score(altered_bundle(concepts=concepts, edges=[]), photos / "00.jpg", "out.parquet")
     (row,) = rows_of("out.parquet")
     expected = predictor.predict(photos / "00.jpg").concept("red_border").probability
     assert (row["error"], row["concept_error"]) == (None, pytest.approx(expected, abs=1e-5))
@@ -128,7 +127,7 @@ def test_no_text_in_csv_is_a_formula(altered_bundle, predictor, photos):
     (photos / "00.jpg").rename("=cmd.jpg")
     notes = ["=1+1", "@SUM(A1)", "-2+3", "+1", "a;=1", "-5.5"]
     Path("t.jsonl").write_text("".join(json.dumps({"path": "=cmd.jpg", "=note": n}) + "\n" for n in notes))
-    job.score(altered_bundle(classes=[f"-{name}" for name in predictor.classes]), "t.jsonl", "out.csv")
+    gcbm_serve.score(altered_bundle(classes=[f"-{name}" for name in predictor.classes]), "t.jsonl", "out.csv")
     with Path("out.csv").open(newline="") as file:
         cells = [cell for row in csv.reader(file) for cell in row]
     assert [cell for cell in cells if cell.startswith(("=", "+", "-", "@"))] == ["-5.5"]

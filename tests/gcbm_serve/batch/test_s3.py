@@ -23,7 +23,7 @@ PAGE = 7
 _STALLING = """
 import sys, time
 from pathlib import Path
-from gcbm_serve.batch import job
+import gcbm_serve
 from gcbm_serve.batch.execution import running
 from gcbm_serve.batch.store import parts, planning
 
@@ -37,7 +37,7 @@ def stalling(self, rows):
     commit(self, rows)
 
 parts.Parts.commit = stalling
-job.score(*sys.argv[1:])
+gcbm_serve.score(*sys.argv[1:])
 """
 
 

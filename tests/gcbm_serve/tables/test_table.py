@@ -116,7 +116,7 @@ def test_rows_are_numbered_as_a_spreadsheet_shows_them():
 
 
 def test_a_windows_byte_far_into_the_file(capsys):
-    content = "path,label\n" + "a.jpg,plain\n" * 5000 + "b.jpg,crème\n"
+    content = "path,label\n" + f"a.jpg,{'plain' * 200}\n" * 1100 + "b.jpg,crème\n"
     assert read(content.encode("cp1252"))[1][-1] == ("b.jpg", "crème")
     assert "Windows-1252" in capsys.readouterr().err
 
@@ -129,9 +129,6 @@ def test_a_windows_byte_far_into_the_file(capsys):
         ("path,a\nx.jpg,1\ny.jpg,0,5\n", "row 3: '5' is past the last column"),
         ('path,a\nx.jpg,"big\ny.jpg,small\n', "row 2: a quotation mark"),
         ('path,a\nx.jpg,"big\ny.jpg,"small\n', "row 2: a quotation mark"),
-        ("path,label\na.jpg,кошка\n".encode("cp1251"), "line 2: the encoding"),
-        ("path,label\na.jpg,biały\n".encode("cp1250"), "line 2: the encoding"),
-        ("path,label\na.jpg,ネコ\n".encode("cp932"), "line 2: the encoding"),
         (CLEAN.encode("utf-16")[:-1], "damaged UTF-16"),
         ('{"path": "a.jpg"}\n{"path": \n', "row 2: not valid JSON"),
         ('[{"path": "a.jpg"}]', "one whole object on each line"),

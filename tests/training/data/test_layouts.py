@@ -12,7 +12,7 @@ from torchvision import datasets
 
 from gcbm_serve.errors import DataError
 from training.data import DataSettings, load_dataset
-from training.data.layouts.cub import KOH_112
+from training.data.layouts.animals import KOH_112
 
 
 @pytest.fixture

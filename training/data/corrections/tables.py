@@ -9,7 +9,7 @@ import numpy as np
 
 from gcbm_serve.tables import clean_path, open_table, roles
 from gcbm_serve.tables.cells import Names, fold, is_unknown
-from gcbm_serve.tables.concept_columns import ConceptColumns
+from gcbm_serve.tables.override_table import ConceptColumns
 from training.data.dataset import AddedLabel
 from training.data.listing import Entry, Listing, Request
 from training.data.reading.concept_labels import is_bookkeeping, read_concept_labels

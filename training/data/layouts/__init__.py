@@ -25,17 +25,22 @@ class Layout(NamedTuple):
 
 
 LAYOUTS = (
-    Layout("CUB-200-2011", "cub:read", "CUB_200_2011", ("image_class_labels.txt", "images.txt")),
-    Layout("AwA2", "awa2:read", "Animals_with_Attributes2", ("predicate-matrix-binary.txt",)),
+    Layout("CUB-200-2011", "animals:read_cub", "CUB_200_2011", ("image_class_labels.txt", "images.txt")),
+    Layout("AwA2", "animals:read_awa2", "Animals_with_Attributes2", ("predicate-matrix-binary.txt",)),
     Layout("CelebA", "celeba:read", "celeba", ("list_attr_celeba.txt",)),
     Layout("CelebA", "celeba:read", "CelebA", ("Anno/list_attr_celeba.txt",)),
-    Layout("CheXpert", "chexpert:read", "CheXpert-v1.0*", ("train.csv", "train/patient*/study*/view*.jpg")),
-    Layout("HAM10000", "ham10000:read", "dataverse_files", ("HAM10000_metadata*",)),
-    Layout("CIFAR-10", "cifar:read_10", "cifar-10-batches-py", ("batches.meta",)),
-    Layout("CIFAR-100", "cifar:read_100", "cifar-100-python", ("meta", "train", "test")),
-    Layout("Flowers102", "flowers102:read", "flowers-102", ("imagelabels.mat", "setid.mat")),
-    Layout("Places365", "places365:read", "places365", ("categories_places365.txt",)),
-    Layout("ImageNet", "imagenet:read", "imagenet", ("ILSVRC2012_devkit_t12.tar.gz",)),
+    Layout(
+        "CheXpert",
+        "medical:read_chexpert",
+        "CheXpert-v1.0*",
+        ("train.csv", "train/patient*/study*/view*.jpg"),
+    ),
+    Layout("HAM10000", "medical:read_ham10000", "dataverse_files", ("HAM10000_metadata*",)),
+    Layout("CIFAR-10", "vision:read_cifar", "cifar-10-batches-py", ("batches.meta",)),
+    Layout("CIFAR-100", "vision:read_cifar", "cifar-100-python", ("meta", "train", "test")),
+    Layout("Flowers102", "vision:read_flowers102", "flowers-102", ("imagelabels.mat", "setid.mat")),
+    Layout("Places365", "vision:read_places365", "places365", ("categories_places365.txt",)),
+    Layout("ImageNet", "vision:read_imagenet", "imagenet", ("ILSVRC2012_devkit_t12.tar.gz",)),
 )
 
 

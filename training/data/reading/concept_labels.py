@@ -9,9 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gcbm_serve.errors import DataError, quoted
+from gcbm_serve.images.formats import is_image_name
 from gcbm_serve.model.concepts import SEPARATOR, ConceptSchema
-from gcbm_serve.tables.cells import Names, fold, is_image_name, is_unknown, parse_number, parse_probability
-from gcbm_serve.tables.concept_columns import ConceptColumns
+from gcbm_serve.tables.cells import Names, fold, is_unknown, parse_number, parse_probability
+from gcbm_serve.tables.override_table import ConceptColumns
 from training.data.findings import some
 from training.data.listing import ConceptLabels, Request
 from training.data.reading.sheet import Column, Sheet

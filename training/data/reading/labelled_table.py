@@ -8,12 +8,12 @@ from typing import NamedTuple
 from gcbm_serve.errors import DataError, quoted
 from gcbm_serve.tables import clean_path, open_table, roles
 from gcbm_serve.tables.cells import fold, parse_probability
+from training.data.dataset import split_named
 from training.data.findings import some
 from training.data.listing import Entry, Listing, Request
 from training.data.reading.concept_labels import read_concept_labels, why_no_category
 from training.data.reading.locate import locate_images
 from training.data.reading.sheet import Column, Sheet
-from training.data.reading.split_names import split_named
 
 # Yes/no columns that tell the split, with what no and yes mean.
 _SPLIT_FLAGS = {

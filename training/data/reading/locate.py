@@ -3,32 +3,19 @@
 import os
 import re
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from gcbm_serve.tables import is_image_name, is_visible
+from gcbm_serve.images.formats import image_files
 from gcbm_serve.tables.cells import fold
+from training.data.dataset import split_named
 from training.data.findings import count, some
 from training.data.listing import Entry, Listing, Request
-from training.data.reading.split_names import split_named
 
 _ABSOLUTE = re.compile("/|[a-z]:/", re.IGNORECASE)
-_SEARCH_DEPTH = 3
+_SEARCH_DEPTH = 4
 """A table may lie in a home folder, all of which is too much to search."""
-
-
-def image_files(folder: Path, depth: int | None = None) -> Iterator[str]:
-    """The images under `folder`, relative to it and in order. Hidden files and folders are passed over."""
-    seen = set()
-    for parent, folders, names in os.walk(folder, followlinks=True):
-        parts = Path(parent).relative_to(folder).parts
-        real = os.path.realpath(parent)
-        if real not in seen:
-            yield from ("/".join((*parts, n)) for n in sorted(names) if is_image_name(n) and is_visible(n))
-        deeper = real not in seen and (depth is None or len(parts) < depth)
-        folders[:] = sorted(filter(is_visible, folders)) if deeper else []
-        seen.add(real)
 
 
 def locate_images(listing: Listing, request: Request) -> Listing:

@@ -53,22 +53,14 @@ def assign_splits(
 
 
 def units(rows: int, ties: Iterable[Sequence[int]]) -> Iterable[Unit]:
-    """The connected components of the ties, by union-find."""
-    parent = list(range(rows))
+    """The connected components of the ties, in the order of their first rows."""
+    from scipy.cluster.hierarchy import DisjointSet
 
-    def leader(row: int) -> int:
-        while parent[row] != row:
-            parent[row] = parent[parent[row]]
-            row = parent[row]
-        return row
-
+    sets = DisjointSet(range(rows))
     for tie in ties:
         for row in tie[1:]:
-            parent[leader(row)] = leader(tie[0])
-    members: dict[int, Unit] = defaultdict(list)
-    for row in range(rows):
-        members[leader(row)].append(row)
-    return members.values()
+            sets.merge(tie[0], row)
+    return map(sorted, sets.subsets())
 
 
 def _lot(seed: int, path: str) -> bytes:

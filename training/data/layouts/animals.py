@@ -1,12 +1,14 @@
-"""CUB-200-2011 (Wah et al. 2011), with the 112 class-level concepts of Koh et al. 2020."""
+"""Birds and mammals, whose classes and attributes are listed in numbered text files."""
 
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
+from gcbm_serve.errors import DataError
+from gcbm_serve.images.formats import image_files
 from gcbm_serve.model.concepts import ConceptSchema
-from training.data.layouts.index_files import read_numbered
+from gcbm_serve.tables.text import read_lines
 from training.data.listing import ConceptLabels, Entry, Listing, Request
 
 # Positions among the 312 attributes. The list is fixed: repeating Koh's selection gives other counts.
@@ -26,11 +28,12 @@ _NOT_VISIBLE = 1
 _WEIGHTS = np.array([np.nan, 0, 0.5, 0.75, 1], np.float32)
 
 
-def read(root: Path, request: Request) -> Listing:
-    files = read_numbered(root / "images.txt")
-    class_names = read_numbered(root / "classes.txt")
-    class_of = read_numbered(root / "image_class_labels.txt")
-    is_train = read_numbered(root / "train_test_split.txt")
+def read_cub(root: Path, request: Request) -> Listing:
+    """CUB-200-2011 (Wah et al. 2011), with the 112 class-level concepts of Koh et al. 2020."""
+    files = _read_numbered(root / "images.txt")
+    class_names = _read_numbered(root / "classes.txt")
+    class_of = _read_numbered(root / "image_class_labels.txt")
+    is_train = _read_numbered(root / "train_test_split.txt")
     class_ids = np.array([int(class_of[image]) for image in files], np.intp)
     entries = [
         Entry(
@@ -46,7 +49,7 @@ def read(root: Path, request: Request) -> Listing:
 
     # The archive unpacks attributes.txt beside the dataset's folder, and people move it inside.
     places = [folder / "attributes.txt" for folder in (root, root / "attributes", root.absolute().parent)]
-    attributes = read_numbered(next(filter(Path.is_file, places), places[0]))
+    attributes = _read_numbered(next(filter(Path.is_file, places), places[0]))
     schema = ConceptSchema.from_names(attributes[position + 1] for position in KOH_112)
     per_image = root / "attributes/image_attribute_labels.txt"
     if per_image.is_file():
@@ -84,4 +87,32 @@ def _majority(
     for class_id in np.unique(class_ids):
         voters = trained & (class_ids == class_id)
         values[class_ids == class_id] = present[voters].sum(axis=0) >= absent[voters].sum(axis=0)
+    return values
+
+
+def read_awa2(root: Path, request: Request) -> Listing:
+    """Animals with Attributes 2 (Xian et al. 2018). Its own split holds out whole classes: none is given."""
+    row_of = {name: number - 1 for number, name in _read_numbered(root / "classes.txt").items()}
+    schema = ConceptSchema.from_names(_read_numbered(root / "predicates.txt").values())
+    matrix = np.loadtxt(root / "predicate-matrix-binary.txt", np.float32, ndmin=2)
+    if matrix.shape != (len(row_of), len(schema.concepts)):
+        raise ValueError("predicate-matrix-binary.txt doesn't fit classes.txt and predicates.txt")
+    images = request.settings.images or root
+    paths = [f"JPEGImages/{path}" for path in image_files(images / "JPEGImages")]
+    entries = [Entry(path, path, path.split("/")[1]) for path in paths]
+    concepts = ConceptLabels(schema, matrix).take([row_of[entry.label] for entry in entries])
+    return Listing(root, entries, concepts)
+
+
+def _read_numbered(path: Path) -> dict[int, str]:
+    """A file with a number and a value on each line."""
+    values = {}
+    for row, line in enumerate(read_lines(path), start=1):
+        match line.split(maxsplit=1):
+            case []:
+                continue
+            case [number, value] if number.isdecimal():
+                values[int(number)] = value.strip()
+            case _:
+                raise DataError(f"{path}, row {row}: expected a number and a value.")
     return values

@@ -13,18 +13,16 @@ from pathlib import Path
 
 from fsspec.utils import glob_translate
 
-from gcbm_serve.batch.inputs.files import file_item, stamp_of, walk
-from gcbm_serve.batch.inputs.items import Item, batched, digest_of, printable
+from gcbm_serve.batch.inputs.files import file_item, files_in, is_shard_name, members, stamp_of
+from gcbm_serve.batch.inputs.items import Item, Spool, batched, digest_of, printable
 from gcbm_serve.batch.inputs.places import Place, is_url
-from gcbm_serve.batch.inputs.shards import is_shard_name, members
-from gcbm_serve.batch.inputs.spool import Spool
-from gcbm_serve.batch.store.results import FinishedJob
+from gcbm_serve.batch.options import Options
 from gcbm_serve.errors import DataError, SettingsError, quoted
-from gcbm_serve.system.storage import StrPath
+from gcbm_serve.images.formats import is_image_name
 from gcbm_serve.system.terminal import notice, progress
-from gcbm_serve.tables import Table, clean_path, is_image_name, open_table
+from gcbm_serve.tables import Table, clean_path, open_table
 
-STORE_REQUESTS = 32
+_STORE_REQUESTS = 32
 """How many requests to a store are under way at once, to hide its latency."""
 
 _WILDCARD = re.compile(r"[*?\[]")
@@ -39,16 +37,17 @@ class JobInput:
     table_columns: tuple[str, ...] = ()
     is_remote: bool = False
 
+    def default_readers(self, cores: int) -> int:
+        return cores + (_STORE_REQUESTS if self.is_remote else cores)
 
-def list_input(
-    source: StrPath, database: sqlite3.Connection, images: StrPath | None, image_column: str | None
-) -> JobInput:
+
+def list_input(options: Options, database: sqlite3.Connection) -> JobInput:
     """List a folder, a glob, a shard, an image or a table."""
-    place = Place.of(source)
+    place = Place.of(options.input)
     is_file = place.is_file()
     if is_file and not _is_scored(place.name):
-        return _list_table(place, database, images, image_column)
-    if images is not None or image_column is not None:
+        return _list_table(place, options, database)
+    if options.images is not None or options.image_column is not None:
         raise SettingsError(f"--images and --image-column are for a table of paths, which {place} is not.")
     if is_file:
         return _list_files(
@@ -64,20 +63,10 @@ def list_input(
         return _is_scored(path) and bool(matches(path))
 
     depth = math.inf if "**" in pattern else pattern.count("/") + 1
-    listing = _list_files(root, walk(root, wanted, depth), database)
+    listing = _list_files(root, files_in(root, wanted, depth), database)
     if others:
         notice(f"Files passed over, as they are not named as images or tar shards: {others:,}.")
     return listing
-
-
-def list_job(job: FinishedJob, images: StrPath | None) -> JobInput:
-    """The items of an earlier job, without its overrides."""
-
-    def items() -> Iterator[Item]:
-        return (item._replace(overrides=None) for item in job.folder.items(job.record))
-
-    digest = digest_of([job.record.input_digest, job.record.bundle_digest, job.completion.failed])
-    return JobInput(job.root if images is None else Place.of(images), digest, items, job.record.table_columns)
 
 
 def _is_scored(name: str) -> bool:
@@ -109,15 +98,13 @@ def _list_files(root: Place, found: Iterable[Item], database: sqlite3.Connection
     return JobInput(root, digest_of(files), items, is_remote=not root.is_local)
 
 
-def _list_table(
-    place: Place, database: sqlite3.Connection, images: StrPath | None, image_column: str | None
-) -> JobInput:
+def _list_table(place: Place, options: Options, database: sqlite3.Connection) -> JobInput:
     with place.explained("read"):
         file = place.open()
     with file, open_table(file, str(place)) as table:
-        image = table.image_column(image_column)
+        image = table.image_column(options.image_column)
         sample = [clean_path(row.cells[image]) for row in table.sample[:20] if row.cells[image]]
-        root = _likeliest_root(place, sample) if images is None else Place.of(images)
+        root = _likeliest_root(place, sample) if options.images is None else Place.of(options.images)
         is_remote = not root.is_local or any(map(is_url, sample))
         rows = Spool(
             database, "files", _counted(_stamped(_table_items(place, table, image), root, is_remote))
@@ -152,7 +139,7 @@ def _stamped(items: Iterable[Item], root: Place, is_remote: bool) -> Iterator[It
                 return item._replace(location=os.fsencode(name), stamp=found)
         return item
 
-    with ThreadPoolExecutor(STORE_REQUESTS) as pool:
+    with ThreadPoolExecutor(_STORE_REQUESTS) as pool:
         for batch in batched(items, 512):
             yield from pool.map(stamp, batch) if is_remote else map(stamp, batch)
 

@@ -1,10 +1,11 @@
-"""CheXpert (Irvin et al. 2019), with the three classes of the Graph CBM paper, appendix C."""
+"""Chest X-rays and skin lesions, whose labels come in tables."""
 
 import math
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 import numpy as np
 
+from gcbm_serve.images.formats import image_files
 from gcbm_serve.model.concepts import ConceptSchema
 from gcbm_serve.tables import open_table
 from training.data.findings import count
@@ -20,7 +21,8 @@ _OBSERVATIONS = [name for names in CLASSES.values() for name in names]
 _MEANING = {1: 1.0, 0: 0.0, -1: math.nan}
 
 
-def read(root: Path, request: Request) -> Listing:
+def read_chexpert(root: Path, request: Request) -> Listing:
+    """CheXpert (Irvin et al. 2019), with the three classes of the Graph CBM paper, appendix C."""
     entries, values, without_class = [], [], 0
     # The official test labels are not in the download, so the radiologists' validation set is the test.
     for file, split in (("train.csv", "train"), ("valid.csv", "test")):
@@ -48,3 +50,22 @@ def _class_of(seen: dict[str, float]) -> str | None:
     """
     positives = {label: sum(seen[name] == 1 for name in names) for label, names in CLASSES.items()}
     return max(positives, key=positives.__getitem__) if any(positives.values()) else None
+
+
+def read_ham10000(root: Path, request: Request) -> Listing:
+    """HAM10000 (Tschandl et al. 2018), grouped by lesion. ISIC 2018's test set is the test, if present."""
+    tables = {min(root.glob("HAM10000_metadata*")): "train"}
+    if test := min(filter(Path.is_file, root.glob("ISIC2018_Task3_Test_GroundTruth.*")), default=None):
+        tables[test] = "test"
+    # The images come in several archives, which people unpack side by side or into one folder.
+    path_of = {PurePosixPath(path).stem: path for path in image_files(request.settings.images or root, 3)}
+    entries = []
+    for file, split in tables.items():
+        with open_table(file, file.name) as table:
+            columns = [table.column(name) for name in ("image_id", "dx", "lesion_id")]
+            for row in table:
+                image, diagnosis, lesion = (row.cells[at] for at in columns)
+                entries.append(
+                    Entry(table.place(row), path_of.get(image, f"{image}.jpg"), diagnosis, split, lesion)
+                )
+    return Listing(root, entries)
