@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from gcbm_serve.entry_points import PACKAGES_ROOT
-from service.listening import LOOPBACK, listen
+from service.http.listening import LOOPBACK, listen
 
 
 def serve(

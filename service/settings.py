@@ -11,6 +11,7 @@ from gcbm_serve.bundle.artifacts import packaged_runs
 from gcbm_serve.errors import SettingsError
 from gcbm_serve.model.contract import WHOLE_MODEL
 from gcbm_serve.model.record import Record
+from gcbm_serve.system.processes import usable_cores
 
 EXAMPLE_MODEL = "birds"
 
@@ -77,6 +78,10 @@ class Settings(Limits):
     def model_source(self) -> str:
         """The example goes by its path, so that a user's own folder `birds` can't stand in for it."""
         return self.model or str(packaged_runs().get(EXAMPLE_MODEL, EXAMPLE_MODEL))
+
+    @property
+    def threads_per_worker(self) -> int:
+        return self.threads or max(1, usable_cores(physical=True) // self.workers)
 
 
 def variable(setting: str) -> str:

@@ -20,7 +20,7 @@ export function listenForFiles(receive) {
     const files = [...event.clipboardData.files];
     if (files.length === 0) return;
     event.preventDefault();
-    // Browsers call every pasted picture image.png.
+    // Browsers call every pasted image image.png.
     receive(
       files.map((file) => ({ path: file.name.replace(/^image(?=\.\w+$)/, `pasted-${Date.now()}`), file })),
     );

@@ -9,7 +9,7 @@ import typer
 
 from gcbm_serve.system.terminal import notice, stdout
 from service.feedback.table import summary
-from service.listening import LOOPBACK, listen
+from service.http.listening import LOOPBACK, listen, open_browser, serve_until_stopped
 
 
 def review(
@@ -41,7 +41,6 @@ def review(
     from service.review.app import review_app
     from service.review.opening import open_desk
     from service.review.queue import Queue
-    from service.review.server import open_browser, serve_until_stopped
 
     job = open_job(scores, images)
     if job.completion.failed:

@@ -15,7 +15,7 @@ from gcbm_serve.system.terminal import notice
 from service.feedback.correction import Decision, correction_of
 from service.feedback.store import FeedbackStore, StoredImage
 from service.feedback.table import has_row, write_table
-from service.messages import Remark
+from service.http.messages import Remark
 from service.review.queue import Queue, QueuedRow
 from service.review.whereabouts import Whereabouts
 

@@ -34,10 +34,10 @@ from gcbm_serve.bundle.engines import EngineIndex
 from gcbm_serve.bundle.manifest import Manifest
 from gcbm_serve.commands.main import build_app, main
 from gcbm_serve.entry_points import ENTRY_POINTS, PACKAGES_ROOT
-from service import refusals, settings
-from service.metrics import Metrics
-from service.pages import console_routes, openapi_page_routes
+from service import settings
+from service.http import pages, refusals
 from service.review.app import review_app
+from service.worker.metrics import Metrics
 from tests.service import test_http_contract as guard
 from training.comparison.result import Comparison
 from training.configuration import recipes
@@ -148,7 +148,10 @@ def routes():
     for path, methods in service.svc.openapi_spec["paths"].items():
         yield from (f"route {method.upper()} {path}" for method in methods)
     desk = SimpleNamespace(queue=SimpleNamespace(key="{job}"), predictor=None)
-    apps = {"route": [*console_routes(), *openapi_page_routes()], "review route": review_app(desk, "").routes}
+    apps = {
+        "route": [each.route() for each in (*pages.console(), *pages.openapi_page())],
+        "review route": review_app(desk, "").routes,
+    }
     for kind, found in apps.items():
         for route in found:
             if not Path(route.path).suffix:  # A page's scripts and styles are its own business.

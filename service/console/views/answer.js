@@ -9,19 +9,19 @@ const REASONS = new Map([
 ]);
 
 export function answerView(session) {
-  const [picture, failure] = [byId("picture"), byId("failure")];
-  picture.onload = picture.onerror = (event) => {
-    picture.hidden = event.type === "error";
-    byId("no-picture").hidden = !picture.hidden;
+  const [image, failure] = [byId("image"), byId("failure")];
+  image.onload = image.onerror = (event) => {
+    image.hidden = event.type === "error";
+    byId("no-image").hidden = !image.hidden;
   };
-  picture.onclick = () =>
-    document.fullscreenElement ? document.exitFullscreen() : picture.requestFullscreen?.();
+  image.onclick = () =>
+    document.fullscreenElement ? document.exitFullscreen() : image.requestFullscreen?.();
   failure.querySelector("button").onclick = () => session.update(session.selected);
 
   function render({ review, answer }) {
     if (!review) return;
-    if (picture.getAttribute("src") !== review.url) {
-      picture.src = review.url;
+    if (image.getAttribute("src") !== review.url) {
+      image.src = review.url;
       // A job's image is a file already, and what the browser has may be a conversion of it.
       const link = { href: review.url, download: review.path.split("/").at(-1) };
       Object.assign(byId("file"), session.job ? { title: review.path } : link);

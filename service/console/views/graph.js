@@ -11,7 +11,7 @@ const RADIUS = 6;
 const LETTER_WIDTH = 6.8;
 
 export function graphView(session, reveal) {
-  const picture = byId("graph");
+  const drawing = byId("graph");
   let last = {};
 
   function draw() {
@@ -19,7 +19,7 @@ export function graphView(session, reveal) {
     byId("graph-panel").hidden = !answer || model.edges.length === 0;
     if (byId("graph-panel").hidden) return;
     const moves = new Map(answer.propagated.filter(isVisible).map((move) => [move.name, move]));
-    const { width, height } = picture.getBoundingClientRect();
+    const { width, height } = drawing.getBoundingClientRect();
     const nodes = chooseNodes(model, review, answer, moves, Math.floor(height / LEAST_ROW));
     const row = Math.min(MOST_ROW, height / nodes.length);
     const x = Math.round(0.34 * width);
@@ -32,7 +32,7 @@ export function graphView(session, reveal) {
       edgeArc(edge, kind, places, x, row * (nodes.length - 1), Math.abs(model.edges[0].weight));
     const letters = Math.floor((width - x - 4 * RADIUS) / LETTER_WIDTH);
 
-    picture.replaceChildren(
+    drawing.replaceChildren(
       ...quiet.map(arc(carried.length > 0 ? "faint" : "")),
       ...carried.map(arc("carried")),
       ...[...places.values()].map(({ name, y, probability, overridden }) => {
@@ -63,7 +63,7 @@ export function graphView(session, reveal) {
     setText(byId("graph-summary"), effect + part);
   }
 
-  new ResizeObserver(() => last.answer && draw()).observe(picture);
+  new ResizeObserver(() => last.answer && draw()).observe(drawing);
 
   function render(shown) {
     const changed = shown.answer !== last.answer;

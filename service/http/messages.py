@@ -1,94 +1,63 @@
-"""What the routes take, and the answer to a batch."""
+"""What the routes take and give."""
 
-from difflib import get_close_matches
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any
 
-from bentoml import IODescriptor
-from pydantic import Field, InstanceOf, SkipValidation, ValidationError, WithJsonSchema
+from pydantic import Field, InstanceOf, SkipValidation, WithJsonSchema
+from pydantic.json_schema import SkipJsonSchema
 from starlette.datastructures import UploadFile
-from starlette.requests import Request
 from typing_extensions import Self
 
-from gcbm_serve.errors import first_line, quoted
+from gcbm_serve.bundle.manifest import Manifest, ModelDescription
 from gcbm_serve.inference.explainer import TOP_CLASSES
+from gcbm_serve.model.calibration import Threshold
 from gcbm_serve.model.concepts import ConceptSchema
 from gcbm_serve.model.prediction import Prediction
 from gcbm_serve.model.record import Record
 from service.feedback.correction import Decision, as_columns
-from service.refusals import Failure, InvalidRequest
-
-PARSED = "gcbm.message"
-"""The key of the ASGI scope under which `Intake` leaves a request's message."""
+from service.http.bodies import Message
+from service.http.refusals import Failure
+from service.settings import Limits
 
 # "file" is how BentoML's client knows to send a form. The OpenAPI document respells it.
 _FILE = WithJsonSchema({"type": "file", "format": "binary"})
 Upload = Annotated[InstanceOf[UploadFile], _FILE]
 # `parse_overrides` checks these, and its errors name the concept.
 OverrideMap = SkipValidation[dict[str, bool | float | str | None] | None]
-Suggest = Annotated[int, Field(ge=0, strict=True, description="How many things worth checking to name.")]
-TopK = Annotated[int, Field(ge=1, strict=True, description="How many classes to list.")]
 
 _OVERRIDES = "A concept's name to true, false or a number from 0 to 1, or a group's name to its value."
 
 
-class Message(IODescriptor):
-    """A request's fields. It may be a form if it has an `upload_field`, and JSON if it needs no upload."""
+class Options(Message):
+    """How to answer. Each is the explainer's keyword of the same name."""
 
-    upload_field: ClassVar[str | None] = None
-    text_fields: ClassVar[tuple[str, ...]] = ()
-    """Those that a form may give as plain text. Its other fields hold JSON."""
-    takes_bare_image: ClassVar[bool] = False
-    """Whether the body may be the `image` itself, with the other fields in the query."""
+    suggest: int = Field(0, ge=0, strict=True, description="How many things worth checking to name.")
+    top_k: int = Field(TOP_CLASSES, ge=1, strict=True, description="How many classes to list.")
 
-    @classmethod
-    def takes_json(cls) -> bool:
-        return cls.upload_field is None or not cls.model_fields[cls.upload_field].is_required()
-
-    @classmethod
-    async def from_http_request(cls, request: Request, serde: object) -> IODescriptor:
-        """BentoML's own parser has no size limit, and fetches text in a file field as a URL."""
-        message: IODescriptor = request.scope.get(PARSED) or cls()  # A GET carries none.
-        return message
-
-    @classmethod
-    def from_fields(cls, fields: dict[str, Any]) -> Self:
-        # Unknown fields are ignored, but a misspelt `overrides` must not pass for none.
-        absent = cls.model_fields.keys() - fields.keys()
-        for name in fields.keys() - cls.model_fields.keys():
-            if meant := get_close_matches(name[:50].lower(), absent, n=1, cutoff=0.8):
-                raise InvalidRequest(f"There is no field {quoted(name)}. Did you mean {meant[0]!r}?")
-        try:
-            return cls.model_validate(fields)
-        except ValidationError as error:
-            raise InvalidRequest(f"{first_line(error)}.") from error
+    def keywords(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in Options.model_fields}
 
 
-class PredictRequest(Message):
+class PredictRequest(Options):
     upload_field = "image"
     takes_bare_image = True
 
     image: Upload
     overrides: OverrideMap = Field(None, description=_OVERRIDES)
-    suggest: Suggest = 0
-    top_k: TopK = TOP_CLASSES
 
 
-class BatchRequest(Message):
+class BatchRequest(Options):
     upload_field = "images"
+    takes_several = True
 
     images: list[Upload] = Field(min_length=1)
     overrides: SkipValidation[list[OverrideMap] | OverrideMap] = Field(
         None, description="A list with one set of overrides, or null, for each image; or one set for all."
     )
-    suggest: Suggest = 0
-    top_k: TopK = TOP_CLASSES
 
 
-class InterveneRequest(Message):
+class InterveneRequest(Options):
     state: str = Field(description="The `state` of an earlier prediction.")
     overrides: OverrideMap = Field(None, description=f"The complete set. {_OVERRIDES}")
-    suggest: Suggest = 0
-    top_k: TopK = TOP_CLASSES
 
 
 class Remark(Message):
@@ -137,3 +106,30 @@ class BatchResponse(Record):
     results: list[Prediction | Failure] = Field(
         description="A prediction or an error for each image, in order.", json_schema_extra=_one_of
     )
+
+
+class ServedModel(ModelDescription):
+    """What the console needs to know, whichever server is behind it."""
+
+    # Of all that calibration fits, which is large, a client has a use only for the threshold.
+    triage: SkipJsonSchema[None] = Field(None, exclude=True)
+    baseline: SkipJsonSchema[tuple[()]] = Field((), exclude=True)
+    review_threshold: Threshold | None = Field(description="Null if the model has not been calibrated.")
+    feedback: bool = Field(description="Whether corrections are kept.")
+
+    @classmethod
+    def of(cls, manifest: Manifest, **serving: Any) -> Self:
+        threshold = manifest.triage.threshold if manifest.triage else None
+        described = manifest.model_dump(exclude={"triage", "baseline"})
+        return cls(**described, review_threshold=threshold, **serving)
+
+
+class ModelInfo(ServedModel):
+    """The model being served, and how. `classes` and `concepts` are in tensor order."""
+
+    precision: str
+    backend: str
+    example: str | None = Field(description="The packaged model that is served because none was chosen.")
+    workers: int
+    threads: int = Field(description="The cores that each worker's encoder uses.")
+    limits: Limits

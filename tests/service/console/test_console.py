@@ -310,7 +310,7 @@ def test_a_job_is_paged_through_and_resumed_after_a_kill(page, scores):
         expect(button(page, "Choose colour: blue")).to_have_attribute("aria-pressed", "true")
         page.keyboard.press("k")
         expect(page.get_by_label("True class")).to_have_value("None of these")
-        expect(page.locator("#picture")).not_to_have_js_property("naturalWidth", 0)
+        expect(page.locator("#image")).not_to_have_js_property("naturalWidth", 0)
 
 
 def test_a_jobs_overrides_hold_in_its_review(page, calibrated, sign_images, tmp_path):

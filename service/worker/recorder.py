@@ -1,18 +1,17 @@
 """From a `/feedback` request to a stored correction, without blocking the event loop."""
 
-import asyncio
 import hashlib
 from concurrent.futures import ThreadPoolExecutor
 
 from gcbm_serve.inference.predictor import Predictor
 from service.feedback.correction import Correction, correction_of
 from service.feedback.store import FeedbackStore, NotSaved, StoredImage
-from service.messages import FeedbackRequest
-from service.metrics import Metrics
-from service.pipeline import Pipeline
-from service.refusals import InvalidRequest
+from service.http.messages import FeedbackRequest
+from service.http.refusals import InvalidRequest
 from service.settings import Settings
-from service.startup import log
+from service.worker.metrics import Metrics
+from service.worker.pipeline import Pipeline, on
+from service.worker.startup import log
 
 
 class Recorder:
@@ -36,7 +35,7 @@ class Recorder:
                 "Say which image this is about: upload it as `image`, or give both the `state` of its "
                 "prediction and the file's `image_sha256`."
             )
-        return await asyncio.get_running_loop().run_in_executor(self._writer, self._record, request, state)
+        return await on(self._writer, self._record, request, state)
 
     def _record(self, request: FeedbackRequest, state: str) -> Correction:
         with self._metrics.timing("feedback"):

@@ -1,5 +1,6 @@
 """How a user's mistake becomes `{"error": {"code", "message"}}` with a fitting status."""
 
+from collections.abc import Mapping
 from http import HTTPStatus
 from typing import ClassVar
 
@@ -12,6 +13,12 @@ from gcbm_serve.model.record import Record
 from service.feedback.store import NotSaved, ReusedRequestId
 
 OPEN_INFERENCE = "/v2"
+
+_STATUSES: dict[type[GcbmError], HTTPStatus] = {
+    ModelMismatchError: HTTPStatus.CONFLICT,
+    ReusedRequestId: HTTPStatus.CONFLICT,
+    NotSaved: HTTPStatus.SERVICE_UNAVAILABLE,
+}
 
 
 class Refusal(GcbmError):
@@ -98,15 +105,13 @@ def is_open_inference(scope: Scope) -> bool:
     return (path + b"/").startswith(f"{OPEN_INFERENCE}/".encode())
 
 
-def refuse(error: GcbmError, headers: dict[str, str] | None = None, scope: Scope | None = None) -> Response:
+def refuse(
+    error: GcbmError, scope: Scope | None = None, headers: Mapping[str, str] | None = None
+) -> Response:
     """For a request of the Open Inference Protocol, known by its `scope`, `error` is the message alone."""
     if isinstance(error, Refusal):
-        status, headers = error.status, error.headers | (headers or {})
-    elif isinstance(error, ModelMismatchError | ReusedRequestId):
-        status = HTTPStatus.CONFLICT
-    elif isinstance(error, NotSaved):
-        status = HTTPStatus.SERVICE_UNAVAILABLE
+        status, headers = error.status, {**error.headers, **(headers or {})}
     else:
-        status = HTTPStatus.UNPROCESSABLE_ENTITY
+        status = _STATUSES.get(type(error), HTTPStatus.UNPROCESSABLE_ENTITY)
     body = InferenceFailure(error=str(error)) if scope and is_open_inference(scope) else Failure.of(error)
     return Response(body.model_dump_json(), status.value, headers, media_type="application/json")

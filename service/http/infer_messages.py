@@ -1,4 +1,4 @@
-"""The protocol's requests and responses, and the reading of a request within the limits."""
+"""Requests and responses of the Open Inference Protocol (KServe V2), read within the limits."""
 
 import mmap
 from contextlib import AsyncExitStack
@@ -9,9 +9,9 @@ from starlette.requests import Request
 
 from gcbm_serve.errors import first_line, quoted
 from gcbm_serve.model.record import Record
-from service.bodies import IN_MEMORY, spool_body, too_large, too_many
-from service.open_inference.wire import JSON_LENGTH, Input, Output
-from service.refusals import InvalidRequest, Malformed, WrongMediaType
+from service.http.bodies import IN_MEMORY, spool_body, too_large, too_many
+from service.http.refusals import InvalidRequest, Malformed, WrongMediaType
+from service.http.tensors import JSON_LENGTH, Input, Output
 from service.settings import Limits
 
 

@@ -1,7 +1,6 @@
 """Starting, running and stopping the real server."""
 
 import json
-import os
 import shutil
 import signal
 import socket
@@ -16,8 +15,8 @@ import pytest
 from gcbm_serve import SettingsError
 from gcbm_serve.entry_points import PACKAGES_ROOT
 from gcbm_serve.system.local_server import ServerError, local_server, serving
+from gcbm_serve.system.processes import usable_cores
 from gcbm_serve.system.storage import file_sha256
-from service import cores
 from service.cli import serve
 from service.settings import Settings
 
@@ -99,14 +98,12 @@ def test_without_a_model_the_example_is_served_and_named(example_server):
 def test_workers_share_the_cores(example_server):
     info = httpx.get(f"{example_server.url}/model", timeout=120).json()
     assert len(psutil.Process(example_server.pid).children()) == info["workers"] == 2
-    assert info["threads"] == max(1, cores.usable_cores() // 2)
+    assert info["threads"] == max(1, usable_cores(physical=True) // 2)
 
 
-def test_a_containers_quota_bounds_the_cores(monkeypatch):
-    monkeypatch.setattr(psutil, "cpu_count", lambda logical: 64)
-    monkeypatch.setattr(os, "sched_getaffinity", lambda pid: range(32), raising=False)
-    monkeypatch.setattr(cores.CpuResource, "from_system", lambda: 6.5)
-    assert [cores.threads_per_worker(Settings(workers=n)) for n in (1, 2, 4, 8)] == [6, 3, 1, 1]
+def test_each_worker_gets_its_share_of_the_usable_cores(monkeypatch):
+    monkeypatch.setattr("service.settings.usable_cores", lambda physical: 6)
+    assert [Settings(workers=n).threads_per_worker for n in (1, 2, 4, 8)] == [6, 3, 1, 1]
 
 
 @pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGINT])

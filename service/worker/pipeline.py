@@ -7,9 +7,9 @@ The encoder runs without overrides. Each request's own are applied afterwards, b
 """
 
 import asyncio
-from collections.abc import Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import IO
+from typing import IO, Any, TypeVar
 
 import numpy as np
 
@@ -21,22 +21,28 @@ from gcbm_serve.model.contract import Floats, Outputs
 from gcbm_serve.model.overrides import Overrides, parse_overrides
 from gcbm_serve.model.prediction import Prediction
 from gcbm_serve.model.state import encode_state
-from service.batcher import Batcher, Slot
-from service.metrics import Metrics
 from service.settings import Settings
+from service.worker.batcher import Batcher, Slot
+from service.worker.metrics import Metrics
 
 _MOST_DECODERS = 4  # Each may hold an image of `max_pixels`.
 
+T = TypeVar("T")
+
+
+def on(threads: ThreadPoolExecutor, work: Callable[..., T], *args: Any, **keywords: Any) -> Awaitable[T]:
+    return asyncio.wrap_future(threads.submit(work, *args, **keywords))
+
 
 class Pipeline:
-    def __init__(self, predictor: Predictor, settings: Settings, threads: int, metrics: Metrics) -> None:
+    def __init__(self, predictor: Predictor, settings: Settings, metrics: Metrics) -> None:
         self._predictor, self._settings, self._metrics = predictor, settings, metrics
-        self._decoders = ThreadPoolExecutor(min(threads, _MOST_DECODERS), "decode")
+        self._decoders = ThreadPoolExecutor(min(settings.threads_per_worker, _MOST_DECODERS), "decode")
         self._batch_size = settings.batch_size or predictor.batch_size
         self._batcher = Batcher(predictor.run, self._batch_size, metrics)
         self._explainer = ThreadPoolExecutor(1, "explain")
         self._correctors = ThreadPoolExecutor(2, "intervene")
-        self._count_image = metrics.drift.watch(predictor.manifest)
+        self._count_image = metrics.watch(predictor.manifest)
 
     def warm_up(self) -> None:
         """Pay the first passes' cost, and claim the largest batch's memory, before any request comes."""
@@ -45,45 +51,38 @@ class Pipeline:
         self._predictor.run(blank)
         self._predictor.intervene(self._predictor.predict(blank[0]), None, suggest=1)
 
-    async def predict(
-        self, image: IO[bytes], overrides: Overrides | None, suggest: int, top_k: int
-    ) -> Prediction:
-        in_thread = asyncio.get_running_loop().run_in_executor
-        pixels, override = await in_thread(self._decoders, self._decode, image, overrides)
-        row = await asyncio.wrap_future(self._batcher.submit(pixels))
-        return await in_thread(self._explainer, self._explain, row, override, suggest, top_k)
+    async def predict(self, image: IO[bytes], overrides: Overrides | None, **options: Any) -> Prediction:
+        """All that a client can get wrong fails before its image joins a batch."""
+        override = parse_overrides(overrides, self._predictor.manifest)
+        row = await self._encode(await self.preprocess(image))
+        return await on(self._explainer, self._explain, row, override, **options)
 
-    async def intervene(
-        self, state: str, overrides: Overrides | None, suggest: int, top_k: int
-    ) -> Prediction:
-        in_thread = asyncio.get_running_loop().run_in_executor
-        return await in_thread(self._correctors, self._intervene, state, overrides, suggest, top_k)
+    async def intervene(self, state: str, overrides: Overrides | None, **options: Any) -> Prediction:
+        return await on(self._correctors, self._intervene, state, overrides, **options)
 
     async def state_of(self, image: IO[bytes]) -> str:
         """The state alone, which counts as no prediction."""
-        pixels, _ = await asyncio.get_running_loop().run_in_executor(
-            self._decoders, self._decode, image, None
-        )
-        outputs, row = await asyncio.wrap_future(self._batcher.submit(pixels))
+        outputs, row = await self._encode(await self.preprocess(image))
         return encode_state(outputs.state[row], self._predictor.model_id)
 
-    async def preprocess(self, image: ImageSource) -> Pixels:
-        return await asyncio.get_running_loop().run_in_executor(self._decoders, self._preprocess, image)
+    async def preprocess(self, image: ImageSource | IO[bytes]) -> Pixels:
+        return await on(self._decoders, self._preprocess, image)
 
     async def answer_pixels(self, pixels: Iterable[Pixels], overrides: Floats) -> Outputs:
         """As `predict`, but in arrays. `overrides` has a parsed row for each image."""
-        rows = await asyncio.gather(*(asyncio.wrap_future(self._batcher.submit(one)) for one in pixels))
-        in_thread = asyncio.get_running_loop().run_in_executor
-        return await in_thread(self._explainer, self._answer_rows, rows, overrides)
+        rows = await asyncio.gather(*map(self._encode, pixels))
+        return await on(self._explainer, self._answer_rows, rows, overrides)
 
     async def answer_states(self, states: Floats, overrides: Floats) -> Outputs:
         """As `intervene`, but in arrays."""
-        in_thread = asyncio.get_running_loop().run_in_executor
-        return await in_thread(self._correctors, self._answer_states, states, overrides)
+        return await on(self._correctors, self._answer_states, states, overrides)
+
+    def _encode(self, pixels: Pixels) -> Awaitable[Slot]:
+        return asyncio.wrap_future(self._batcher.submit(pixels))
 
     def _answer_rows(self, rows: Sequence[Slot], overrides: Floats) -> Outputs:
         for row, override in zip(rows, overrides, strict=True):
-            self._explain(row, override, suggest=0, top_k=1)  # For the metrics.
+            self._explain(row, override, top_k=1)  # For the metrics.
         return self._predictor.explainer.head(
             np.stack([outputs.state[at] for outputs, at in rows]), overrides
         )
@@ -99,24 +98,21 @@ class Pipeline:
             )
         return outputs
 
-    def _preprocess(self, image: ImageSource) -> Pixels:
+    def _preprocess(self, image: Any) -> Pixels:
+        """An upload is read only now, so that those in the queue wait on disk."""
+        source = image.read() if hasattr(image, "read") else image
         with self._metrics.timing("decode"):
-            return self._predictor.manifest.preprocessing(image, self._settings.max_pixels)
+            return self._predictor.manifest.preprocessing(source, self._settings.max_pixels)
 
-    def _decode(self, image: IO[bytes], overrides: Overrides | None) -> tuple[Pixels, Floats]:
-        """All that a client can get wrong fails here, before its image joins a batch."""
-        override = parse_overrides(overrides, self._predictor.manifest)
-        return self._preprocess(image.read()), override
-
-    def _explain(self, row: Slot, override: Floats, suggest: int, top_k: int) -> Prediction:
+    def _explain(self, row: Slot, override: Floats, **options: Any) -> Prediction:
         with self._metrics.timing("explain"):
-            prediction = self._predictor.explainer.explain(*row, override, suggest=suggest, top_k=top_k)
+            prediction = self._predictor.explainer.explain(*row, override, **options)
         self._metrics.count_answer("predict", prediction)
         self._count_image(*row, prediction.novelty)
         return prediction
 
-    def _intervene(self, state: str, overrides: Overrides | None, suggest: int, top_k: int) -> Prediction:
+    def _intervene(self, state: str, overrides: Overrides | None, **options: Any) -> Prediction:
         with self._metrics.timing("intervene"):
-            prediction = self._predictor.intervene(state, overrides, suggest=suggest, top_k=top_k)
+            prediction = self._predictor.intervene(state, overrides, **options)
         self._metrics.count_answer("intervene", prediction)
         return prediction

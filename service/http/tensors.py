@@ -1,4 +1,4 @@
-"""Tensors as the protocol writes them: in JSON, or as bytes that follow it."""
+"""Tensors in the Open Inference Protocol: in JSON, or by Triton's extension as bytes that follow it."""
 
 import base64
 import math
@@ -11,7 +11,7 @@ from pydantic import Field
 
 from gcbm_serve.errors import first_line, quoted
 from gcbm_serve.model.record import Record
-from service.refusals import InvalidRequest
+from service.http.refusals import InvalidRequest
 
 JSON_LENGTH = "Inference-Header-Content-Length"
 BYTES = "BYTES"
@@ -32,24 +32,20 @@ class InputParameters(Record):
     binary_data_size: Count | None = None
 
 
-class Input(Record):
-    name: str
-    shape: tuple[Count, ...] = Field(min_length=1, max_length=4)
-    datatype: str
-    parameters: InputParameters | None = None
-    data: list[Any] | None = Field(None, description="Flat or nested. Each element of BYTES is in base64.")
-
-    @property
-    def binary_size(self) -> int | None:
-        return self.parameters.binary_data_size if self.parameters else None
-
-
 class Output(Record):
     name: str
     shape: tuple[int, ...]
     datatype: str
     parameters: InputParameters | None = None
-    data: list[Any] | None = None
+    data: list[Any] | None = Field(None, description="Flat or nested. Each element of BYTES is in base64.")
+
+
+class Input(Output):
+    shape: tuple[Count, ...] = Field(min_length=1, max_length=4)
+
+    @property
+    def binary_size(self) -> int | None:
+        return self.parameters.binary_data_size if self.parameters else None
 
 
 def read_numbers(tensor: Input, binary: memoryview) -> NDArray[Any]:

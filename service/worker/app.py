@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-from typing import Any
 
 import bentoml
 from bentoml._internal.utils.analytics.usage_stats import do_not_track
@@ -12,34 +11,36 @@ from gcbm_serve.errors import GcbmError, OverrideError
 from gcbm_serve.inference.predictor import Predictor
 from gcbm_serve.model.overrides import Overrides
 from gcbm_serve.model.prediction import Prediction
-from service.assembly import GuardedService
-from service.bento import ChosenBundle, bundle_inside, container_image
-from service.cores import threads_per_worker
 from service.feedback.correction import Correction
-from service.messages import (
+from service.http.bodies import Message
+from service.http.messages import (
     BatchRequest,
     BatchResponse,
     FeedbackRequest,
     InterveneRequest,
-    Message,
+    ModelInfo,
     PredictRequest,
 )
-from service.metrics import Metrics
-from service.model_info import ModelInfo
-from service.open_inference.models import TensorModel
-from service.open_inference.routes import model_names
-from service.pipeline import Pipeline
-from service.recorder import Recorder
-from service.refusals import Failure
-from service.route import route
-from service.settings import EXAMPLE_MODEL, Limits, Settings
-from service.startup import exit_on_mistake, log, prepare_workers
+from service.http.refusals import Failure, FeedbackOff
+from service.settings import EXAMPLE_MODEL, Limits, Settings, variable
+from service.worker.assembly import GuardedService, api
+from service.worker.bento import ChosenBundle, bundle_inside, container_image
+from service.worker.metrics import Metrics
+from service.worker.open_inference import TensorModel, model_names
+from service.worker.pipeline import Pipeline
+from service.worker.recorder import Recorder
+from service.worker.startup import exit_on_mistake, log, prepare_workers
 
 # The `bentoml` command reads its telemetry switch, and remembers it, before importing us sets it.
 do_not_track.cache_clear()
 
 with exit_on_mistake():
     _SETTINGS = Settings.from_environment()
+
+
+def _keeps_corrections() -> None:
+    if _SETTINGS.feedback is None:
+        raise FeedbackOff(f"This service keeps no corrections: {variable('feedback')} is not set.")
 
 
 @bentoml.service(  # type: ignore[operator]  # mypy takes this for the module of the same name.
@@ -61,10 +62,10 @@ class ConceptService:
     def __init__(self) -> None:
         """A worker answers nothing, not even `/readyz`, until this returns."""
         settings = Settings.from_environment()
-        threads = threads_per_worker(settings)
+        threads = settings.threads_per_worker
         predictor = Predictor.load(settings.model_source, settings.backend, threads=threads)
         metrics = Metrics()
-        self._pipeline = Pipeline(predictor, settings, threads, metrics)
+        self._pipeline = Pipeline(predictor, settings, metrics)
         self._pipeline.warm_up()
         self._recorder = Recorder(predictor, self._pipeline, settings, metrics) if settings.feedback else None
         self.tensor_models = {
@@ -84,48 +85,46 @@ class ConceptService:
             "Warmed up model %s on %s with %d thread(s).", predictor.model_id, predictor.backend, threads
         )
 
-    @route(PredictRequest)
-    async def predict(
-        self, image: UploadFile, overrides: Overrides | None, suggest: int, top_k: int
-    ) -> Prediction:
+    @api()
+    async def predict(self, asked: PredictRequest) -> Prediction:
         """Classify one image."""
-        return await self._pipeline.predict(image.file, overrides, suggest, top_k)
+        return await self._pipeline.predict(asked.image.file, asked.overrides, **asked.keywords())
 
-    @route(BatchRequest)
-    async def predict_batch(
-        self,
-        images: list[UploadFile],
-        overrides: list[Overrides | None] | Overrides | None,
-        suggest: int,
-        top_k: int,
-    ) -> BatchResponse:
+    @api()
+    async def predict_batch(self, asked: BatchRequest) -> BatchResponse:
         """Classify several images. A bad image, or bad overrides for it, fail only its own result."""
-        each = overrides if isinstance(overrides, list) else [overrides] * len(images)
+        images = asked.images
+        each = asked.overrides if isinstance(asked.overrides, list) else [asked.overrides] * len(images)
         if len(each) != len(images):
             raise OverrideError(f"There are {len(images)} images but {len(each)} sets of overrides.")
 
         async def result(image: UploadFile, own: Overrides | None) -> Prediction | Failure:
             try:
-                return await self._pipeline.predict(image.file, own, suggest, top_k)
+                return await self._pipeline.predict(image.file, own, **asked.keywords())
             except GcbmError as error:
                 return Failure.of(error)
 
         return BatchResponse(results=await asyncio.gather(*map(result, images, each)))
 
-    @route(InterveneRequest)
-    async def intervene(
-        self, state: str, overrides: Overrides | None, suggest: int, top_k: int
-    ) -> Prediction:
+    @api(refuses={409: "The state comes from another model. Predict the image again."})
+    async def intervene(self, asked: InterveneRequest) -> Prediction:
         """Answer again for an earlier prediction's state, under new overrides, without the encoder."""
-        return await self._pipeline.intervene(state, overrides, suggest, top_k)
+        return await self._pipeline.intervene(asked.state, asked.overrides, **asked.keywords())
 
-    @route(FeedbackRequest)
-    async def feedback(self, **fields: Any) -> Correction:
+    @api(
+        guard=_keeps_corrections,
+        refuses={
+            404: "The service keeps no corrections.",
+            409: "The state comes from another model, or another correction has this request_id.",
+            503: "The store can't be written, and nothing was saved. Send it again later.",
+        },
+    )
+    async def feedback(self, asked: FeedbackRequest) -> Correction:
         """Keep a reviewer's correction of an image. It is on the disk when the answer comes."""
-        assert self._recorder is not None  # Otherwise `GuardedService` answers in this route's place.
-        return await self._recorder.record(FeedbackRequest.model_construct(**fields))
+        assert self._recorder is not None
+        return await self._recorder.record(asked)
 
-    @route(Message)
-    async def model(self) -> ModelInfo:
+    @api()
+    async def model(self, asked: Message) -> ModelInfo:
         """Describe the model: its classes, concepts, groups, edges and metrics, and the backend in use."""
         return self._info

@@ -10,10 +10,10 @@ import pytest
 from prometheus_client import CollectorRegistry
 
 from gcbm_serve import ImageError, Predictor
-from service.batcher import Batcher
-from service.metrics import Metrics
-from service.pipeline import Pipeline
 from service.settings import Settings
+from service.worker.batcher import Batcher
+from service.worker.metrics import Metrics
+from service.worker.pipeline import Pipeline
 
 PATIENCE = 120
 
@@ -67,7 +67,7 @@ def gated(tiny_bundle):
     predictor = Predictor.load(tiny_bundle, threads=1)
     encoder = GatedEncoder(predictor.run)
     predictor.run, predictor.batch_size = encoder.run, encoder.batch_size
-    yield encoder, Pipeline(predictor, Settings(batch_size=6), 1, Metrics(CollectorRegistry()))
+    yield encoder, Pipeline(predictor, Settings(batch_size=6, threads=1), Metrics(CollectorRegistry()))
     encoder.gate.set()
 
 
@@ -75,7 +75,7 @@ def test_decoding_and_corrections_go_on_while_the_encoder_is_busy(gated, predict
     encoder, pipeline = gated
 
     def predict(data, share):
-        return asyncio.create_task(pipeline.predict(io.BytesIO(data), {"red_border": share}, 0, 5))
+        return asyncio.create_task(pipeline.predict(io.BytesIO(data), {"red_border": share}))
 
     async def scenario():
         waiting = [predict(image, 0.1)]
@@ -83,7 +83,7 @@ def test_decoding_and_corrections_go_on_while_the_encoder_is_busy(gated, predict
         waiting += [predict(image, 0.2), predict(image, 0.3)]
         with pytest.raises(ImageError):  # The one decoder has dealt with the two before it.
             await predict(b"broken", 0.4)
-        corrected = await pipeline.intervene(predictor.predict(image).state, {"red_border": 0.5}, 0, 5)
+        corrected = await pipeline.intervene(predictor.predict(image).state, {"red_border": 0.5})
         assert not any(task.done() for task in waiting)
         encoder.gate.set()
         return [*await asyncio.gather(*waiting), corrected]

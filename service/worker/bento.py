@@ -12,7 +12,7 @@ from gcbm_serve.bundle.artifacts import BUNDLE
 from gcbm_serve.bundle.opening import open_bundle
 from gcbm_serve.system.storage import file_sha256
 from service.settings import Settings
-from service.startup import exit_on_mistake, warn_of_example
+from service.worker.startup import exit_on_mistake, warn_of_example
 
 _STORE_NAME = "gcbm-bundle"
 

@@ -2,14 +2,14 @@
 
 from pathlib import Path
 
-from starlette.requests import Request
-from starlette.responses import Response
-from starlette.routing import Route
+from starlette.responses import RedirectResponse
+
+from service.http.endpoints import Endpoint, constant
 
 SWAGGER_FILES = {"/static_content/swagger-ui.css", "/static_content/swagger-ui-bundle.js"}
 """What the OpenAPI page takes from BentoML, whose own page also loads Google Tag Manager."""
 
-_CONSOLE = Path(__file__).with_name("console")
+_CONSOLE = Path(__file__).parent.with_name("console")
 _OPENAPI_PAGE = Path(__file__).with_name("openapi_page")
 # Not left to `mimetypes`: on Windows it may call a script plain text, which no browser runs as a module.
 _TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
@@ -21,32 +21,20 @@ _HEADERS = {
 }
 
 
-def openapi_page_routes() -> list[Route]:
-    return [
-        _file_route("/", _OPENAPI_PAGE / "index.html"),
-        _file_route("/swagger.js", _OPENAPI_PAGE / "swagger.js"),
-    ]
+def openapi_page() -> list[Endpoint]:
+    return [_file("/", _OPENAPI_PAGE / "index.html"), _file("/swagger.js", _OPENAPI_PAGE / "swagger.js")]
 
 
-def console_routes() -> list[Route]:
+def console() -> list[Endpoint]:
     """One route for each file, read now. No request's path ever reaches the file system."""
     assets = [file for file in _CONSOLE.rglob("*") if file.suffix in _TYPES and file.suffix != ".html"]
     return [
-        _file_route("/ui", _CONSOLE / "index.html"),
-        Route("/ui/", _to_console),
-        *(_file_route(f"/ui/{file.relative_to(_CONSOLE).as_posix()}", file) for file in assets),
+        _file("/ui", _CONSOLE / "index.html", needs_key=False),
+        # Every address is relative, so that the pages work under a proxy's prefix.
+        Endpoint("/ui/", lambda request: RedirectResponse("../ui"), needs_key=False),
+        *(_file(f"/ui/{file.relative_to(_CONSOLE).as_posix()}", file, needs_key=False) for file in assets),
     ]
 
 
-def _file_route(path: str, file: Path) -> Route:
-    content = file.read_bytes()
-
-    async def endpoint(request: Request) -> Response:
-        return Response(content, headers=_HEADERS, media_type=_TYPES[file.suffix])
-
-    return Route(path, endpoint)
-
-
-async def _to_console(request: Request) -> Response:
-    """Every address here is relative, so that the pages work under a proxy's prefix."""
-    return Response(status_code=307, headers={"Location": "../ui"})
+def _file(path: str, file: Path, needs_key: bool = True) -> Endpoint:
+    return constant(path, file.read_bytes(), _TYPES[file.suffix], _HEADERS, needs_key=needs_key)

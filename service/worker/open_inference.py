@@ -1,24 +1,83 @@
-"""The two models that the protocol sees: the whole one, and the head."""
+"""The two models that the Open Inference Protocol sees, the whole one and the head, and their routes."""
 
 import asyncio
+import json
+from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
+import bentoml
 import numpy as np
 from numpy.typing import NDArray
+from starlette.requests import Request
+from starlette.responses import Response
 
+from gcbm_serve import __version__
 from gcbm_serve.bundle.manifest import Manifest
 from gcbm_serve.bundle.tensors import AnswerTensors
 from gcbm_serve.errors import ImageError, quoted
 from gcbm_serve.images.preprocessing import Pixels
 from gcbm_serve.model.contract import IMAGE, OVERRIDE, PIXELS, STATE, Floats, Outputs
 from gcbm_serve.model.overrides import LEAVE_ALONE, parse_overrides
-from service.open_inference.messages import Inference, InferResponse, ModelMetadata, TensorMetadata, Wanted
-from service.open_inference.wire import BYTES, DATATYPES, read_files, read_numbers, write_tensor
-from service.pipeline import Pipeline
-from service.refusals import InvalidRequest
+from service.http.bodies import PARSED
+from service.http.endpoints import Endpoint, constant
+from service.http.infer_messages import (
+    Inference,
+    InferReader,
+    InferResponse,
+    ModelMetadata,
+    TensorMetadata,
+    Wanted,
+)
+from service.http.refusals import OPEN_INFERENCE, InvalidRequest
+from service.http.tensors import BYTES, DATATYPES, JSON_LENGTH, read_files, read_numbers, write_tensor
+from service.settings import Settings
+from service.worker.pipeline import Pipeline
 
 VERSION = "1"
 _ANY = -1
+_SERVER = {"name": "gcbm-serve", "version": __version__, "extensions": ["binary_tensor_data"]}
+
+
+def model_names(settings: Settings) -> dict[str, bool]:
+    """Each model's name, and whether it runs the encoder."""
+    return {settings.model_name: True, f"{settings.model_name}_head": False}
+
+
+def tensor_endpoints(settings: Settings) -> Iterator[Endpoint]:
+    """A worker answers nothing until it is ready, so each probe has one answer."""
+
+    def fixed(
+        path: str, answer: dict[str, Any], summary: str | None = None, needs_key: bool = False
+    ) -> Endpoint:
+        content = json.dumps(answer, separators=(",", ":")).encode()
+        return constant(path, content, "application/json", summary=summary, needs_key=needs_key)
+
+    yield fixed(OPEN_INFERENCE, _SERVER, "The server's name, version and extensions.", needs_key=True)
+    yield fixed(f"{OPEN_INFERENCE}/health/live", {"live": True})
+    yield fixed(f"{OPEN_INFERENCE}/health/ready", {"ready": True}, "200 once the model is loaded and warm.")
+    for name, encodes in model_names(settings).items():
+        for version in ("", f"/versions/{VERSION}"):
+            path = f"{OPEN_INFERENCE}/models/{name}{version}"
+            describes = None if version else "The model's inputs and outputs."
+            answers = None if version else f"Answer for {'images' if encodes else 'states'}, in tensors."
+            yield fixed(f"{path}/ready", {"name": name, "ready": True})
+            yield Endpoint(path, partial(_metadata, name), summary=describes, gives=ModelMetadata)
+            yield Endpoint(
+                f"{path}/infer",
+                partial(_infer, name),
+                InferReader(encodes),
+                summary=answers,
+                gives=InferResponse,
+            )
+
+
+async def _metadata(name: str, request: Request) -> Any:
+    return bentoml.get_current_service().tensor_models[name].metadata
+
+
+async def _infer(name: str, request: Request) -> Any:
+    return await bentoml.get_current_service().tensor_models[name].infer(request.scope[PARSED])
 
 
 class TensorModel:
@@ -39,8 +98,7 @@ class TensorModel:
             outputs=_described(outputs),
         )
 
-    async def infer(self, inference: Inference) -> tuple[InferResponse, bytes]:
-        """The response's JSON, and the binary tensors that follow it."""
+    async def infer(self, inference: Inference) -> Response:
         request = inference.request
         wanted = request.outputs or [Wanted(name=name) for name in self._tensors.layout]
         _check_names("output", [one.name for one in wanted], self._tensors.layout)
@@ -54,7 +112,10 @@ class TensorModel:
             parameters={"model_id": self._manifest.model_id},
             outputs=[output for output, _ in written],
         )
-        return response, b"".join(data for _, data in written)
+        text = response.model_dump_json(exclude_none=True).encode()
+        if not (binary := b"".join(data for _, data in written)):
+            return Response(text, media_type="application/json")
+        return Response(text + binary, 200, {JSON_LENGTH: str(len(text))}, "application/octet-stream")
 
     async def _answer(self, inference: Inference) -> Outputs:
         source, values, overrides = await asyncio.to_thread(self._read, inference)

@@ -12,7 +12,7 @@ import numpy as np
 
 from gcbm_serve.images.preprocessing import Pixels
 from gcbm_serve.model.contract import Outputs
-from service.metrics import Metrics
+from service.worker.metrics import Metrics
 
 Slot = tuple[Outputs, int]
 """A batch's outputs, and one image's position in them."""

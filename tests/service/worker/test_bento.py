@@ -8,8 +8,8 @@ import psutil
 
 from gcbm_serve.entry_points import PACKAGES_ROOT
 from gcbm_serve.system.local_server import serving
-from service.bento import container_image
 from service.settings import Settings
+from service.worker.bento import container_image
 
 BENTOML = [sys.executable, "-m", "bentoml"]
 

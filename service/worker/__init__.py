@@ -1,0 +1,1 @@
+"""The BentoML service: a worker's pipeline, its routes, and how it starts."""
