@@ -38,14 +38,22 @@ class Limits(Record):
 class Settings(Limits):
     # An empty value is a mistake, such as a secret that a template left out. It must not mean "unset".
     model: Annotated[str, Field(min_length=1)] | None = None
+    """A bundle's folder, or a packaged model's name. `birds` if unset."""
     api_key: Annotated[str, Field(min_length=1)] | None = Field(None, repr=False)
+    """The key that clients must send."""
     model_name: str = Field(WHOLE_MODEL, pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]*$")
+    """The model's name under `/v2`."""
     backend: str = "auto"
     workers: PositiveInt = 1
+    """Processes, each with a copy of the model."""
     threads: PositiveInt | None = None
+    """Each worker's encoder threads. If unset, workers share the physical cores that they may use."""
     batch_size: PositiveInt | None = None
+    """Images in one pass of the encoder. If unset, the backend's own. On a CPU, large batches are slower."""
     feedback: Path | None = None
+    """The SQLite file that keeps corrections."""
     feedback_images: bool = False
+    """Whether that file keeps the corrected images too."""
 
     @field_validator("feedback", mode="before")
     @classmethod
