@@ -19,6 +19,7 @@ import pyarrow.parquet
 import pytest
 import tomli
 import typer
+from gcbm_serve.batch.store.summary import JobSummary
 from prometheus_client import CollectorRegistry
 from pydantic import BaseModel
 
@@ -28,7 +29,6 @@ from gcbm_serve import contract, prediction, triage
 from gcbm_serve.backends import BACKENDS
 from gcbm_serve.batch.execution.rows import FAILED
 from gcbm_serve.batch.store.record import Completion, JobRecord
-from gcbm_serve.batch.store.summary import JobSummary
 from gcbm_serve.bundle.artifacts import packaged_runs
 from gcbm_serve.bundle.engines import EngineIndex
 from gcbm_serve.bundle.manifest import Manifest
