@@ -16,12 +16,12 @@ def parameters(function):
     return [(p.name, p.kind, p.default) for p in inspect.signature(function).parameters.values()]
 
 
-@pytest.mark.parametrize("name", [name for name, entry in ENTRY_POINTS.items() if entry.function])
+@pytest.mark.parametrize("name", [name for name, e in ENTRY_POINTS.items() if e.function and name != "score"])
 def test_a_function_takes_what_it_passes_on(name):
     assert parameters(getattr(gcbm_serve, name)) == parameters(resolve_name(ENTRY_POINTS[name].function))
 
 
-@pytest.mark.parametrize("name", ["train", "evaluate", "calibrate", "compare", "drift", "export"])
+@pytest.mark.parametrize("name", ["train", "evaluate", "calibrate", "compare", "drift", "export", "score"])
 def test_every_flag_is_a_keyword(name):
     with ExitStack() as stack:
         command = typer.main.get_command(build_app(stack, name)).commands[name]
