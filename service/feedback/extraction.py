@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from gcbm_serve.errors import DataError, first_line
+from gcbm_serve.images.formats import image_files
 from gcbm_serve.system.storage import atomic_file, file_sha256, sha256_if_any
 from gcbm_serve.system.terminal import progress
-from gcbm_serve.tables import is_image_name
 from service.feedback.correction import Decision
 from service.feedback.store import FeedbackStore
 from service.feedback.table import has_row, path_from, write_table
@@ -61,7 +61,7 @@ def _unpack(store: FeedbackStore, wanted: Collection[str], folder: Path) -> dict
 
 def _search(folder: Path, wanted: set[str]) -> dict[str, Path]:
     """The files below `folder` that have the `wanted` hashes."""
-    candidates = sorted(file for file in folder.rglob("*") if is_image_name(file.name) and file.is_file())
+    candidates = [folder / name for name in image_files(folder)]
     files: dict[str, Path] = {}
     with progress("Searching", len(candidates)) as advance:
         for file in candidates:

@@ -17,8 +17,8 @@ from typing_extensions import Self
 
 from gcbm_serve.errors import ArtifactError, OutputError, SettingsError, first_line, quoted
 from gcbm_serve.images.decoding import MAX_PIXELS, decode_image
+from gcbm_serve.images.formats import IMAGE_SUFFIXES
 from gcbm_serve.model.concepts import ConceptSchema
-from gcbm_serve.tables import IMAGE_SUFFIXES
 from service.feedback.correction import Correction, Decision
 
 FORMAT_VERSION = 1
