@@ -1,23 +1,23 @@
 """The manual's examples run, all that it names exists, and its links lead somewhere."""
 
 import copy
+import csv
 import re
 import shutil
 from contextlib import ExitStack
 from functools import partial
 
+import openpyxl
 import pytest
-import tomli
 
 import gcbm_serve
-from export import tracing
-from gcbm_serve.entry_points import ENTRY_POINTS
+from export.graph import tracing
+from scripts import write_reference
 from service import settings as service_settings
 from tests.manual.markdown import PAGES, ROOT, Block, blocks, spans
 from tests.manual.reader import Reader
 from tests.manual.spelling import CHECKS
 from training.demo.signs import draw_dataset, label_of
-from training.settings import Settings
 
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
@@ -46,6 +46,19 @@ def quickly(tiny_encoder):
     return {"encoder": tiny_encoder, "epochs": 5, "force": True}
 
 
+def _write_workbook(folder, signs):
+    """The tutorial's workbook and scans, which are road signs too."""
+    unused = ["Pixel_size", "Tissue_composition", "Signs", "Symptoms", "BIRADS", "Verification", "Diagnosis"]
+    workbook = openpyxl.Workbook()
+    workbook.active.append(["Image_filename", "Classification", "Shape", *unused])
+    (folder / "scans").mkdir()
+    for number, row in enumerate(list(csv.DictReader(signs.read_text().splitlines()))[:40], start=71):
+        shutil.copy(folder / row["path"], folder / f"scans/case{number:03}.png")
+        lesion = ["benign", "oval"] if row["shape"] == "circle" else ["malignant", "irregular"]
+        workbook.active.append([f"case{number:03}.png", *lesion, *["no"] * len(unused)])
+    workbook.save(folder / "breast.xlsx")
+
+
 @pytest.fixture(scope="module")
 def files(traced, quickly, signs, tiny_bundle, phrases, tmp_path_factory):
     """What the pages take for granted. Their cells are road signs under other names."""
@@ -66,6 +79,8 @@ def files(traced, quickly, signs, tiny_bundle, phrases, tmp_path_factory):
         (folder / "photos" / label_of(image)).mkdir(parents=True, exist_ok=True)
         shutil.copy(image, folder / "photos" / label_of(image))
     (folder / "fixes.csv").write_text("path,shape\nstop/0000.jpg,triangle\n")
+
+    _write_workbook(folder, signs)
 
     for name in ("cells", "v1"):
         run = gcbm_serve.train(folder / "labels.csv", folder / "runs" / name, **quickly)
@@ -101,7 +116,7 @@ def read(reader, page):
     return reader.names
 
 
-@each_page
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)], ids=lambda page: page.name)
 def test_examples_run(page, reader):
     read(reader, page)
 
@@ -151,22 +166,16 @@ def test_commands_and_variables_in_prose_exist(page):
     }
 
 
-@pytest.mark.parametrize("name", ENTRY_POINTS)
-def test_every_command_is_in_the_manual(name):
-    assert any(f"gcbm {name}" in page.read_text() for page in PAGES)
+def test_the_reference_is_current():
+    stale = [path.name for path, text in write_reference.pages().items() if path.read_text("utf-8") != text]
+    assert not stale, "It is stale. Run: python scripts/write_reference.py"
 
 
-def test_the_settings_are_documented_with_their_defaults():
-    (example,) = (block.text for block in blocks(ROOT / "docs/training.md") if block.language == "toml")
-    assert Settings.model_validate(tomli.loads(example)).data.group_by == "patient"
-    page, defaults = (ROOT / "docs/training.md").read_text(), Settings().model_dump()
-    for table in (defaults, defaults["layer"], defaults["graph"]):
-        for name, value in table.items():
-            if isinstance(value, int | float) and name not in ("seed", "fine_tune"):
-                cell = re.search(rf"^\|[^|]*`{name}`[^|]*\|([^|]*)\|", page, re.MULTILINE)[1]
-                assert (
-                    str(value).lower() if isinstance(value, bool) else f"{value:g}"
-                ) in cell.strip().split(", ")
+def test_the_readme_leads_to_every_page():
+    readme, *others = PAGES
+    assert [
+        page for page in others if f"({page.relative_to(ROOT).as_posix()})" not in readme.read_text()
+    ] == []
 
 
 @each_page

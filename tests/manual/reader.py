@@ -9,6 +9,7 @@ import sqlite3
 import subprocess
 import sys
 from contextlib import closing
+from pathlib import Path
 
 import httpx
 import pytest
@@ -52,6 +53,8 @@ class Reader:
                 exec(self._to_our_server(block.text), self.names)
             case "toml":
                 Settings.model_validate(tomli.loads(block.text))
+                if named := re.match(r"# (\S+\.toml)\n", block.text):
+                    Path(named[1]).write_text(block.text)
             case "json":
                 json.loads(block.text)
             case "csv":

@@ -1,23 +1,21 @@
 """What can be checked of a command without running it: that all it names exists."""
 
 import re
-from contextlib import ExitStack
 from functools import cache
 from importlib import import_module
 
 import tomli
 import typer
 
-from gcbm_serve.commands.main import build_app
 from gcbm_serve.entry_points import ENTRY_POINTS
+from scripts import write_reference
 from tests.manual.markdown import ROOT
 
 
 @cache
 def gcbm_command(name):
     assert name in ENTRY_POINTS, f"There is no gcbm {name}"
-    with ExitStack() as stack:
-        return typer.main.get_command(build_app(stack, name)).commands[name]
+    return write_reference.gcbm_command(name)
 
 
 def flags_of(command):
