@@ -7,7 +7,6 @@ from typing import NamedTuple
 from gcbm_serve.bundle.manifest import ModelDescription
 from gcbm_serve.errors import DataError, ModelMismatchError, first_line
 from gcbm_serve.model.rates import NOVEL, Rate, Subject, Tally
-from gcbm_serve.tables.table import open_binary
 from gcbm_serve.tables.text import read_lines
 
 IMAGES = "gcbm_images_total"
@@ -46,8 +45,7 @@ def rates_in_metrics(model: ModelDescription, path: Path, since: Path | None = N
 def _read(path: Path, model: ModelDescription) -> _Snapshot:
     from prometheus_client.parser import text_string_to_metric_families
 
-    with open_binary(path) as (file, name):
-        text = "\n".join(line.rstrip("\r\n") for line in read_lines(file, name))
+    text = "\n".join(line.rstrip("\r\n") for line in read_lines(path))
     try:
         samples = [sample for family in text_string_to_metric_families(text) for sample in family.samples]
         ours = [sample for sample in samples if sample.name in (IMAGES, OBSERVED, STARTED)]

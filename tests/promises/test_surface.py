@@ -19,7 +19,6 @@ import pyarrow.parquet
 import pytest
 import tomli
 import typer
-from gcbm_serve.batch.store.summary import JobSummary
 from prometheus_client import CollectorRegistry
 from pydantic import BaseModel
 
@@ -28,6 +27,7 @@ import service
 from gcbm_serve import contract, prediction, triage
 from gcbm_serve.backends import BACKENDS
 from gcbm_serve.batch.execution.rows import FAILED
+from gcbm_serve.batch.options import JobSummary
 from gcbm_serve.batch.store.record import Completion, JobRecord
 from gcbm_serve.bundle.artifacts import packaged_runs
 from gcbm_serve.bundle.engines import EngineIndex

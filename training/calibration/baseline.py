@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from gcbm_serve.model.calibration import Assessor, Calibration
 from gcbm_serve.model.contract import Outputs
 from gcbm_serve.model.rates import Rate, Tally
-from gcbm_serve.monitoring.significance import log_p_value
+from gcbm_serve.monitoring.comparison import log_p_value
 from training.calibration.novelty import FALSE_ALARMS
 
 _UNSEEN_MISTAKES = 2  # Few held-out images may show no mistake where there are some.
