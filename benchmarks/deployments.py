@@ -18,7 +18,7 @@ import typer
 
 import gcbm_serve
 from benchmarks.checks import Check, conclude
-from export.checks.images import pictures_in
+from export.checks.images import shuffled_files
 from gcbm_serve import Predictor
 from gcbm_serve.bundle.artifacts import BUNDLE
 from gcbm_serve.bundle.opening import open_bundle
@@ -59,7 +59,7 @@ def _by_node(bundle: Path, photos: list[Path]) -> Answers:
 
 
 def main(bundle: str, photos: Path) -> None:
-    files = (file for file in pictures_in(photos) if is_image_name(file.name))
+    files = (file for file in shuffled_files(photos) if is_image_name(file.name))
     chosen = list(islice((file for file in files if len(set(decode_image(file).size)) == 2), _PHOTOS))
     if len(chosen) < _PHOTOS:
         raise typer.BadParameter(f"{photos} holds only {len(chosen)} photos that are not square.")

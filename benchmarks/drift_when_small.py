@@ -58,7 +58,7 @@ def _alarms(real_data: Path, name: str, scratch: Path) -> tuple[float, float]:
         how: dict[str, Any] = {"embeddings": real_data / embeddings, "encoder": "none", "steps": 500}
         run = open_run(gcbm_serve.train(table, scratch / "run", force=True, **how))
         states = run.model.state(torch.from_numpy(features[rest]).float()).numpy()
-        answers = TorchHead(run.model, len(run.index.concepts))(states)
+        answers = TorchHead(run.model)(states)
         doubled = 1 + (dataset.labels[rest] == np.bincount(dataset.labels).argmax())
         for _ in range(_BATCHES):
             batches = (rng.choice(len(rest), _BATCH, p=p) for p in (None, doubled / doubled.sum()))

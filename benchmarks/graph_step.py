@@ -18,8 +18,9 @@ from gcbm_serve.model.concepts import ConceptSchema
 from training.configuration import resolve_settings
 from training.fitting.examples import Batch
 from training.fitting.objective import Objective
-from training.models import build_model
+from training.label_free.space import JointSpace
 from training.models.graph import ConceptGraph, renormalise
+from training.models.model import ConceptModel
 
 CONCEPTS, BATCH, SIZE, CLASSES = 370, 512, 512, 200
 _ROUNDS = 3
@@ -38,11 +39,12 @@ class _DirectGraph(ConceptGraph):
 def _objective(form: str) -> Objective:
     settings = resolve_settings(_FORMS[form], model="graph-pcbm")
     schema = ConceptSchema.from_names(map(str, range(CONCEPTS)))
-    model = build_model(settings, schema, (SIZE,), CLASSES)
+    model = ConceptModel(settings, schema, (SIZE,), CLASSES)
     model.layer.get_buffer("directions").normal_()
     if form == _DIRECT:
         model.graph = _DirectGraph(CONCEPTS, settings.graph)
-    return Objective(model, schema, settings, torch.randn(CONCEPTS, SIZE).numpy())
+    embeddings = torch.randn(CONCEPTS, SIZE).numpy()
+    return Objective(model, schema, settings, JointSpace(embeddings[:0], embeddings))
 
 
 def _step(form: str) -> tuple[float, float]:

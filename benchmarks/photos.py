@@ -5,7 +5,7 @@ import random
 
 from PIL import ImageOps
 
-from training.demo.signs import SIGNS, photograph
+from training.demo.signs import SIGNS, draw_scene
 
 _SIZE = (500, 375)  # The commonest size in CUB.
 
@@ -14,6 +14,6 @@ def draw_photos() -> list[bytes]:
     rng, photos = random.Random(0), []
     for sign in [*SIGNS.values()] * 3:
         file = io.BytesIO()
-        ImageOps.fit(photograph(sign, rng), _SIZE).save(file, "JPEG", quality=95)
+        ImageOps.fit(draw_scene(sign, rng), _SIZE).save(file, "JPEG", quality=95)
         photos.append(file.getvalue())
     return photos

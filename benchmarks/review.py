@@ -91,7 +91,7 @@ def encode_frames(run: Run, count: int) -> dict[str, Features]:
 
 def measure_marks(run: Run, dataset: Dataset, features: Features, strangers: dict[str, Features]) -> Marks:
     assert run.index.triage is not None
-    head, assess = TorchHead(run.model, len(run.index.concepts)), Assessor(run.index.triage)
+    head, assess = TorchHead(run.model), Assessor(run.index.triage)
 
     def answers(features: Features) -> Outputs:
         return head(run.model.states([torch.from_numpy(features).float()]).numpy())

@@ -2,13 +2,14 @@
 
 import os
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import onnx
 from torch import nn
 
 from export.checks.fidelity import LIMITS, Tolerances
+from export.checks.images import Sample, read_sample, shuffled_files, synthetic_sample
 from export.checks.parity import BATCH_SIZES, check_parity
-from export.checks.samples import Samples, sample_images
 from export.graph.finishing import finish_head, join, save_graph
 from export.graph.lean_vit import lean
 from export.graph.tracing import PixelsToState, trace_encoder, trace_head
@@ -18,60 +19,98 @@ from gcbm_serve.bundle.artifacts import BUNDLE, CARD_FILE
 from gcbm_serve.bundle.example import IMAGE_FILE, Expected, digest, draw_image
 from gcbm_serve.bundle.manifest import Fidelity, Manifest, ModelDescription, Parity, Provenance
 from gcbm_serve.bundle.opening import Bundle
-from gcbm_serve.errors import SettingsError, quoted
+from gcbm_serve.errors import DataError, SettingsError, quoted
+from gcbm_serve.images.preprocessing import Pixels
+from gcbm_serve.inference.explainer import check_count
 from gcbm_serve.model.contract import HEAD_FILE, MODEL_FILE
 from gcbm_serve.system.storage import StrPath, atomic_folder, file_sha256
 from gcbm_serve.system.terminal import notice
-from training.card import model_card
-from training.configuration import without_paths
+from training.card import card_of
+from training.measuring.held_out import checking_files
 from training.run import Run, now, open_run, versions
+
+_CALIBRATION_IMAGES = 64
+_SYNTHETIC_IMAGES = 16
+
+
+class Samples(NamedTuple):
+    check: Sample
+    calibration: Pixels | None
+    """Real images, none of which is in `check`."""
+
+
+def sample_images(run: Run, count: int, images: Path | None, calibrate: bool) -> Samples:
+    """Up to `count` validation images. If they are gone synthetic ones will do, but not to `calibrate`."""
+    root = images or (run.index.data.images if run.index.data else None)
+    preprocessing, (validation, training) = (
+        run.encoder().preprocessing,
+        checking_files(run, root) if root else ([], []),
+    )
+    if root and not validation:
+        files = training or shuffled_files(root)  # A packaged model lists no images, so any will do.
+        validation, training = files[::2], files[1::2]
+    check = read_sample(validation, preprocessing, count)
+    if check is None and images:
+        if validation and any(run.splits().values()):
+            raise DataError(f"None of the run's images, such as {validation[0]}, can be read from {images}.")
+        raise DataError(f"{images} holds no image that can be read.")
+    where = f"are not in {root} (--images names another folder)" if root else "don't come with it"
+    if calibrate:
+        calibration = read_sample(training, preprocessing, min(count, _CALIBRATION_IMAGES))
+        if check is None or calibration is None:
+            raise DataError(
+                f"int8 is calibrated and checked on real images, and the run's images {where}. "
+                "Name a folder of images like those that the model will see with --images."
+            )
+        return Samples(check, calibration.pixels)
+    if check is None:
+        notice(f"The run's images {where}, so the export is checked on synthetic ones.")
+        check = synthetic_sample(preprocessing, min(count, _SYNTHETIC_IMAGES))
+    return Samples(check, None)
 
 
 def export_run(
     run: StrPath,
-    out: StrPath,
+    out: Path,
     *,
-    images: StrPath | None = None,
+    images: StrPath | None,
+    precision: str,
+    check_images: int,
+    min_agreement: float | None,
     encoder: str | None = None,
     force: bool = False,
-    precision: str = "fp32",
-    check_images: int = 256,
-    min_agreement: float | None = None,
 ) -> Path:
     """The options are those of `gcbm_serve.export`."""
     limits = _limits(precision, check_images, min_agreement)
-    folder = Path(out).expanduser()
-    opened = open_run(run)
-    BUNDLE.check_replaceable(folder, force)
-    opened = opened.with_encoder(encoder)
-    original = opened.encoder(encoder)
-    samples = sample_images(
-        opened,
-        original.preprocessing,
-        check_images if limits else sum(BATCH_SIZES),
-        Path(images) if images else None,
-        calibrate=precision == "int8",
-    )
+    opened = open_run(run, encoder)
+    BUNDLE.check_replaceable(out, force)
+    opened, count = opened.with_encoder(), check_images if limits else sum(BATCH_SIZES)
+    samples = sample_images(opened, count, Path(images) if images else None, calibrate=precision == "int8")
 
     notice(f"Exporting {opened.index.model} to ONNX")
     head = finish_head(trace_head(opened))
-    with atomic_folder(folder, BUNDLE.index_file, force) as staged:
-        parity, fidelity = write_graphs(staged, opened, original, head, samples, limits)
-        manifest = describe(opened, staged, folder, parity)
-        manifest = manifest.model_copy(update={"precision": precision, "fidelity": fidelity})
-        finish_bundle(Bundle(staged, manifest), opened.card() or model_card(opened.index))
-    return folder
+    with atomic_folder(out, BUNDLE.index_file, force) as staged:
+        parity, fidelity = write_graphs(staged, opened, opened.encoder(), head, samples, limits)
+        manifest = describe(opened, staged, out, parity, precision=precision, fidelity=fidelity)
+        finish_bundle(Bundle(staged, manifest), opened)
+    return out
 
 
-def finish_bundle(bundle: Bundle, card: str) -> None:
+def finish_bundle(bundle: Bundle, run: Run, added_to_card: str = "") -> None:
     """Write all that goes beside the graphs: the manifest, the model card and the test image."""
     folder, manifest = bundle.folder, bundle.manifest
     BUNDLE.write_index(folder, manifest)
-    (folder / CARD_FILE).write_text(card, encoding="utf-8")
+    (folder / CARD_FILE).write_text(card_of(run) + added_to_card, encoding="utf-8")
     image = draw_image(manifest.preprocessing)
     pixels = manifest.preprocessing(image)[None]
     Expected.of(manifest, digest(pixels), open_backend("cpu", bundle).run(pixels)).write(folder)
     image.save(folder / IMAGE_FILE)
+
+
+def whole_graph(
+    run: Run, encoder: nn.Module, adapter: nn.Module | None, head: onnx.ModelProto
+) -> onnx.ModelProto:
+    return join(trace_encoder(PixelsToState(lean(encoder, run.grid), run, adapter)), head)
 
 
 def write_graphs(
@@ -84,11 +123,10 @@ def write_graphs(
     adapter: nn.Module | None = None,
 ) -> tuple[Parity, dict[str, Fidelity]]:
     """Write and check a pair of graphs. With `limits` they are int8 if there is a calibration, else fp16."""
-    module = PixelsToState(encoder, run, adapter)
-    model = join(trace_encoder(PixelsToState(lean(encoder, module.grid), run, adapter)), head)
+    model = whole_graph(run, encoder, adapter, head)
     save_graph(head, folder / HEAD_FILE)
     save_graph(model, folder / MODEL_FILE)
-    parity = check_parity(folder, module, run.index, samples.check)
+    parity = check_parity(folder, PixelsToState(encoder, run, adapter), run, samples.check)
     if limits is None:
         return parity, {}
     graphs = half_graphs(model) if samples.calibration is None else int8_graphs(model, samples.calibration)
@@ -99,8 +137,7 @@ def _limits(precision: str, check_images: int, min_agreement: float | None) -> T
     """What a variant must meet. fp32 is no variant."""
     if precision not in ("fp32", *LIMITS):
         raise SettingsError(f"There is no precision {quoted(precision)}. Choose fp32, {', '.join(LIMITS)}.")
-    if not isinstance(check_images, int) or check_images < 1:
-        raise SettingsError(f"check_images must be a whole number from 1 up, not {quoted(check_images)}.")
+    check_count("check_images", check_images, least=1)
     if min_agreement is None:
         return LIMITS.get(precision)
     if precision == "fp32":
@@ -110,12 +147,12 @@ def _limits(precision: str, check_images: int, min_agreement: float | None) -> T
     return LIMITS[precision]._replace(top1_agreement=min_agreement)
 
 
-def describe(run: Run, staged: Path, folder: Path, parity: Parity) -> Manifest:
-    """The manifest of the graphs in `staged`, which will become `folder`."""
+def describe(run: Run, staged: Path, folder: Path, parity: Parity, **fields: Any) -> Manifest:
+    """The manifest of the graphs in `staged`, which will become `folder`, with further `fields`."""
     graphs = sorted(staged.rglob("*.onnx"))
     hashes = {path.relative_to(staged).as_posix(): file_sha256(path) for path in graphs}
-    description = run.index.model_dump(include=set(ModelDescription.model_fields))
-    settings = without_paths(run.index.settings).model_dump(mode="json", exclude={"encoder"})
+    description = run.index.model_dump(include=set(ModelDescription.model_fields)) | fields
+    settings = run.index.settings.without_paths().model_dump(mode="json", exclude={"encoder"})
     if run.index.encoder and run.index.encoder.is_local:  # A bundle travels, so it names no folder of ours.
         source, _, location = run.index.encoder.name.partition(":")
         description["encoder"]["name"] = f"{source}:{Path(location).name}"

@@ -8,6 +8,7 @@ from typing import Any
 
 from export.deployment.portable import check_portable_destination, write_portable
 from export.deployment.triton import check_repository, write_repository
+from gcbm_serve import api
 from gcbm_serve.bundle.artifacts import BUNDLE, locate
 from gcbm_serve.bundle.opening import open_bundle
 from gcbm_serve.errors import OutputError, SettingsError
@@ -16,20 +17,13 @@ from gcbm_serve.system.storage import StrPath
 
 def export(
     run: StrPath,
-    out: StrPath | None = None,
-    *,
-    images: StrPath | None = None,
-    encoder: str | None = None,
-    force: bool = False,
-    precision: str = "fp32",
-    check_images: int = 256,
-    min_agreement: float | None = None,
-    portable: StrPath | None = None,
-    triton: StrPath | None = None,
+    out: StrPath | None,
+    portable: StrPath | None,
+    triton: StrPath | None,
+    force: bool,
+    **how: Any,
 ) -> Path:
-    """See `gcbm_serve.export`."""
-    how: dict[str, Any] = {"images": images, "encoder": encoder, "precision": precision}
-    how |= {"check_images": check_images, "min_agreement": min_agreement}
+    """See `gcbm_serve.export`. `how` is for `export_run`."""
     bundle, graph, repository = (
         None if to is None else Path(to).expanduser() for to in (out, portable, triton)
     )
@@ -37,7 +31,7 @@ def export(
     if not targets:
         raise SettingsError("Say what to write: --out BUNDLE, --portable FILE.onnx or --triton FOLDER.")
     kind, source = locate(run)
-    from_bundle, defaults = kind is BUNDLE and bundle is None, export.__kwdefaults__ or {}
+    from_bundle, defaults = kind is BUNDLE and bundle is None, api.export.__kwdefaults__ or {}
     if from_bundle and (changed := [name for name in how if how[name] != defaults[name]]):
         raise SettingsError(f"--{changed[0].replace('_', '-')} is for a run, and {run} is a bundle already.")
     _check_apart([source, *targets] if from_bundle else targets)

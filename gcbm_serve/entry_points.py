@@ -29,18 +29,21 @@ class EntryPoint:
 ENTRY_POINTS = {
     "demo": EntryPoint(
         "Train, export, serve and correct a model on drawn road signs.",
-        "training.demo.cli:demo",
+        "training.commands.learning:demo",
         extra="train",
     ),
     "train": EntryPoint(
-        "Train a model on labelled images.", "training.cli:train", "training.train:train", extra="train"
+        "Train a model on labelled images.",
+        "training.commands.learning:train",
+        "training.train:train",
+        extra="train",
     ),
     "select-concepts": EntryPoint(
-        "Filter and choose concepts in words.", "training.label_free.cli:select_concepts", extra="train"
+        "Filter and choose concepts in words.", "training.commands.learning:select_concepts", extra="train"
     ),
     "evaluate": EntryPoint(
         "Measure a run or bundle on test data.",
-        "training.cli:evaluate",
+        "training.commands.measuring:evaluate",
         "training.evaluation.evaluate:evaluate",
         extra="train",
     ),
@@ -52,24 +55,24 @@ ENTRY_POINTS = {
     ),
     "tune": EntryPoint(
         "Search for the fastest bundle that is as accurate as a run.",
-        "export.tuning.cli:tune",
+        "export.cli:tune",
         "export.tuning.tune:tune",
         extra="train",
     ),
     "calibrate": EntryPoint(
         "Set the confidence under which an answer needs review.",
-        "training.calibration.cli:calibrate",
+        "training.commands.measuring:calibrate",
         "training.calibration.calibrate:calibrate",
         extra="train",
     ),
     "compare": EntryPoint(
         "List what a new model does worse than the old one.",
-        "training.comparison.cli:compare",
+        "training.commands.measuring:compare",
         "training.comparison.compare:compare",
         extra="train",
     ),
     "build-engine": EntryPoint(
-        "Build a bundle's TensorRT engine for this GPU.", "export.engine.cli:build_engine", extra="tensorrt"
+        "Build a bundle's TensorRT engine for this GPU.", "export.cli:build_engine", extra="tensorrt"
     ),
     "predict": EntryPoint(
         "Classify images, with or without corrections.", "gcbm_serve.commands.predict:predict"
@@ -99,7 +102,7 @@ ENTRY_POINTS = {
     ),
     "qualify": EntryPoint(
         "Train, export, check and time on this machine and its GPU.",
-        "export.qualification.cli:qualify",
+        "export.cli:qualify",
         extra="train",
     ),
 }

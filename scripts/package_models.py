@@ -14,14 +14,12 @@ import typer
 import gcbm_serve
 from gcbm_serve.bundle.artifacts import CARD_FILE, PACKAGED, RUN
 from gcbm_serve.system.storage import atomic_folder
-from training.calibration.baseline import fit_baseline
-from training.calibration.fit import fit_triage
-from training.calibration.novelty import sample_rows
+from training.calibration.fit import recalibrated
+from training.calibration.novelty import blank_frames, fit_novelty, sample_rows
 from training.card import model_card
-from training.configuration import without_paths
 from training.data import SPLITS, load_dataset
 from training.measuring.metrics import summarise
-from training.measuring.opened import Sources, open_model
+from training.measuring.opened import open_model
 from training.run import WEIGHTS_FILE, RunIndex, open_run
 
 SOURCES = {
@@ -32,28 +30,27 @@ SOURCES = {
 
 def main(real_data: Path, keep_weights: bool = False) -> None:
     for name, (data, embeddings) in SOURCES.items():
-        sources = Sources(real_data / data, embeddings=real_data / embeddings)
+        table, features = real_data / data, real_data / embeddings
         if keep_weights:
-            _ship(name, _recalibrated(name, sources), PACKAGED / name / WEIGHTS_FILE)
+            _ship(name, _measured_anew(name, table, features), PACKAGED / name / WEIGHTS_FILE)
             continue
         with tempfile.TemporaryDirectory() as scratch:
-            run = gcbm_serve.train(sources.data, scratch, config=name, embeddings=sources.embeddings)
+            run = gcbm_serve.train(table, scratch, config=name, embeddings=features)
             _ship(name, open_run(run).index, run / WEIGHTS_FILE)
 
 
-def _recalibrated(name: str, sources: Sources) -> RunIndex:
-    index, model = open_run(PACKAGED / name).index, open_model(PACKAGED / name)
-    dataset = load_dataset(sources.data, index.settings.data, index.settings.seed, need_images=False)
+def _measured_anew(name: str, data: Path, embeddings: Path) -> RunIndex:
+    index, model = open_run(PACKAGED / name).index, open_model(PACKAGED / name, data, embeddings=embeddings)
+    assert index.preprocessing is not None
+    dataset = load_dataset(data, index.settings.data, index.settings.seed, need_images=False)
     train, val, test = (dataset.take(dataset.rows(split)) for split in SPLITS)
-    states = model.states(train.take(sample_rows(np.arange(len(train)))), sources)
-    validation, blanks = model.answers(val, sources), model.blank_states(None)
-    triage = fit_triage(states, validation.state, validation.class_logits, val.labels, blank_states=blanks)
-    measured = {
-        "triage": triage,
-        "baseline": fit_baseline(index.classes, index.concepts, triage, validation, val.labels, train.labels),
-        "metrics": summarise(model.answers(test, sources), test, triage),
-        "validation_metrics": summarise(validation, val, triage),
-    }
+    states, validation = model.states(train.take(sample_rows(np.arange(len(train))))), model.answers(val)
+    novelty = fit_novelty(
+        states, validation.state, model.states_of_pixels(blank_frames(index.preprocessing.size))
+    )
+    measured = recalibrated(index, novelty, validation, val.labels, train.labels)
+    measured["metrics"] = summarise(model.answers(test), test, measured["triage"])
+    measured["validation_metrics"] = summarise(validation, val, measured["triage"])
     return index.model_copy(update=measured)
 
 
@@ -61,7 +58,7 @@ def _ship(name: str, index: RunIndex, weights: Path) -> None:
     """Nothing of the data is shipped, not even its file names, and nothing of this machine."""
     shipped = {
         "data": None,
-        "settings": without_paths(index.settings),
+        "settings": index.settings.without_paths(),
         "files": {WEIGHTS_FILE: index.files[WEIGHTS_FILE]},
     }
     with atomic_folder(PACKAGED / name, RUN.index_file, force=True) as folder:

@@ -2,16 +2,24 @@
 
 import re
 
-from training.run import RunIndex
+from gcbm_serve.bundle.artifacts import CARD_FILE
+from training.run import Run, RunIndex
 
+_SPLITS = "{train:,} to train, {val:,} to select the epoch and calibrate, {test:,} to test"
 _GENERAL_LIMIT = (
     "It names one of its classes for any image, even one that shows none of them. "
     "`needs_review` marks an image of another kind, but may miss an unknown class of the same kind."
 )
 
 
+def card_of(run: Run) -> str:
+    """The run's own card, which its maker may have edited."""
+    card = run.folder / CARD_FILE
+    return card.read_text(encoding="utf-8", errors="replace") if card.is_file() else model_card(run.index)
+
+
 def model_card(index: RunIndex) -> str:
-    card, sizes = index.settings.card, index.split_sizes
+    card = index.settings.card
     encoder = f"`{index.encoder.name}` at `{index.encoder.revision}`" if index.encoder else "not named"
     if index.encoder and index.encoder.is_local:
         encoder = f"a local model, `{index.encoder.revision}`"
@@ -20,9 +28,7 @@ def model_card(index: RunIndex) -> str:
         "Encoder": f"{encoder}, {'fine-tuned' if index.settings.fine_tune else 'frozen'}",
         "Classes": f"{len(index.classes)}: {_some(index.classes)}",
         "Concepts": f"{len(index.concepts)}: {_some(index.concepts)}",
-        "Images": "{train:,} to train, {val:,} to select the epoch and calibrate, {test:,} to test".format(
-            **sizes
-        ),
+        "Images": _SPLITS.format(**index.split_sizes),
         "Seed": str(index.settings.seed),
     }
     metrics = {f"`{name}`": f"{value:.4f}" for name, value in index.metrics.items() if value is not None}

@@ -10,24 +10,16 @@ from pydantic import ValidationError
 
 from gcbm_serve.errors import SettingsError, did_you_mean, first_line, quoted
 from gcbm_serve.system.storage import StrPath
+from gcbm_serve.tables.text import read_lines
 from training.data.settings import DataSettings
-from training.features.embedded_set import holds_embeddings
-from training.models import FAMILIES, MODELS
-from training.settings import Settings
+from training.features.embeddings import holds_embeddings
+from training.models import MODELS, families, family_of
+from training.settings import Settings, path_settings
 
 _RECIPES = Path(__file__).with_name("recipes")
 _CLIP = "open_clip:ViT-B-16-quickgelu/openai"
 _FINE_TUNING = {"batch_size": 32, "feature_noise": 0.0, "flatten": 0, "learning_rate": 1e-3}
 _FINE_TUNING_EPOCHS = 15
-_PATHS = [
-    ("embeddings",),
-    ("data", "images"),
-    ("data", "class_concepts"),
-    ("data", "concepts"),
-    ("data", "add"),
-    ("data", "splits_from"),
-    ("graph", "edges"),
-]
 
 
 def recipes() -> dict[str, Path]:
@@ -76,18 +68,18 @@ def _defaults(given: Settings, source: Path | None) -> dict[str, Any]:
     model = "graph-pcbm" if in_words and "model" not in given.model_fields_set else given.model
     if model not in MODELS:
         raise SettingsError(f"There is no model {quoted(model)}. Choose one of {', '.join(MODELS)}.")
-    defaults = {"model": model, **FAMILIES[model.removeprefix("graph-")].defaults}
+    defaults = {"model": model, **family_of(model).defaults}
     # Embeddings don't say which model made them, and a guess of the same width would go unnoticed.
     if any(path and holds_embeddings(path) for path in (source, given.data.concepts)):
         defaults["encoder"] = None
     elif in_words:
         defaults["encoder"] = _CLIP
-        if model.endswith("lf-cbm") and "encoder" in given.model_fields_set and _is_blind(given.encoder):
+        if family_of(model).imitates and "encoder" in given.model_fields_set and _is_blind(given.encoder):
             defaults["clip_encoder"] = _CLIP
     if given.fine_tune:
-        defaults |= _FINE_TUNING | (
-            {} if "steps" in given.model_fields_set else {"epochs": _FINE_TUNING_EPOCHS}
-        )
+        defaults |= _FINE_TUNING | {
+            "epochs": None if "steps" in given.model_fields_set else _FINE_TUNING_EPOCHS
+        }
     return defaults
 
 
@@ -98,44 +90,40 @@ def _is_blind(encoder: str | None) -> bool:
 
 def _check_fit(settings: Settings) -> None:
     """Refuse settings that contradict each other, before any time goes into encoding."""
-    model, name, words = settings.model, settings.layer_name, settings.data.concepts
-    label_free = FAMILIES[name].label_free
-    needs_tower = words is not None and not holds_embeddings(words)
-    contradictions = {
-        f"{model} learns from concept labels. With --concepts, choose pcbm, lf-cbm or cdm.": words
-        and not label_free,
-        f"{model} needs concepts in words. List them in a file, and give --concepts.": (
-            label_free and name != "pcbm" and not words
-        ),
-        "Concepts in words need an open_clip: encoder. Only lf-cbm can imitate it with another.": (
-            needs_tower and _is_blind(settings.clip_encoder or settings.encoder)
-        ),
-        f"{model} scores the features as they are, so flatten must be 0.": label_free and settings.flatten,
-        "Only vip has a layer.margin.": settings.layer.margin and name != "vip",
-        f"{model} has no concept embeddings for graph.embedding_contrast.": (
-            settings.graph.embedding_contrast and not label_free
-        ),
-        "Only lf-cbm takes a clip_encoder.": settings.clip_encoder and name != "lf-cbm",
-        f"{model} reads the pooled features of a frozen encoder.": label_free
-        and (settings.fine_tune or settings.spatial),
-        "--fine-tune needs the images themselves. Leave out --embeddings.": settings.fine_tune
-        and settings.embeddings,
-        f"{model} has no graph to take the edges. Choose graph-{name}.": settings.graph.edges
-        and not settings.has_graph,
-        "graph.edges_only needs a table in graph.edges.": settings.graph.edges_only
-        and not settings.graph.edges,
-    }
-    for message, contradicted in contradictions.items():
-        if contradicted:
-            raise SettingsError(message)
-
-
-def without_paths(settings: Settings) -> Settings:
-    """The settings, less those that name a file of this machine."""
-    cleared: dict[str, Any] = settings.model_dump()
-    for *tables, name in _PATHS:
-        del (cleared[tables[0]] if tables else cleared)[name]
-    return Settings.model_validate(cleared)
+    model, family, words, graph = (
+        settings.model,
+        family_of(settings.model),
+        settings.data.concepts,
+        settings.graph,
+    )
+    label_free, imitators = family.label_free, families("imitates")
+    if words and not label_free:
+        problem = f"{model} learns from concept labels. With --concepts, choose {families('label_free')}."
+    elif family.needs_words and not words:
+        problem = f"{model} needs concepts in words. List them in a file, and give --concepts."
+    elif words and not holds_embeddings(words) and _is_blind(settings.clip_encoder or settings.encoder):
+        problem = (
+            f"Concepts in words need an open_clip: encoder. Only {imitators} can imitate it with another."
+        )
+    elif label_free and settings.flatten:
+        problem = f"{model} scores the features as they are, so flatten must be 0."
+    elif settings.layer.margin and not family.has_margin:
+        problem = f"Only {families('has_margin')} has a layer.margin."
+    elif graph.embedding_contrast and not label_free:
+        problem = f"{model} has no concept embeddings for graph.embedding_contrast."
+    elif settings.clip_encoder and not family.imitates:
+        problem = f"Only {imitators} takes a clip_encoder."
+    elif label_free and (settings.fine_tune or settings.spatial):
+        problem = f"{model} reads the pooled features of a frozen encoder."
+    elif settings.fine_tune and settings.embeddings:
+        problem = "--fine-tune needs the images themselves. Leave out --embeddings."
+    elif graph.edges and not settings.has_graph:
+        problem = f"{model} has no graph to take the edges. Choose graph-{model}."
+    elif graph.edges_only and not graph.edges:
+        problem = "graph.edges_only needs a table in graph.edges."
+    else:
+        return
+    raise SettingsError(problem)
 
 
 def _read(config: StrPath | None) -> dict[str, Any]:
@@ -149,27 +137,24 @@ def _read(config: StrPath | None) -> dict[str, Any]:
             )
         path = recipes()[str(config)]
     try:
-        raw = path.read_bytes()
-        text = raw.decode("utf-16" if raw.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig")
-        return _anchored(tomli.loads(text), path.resolve().parent)
+        return dict(_anchored(tomli.loads("".join(read_lines(path))), path.resolve().parent))
     except (OSError, ValueError) as error:
         raise SettingsError(f"Can't read {path} as TOML: {first_line(error)}.") from error
 
 
-def _anchored(settings: dict[str, Any], folder: Path) -> dict[str, Any]:
-    """Make paths absolute, so that a run still finds them from another directory."""
-    for *tables, name in _PATHS:
-        table = settings.get(tables[0]) if tables else settings
-        if isinstance(table, dict) and name in table:
-            table[name] = _absolute(table[name], folder)
-    return settings
+def _anchored(value: Any, folder: Path, paths: Any = None) -> Any:
+    """Make paths absolute, so that a run still finds them from another directory.
 
-
-def _absolute(paths: object, folder: Path) -> object:
-    """Whatever is not a path, or several, is left for validation to refuse."""
-    if isinstance(paths, list | tuple):
-        return [_absolute(path, folder) for path in paths]
-    return folder / Path(paths).expanduser() if isinstance(paths, str | os.PathLike) else paths
+    Whatever is not a path, or several, is left for validation to refuse.
+    """
+    paths = path_settings() if paths is None else paths
+    if isinstance(value, dict) and isinstance(paths, dict):
+        return {name: _anchored(each, folder, paths.get(name, False)) for name, each in value.items()}
+    if paths is True and isinstance(value, list | tuple):
+        return [_anchored(each, folder, paths) for each in value]
+    return (
+        folder / Path(value).expanduser() if paths is True and isinstance(value, str | os.PathLike) else value
+    )
 
 
 def _merged(over: Mapping[str, Any], under: Mapping[str, Any]) -> dict[str, Any]:

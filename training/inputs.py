@@ -15,10 +15,15 @@ from gcbm_serve.system.terminal import notice
 from gcbm_serve.tables import read_concept_list
 from training.data import load_dataset
 from training.data.dataset import Dataset
+from training.data.settings import DataSettings
 from training.data.splitting.precedent import Precedent
 from training.encoders import Encoder, grid_of, load_encoder
-from training.features.embedded_set import holds_embeddings, read_embedded_set
-from training.features.embeddings import read_embeddings, verify_embeddings
+from training.features.embeddings import (
+    holds_embeddings,
+    read_embedded_set,
+    read_embeddings,
+    verify_embeddings,
+)
 from training.features.encoding import Features, encode_files
 from training.label_free.selection import words
 from training.label_free.space import JointSpace, read_text_embeddings, unit
@@ -49,46 +54,35 @@ class Inputs:
 
 
 def gather_inputs(source: Path, settings: Settings, precedent: Precedent | None = None) -> Inputs:
+    data, given, features = settings.data, settings.embeddings, None
     if holds_embeddings(source):
-        inputs = _embedded(source, settings)
+        dataset, features = _embedded_set(source, data)
     else:
-        inputs = _from_images(source, settings, precedent)
-    return _with_words(inputs, settings) if settings.data.concepts else inputs
+        dataset = load_dataset(source, data, settings.seed, need_images=given is None, precedent=precedent)
+    if settings.encoder is None:
+        if features is None and given is None:
+            raise SettingsError("Name the --encoder, or give the images' features with --embeddings.")
+        inputs = Inputs(dataset, read_embeddings(given, dataset) if features is None and given else features)
+    else:
+        encoder, spec = load_encoder(settings.encoder, settings.image_size, settings.crop)
+        if features is not None:
+            verify_embeddings(features, dataset, encoder, settings)
+        elif given:
+            features = _given_features(given, dataset, encoder, spec, settings)
+        elif not settings.fine_tune:
+            features = encode_files(dataset.files(), encoder, spec, settings.encoder_grid)
+        inputs = Inputs(dataset, features, encoder, spec)
+    return _with_words(inputs, settings) if data.concepts else inputs
 
 
-def _embedded(source: Path, settings: Settings) -> Inputs:
-    if settings.data.concepts is None:
+def _embedded_set(source: Path, data: DataSettings) -> tuple[Dataset, Features]:
+    if data.concepts is None:
         raise SettingsError(
             f"{source.name} holds no concepts. Give them, with their embeddings, in --concepts."
         )
-    if settings.data.add or settings.data.splits_from:
+    if data.add or data.splits_from:
         raise SettingsError(f"{source.name} names no images, so it takes neither --add nor --splits-from.")
-    schema = ConceptSchema.from_names(read_concept_list(settings.data.concepts))
-    dataset, features = read_embedded_set(source, schema)
-    if settings.encoder is None:
-        return Inputs(dataset, features)
-    encoder, spec = load_encoder(settings.encoder, settings.image_size, settings.crop)
-    verify_embeddings(features, dataset, encoder, settings)
-    return Inputs(dataset, features, encoder, spec)
-
-
-def _from_images(source: Path, settings: Settings, precedent: Precedent | None) -> Inputs:
-    dataset = load_dataset(
-        source, settings.data, settings.seed, need_images=settings.embeddings is None, precedent=precedent
-    )
-    if settings.encoder is None:
-        if settings.embeddings is None:
-            raise SettingsError("Name the --encoder, or give the images' features with --embeddings.")
-        return Inputs(dataset, read_embeddings(settings.embeddings, dataset))
-    encoder, spec = load_encoder(settings.encoder, settings.image_size, settings.crop)
-    features = None
-    if settings.embeddings:
-        features = _given_features(settings.embeddings, dataset, encoder, spec, settings)
-        if settings.spatial and features.ndim == 2:
-            notice("The embeddings are pooled, so the model reads them in place of a spatial map.")
-    elif not settings.fine_tune:
-        features = encode_files(dataset.files(), encoder, spec, settings.encoder_grid)
-    return Inputs(dataset, features, encoder, spec)
+    return read_embedded_set(source, ConceptSchema.from_names(read_concept_list(data.concepts)))
 
 
 def _given_features(
@@ -102,6 +96,8 @@ def _given_features(
         to_encode = np.isin(dataset.paths, [correction.path for correction in dataset.corrections])
         given = read_embeddings(path, dataset.take(np.flatnonzero(~to_encode)))
     verify_embeddings(given, dataset.take(np.flatnonzero(~to_encode)), encoder, settings)
+    if settings.spatial and given.ndim == 2:
+        notice("The embeddings are pooled, so the model reads them in place of a spatial map.")
     if not to_encode.any():
         return given
     features = np.empty((len(dataset), *given.shape[1:]), given.dtype)

@@ -4,8 +4,10 @@ import hashlib
 import json
 from dataclasses import dataclass, replace
 from datetime import datetime, timezone
+from functools import cached_property
 from importlib.metadata import version
 from pathlib import Path
+from typing import Any
 
 import safetensors.torch
 import torch
@@ -13,9 +15,9 @@ from pydantic import field_validator
 from torch import nn
 
 from gcbm_serve import __version__
-from gcbm_serve.bundle.artifacts import CARD_FILE, RUN, locate
+from gcbm_serve.bundle.artifacts import RUN, locate
 from gcbm_serve.bundle.manifest import Edge, EncoderSpec, ModelDescription
-from gcbm_serve.errors import ArtifactError, EncoderError, first_line
+from gcbm_serve.errors import ArtifactError, DataError, EncoderError, first_line
 from gcbm_serve.model.concepts import ConceptSchema
 from gcbm_serve.model.record import Record
 from gcbm_serve.system.storage import StrPath, file_sha256
@@ -23,8 +25,11 @@ from gcbm_serve.system.terminal import notice
 from training.data.dataset import SPLITS, AddedLabel, Dataset
 from training.data.splitting.precedent import Precedent
 from training.encoders import Encoder, grid_of, load_encoder, reload_encoder
-from training.fitting.checkpoint import Selection
-from training.models import MODELS, build_model
+from training.features.embeddings import read_embeddings, verify_embeddings
+from training.features.encoding import Features, encode_files
+from training.fitting.checkpoint import Selection, serialised
+from training.inference import TorchHead
+from training.models import MODELS
 from training.models.model import ConceptModel
 from training.settings import Settings
 
@@ -65,55 +70,76 @@ class Run:
     folder: Path
     index: RunIndex
     model: ConceptModel
+    given_encoder: str | None = None
+    """`--encoder`: where the run's own has moved to or, if it has none, the one that made its embeddings."""
 
-    def encoder(self, moved_to: str | None = None) -> Encoder:
+    @property
+    def head(self) -> TorchHead:
+        return TorchHead(self.model)
+
+    @property
+    def grid(self) -> int:
+        return grid_of(self.index.feature_shape)
+
+    def encoder(self) -> Encoder:
         """The encoder as the model knows it, so with its fine-tuned weights if it has any."""
+        return self._encoder
+
+    @cached_property
+    def _encoder(self) -> Encoder:
         if self.index.encoder is None or self.index.preprocessing is None:
             raise EncoderError(
                 f"{self.folder} was trained from embeddings alone. Name their encoder with --encoder."
             )
-        encoder = reload_encoder(self.index.encoder, self.index.preprocessing.size, moved_to)
-        encoder.preprocessing = self.index.preprocessing
+        encoder = reload_encoder(self.index.encoder, self.index.preprocessing, self.given_encoder)
         if ENCODER_FILE in self.index.files:
             _load_weights(encoder, self.folder / ENCODER_FILE)
         return encoder
 
-    def encoder_identity(self) -> EncoderSpec:
-        """What the encoder's features are cached under. Fine-tuned weights make it another encoder."""
-        assert self.index.encoder is not None
-        revision = self.index.encoder.revision + self.index.files.get(ENCODER_FILE, "")
-        return EncoderSpec(name=self.index.encoder.name, revision=revision)
-
-    def with_encoder(self, name: str | None) -> "Run":
-        """A run that was trained from embeddings alone, now on the encoder `name`. Any other, unchanged."""
-        if self.index.encoder is not None or name is None:
+    def with_encoder(self) -> "Run":
+        """A run that was trained from embeddings alone, now on the encoder given. Any other, unchanged."""
+        if self.index.encoder is not None or (name := self.given_encoder) is None:
             return self
         encoder, spec = load_encoder(name, self.index.settings.image_size, self.index.settings.crop)
         side, shape = encoder.preprocessing.size, self.index.feature_shape
-        found = encoder(torch.zeros(1, side, side, 3, dtype=torch.uint8), grid_of(shape)).shape[1:]
+        found = encoder(torch.zeros(1, side, side, 3, dtype=torch.uint8), self.grid).shape[1:]
         if found != shape:
             raise EncoderError(f"{name} gives features of shape {tuple(found)}, but the run needs {shape}.")
         notice(f"{name} gives features of the right size. Nothing can check that it made the embeddings.")
         index = self.index.model_copy(update={"encoder": spec, "preprocessing": encoder.preprocessing})
         return replace(self, index=identified(index))
 
+    def features(self, dataset: Dataset, embeddings: Path | None = None) -> Features:
+        """What its encoder makes of the images, or their `embeddings` once a few are seen to be just that."""
+        if embeddings:
+            features = read_embeddings(embeddings, dataset)
+            if self.index.encoder:
+                verify_embeddings(features, dataset, self.encoder(), self.index.settings)
+            return self.fitting(features)
+        run = self.with_encoder()
+        encoder, spec = run.encoder(), run.index.encoder
+        assert spec is not None
+        # Fine-tuned weights make it another encoder, for the cache.
+        spec = EncoderSpec(name=spec.name, revision=spec.revision + self.index.files.get(ENCODER_FILE, ""))
+        return encode_files(dataset.files(), encoder, spec, self.grid)
+
+    def fitting(self, features: Features) -> Features:
+        if features.shape[1:] != self.index.feature_shape:
+            raise DataError(
+                f"The embeddings have shape {features.shape[1:]}, not {self.index.feature_shape}."
+            )
+        return features
+
     def was_trained_on(self, data: Path) -> bool:
         return self.index.data is not None and data.resolve() == self.index.data.source.resolve()
 
     def splits(self) -> dict[str, list[str]]:
         """The image paths in each split. A packaged model doesn't list them."""
-        if SPLITS_FILE not in self.index.files:
-            return {split: [] for split in SPLITS}
-        splits: dict[str, list[str]] = json.loads((self.folder / SPLITS_FILE).read_bytes())
-        return splits
+        return dict(self._stored(SPLITS_FILE) or {split: [] for split in SPLITS})
 
     def corrections(self) -> tuple[AddedLabel, ...]:
         """All that went into the run, by `--add` or from the runs before it."""
-        if CORRECTIONS_FILE not in self.index.files:
-            return ()
-        return tuple(
-            map(AddedLabel.model_validate, json.loads((self.folder / CORRECTIONS_FILE).read_bytes()))
-        )
+        return tuple(map(AddedLabel.model_validate, self._stored(CORRECTIONS_FILE) or ()))
 
     def precedent(self) -> Precedent:
         """What a run that is trained with `--splits-from` this one keeps."""
@@ -124,12 +150,11 @@ class Run:
             )
         return Precedent(self.folder, self.index.data.images, self.splits(), self.corrections())
 
-    def card(self) -> str | None:
-        card = self.folder / CARD_FILE
-        return card.read_text(encoding="utf-8", errors="replace") if card.is_file() else None
+    def _stored(self, file: str) -> Any:
+        return json.loads((self.folder / file).read_bytes()) if file in self.index.files else None
 
 
-def open_run(source: StrPath) -> Run:
+def open_run(source: StrPath, encoder: str | None = None) -> Run:
     """Open a run by path, or a packaged model by name."""
     kind, folder = locate(source)
     if kind is not RUN:
@@ -141,9 +166,9 @@ def open_run(source: StrPath) -> Run:
             f"{folder} holds a {index.settings.model!r} model. Upgrade gcbm-serve to open it."
         )
     with torch.random.fork_rng(devices=[]):
-        model = build_model(index.settings, index, index.feature_shape, len(index.classes))
+        model = ConceptModel(index.settings, index, index.feature_shape, len(index.classes))
     _load_weights(model, folder / WEIGHTS_FILE)
-    return Run(folder, index, model.eval().requires_grad_(False))
+    return Run(folder, index, model.eval().requires_grad_(False), encoder)
 
 
 def write_contents(
@@ -152,8 +177,7 @@ def write_contents(
     """Write the weights, the split membership and any corrections, and return each file's hash."""
     for name, module in ((WEIGHTS_FILE, model), (ENCODER_FILE, tuned)):
         if module is not None:
-            tensors = {key: tensor.cpu().contiguous().clone() for key, tensor in module.state_dict().items()}
-            (folder / name).write_bytes(safetensors.torch.save(tensors))
+            (folder / name).write_bytes(serialised(module.state_dict()))
     splits = {split: [dataset.paths[row] for row in dataset.rows(split)] for split in SPLITS}
     (folder / SPLITS_FILE).write_text(json.dumps(splits, indent=0), encoding="utf-8")
     if dataset.corrections:

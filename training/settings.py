@@ -1,7 +1,7 @@
 """Every choice in training. A run stores them resolved, so a later change of a default can't alter it."""
 
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal, get_args
 
 from pydantic import (
     BaseModel,
@@ -12,6 +12,7 @@ from pydantic import (
     PositiveFloat,
     PositiveInt,
 )
+from typing_extensions import Self
 
 from training.data.settings import DataSettings
 
@@ -63,6 +64,7 @@ class GraphSettings(_Table):
     embedding_contrast: NonNegativeFloat = 0.0
     """The paper's alpha on L_emb, which needs the concepts' text embeddings."""
     temperature: PositiveFloat = 0.3
+    """The paper's tau."""
     learning_rate_scale: PositiveFloat = 7.5
     """Edges must grow to the size of logits, so they learn this many times faster than the rest."""
     edges: Path | None = None
@@ -94,6 +96,7 @@ class Settings(_Table):
     crop: Annotated[float, Field(ge=0.1, le=1)] | None = None
     """The share of an image's shorter side that the centre crop keeps. The encoder's own if unset."""
     features: Literal["pooled", "spatial"] = "pooled"
+    """Spatial features add the feature map to the pooled vector, and stay on disk during training."""
     grid: PositiveInt = 4
     """A spatial map is averaged down to at most this many positions a side."""
     pooled_position: bool = True
@@ -102,6 +105,8 @@ class Settings(_Table):
     """How many of the features' principal components are shrunk to the size of the next."""
     embeddings: Path | None = None
     fine_tune: bool = False
+    """Train the encoder too. Other defaults then are 15 epochs, batches of 32, a learning rate of 0.001, and
+    no `feature_noise` or `flatten`."""
     encoder_learning_rate: PositiveFloat = 3e-4
     """With `fine_tune`."""
     colour_jitter: Fraction = 0.2
@@ -111,10 +116,13 @@ class Settings(_Table):
     epochs: PositiveInt | None = None
     """If unset, as many as make about `steps` updates."""
     steps: PositiveInt = 2500
+    """See `epochs`, of which there are at least 10."""
     batch_size: PositiveInt = 128
     optimizer: Literal["adamw", "sgd"] = "adamw"
+    """SGD has momentum 0.9. Both warm up and then follow a cosine."""
     learning_rate: PositiveFloat = 4e-3
     head_learning_rate_scale: PositiveFloat = 2.0
+    """The head learns this many times faster than the rest."""
     weight_decay: NonNegativeFloat = 0.05
     concept_weight: NonNegativeFloat = 15.0
     """Of the concept loss, against the class loss."""
@@ -132,13 +140,13 @@ class Settings(_Table):
     graph: GraphSettings = GraphSettings()
     card: CardSettings = CardSettings()
 
+    def without_paths(self) -> Self:
+        """The settings, less those that name a file of this machine."""
+        return self.model_validate(self.model_dump(exclude=path_settings()))
+
     @property
     def has_graph(self) -> bool:
         return self.model.startswith("graph-")
-
-    @property
-    def layer_name(self) -> str:
-        return self.model.removeprefix("graph-")
 
     @property
     def spatial(self) -> bool:
@@ -147,3 +155,17 @@ class Settings(_Table):
     @property
     def encoder_grid(self) -> int:
         return self.grid if self.spatial else 0
+
+
+def value_type(annotation: Any) -> Any:
+    """What a setting holds: `Path` for `Path | None` and for `tuple[Path, ...]`, and `str` for a choice."""
+    while arguments := get_args(annotation):
+        annotation = arguments[0]
+    return annotation if isinstance(annotation, type) else type(annotation)
+
+
+def path_settings(table: type[BaseModel] = Settings) -> dict[str, Any]:
+    """True for each setting that names files, nested as the tables are."""
+    kinds = {name: value_type(field.annotation) for name, field in table.model_fields.items()}
+    tables = {name: path_settings(kind) for name, kind in kinds.items() if issubclass(kind, BaseModel)}
+    return tables | {name: True for name, kind in kinds.items() if kind is Path}

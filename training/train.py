@@ -12,20 +12,20 @@ from gcbm_serve.model.contract import Floats, Outputs
 from gcbm_serve.system.storage import StrPath, atomic_folder
 from gcbm_serve.system.terminal import notice
 from training.calibration.baseline import filling_rows, fit_baseline
-from training.calibration.fit import fit_triage
-from training.calibration.novelty import sample_rows
+from training.calibration.fit import fit_calibration, target_of
+from training.calibration.novelty import blank_frames, fit_novelty, sample_rows
 from training.card import model_card
 from training.configuration import choices, resolve_settings
 from training.data import SPLITS, check_dataset
 from training.data.splitting.precedent import Precedent
 from training.encoders import grid_of
-from training.features.embedded_set import holds_embeddings
+from training.features.embeddings import holds_embeddings
+from training.features.encoding import encode_pixels
 from training.fitting.checkpoint import Checkpoint
 from training.fitting.examples import Rows, in_batches
 from training.fitting.procedure import Trained, train_model
-from training.inference import TorchHead, states_of_pixels
+from training.inference import TorchHead
 from training.inputs import Inputs, gather_inputs
-from training.measuring.blanks import blank_frames
 from training.measuring.metrics import summarise
 from training.run import (
     DataLocation,
@@ -44,7 +44,6 @@ from training.settings import Settings
 def train(
     data: StrPath,
     out: StrPath,
-    *,
     config: StrPath | None = None,
     force: bool = False,
     check: bool = False,
@@ -137,27 +136,23 @@ class Training:
 
     def _index(self, trained: Trained, inputs: Inputs, files: dict[str, str]) -> RunIndex:
         model, examples, dataset = trained.model, trained.examples, trained.examples.dataset
-        head = TorchHead(model, len(dataset.schema.concepts))
+        head, encoder, labels = TorchHead(model), inputs.encoder, dataset.labels
 
         def states(rows: Rows) -> Floats:
             return model.states(examples.features(in_batches(rows, self.settings.batch_size))).cpu().numpy()
 
         train, val, test = map(dataset.rows, SPLITS)
-        validation = head(states(val))
-        blanks = None
-        if encoder := inputs.encoder:
+        validation, blanks = head(states(val)), None
+        if encoder:
             frames = blank_frames(encoder.preprocessing.size)
-            blanks = states_of_pixels(frames, encoder, grid_of(trained.feature_shape), model)
-        triage = fit_triage(
-            states(sample_rows(train)),
-            validation.state,
-            validation.class_logits,
-            dataset.labels[val],
-            self.earlier.index.triage if self.earlier else None,
-            blanks,
-        )
+            blanks = head.states(encode_pixels(frames, encoder, grid_of(trained.feature_shape)))
+        novelty = fit_novelty(states(sample_rows(train)), validation.state, blanks)
+        target = target_of(self.earlier.index.triage if self.earlier else None)
+        calibration = fit_calibration(novelty, validation.state, validation.class_logits, labels[val], target)
         tested, filling = head(states(test)) if len(test) else None, filling_rows(len(val), len(test))
         held_out = Outputs.joined([validation, tested.take(filling)]) if tested else validation
+        names = dataset.classes, dataset.schema.concepts
+        baseline = fit_baseline(*names, calibration, held_out, labels[[*val, *test[filling]]], labels[train])
         return RunIndex(
             format_version=RUN.format_version,
             model_id="",
@@ -168,19 +163,12 @@ class Training:
             concept_kind=model.scale.kind,
             edges=list_edges(model, dataset.schema),
             encoder=inputs.spec,
-            preprocessing=inputs.encoder.preprocessing if inputs.encoder else None,
+            preprocessing=encoder.preprocessing if encoder else None,
             state_size=model.layer.state_size,
-            metrics=summarise(tested, dataset.take(test), triage) if tested else {},
-            validation_metrics=summarise(validation, dataset.take(val), triage),
-            triage=triage,
-            baseline=fit_baseline(
-                dataset.classes,
-                dataset.schema.concepts,
-                triage,
-                held_out,
-                dataset.labels[[*val, *test[filling]]],
-                dataset.labels[train],
-            ),
+            metrics=summarise(tested, dataset.take(test), calibration) if tested else {},
+            validation_metrics=summarise(validation, dataset.take(val), calibration),
+            triage=calibration,
+            baseline=baseline,
             created=now(),
             versions=versions("torch"),
             settings=self.settings,

@@ -98,7 +98,7 @@ def _measure(trained: Trained) -> Result:
 def _scores(trained: Trained, split: Split, correct: bool = True) -> Scores:
     rows = trained.examples.dataset.rows(split)
     dataset = trained.examples.dataset.take(rows)
-    head = TorchHead(trained.model, len(dataset.schema.concepts))
+    head = TorchHead(trained.model)
     states = trained.model.states(trained.examples.features(in_batches(rows, 256))).cpu().numpy()
     outputs = head(states)
     wrong = (outputs.winners() != dataset.labels).astype(float).tolist()

@@ -14,7 +14,7 @@ from benchmarks.checks import conclude
 from benchmarks.tuning.accuracy import check_jpeg, compare_accuracy
 from benchmarks.tuning.speed import compare_speeds, show_floor
 from training.measuring.held_out import testing_images
-from training.measuring.opened import Sources, open_model
+from training.measuring.opened import open_model
 
 
 class Case(NamedTuple):
@@ -39,12 +39,11 @@ def main(
     photos: Annotated[int, typer.Option(min=0, help="How many to check reduced JPEG decoding on.")] = 400,
 ) -> None:
     """Measure accuracy and speed. The exit code is 1 if a target is missed."""
-    case, original = CASES[model], open_model(model)
-    sources = Sources(real_data / case.data, embeddings=real_data / case.embeddings)
-    description = original.description
-    test = testing_images(original.read(sources, description.classes, description), sources.data, original)
+    case = CASES[model]
+    original = open_model(model, real_data / case.data, embeddings=real_data / case.embeddings)
+    test = testing_images(original.read(), original)
     files = test.take(np.random.default_rng(0).permutation(len(test))).files()
-    checks = compare_accuracy(model, tuned, test, sources, case.max_concept_drop) if accuracy else []
+    checks = compare_accuracy(original, tuned, test, case.max_concept_drop) if accuracy else []
     with TemporaryDirectory() as scratch:
         if images:
             show_floor(model)

@@ -2,35 +2,32 @@
 
 import time
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
 from benchmarks.checks import Check
-from export.tuning.bootstrap import Bootstrap, Measure
-from export.tuning.large_jpegs import LEAST_AGREEMENT, jpeg_agreement
+from export.tuning.writing import LEAST_AGREEMENT, jpeg_agreement
 from gcbm_serve import Predictor
 from gcbm_serve.model.calibration import Assessor
 from training.data import Dataset
+from training.measuring.intervals import Bootstrap, Measure
 from training.measuring.interventions import Interventions
-from training.measuring.opened import OpenedModel, Sources, open_model
+from training.measuring.opened import OpenedModel, open_model
 
 _PHOTO_SIDE = 2304
 _DRAWS = 5
 
 
-def compare_accuracy(
-    run: str, tuned: str, test: Dataset, sources: Sources, max_concept_drop: float
-) -> list[Check]:
+def compare_accuracy(run: OpenedModel, tuned: str, test: Dataset, max_concept_drop: float) -> list[Check]:
     bootstrap = Bootstrap(len(test))
-    old = _measures(open_model(run), test, sources, bootstrap)
-    new = _measures(open_model(tuned), test, replace(sources, embeddings=None), bootstrap)
+    old = _measures(run, test, bootstrap)
+    new = _measures(open_model(tuned, run.data), test, bootstrap)
     found = {name: bootstrap.difference(new[name], old[name]) for name in old}
     print(f"| On {len(test):,} test images | Original | Tuned | Difference, 90% interval |\n{'|---' * 4}|")
     for name, difference in found.items():
-        print(f"| {name} | {old[name][0]:.2f} | {new[name][0]:.2f} | {difference} |")
+        print(f"| {name} | {100 * old[name][0]:.2f} | {100 * new[name][0]:.2f} | {difference} |")
     print()
     return [
         Check("Points of accuracy lost", -found["Accuracy"].points, "<=", 0.5),
@@ -38,10 +35,8 @@ def compare_accuracy(
     ]
 
 
-def _measures(
-    model: OpenedModel, test: Dataset, sources: Sources, bootstrap: Bootstrap
-) -> dict[str, Measure]:
-    answers = model.answers(test, sources)
+def _measures(model: OpenedModel, test: Dataset, bootstrap: Bootstrap) -> dict[str, Measure]:
+    answers = model.answers(test)
     corrections = Interventions(model.head, answers.state, test)
     corrected = [
         corrections.correct(ranks, round(corrections.questions / 4))[0].winners() == test.labels
@@ -54,7 +49,7 @@ def _measures(
         "Concept macro F1": bootstrap.concept_macro_f1(answers.concept_probs, test),
         "Accuracy with a quarter of the groups corrected": bootstrap.mean(np.mean(corrected, 0)),
         "Answers not marked for review": bootstrap.mean(unmarked),
-        "Accuracy of those": 100 * bootstrap.mean(right & unmarked) / bootstrap.mean(unmarked),
+        "Accuracy of those": bootstrap.mean(right & unmarked) / bootstrap.mean(unmarked),
     }
 
 

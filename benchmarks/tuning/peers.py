@@ -9,7 +9,8 @@ import torch
 from torch import Tensor, nn
 
 from export.graph.tracing import OPSET, PixelsToState
-from export.tuning.reduction import ReducedEncoder, unfitted_adapter
+from export.tuning.candidate import unfitted_adapter
+from export.tuning.reduction import ReducedEncoder
 from gcbm_serve.backends.onnx_runtime import CPU_PROVIDER, import_onnxruntime
 from gcbm_serve.bundle.tuning import Stage
 from gcbm_serve.images.preprocessing import Pixels
@@ -28,7 +29,7 @@ class Classifier(nn.Module):
         encoder = run.encoder()
         self.to_state, self.concepts = PixelsToState(encoder, run), len(run.index.concepts)
         if stage and stage.size != self.to_state.side:
-            reduced = ReducedEncoder(run, encoder, stage, None)
+            reduced = ReducedEncoder(run, stage)
             self.to_state = PixelsToState(
                 reduced, run, unfitted_adapter(reduced.width, run.index.feature_shape)
             )

@@ -5,16 +5,31 @@ from typing import NamedTuple
 
 import numpy as np
 
-from export.checks.gate import GateError
+from export.checks import GateError
+from export.checks.images import Sample
+from gcbm_serve.backends.base import Backend
 from gcbm_serve.backends.head import Head
 from gcbm_serve.backends.onnx_runtime import CPU_PROVIDER, open_session
-from gcbm_serve.bundle.engines import TENSORRT_GRAPH_FILE
+from gcbm_serve.bundle.engines import TENSORRT_GRAPH_FILE, source_graph
 from gcbm_serve.bundle.manifest import Fidelity
+from gcbm_serve.bundle.opening import Bundle
 from gcbm_serve.images.preprocessing import Pixels
 from gcbm_serve.model.concepts import ConceptSchema
-from gcbm_serve.model.contract import MODEL_OUTPUTS, PIXELS, STATE, Floats, Outputs
+from gcbm_serve.model.contract import (
+    HEAD_FILE,
+    HEAD_OUTPUTS,
+    MODEL_FILE,
+    MODEL_OUTPUTS,
+    PIXELS,
+    STATE,
+    Floats,
+    Outputs,
+)
 from gcbm_serve.model.overrides import LEAVE_ALONE
-from gcbm_serve.system.terminal import progress
+from gcbm_serve.system.terminal import tracked
+
+_SPLITS = (1, 3, 6, 10)  # Batches of 1, 2, 3, 4 and 18: each CUDA graph, and one past the default profile.
+_HEAD_TOLERANCE = 2e-3
 
 
 class Tolerances(NamedTuple):
@@ -38,17 +53,19 @@ LIMITS = {
     "fp16": Tolerances(top1_agreement=0.98, concept_drift=0.005, override_drift=0.02),
     "int8": Tolerances(top1_agreement=0.95, concept_drift=0.02, override_drift=0.1),
 }
+# Among so few images one near tie would fail a test of agreement, so drift alone decides.
+_BACKEND_LIMITS = {
+    "fp32": Tolerances(top1_agreement=0, concept_drift=0.001, override_drift=0.002),
+    **{precision: limits._replace(top1_agreement=0) for precision, limits in LIMITS.items()},
+}
 
 
 def states_of(graph: Path, pixels: Pixels, description: str) -> Floats:
     # x86's integer kernels would saturate on the 8-bit weights of TensorRT's form, which a GPU does not.
     session = open_session(graph, [CPU_PROVIDER], integer_kernels=graph.name != TENSORRT_GRAPH_FILE)
-    states = []
-    with progress(description, len(pixels)) as advance:
-        for image in pixels:
-            states += session.run([STATE], {PIXELS: image[None]})
-            advance(1)
-    return np.concatenate(states)
+    return np.concatenate(
+        [session.run([STATE], {PIXELS: image[None]})[0] for image in tracked(description, pixels)]
+    )
 
 
 def compare(found: Floats, expected: Floats, head: Head, schema: ConceptSchema, synthetic: bool) -> Fidelity:
@@ -92,3 +109,31 @@ def random_overrides(schema: ConceptSchema, rows: int, rng: np.random.Generator)
 
 def _agreement(ours: Outputs, theirs: Outputs) -> float:
     return float(np.mean(ours.winners() == theirs.winners()))
+
+
+def check_backend(
+    backend: Backend, stage: Bundle, sample: Sample, subject: str, advice: str, precision: str | None = None
+) -> Fidelity:
+    """Raise `GateError` if `backend` strays from the CPU's further than `precision`, or the bundle's, may."""
+    manifest, head, rng = stage.manifest, Head(stage.folder / HEAD_FILE), np.random.default_rng(0)
+    states = []
+    for batch in filter(len, np.split(sample.pixels, _SPLITS)):
+        for override in (None, random_overrides(manifest, len(batch), rng)):
+            found = backend.run(batch, override)
+            _check_head(found, head(found.state, override), subject, advice)
+        states.append(found.state)
+    graph = source_graph(stage) if backend.name == "tensorrt" else MODEL_FILE
+    expected = states_of(stage.graphs / graph, sample.pixels, "Checking")
+    fidelity = compare(np.concatenate(states), expected, head, manifest, sample.synthetic)
+    _BACKEND_LIMITS[precision or manifest.precision].enforce(fidelity, subject, advice)
+    return fidelity
+
+
+def _check_head(found: Outputs, expected: Outputs, subject: str, advice: str) -> None:
+    """The head is fp32 in every precision, so from the backend's own state it must match `head.onnx`."""
+    for name, difference in differences(found, expected).items():
+        if name in HEAD_OUTPUTS and not difference <= _HEAD_TOLERANCE:
+            raise GateError(
+                f"{subject} is refused: its {name} differs from that of {HEAD_FILE} by {difference:.2g}, "
+                f"where {_HEAD_TOLERANCE:g} is allowed. {advice}"
+            )

@@ -8,8 +8,12 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
-from gcbm_serve.errors import ImageError
+from gcbm_serve.bundle.opening import Bundle
+from gcbm_serve.errors import DataError, ImageError
+from gcbm_serve.images.formats import image_files
 from gcbm_serve.images.preprocessing import Pixels, Preprocessing
+
+_BACKEND_IMAGES = 28
 
 
 class Sample(NamedTuple):
@@ -17,13 +21,13 @@ class Sample(NamedTuple):
     synthetic: bool
 
 
-def pictures_in(folder: Path) -> list[Path]:
-    """Every file under `folder`, in a fixed shuffle, so that the first few span its classes."""
-    files = sorted(path for path in folder.expanduser().rglob("[!.]*") if path.is_file())
-    return [files[at] for at in np.random.default_rng(0).permutation(len(files))]
+def shuffled_files(folder: Path) -> list[Path]:
+    """The images under `folder`, in a fixed shuffle, so that the first few span its classes."""
+    paths = np.random.default_rng(0).permutation(image_files(folder.expanduser()))
+    return [folder.expanduser() / path for path in paths]
 
 
-def read_pictures(files: Iterable[Path], preprocessing: Preprocessing, count: int) -> Sample | None:
+def read_sample(files: Iterable[Path], preprocessing: Preprocessing, count: int) -> Sample | None:
     """The first `count` of `files` that can be read, or as many as there are. None if there is none."""
     found: list[Pixels] = []
     for file in files:
@@ -34,7 +38,7 @@ def read_pictures(files: Iterable[Path], preprocessing: Preprocessing, count: in
     return Sample(np.stack(found), synthetic=False) if found else None
 
 
-def synthetic_pictures(preprocessing: Preprocessing, count: int) -> Sample:
+def synthetic_sample(preprocessing: Preprocessing, count: int) -> Sample:
     rng = np.random.default_rng(0)
     return Sample(np.stack([preprocessing(_patches(rng)) for _ in range(count)]), synthetic=True)
 
@@ -46,3 +50,13 @@ def _patches(rng: np.random.Generator) -> Image.Image:
     return patches.resize(
         (int(rng.integers(200, 400)), int(rng.integers(200, 400))), Image.Resampling.BICUBIC
     )
+
+
+def bundle_sample(bundle: Bundle, folder: Path | None) -> Sample:
+    """To check a backend on: from `folder`, or else synthetic."""
+    if folder is None:
+        return synthetic_sample(bundle.manifest.preprocessing, _BACKEND_IMAGES)
+    sample = read_sample(shuffled_files(folder), bundle.manifest.preprocessing, _BACKEND_IMAGES)
+    if sample is None:
+        raise DataError(f"{folder} holds no image that can be read.")
+    return sample

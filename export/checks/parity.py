@@ -16,29 +16,28 @@ from gcbm_serve.errors import ExportError
 from gcbm_serve.model.concepts import ConceptSchema
 from gcbm_serve.model.contract import HEAD_FILE, MODEL_FILE, MODEL_OUTPUTS, OVERRIDE, PIXELS, Floats, Outputs
 from gcbm_serve.system.terminal import notice
-from training.inference import TorchHead
+from training.run import Run
 
 TOLERANCE = 1e-3
 BATCH_SIZES = (1, 2, 5)  # Tracing used 2, so the others show that the batch is free.
 
 
-def check_parity(folder: Path, module: PixelsToState, schema: ConceptSchema, sample: Sample) -> Parity:
+def check_parity(folder: Path, module: PixelsToState, run: Run, sample: Sample) -> Parity:
     """Compare every output of both graphs in `folder` with PyTorch's."""
     pixels = sample.pixels[np.arange(sum(BATCH_SIZES)) % len(sample.pixels)]
     model, head = cpu_session(folder / MODEL_FILE), Head(folder / HEAD_FILE)
-    reference = TorchHead(module.model, len(schema.concepts))
+    reference = run.head
     rng, largest = np.random.default_rng(0), 0.0
     for batch in np.split(pixels, np.cumsum(BATCH_SIZES)[:-1]):
         with torch.inference_mode():
             state = module(torch.from_numpy(batch)).numpy()
-        for case, override in _overrides(schema, len(batch), rng):
+        for case, override in _overrides(run.index, len(batch), rng):
             expected = reference(state, override)
             inputs = {PIXELS: batch} if override is None else {PIXELS: batch, OVERRIDE: override}
             found = {MODEL_FILE: Outputs.of(run_graph(model, inputs)), HEAD_FILE: head(state, override)}
             for file, outputs in found.items():
-                largest = max(
-                    largest, _compare(outputs, expected, f"{file}, on {len(batch)} images with {case},")
-                )
+                subject = f"{file}, on {len(batch)} images with {case},"
+                largest = max(largest, _compare(outputs, expected, subject))
     kind = "synthetic images" if sample.synthetic else "images"
     notice(f"On {len(pixels)} {kind}, ONNX Runtime and PyTorch differ by at most {largest:.1e}.")
     return Parity(images=len(pixels), synthetic=sample.synthetic, max_difference=largest)

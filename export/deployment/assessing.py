@@ -3,7 +3,7 @@
 import numpy as np
 import onnx
 
-from export.deployment.wiring import attach, parse
+from export.graph.rewriting import attach, parse
 from gcbm_serve.bundle.manifest import Manifest
 from gcbm_serve.model.novelty import Distance, Gaussian
 
@@ -54,18 +54,18 @@ _NO_REVIEW = "no_review (confidence) => (needs_review) { needs_review = Less (co
 
 def add_assessing(graph: onnx.GraphProto, manifest: Manifest) -> None:
     """Add the nodes that follow `class_logits` and `state`. An uncalibrated model gets no `novelty`."""
-    triage, names = manifest.triage, np.array(manifest.classes, object)
-    temperature = triage.temperature if triage else 1.0
+    calibration, names = manifest.triage, np.array(manifest.classes, object)
+    temperature = calibration.temperature if calibration else 1.0
     attach(graph, parse(_CLASSES, temperature=temperature, names=names, across=[1]), "classes")
-    if triage is None:
+    if calibration is None:
         attach(graph, parse(_NO_REVIEW, zero=0.0), "review")
         return
-    blank = triage.novelty.blank
-    attach(graph, _distance(triage.novelty), "training", distance="from_training")
+    blank = calibration.novelty.blank
+    attach(graph, _distance(calibration.novelty), "training", distance="from_training")
     if blank:
         attach(graph, _distance(blank), "blank", distance="from_blank")
         attach(graph, parse(_NEAR_BLANK, two=2.0), "near_blank")
-    review = parse(_REVIEW, one=1.0, threshold=triage.threshold.confidence)
+    review = parse(_REVIEW, one=1.0, threshold=calibration.threshold.confidence)
     attach(graph, review, "review", unfamiliarity="unfamiliarity" if blank else "from_training")
 
 

@@ -7,8 +7,8 @@ import numpy as np
 import onnx
 from onnx import helper
 
+from export.checks import GateError
 from export.checks.fidelity import random_overrides
-from export.checks.gate import GateError
 from export.deployment.assessing import add_assessing
 from export.deployment.resizing import add_resizing
 from export.deployment.whole import whole_model

@@ -10,7 +10,7 @@ import math
 import numpy as np
 import onnx
 
-from export.deployment.wiring import attach, parse
+from export.graph.rewriting import attach, parse
 from gcbm_serve.images.preprocessing import Interpolation, Preprocessing
 from gcbm_serve.model.contract import IMAGE, PIXELS
 
@@ -95,7 +95,7 @@ _FILTERED = """
     fixed = Cast <to = 6> (nudged)
     weights = Unsqueeze (fixed, line_axes)
 
-    # One tap at a time, so that a large photo takes little memory.
+    # One tap at a time, so that a large image takes little memory.
     sums = Loop (taps, "", rounding) <body = tap (int64 at, bool go, before) => (bool on, after) {{
         on = Identity (go)
         which = Gather (sources, at)

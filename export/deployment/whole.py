@@ -4,7 +4,7 @@ import onnx
 from onnx import helper
 from onnx.utils import Extractor
 
-from export.deployment.wiring import attach, parse
+from export.graph.rewriting import attach, parse
 from gcbm_serve.bundle.opening import Bundle
 from gcbm_serve.model.contract import HEAD_FILE, MODEL_FILE, PIXELS, STATE
 

@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from export.checks.backend import check_backend, check_images
-from export.checks.images import Sample
+from export.checks.fidelity import check_backend
+from export.checks.images import Sample, bundle_sample
 from export.engine.plan import compile_plan
 from gcbm_serve.backends.cuda_runtime import current_gpu
 from gcbm_serve.backends.tensorrt import TensorRtBackend
@@ -35,7 +35,7 @@ def build(
     library = load_tensorrt()
     _check_options(options, library)
     bundle, host = open_bundle(source), library.host(_gpu(library))
-    sample = check_images(bundle, images)
+    sample = bundle_sample(bundle, images)
     timing_cache = timing_cache or cache_folder("tensorrt") / f"{host.slug}.timings"
     folders = [_build_stage(stage, library, host, options, timing_cache, sample) for stage in bundle.stages()]
     return folders[-1]

@@ -1,17 +1,22 @@
 """Driving TensorRT's parser and builder."""
 
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TaskID, TextColumn, TimeElapsedColumn
 
-from export.engine.monitor import monitored
 from gcbm_serve.backends.tensorrt_library import Library
 from gcbm_serve.bundle.engines import BuildOptions, Hardware, Host, Tensor
 from gcbm_serve.errors import ExportError, SettingsError, first_line
 from gcbm_serve.model.contract import OVERRIDE, PIXELS
 from gcbm_serve.system.storage import atomic_file
+from gcbm_serve.system.terminal import notice, stderr
 
 
 class BuiltEngine(NamedTuple):
@@ -43,7 +48,7 @@ def compile_plan(
         profile.set_shape(name, *shapes)
     library.checked(config.add_optimization_profile(profile) >= 0, "use the batch sizes")
     cache = None if library.is_rtx else _attach_timings(library, config, timings)  # RTX times nothing.
-    with monitored(trt) as monitor:
+    with _monitored(trt) as monitor:
         config.progress_monitor = monitor
         serialized = builder.build_serialized_network(network, config)
     library.checked(serialized, "build the engine")
@@ -111,3 +116,37 @@ def _attach_timings(library: Library, config: Any, path: Path) -> Any:
             "with --timing-cache."
         )
     return cache
+
+
+@contextmanager
+def _monitored(trt: Any) -> Iterator[Any]:
+    """Yield a monitor for the builder. An exception can't pass through it, so Ctrl-C asks it to stop."""
+    columns = TextColumn("{task.description}", markup=False), BarColumn(24), MofNCompleteColumn()
+    bars = Progress(
+        *columns, TimeElapsedColumn(), console=stderr, transient=True, disable=not stderr.is_terminal
+    )
+    phases: dict[str, TaskID] = {}
+    interrupted = threading.Event()
+
+    class Monitor(trt.IProgressMonitor):  # type: ignore[misc]
+        def phase_start(self, phase: str, parent: str | None, steps: int) -> None:
+            phases[phase] = bars.add_task(phase, total=steps)
+            if bars.disable and not parent:
+                notice(phase)
+
+        def step_complete(self, phase: str, step: int) -> bool:
+            if phase in phases:
+                bars.update(phases[phase], completed=step + 1)
+            return not interrupted.is_set()
+
+        def phase_finish(self, phase: str) -> None:
+            if phase in phases:
+                bars.remove_task(phases.pop(phase))
+
+    with bars, ExitStack() as stack:
+        if threading.current_thread() is threading.main_thread():
+            usual = signal.signal(signal.SIGINT, lambda *_: interrupted.set())
+            stack.callback(signal.signal, signal.SIGINT, usual)
+        yield Monitor()
+    if interrupted.is_set():
+        raise KeyboardInterrupt

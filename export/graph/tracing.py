@@ -3,6 +3,7 @@
 import logging
 import warnings
 from collections.abc import Sequence
+from typing import Any
 
 import onnx
 import torch
@@ -11,7 +12,6 @@ from torch import Tensor, nn
 from export.graph.rewriting import FEATURES
 from gcbm_serve.errors import ExportError, first_line
 from gcbm_serve.model.contract import HEAD_OUTPUTS, OVERRIDE, PIXELS, STATE
-from training.encoders import grid_of
 from training.run import Run
 
 BATCH = "batch"
@@ -26,7 +26,7 @@ class PixelsToState(nn.Module):
         super().__init__()
         assert run.index.preprocessing is not None
         self.encoder, self.adapter, self.model = encoder.cpu(), adapter or nn.Identity(), run.model
-        self.side, self.grid = run.index.preprocessing.size, grid_of(run.index.feature_shape)
+        self.side, self.grid = run.index.preprocessing.size, run.grid
 
     def forward(self, pixels: Tensor) -> Tensor:
         return self.state_and_features(pixels)[0]
@@ -36,36 +36,29 @@ class PixelsToState(nn.Module):
         return self.model.state(self.adapter(features)), features
 
 
-class _WithFeatures(nn.Module):
-    """Tracing the features as an output gives them a name, by which fp16 and int8 know where to stop."""
+class _Method(nn.Module):
+    """A module's method as the root of a trace.
 
-    def __init__(self, module: PixelsToState) -> None:
+    The model can't be the root itself, since torch.fx keeps the attribute `graph` of that for its own use.
+    """
+
+    def __init__(self, module: nn.Module, name: str) -> None:
         super().__init__()
-        self.module = module
+        self.module, self._name = module, name
 
-    def forward(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
-        return self.module.state_and_features(pixels)
-
-
-class _StateToAnswer(nn.Module):
-    """torch.fx keeps the attribute `graph` of a traced module for itself, so the model can't be the root."""
-
-    def __init__(self, run: Run) -> None:
-        super().__init__()
-        self.model = run.model
-
-    def forward(self, state: Tensor, override: Tensor) -> tuple[Tensor, ...]:
-        return self.model.forward(state, override)
+    def forward(self, *inputs: Tensor) -> Any:
+        return getattr(self.module, self._name)(*inputs)
 
 
 def trace_encoder(module: PixelsToState) -> onnx.ModelProto:
+    """Tracing the features as an output gives them a name, by which fp16 and int8 know where to stop."""
     inputs = {PIXELS: torch.zeros(2, module.side, module.side, 3, dtype=torch.uint8)}
-    return _trace(_WithFeatures(module), inputs, [STATE, FEATURES])
+    return _trace(_Method(module, "state_and_features"), inputs, [STATE, FEATURES])
 
 
 def trace_head(run: Run) -> onnx.ModelProto:
     inputs = {STATE: torch.zeros(2, run.index.state_size), OVERRIDE: torch.zeros(2, len(run.index.concepts))}
-    return _trace(_StateToAnswer(run), inputs, HEAD_OUTPUTS)
+    return _trace(_Method(run.model, "forward"), inputs, HEAD_OUTPUTS)
 
 
 def _trace(module: nn.Module, inputs: dict[str, Tensor], outputs: Sequence[str]) -> onnx.ModelProto:
@@ -80,7 +73,7 @@ def _trace(module: nn.Module, inputs: dict[str, Tensor], outputs: Sequence[str])
                 tuple(inputs.values()),
                 input_names=list(inputs),
                 output_names=list(outputs),
-                dynamic_shapes=[{0: batch} for _ in inputs],
+                dynamic_shapes=[tuple({0: batch} for _ in inputs)],
                 opset_version=OPSET,
                 dynamo=True,
                 verbose=False,

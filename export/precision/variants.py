@@ -8,8 +8,7 @@ from export.checks.fidelity import Tolerances, compare, states_of
 from export.checks.images import Sample
 from export.graph.finishing import save_graph
 from export.precision.half import to_half
-from export.precision.int8 import FOR_CPU, FOR_TENSORRT, to_int8
-from export.precision.ranges import calibrate
+from export.precision.int8 import FOR_CPU, FOR_TENSORRT, measure_ranges, to_int8
 from gcbm_serve.backends.head import Head
 from gcbm_serve.bundle.engines import TENSORRT_GRAPH_FILE
 from gcbm_serve.bundle.manifest import Fidelity
@@ -25,7 +24,7 @@ def half_graphs(model: onnx.ModelProto) -> dict[str, onnx.ModelProto]:
 
 
 def int8_graphs(model: onnx.ModelProto, calibration: Pixels) -> dict[str, onnx.ModelProto]:
-    ranges = calibrate(model, calibration)
+    ranges = measure_ranges(model, calibration)
     if not ranges:
         raise ExportError("This encoder has no layer that int8 applies to. Export it as fp16 or fp32.")
     return {

@@ -8,7 +8,8 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 
-from export.checks.backend import check_backend, check_images
+from export.checks.fidelity import check_backend
+from export.checks.images import bundle_sample
 from export.qualification.report import Result, Timing
 from gcbm_serve.backends import open_backend, open_stage
 from gcbm_serve.backends.base import Backend, NotSetUpError
@@ -60,7 +61,7 @@ def try_cuda_runtime() -> Result:
 
 def try_backend(name: str, folder: Path, images: Path | None) -> Result:
     bundle = open_bundle(folder)
-    sample = check_images(bundle, images)
+    sample = bundle_sample(bundle, images)
     with ExitStack() as resources:
         try:
             if name == "tensorrt" and not engine_folders(bundle):

@@ -1,21 +1,28 @@
 """The steps that need PyTorch: training, exporting, and PyTorch itself as the speed to compare with."""
 
+import json
+from itertools import product
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import safetensors.torch
+import timm
 import torch
+from PIL import Image
 from torch import Tensor
+from transformers import Dinov2Config, Dinov2Model
+from transformers.utils import logging
 
 from export.bundle import export_run
-from export.checks.backend import check_backend, check_images
+from export.checks.fidelity import check_backend
+from export.checks.images import bundle_sample
 from export.graph.tracing import PixelsToState
-from export.qualification import stand_ins
 from export.qualification.backends import ADVICE, time_backend
 from export.qualification.report import Result
 from gcbm_serve.bundle.opening import open_bundle
 from gcbm_serve.images.preprocessing import Pixels
-from gcbm_serve.model.contract import MODEL_FILE, Floats, Outputs
+from gcbm_serve.model.contract import MODEL_FILE, MODEL_OUTPUTS, Floats, Outputs
 from gcbm_serve.model.overrides import LEAVE_ALONE
 from training.device import best_device
 from training.run import open_run
@@ -32,6 +39,7 @@ _FINE_TUNED: dict[str, Any] = {
 }
 _LEAST_ACCURACY = 0.75
 _CHECK_IMAGES = 32
+_PER_CLASS = 20
 
 
 def train_on_tints(folder: Path, encoder: str | None, fine_tune: bool, gpu_expected: bool) -> Result:
@@ -39,9 +47,9 @@ def train_on_tints(folder: Path, encoder: str | None, fine_tune: bool, gpu_expec
     if gpu_expected and not torch.cuda.is_available():
         detail = f"This machine has a GPU, but PyTorch {torch.__version__} can't use it."
         return Result(status="failed", detail=f"{detail} Install a build that suits its driver.")
-    stand_in = stand_ins.convolutional if fine_tune else stand_ins.transformer
+    stand_in = _convolutional if fine_tune else _transformer
     settings = _FINE_TUNED if fine_tune else _FROZEN
-    table = stand_ins.tints(folder)
+    table = _tints(folder)
     run = train(table, folder / "run", encoder=encoder or stand_in(folder / "encoder"), **settings)
     accuracy = open_run(run).index.metrics["class_accuracy"] or 0
     return Result(
@@ -67,7 +75,7 @@ def try_pytorch(run: Path, folder: Path, images: Path | None, precision: str, co
     """`folder` is the run's fp32 bundle. In fp16 this is how training encodes, so it shows any skew."""
     on_gpu = best_device().type == "cuda"
     bundle, backend = open_bundle(folder), _PyTorchBackend(run, precision == "fp16", compiled)
-    sample = check_images(bundle, images)
+    sample = bundle_sample(bundle, images)
     with torch.compiler.set_stance("force_eager"):  # Or each of the check's batch sizes would be compiled.
         fidelity = check_backend(backend, bundle, sample, "PyTorch", ADVICE, precision)
     return Result(on_gpu=on_gpu, fidelity=fidelity, timing=time_backend(backend, sample.pixels))
@@ -89,10 +97,47 @@ class _PyTorchBackend:
     def run(self, pixels: Pixels, override: Floats | None = None) -> Outputs:
         inputs = (pixels, self._untouched if override is None else override)
         outputs = self._answer(*(torch.from_numpy(array).to(self._device) for array in inputs))
-        return Outputs(*(output.cpu().numpy() for output in outputs))
+        return Outputs.of(
+            {name: each.cpu().numpy() for name, each in zip(MODEL_OUTPUTS, outputs, strict=True)}
+        )
 
     def _forward(self, pixels: Tensor, override: Tensor) -> tuple[Tensor, ...]:
         with torch.autocast(self._device.type, torch.float16, enabled=self._half):
             features = self._module.encoder(pixels, self._module.grid)
         state = self._module.model.state(features.float())
         return *self._module.model(state, override.expand(len(state), -1)), state
+
+
+def _tints(folder: Path) -> Path:
+    """Write images that even a random encoder tells apart, and return their table."""
+    rng, rows = np.random.default_rng(0), ["path,label,red,green,blue"]
+    (folder / "images").mkdir(parents=True)
+    for number, lit in enumerate(list(product((0, 1), repeat=3)) * _PER_CLASS):
+        blotches = rng.integers(0, 100, (6, 8, 3)) + 150 * np.array(lit)
+        Image.fromarray(blotches.astype(np.uint8)).resize((160, 120)).save(folder / f"images/{number}.png")
+        rows.append(",".join([f"images/{number}.png", f"tint {number % 8}", *map(str, lit)]))
+    (folder / "tints.csv").write_text("\n".join(rows), encoding="utf-8")
+    return folder / "tints.csv"
+
+
+def _transformer(folder: Path) -> str:
+    """Write a third of DINOv2-small with random weights, which needs no download, and return its name."""
+    logging.disable_progress_bar()
+    torch.manual_seed(0)
+    Dinov2Model(Dinov2Config(hidden_size=384, num_attention_heads=6, num_hidden_layers=4)).save_pretrained(
+        folder
+    )
+    processor = {"image_processor_type": "BitImageProcessor", "size": {"shortest_edge": 256}}
+    (folder / "preprocessor_config.json").write_text(json.dumps(processor), encoding="utf-8")
+    return f"hf:{folder}"
+
+
+def _convolutional(folder: Path) -> str:
+    """The same for a ResNet-18."""
+    torch.manual_seed(0)
+    model = timm.create_model("resnet18")
+    folder.mkdir(parents=True)
+    safetensors.torch.save_model(model, str(folder / "model.safetensors"))
+    config = {"architecture": "resnet18", "pretrained_cfg": model.pretrained_cfg}
+    (folder / "config.json").write_text(json.dumps(config), encoding="utf-8")
+    return f"timm:{folder}"

@@ -7,7 +7,7 @@ from rich.text import Text
 from gcbm_serve.bundle.manifest import Fidelity
 from gcbm_serve.commands.display import show_table
 from gcbm_serve.model.record import Record
-from gcbm_serve.system.terminal import stdout
+from gcbm_serve.system.terminal import say
 
 
 class Timing(Record):
@@ -47,15 +47,15 @@ class Report(Record):
 
 def show_report(report: Report) -> None:
     show_table(("Step", "Result", "On", "Drift", "p50 ms", "p99 ms", "Images/s"), map(_cells, report.steps))
-    stdout.print()
+    say()
     for result in report.steps:  # Not in the table: a command that is wrapped can't be pasted.
         if result.detail:
             style = "bold red" if result.status == "failed" else "dim"
-            stdout.print(Text.assemble((f"{result.step}: ", style), result.detail), soft_wrap=True)
+            say(Text.assemble((f"{result.step}: ", style), result.detail))
     failed = sum(result.status == "failed" for result in report.steps)
     verdict = f"{failed} of {len(report.steps)} steps failed" if failed else "Passed"
     caveat = "" if any(result.on_gpu for result in report.steps) else " Nothing ran on a GPU."
-    stdout.print(f"\n{verdict}, in {report.seconds:.0f} s.{caveat}", style="bold", soft_wrap=True)
+    say(f"\n{verdict}, in {report.seconds:.0f} s.{caveat}", "bold")
 
 
 def _cells(result: Result) -> list[str]:

@@ -14,7 +14,7 @@ from gcbm_serve.backends import BACKENDS
 from gcbm_serve.bundle.artifacts import BUNDLE, locate
 from gcbm_serve.commands.diagnosis import installed_version
 from gcbm_serve.errors import DataError, MissingExtraError, SettingsError, quoted
-from gcbm_serve.system.storage import atomic_file
+from gcbm_serve.system.storage import write_text
 from gcbm_serve.system.terminal import notice
 
 _LIBRARIES = (
@@ -129,8 +129,7 @@ class _Sequence:
             versions=_versions(),
             steps=tuple(self._results),
         )
-        with atomic_file(self._options.out) as staged:
-            staged.write_text(report.model_dump_json(indent=1) + "\n", encoding="utf-8")
+        write_text(self._options.out, report.model_dump_json(indent=1) + "\n")
         return report
 
 

@@ -1,29 +1,18 @@
 """Judging other features for the pool's images against the original's."""
 
-from dataclasses import replace
-
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
-from export.tuning.bootstrap import Bootstrap, Measure
-from export.tuning.pool import SearchSet
 from gcbm_serve.backends.cascade import sureness
 from gcbm_serve.bundle.tuning import Differences
 from gcbm_serve.model.contract import Floats, Outputs
 from gcbm_serve.model.overrides import LEAVE_ALONE
-from gcbm_serve.system.terminal import notice
-from training.fitting.examples import Rows
-from training.fitting.procedure import train_model
-from training.inference import TorchHead, in_slices
-from training.inputs import Inputs
+from training.measuring.intervals import Bootstrap, Measure
 from training.measuring.metrics import decisions
-from training.models.model import ConceptModel
+from training.measuring.search_set import SearchSet, fold_heads
 from training.run import Run
 
-_FOLDS = 4
 _DRAWS = 2  # Of the groups that are corrected.
-_BATCH = 256
 
 
 class Jury:
@@ -33,11 +22,11 @@ class Jury:
         self.by_labels = pool.has_concept_labels
         validation = pool.dataset.rows("val")
         if not self.by_labels:  # Agreement needs no stranger's model.
-            self._folds = [(run.model, validation), (run.model, pool.dataset.rows("train"))]
+            self._folds = [(run.head, validation), (run.head, pool.dataset.rows("train"))]
         elif run.index.settings.fine_tune:  # Its encoder has learned the training images too.
-            self._folds = [(run.model, validation)]
+            self._folds = [(run.head, validation)]
         else:
-            self._folds = [(run.model, validation), *_fold_models(run, pool)]
+            self._folds = [(run.head, validation), *fold_heads(run, pool)]
         self.size = sum(len(rows) for _, rows in self._folds)
         self._dataset = pool.dataset.take(np.arange(self.size))
 
@@ -56,11 +45,10 @@ class Jury:
         self._baseline = self._measures(passes)
 
     def answers(self, features: Floats, override: Floats | None = None) -> Outputs:
-        parts = [
-            answers_of(model, features[rows], None if override is None else override[rows])
-            for model, rows in self._folds
-        ]
-        return Outputs.joined(parts)
+        return Outputs.joined(
+            head(head.states(features[rows]), None if override is None else override[rows])
+            for head, rows in self._folds
+        )
 
     def least_sure(self, features: Floats, share: float) -> tuple[NDArray[np.bool_], float]:
         """That `share` of each fold, and the threshold at which the run's own model would pick as many.
@@ -90,24 +78,5 @@ class Jury:
         return self._bootstrap.mean(right[0]), concepts, self._bootstrap.mean(right[1:].mean(0))
 
 
-def answers_of(model: ConceptModel, features: Floats, override: Floats | None = None) -> Outputs:
-    count = model.head.in_features // model.layer.width
-    states = model.states(torch.from_numpy(features).split(_BATCH)).numpy()
-    override = np.full((len(states), count), LEAVE_ALONE, np.float32) if override is None else override
-    return in_slices(TorchHead(model, count), states, override)
-
-
 def _classes(passes: list[Outputs]) -> NDArray[np.int64]:
     return np.stack([outputs.winners() for outputs in passes])
-
-
-def _fold_models(run: Run, pool: SearchSet) -> list[tuple[ConceptModel, Rows]]:
-    """For each part of the training images, the run's model as it would be without that part."""
-    folds, training = [], pool.dataset.rows("train")
-    for number, rows in enumerate(np.array_split(training, min(_FOLDS, len(training))), 1):
-        notice(f"Cross-validation, fold {number} of {_FOLDS}")
-        splits = pool.dataset.splits.copy()
-        splits[rows] = ""
-        trained = train_model(Inputs(replace(pool.dataset, splits=splits), pool.features), run.index.settings)
-        folds.append((trained.model.cpu(), rows))
-    return folds

@@ -1,22 +1,61 @@
-"""An encoder that looks at fewer pixels, and the linear map from its features to the original's."""
+"""The candidates that are the run's own encoder on fewer pixels, and the order in which they are tried."""
 
 import math
 
-import numpy as np
 import torch
-from sklearn.linear_model import Ridge, RidgeCV
-from sklearn.model_selection import cross_val_predict
 from torch import Tensor, nn
 
 from export.graph.lean_vit import lean
-from gcbm_serve.bundle.tuning import Stage
+from export.tuning.candidate import Candidate, StandIn
+from export.tuning.search import Search
+from gcbm_serve.bundle.tuning import Plan, Stage
 from gcbm_serve.errors import EncoderError
-from gcbm_serve.model.contract import Floats
-from training.encoders import Encoder, grid_of, reload_encoder
+from training.encoders import Encoder, reload_encoder
 from training.run import Run
 
-_PENALTIES = np.geomspace(0.003, 3, 7)  # For each row, on inputs of unit spread.
-_FOLDS = 10
+# Shares of the side of `pixels`.
+_FIRST_SIZE = 1 / 2
+_SMALLER_SIZES = (3 / 8, 1 / 4)
+_LARGER_SIZES = (5 / 8, 11 / 16, 3 / 4, 7 / 8)
+_WINDOWS = (3 / 4, 5 / 8, 1 / 2)
+
+
+class Reduction(Candidate):
+    def build(self, run: Run) -> StandIn:
+        return ReducedEncoder(run, self)
+
+    def work(self, whole: Stage) -> float:
+        return (self.size / whole.size) ** 2
+
+
+def try_reductions(search: Search) -> None:
+    """A climb: the best window at half size, then other sizes, each alone and before the whole model."""
+    whole, stride = search.whole, stride_of(search.bench.run.encoder())
+
+    def trial(*shares: float) -> Plan | None:
+        size, window = (stride * max(1, round(share * whole.size / stride)) for share in shares)
+        reduction = Reduction(size=size, window=min(window, whole.size), precision=whole.precision)
+        return search.try_alone(reduction) if size < whole.size else None
+
+    half, window = trial(_FIRST_SIZE, 1), 1.0
+    for narrower in _WINDOWS if search.goal.crop else ():  # For as long as that helps.
+        found = half and trial(_FIRST_SIZE, narrower)
+        if half is None or found is None or _quality(found) < _quality(half):
+            break
+        half, window = (found, narrower) if _quality(found) > _quality(half) else (half, window)
+    if half and half.passed:
+        for size in _SMALLER_SIZES:
+            if not ((found := trial(size, window)) and found.passed):
+                search.try_cascades(found)
+                break
+    else:
+        search.try_cascades(half)
+        for size in _LARGER_SIZES:
+            search.try_cascades(trial(size, max(size, window)))
+
+
+def _quality(plan: Plan) -> float:
+    return plan.differences.classes.points + plan.differences.concepts.points
 
 
 @torch.no_grad()
@@ -27,23 +66,23 @@ def stride_of(encoder: Encoder) -> int:
     return max(1, side // math.isqrt(positions.shape[1]))
 
 
-class ReducedEncoder(nn.Module):
-    """It takes the original's `pixels`, so that nothing outside the graph knows of the reduction."""
-
+class ReducedEncoder(StandIn):
     resampling: Tensor
 
-    def __init__(self, run: Run, original: Encoder, stage: Stage, moved_to: str | None) -> None:
+    def __init__(self, run: Run, stage: Stage) -> None:
         super().__init__()
         assert run.index.encoder is not None
-        shape = run.index.feature_shape
-        small = reload_encoder(run.index.encoder, stage.size, moved_to)
+        original, shape = run.encoder(), run.index.feature_shape
+        small = reload_encoder(
+            run.index.encoder, original.preprocessing.at_size(stage.size), run.given_encoder
+        )
         # Fine-tuned weights carry over, all but a table of positions, which has another size.
         shapes = {name: tensor.shape for name, tensor in small.state_dict().items()}
         small.load_state_dict(
             {name: t for name, t in original.state_dict().items() if t.shape == shapes.get(name)},
             strict=False,
         )
-        self.small = lean(small, grid_of(shape))
+        self.small = lean(small, run.grid)
         start = (original.preprocessing.size - stage.window) // 2
         self.window = slice(start, start + stage.window)
         self.register_buffer("resampling", _resampling(stage.window, stage.size))
@@ -51,7 +90,7 @@ class ReducedEncoder(nn.Module):
         probe = torch.linspace(0, 255, 3 * stage.size**2).reshape(1, stage.size, stage.size, 3)
         with torch.no_grad():
             pooled, positions = self.small.extract(self.small.normalised(probe))
-            if self.small(probe, grid_of(shape)).shape[1:] != shape:
+            if self.small(probe, run.grid).shape[1:] != shape:
                 raise EncoderError(f"At {stage.size} px, the encoder's map is smaller than the model's grid.")
         # Beside a class token, the mean patch recovers half a point on wbcatt. A CNN's pooled vector is it.
         mean = positions.mean(1)
@@ -75,47 +114,3 @@ def _resampling(window: int, size: int) -> Tensor:
     """`[size, window]`: antialiased bicubic resizing along one axis."""
     identity = torch.eye(window)[None, None]
     return nn.functional.interpolate(identity, (size, window), mode="bicubic", antialias=True)[0, 0]
-
-
-class Adapter(nn.Module):
-    """From reduced features `[B, ..., W]` to the original's `[B, ..., D]`.
-
-    Refitting this, and not the model after it, leaves one head, one graph and one kind of state.
-    """
-
-    def __init__(self, weight: Floats, bias: Floats) -> None:
-        super().__init__()
-        self.weight, self.bias = (
-            nn.Parameter(torch.tensor(array, dtype=torch.float32), requires_grad=False)
-            for array in (weight, bias)
-        )
-
-    def forward(self, reduced: Tensor) -> Tensor:
-        return reduced @ self.weight + self.bias
-
-
-def unfitted_adapter(width: int, shape: tuple[int, ...]) -> Adapter:
-    """One that costs what a fitted one will."""
-    return Adapter((np.eye(width, shape[-1]) / 2).astype(np.float32), np.ones(shape, np.float32))
-
-
-def fit_adapter(reduced: Floats, original: Floats) -> tuple[Adapter, Floats]:
-    """A ridge regression, and each image's features as one that was fitted without that image gives them.
-
-    It shrinks towards passing the reduced features on as they are, so a few images do no harm. All positions
-    of a map share one matrix.
-    """
-    width, size = reduced.shape[-1], original.shape[-1]
-    reduced_mean, original_mean = reduced.mean(0), original.mean(0)
-    inputs, targets = (
-        (reduced - reduced_mean).reshape(-1, width),
-        (original - original_mean).reshape(-1, size),
-    )
-    spread = np.maximum(inputs.std(0), 1e-6)
-    scaled, missing = inputs / spread, targets - inputs[:, :size]
-
-    ridge = RidgeCV(alphas=_PENALTIES * len(inputs), fit_intercept=False).fit(scaled, missing)
-    weight: Floats = ridge.coef_.T / spread[:, None] + np.eye(width, size, dtype=np.float32)
-    held_out = cross_val_predict(Ridge(ridge.alpha_), scaled, missing, cv=min(_FOLDS, len(inputs)))
-    features = (held_out + inputs[:, :size]).reshape(original.shape) + original_mean
-    return Adapter(weight, original_mean - reduced_mean @ weight), features.astype(np.float32)

@@ -1,7 +1,7 @@
 """A search's results in words: the table for the terminal, and the section for the model card."""
 
-from export.tuning.bootstrap import UNSEEN_IMAGES
 from gcbm_serve.bundle.tuning import Plan, Tuning
+from training.measuring.intervals import UNSEEN_IMAGES
 
 _MEASURES = {
     "labels": ("Accuracy", "Concept F1", "Accuracy, corrected"),

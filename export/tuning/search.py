@@ -1,25 +1,25 @@
-"""Which plans are tried, and in what order."""
+"""Trying candidates, alone and before the whole model, and keeping the plans that come of them.
+
+Tried on DINOv2-small and left out: pruning or merging tokens keeps no more of the state than a lower
+resolution, dropping blocks costs points, dynamic int8 ties an answer to its batch, and fused attention and
+OpenVINO are no faster.
+"""
 
 import time
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
+from export.tuning.candidate import Adapter, Candidate, fit_adapter
 from export.tuning.jury import Jury
-from export.tuning.pool import SearchSet
-from export.tuning.reduction import Adapter, fit_adapter, stride_of
 from export.tuning.workbench import Workbench
 from gcbm_serve.bundle.tuning import Cascade, Difference, Differences, Plan, Stage
 from gcbm_serve.errors import EncoderError, ExportError
 from gcbm_serve.model.contract import Floats
 from gcbm_serve.system.terminal import notice
-
-# Shares of the side of `pixels`.
-_FIRST_SIZE = 1 / 2
-_SMALLER_SIZES = (3 / 8, 1 / 4)
-_LARGER_SIZES = (5 / 8, 11 / 16, 3 / 4, 7 / 8)
-_WINDOWS = (3 / 4, 5 / 8, 1 / 2)
+from training.measuring.search_set import SearchSet
 
 _SENT_ON = (0.02, 0.04, 0.06, 0.08, 0.1, 0.12, 0.15, 0.2, 0.25, 0.3, 0.4, 0.5)
 _WORTHWHILE = 0.95  # A plan must cost less than this share of the best so far to be worth its time.
@@ -37,26 +37,24 @@ class Goal:
 
 @dataclass(frozen=True)
 class Fitted:
-    """A reduced stage with its adapter, and the pool's features from adapters that hadn't seen them."""
+    """A candidate's adapter, and the pool's features from adapters that hadn't seen them."""
 
     adapter: Adapter
     features: Floats
     alone: Plan
+    work: float
 
 
 class Search:
-    """A climb: the best window at half size, then other sizes, each alone and before the whole model."""
-
     def __init__(self, bench: Workbench, pool: SearchSet, jury: Jury, goal: Goal) -> None:
-        self._bench, self._pool, self._jury, self._goal = bench, pool, jury, goal
+        self.bench, self.pool, self._jury, self.goal = bench, pool, jury, goal
         self._files = pool.dataset.files()
-        self._stride = stride_of(bench.encoder)
         self.plain_seconds = bench.seconds(bench.plain)[0]
         same = Difference(points=0, low=0, high=0)
         unchanged = Differences(classes=same, concepts=same, corrected=same)
         self.tried = [Plan(main=bench.plain, cost=1, slowest=1, differences=unchanged, passed=True)]
         self.fitted: dict[Stage, Fitted] = {}
-        self._whole, self._whole_cost = bench.plain, 1.0
+        self.whole, self._whole_cost = bench.plain, 1.0
         # In int8, the whole model sees only those images that some plan sends on to it.
         self._whole_features, self._whole_known = pool.features.copy(), np.ones(len(self._files), bool)
 
@@ -64,85 +62,59 @@ class Search:
     def best(self) -> Plan:
         return min((plan for plan in self.tried if plan.passed), key=lambda plan: plan.cost)
 
-    def run(self) -> None:
+    def run(self, explorers: Iterable[Callable[["Search"], None]]) -> None:
+        """Each of the `explorers` tries its own kind of candidate, and may go by how the last one did."""
         self._choose_precision()
-        half, window = self._best_window()
-        if half and half.passed:
-            for size in _SMALLER_SIZES:
-                if not ((found := self._try(size, window)) and found.passed):
-                    self._try_cascades(found)
-                    break
-        else:
-            self._try_cascades(half)
-            for size in _LARGER_SIZES:
-                self._try_cascades(self._try(size, max(size, window)))
-        if self._may_win(self._whole_cost) and self._affords(self._whole, self._whole_cost):
+        for explore in explorers:
+            explore(self)
+        if self._may_win(self._whole_cost) and self._affords(self.whole, self._whole_cost):
             everything = np.ones(self._jury.size, bool)
-            self._add(
-                self._judged(self._whole, self._whole_cost, self.mixed(self._pool.features, everything))
-            )
+            self._add(self._judged(self.whole, self._whole_cost, self.mixed(self.pool.features, everything)))
 
     def mixed(self, features: Floats, sent_on: NDArray[np.bool_]) -> Floats:
         """`features`, with those of the whole model for the images that are `sent_on` to it."""
         rows = np.flatnonzero(sent_on)
         if len(new := rows[~self._whole_known[rows]]):
-            self._whole_features[new] = self._bench.features(self._whole, [self._files[row] for row in new])
+            self._whole_features[new] = self.bench.features(self.whole, [self._files[row] for row in new])
             self._whole_known[new] = True
         mixed: Floats = features.copy()
         mixed[rows] = self._whole_features[rows]
         return mixed
 
     def _choose_precision(self) -> None:
-        if not self._goal.int8 or not self._has_time(0) or not self._bench.int8_holds():
+        if not self.goal.int8 or not self._has_time(0) or not self.bench.int8_holds():
             return
-        stage = self._bench.plain.model_copy(update={"precision": "int8"})
+        stage = self.bench.plain.model_copy(update={"precision": "int8"})
         if (cost := self._cost(stage)) < _WORTHWHILE:
-            self._whole, self._whole_cost = stage, cost
+            self.whole, self._whole_cost = stage, cost
             self._whole_known[:] = False
         else:
             notice("Leaving int8 out. It is no faster here.")
 
-    def _best_window(self) -> tuple[Plan | None, float]:
-        """Narrow the window for as long as that helps. The best one's plan at half size comes with it."""
-        best, window = self._try(_FIRST_SIZE, 1), 1.0
-        for narrower in _WINDOWS if self._goal.crop else ():
-            found = best and self._try(_FIRST_SIZE, narrower)
-            if best is None or found is None or _quality(found) < _quality(best):
-                break
-            best, window = (found, narrower) if _quality(found) > _quality(best) else (best, window)
-        return best, window
-
-    def _try(self, size_share: float, window_share: float) -> Plan | None:
-        """A reduced stage alone. None if it is not worth a trial, or can't be built."""
-        size, window = (
-            self._stride * max(1, round(share * self._whole.size / self._stride))
-            for share in (size_share, window_share)
-        )
-        stage = Stage(size=size, window=min(window, self._whole.size), precision=self._whole.precision)
+    def try_alone(self, stage: Candidate) -> Plan | None:
+        """None if it is not worth a trial, or can't be built."""
         if stage in self.fitted:
             return self.fitted[stage].alone
-        # Windows of one size cost the same, and compete on quality alone. A new size must promise a gain.
-        cost = next((fit.alone.cost for other, fit in self.fitted.items() if other.size == size), None)
-        estimate = cost or self._whole_cost * (size / self._whole.size) ** 2
-        if (
-            size >= self._whole.size
-            or not (cost or self._may_win(estimate))
-            or not self._affords(stage, estimate)
-        ):
+        # Candidates of the same work cost the same, and compete on quality alone. Others must promise a gain.
+        work = stage.work(self.whole)
+        twins = (fit for other, fit in self.fitted.items() if type(other) is type(stage) and fit.work == work)
+        cost = next((fit.alone.cost for fit in twins), None)
+        estimate = cost or self._whole_cost * work
+        if not (cost or self._may_win(estimate)) or not self._affords(stage, estimate):
             return None
         notice(f"Trying {stage}")
         try:
             cost = cost or self._cost(stage)
-            reduced = self._bench.features(stage, self._files)
+            reduced = self.bench.features(stage, self._files)
         except (EncoderError, ExportError) as error:
             notice(f"Leaving it out. {error}")
             return None
-        adapter, features = fit_adapter(reduced, self._pool.features)
+        adapter, features = fit_adapter(reduced, self.pool.features)
         alone = self._add(self._judged(stage, cost, features))
-        self.fitted[stage] = Fitted(adapter, features, alone)
+        self.fitted[stage] = Fitted(adapter, features, alone, work)
         return alone
 
-    def _try_cascades(self, alone: Plan | None) -> None:
+    def try_cascades(self, alone: Plan | None) -> None:
         """Send on more and more of the least sure images, until that passes or no longer pays."""
         if alone is None or alone.passed or any(p.cascade and p.first == alone.main for p in self.tried):
             return
@@ -153,7 +125,7 @@ class Search:
             if cost >= min(self.best.cost, self._whole_cost) or not self._has_time(0):
                 break
             cascade = Cascade(first=alone.main, threshold=threshold, sent_on=sent_on.mean())
-            plan = self._judged(self._whole, cost, self.mixed(features, sent_on)).model_copy(
+            plan = self._judged(self.whole, cost, self.mixed(features, sent_on)).model_copy(
                 update={"cascade": cascade, "slowest": alone.cost + self._whole_cost}
             )
             if plan.passed:
@@ -162,7 +134,7 @@ class Search:
             self._add(plan)
 
     def _judged(self, main: Stage, cost: float, features: Floats) -> Plan:
-        found, goal = self._jury.differences(features), self._goal
+        found, goal = self._jury.differences(features), self.goal
         passed = min(found.classes.low, found.corrected.low) >= -goal.max_drop
         passed &= found.concepts.low >= -goal.max_concept_drop
         return Plan(main=main, cost=cost, slowest=cost, differences=found, passed=passed)
@@ -175,7 +147,7 @@ class Search:
         return plan
 
     def _cost(self, stage: Stage) -> float:
-        ours, plain = self._bench.seconds(stage, self._bench.plain)
+        ours, plain = self.bench.seconds(stage, self.bench.plain)
         return ours / plain
 
     def _may_win(self, cost: float) -> bool:
@@ -187,8 +159,4 @@ class Search:
         return affords
 
     def _has_time(self, seconds: float) -> bool:
-        return time.monotonic() + seconds < self._goal.deadline
-
-
-def _quality(plan: Plan) -> float:
-    return plan.differences.classes.points + plan.differences.concepts.points
+        return time.monotonic() + seconds < self.goal.deadline

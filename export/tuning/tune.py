@@ -5,56 +5,53 @@ import time
 from pathlib import Path
 
 from export.tuning.jury import Jury
-from export.tuning.pool import FEWEST_IMAGES, gather_pool
+from export.tuning.reduction import try_reductions
 from export.tuning.search import Goal, Search
 from export.tuning.workbench import Workbench
 from export.tuning.writing import write_tuned
 from gcbm_serve.bundle.artifacts import BUNDLE
 from gcbm_serve.bundle.tuning import Tuning
 from gcbm_serve.errors import SettingsError, quoted
+from gcbm_serve.inference.explainer import check_count
 from gcbm_serve.system.storage import StrPath, atomic_folder
+from training.measuring.search_set import FEWEST_IMAGES, gather_pool
 from training.run import open_run
+
+EXPLORERS = (try_reductions,)
+"""Each proposes one kind of `Candidate` to the search."""
 
 
 def tune(
     run: StrPath,
     out: StrPath,
     *,
-    data: StrPath | None = None,
-    images: StrPath | None = None,
-    embeddings: StrPath | None = None,
-    encoder: str | None = None,
-    max_drop: float = 0.5,
-    max_concept_drop: float | None = None,
-    minutes: float = 20,
-    max_images: int = 8000,
-    int8: bool = True,
-    crop: bool = True,
-    reduced_jpeg: bool | None = None,
-    force: bool = False,
+    encoder: str | None,
+    max_drop: float,
+    max_concept_drop: float | None,
+    minutes: float,
+    max_images: int,
+    int8: bool,
+    crop: bool,
+    reduced_jpeg: bool | None,
+    force: bool,
+    **where: StrPath | None,
 ) -> Path:
-    """See `gcbm_serve.tune`."""
+    """See `gcbm_serve.tune`. `where` is its `data`, `images` and `embeddings`."""
     max_concept_drop = max_drop if max_concept_drop is None else max_concept_drop
     _check_numbers(max_drop=max_drop, max_concept_drop=max_concept_drop, minutes=minutes)
-    if not isinstance(max_images, int) or max_images < FEWEST_IMAGES:
-        raise SettingsError(
-            f"max_images must be a whole number from {FEWEST_IMAGES} up, not {quoted(max_images)}."
-        )
+    check_count("max_images", max_images, least=FEWEST_IMAGES)
     goal = Goal(max_drop, max_concept_drop, time.monotonic() + 60 * minutes, int8, crop)
-    folder, opened = Path(out).expanduser(), open_run(run)
+    folder, opened = Path(out).expanduser(), open_run(run, encoder)
     BUNDLE.check_replaceable(folder, force)
-    opened = opened.with_encoder(encoder)
-    original = opened.encoder(encoder)
-    data, images, embeddings = (
-        Path(p).expanduser().absolute() if p else None for p in (data, images, embeddings)
-    )
+    opened = opened.with_encoder()
+    opened.encoder()  # If it can't be loaded, say so before anything is read.
+    paths = {name: Path(path).expanduser().absolute() if path else None for name, path in where.items()}
     # Staged first, so that a folder that can't be written doesn't cost a whole search.
     with atomic_folder(folder, BUNDLE.index_file, force) as staged:
-        pool = gather_pool(opened, original, data, images, embeddings, max_images)
-        bench = Workbench(opened, original, encoder, pool)
-        jury = Jury(opened, pool)
+        pool = gather_pool(opened, most=max_images, **paths)
+        bench, jury = Workbench(opened, pool), Jury(opened, pool)
         search = Search(bench, pool, jury, goal)
-        search.run()
+        search.run(EXPLORERS)
         tuning = Tuning(
             chosen=search.best,
             tried=tuple(search.tried),
@@ -66,7 +63,7 @@ def tune(
             plain_ms=1000 * search.plain_seconds,
             batch_size=bench.best_batch_size(search.best.first),
         )
-        write_tuned(staged, folder, bench, search, pool, tuning, reduced_jpeg)
+        write_tuned(staged, folder, search, tuning, reduced_jpeg)
     return folder
 
 

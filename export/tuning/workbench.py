@@ -6,23 +6,22 @@ from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import onnx
 from onnx import TensorProto, helper
+from torch import nn
 
+from export.bundle import whole_graph
 from export.checks.fidelity import LIMITS
-from export.checks.images import Sample, read_pictures
-from export.graph.finishing import finish_head, join, save_graph
-from export.graph.lean_vit import lean
+from export.checks.images import Sample, read_sample
+from export.graph.finishing import finish_head, save_graph
 from export.graph.rewriting import FEATURES
-from export.graph.tracing import PixelsToState, trace_encoder, trace_head
-from export.precision.int8 import FOR_CPU, to_int8
-from export.precision.ranges import calibrate
+from export.graph.tracing import trace_head
+from export.precision.int8 import FOR_CPU, measure_ranges, to_int8
 from export.precision.variants import int8_graphs, write_variant
-from export.tuning.pool import SearchSet
-from export.tuning.reduction import ReducedEncoder, unfitted_adapter
+from export.tuning.candidate import Candidate, StandIn, unfitted_adapter
 from gcbm_serve.backends.onnx_runtime import cpu_session
 from gcbm_serve.bundle.manifest import EncoderSpec
 from gcbm_serve.bundle.tuning import Stage
@@ -30,8 +29,8 @@ from gcbm_serve.errors import DataError, ExportError
 from gcbm_serve.images.preprocessing import Pixels
 from gcbm_serve.model.contract import HEAD_FILE, MODEL_FILE, PIXELS, Floats
 from gcbm_serve.system.terminal import notice
-from training.encoders import Encoder, grid_of
 from training.features.encoding import cached_features
+from training.measuring.search_set import SearchSet
 from training.run import Run
 
 _SAMPLE = 64  # Images that int8 is calibrated on, and as many others that graphs are checked on.
@@ -41,21 +40,15 @@ _BATCH = 4
 
 
 class Workbench:
-    def __init__(self, run: Run, encoder: Encoder, moved_to: str | None, pool: SearchSet) -> None:
-        self.run, self.encoder, self._moved_to = run, encoder, moved_to
-        self.plain = Stage(
-            size=encoder.preprocessing.size, window=encoder.preprocessing.size, precision="fp32"
-        )
+    def __init__(self, run: Run, pool: SearchSet) -> None:
+        self.run, self._preprocessing = run, run.encoder().preprocessing
+        self.plain = Stage(size=self._preprocessing.size, window=self._preprocessing.size, precision="fp32")
         self.head = finish_head(trace_head(run))
         self.check, self.calibration = self._sample(pool, "val"), self._sample(pool, "train").pixels
         self._sessions: dict[Stage, tuple[Any, str]] = {}
 
-    def is_reduced(self, stage: Stage) -> bool:
-        return stage.size != self.plain.size
-
-    def encoder_of(self, stage: Stage) -> Encoder | ReducedEncoder:
-        reduced = self.is_reduced(stage)
-        return ReducedEncoder(self.run, self.encoder, stage, self._moved_to) if reduced else self.encoder
+    def encoder_of(self, stage: Stage) -> nn.Module:
+        return stage.build(self.run) if isinstance(stage, Candidate) else self.run.encoder()
 
     def int8_holds(self) -> bool:
         """Whether `gcbm export --precision int8` would accept this encoder."""
@@ -73,13 +66,12 @@ class Workbench:
     def features(self, stage: Stage, files: Sequence[Path]) -> Floats:
         """What the stage's own graph makes of the files, before any adapter."""
         session, digest = self._session(stage)
-        features = cached_features(
-            files,
-            EncoderSpec(name="onnx", revision=digest),
-            self.encoder.preprocessing,
-            lambda pixels: session.run([FEATURES], {PIXELS: pixels})[0].astype(np.float16),
-            batch_size=_BATCH,
-        )
+
+        def encode(pixels: Pixels) -> Any:
+            return session.run([FEATURES], {PIXELS: pixels})[0].astype(np.float16)
+
+        spec = EncoderSpec(name="onnx", revision=digest)
+        features = cached_features(files, spec, self._preprocessing, encode, _BATCH)
         return np.asarray(features, np.float32)
 
     def seconds(self, *stages: Stage) -> list[float]:
@@ -105,26 +97,26 @@ class Workbench:
         return self._traced(self.plain)
 
     def _traced(self, stage: Stage) -> onnx.ModelProto:
-        """A reduced stage's graph has the right features and cost here, but wrong answers."""
+        """A candidate's graph has the right features and cost here, but wrong answers."""
         encoder, shape = self.encoder_of(stage), self.run.index.feature_shape
-        adapter = unfitted_adapter(encoder.width, shape) if isinstance(encoder, ReducedEncoder) else None
-        return join(trace_encoder(PixelsToState(lean(encoder, grid_of(shape)), self.run, adapter)), self.head)
+        adapter = unfitted_adapter(encoder.width, shape) if isinstance(encoder, StandIn) else None
+        return whole_graph(self.run, encoder, adapter, self.head)
 
     def _session(self, stage: Stage) -> tuple[Any, str]:
         """With the hash of its graph, under which its features are cached."""
         if stage not in self._sessions:
             graph = onnx.ModelProto()
-            graph.CopyFrom(self._traced(stage) if self.is_reduced(stage) else self._plain_graph)
+            graph.CopyFrom(self._traced(stage) if isinstance(stage, Candidate) else self._plain_graph)
             if stage.precision == "int8":
-                graph = to_int8(graph, calibrate(graph, self.calibration), FOR_CPU)
+                graph = to_int8(graph, measure_ranges(graph, self.calibration), FOR_CPU)
             graph.graph.output.append(helper.make_tensor_value_info(FEATURES, TensorProto.FLOAT, None))
             serialized = graph.SerializeToString()
             self._sessions[stage] = cpu_session(serialized), hashlib.sha256(serialized).hexdigest()
         return self._sessions[stage]
 
-    def _sample(self, pool: SearchSet, split: str) -> Sample:
-        files = pool.dataset.take(np.flatnonzero(pool.dataset.splits == split)).files()
-        sample = read_pictures(files, self.encoder.preprocessing, _SAMPLE)
+    def _sample(self, pool: SearchSet, split: Literal["train", "val"]) -> Sample:
+        files = pool.dataset.take(pool.dataset.rows(split)).files()
+        sample = read_sample(files, self._preprocessing, _SAMPLE)
         if sample is None:
             raise DataError(
                 f"None of the run's images, such as {files[0]}, can be read. Name their folder with --images."

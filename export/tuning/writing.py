@@ -2,67 +2,61 @@
 
 import hashlib
 import math
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from itertools import islice
 from pathlib import Path
+from typing import Any
 
-from export.bundle import describe, finish_bundle, write_graphs
+import numpy as np
+from PIL import Image
+
+from export.bundle import Samples, describe, finish_bundle, write_graphs
 from export.checks.fidelity import Tolerances
-from export.checks.samples import Samples
-from export.tuning.jury import answers_of
-from export.tuning.large_jpegs import LEAST_AGREEMENT, jpeg_agreement
-from export.tuning.pool import SearchSet
 from export.tuning.report import card_section
 from export.tuning.search import Search
-from export.tuning.workbench import Workbench
 from gcbm_serve.backends import open_backend
 from gcbm_serve.backends.base import Backend
 from gcbm_serve.backends.cascade import sureness
 from gcbm_serve.bundle.manifest import Fidelity, Manifest, Parity
 from gcbm_serve.bundle.opening import Bundle
 from gcbm_serve.bundle.tuning import FIRST_STAGE, Stage, Tuning
-from training.calibration.baseline import fit_baseline
-from training.calibration.fit import fit_triage
-from training.calibration.novelty import fit_novelty
-from training.card import model_card
-from training.measuring.blanks import blank_frames
-from training.run import Run
+from gcbm_serve.images.preprocessing import Pixels, Preprocessing
+from gcbm_serve.model.contract import Outputs
+from gcbm_serve.system.terminal import tracked
+from training.calibration.fit import recalibrated
+from training.calibration.novelty import blank_frames, fit_novelty
+from training.measuring.search_set import SearchSet
 
 # The search has judged these very graphs on far more images, so their fidelity is only recorded.
 _NO_LIMITS = Tolerances(top1_agreement=0, concept_drift=math.inf, override_drift=math.inf)
+LEAST_AGREEMENT = 0.995
+_FEWEST, _MOST = 200, 400  # Fewer couldn't show one answer in 200.
 
 
-def write_tuned(
-    staged: Path,
-    final: Path,
-    bench: Workbench,
-    search: Search,
-    pool: SearchSet,
-    tuning: Tuning,
-    reduced_jpeg: bool | None,
-) -> None:
-    run, plan = bench.run, tuning.chosen
-    parity, fidelity = _write_stage(staged, plan.main, bench, search)
+def write_tuned(staged: Path, final: Path, search: Search, tuning: Tuning, reduced_jpeg: bool | None) -> None:
+    run, plan = search.bench.run, tuning.chosen
+    parity, fidelity = _write_stage(staged, plan.main, search)
     if plan.cascade:
         (staged / FIRST_STAGE).mkdir()
-        _, measured = _write_stage(staged / FIRST_STAGE, plan.cascade.first, bench, search)
+        _, measured = _write_stage(staged / FIRST_STAGE, plan.cascade.first, search)
         fidelity |= {f"{FIRST_STAGE}/{file}": found for file, found in measured.items()}
-    manifest = describe(run, staged, final, parity).model_copy(
-        update={"precision": plan.main.precision, "fidelity": fidelity, "tuning": tuning}
+    manifest = describe(
+        run, staged, final, parity, precision=plan.main.precision, fidelity=fidelity, tuning=tuning
     )
     backend = open_backend("cpu", Bundle(staged, manifest))
     if reduced_jpeg is not False:
-        manifest = _with_jpeg_choice(manifest, backend, pool, forced=bool(reduced_jpeg))
-    if bench.is_reduced(plan.first):
-        manifest = manifest.model_copy(update=_refitted(run, search, pool, backend))
-    if plan.first != bench.plain or manifest.preprocessing.reduced_jpeg:
+        manifest = _with_jpeg_choice(manifest, backend, search.pool, forced=bool(reduced_jpeg))
+    if plan.first in search.fitted:
+        manifest = manifest.model_copy(update=_refitted(search, backend))
+    if plan.first != search.bench.plain or manifest.preprocessing.reduced_jpeg:
         # The run's test results are not this model's, and a state of one must not pass for the other's.
         manifest = manifest.model_copy(update={"model_id": _identity(manifest), "metrics": {}})
-    finish_bundle(Bundle(staged, manifest), f"{run.card() or model_card(run.index)}\n{card_section(tuning)}")
+    finish_bundle(Bundle(staged, manifest), run, f"\n{card_section(tuning)}")
 
 
-def _write_stage(
-    folder: Path, stage: Stage, bench: Workbench, search: Search
-) -> tuple[Parity, dict[str, Fidelity]]:
-    adapter = search.fitted[stage].adapter if bench.is_reduced(stage) else None
+def _write_stage(folder: Path, stage: Stage, search: Search) -> tuple[Parity, dict[str, Fidelity]]:
+    bench, adapter = search.bench, search.fitted[stage].adapter if stage in search.fitted else None
     is_int8 = stage.precision == "int8"
     samples = Samples(bench.check, bench.calibration if is_int8 else None)
     limits = _NO_LIMITS if is_int8 else None
@@ -82,35 +76,47 @@ def _with_jpeg_choice(manifest: Manifest, backend: Backend, pool: SearchSet, for
     )
 
 
-def _refitted(run: Run, search: Search, pool: SearchSet, backend: Backend) -> dict[str, object]:
-    """The triage and the baseline: a reduced stage's answers are spread otherwise than the original's."""
-    plan, earlier = search.best, run.index.triage
+def _refitted(search: Search, backend: Backend) -> dict[str, Any]:
+    """The calibration and the baseline: a candidate's answers are spread otherwise than the original's."""
+    plan, index, head, dataset = (
+        search.best,
+        search.bench.run.index,
+        search.bench.run.head,
+        search.pool.dataset,
+    )
     features = search.fitted[plan.first].features
     if plan.cascade:
-        features = search.mixed(features, sureness(answers_of(run.model, features)) < plan.cascade.threshold)
-    answers, train, val = (
-        answers_of(run.model, features),
-        pool.dataset.rows("train"),
-        pool.dataset.rows("val"),
-    )
-    blanks = backend.run(blank_frames(search.tried[0].main.size)).state
-    if not pool.labelled:  # Nor need these images be like the training images, so the baseline stays.
-        novelty = fit_novelty(answers.state[train], answers.state[val], blanks)
-        return {"triage": earlier and earlier.model_copy(update={"novelty": novelty})}
-    held_out, labels = answers.take(val), pool.dataset.labels[val]
-    triage = fit_triage(answers.state[train], held_out.state, held_out.class_logits, labels, earlier, blanks)
-    classes, concepts = run.index.classes, run.index.concepts
-    baseline = fit_baseline(classes, concepts, triage, held_out, labels, pool.dataset.labels[train])
-    return {"triage": triage, "baseline": baseline}
+        features = search.mixed(features, sureness(head(head.states(features))) < plan.cascade.threshold)
+    answers, train, val = head(head.states(features)), dataset.rows("train"), dataset.rows("val")
+    blanks = backend.run(blank_frames(search.bench.plain.size)).state
+    novelty = fit_novelty(answers.state[train], answers.state[val], blanks)
+    if not search.pool.labelled:  # Nor need these images be like the training images, so the baseline stays.
+        return {"triage": index.triage and index.triage.model_copy(update={"novelty": novelty})}
+    return recalibrated(index, novelty, answers.take(val), dataset.labels[val], dataset.labels[train])
 
 
 def _identity(manifest: Manifest) -> str:
     """An adapter's weights exist only in its graph, so here the graphs' hashes stand for them."""
     threshold = manifest.cascade and manifest.cascade.threshold
-    parts = (
-        manifest.model_id,
-        sorted(manifest.files.items()),
-        threshold,
-        manifest.preprocessing.reduced_jpeg,
-    )
+    parts = manifest.model_id, sorted(manifest.files.items()), threshold, manifest.preprocessing.reduced_jpeg
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:16]
+
+
+def jpeg_agreement(
+    files: Iterable[Path], preprocessing: Preprocessing, run: Callable[[Pixels], Outputs]
+) -> float | None:
+    """The share of the large JPEGs among `files` whose class stays. None if there are too few to tell."""
+    # Halving is the least that the decoder can do, and twice `resize` must be left.
+    large = list(islice((file for file in files if _jpeg_side(file) >= 4 * preprocessing.resize), _MOST))
+    if len(large) < _FEWEST:
+        return None
+    ways = [preprocessing.model_copy(update={"reduced_jpeg": reduced}) for reduced in (False, True)]
+    checked = tracked("Checking reduced JPEG decoding", large)
+    whole, reduced = np.transpose([run(np.stack([way(file) for way in ways])).winners() for file in checked])
+    return float(np.mean(whole == reduced))
+
+
+def _jpeg_side(file: Path) -> int:
+    with suppress(OSError), Image.open(file, formats=["JPEG"]) as image:
+        return int(min(image.size))
+    return 0

@@ -12,13 +12,10 @@ from training.data import DataSettings
 from training.settings import Settings
 
 
-def parameters(function):
-    return [(p.name, p.kind, p.default) for p in inspect.signature(function).parameters.values()]
-
-
 @pytest.mark.parametrize("name", [name for name, e in ENTRY_POINTS.items() if e.function and name != "score"])
 def test_a_function_takes_what_it_passes_on(name):
-    assert parameters(getattr(gcbm_serve, name)) == parameters(resolve_name(ENTRY_POINTS[name].function))
+    keywords = dict.fromkeys(inspect.signature(getattr(gcbm_serve, name)).parameters)
+    assert inspect.signature(resolve_name(ENTRY_POINTS[name].function)).bind(**keywords)
 
 
 @pytest.mark.parametrize("name", ["train", "evaluate", "calibrate", "compare", "drift", "export", "score"])

@@ -24,7 +24,7 @@ def filling_rows(val: int, test: int) -> NDArray[np.intp]:
 def fit_baseline(
     classes: Sequence[str],
     concepts: Sequence[str],
-    triage: Calibration | None,
+    calibration: Calibration | None,
     answers: Outputs,
     labels: NDArray[np.int64],
     train_labels: NDArray[np.int64],
@@ -34,7 +34,7 @@ def fit_baseline(
     Their `labels`, with those of any training images, tell the class mix more exactly.
     """
     tally, winners = Tally(classes, concepts), answers.winners()
-    tally.add(winners, answers.concept_probs, Assessor(triage)(answers).novelty)
+    tally.add(winners, answers.concept_probs, Assessor(calibration)(answers).novelty)
     rates = []
     for rate in tally.rates():
         if rate.kind == "novel":  # The limit was set on these very images, to allow this share of others.

@@ -1,10 +1,13 @@
 """Fitting the Gaussian of the training states, and the distance from it that counts as novel."""
 
+from itertools import product
+
 import numpy as np
 from numpy.typing import NDArray
 from scipy.stats import binom
 from sklearn.utils.extmath import randomized_svd
 
+from gcbm_serve.images.preprocessing import Pixels
 from gcbm_serve.model.contract import Floats
 from gcbm_serve.model.novelty import Distance, Gaussian, NoveltyModel
 from gcbm_serve.model.packed import Packed
@@ -18,6 +21,8 @@ _RISK = 0.05  # That the limit flags more than `FALSE_ALARMS` of the images like
 _FOLDS = 5
 _BLANK_REACH = 0.8  # With ResNet-18 on drawn signs, other blank frames lie within 0.4 of the way to a sign.
 _LEAST_LIMIT = 1e-6  # For states that are all the same.
+_COLOURS = [*product((0, 255), repeat=3), *product((80, 176), repeat=3), (128, 128, 128)]
+_NOISES = [(128, 4), (128, 16), (128, 40), (128, 75), (24, 8), (232, 8), (64, 32)]  # Mean and spread
 
 
 def fit_novelty(states: Floats, held_out: Floats, blanks: Floats | None = None) -> NoveltyModel:
@@ -78,3 +83,11 @@ def _gaussian(states: Floats) -> Gaussian:
         shrinkage=Packed.of(1 - rest / np.maximum(variances, rest)),
         limit=1,
     )
+
+
+def blank_frames(side: int) -> Pixels:
+    """`[24, side, side, 3]` that show nothing, as a covered lens, an empty slide or a broken sensor does."""
+    rng, shape = np.random.default_rng(0), (side, side, 3)
+    flat = [np.full(shape, colour, np.uint8) for colour in _COLOURS]
+    noisy = [rng.normal(mean, spread, shape).clip(0, 255).astype(np.uint8) for mean, spread in _NOISES]
+    return np.stack(flat + noisy)

@@ -7,55 +7,49 @@ from typing import Any
 import numpy as np
 
 from gcbm_serve.errors import DataError, SettingsError, quoted
-from gcbm_serve.system.storage import StrPath, atomic_file
-from training.comparison.concept_f1 import f1_changes
-from training.comparison.result import Comparison, Flip, Part, Side
-from training.comparison.schemas import schema_changes, shared_attributes, spread_over, united
+from gcbm_serve.system.storage import StrPath, write_text
+from training.comparison.result import (
+    Comparison,
+    Flip,
+    Part,
+    Side,
+    schema_changes,
+    shared_attributes,
+    spread_over,
+    united,
+)
 from training.data import Dataset
 from training.measuring.held_out import testing_images
+from training.measuring.intervals import Change, f1_changes
 from training.measuring.metrics import attributes, review_metrics
-from training.measuring.opened import OpenedModel, Sources, open_model
-from training.measuring.paired import Change
+from training.measuring.opened import OpenedModel, open_model
 
 _ROUNDING = 1e-9  # A drop of exactly `max_drop` passes.
 
 
-def compare(
-    old: StrPath,
-    new: StrPath,
-    data: StrPath | None = None,
-    out: StrPath | None = None,
-    *,
-    max_drop: float = 0.5,
-    images: StrPath | None = None,
-    embeddings: StrPath | None = None,
-    encoder: str | None = None,
-) -> dict[str, Any]:
+def compare(old: StrPath, new: StrPath, out: StrPath | None, max_drop: float, **where: Any) -> dict[str, Any]:
     """See `gcbm_serve.compare`."""
     if not isinstance(max_drop, int | float) or not 0 <= max_drop < math.inf:
         raise SettingsError(f"The largest drop must be a number of points from 0 up, not {quoted(max_drop)}.")
     if out is not None and Path(out).expanduser().is_dir():
         raise SettingsError(f"{out} is a folder. Name a file for the comparison, such as compare.json.")
-    before, after = open_model(old), open_model(new)
-    sources = Sources.of(data or after.own_data(), images, embeddings, encoder)
-    reader = next((model for model in (after, before) if model.was_trained_on(sources.data)), after)
-    dataset = reader.read(sources, *united(before.description, after.description))
-    dataset = testing_images(dataset, sources.data, before, after)
-    comparison = _compared(
-        _Answers(before, dataset, sources), _Answers(after, dataset, sources), dataset, max_drop
-    )
+    after = open_model(new, **where)
+    where["data"] = after.data
+    before = open_model(old, **where)
+    reader = next((model for model in (after, before) if model.on_own_data), after)
+    dataset = testing_images(reader.read(united(before.description, after.description)), before, after)
+    comparison = _compared(_Answers(before, dataset), _Answers(after, dataset), dataset, max_drop)
     if out is not None:
-        with atomic_file(Path(out).expanduser()) as staged:
-            staged.write_text(comparison.model_dump_json(indent=1) + "\n", encoding="utf-8")
+        write_text(Path(out).expanduser(), comparison.model_dump_json(indent=1) + "\n")
     return comparison.model_dump(mode="json")
 
 
 class _Answers:
     """One model's answers, in the classes and concepts of a dataset that may have more than it has."""
 
-    def __init__(self, opened: OpenedModel, dataset: Dataset, sources: Sources) -> None:
+    def __init__(self, opened: OpenedModel, dataset: Dataset) -> None:
         self.model = model = opened.description
-        outputs = opened.answers(dataset, sources)
+        outputs = opened.answers(dataset)
         position = {name: at for at, name in enumerate(dataset.classes)}
         own_classes = np.array([position[name] for name in model.classes])
         self.labels = own_classes[outputs.winners()]

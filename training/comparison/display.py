@@ -1,10 +1,10 @@
 """A comparison as text for a terminal."""
 
 from gcbm_serve.commands.display import show_table
-from gcbm_serve.system.terminal import stdout
+from gcbm_serve.system.terminal import say
 from training.comparison.result import Comparison, Flip, Part
 from training.data.findings import count, some
-from training.measuring.paired import Change
+from training.measuring.intervals import Change
 
 _ROWS = 10
 _COLUMNS = ("Old", "New", "Points (95% interval)")
@@ -12,7 +12,7 @@ _COLUMNS = ("Old", "New", "Points (95% interval)")
 
 def show_comparison(comparison: Comparison) -> None:
     old, new = comparison.old, comparison.new
-    _heading(f"From {old.name} to {new.name}, on {count(comparison.images, 'test image')}")
+    say(f"From {old.name} to {new.name}, on {count(comparison.images, 'test image')}", "bold")
     rows: list[tuple[str, ...]] = [(name, *_cells(change)) for name, change in comparison.metrics.items()]
     for name in ("coverage", "unmarked_accuracy"):
         if (shares := [getattr(side, name) for side in (old, new)]) != [None, None]:
@@ -22,18 +22,18 @@ def show_comparison(comparison: Comparison) -> None:
     _show_regressions("Concept", "macro F1", comparison.concepts)
     _show_flips(comparison.flipped)
     changes = {kind: names for kind, names in comparison.schema_changes if names}
-    _heading(f"Schema changes:{'' if changes else ' none'}")
+    say(f"Schema changes:{'' if changes else ' none'}", "bold")
     for kind, names in changes.items():
-        stdout.print(f"  {kind.replace('_', ' ').capitalize()}: {some(names, _ROWS)}", soft_wrap=True)
+        say(f"  {kind.replace('_', ' ').capitalize()}: {some(names, _ROWS)}")
     fell = " and ".join(comparison.failures) or "no metric"
     verdict = "Passed" if comparison.passed else "Failed"
-    _heading(f"{verdict}: {fell} fell by more than {comparison.max_drop:g} points.")
+    say(f"{verdict}: {fell} fell by more than {comparison.max_drop:g} points.", "bold")
 
 
 def _show_regressions(kind: str, metric: str, parts: list[Part]) -> None:
     worse = [part for part in parts if part.change.difference < 0]
     if parts:
-        _heading(f"{kind} regressions, by {metric}: {len(worse):,} of {len(parts):,}{_cut(len(worse))}")
+        say(f"{kind} regressions, by {metric}: {len(worse):,} of {len(parts):,}{_cut(len(worse))}", "bold")
     if worse:
         rows = ((part.name, f"{part.images:,}", *_cells(part.change)) for part in worse[:_ROWS])
         show_table((kind, "Images", *_COLUMNS), rows)
@@ -44,7 +44,10 @@ def _show_flips(flips: list[Flip]) -> None:
         sum(flip.old == flip.true for flip in flips),
         sum(flip.new == flip.true for flip in flips),
     )
-    _heading(f"Flipped images: {len(flips):,}, {broken:,} to wrong and {mended:,} to right{_cut(len(flips))}")
+    say(
+        f"Flipped images: {len(flips):,}, {broken:,} to wrong and {mended:,} to right{_cut(len(flips))}",
+        "bold",
+    )
     if flips:
         show_table(("Image", "True", "Old", "New"), ((f.path, f.true, f.old, f.new) for f in flips[:_ROWS]))
 
@@ -55,7 +58,3 @@ def _cells(change: Change) -> tuple[str, str, str]:
 
 def _cut(rows: int) -> str:
     return f" (the first {_ROWS}; --json lists all)" if rows > _ROWS else ""
-
-
-def _heading(text: str) -> None:
-    stdout.print(text, style="bold", soft_wrap=True)

@@ -44,7 +44,7 @@ def draw_dataset(folder: Path, per_class: int, seed: int = 0) -> Path:
     rows = []
     for number, (label, sign) in enumerate(list(SIGNS.items()) * per_class):
         path = f"images/{number:04}.jpg"
-        photograph(sign, rng).save(folder / path, quality=88)
+        draw_scene(sign, rng).save(folder / path, quality=88)
         rows.append([path, label, *sign])
     table = folder / "signs.csv"
     with atomic_file(table) as staged, staged.open("w", newline="", encoding="utf-8") as file:
@@ -57,7 +57,7 @@ def label_of(image: Path) -> str:
     return list(SIGNS)[int(image.stem) % len(SIGNS)]
 
 
-def photograph(sign: Sign, rng: random.Random) -> Image.Image:
+def draw_scene(sign: Sign, rng: random.Random) -> Image.Image:
     """The sign on a post, tilted, partly behind leaves, in poor light and out of focus."""
     scene = _landscape(rng)
     x, y = (_CANVAS // 2 + rng.randint(-14, 14) for _ in range(2))
@@ -69,7 +69,7 @@ def photograph(sign: Sign, rng: random.Random) -> Image.Image:
         _leaves(ImageDraw.Draw(scene), x + rng.randint(-60, 60), y + rng.randint(-60, 60), rng)
     scene = ImageEnhance.Brightness(scene).enhance(rng.uniform(0.55, 1.15))
     scene = scene.filter(ImageFilter.GaussianBlur(rng.choice((0.5, 1, 2, 4, 7))))
-    # Cameras don't take square pictures.
+    # Cameras don't take square images.
     width, height = rng.choice(((160, 120), (120, 160), (150, 140)))
     longer = max(width, height)
     left, top = (longer - width) // 2, (longer - height) // 2

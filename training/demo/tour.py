@@ -3,12 +3,11 @@
 import json
 import shlex
 import sys
-import uuid
-from contextlib import closing
-from http import HTTPStatus
-from http.client import HTTPConnection
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
+
+import httpx
 
 import gcbm_serve
 from gcbm_serve.commands.display import show_metrics, show_prediction
@@ -16,7 +15,7 @@ from gcbm_serve.errors import MissingExtraError, OutputError
 from gcbm_serve.model.prediction import Prediction
 from gcbm_serve.system.local_server import LocalServer, ServerError, local_server
 from gcbm_serve.system.storage import atomic_file, cache_folder
-from gcbm_serve.system.terminal import stdout
+from gcbm_serve.system.terminal import say
 from training.demo.signs import SIGNS, draw_dataset, label_of
 from training.run import open_run
 
@@ -45,7 +44,7 @@ def run_tour(out: Path | None, encoder: str) -> None:
         image, first = _first_mistake(server, [folder / path for path in trained.splits()["test"]])
         truth = label_of(image)
         show_prediction(f"POST /predict, {image.name}", first)
-        stdout.print(
+        say(
             f"The sign is {truth!r}." if first.label != truth else "It found none, so here is its least sure."
         )
         _step("5. Correcting it, as a person who looked at the image would")
@@ -60,8 +59,8 @@ def run_tour(out: Path | None, encoder: str) -> None:
         f"Your own images, in a table like {table}": ["train", "labels.csv", "--out", "runs/mine"],
     }
     for remark, command in commands.items():
-        stdout.print(f"  # {remark}", style="dim", soft_wrap=True)
-        stdout.print(f"  {shlex.join(map(str, [gcbm, *command]))}", soft_wrap=True)
+        say(f"  # {remark}", "dim")
+        say(f"  {shlex.join(map(str, [gcbm, *command]))}")
 
 
 def _claim(folder: Path) -> Path:
@@ -98,27 +97,19 @@ def _correct(server: LocalServer, prediction: Prediction, truth: str) -> dict[st
 
 
 def _predict(server: LocalServer, image: Path) -> Prediction:
-    boundary = uuid.uuid4().hex
-    head = f'--{boundary}\r\nContent-Disposition: form-data; name="image"; filename="{image.name}"\r\n\r\n'
-    body = head.encode() + image.read_bytes() + f"\r\n--{boundary}--\r\n".encode()
-    return _post(server, "/predict", body, f"multipart/form-data; boundary={boundary}")
+    return _post(server, "/predict", files={"image": image.read_bytes()})
 
 
 def _intervene(server: LocalServer, state: str, overrides: dict[str, str | bool]) -> Prediction:
-    body = json.dumps({"state": state, "overrides": overrides, "suggest": 1})
-    return _post(server, "/intervene", body.encode(), "application/json")
+    return _post(server, "/intervene", json={"state": state, "overrides": overrides, "suggest": 1})
 
 
-def _post(server: LocalServer, route: str, body: bytes, content_type: str) -> Prediction:
-    with closing(HTTPConnection("127.0.0.1", server.port, timeout=60)) as connection:
-        connection.request("POST", route, body, {"Content-Type": content_type})
-        response = connection.getresponse()
-        if response.status != HTTPStatus.OK:
-            raise ServerError(
-                f"{route} answered {response.status}: {response.read().decode(errors='replace')}"
-            )
-        return Prediction.model_validate_json(response.read())
+def _post(server: LocalServer, route: str, **body: Any) -> Prediction:
+    response = httpx.post(server.url + route, **body, timeout=60, trust_env=False)  # No proxy, for loopback.
+    if not response.is_success:
+        raise ServerError(f"{route} answered {response.status_code}: {response.text}")
+    return Prediction.model_validate_json(response.content)
 
 
 def _step(title: str) -> None:
-    stdout.print(f"\n{title}", style="bold", soft_wrap=True)
+    say(f"\n{title}", "bold")

@@ -7,6 +7,7 @@ import torch
 
 from gcbm_serve.bundle.manifest import EncoderSpec
 from gcbm_serve.errors import EncoderError, first_line, quoted
+from gcbm_serve.images.preprocessing import Preprocessing
 from training.encoders.base import Encoder, Pretrained, grid_of
 
 __all__ = ["Encoder", "grid_of", "load_encoder", "reload_encoder"]
@@ -35,13 +36,13 @@ def load_encoder(
         folder = Path(location.removeprefix("local-dir:")).expanduser()
         if folder.is_dir():
             location = str(folder.resolve())
-            checkpoint = Pretrained.local(folder.resolve())
+            pretrained = Pretrained.local(folder.resolve())
         elif folder.is_absolute() or location.startswith((".", "local-dir:")):
             raise FileNotFoundError(f"there is no folder {folder}")
         else:
             location, _, revision = location.partition("@")
-            checkpoint = library.download(location, revision or None)
-        encoder: Encoder = library.build(location, checkpoint.folder, size).eval().requires_grad_(False)
+            pretrained = library.download(location, revision or None)
+        encoder: Encoder = library.build(location, pretrained.folder, size).eval().requires_grad_(False)
         side = encoder.preprocessing.size
         if crop:
             encoder.preprocessing = encoder.preprocessing.model_copy(update={"resize": round(side / crop)})
@@ -51,14 +52,14 @@ def load_encoder(
         raise EncoderError(
             f"Can't load the encoder {name}: {cause}{'' if cause.endswith('?') else '.'}"
         ) from error
-    return encoder, EncoderSpec(name=f"{source}:{location}", revision=checkpoint.revision)
+    return encoder, EncoderSpec(name=f"{source}:{location}", revision=pretrained.revision)
 
 
-def reload_encoder(spec: EncoderSpec, size: int, moved_to: str | None = None) -> Encoder:
+def reload_encoder(spec: EncoderSpec, preprocessing: Preprocessing, moved_to: str | None = None) -> Encoder:
     """The very encoder that a run was trained on. `moved_to` names it anew if its folder has moved."""
     pinned = spec.name if spec.is_local else f"{spec.name}@{spec.revision}"
     try:
-        encoder, found = load_encoder(moved_to or pinned, size)
+        encoder, found = load_encoder(moved_to or pinned, preprocessing.size)
     except EncoderError as error:
         if spec.is_local and not moved_to:
             raise EncoderError(f"{error} If it has moved, name it with --encoder.") from error
@@ -68,4 +69,5 @@ def reload_encoder(spec: EncoderSpec, size: int, moved_to: str | None = None) ->
             f"{found.name} is not the encoder that the model was trained on: "
             f"its revision is {found.revision}, not {spec.revision}."
         )
+    encoder.preprocessing = preprocessing
     return encoder

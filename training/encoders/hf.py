@@ -50,11 +50,11 @@ def download(name: str, revision: str | None) -> Pretrained:
         return Pretrained.download(name, revision, *_CONFIGS, "model.safetensors")
     except RemoteEntryNotFoundError as single_file_error:
         try:
-            checkpoint = Pretrained.download(name, revision, *_CONFIGS, _SHARD_INDEX)
+            pretrained = Pretrained.download(name, revision, *_CONFIGS, _SHARD_INDEX)
         except RemoteEntryNotFoundError:
             raise FileNotFoundError("the hub has no safetensors weights for it") from single_file_error
-    shards = json.loads((checkpoint.folder / _SHARD_INDEX).read_text())["weight_map"].values()
-    return Pretrained.download(name, checkpoint.revision, *sorted(set(shards)))
+    shards = json.loads((pretrained.folder / _SHARD_INDEX).read_text())["weight_map"].values()
+    return Pretrained.download(name, pretrained.revision, *sorted(set(shards)))
 
 
 def build(name: str, folder: Path, size: int | None) -> Encoder:

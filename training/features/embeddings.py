@@ -1,4 +1,4 @@
-"""`--embeddings`: features that are already computed, in an `.npz` with `paths` and `features`."""
+"""Features that are already computed, in an `.npz`: beside a table (`--embeddings`), or as the whole data."""
 
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -8,11 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gcbm_serve.errors import DataError, first_line
+from gcbm_serve.model.concepts import ConceptSchema
 from gcbm_serve.system.terminal import notice
-from training.data.dataset import Dataset
+from training.data.dataset import SPLITS, Dataset
 from training.encoders import Encoder, grid_of
 from training.features.encoding import Features, encode_pixels
-from training.models import FAMILIES
+from training.models import family_of
 from training.settings import Settings
 
 _SAMPLE = 4
@@ -43,7 +44,7 @@ def check_vectors(vectors: NDArray[Any], count: int, path: Path) -> None:
 
 
 def read_embeddings(path: Path, dataset: Dataset) -> Features:
-    """The features of the dataset's images, in its order."""
+    """The features of the dataset's images, in its order, from a file of `paths` and `features`."""
     paths, features = read_arrays(path, "paths", "features")
     check_vectors(features, paths.size, path)
     row_of = {_normal(name): row for row, name in enumerate(paths.astype(str).ravel())}
@@ -63,9 +64,7 @@ def read_embeddings(path: Path, dataset: Dataset) -> Features:
 def verify_embeddings(features: Features, dataset: Dataset, encoder: Encoder, settings: Settings) -> None:
     """Encode a few of the images again. A head trained on another encoder's features would serve nonsense."""
     sample = np.unique(np.linspace(0, len(dataset) - 1, _SAMPLE).astype(np.intp))
-    files = {
-        row: file for row, file in zip(sample, dataset.take(sample).files(), strict=True) if file.is_file()
-    }
+    files = {row: file for row in sample if (file := dataset.root / dataset.paths[row]).is_file()}
     side = encoder.preprocessing.size
     pixels = [encoder.preprocessing(file) for file in files.values()] or [np.zeros((side, side, 3), np.uint8)]
     encoded = encode_pixels(np.stack(pixels), encoder, grid_of(features.shape[1:]))
@@ -86,7 +85,7 @@ def verify_embeddings(features: Features, dataset: Dataset, encoder: Encoder, se
             )
         # Label-free models normalise features themselves. The others would be served another scale.
         ratio = np.linalg.norm(b) / np.linalg.norm(a)
-        if abs(ratio - 1) > _LENGTH_TOLERANCE and not FAMILIES[settings.layer_name].label_free:
+        if abs(ratio - 1) > _LENGTH_TOLERANCE and not family_of(settings.model).label_free:
             raise DataError(
                 f"The embedding of {file} is {ratio:.2g} times as long as {name} gives it. "
                 "Save the features as the encoder gives them, without normalising."
@@ -95,3 +94,30 @@ def verify_embeddings(features: Features, dataset: Dataset, encoder: Encoder, se
 
 def _normal(name: str) -> str:
     return str(PurePosixPath(name.strip().replace("\\", "/")))
+
+
+def holds_embeddings(source: Path) -> bool:
+    return source.suffix.lower() == ".npz"
+
+
+def read_embedded_set(source: Path, schema: ConceptSchema) -> tuple[Dataset, Features]:
+    """From `class_names` and `{train,val,test}_{x,y}`. Rows are named as `train/0`, and have no concepts."""
+    names, *arrays = read_arrays(
+        source, "class_names", *(f"{split}_{part}" for split in SPLITS for part in "xy")
+    )
+    classes = tuple(names.astype(str).ravel().tolist())
+    if len(set(classes)) != len(classes):
+        raise DataError(f"{source}: class_names lists a class twice.")
+    features, labels = arrays[::2], arrays[1::2]
+    for split, x, y in zip(SPLITS, features, labels, strict=True):
+        check_vectors(x, y.size, source)
+        if x.shape[1:] != features[0].shape[1:]:
+            raise DataError(f"{source}: the rows of {split}_x and train_x differ in size.")
+        if y.ndim != 1 or y.dtype.kind not in "iu" or y.min() < 0 or y.max() >= len(classes):
+            raise DataError(f"{source}: {split}_y must list whole numbers from 0 to {len(classes) - 1}.")
+    sizes = [len(y) for y in labels]
+    paths = tuple(f"{split}/{row}" for split, size in zip(SPLITS, sizes, strict=True) for row in range(size))
+    unknown = np.full((len(paths), len(schema.concepts)), np.nan, np.float32)
+    numbers = np.concatenate(labels).astype(np.int64)
+    dataset = Dataset(source.parent, paths, classes, numbers, schema, unknown, np.repeat(SPLITS, sizes))
+    return dataset, np.concatenate(features)

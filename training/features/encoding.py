@@ -1,7 +1,7 @@
 """From image files to features, through the cache."""
 
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
@@ -18,7 +18,7 @@ from gcbm_serve.system.storage import cache_folder, file_sha256
 from gcbm_serve.system.terminal import notice, progress
 from training.device import best_device, mixed_precision
 from training.encoders import Encoder
-from training.features.cache import FeatureCache, open_cache
+from training.features.cache import open_cache
 
 Features = NDArray[np.floating[Any]]
 """`[N, D]` pooled, or `[N, 1 + P, D]` spatial."""
@@ -48,7 +48,13 @@ def cached_features(
         if cached := sum(digest not in missing for digest in digests):
             notice(f"Features of {cached:,} of {len(files):,} images are cached.")
         if missing:
-            _fill(cache, missing, preprocessing, encode, batch_size, pool)
+            names = list(missing)
+            batches = [names[start : start + batch_size] for start in range(0, len(names), batch_size)]
+            decoded = decoded_ahead(batches, lambda digest: preprocessing(missing[digest]))
+            with progress("Encoding images", len(names)) as advance:
+                for batch, pixels in zip(batches, decoded, strict=True):
+                    cache.update(dict(zip(batch, encode(pixels), strict=True)))
+                    advance(len(batch))
         features = _allocate((len(files), *cache[digests[0]].shape), on_disk=grid > 0)
         for row, digest in enumerate(digests):
             features[row] = cache[digest]
@@ -66,23 +72,14 @@ def encode_pixels(pixels: Pixels, encoder: Encoder, grid: int) -> NDArray[np.flo
     return encoded
 
 
-def _fill(
-    cache: FeatureCache,
-    files: dict[str, Path],
-    preprocessing: Preprocessing,
-    encode: Encode,
-    size: int,
-    pool: ThreadPoolExecutor,
-) -> None:
-    digests = list(files)
-    batches = [digests[start : start + size] for start in range(0, len(digests), size)]
-    upcoming = pool.map(preprocessing, [files[digest] for digest in batches[0]])
-    with progress("Encoding images", len(files)) as advance:
-        for batch, following in zip(batches, [*batches[1:], []], strict=True):
+def decoded_ahead(batches: Sequence[Iterable[Any]], decode: Callable[[Any], Pixels]) -> Iterator[Pixels]:
+    """Each batch's pixels. Threads decode the next while the caller works on this one."""
+    with ThreadPoolExecutor() as pool:
+        upcoming = pool.map(decode, batches[0])
+        for following in [*batches[1:], ()]:
             pixels = np.stack(list(upcoming))
-            upcoming = pool.map(preprocessing, [files[digest] for digest in following])
-            cache.update(dict(zip(batch, encode(pixels), strict=True)))
-            advance(len(batch))
+            upcoming = pool.map(decode, following)
+            yield pixels
 
 
 def _digest(file: Path) -> str:

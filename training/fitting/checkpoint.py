@@ -3,6 +3,7 @@
 import json
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import safetensors.torch
 from torch import Tensor
@@ -22,13 +23,19 @@ class Selection(Record):
     validation_loss: float
 
 
-@dataclass(frozen=True)
-class Snapshot:
+class Snapshot(NamedTuple):
     epoch: int
     weights: Tensors
     optimizer: dict[int, Tensors]
     best: Selection | None
     best_weights: Tensors
+
+
+def serialised(tensors: Tensors, metadata: dict[str, str] | None = None) -> bytes:
+    """safetensors refuses tensors that share memory, as tied weights do."""
+    return safetensors.torch.save(
+        {name: t.cpu().contiguous().clone() for name, t in tensors.items()}, metadata
+    )
 
 
 @dataclass(frozen=True)
@@ -40,15 +47,11 @@ class Checkpoint:
     def save(self, snapshot: Snapshot) -> None:
         parts = {"weights": snapshot.weights, "best": snapshot.best_weights}
         parts |= {str(parameter): moments for parameter, moments in snapshot.optimizer.items()}
-        tensors = {
-            f"{part}/{name}": t.cpu().contiguous().clone()
-            for part in parts
-            for name, t in parts[part].items()
-        }
+        tensors = {f"{part}/{name}": tensor for part in parts for name, tensor in parts[part].items()}
         best = snapshot.best.model_dump() if snapshot.best else None
         header = json.dumps({"fingerprint": self.fingerprint, "epoch": snapshot.epoch, "best": best})
         with atomic_file(self.path) as staged:
-            staged.write_bytes(safetensors.torch.save(tensors, {"checkpoint": header}))
+            staged.write_bytes(serialised(tensors, {"checkpoint": header}))
 
     def load(self) -> Snapshot | None:
         if not self.path.is_file():

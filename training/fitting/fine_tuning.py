@@ -1,9 +1,7 @@
 """Examples for `--fine-tune`: images, augmented as in the ViP paper, through the encoder as it learns."""
 
 import math
-import os
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import torch
@@ -15,6 +13,7 @@ from gcbm_serve.images.preprocessing import Pixels, Preprocessing
 from training.data.dataset import Dataset
 from training.device import mixed_precision
 from training.encoders import Encoder
+from training.features.encoding import decoded_ahead
 from training.fitting.examples import Examples, Rows
 from training.settings import Settings
 
@@ -55,14 +54,10 @@ class ImageExamples(Examples):
         self.tuned.train(training)
         # Each image has a generator of its own, so the threads' timing changes nothing.
         seed = int(torch.randint(2**31, ())) if training else None
-        with ThreadPoolExecutor(os.cpu_count()) as pool:
-            upcoming = [pool.submit(self._pixels, row, seed) for row in groups[0]]
-            for following in [*groups[1:], groups[0][:0]]:
-                pixels = torch.from_numpy(np.stack([image.result() for image in upcoming]))
-                upcoming = [pool.submit(self._pixels, row, seed) for row in following]
-                with torch.set_grad_enabled(training), mixed_precision(self.device):
-                    features = self.tuned(pixels.to(self.device), self._settings.encoder_grid)
-                yield features.float()
+        for pixels in decoded_ahead(groups, lambda row: self._pixels(row, seed)):
+            with torch.set_grad_enabled(training), mixed_precision(self.device):
+                features = self.tuned(torch.from_numpy(pixels).to(self.device), self._settings.encoder_grid)
+            yield features.float()
 
     def _pixels(self, row: int, seed: int | None) -> Pixels:
         preprocessing, image = self.tuned.preprocessing, decode_image(self._files[row])

@@ -1,7 +1,8 @@
-"""The training loop."""
+"""The training loop, and two ways to prune a graph. An edge is a pair of concepts, in all layers at once."""
 
 import copy
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -9,16 +10,17 @@ import torch
 from torch import nn
 
 from gcbm_serve.errors import SettingsError
-from gcbm_serve.system.terminal import progress
+from gcbm_serve.system.terminal import notice, progress, tracked
 from training.fitting.checkpoint import Checkpoint, Selection, Snapshot, Tensors
 from training.fitting.examples import Examples, in_batches
 from training.fitting.objective import Objective
-from training.fitting.pruning import prune_by_magnitude
+from training.models.graph import ConceptGraph
 from training.settings import Settings
 
 _WARM_UP = 0.05  # A share of the whole of training.
 _VALIDATIONS = 25
 _LEAST_EPOCHS = 10
+_PRUNING_START, _PRUNING_END = 0.2, 0.7  # Shares of the whole of training.
 
 
 def fit(objective: Objective, examples: Examples, checkpoint: Checkpoint | None = None) -> Selection:
@@ -93,3 +95,38 @@ def _optimizer(objective: Objective, examples: Examples, settings: Settings) -> 
 def _schedule(step: int, steps: int) -> float:
     """A linear warm-up, then a cosine down to 0."""
     return min(1, (step + 1) / (_WARM_UP * steps)) * (1 + math.cos(math.pi * step / steps)) / 2
+
+
+@torch.no_grad()
+def prune_by_magnitude(graph: ConceptGraph | None, done: float) -> bool:
+    """Drop the weakest edges, quickly at first, so that the last ones can take over. True once finished."""
+    if graph is None or not graph.settings.edges_per_concept or graph.settings.edges_only:
+        return True
+    left = min(1, max(0, (_PRUNING_END - done) / (_PRUNING_END - _PRUNING_START)))
+    most = graph.mask.numel()
+    goal = min(most, graph.settings.edges_per_concept * len(graph.mask))
+    strength = torch.where(graph.mask, graph.adjacency().abs().sum(0), -1).flatten()
+    kept = torch.zeros_like(strength, dtype=torch.bool)
+    kept[strength.topk(round(goal + left**3 * (most - goal))).indices] = True
+    graph.mask &= kept.view_as(graph.mask)
+    return left == 0
+
+
+@torch.no_grad()
+def keep_salient(graph: ConceptGraph, validation_loss: Callable[[], float]) -> None:
+    """Graph CBM appendix I: mask one edge at a time, and leave it out if the result is no worse.
+
+    The paper judges by accuracy. On a small validation split hardly any single edge changes that, so all
+    would go; the loss tells them apart.
+    """
+    strength = graph.adjacency().abs().sum(0)
+    edges = sorted(map(tuple, strength.nonzero().tolist()), key=lambda edge: float(strength[edge]))
+    graph.mask &= strength > 0
+    best = validation_loss()
+    for edge in tracked("Finding the salient edges", edges):
+        graph.mask[edge] = False
+        if (loss := validation_loss()) <= best:
+            best = loss
+        else:
+            graph.mask[edge] = True
+    notice(f"Kept {int(graph.mask.sum()):,} of {len(edges):,} edges.")

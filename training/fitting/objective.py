@@ -4,19 +4,49 @@ import torch
 from torch import Tensor, nn
 
 from gcbm_serve.model.concepts import ConceptSchema
-from gcbm_serve.model.contract import Floats
 from gcbm_serve.model.overrides import LEAVE_ALONE
 from training.data.dataset import Split
 from training.fitting.examples import Batch, Examples, in_batches
-from training.fitting.losses import concept_loss, elastic_net, nt_xent
+from training.label_free.space import JointSpace
 from training.models.layer import Reading
 from training.models.model import ConceptModel, Pass
 from training.settings import Settings
 
+_L1_SHARE = 0.99  # Of the elastic net, as in PCBM and LF-CBM.
+_FLOOR = 1e-6
 _RANDINT = 0.25  # CEM's rate.
 _UNCORRECTED = 0.2  # The share of images that get no override at all.
 
 Readings = list[tuple[Reading, Batch]]
+
+
+def concept_loss(
+    logits: Tensor, shares: Tensor | None, exclusive: Tensor, labels: Tensor, weights: Tensor
+) -> Tensor:
+    """The weighted mean binary cross-entropy of `[B, K]` concepts. Unknown labels have weight 0.
+
+    A concept in an `exclusive` group is scored on its share of the group, the others on their logit.
+    """
+    loss = nn.functional.binary_cross_entropy_with_logits(logits, labels, reduction="none")
+    if shares is not None:
+        shares = shares * (1 - 2 * _FLOOR) + _FLOOR
+        loss = torch.where(exclusive, -labels * shares.log() - (1 - labels) * (1 - shares).log(), loss)
+    return (weights * loss).sum() / weights.sum().clamp(min=1)
+
+
+def nt_xent(anchors: Tensor, views: Tensor, temperature: float) -> Tensor:
+    """Graph CBM eq. 2, for `[B, N]` pairs: each anchor should pick its own view out of the batch.
+
+    The equation as printed has its sums inside the logarithm. Its text names NT-Xent, which this is.
+    """
+    similarity = nn.functional.normalize(anchors) @ nn.functional.normalize(views).T
+    return nn.functional.cross_entropy(
+        similarity / temperature, torch.arange(len(views), device=views.device)
+    )
+
+
+def elastic_net(weight: Tensor) -> Tensor:
+    return _L1_SHARE * weight.abs().sum() + (1 - _L1_SHARE) / 2 * weight.square().sum()
 
 
 class Objective(nn.Module):
@@ -24,16 +54,15 @@ class Objective(nn.Module):
     concept_embeddings: Tensor
 
     def __init__(
-        self, model: ConceptModel, schema: ConceptSchema, settings: Settings, embeddings: Floats | None = None
+        self, model: ConceptModel, schema: ConceptSchema, settings: Settings, space: JointSpace | None = None
     ) -> None:
-        """`embeddings` `[K, d]` are those of label-free concepts, in the space of `Batch.joint`."""
+        """`space` has the embeddings of label-free concepts, and is that of `Batch.joint`."""
         super().__init__()
         self.model, self.settings = model, settings
         self.questions, count = len(schema.questions), len(schema.concepts)
         self.register_buffer("question_of", torch.tensor(schema.question_of))
-        self.register_buffer(
-            "concept_embeddings", torch.empty(count, 0) if embeddings is None else torch.tensor(embeddings)
-        )
+        embeddings = torch.tensor(space.concepts) if space else torch.empty(count, 0)
+        self.register_buffer("concept_embeddings", embeddings)
         # The paper's f3, which only L_act uses, so it is not part of the model.
         self.image_to_concepts = nn.Linear(model.standardise.shape[-1], count)
 
@@ -55,12 +84,10 @@ class Objective(nn.Module):
         if model.graph is not None:
             # The graph should undo the blend. That is not the layer's task, so its logits are held still.
             spread = answer.propagation.logits - reading.logits + reading.logits.detach()
-            loss = loss + self._concept_loss(
-                spread if model.graph.adds else answer.propagation.logits, override, batch
-            )
-            loss = (
-                loss + settings.graph.l1_weight * model.graph.l1() + self._contrast(features, batch, answer)
-            )
+            logits = spread if model.graph.adds else answer.propagation.logits
+            loss = loss + self._concept_loss(logits, override, batch)
+            loss = loss + settings.graph.l1_weight * model.graph.l1()
+            loss = loss + self._contrast(features, batch, answer)
         return loss
 
     @torch.no_grad()

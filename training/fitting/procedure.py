@@ -13,16 +13,14 @@ from training.device import best_device
 from training.fitting.checkpoint import Checkpoint, Selection
 from training.fitting.examples import Examples, FrozenExamples, in_batches
 from training.fitting.fine_tuning import ImageExamples
-from training.fitting.loop import fit
+from training.fitting.loop import fit, keep_salient
 from training.fitting.objective import Objective
-from training.fitting.pruning import keep_salient
 from training.inputs import Inputs
 from training.label_free.directions import concept_vectors, imitate_clip
 from training.label_free.space import JointSpace, unit
-from training.models import FAMILIES, build_model
+from training.models import family_of
 from training.models.model import ConceptModel
 from training.models.scales import ScoreScale
-from training.models.scores import Pcbm
 from training.settings import Settings
 
 _SCALING_SAMPLE = 2048  # Images that the standardiser measures.
@@ -43,25 +41,22 @@ def train_model(inputs: Inputs, settings: Settings, checkpoint: Checkpoint | Non
     with torch.random.fork_rng(devices=[] if device.type == "cpu" else [device]):
         torch.manual_seed(settings.seed)
         directions = None
-        if FAMILIES[settings.layer_name].label_free:
+        if family_of(settings.model).label_free:
             inputs, directions = _find_directions(inputs, settings)
         examples, dataset = _examples(inputs, settings), inputs.dataset
-        rows = np.random.default_rng(settings.seed).permutation(dataset.rows("train"))[
-            : _SCALING_SAMPLE // (8 if settings.fine_tune else 1)
-        ]
+        count = _SCALING_SAMPLE // (8 if settings.fine_tune else 1)
+        rows = np.random.default_rng(settings.seed).permutation(dataset.rows("train"))[:count]
         sample = torch.cat(list(examples.features(in_batches(rows, settings.batch_size))))
-        model = build_model(settings, dataset.schema, sample.shape[1:], len(dataset.classes)).to(device)
+        model = ConceptModel(settings, dataset.schema, sample.shape[1:], len(dataset.classes)).to(device)
         model.standardise.fit(sample)
         if model.graph is not None and settings.graph.edges:
             edges, index = read_edge_list(settings.graph.edges, dataset.schema), dataset.schema.index
             model.graph.start_from([(index[e.source], index[e.target], e.weight) for e in edges])
-        if isinstance(model.layer, Pcbm):
+        if directions is not None:
             states = model.states(examples.features(in_batches(dataset.rows("train"), settings.batch_size)))
             model.layer.set_directions(torch.as_tensor(directions, device=device), states)
 
-        objective = Objective(
-            model, dataset.schema, settings, inputs.space.concepts if inputs.space else None
-        )
+        objective = Objective(model, dataset.schema, settings, inputs.space)
         _fit_scale(objective.to(device), examples)
         selection = fit(objective, examples, checkpoint)
         _finish(objective, examples)
@@ -82,7 +77,7 @@ def _find_directions(inputs: Inputs, settings: Settings) -> tuple[Inputs, Floats
     if space is None:
         vectors = concept_vectors(features, dataset, settings.seed)
         return replace(inputs, space=JointSpace.of(features, vectors)), vectors
-    if settings.layer_name != "lf-cbm":
+    if not family_of(settings.model).imitates:
         return inputs, space.concepts
     directions, kept = imitate_clip(features, space, dataset, settings)
     return inputs.with_concepts(kept), directions[kept]

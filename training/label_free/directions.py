@@ -6,7 +6,7 @@ from sklearn.svm import LinearSVC
 
 from gcbm_serve.errors import DataError
 from gcbm_serve.model.contract import Floats
-from gcbm_serve.system.terminal import notice, progress
+from gcbm_serve.system.terminal import notice, tracked
 from training.data.dataset import Dataset
 from training.label_free.space import JointSpace
 from training.models.scores import cubed_similarity
@@ -56,15 +56,13 @@ def imitate_clip(
     projection = torch.linalg.solve(ridge, x.T @ y).T.contiguous().requires_grad_()
     best, best_similarity = projection.detach().clone(), similarity(projection.detach(), val)
     optimizer = torch.optim.Adam([projection], 1e-3)
-    with progress("Imitating CLIP", _PROJECTION_STEPS) as advance:
-        for _ in range(_PROJECTION_STEPS):
-            optimizer.zero_grad()
-            (-similarity(projection, rng.permutation(train)[:_PROJECTION_BATCH]).mean()).backward()
-            optimizer.step()
-            current = similarity(projection.detach(), val)
-            better = current > best_similarity
-            best[better], best_similarity[better] = projection.detach()[better], current[better]
-            advance(1)
+    for _ in tracked("Imitating CLIP", range(_PROJECTION_STEPS)):
+        optimizer.zero_grad()
+        (-similarity(projection, rng.permutation(train)[:_PROJECTION_BATCH]).mean()).backward()
+        optimizer.step()
+        current = similarity(projection.detach(), val)
+        better = current > best_similarity
+        best[better], best_similarity[better] = projection.detach()[better], current[better]
 
     least = settings.layer.least_similarity
     kept = np.flatnonzero(best_similarity.numpy() >= least).tolist()

@@ -1,4 +1,4 @@
-"""Which images a model may be tested on, and which it may be calibrated on."""
+"""Which images a model may be tested, calibrated, tuned or checked on. Only the first uses the test split."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -12,18 +12,20 @@ from gcbm_serve.system.terminal import notice
 from training.data import Dataset, Split
 from training.data.duplicates import identical_files
 from training.data.listing import Entry
+from training.data.loading import load_dataset, read_for_model
 from training.data.splitting.splits import assign_splits
+from training.features.embeddings import holds_embeddings
 from training.measuring.opened import OpenedModel
-from training.measuring.own_data import own_names
 from training.run import Run
 
+_LEAST_SHARE = 0.9  # Of the run's images. A few may have been weeded out since.
+_COMPARED = 32
 
-def testing_images(dataset: Dataset, data: Path, *models: OpenedModel) -> Dataset:
+
+def testing_images(dataset: Dataset, *models: OpenedModel) -> Dataset:
     """In a run's own data, its test split. In any other, the test split or all. Never what a run saw."""
-    names = [own_names(model.run, dataset, data) for model in models]
-    owners = [
-        (model.run, own) for model, own in zip(models, names, strict=True) if model.run and own is not None
-    ]
+    names = [_own_names(model, dataset) for model in models]
+    owners = [(one.run, own) for one, own in zip(models, names, strict=True) if one.run and own is not None]
     has_splits = bool((dataset.splits != "").any())
     if owners:
         chosen = np.logical_or.reduce([np.isin(own, run.splits()["test"]) for run, own in owners])
@@ -52,9 +54,10 @@ def testing_images(dataset: Dataset, data: Path, *models: OpenedModel) -> Datase
     return dataset.take(rows)
 
 
-def calibration_images(dataset: Dataset, data: Path, model: OpenedModel) -> tuple[Dataset, Dataset]:
+def calibration_images(model: OpenedModel) -> tuple[Dataset, Dataset]:
     """The data's training images, if it tells them, and its validation images. No test image is in either."""
-    own = own_names(model.run, dataset, data)
+    dataset = model.read()
+    own = _own_names(model, dataset)
     if model.run and own is not None:
         dataset, splits = _relabelled(dataset, own, model.run), model.run.splits()
         train, held_out = (np.isin(own, splits[split]) for split in ("train", "val"))
@@ -77,10 +80,39 @@ def calibration_images(dataset: Dataset, data: Path, model: OpenedModel) -> tupl
         held_out &= ~used
     if held_out.sum() < 2:
         raise DataError(
-            f"{data} has too few images that {model.name} is neither trained nor tested on. "
+            f"{model.data} has too few images that {model.name} is neither trained nor tested on. "
             "Give a table of other labelled images."
         )
     return dataset.take(np.flatnonzero(train & ~held_out)), dataset.take(np.flatnonzero(held_out))
+
+
+def checking_files(run: Run, root: Path) -> tuple[list[Path], list[Path]]:
+    """The files of the validation and the training split, each shuffled. A packaged model lists none."""
+    splits, rng = run.splits(), np.random.default_rng(0)
+    validation, training = ([root / path for path in rng.permutation(splits[s])] for s in ("val", "train"))
+    return validation, training
+
+
+def tuning_images(run: Run, source: Path, images: Path | None) -> Dataset:
+    """The run's data, with the splits and corrections that it was trained with."""
+    index = run.index
+    changes = {"images": images or index.settings.data.images, "add": (), "splits_from": None}
+    settings = index.settings.data.model_copy(update=changes)
+    if index.data and not run.corrections():
+        dataset = read_for_model(source, settings.model_copy(update={"concepts": None}), index.classes, index)
+        split_of = {path: split for split, paths in run.splits().items() for path in paths}
+        return replace(dataset, splits=np.array([split_of.get(path, "") for path in dataset.paths]))
+    # As training read it: with the run's corrections, or for a packaged model with the splits of its seed.
+    precedent = run.precedent() if index.data else None
+    dataset = load_dataset(source, settings, index.settings.seed, need_images=False, precedent=precedent)
+    if settings.concepts:  # Concepts in words have no labels, and training may have dropped some.
+        dataset = replace(dataset, schema=index, concepts=dataset.concepts[:, : len(index.concepts)])
+    if (dataset.classes, dataset.schema.concepts) != (index.classes, index.concepts):
+        raise DataError(
+            f"{source} has other classes or concepts than {run.folder.name} was trained on. "
+            "Give the data that it was trained on, or for a packaged model only --images."
+        )
+    return dataset
 
 
 def _copies(dataset: Dataset, run: Run | None, *splits: Split) -> NDArray[np.bool_]:
@@ -120,3 +152,37 @@ def _with_drawn_validation(dataset: Dataset, model: OpenedModel) -> Dataset:
     ties = identical_files(dataset.root, dataset.paths)
     splits = assign_splits(entries, ties, model.settings.data, model.settings.seed)
     return replace(dataset, splits=np.array(splits, "U5"))
+
+
+def _own_names(model: OpenedModel, dataset: Dataset) -> NDArray[np.str_] | None:
+    """What the run called each image, or "" for a new one. None unless this is its data, moved or not."""
+    run, data = model.run, model.data
+    if run is None or run.index.data is None:
+        return None
+    if run.was_trained_on(data):
+        return np.array(dataset.paths)
+    if holds_embeddings(data):  # Its rows have numbers for names, and it gives its own splits.
+        return None
+    origin = run.index.data.images
+    listed = {_below(origin, path): path for paths in run.splits().values() for path in paths}
+    names = [listed.get(_below(dataset.root, path), "") for path in dataset.paths]
+    expected = set(listed.values()) - {one.path for one in run.corrections()}
+    shared = [(name, file) for name, file in zip(names, dataset.files(), strict=True) if name]
+    if not shared:
+        return None
+    complete = len(expected.intersection(names)) >= _LEAST_SHARE * len(expected)
+    sample = shared[:: max(1, len(shared) // _COMPARED)]
+    originals = {file: sha256 for name, file in sample if (sha256 := sha256_if_any(origin / name))}
+    if originals:  # Other data may have a 001.jpg too. While the originals last, their content tells.
+        is_copy = all(names) and all(sha256_if_any(file) == sha256 for file, sha256 in originals.items())
+        return np.array(names) if complete and is_copy else None
+    gone = f"The images of {run.folder} are no longer in {origin}."
+    if not complete:
+        notice(f"{gone} Nothing can tell whether the {len(shared):,} of the same names in {data} are those.")
+        return None
+    notice(f"{gone} {data} has the same names, so it is taken for that data, and the run's splits hold.")
+    return np.array(names)
+
+
+def _below(root: Path, path: str) -> str:
+    return path.removeprefix(f"{root.as_posix()}/")

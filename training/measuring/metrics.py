@@ -25,10 +25,10 @@ _BINS = 10
 
 
 def summarise(
-    outputs: Outputs, dataset: Dataset, triage: Calibration | None = None
+    outputs: Outputs, dataset: Dataset, calibration: Calibration | None = None
 ) -> dict[str, float | None]:
     """The headline metrics, as fractions. Those of concepts are None without concept labels."""
-    bins = calibration(outputs, dataset, triage)
+    bins = reliability(outputs, dataset, calibration)
     gaps = [b["images"] * abs(b["accuracy"] - b["confidence"]) for b in bins]
     return {
         "class_accuracy": class_accuracy(outputs, dataset),
@@ -41,11 +41,13 @@ def class_accuracy(outputs: Outputs, dataset: Dataset) -> float:
     return float(np.mean(outputs.winners() == dataset.labels))
 
 
-def review_metrics(outputs: Outputs, right: Bools, triage: Calibration | None) -> dict[str, float | None]:
+def review_metrics(
+    outputs: Outputs, right: Bools, calibration: Calibration | None
+) -> dict[str, float | None]:
     """The share of answers that need no review, their accuracy, and the share of images that are novel."""
-    if triage is None:
+    if calibration is None:
         return dict.fromkeys(("coverage", "unmarked_accuracy", "novel_share"))
-    reasons = Assessor(triage)(outputs).reasons
+    reasons = Assessor(calibration)(outputs).reasons
     unmarked = right[[reason is None for reason in reasons]]
     return {
         "coverage": len(unmarked) / len(right),
@@ -54,9 +56,11 @@ def review_metrics(outputs: Outputs, right: Bools, triage: Calibration | None) -
     }
 
 
-def calibration(outputs: Outputs, dataset: Dataset, triage: Calibration | None) -> list[dict[str, float]]:
+def reliability(
+    outputs: Outputs, dataset: Dataset, calibration: Calibration | None
+) -> list[dict[str, float]]:
     """Mean confidence against accuracy, in each tenth of confidence that holds any image."""
-    confidence = np.exp(outputs.class_log_probs(triage.temperature if triage else 1).max(1))
+    confidence = np.exp(outputs.class_log_probs(calibration.temperature if calibration else 1).max(1))
     right = outputs.winners() == dataset.labels
     bins = np.minimum((confidence * _BINS).astype(int), _BINS - 1)
     return [

@@ -1,27 +1,23 @@
-"""The registry of models. Each concept layer here also exists with the graph, as `graph-NAME`."""
+"""The registry of models. Each family also exists with the graph, as `graph-NAME`. This needs no PyTorch."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-
-from gcbm_serve.model.concepts import ConceptSchema
-from training.models.cbm import Cbm
-from training.models.cem import Cem
-from training.models.graph import ConceptGraph
-from training.models.layer import ConceptLayer
-from training.models.model import ConceptModel
-from training.models.probcbm import ProbCbm
-from training.models.scores import Cdm, LfCbm, Pcbm
-from training.models.standardiser import Standardiser
-from training.models.vip import LinearVip, Vip
-from training.settings import LayerSettings, Settings
 
 
 @dataclass(frozen=True)
 class Family:
-    layer: Callable[[tuple[int, ...], int, LayerSettings], ConceptLayer]
+    """All that differs from one family to another, beside its `ConceptLayer` itself."""
+
+    layer: str
+    """`module:Class`, in this folder."""
     defaults: Mapping[str, object] = field(default_factory=dict)
     """Where the family's default settings differ from those in `Settings`."""
     label_free: bool = False
+    """It scores each concept by a direction, which it finds from words or from examples."""
+    needs_words: bool = False
+    imitates: bool = False
+    """It learns to imitate CLIP's scores, so its own encoder needs no text tower."""
+    has_margin: bool = False
 
 
 # All were chosen on held-out training images. docs/models.md says how.
@@ -57,25 +53,24 @@ _LABEL_FREE = {
 }
 
 FAMILIES = {
-    "cbm": Family(Cbm),
-    "cem": Family(Cem, {**_EMBEDDING, "random_overrides": "randint"}),
-    "probcbm": Family(ProbCbm, _EMBEDDING),
-    "vip": Family(Vip, _VIP),
-    "vip-lp": Family(LinearVip, _VIP),
-    "pcbm": Family(Pcbm, _LABEL_FREE, label_free=True),
-    "lf-cbm": Family(LfCbm, _LABEL_FREE, label_free=True),
-    "cdm": Family(Cdm, _LABEL_FREE, label_free=True),
+    "cbm": Family("cbm:Cbm"),
+    "cem": Family("cem:Cem", {**_EMBEDDING, "random_overrides": "randint"}),
+    "probcbm": Family("probcbm:ProbCbm", _EMBEDDING),
+    "vip": Family("vip:Vip", _VIP, has_margin=True),
+    "vip-lp": Family("vip:LinearVip", _VIP),
+    "pcbm": Family("scores:Pcbm", _LABEL_FREE, label_free=True),
+    "lf-cbm": Family("scores:LfCbm", _LABEL_FREE, label_free=True, needs_words=True, imitates=True),
+    "cdm": Family("scores:Cdm", _LABEL_FREE, label_free=True, needs_words=True),
 }
 
 MODELS = [f"{prefix}{name}" for name in FAMILIES for prefix in ("", "graph-")]
 
 
-def build_model(
-    settings: Settings, schema: ConceptSchema, feature_shape: tuple[int, ...], class_count: int
-) -> ConceptModel:
-    """An untrained model for features of `feature_shape`: `(D,)` pooled or `(P, D)` spatial."""
-    family, count = FAMILIES[settings.layer_name], len(schema.concepts)
-    standardise = Standardiser(feature_shape, settings.flatten, family.label_free, settings.pooled_position)
-    layer = family.layer(standardise.shape, count, settings.layer)
-    graph = ConceptGraph(count, settings.graph) if settings.has_graph else None
-    return ConceptModel(standardise, layer, graph, schema, class_count)
+def family_of(model: str) -> Family:
+    return FAMILIES[model.removeprefix("graph-")]
+
+
+def families(trait: str | None = None) -> str:
+    """The names of those with that field of `Family` set, or of all, for a message: "a, b or c"."""
+    *most, last = (name for name, family in FAMILIES.items() if trait is None or getattr(family, trait))
+    return f"{', '.join(most)} or {last}" if most else last

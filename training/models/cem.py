@@ -2,8 +2,7 @@
 
 from torch import Tensor, nn
 
-from training.models.layer import ConceptLayer, Concepts, Reading
-from training.models.stem import Embeddings, Stem
+from training.models.layer import ConceptLayer, Concepts, Embeddings, Reading, Stem
 from training.settings import LayerSettings
 
 

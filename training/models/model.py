@@ -1,6 +1,7 @@
 """Everything after the encoder: concept layer, override, graph and linear head."""
 
 from collections.abc import Iterable
+from pkgutil import resolve_name
 from typing import NamedTuple
 
 import torch
@@ -8,9 +9,11 @@ from torch import Tensor, nn
 
 from gcbm_serve.model.concepts import ConceptSchema
 from gcbm_serve.model.overrides import LEAVE_ALONE
+from training.models import family_of
 from training.models.graph import ConceptGraph, Propagation
 from training.models.layer import ConceptLayer, Concepts, Reading
 from training.models.standardiser import Standardiser
+from training.settings import Settings
 
 
 class Pass(NamedTuple):
@@ -24,19 +27,20 @@ class Pass(NamedTuple):
 
 class ConceptModel(nn.Module):
     def __init__(
-        self,
-        standardise: Standardiser,
-        layer: ConceptLayer,
-        graph: ConceptGraph | None,
-        schema: ConceptSchema,
-        class_count: int,
+        self, settings: Settings, schema: ConceptSchema, feature_shape: tuple[int, ...], class_count: int
     ) -> None:
+        """An untrained model for features of `feature_shape`: `(D,)` pooled or `(P, D)` spatial."""
         super().__init__()
-        self.standardise = standardise
-        self.layer = layer
-        self.scale = layer.scale(schema)
-        self.graph = graph
-        self.head = nn.Linear(len(schema.concepts) * layer.width, class_count)
+        family, count = family_of(settings.model), len(schema.concepts)
+        self.standardise = Standardiser(
+            feature_shape, settings.flatten, family.label_free, settings.pooled_position
+        )
+        layer = resolve_name(f"{__package__}.{family.layer}")
+        self.layer: ConceptLayer = layer(self.standardise.shape, count, settings.layer)
+        self.scale = self.layer.scale(schema)
+        self.graph = ConceptGraph(count, settings.graph) if settings.has_graph else None
+        self.head = nn.Linear(count * self.layer.width, class_count)
+        self.concept_count = count
 
     def state(self, features: Tensor) -> Tensor:
         """The encoder's features to the state `[B, S]`."""
@@ -64,18 +68,14 @@ class ConceptModel(nn.Module):
             contradicted=(override >= 0) & (scale.present(probs) ^ scale.present(own_probs)),
         )
         head_input = self.layer.head_input(reading, concepts)
-        return Pass(
-            nn.functional.linear(head_input.flatten(1), *self._centred_head()),
-            concepts,
-            head_input,
-            propagation,
-        )
+        class_logits = nn.functional.linear(head_input.flatten(1), *self._centred_head())
+        return Pass(class_logits, concepts, head_input, propagation)
 
     def forward(self, state: Tensor, override: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         """What `head.onnx` computes: class logits, concept probabilities, contributions and bias."""
         answer = self.decide(self.layer.read(state), override.clamp(max=1))
         weight, bias = self._centred_head()
-        winner = answer.class_logits.argmax(-1)
+        winner = answer.class_logits.argmax(-1)  # As `rank_classes` decides, which no graph can call.
         contributions = (weight[winner].unflatten(1, (-1, self.layer.width)) * answer.head_input).sum(-1)
         return answer.class_logits, answer.concepts.probs, contributions, bias[winner]
 

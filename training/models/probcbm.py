@@ -3,8 +3,7 @@
 from torch import Tensor
 
 from training.models.anchors import Anchors
-from training.models.layer import ConceptLayer, Concepts, Reading
-from training.models.stem import Embeddings, Stem
+from training.models.layer import ConceptLayer, Concepts, Embeddings, Reading, Stem
 from training.settings import LayerSettings
 
 

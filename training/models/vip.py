@@ -4,8 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from training.models.anchors import Anchors, norm
-from training.models.layer import ConceptLayer, Concepts, Reading
-from training.models.stem import Embeddings, Stem
+from training.models.layer import ConceptLayer, Concepts, Embeddings, Reading, Stem
 from training.settings import LayerSettings
 
 
@@ -43,6 +42,9 @@ class Vip(_VisualProjection):
 
     def head_input(self, reading: Reading, concepts: Concepts) -> Tensor:
         return self.anchors.move(reading.embeddings, concepts)
+
+    def shared_anchors(self) -> Tensor:
+        return torch.cat([self.anchors.negative, self.anchors.positive])
 
     def with_margin(self, logits: Tensor, labels: Tensor) -> Tensor:
         """Eq. 3. It reads the label, so it exists in training only."""

@@ -10,18 +10,21 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from export.tuning import jury, search
-from export.tuning.bootstrap import Bootstrap
-from export.tuning.large_jpegs import jpeg_agreement
-from export.tuning.pool import SearchSet
-from export.tuning.reduction import fit_adapter
+from export.tuning import jury, reduction, search
+from export.tuning.candidate import Candidate, fit_adapter
+from export.tuning.tune import EXPLORERS
+from export.tuning.writing import jpeg_agreement
 from gcbm_serve.backends.cascade import sureness
 from gcbm_serve.bundle.tuning import Stage
 from gcbm_serve.model.concepts import ConceptSchema
 from training.data import Dataset
 from training.fitting.procedure import train_model
+from training.inference import TorchHead
 from training.inputs import Inputs
+from training.measuring import search_set
+from training.measuring.intervals import Bootstrap
 from training.measuring.metrics import attribute_f1
+from training.measuring.search_set import SearchSet
 from training.settings import Settings
 
 IMAGES, CLASSES, WIDTH = 1200, 8, 16
@@ -51,7 +54,7 @@ def pool():
 @pytest.fixture(scope="module")
 def run(pool):
     model = train_model(Inputs(pool.dataset, pool.features), SETTINGS).model
-    return SimpleNamespace(model=model, index=SimpleNamespace(settings=SETTINGS))
+    return SimpleNamespace(model=model, head=TorchHead(model), index=SimpleNamespace(settings=SETTINGS))
 
 
 @pytest.fixture(scope="module")
@@ -61,23 +64,32 @@ def judges(run, pool):
 
 @pytest.fixture
 def searched(pool, judges, monkeypatch):
-    def search_with(noise_of, minutes=60, int8=False, crop=True, max_drop=1, max_concept_drop=1, blind_to=0):
+    def search_with(
+        noise_of,
+        minutes=60,
+        int8=False,
+        crop=True,
+        max_drop=1,
+        max_concept_drop=1,
+        blind_to=0,
+        explorers=EXPLORERS,
+    ):
         def features(stage, files):
             noise = np.random.default_rng(stage.size).normal(0, noise_of(stage), pool.features.shape)
             seen = (np.arange(IMAGES) % 10 >= 10 * blind_to * (stage.size < 224))[:, None]
             return (seen * pool.features + noise).astype(np.float32)[[int(file.name) for file in files]]
 
         bench = SimpleNamespace(
-            encoder=None,
+            run=SimpleNamespace(encoder=lambda: None),
             plain=Stage(size=224, window=224, precision="fp32"),
             int8_holds=lambda: True,
             features=features,
             seconds=lambda *stages: [s.size**2 / (2e6 if s.precision == "int8" else 1e6) for s in stages],
         )
-        monkeypatch.setattr(search, "stride_of", lambda _: 14)
+        monkeypatch.setattr(reduction, "stride_of", lambda _: 14)
         goal = search.Goal(max_drop, max_concept_drop, time.monotonic() + 60 * minutes, int8, crop)
         found = search.Search(bench, pool, judges, goal)
-        found.run()
+        found.run(explorers)
         return found
 
     return search_with
@@ -109,6 +121,21 @@ def test_when_no_reduction_passes_int8_may_and_else_nothing(searched):
     assert str(searched(lambda stage: 9, int8=True).best) == "224 px, fp32"
 
 
+def test_a_candidate_of_another_kind_competes_with_the_reductions(searched):
+    class OtherEncoder(Candidate):
+        def build(self, run):
+            raise AssertionError("the made-up workbench builds nothing")
+
+        def work(self, whole):
+            return 0.01
+
+    other = OtherEncoder(size=30, window=224, precision="fp32")
+    explorers = (*EXPLORERS, lambda found: found.try_alone(other))
+    assert (
+        searched(lambda stage: 0.01 if stage.size in (112, 30) else 3, explorers=explorers).best.main is other
+    )
+
+
 def test_concepts_have_a_limit_of_their_own(searched):
     lenient = searched(lambda stage: 0.6, crop=False, max_drop=100, max_concept_drop=100).best
     strict = searched(lambda stage: 0.6, crop=False, max_drop=100, max_concept_drop=1).best
@@ -127,25 +154,24 @@ def test_no_image_is_judged_by_a_model_that_learned_from_it(run, pool, monkeypat
         learned.append(inputs.dataset.rows("train"))
         return run
 
-    monkeypatch.setattr(jury, "train_model", train)
+    monkeypatch.setattr(search_set, "train_model", train)
     (_, validation), *folds = jury.Jury(run, pool)._folds
     assert np.concatenate([validation, *(rows for _, rows in folds)]).tolist() == list(range(IMAGES))
     for (_, judged), seen in zip(folds, learned, strict=True):
         assert len(seen) == 750
         assert not np.isin(judged, seen).any()
     fine_tuned = SimpleNamespace(settings=SETTINGS.model_copy(update={"fine_tune": True}))
-    assert jury.Jury(SimpleNamespace(model=run.model, index=fine_tuned), pool).size == 200
+    assert jury.Jury(SimpleNamespace(head=run.head, index=fine_tuned), pool).size == 200
 
 
 def test_a_threshold_is_on_the_scale_of_the_runs_own_model(run, pool):
     bolder = copy.deepcopy(run.model)
     bolder.head.weight.data *= 3
-    judges = jury.Jury(SimpleNamespace(model=bolder, index=run.index), pool)
+    bolder = TorchHead(bolder)
+    judges = jury.Jury(SimpleNamespace(head=bolder, index=run.index), pool)
     sent_on, threshold = judges.least_sure(pool.features, 0.2)
     assert sent_on[:200].mean() == sent_on[200:].mean() == 0.2
-    assert (sureness(jury.answers_of(bolder, pool.features)) < threshold).mean() == pytest.approx(
-        0.2, abs=0.07
-    )
+    assert (sureness(bolder(bolder.states(pool.features))) < threshold).mean() == pytest.approx(0.2, abs=0.07)
 
 
 def test_an_adapter_undoes_a_linear_change_and_is_judged_on_unseen_images():
@@ -168,7 +194,7 @@ def test_the_resampled_f1_is_the_one_that_evaluation_reports(pool):
     dataset = replace(pool.dataset.take(np.arange(50)), schema=schema, concepts=concepts)
     probs = rng.random((50, 4), np.float32)
     found = Bootstrap(50).concept_macro_f1(probs, dataset)
-    assert found[0] == pytest.approx(100 * np.mean([*attribute_f1(probs, dataset).values()]))
+    assert found[0] == pytest.approx(np.mean([*attribute_f1(probs, dataset).values()]))
 
 
 def test_an_interval_is_never_narrower_than_the_images_allow():
@@ -180,12 +206,12 @@ def test_an_interval_is_never_narrower_than_the_images_allow():
 
 
 def test_reduced_decoding_is_judged_only_on_enough_large_jpegs(predictor, sign_images, tmp_path):
-    photos = [tmp_path / f"{number}.jpg" for number in range(200)]
-    for photo, sign in zip(photos, sign_images, strict=True):
-        Image.open(sign).resize((200, 160)).save(photo)
+    jpegs = [tmp_path / f"{number}.jpg" for number in range(200)]
+    for jpeg, sign in zip(jpegs, sign_images, strict=True):
+        Image.open(sign).resize((200, 160)).save(jpeg)
     Image.new("RGB", (200, 160)).save(tmp_path / "other.png")
     preprocessing, others = predictor.manifest.preprocessing, [tmp_path / "other.png", tmp_path / "gone.jpg"]
-    assert jpeg_agreement([*photos[1:], *others], preprocessing, predictor.run) is None
-    assert jpeg_agreement(photos, preprocessing, predictor.run) > 0.8
-    fickle = SimpleNamespace(run=lambda _: SimpleNamespace(class_logits=np.eye(2)))
-    assert jpeg_agreement(photos, preprocessing, fickle) == 0
+    assert jpeg_agreement([*jpegs[1:], *others], preprocessing, predictor.run) is None
+    assert jpeg_agreement(jpegs, preprocessing, predictor.run) > 0.8
+    fickle = lambda _: SimpleNamespace(winners=lambda: [0, 1])  # noqa: E731
+    assert jpeg_agreement(jpegs, preprocessing, fickle) == 0

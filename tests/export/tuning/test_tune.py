@@ -14,8 +14,7 @@ from PIL import Image
 import gcbm_serve
 from export.checks.fidelity import differences, random_overrides
 from export.engine.build import build
-from export.tuning import search
-from export.tuning.pool import gather_pool
+from export.tuning import reduction, search
 from export.tuning.workbench import Workbench
 from gcbm_serve import ArtifactError, ModelMismatchError, Predictor, SettingsError
 from gcbm_serve.backends.cascade import sureness
@@ -25,6 +24,7 @@ from gcbm_serve.images.preprocessing import Preprocessing
 from gcbm_serve.model.contract import MODEL_OUTPUTS, Outputs
 from tests.nvidia.conftest import fake_gpu, fake_trt  # noqa: F401
 from tests.nvidia.real import require
+from training.measuring.search_set import gather_pool
 from training.run import open_run
 
 
@@ -47,7 +47,7 @@ def tuned(run):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(Workbench, "seconds", by_arithmetic)
         patch.setattr(Workbench, "int8_holds", lambda _: True)
-        patch.setattr(search, "_LARGER_SIZES", ())
+        patch.setattr(reduction, "_LARGER_SIZES", ())
         patch.setattr(search.Search, "best", property(lambda s: max(s.tried, key=lambda p: bool(p.cascade))))
         for file in hidden:
             file.rename(file.with_suffix(".away"))
@@ -219,7 +219,7 @@ def test_the_pool_has_the_runs_corrections(run, tmp_path):
     settings = {"add": tmp_path / "fixes.csv", "splits_from": run, "epochs": 1}
     later = open_run(gcbm_serve.train(earlier.index.data.source, tmp_path / "later", **settings))
     (tmp_path / "fixes.csv").unlink()
-    dataset = gather_pool(later, later.encoder(), None, None, None, most=1000).dataset
+    dataset = gather_pool(later, None, None, None, most=1000).dataset
     labels = {
         file.name: dataset.classes[at] for file, at in zip(dataset.files(), dataset.labels, strict=True)
     }

@@ -8,9 +8,10 @@ import pytest
 import gcbm_serve
 from gcbm_serve import Predictor
 from gcbm_serve.model.novelty import Novelty
+from training.calibration.novelty import blank_frames
 from training.demo.signs import draw_dataset
-from training.measuring.opened import Sources, open_model
-from training.measuring.subject import subject_of
+from training.measuring import held_out
+from training.measuring.opened import open_model
 from training.models import FAMILIES
 from training.run import open_run
 
@@ -135,7 +136,7 @@ def test_every_family_is_calibrated_as_it_is_trained(
     if FAMILIES[model].label_free:
         options = {"encoder": tiny_clip, "concepts": phrases, "layer": {"least_similarity": -1}}
     run = open_model(gcbm_serve.train(signs, tmp_path / "run", model=model, epochs=1, **options))
-    novelty, sources = Novelty(run.description.triage.novelty), Sources(signs)
-    assert (novelty(subject_of(run, sources).states) > 1).sum() <= 2
-    black_and_white = run.blank_states(None)[[0, 7]]
+    novelty = Novelty(run.description.triage.novelty)
+    assert (novelty(run.states(held_out.testing_images(run.read(), run))) > 1).sum() <= 2
+    black_and_white = run.states_of_pixels(blank_frames(32)[[0, 7]])
     assert novelty(black_and_white).min() > 1

@@ -5,8 +5,7 @@ from gcbm_serve.model.calibration import Evidence
 from gcbm_serve.model.contract import log_softmax
 from gcbm_serve.model.novelty import Distance, Novelty
 from gcbm_serve.model.packed import Packed
-from training.calibration.confidence import choose_threshold, fit_temperature
-from training.calibration.fit import fit_triage
+from training.calibration.fit import choose_threshold, fit_calibration, fit_temperature
 from training.calibration.novelty import fit_novelty
 
 
@@ -64,7 +63,8 @@ def test_thresholds_from_small_sets_meet_the_target_on_new_images():
     fresh, labels = answers(20_000, 2, seed=1000)
     accuracies = []
     for seed in range(20):
-        triage = fit_triage(states(40, 4), states(300, 4, 1), *answers(300, 2, seed))
+        held_out = states(300, 4, 1)
+        triage = fit_calibration(fit_novelty(states(40, 4), held_out), held_out, *answers(300, 2, seed), 0.99)
         sure = np.exp(log_softmax(fresh, triage.temperature).max(1)) > triage.threshold.confidence
         assert sure.mean() > 0.2
         accuracies.append((fresh.argmax(1) == labels)[sure].mean())

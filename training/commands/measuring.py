@@ -1,0 +1,86 @@
+"""`gcbm evaluate`, `gcbm calibrate` and `gcbm compare`"""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from gcbm_serve.commands.display import describe_triage, show_metrics
+from training.commands import AsJson, Embeddings, Images, MovedEncoder
+
+
+def evaluate(
+    model: Annotated[str, typer.Argument(help="A run's or bundle's folder, or a packaged model's name.")],
+    out: Annotated[Path, typer.Option(help="The folder for metrics.json and report.html.")],
+    data: Annotated[Path | None, typer.Argument(help="[default: the data that it was trained on]")] = None,
+    images: Images = None,
+    embeddings: Embeddings = None,
+    encoder: MovedEncoder = None,
+) -> None:
+    """Measure a model on the test split: classes, concepts, and how much corrections help."""
+    from training.evaluation.evaluate import evaluate as evaluate_model
+
+    metrics = evaluate_model(model, out, data=data, images=images, embeddings=embeddings, encoder=encoder)
+    print(f"Wrote metrics.json and report.html in {out}. On {metrics['images']:,} images:")
+    show_metrics(metrics)
+
+
+def calibrate(
+    model: Annotated[str, typer.Argument(help="A bundle's or run's folder.")],
+    data: Annotated[
+        Path | None,
+        typer.Argument(help="Labelled images that it was not trained on. [default: its validation split]"),
+    ] = None,
+    target_accuracy: Annotated[
+        float | None,
+        typer.Option(help="Of the answers that need no review. [default: as before, at first 0.99]"),
+    ] = None,
+    images: Images = None,
+    embeddings: Embeddings = None,
+    encoder: MovedEncoder = None,
+    as_json: AsJson = False,
+) -> None:
+    """Set the confidence up to which an answer needs review, and report the share that needs none."""
+    from training.calibration.calibrate import recalibrate, summary
+
+    calibration = recalibrate(
+        model, target_accuracy, data=data, images=images, embeddings=embeddings, encoder=encoder
+    )
+    if as_json:
+        print(json.dumps(summary(calibration)))
+    else:
+        print(f"Calibrated {model}, at temperature {calibration.temperature:.2f}.")
+        print(describe_triage(calibration))
+
+
+def compare(
+    old: Annotated[str, typer.Argument(help="The run, bundle or packaged model in use.")],
+    new: Annotated[str, typer.Argument(help="The one that is to replace it.")],
+    data: Annotated[Path | None, typer.Argument(help="[default: the data that NEW was trained on]")] = None,
+    max_drop: Annotated[
+        float, typer.Option(help="The points by which class accuracy or concept macro F1 may fall.")
+    ] = 0.5,
+    out: Annotated[Path | None, typer.Option(help="A file for the whole comparison, as JSON.")] = None,
+    as_json: AsJson = False,
+    images: Images = None,
+    embeddings: Embeddings = None,
+    encoder: MovedEncoder = None,
+) -> None:
+    """Compare two models on the same test images: classes, concepts, flipped images and schema.
+
+    The exit code is 1 if the new model falls by more than --max-drop.
+    """
+    from training.comparison.compare import compare as compare_models
+    from training.comparison.display import show_comparison
+    from training.comparison.result import Comparison
+
+    result = compare_models(
+        old, new, out, max_drop, data=data, images=images, embeddings=embeddings, encoder=encoder
+    )
+    if as_json:
+        print(json.dumps(result))
+    else:
+        show_comparison(Comparison.model_validate(result))
+    if not result["passed"]:
+        raise typer.Exit(1)
