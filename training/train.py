@@ -17,6 +17,8 @@ from training.calibration.novelty import blank_frames, fit_novelty, sample_rows
 from training.card import model_card
 from training.configuration import choices, resolve_settings
 from training.data import SPLITS, check_dataset
+from training.data.config_file import config_file
+from training.data.findings import Findings
 from training.data.splitting.precedent import Precedent
 from training.encoders import grid_of
 from training.features.embeddings import holds_embeddings
@@ -96,13 +98,20 @@ class Training:
     """The run of `--splits-from`."""
 
     def check(self) -> None:
-        """Report every problem in the data. Raises `DataError` if training would stop."""
+        """Report every problem, then print a config. Raises `DataError` if training would stop."""
         if holds_embeddings(self.source):
             raise SettingsError(
                 f"--check is for images and tables. {self.source.name} is checked as training starts."
             )
         data, seed, need_images = self.settings.data, self.settings.seed, self.settings.embeddings is None
-        check_dataset(self.source, data, seed, need_images=need_images, precedent=self._precedent())
+        findings = Findings()
+        try:
+            check_dataset(
+                self.source, data, seed, findings, need_images=need_images, precedent=self._precedent()
+            )
+        finally:
+            if findings.notes:  # Once the data is read, the config helps most where something is wrong.
+                print(config_file(choices(self.settings, self.source), findings), end="")
 
     def inputs(self) -> Inputs:
         return gather_inputs(self.source, self.settings, self._precedent())

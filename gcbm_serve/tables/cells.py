@@ -12,9 +12,18 @@ from typing import Any, NamedTuple
 _PRESENT = ("yes", "y", "true", "t", "present", "ja", "oui", "sí", "wahr", "vrai", "verdadero")
 _ABSENT = ("no", "n", "false", "f", "absent", "nein", "non", "falsch", "faux", "falso")
 _TRUTH = dict.fromkeys(_PRESENT, 1.0) | dict.fromkeys(_ABSENT, 0.0)
-_UNKNOWN = frozenset({"", "?", "-", "na", "n/a", "#n/a", "<na>", "nan", "null", "unknown"})
+_NOT_DONE = (
+    *("applicable", "available", "assessed", "assessable", "evaluated", "evaluable", "examined", "rated"),
+    *("determined", "recorded", "reported", "specified", "stated", "known", "labelled", "labeled"),
+    "annotated",
+)
+_UNLABELLED = frozenset(
+    {"", "?", "n/a", "n.a", "#n/a", "<na>", "unlabelled", "unlabeled", *(f"not {word}" for word in _NOT_DONE)}
+)
+_UNKNOWN = _UNLABELLED | {"-", "na", "nan", "null", "unknown"}
 
 _NUMBER = re.compile(r"([+-]?(?:\d+[.,]?\d*|[.,]\d+)(?:e[+-]?\d+)?) ?(%?)", re.IGNORECASE)
+_WHOLE_NUMBER = re.compile(r"(-?\d+)(?:\.0+|,00?)")
 _WORD_GAP = re.compile(r"[\s_]+|(?<=\w)-(?=\w)")
 _INVISIBLE = dict.fromkeys(map(ord, "\0\u00ad\u200b\u200e\u200f\ufeff"))
 _FORMULA = re.compile(r"'*(?:\s*[=+\-@]|[\t\r])")
@@ -30,9 +39,10 @@ class Row(NamedTuple):
 
 
 def fold(text: str) -> str:
-    """What two spellings of one name share: letter case, spacing and Unicode form are gone."""
+    """What two spellings of one name share: letter case, spacing, Unicode form and `.0` are gone."""
     plain = unicodedata.normalize("NFKC", text).translate(_INVISIBLE).casefold()
-    return _WORD_GAP.sub(" ", plain).strip().removesuffix(".")
+    folded = _WORD_GAP.sub(" ", plain).strip().removesuffix(".")
+    return whole[1] if (whole := _WHOLE_NUMBER.fullmatch(folded)) else folded
 
 
 class Names:
@@ -69,6 +79,11 @@ def parse_probability(text: str) -> float | None:
 def is_unknown(text: str) -> bool:
     """Whether `text` is blank, or what programs and people write in place of a number that they lack."""
     return fold(text) in _UNKNOWN
+
+
+def is_unlabelled(text: str) -> bool:
+    """Whether `text` is unknown even among words, where `NA` or `-` could be a name."""
+    return fold(text) in _UNLABELLED
 
 
 def clean_path(text: str) -> str:

@@ -1,99 +1,94 @@
-"""A table's columns as the concepts of a model that exists, and tables of per-image overrides."""
+"""Tables of what people said of each image: a path column, concept columns, and perhaps the class."""
 
-import math
-from collections.abc import Iterator
-from difflib import get_close_matches
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
 from gcbm_serve.errors import DataError, OverrideError, did_you_mean, quoted
-from gcbm_serve.model.concepts import SEPARATOR, ConceptSchema
+from gcbm_serve.model.concepts import ConceptSchema
 from gcbm_serve.model.overrides import parse_overrides
 from gcbm_serve.system.terminal import notice
 from gcbm_serve.tables import roles
-from gcbm_serve.tables.cells import Names, clean_path, fold, is_unknown, parse_number, parse_probability
+from gcbm_serve.tables.cells import Names, Row, clean_path, fold, is_unknown
+from gcbm_serve.tables.concept_columns import ConceptColumns
 from gcbm_serve.tables.table import Table, open_table
 from gcbm_serve.tables.text import TableSource
 
-
-class ConceptColumns:
-    """A column is named as a concept and holds probabilities, or as a group and holds its values."""
-
-    def __init__(self, schema: ConceptSchema) -> None:
-        self._schema = schema
-        self._known = [*schema.concepts, *schema.group_by_name]
-        self._names = Names(self._known)
-        self._values = {
-            group.name: [concept.removeprefix(group.name + SEPARATOR) for concept in group.concepts]
-            for group in schema.groups
-        }
-        self._value_names = {group: Names(values) for group, values in self._values.items()}
-
-    def find(self, column: str) -> str | None:
-        """The concept or group that `column` is named for."""
-        return self._names.find(column)
-
-    def resembles(self, column: str) -> bool:
-        """Whether `column` looks like a misspelt concept, and not like something else altogether."""
-        return SEPARATOR in column or bool(get_close_matches(fold(column), map(fold, self._known), 1, 0.75))
-
-    def suggest(self, column: str) -> str:
-        return did_you_mean(column, self._known)
-
-    def parse(self, name: str, cell: str) -> float | str | None:
-        """A cell under `name`: a concept's probability, a group's value, or None for unknown."""
-        if name in self._schema.index:
-            probability = parse_probability(cell)
-            if probability is None:
-                raise DataError(
-                    f"{quoted(name)} is {quoted(cell)}, not yes, no, a number from 0 to 1 or blank."
-                )
-            return None if math.isnan(probability) else probability
-        value = self._value_names[name].find(cell) if cell else None
-        if value is None and (number := parse_number(cell)) is not None:
-            value = self._value_names[name].find(f"{number:.15g}")
-        if value is None and not is_unknown(cell):
-            raise DataError(
-                f"{quoted(name)} has no value {quoted(cell)}.{did_you_mean(cell, self._values[name])}"
-            )
-        return value
+NONE_OF_THESE = "none of these"
 
 
 class OverrideRow(NamedTuple):
     number: int
     path: str
     overrides: dict[str, float | str]
-    """Spelled as in the schema, and accepted by `parse_overrides`."""
+    """Spelled as in the schema, and accepted by `parse_overrides`. A blank cell leaves a concept alone."""
+    decision: str | None = None
+    """The person's class, or "" for none of the classes. None if they didn't say."""
 
 
 def read_override_table(
-    source: TableSource, schema: ConceptSchema, name: str | None = None, image_column: str | None = None
+    source: TableSource, schema: ConceptSchema, name: str | None = None, classes: Sequence[str] = ()
 ) -> Iterator[OverrideRow]:
-    """Stream the rows. One that can't be applied is a `DataError` that gives its number."""
-    columns = ConceptColumns(schema)
-    parse = lru_cache(maxsize=4096)(columns.parse)
+    """Stream the rows. One that can't be applied is a `DataError` that gives its number.
+
+    Decisions are read if the model's `classes` are given.
+    """
+    columns, known = ConceptColumns(schema), Names(classes)
+    parse = lru_cache(maxsize=4096)(columns.overrides)
     with open_table(source, name) as table:
-        image = table.image_column(image_column)
-        positions = _concept_positions(table, image, columns)
+        image = table.image_column()
+        label = _class_position(table, columns, known) if classes else None
+        positions = _concept_positions(table, image, label, columns)
         for row in table:
             try:
-                cells = ((key, parse(key, row.cells[at])) for key, at in positions.items() if row.cells[at])
-                overrides = {key: value for key, value in cells if value is not None}
+                cells = (parse(key, row.cells[at]) for key, at in positions.items() if row.cells[at])
+                overrides = {key: value for cell in cells for key, value in cell.items()}
                 parse_overrides(overrides, schema)
+                decision = None if label is None else _decision(row, label, known, classes)
             except (DataError, OverrideError) as error:
                 raise DataError(f"{table.place(row)}: {error}") from error
             if row.cells[image]:
-                yield OverrideRow(row.number, clean_path(row.cells[image]), overrides)
-            elif overrides:
+                yield OverrideRow(row.number, clean_path(row.cells[image]), overrides, decision)
+            elif overrides or decision:
                 raise DataError(f"{table.place(row)}: there are overrides but no image path.")
 
 
-def _concept_positions(table: Table, image: int, columns: ConceptColumns) -> dict[str, int]:
+def _class_position(table: Table, columns: ConceptColumns, known: Names) -> int | None:
+    # In a job's own output, `label` is the model's answer, and nobody's decision.
+    is_output = "model_id" in table.columns and "confidence" in table.columns
+    names = ("decision",) if is_output else roles.LABEL + roles.LIKELY_LABEL
+    position = table.find_column([name for name in names if columns.find(name) is None])
+    cells = set() if position is None else {row.cells[position] for row in table.sample} - {""}
+    classes = [*filter(known.find, cells), *(cell for cell in cells if fold(cell) == NONE_OF_THESE)]
+    if position is not None and cells and not classes:
+        notice(
+            f"{table.name}: left out {quoted(table.columns[position])}, which holds no class of the model, "
+            f"but {quoted(min(cells))}."
+        )
+        return None
+    return position
+
+
+def _decision(row: Row, label: int, known: Names, classes: Sequence[str]) -> str | None:
+    """A row with nothing but its path is how the console saves none of the classes."""
+    cell = row.cells[label]
+    if found := known.find(cell):
+        return found
+    if fold(cell) == NONE_OF_THESE or (not cell and sum(map(bool, row.cells)) == 1):
+        return ""
+    if not is_unknown(cell):
+        raise DataError(f"the model has no class {quoted(cell)}.{did_you_mean(cell, classes)}")
+    return None
+
+
+def _concept_positions(
+    table: Table, image: int, label: int | None, columns: ConceptColumns
+) -> dict[str, int]:
     positions: dict[str, int] = {}
     others = []
     for position, column in enumerate(table.columns):
         name = columns.find(column)
-        if position == image or (name is None and fold(column) in roles.ALL):
+        if position in (image, label) or (name is None and fold(column) in roles.ALL):
             continue
         if name is None and columns.resembles(column):
             raise DataError(f"{table.name}: {quoted(column)} is not a concept.{columns.suggest(column)}")
@@ -101,7 +96,7 @@ def _concept_positions(table: Table, image: int, columns: ConceptColumns) -> dic
             others.append(column)
         elif positions.setdefault(name, position) != position:
             raise DataError(f"{table.name} has two columns for {quoted(name)}. Remove one.")
-    if not positions:
+    if not positions and label is None:
         hint = columns.suggest(others[0]) if others else ""
         raise DataError(f"{table.name} has no column named as one of the model's concepts.{hint}")
     if others:

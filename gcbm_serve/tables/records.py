@@ -1,42 +1,100 @@
-"""The formats that name their columns apart from the rows: JSON Lines and Parquet."""
+"""The formats that name their columns apart from the rows: JSON, JSON Lines and Parquet."""
 
 import json
 from collections.abc import Generator, Iterable, Iterator
+from itertools import islice
 from typing import IO, Any
 
-from gcbm_serve.errors import DataError, MissingExtraError, first_line
+from gcbm_serve.errors import DataError, MissingExtraError, first_line, quoted
+from gcbm_serve.images.formats import is_image_name
 from gcbm_serve.tables.cells import Row, cell_text
 
+_SHAPE = (
+    'JSON must hold a flat object for each image, such as {"path": "a.jpg", "label": "cat"}: '
+    "one whole object on each line, or all in one array."
+)
 
-def read_json_lines(text: IO[str], name: str) -> Generator[Row, None, None]:
-    """The column names as row 0, then the rows. It takes two passes, as any line may bring a new key."""
+_Record = tuple[int, dict[str, Any], str]
+"""A row's number, its values and its fault."""
+
+
+def read_json(text: IO[str], name: str) -> Generator[Row, None, None]:
+    """The column names as row 0, then the rows. It takes two passes, as any row may bring a new key."""
+    array = _array(text, name)
+
+    def records() -> Iterator[_Record]:
+        text.seek(0)
+        for number, value, fault in _lines(text) if array is None else array:
+            if fault or not isinstance(value, dict):
+                yield number, {}, fault or "not a JSON object"
+            else:
+                yield number, {key.strip(): cell for key, cell in _flat(value).items()}, ""
+
     keys: dict[str, None] = {}
     first_fault = ""
-    for number, record, fault in _records(text):
+    for number, record, fault in records():
         keys.update(dict.fromkeys(record))
-        first_fault = first_fault or (fault and f"line {number} is {fault}")
+        first_fault = first_fault or (fault and f"row {number} is {fault}")
     if first_fault and not keys:
-        raise DataError(f"{name} is not JSON Lines, which has one whole object on each line: {first_fault}.")
+        raise DataError(f"Can't read {name}: {first_fault}. {_SHAPE}")
     yield Row(0, tuple(keys))
-    text.seek(0)
-    for number, record, fault in _records(text):
+    for number, record, fault in records():
         yield Row(number, tuple(cell_text(record.get(key)) for key in keys), fault)
 
 
-def _records(lines: Iterable[str]) -> Iterator[tuple[int, dict[str, Any], str]]:
+def _array(text: IO[str], name: str) -> list[tuple[int, Any, str]] | None:
+    """The values of a file that is one JSON array. None for JSON Lines, which is never held in memory."""
+    start = list(islice(_lines(text), 2))
+    if len(start) > 1 and isinstance(start[0][1], dict):
+        return None
+    text.seek(0)
+    try:
+        whole = json.load(text)
+    except UnicodeError:
+        raise
+    except (ValueError, RecursionError) as error:
+        text.seek(0)
+        if text.read(1024).lstrip().startswith("["):
+            raise DataError(f"{name} is not valid JSON: {first_line(error)}.") from error
+        return None
+    if isinstance(whole, list):
+        return [(number, value, "") for number, value in enumerate(whole, start=1)]
+    values = _flat(whole).values() if isinstance(whole, dict) else ()
+    if any(isinstance(v, list | dict) for v in values) and not any(is_image_name(str(v)) for v in values):
+        raise DataError(f"{name} is one JSON object, with {quoted(list(whole))[1:-1]}. {_SHAPE}")
+    return [(1, whole, "")]
+
+
+def _flat(record: dict[str, Any]) -> dict[str, Any]:
+    """A task of Label Studio's full export as one row. What its annotators disagree on is left blank."""
+    match record:
+        case {"data": dict(data), "annotations": list(annotations)}:
+            said: dict[str, set[tuple[str, ...]]] = {}
+            for annotation in annotations:
+                match annotation:
+                    case {"result": list(results)} if not annotation.get("was_cancelled"):
+                        for name, choices in filter(None, map(_ticks, results)):
+                            said.setdefault(name, set()).add(choices)
+            agreed = {name: list(*answers) if len(answers) == 1 else [None] for name, answers in said.items()}
+            return data | {name: ticks[0] if len(ticks) == 1 else ticks for name, ticks in agreed.items()}
+    return record
+
+
+def _ticks(result: object) -> tuple[str, tuple[str, ...]] | None:
+    match result:
+        case {"from_name": str(name), "value": {"choices": list(choices)}}:
+            return name, tuple(sorted(map(str, choices)))
+    return None
+
+
+def _lines(lines: Iterable[str]) -> Iterator[tuple[int, Any, str]]:
     for number, line in enumerate(lines, start=1):
-        if not line.strip() or line.startswith("```"):
-            continue
-        try:
-            record = json.loads(line.removeprefix("\ufeff"))
-        except (ValueError, RecursionError) as error:
-            cause = error.msg if isinstance(error, json.JSONDecodeError) else first_line(error)
-            yield number, {}, f"not valid JSON ({cause})"
-            continue
-        if isinstance(record, dict):
-            yield number, {key.strip(): value for key, value in record.items()}, ""
-        else:
-            yield number, {}, "not a JSON object"
+        if line.strip() and not line.startswith("```"):
+            try:
+                yield number, json.loads(line.removeprefix("\ufeff")), ""
+            except (ValueError, RecursionError) as error:
+                cause = error.msg if isinstance(error, json.JSONDecodeError) else first_line(error)
+                yield number, None, f"not valid JSON ({cause})"
 
 
 def read_parquet(file: IO[bytes], name: str) -> Generator[Row, None, None]:

@@ -4,8 +4,9 @@ IMAGE = (
     *("path", "image path", "img path", "file path", "filepath", "image", "img", "image file", "file"),
     *("filename", "file name", "image name", "img name", "photo", "picture", "url", "uri", "image id"),
 )
-LABEL = ("label", "class", "class name", "classname", "label name", "class label", "labels", "target")
-LIKELY_LABEL = ("diagnosis", "dx", "category", "species", "breed", "y", "class id", "label id")
+PLAIN_LABEL = ("label", "class", "class name", "classname", "label name", "class label", "labels", "target")
+LABEL = (*PLAIN_LABEL, "classification", "ground truth", "true class", "true label")
+LIKELY_LABEL = ("diagnosis", "dx", "category", "species", "breed", "y", "class id", "label id", "choice")
 SPLIT = ("split", "subset", "partition", "set")
 CONCEPT = ("concept", "concepts", "concept name", "phrase", "attribute", "name", "text")
 SOURCE = ("source", "from", "src", "concept a", "concept 1")

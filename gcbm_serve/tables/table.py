@@ -1,5 +1,6 @@
 """The one table reader. It streams, and every cell is text, so `007` and `NA` stay what they are."""
 
+import re
 from collections import Counter
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
@@ -8,18 +9,20 @@ from typing import IO
 
 from gcbm_serve.errors import DataError, did_you_mean, quoted
 from gcbm_serve.images.formats import is_image_name
-from gcbm_serve.tables import roles
+from gcbm_serve.tables import roles, workbook
 from gcbm_serve.tables.cells import Names, Row, fold
 from gcbm_serve.tables.delimited import read_delimited
-from gcbm_serve.tables.header import find_header
-from gcbm_serve.tables.records import read_json_lines, read_parquet
+from gcbm_serve.tables.header import find_header, joined_header
+from gcbm_serve.tables.records import read_json, read_parquet
 from gcbm_serve.tables.text import TableSource, open_text
 from gcbm_serve.tables.text import open_binary as open_binary
-from gcbm_serve.tables.workbook import read_workbook
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".xlsx", ".xlsm", ".parquet", ".pq", ".jsonl", ".ndjson")
 
 _SAMPLED_ROWS = 200
+_JSON = re.compile(r"\{|\[\s*\{|\[[\n\r]")
+_DERIVED = re.compile(r"mask|\bseg(mentation)?s?\b|thumb|overlay|\bgt\b")  # Pictures made from the image.
+_MARKUP = re.compile(r"<[?!]|<[\w:]+[^<>]*>\s*<")
 
 
 class Table:
@@ -35,7 +38,8 @@ class Table:
         if position is None:
             self._header = ("",) * max(len(row.cells) for row in head)
         else:
-            self._header, head = head[position].cells, head[position + 1 :]
+            position, self._header = joined_header(head, position)
+            head = head[position + 1 :]
         self.has_header = any(self._header)
         used = {at for row in head for at, cell in enumerate(row.cells) if cell}
         self._kept = [at for at, cell in enumerate(self._header) if cell or at in used]
@@ -69,13 +73,16 @@ class Table:
         folded = [fold(column) for column in self.columns]
         return next((folded.index(name) for name in names if name in folded), None)
 
-    def image_column(self, name: str | None = None) -> int:
+    def image_column(self, name: str | None = None, but: Iterable[str] = ()) -> int:
         """The position of the image paths: the column `name`, or else the likeliest by content and name."""
         if name is not None:
             return self.column(name)
-        ranks = [self._image_rank(position) for position in range(len(self.columns))]
-        best = [column for column, rank in zip(self.columns, ranks, strict=True) if rank == max(ranks)]
-        if not any(max(ranks)[:2]):
+        taken = set(map(Names(self.columns).find, but))
+        ranks = {
+            column: self._image_rank(at) for at, column in enumerate(self.columns) if column not in taken
+        }
+        best = [column for column, rank in ranks.items() if rank == max(ranks.values())]
+        if not best or not any(ranks[best[0]][:2]):
             raise DataError(
                 f"{self.name} has no column of image paths among {quoted(list(self.columns), 200)}. "
                 "Name one 'path', or choose it with --image-column."
@@ -87,12 +94,13 @@ class Table:
             )
         return self.columns.index(best[0])
 
-    def _image_rank(self, position: int) -> tuple[bool, bool, bool, int]:
+    def _image_rank(self, position: int) -> tuple[bool, bool, bool, bool, int]:
         cells = [row.cells[position] for row in self.sample if row.cells[position]]
         name = fold(self.columns[position])
         return (
             2 * sum(map(is_image_name, cells)) > len(cells),
             name in roles.IMAGE,
+            not _DERIVED.search(name),
             any("/" in cell or "\\" in cell for cell in cells),
             -roles.IMAGE.index(name) if name in roles.IMAGE else 0,
         )
@@ -124,9 +132,13 @@ def named_column(name: str, columns: Sequence[str], table: str) -> str:
 
 @contextmanager
 def open_table(
-    source: TableSource, name: str | None = None, *, header_only_with: Sequence[str] = ()
+    source: TableSource,
+    name: str | None = None,
+    *,
+    sheet: str | None = None,
+    header_only_with: Sequence[str] = (),
 ) -> Iterator[Table]:
-    """Open CSV, TSV, xlsx, Parquet or JSON Lines. The content tells which; `name` is for messages.
+    """Open CSV, TSV, xlsx, Parquet, JSON or JSON Lines. The content tells which; `name` is for messages.
 
     A list may have no header. With `header_only_with`, only a row with one of those folded names is one.
     """
@@ -134,8 +146,10 @@ def open_table(
         file, name = stack.enter_context(open_binary(source, name))
         file.seek(0)
         head = file.read(5)
-        if head.startswith(b"PK\x03\x04"):
-            rows = read_workbook(file, name)
+        if head.startswith(workbook.SIGNATURE):
+            rows = workbook.read_workbook(file, name, sheet)
+        elif sheet is not None:
+            raise DataError(f"--sheet is for an xlsx workbook, which {name} is not.")
         elif head.startswith(b"PAR1") and not head[4:].isalnum():
             rows = read_parquet(file, name)
         elif head.startswith(b"\xd0\xcf\x11\xe0"):
@@ -145,8 +159,18 @@ def open_table(
         yield Table(name, stack.enter_context(closing(rows)), header_only_with)
 
 
+def sheets_of(source: TableSource) -> list[str]:
+    """The sheets that hold anything, the most like a table first. Only a workbook has any."""
+    with open_binary(source) as (file, name):
+        return workbook.sheet_titles(file, name) if file.read(4) == workbook.SIGNATURE else []
+
+
 def _read_text(text: IO[str], name: str) -> Generator[Row, None, None]:
     start = text.read(1024).lstrip()
     text.seek(0)
-    is_json = start.startswith(("{", "[{", "[\n", "[\r")) or name.lower().endswith((".jsonl", ".ndjson"))
-    return read_json_lines(text, name) if is_json else read_delimited(text, name)
+    if _MARKUP.match(start):
+        raise DataError(
+            f"{name} is XML or HTML, which is not read. Export a table with a row for each image, as CSV."
+        )
+    is_json = _JSON.match(start) or name.lower().endswith((".json", ".jsonl", ".ndjson"))
+    return read_json(text, name) if is_json else read_delimited(text, name)

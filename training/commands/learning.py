@@ -45,7 +45,8 @@ def train(
         str | None, typer.Option(help="A TOML file of settings, or a recipe's name. Flags go over it.")
     ] = None,
     check: Annotated[
-        bool, typer.Option("--check", help="Report every problem in the data, and don't train.")
+        bool,
+        typer.Option("--check", help="Only report every problem in the data, and print a config."),
     ] = False,
     force: Annotated[bool, typer.Option("--force", help="Replace an existing run.")] = False,
     **flags: Any,

@@ -52,7 +52,9 @@ def check_ties(
             findings.warnings.append(f"Duplicate across splits: {places}.")
         if len({entry.label for entry in same}) > 1:
             places = some([f"{entry.place} ({quoted(entry.label)})" for entry in same])
-            findings.warnings.append(f"Duplicate with different classes: {places}.")
+            twice = len({entry.path for entry in same}) == 1
+            kind = f"{same[0].path} is listed twice, with" if twice else "Duplicate with"
+            findings.warnings.append(f"{kind} different classes: {places}.")
     spread = [
         quoted(entries[rows[0]].group) for rows in groups if len({entries[r].split for r in rows} - {""}) > 1
     ]
@@ -60,7 +62,18 @@ def check_ties(
         findings.warnings.append(f"The given splits divide {count(len(spread), 'group')}: {some(spread)}.")
 
 
-def check_classes(dataset: Dataset, settings: DataSettings, findings: Findings) -> None:
+def check_lost_classes(listed: Listing, classes: Sequence[str], findings: Findings) -> None:
+    """`listed` is the data with its bad rows, and `classes` are those that are left without them."""
+    bad = Counter(entry.label for entry in listed.entries if entry.label and entry.place in findings.bad_rows)
+    if lost := [f"{quoted(label)} ({rows:,})" for label, rows in bad.items() if label not in classes]:
+        findings.doubts.append(
+            f"Every row of these classes is bad, so --skip-bad removes them: {some(lost, 50)}."
+        )
+
+
+def check_classes(
+    dataset: Dataset, given_splits: set[str], settings: DataSettings, findings: Findings
+) -> None:
     if len(dataset.classes) < 2:
         found = f"only {quoted(dataset.classes[0])}" if dataset.classes else "no usable row"
         findings.blockers.append(f"Training needs at least two classes, but there is {found}.")
@@ -68,14 +81,19 @@ def check_classes(dataset: Dataset, settings: DataSettings, findings: Findings) 
     sizes = {s: np.bincount(dataset.labels[dataset.rows(s)], minlength=len(dataset.classes)) for s in SPLITS}
     totals = np.sum(list(sizes.values()), axis=0)
     for split in SPLITS:
-        lacking = [
-            f"{quoted(dataset.classes[at])} ({totals[at]})" for at in np.flatnonzero(sizes[split] == 0)
-        ]
-        if len(lacking) < len(dataset.classes):
-            if lacking:
-                findings.warnings.append(
-                    f"Classes too small to split, with no {split} image: {some(lacking, 50)}."
+        # A class with no training image is reported once, and not again for the split drawn from train.
+        empty = (sizes[split] == 0) & ((sizes["train"] > 0) | (split == "train"))
+        lacking = some([f"{quoted(dataset.classes[at])} ({totals[at]})" for at in np.flatnonzero(empty)], 50)
+        if sizes[split].any():
+            if lacking and split == "train":
+                findings.doubts.append(
+                    f"These classes are only in the test or val split, so they can't be learned: {lacking}. "
+                    "Give them training images, or leave them out with --classes."
                 )
+            elif lacking and split in given_splits:
+                findings.warnings.append(f"The given {split} split has no image of: {lacking}.")
+            elif lacking:
+                findings.warnings.append(f"Classes too small to split, with no {split} image: {lacking}.")
         elif split == "train":
             findings.blockers.append("No image is in the train split.")
         elif sizes["train"].any() and (split == "val" or settings.test_fraction):
@@ -109,11 +127,13 @@ def describe(dataset: Dataset, given_splits: set[str]) -> list[str]:
         f"{count(len(classes), 'class')}: {some(classes)}",
     ]
     schema = dataset.schema
-    exclusive = [group for group in schema.groups if group.exclusive]
-    chosen = {concept for group in exclusive for concept in group.concepts}
-    lone = [concept for concept in schema.concepts if concept not in chosen]
+    grouped = {concept for group in schema.groups for concept in group.concepts}
+    lone = [concept for concept in schema.concepts if concept not in grouped]
     lines.append(f"{count(len(schema.concepts), 'concept')}: {some(lone)}".removesuffix(": "))
-    for group in exclusive:
-        values = [concept.removeprefix(group.name + SEPARATOR) for concept in group.concepts]
-        lines.append(f"  {group.name}, one of: {some(values)}")
+    for group in schema.groups:
+        if group.exclusive:
+            values = [concept.removeprefix(group.name + SEPARATOR) for concept in group.concepts]
+            lines.append(f"  {group.name}, one of: {some(values)}")
+        else:
+            lines.append(f"  {group.name}, any of: {some(list(group.concepts), 6)}")
     return lines

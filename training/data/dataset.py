@@ -1,7 +1,8 @@
 """A labelled set of images: what every table, folder and known layout is read into."""
 
 import re
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
 
@@ -12,6 +13,7 @@ from typing_extensions import Self
 from gcbm_serve.model.concepts import ConceptSchema
 from gcbm_serve.model.record import Record
 from gcbm_serve.tables.cells import fold
+from gcbm_serve.tables.table import named_column
 
 Split = Literal["train", "val", "test"]
 SPLITS: tuple[Split, ...] = ("train", "val", "test")
@@ -67,12 +69,20 @@ class Dataset:
     """`[N, K]` in 0..1: the weight of each concept label, where the data gives one."""
     corrections: tuple[AddedLabel, ...] = ()
     """Those that have been applied, in order."""
+    groups: NDArray[np.str_] | None = None
+    """`[N]`: the patient or lesion whose images stay in one split, or "". None if the data names none."""
+    columns: Mapping[str, NDArray[np.object_]] = field(default_factory=dict)
+    """The cells of the table's columns, each `[N]`. They are "" for an image that a correction added."""
 
     def __len__(self) -> int:
         return len(self.paths)
 
     def files(self) -> list[Path]:
         return [self.root / path for path in self.paths]
+
+    def column(self, name: str) -> NDArray[np.object_]:
+        """The cells of the column that a user named."""
+        return self.columns[named_column(name, list(self.columns), "The data")]
 
     def rows(self, split: Split) -> NDArray[np.intp]:
         return np.flatnonzero(self.splits == split)
@@ -85,4 +95,6 @@ class Dataset:
             concepts=self.concepts[rows],
             splits=self.splits[rows],
             certainty=None if self.certainty is None else self.certainty[rows],
+            groups=None if self.groups is None else self.groups[rows],
+            columns={name: cells[rows] for name, cells in self.columns.items()},
         )

@@ -14,11 +14,15 @@ class Findings:
     notes: list[str] = field(default_factory=list)
     """What was understood."""
     warnings: list[str] = field(default_factory=list)
-    """What is doubtful, but doesn't stop training."""
+    """What is amiss, but doesn't stop training."""
+    doubts: list[str] = field(default_factory=list)
+    """Guesses that could be wrong, each with the way to settle it. With any, the data is not called ready."""
     bad_rows: dict[str, list[str]] = field(default_factory=dict)
     """By each row's place, the sentences that say what is wrong with it."""
     blockers: list[str] = field(default_factory=list)
     """What stops training even if bad rows are skipped."""
+    settled: dict[str, object] = field(default_factory=dict)
+    """The `DataSettings` that say what was found from the data."""
 
     def reject(self, place: str, cause: str) -> None:
         self.bad_rows.setdefault(place, []).append(cause)
@@ -47,7 +51,8 @@ def count(number: int, noun: str) -> str:
 def report(findings: Findings, *, skip_bad: bool, in_full: bool) -> None:
     """Print the findings, and raise those that stop the work."""
     bad = findings.listed_bad_rows()
-    for line in findings.notes + _cut([f"Warning: {warning}" for warning in findings.warnings], in_full):
+    warnings = _cut([f"Warning: {warning}" for warning in findings.warnings], in_full)
+    for line in findings.notes + warnings + [f"Warning, please check: {doubt}" for doubt in findings.doubts]:
         notice(line)
     problems = list(findings.blockers)
     if bad and skip_bad:
@@ -57,6 +62,14 @@ def report(findings: Findings, *, skip_bad: bool, in_full: bool) -> None:
         problems.append("\n  ".join([heading, *_cut(bad, in_full)]))
     if problems:
         raise DataError("\n".join(problems))
+
+
+def conclude(findings: Findings) -> None:
+    """The last line of `--check`, when nothing would stop training."""
+    if findings.doubts:
+        notice(f"Training would run, but first check the {count(len(findings.doubts), 'guess')} above.")
+    else:
+        notice("The data is ready for training.")
 
 
 def _cut(lines: list[str], in_full: bool) -> list[str]:

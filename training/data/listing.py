@@ -1,7 +1,7 @@
 """What a table, a folder or a known layout says about its images, before any check."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
@@ -46,6 +46,11 @@ class ConceptLabels:
             self.schema, self.values[at], None if self.certainty is None else self.certainty[at]
         )
 
+    def varying(self) -> NDArray[np.bool_]:
+        """`[K]`: whether each concept has two different labels."""
+        low = np.fmin.reduce(self.values, initial=np.inf)
+        return np.asarray(low < np.fmax.reduce(self.values, initial=-np.inf))
+
     def aligned(self, schema: ConceptSchema) -> Self:
         """The same labels as the concepts of `schema`. Those that aren't here are unknown."""
         to = [at for at, name in enumerate(schema.concepts) if name in self.schema.index]
@@ -64,6 +69,8 @@ class Listing:
     root: Path
     entries: Sequence[Entry]
     concepts: ConceptLabels | None = None
+    columns: Mapping[str, NDArray[np.object_]] = field(default_factory=dict)
+    """As in `Dataset`."""
 
     @property
     def schema(self) -> ConceptSchema:
@@ -80,7 +87,8 @@ class Listing:
 
     def take(self, rows: Sequence[int]) -> Self:
         concepts = None if self.concepts is None else self.concepts.take(rows)
-        return type(self)(self.root, [self.entries[row] for row in rows], concepts)
+        columns = {name: cells[np.asarray(rows, np.intp)] for name, cells in self.columns.items()}
+        return type(self)(self.root, [self.entries[row] for row in rows], concepts, columns)
 
 
 @dataclass(frozen=True)
@@ -92,3 +100,10 @@ class Request:
     schema: ConceptSchema | None = None
     """The concepts of an existing model. Without them, the data decides."""
     needs_images: bool = True
+    classes: Sequence[str] = ()
+    """Those of an existing model."""
+
+    def doubt(self, guess: str) -> None:
+        """Data that is read for a model is checked against the model, which settles what was guessed."""
+        if not self.classes:
+            self.findings.doubts.append(guess)

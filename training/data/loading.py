@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -9,15 +10,23 @@ import numpy as np
 
 from gcbm_serve.errors import DataError, did_you_mean, quoted
 from gcbm_serve.model.concepts import ConceptSchema
-from gcbm_serve.system.terminal import notice
 from gcbm_serve.tables.cells import Names, fold
-from training.data.checks import check_classes, check_concepts, check_images, check_ties, describe
+from gcbm_serve.tables.locating import is_file
+from training.data.checks import (
+    check_classes,
+    check_concepts,
+    check_images,
+    check_lost_classes,
+    check_ties,
+    describe,
+)
 from training.data.corrections.applying import apply_corrections
 from training.data.corrections.tables import read_corrections
 from training.data.dataset import AddedLabel, Dataset
 from training.data.duplicates import identical_files
-from training.data.findings import Findings, report
+from training.data.findings import Findings, conclude, report, some
 from training.data.listing import LEFT_OUT, Listing, Request
+from training.data.repeats import without_repeats
 from training.data.settings import DataSettings
 from training.data.sources import read_source
 from training.data.splitting.precedent import Precedent
@@ -32,30 +41,43 @@ def load_dataset(
     need_images: bool = True,
     precedent: Precedent | None = None,
     in_full: bool = False,
+    findings: Findings | None = None,
 ) -> Dataset:
     """The data to train on, with every row in a split. Without `need_images`, the files may be absent.
 
-    `precedent` is what the run `settings.splits_from` holds. `in_full` reports every problem.
+    `precedent` is what the run `settings.splits_from` holds. `in_full` reports every problem. `findings`
+    gathers what is reported, for a caller that goes on to `conclude`.
     """
-    request = Request(settings, Findings(), needs_images=need_images)
+    request = Request(settings, findings or Findings(), needs_images=need_images)
     # To skip every bad image, each must be decoded. Otherwise a rare damaged one may wait for the encoder.
     dataset = _examine(source, request, seed, precedent, decode=in_full or settings.skip_bad)
     report(request.findings, skip_bad=settings.skip_bad, in_full=in_full)
     return dataset
 
 
-def check_dataset(source: Path, settings: DataSettings, seed: int, **options: Any) -> None:
+def check_dataset(
+    source: Path, settings: DataSettings, seed: int, findings: Findings | None = None, **options: Any
+) -> None:
     """`load_dataset`, only to report every problem. Raises `DataError` if training would stop."""
-    load_dataset(source, settings, seed, in_full=True, **options)
-    notice("The data is ready for training.")
+    findings = findings or Findings()
+    load_dataset(source, settings, seed, in_full=True, findings=findings, **options)
+    conclude(findings)
 
 
 def read_for_model(
-    source: Path, settings: DataSettings, classes: Sequence[str], schema: ConceptSchema
+    source: Path,
+    settings: DataSettings,
+    classes: Sequence[str],
+    schema: ConceptSchema,
+    *,
+    repeats: bool = False,
 ) -> Dataset:
-    """The data in terms of a model's `classes` and `schema`. No image is opened and no split is drawn."""
+    """The data in terms of a model's `classes` and `schema`. No image is opened and no split is drawn.
+
+    With `repeats`, an image that is listed several times keeps all its rows.
+    """
     findings = Findings()
-    listing = read_source(source, Request(settings, findings, schema, needs_images=False))
+    listing = read_source(source, Request(settings, findings, schema, needs_images=False, classes=classes))
     known = Names(classes)
     spelling = {label: known.find(label) for label in {entry.label for entry in listing.entries}}
     causes = {
@@ -67,7 +89,10 @@ def read_for_model(
         if entry.label in causes:
             findings.reject(entry.place, causes[entry.label])
     entries = [entry._replace(label=spelling[entry.label] or "") for entry in listing.entries]
-    listing = _without_bad_rows(Listing(listing.root, entries, listing.labels.aligned(schema)), findings)
+    listing = _without_bad_rows(
+        replace(listing, entries=entries, concepts=listing.labels.aligned(schema)), findings
+    )
+    listing = listing if repeats else without_repeats(listing, findings, settings.roi)
     if not listing.entries:
         findings.blockers.append(f"{source} has no usable rows.")
     report(findings, skip_bad=settings.skip_bad, in_full=False)
@@ -80,13 +105,16 @@ def _examine(source: Path, request: Request, seed: int, precedent: Precedent | N
         raise DataError("--val-fraction and --test-fraction leave nothing to train on. Lower them.")
     listed = read_source(source, request)
     # Splits are drawn before bad images go, so that they are the same whether or not images are checked.
-    listing = _with_splits(_without_bad_rows(listed, findings), request, seed, precedent)
+    listing = without_repeats(_without_bad_rows(listed, findings), findings, settings.roi)
+    listing = _with_splits(listing, request, seed, precedent)
     listing, corrections = _with_corrections(listing, request, precedent)
     listing = listing.take([row for row, entry in enumerate(listing.entries) if entry.split != LEFT_OUT])
     if request.needs_images:
         added = [entry for entry in listing.entries if entry.place in corrections]
         check_images(Listing(listed.root, [*listed.entries, *added]), findings, decode=decode)
     usable = _without_bad_rows(listing, findings)
+    if settings.skip_bad and findings.bad_rows:
+        usable = _without_lost_concepts(usable, listed, findings)
     classes = sorted({entry.label for entry in usable.entries}, key=lambda c: (fold(c), c))
     kept = tuple(one for place, one in corrections.items() if place not in findings.bad_rows)
     dataset = replace(_as_dataset(usable, classes), corrections=kept)
@@ -96,14 +124,15 @@ def _examine(source: Path, request: Request, seed: int, precedent: Precedent | N
             "(--class-concepts) or a list of concepts in words (--concepts)."
         )
     if listing.entries and not usable.entries:
-        findings.blockers.append(
-            f"No image could be read in {listing.root}. Give their folder with --images."
-        )
+        found = any(is_file(listing.root, entry.path) for entry in listing.entries)
+        advice = "" if found else " Give their folder with --images."
+        findings.blockers.append(f"No image could be read in {listing.root}.{advice}")
         return dataset
+    stated = {entry.split for entry in (listing if precedent else listed).entries} | {"train"}
     if usable.entries:
-        stated = {entry.split for entry in (listing if precedent else listed).entries} | {"train"}
         findings.notes += describe(dataset, stated)
-    check_classes(dataset, settings, findings)
+    check_lost_classes(listed, classes, findings)
+    check_classes(dataset, stated, settings, findings)
     if settings.concepts is None:
         check_concepts(dataset, findings)
     return dataset
@@ -140,6 +169,18 @@ def _without_bad_rows(listing: Listing, findings: Findings) -> Listing:
     return listing if len(good) == len(listing.entries) else listing.take(good)
 
 
+def _without_lost_concepts(usable: Listing, listed: Listing, findings: Findings) -> Listing:
+    """A concept that only the bad rows told apart, such as a value that only they have, goes with them."""
+    schema, lost = usable.schema, listed.labels.varying() & ~usable.labels.varying()
+    if not lost.any() or not usable.entries:
+        return usable
+    names = some(list(map(quoted, compress(schema.concepts, lost))), 50)
+    findings.warnings.append(f"Left out, as they are constant without the bad rows: {names}.")
+    exclusive = [group.name for group in schema.groups if group.exclusive]
+    kept = ConceptSchema.from_names(compress(schema.concepts, ~lost), exclusive)
+    return replace(usable, concepts=usable.labels.aligned(kept))
+
+
 def _as_dataset(listing: Listing, classes: Sequence[str]) -> Dataset:
     entries, concepts = listing.entries, listing.labels
     position = {name: at for at, name in enumerate(classes)}
@@ -152,4 +193,6 @@ def _as_dataset(listing: Listing, classes: Sequence[str]) -> Dataset:
         concepts=concepts.values,
         splits=np.array([entry.split for entry in entries], "U5"),
         certainty=concepts.certainty,
+        groups=np.array([entry.group for entry in entries]) if any(e.group for e in entries) else None,
+        columns=listing.columns,
     )

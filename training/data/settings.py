@@ -16,18 +16,30 @@ class DataSettings(BaseModel):
 
     images: Path | None = None
     """The folder that the image paths are relative to."""
+    sheet: str | None = None
+    """The sheet of a workbook."""
     image_column: str | None = None
     """The column of image paths."""
     label_column: str | None = None
     """The column of classes."""
+    class_columns: tuple[str, ...] = ()
+    """A yes/no column that is named for a class, where each class has one. Repeat for more."""
+    classes: tuple[str, ...] = ()
+    """A class to keep, or NAME=CLASS,CLASS to name and merge classes. Repeat for more."""
     split_column: str | None = None
     """The column that says train, val or test."""
+    concept_columns: tuple[str, ...] = ()
+    """A column that is a concept. The others are then left out. Repeat for more."""
     ignore_columns: tuple[str, ...] = ()
     """A column that is not a concept. Repeat for more."""
     category_columns: tuple[str, ...] = ()
     """A column of categories that looks like numbers or free text. Repeat for more."""
+    unknown: tuple[str, ...] = ()
+    """A word or number that, in a concept's column, means not labelled. Repeat for more."""
     group_by: str | None = None
     """A column, such as the patient, whose rows stay in one split."""
+    roi: tuple[str, ...] = ()
+    """The region to look at: a column of masks, or four that are a box. Repeat for those."""
     class_concepts: Path | None = None
     """A class-by-concept matrix."""
     concepts: Path | None = None
@@ -43,7 +55,16 @@ class DataSettings(BaseModel):
     splits_from: Path | None = None
     """A run whose splits, corrections and, without --config, settings are kept."""
 
-    @field_validator("ignore_columns", "category_columns", "add", mode="before")
+    @field_validator(
+        "class_columns", "concept_columns", "ignore_columns", "category_columns", "roi", "add", mode="before"
+    )
     @classmethod
     def _one_or_several(cls, value: object) -> object:
         return (value,) if isinstance(value, str | os.PathLike) else value
+
+    @field_validator("classes", "unknown", mode="before")
+    @classmethod
+    def _as_cells(cls, value: object) -> object:
+        """These may be numbers, as a table's cells may."""
+        values = (value,) if isinstance(value, str | int | float) else value
+        return [str(one) for one in values] if isinstance(values, list | tuple) else values

@@ -1,21 +1,33 @@
 """Telling what kind of dataset a path is, and reading it into a listing."""
 
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from gcbm_serve.errors import DataError, first_line
-from gcbm_serve.images.formats import is_visible
+from gcbm_serve.errors import DataError, first_line, quoted
+from gcbm_serve.images.formats import is_image_name, is_visible
 from gcbm_serve.model.concepts import ConceptSchema
 from gcbm_serve.system.terminal import notice
-from gcbm_serve.tables import TABLE_SUFFIXES, open_table, read_concept_list
-from training.data.dataset import split_mentioned
+from gcbm_serve.tables import TABLE_SUFFIXES, open_table, read_concept_list, roles
+from gcbm_serve.tables.table import sheets_of
+from training.data.dataset import SPLITS, split_mentioned
 from training.data.findings import some
-from training.data.layouts import read_known_layout
+from training.data.layouts import find_layout, read_layout
 from training.data.listing import ConceptLabels, Listing, Request
-from training.data.reading.classes import read_class_folders, with_class_concepts
-from training.data.reading.labelled_table import read_tables
+from training.data.reading.class_folders import Tree, read_class_folders
+from training.data.reading.class_matrix import with_class_concepts
+from training.data.reading.class_names import chosen_classes
+from training.data.reading.labelled_table import TableFile, read_tables
 
-_COLUMN_SETTINGS = ("image_column", "label_column", "split_column", "group_by")
+_TABLE_SETTINGS = (
+    "sheet",
+    "image_column",
+    "label_column",
+    "class_columns",
+    "split_column",
+    "group_by",
+    "roi",
+)
 
 
 def read_source(source: Path, request: Request) -> Listing:
@@ -26,7 +38,10 @@ def read_source(source: Path, request: Request) -> Listing:
     if settings.images and request.needs_images and not settings.images.is_dir():
         raise DataError(f"--images names {settings.images}, which is not a folder.")
     try:
-        listing = _read_folder(source, request) if source.is_dir() else read_tables({source: ""}, request)
+        if source.is_dir():
+            listing = _read_folder(source, request)
+        else:
+            listing = read_tables(_sheets(source, "", request), source.parent, request)
     except OSError as error:
         raise DataError(f"Can't read {error.filename or source}: {first_line(error)}.") from error
     if settings.class_concepts:
@@ -40,48 +55,148 @@ def read_source(source: Path, request: Request) -> Listing:
 def _read_folder(folder: Path, request: Request) -> Listing:
     settings = request.settings
     # A user who names a column wants the table as it is, and not a paper's reading of it.
-    named = [f"--{name.replace('_', '-')}" for name in _COLUMN_SETTINGS if getattr(settings, name)]
-    listing = None if named else read_known_layout(folder, request)
-    if listing is None:
-        if tables := _tables_in(folder, request):
-            return read_tables(tables, request)
-        if named and request.schema is None:
-            raise DataError(f"{named[0]} names a column, but {folder} holds no table of images.")
-        listing = read_class_folders(folder, request)
-    return replace(listing, root=settings.images or listing.root)
+    named = [f"--{name.replace('_', '-')}" for name in _TABLE_SETTINGS if getattr(settings, name)]
+    known = None if named else find_layout(folder)
+    if known and (known[1] == folder or not _is_outranked(known[0].name, folder, request)):
+        listing = read_layout(*known, request)
+    elif (tables := _tables_in(folder, request)) or (
+        tables := _tables_in_splits(tree := Tree(folder), bool(named), request)
+    ):
+        return read_tables(tables, folder, request)
+    elif named and request.schema is None:
+        raise DataError(f"{named[0]} is for a table, but {folder} holds no table of images.")
+    else:
+        listing = read_class_folders(tree, request)
+    listing = replace(listing, root=settings.images or listing.root)
+    if settings.classes:
+        names = chosen_classes((entry.label for entry in listing.entries), request)
+        listing = listing.take([row for row, entry in enumerate(listing.entries) if entry.label in names])
+        listing = replace(listing, entries=[e._replace(label=names[e.label]) for e in listing.entries])
+    return listing
 
 
-def _tables_in(folder: Path, request: Request) -> dict[Path, str]:
-    """The folder's tables of images, each with the split that its name tells."""
+def _is_outranked(layout: str, folder: Path, request: Request) -> bool:
+    """A user's own table of image files and classes comes before a dataset that lies beside it."""
+    files = _table_files(folder, request)
+    if own := [file.name for file in files if _names_classes(file)]:
+        request.doubt(
+            f"Read {some(own)}, and not the {layout} beside it. To choose, give one of them as DATA."
+        )
+    elif files:
+        request.findings.notes.append(f"Left out beside {layout}: {some([file.name for file in files])}")
+    return bool(own)
+
+
+def _names_classes(file: Path) -> bool:
+    """Whether a table has images and a class, going by its first rows. `y` may be a coordinate."""
+    try:
+        with open_table(file, sheet=next(iter(sheets_of(file)), None)) as table:
+            image = table.image_column()
+            names = [name for name in roles.LIKELY_LABEL if name != "y"]
+            if table.find_column(roles.LABEL) is not None:
+                return True
+            return table.find_column(names) is not None and any(
+                is_image_name(r.cells[image]) for r in table.sample
+            )
+    except DataError:
+        return False
+
+
+def _table_files(folder: Path, request: Request) -> list[Path]:
     settings = request.settings
-    given = {path.resolve() for path in (settings.concepts, settings.class_concepts) if path}
+    given = {path.resolve() for path in (settings.concepts, settings.class_concepts, *settings.add) if path}
     files = [
-        file
-        for file in sorted(folder.iterdir())
-        if file.suffix.lower() in TABLE_SUFFIXES and is_visible(file.name) and file.resolve() not in given
+        file for file in sorted(folder.iterdir()) if is_visible(file.name) and file.resolve() not in given
     ]
-    tables = {file: split for file in files if (split := split_mentioned(file.stem))}
-    if not tables:
-        listed = [file for file in files if _lists_images(file, request)]
+    # Most JSON files are no tables, so one counts only if it is clearly of images and classes.
+    return [file for file in files if file.suffix.lower() in TABLE_SUFFIXES] or [
+        file for file in files if file.suffix.lower() == ".json" and _names_classes(file)
+    ]
+
+
+def _tables_in(folder: Path, request: Request) -> list[TableFile]:
+    """The folder's tables of images: one for each split, or else the only one."""
+    files = _table_files(folder, request)
+    by_split = [file for file in files if split_mentioned(file.stem)]
+    # Beside the table that has the classes, one such as train_boxes.csv says something else.
+    with_classes = list(filter(_names_classes, files)) if by_split and by_split != files else []
+    if with_classes and not set(with_classes) & set(by_split):
+        request.findings.notes.append(
+            f"Left out, as it has no class: {some([file.name for file in by_split])}"
+        )
+        files, by_split = with_classes, []
+    if not by_split:
+        listed = [
+            file for file in files if _lists_images(TableFile(file, "", request.settings.sheet), request)
+        ]
         if len(listed) > 1:
             raise DataError(
                 f"{folder} holds several tables of images: {some([file.name for file in listed])}. "
                 "Give one of them, or put train, val and test in their names."
             )
-        return dict.fromkeys(listed, "")
-    if len({file.stem for file in tables}) < len(tables):
-        names = some([file.name for file in tables])
+        return [table for file in listed for table in _sheets(file, "", request)]
+    if len({file.stem for file in by_split}) < len(by_split):
+        names = some([file.name for file in by_split])
         raise DataError(f"{folder} holds a split in two formats: {names}. Keep one of each.")
-    if others := [file.name for file in files if file not in tables]:
+    if others := [file.name for file in files if file not in by_split]:
         request.findings.notes.append(f"Left out, as no split is in the name: {some(others)}")
-    return dict(sorted(tables.items(), key=lambda item: ("train", "val", "test").index(item[1])))
+    return _in_order(
+        table for file in by_split for table in _sheets(file, split_mentioned(file.stem) or "", request)
+    )
 
 
-def _lists_images(file: Path, request: Request) -> bool:
-    with open_table(file) as table:
-        try:
-            table.image_column(request.settings.image_column)
-        except DataError as error:
+def _tables_in_splits(tree: Tree, asked: bool, request: Request) -> list[TableFile]:
+    """The table in each split's folder, as Roboflow and Hugging Face write them. Class folders come first."""
+    tables = []
+    for name, split in tree.splits.items() if asked or not tree.has_classes else ():
+        folder = tree.source.joinpath(*tree.top, name)
+        files = [file for file in _table_files(folder, request) if _lists_images(TableFile(file), request)]
+        if len(files) > 1:
+            raise DataError(
+                f"{folder} holds several tables of images: {some([f.name for f in files])}. Keep one."
+            )
+        tables += [table for file in files for table in _sheets(file, split, request)]
+    if tables and (bare := set(tree.splits) - {table.path.parent.name for table in tables}):
+        request.findings.warnings.append(
+            f"Left out, as they have no table: {some(sorted(map(quoted, bare)))}."
+        )
+    return _in_order(tables)
+
+
+def _sheets(file: Path, split: str, request: Request) -> Sequence[TableFile]:
+    """A file's table. Of a workbook: the sheet asked for, those named for splits, or the likeliest."""
+    titles = [] if request.settings.sheet else sheets_of(file)
+    if len(titles) < 2:
+        return [TableFile(file, split, request.settings.sheet)]
+    sheets = [TableFile(file, split or split_mentioned(title) or "", title) for title in titles]
+    listed = [sheet for sheet in sheets if _lists_images(sheet, request)] or sheets[:1]
+    read = _in_order(sheet for sheet in listed if sheet.split)
+    if len({sheet.split for sheet in read}) < 2:
+        read = [listed[0]._replace(split=split)]
+    if others := [quoted(one.sheet) for one in listed if one.sheet not in {sheet.sheet for sheet in read}]:
+        if len(read) == 1 and not split:
+            request.findings.settled["sheet"] = read[0].sheet
+        request.doubt(
+            f"Left out other sheets of {file.name} that list images: {some(others)}. Choose with --sheet."
+        )
+    return read
+
+
+def _in_order(tables: Iterable[TableFile]) -> list[TableFile]:
+    return sorted(tables, key=lambda table: (*SPLITS, "").index(table.split))
+
+
+def _lists_images(file: TableFile, request: Request) -> bool:
+    """A sheet, such as a legend, need not even be a table. A file that is none is reported."""
+    opened = False
+    try:
+        with open_table(file.path, sheet=file.sheet or next(iter(sheets_of(file.path)), None)) as table:
+            opened = True
+            table.image_column(request.settings.image_column, but=request.settings.roi)
+    except DataError as error:
+        if file.sheet is None and not opened:
+            raise
+        if file.sheet is None or request.settings.sheet:
             notice(f"Not read as the dataset: {error}")
-            return False
+        return False
     return True

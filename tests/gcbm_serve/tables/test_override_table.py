@@ -18,7 +18,7 @@ def test_blank_leaves_alone_and_spelling_is_the_schemas(capsys):
     rows = read(
         "path;label;FUR;Size;wing::black;who\n.\\x\\a.jpg;cat;yes;BIG;;Kim\nb.jpg;;;'-1;0,5;\nc.jpg;;?;None\nd.jpg"
     )
-    assert rows == [
+    assert [row[:3] for row in rows] == [
         (2, "x/a.jpg", {"fur": 1, "size": "big"}),
         (3, "b.jpg", {"size": "-1", "wing::black": 0.5}),
         (4, "c.jpg", {"size": "None"}),

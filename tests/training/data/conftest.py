@@ -3,6 +3,8 @@ import zlib
 import pytest
 from PIL import Image
 
+from training.data import DataSettings, check_dataset
+
 
 @pytest.fixture
 def write(tmp_path):
@@ -29,3 +31,15 @@ def pets(write):
         striped, size = ("yes", "no", "")[n % 3], ("big", "small", "None", "")[n // 2 % 4]
         lines.append(f"photos/{n}.jpg,{('cat', 'dog')[n % 2]},{striped},{size},{n / 32}")
     return lines
+
+
+@pytest.fixture
+def check(capsys):
+    """What `--check` says of some data."""
+
+    def check(source, **settings):
+        capsys.readouterr()
+        check_dataset(source, DataSettings(**settings), 0)
+        return capsys.readouterr().err
+
+    return check

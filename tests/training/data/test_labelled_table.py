@@ -8,24 +8,9 @@ import pyarrow.parquet
 import pytest
 
 from gcbm_serve.errors import DataError
-from training.data import DataSettings, load_dataset
+from tests.training.data.tables import assert_same, load, with_column
 
 NAN = np.nan
-
-
-def load(source, need_images=True, **settings):
-    return load_dataset(source, DataSettings(**settings), 0, need_images=need_images)
-
-
-def assert_same(dataset, clean):
-    assert (dataset.files(), dataset.classes, dataset.schema) == (clean.files(), clean.classes, clean.schema)
-    for field in ("labels", "concepts", "splits"):
-        np.testing.assert_array_equal(getattr(dataset, field), getattr(clean, field))
-
-
-def with_column(lines, name, cells):
-    cells = [cells[row % len(cells)] for row in range(len(lines) - 1)]
-    return [f"{line},{cell}" for line, cell in zip(lines, [name, *cells], strict=True)]
 
 
 def test_a_clean_table(write, pets, capsys):

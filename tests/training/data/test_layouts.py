@@ -95,6 +95,15 @@ def test_a_table_beside_a_known_dataset_comes_first(cub, write, pets):
     assert load_dataset(cub, DataSettings(), 0).classes == ("cat", "dog")
 
 
+@pytest.mark.parametrize(
+    ("name", "header"), [("train_parts.csv", "path,part,x,y"), ("boxes.csv", "image,w,h,id")]
+)
+def test_a_table_without_classes_gives_way_to_a_known_dataset(cub, write, name, header, capsys):
+    write(name, header, *(f"001.Auk/{n % 5 + 1}.jpg,{n % 3},{n},{n % 7}" for n in range(30)))
+    assert load_dataset(cub, DataSettings(), 0).classes == ("001.Auk", "003.Tern")
+    assert f"Left out beside CUB-200-2011: {name}" in capsys.readouterr().err
+
+
 def test_awa2(write, tmp_path):
     write("Animals_with_Attributes2/classes.txt", "     1\tzebra", "     2\tgrizzly+bear")
     write("Animals_with_Attributes2/predicates.txt", "     1\tblack", "     2\tbrown", "     3\tstripes")
@@ -171,6 +180,13 @@ def test_ham10000(write, load_with_words):
     write("ISIC2018_Task3_Test_GroundTruth.csv", header, rows[16])
     write("ISIC2018_Task3_Test_Images/ISIC_16.jpg")
     assert rows_of(load_with_words(), "test") == [("ISIC2018_Task3_Test_Images/ISIC_16.jpg", "nv")]
+    one_hot = [
+        "image,MEL,NV,BCC,AKIEC,BKL,DF,VASC",
+        "ISIC_16,1.0,0.0,0,0,0,0,0",
+        "ISIC_0035068,0,1,0,0,0,0,0",
+    ]
+    write("ISIC2018_Task3_Test_GroundTruth.csv", *one_hot)
+    assert rows_of(load_with_words(), "test") == [("ISIC2018_Task3_Test_Images/ISIC_16.jpg", "mel")]
 
 
 @pytest.mark.parametrize(("kind", "key"), [(datasets.CIFAR10, "labels"), (datasets.CIFAR100, "fine_labels")])
@@ -207,11 +223,12 @@ def test_flowers102(write, tmp_path, load_with_words):
     ]
 
 
-def test_places365(write, monkeypatch, load_with_words):
+@pytest.mark.parametrize("folder", ["data_256", "data_256_standard"])
+def test_places365(folder, write, monkeypatch, load_with_words):
     names = ["/a/airfield", "/b/bakery/shop"]
     files = {f"{name}/{n:08d}.jpg": label for label, name in enumerate(names) for n in range(3)}
     for file in files:
-        write(f"data_256_standard{file}")
+        write(f"{folder}{file}")
     write("val_256/Places365_val_00000001.jpg")
     categories = write("categories_places365.txt", *(f"{name} {label}" for label, name in enumerate(names)))
     lists = {

@@ -77,7 +77,9 @@ def apply_corrections(
     for outcome, images in Counter(outcomes.values()).items():
         examples = some([image for image in outcomes if outcomes[image] == outcome], 3)
         findings.notes.append(f"{outcome.format(count(images, 'image'))}: {examples}")
-    corrected = Listing(listing.root, entries, labels)
+    room = (0, len(corrections))
+    columns = {name: np.pad(cells, room, constant_values="") for name, cells in listing.columns.items()}
+    corrected = Listing(listing.root, entries, labels, columns)
     return corrected.take([row for row, entry in enumerate(entries) if entry.label]), applied
 
 

@@ -1,19 +1,20 @@
 """Reading `--add`: tables of corrections, as the console saves them."""
 
-from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import repeat
 from pathlib import Path
 
 import numpy as np
 
+from gcbm_serve.errors import DataError
 from gcbm_serve.tables import clean_path, open_table, roles
 from gcbm_serve.tables.cells import Names, fold, is_unknown
-from gcbm_serve.tables.override_table import ConceptColumns
+from gcbm_serve.tables.concept_columns import ConceptColumns
 from training.data.dataset import AddedLabel
 from training.data.listing import Entry, Listing, Request
-from training.data.reading.concept_labels import is_bookkeeping, read_concept_labels
-from training.data.reading.locate import is_file, locate_images
+from training.data.reading.column_kinds import is_bookkeeping
+from training.data.reading.concept_labels import read_concept_labels
+from training.data.reading.locate import paths_in_data
 from training.data.reading.sheet import Column, Sheet
 
 
@@ -24,14 +25,16 @@ def read_corrections(file: Path, data: Listing, request: Request) -> dict[str, A
         image = sheet.add(table)[table.image_column(Names(table.columns).find(settings.image_column or ""))]
     if not sheet.places:
         request.findings.warnings.append(f"{file} holds no corrections.")
+    if _column(sheet, "reviewer") and max(image.counts().values(), default=0) > 1:
+        raise DataError(f"{file} has a row for each reviewer of an image. Write it without --each-reviewer.")
     as_concept = ConceptColumns(data.schema).find  # A concept may have a name such as "category".
     usual = [name for name in (*roles.LABEL, *roles.LIKELY_LABEL) if as_concept(name) is None]
     label, group = _column(sheet, settings.label_column, *usual), _column(sheet, settings.group_by)
     others = [c for c in sheet.without(settings.ignore_columns) if c not in (image, label, group)]
-    concepts = read_concept_labels(sheet, others, replace(request, schema=data.schema))
+    concepts = read_concept_labels(sheet, others, replace(request, schema=data.schema), complete=False)
     sheet.reject(image, {"": "the image's path is blank."})
     entries = list(map(Entry, sheet.places, map(clean_path, image), repeat("")))
-    paths = _locate(entries, file.parent, data, request)
+    paths = paths_in_data(entries, file.parent, data, request)
     labels, groups = label or repeat(None), map(fold, group) if group else repeat("")
     filled = _has_a_check(sheet, image, label, group)
     corrections = {}
@@ -63,22 +66,3 @@ def _column(sheet: Sheet, *names: str | None) -> Column | None:
     """The first of `names` that the sheet has."""
     columns = Names(sheet.columns)
     return next((sheet.columns[found] for name in names if name and (found := columns.find(name))), None)
-
-
-def _locate(entries: Sequence[Entry], folder: Path, data: Listing, request: Request) -> Iterator[str]:
-    """Each path from the table's `folder`, the data's root or the working directory, or else by name."""
-    listed, files = {entry.path for entry in data.entries}, {}
-    for row, entry in enumerate(entries):
-        bases = [base for base in (folder, data.root, Path.cwd()) if is_file(base, entry.path)]
-        if bases or entry.path in listed:
-            files[row] = (*bases, data.root)[0] / entry.path
-    for base in dict.fromkeys((folder, data.root)):
-        if lost := [row for row, entry in enumerate(entries) if entry.path and row not in files]:
-            search = replace(request, settings=request.settings.model_copy(update={"images": base}))
-            found = locate_images(Listing(base, [entries[row] for row in lost]), search)
-            files |= {
-                row: found.root / entry.path
-                for row, entry in zip(lost, found.entries, strict=True)
-                if is_file(found.root, entry.path)
-            }
-    return (data.name_of(files.get(row, data.root / entry.path)) for row, entry in enumerate(entries))

@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 from gcbm_serve.errors import DataError, first_line
-from gcbm_serve.tables import TABLE_SUFFIXES
 from training.data.listing import Listing, Request
 
 
@@ -44,18 +43,14 @@ LAYOUTS = (
 )
 
 
-def read_known_layout(source: Path, request: Request) -> Listing | None:
-    """The listing of `source` if it is one of `LAYOUTS`."""
-    # A user's own table comes before a dataset that happens to lie beside it.
-    has_table = any(file.suffix.lower() in TABLE_SUFFIXES for file in source.iterdir())
-    for layout in LAYOUTS:
-        for root in [source] if has_table else [source, *sorted(source.glob(layout.folder))]:
-            if layout.is_at(root):
-                return _read(layout, root, request)
-    return None
+def find_layout(source: Path) -> tuple[Layout, Path] | None:
+    """The first of `LAYOUTS` that `source` is, or else that it holds, and its folder."""
+    places = [(layout, source) for layout in LAYOUTS]
+    places += [(layout, root) for layout in LAYOUTS for root in sorted(source.glob(layout.folder))]
+    return next(((layout, root) for layout, root in places if layout.is_at(root)), None)
 
 
-def _read(layout: Layout, root: Path, request: Request) -> Listing:
+def read_layout(layout: Layout, root: Path, request: Request) -> Listing:
     read: Callable[[Path, Request], Listing] = pkgutil.resolve_name(f"{__name__}.{layout.reader}")
     request.findings.notes.append(f"Read {root} as {layout.name}")
     try:

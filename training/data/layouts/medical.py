@@ -1,13 +1,16 @@
 """Chest X-rays and skin lesions, whose labels come in tables."""
 
 import math
+from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
 import numpy as np
 
+from gcbm_serve.errors import DataError
 from gcbm_serve.images.formats import image_files
 from gcbm_serve.model.concepts import ConceptSchema
-from gcbm_serve.tables import open_table
+from gcbm_serve.tables import Table, open_table
+from gcbm_serve.tables.cells import parse_probability
 from training.data.findings import count
 from training.data.listing import ConceptLabels, Entry, Listing, Request
 
@@ -19,6 +22,10 @@ CLASSES = {
 _OBSERVATIONS = [name for names in CLASSES.values() for name in names]
 # Positive, negative and uncertain. A blank, which the report didn't mention, counts as negative.
 _MEANING = {1: 1.0, 0: 0.0, -1: math.nan}
+
+_DIAGNOSES = ("mel", "nv", "bcc", "akiec", "bkl", "df", "vasc")
+_TEST_TABLE = "ISIC2018_Task3_Test_GroundTruth"
+_WITHDRAWN = "ISIC_0035068"
 
 
 def read_chexpert(root: Path, request: Request) -> Listing:
@@ -55,17 +62,29 @@ def _class_of(seen: dict[str, float]) -> str | None:
 def read_ham10000(root: Path, request: Request) -> Listing:
     """HAM10000 (Tschandl et al. 2018), grouped by lesion. ISIC 2018's test set is the test, if present."""
     tables = {min(root.glob("HAM10000_metadata*")): "train"}
-    if test := min(filter(Path.is_file, root.glob("ISIC2018_Task3_Test_GroundTruth.*")), default=None):
+    answers = [*root.glob(f"{_TEST_TABLE}.*"), *root.glob(f"{_TEST_TABLE}/{_TEST_TABLE}.*")]
+    if test := min((file for file in answers if file.suffix != ".zip"), default=None):
         tables[test] = "test"
     # The images come in several archives, which people unpack side by side or into one folder.
     path_of = {PurePosixPath(path).stem: path for path in image_files(request.settings.images or root, 3)}
     entries = []
     for file, split in tables.items():
         with open_table(file, file.name) as table:
-            columns = [table.column(name) for name in ("image_id", "dx", "lesion_id")]
-            for row in table:
-                image, diagnosis, lesion = (row.cells[at] for at in columns)
-                entries.append(
-                    Entry(table.place(row), path_of.get(image, f"{image}.jpg"), diagnosis, split, lesion)
-                )
+            for place, image, diagnosis, lesion in _lesions(table):
+                if image == _WITHDRAWN and image not in path_of:
+                    request.findings.notes.append(f"Left out {image}, which was withdrawn from the test set")
+                else:
+                    entries.append(Entry(place, path_of.get(image, f"{image}.jpg"), diagnosis, split, lesion))
     return Listing(root, entries)
+
+
+def _lesions(table: Table) -> Iterator[tuple[str, str, str, str]]:
+    """Each row's place, image, diagnosis and lesion. ISIC's own tables have a column for each diagnosis."""
+    image, dx, lesion = table.image_column(), table.find_column(["dx"]), table.find_column(["lesion id"])
+    one_hot = {name: table.column(name) for name in _DIAGNOSES} if dx is None else {}
+    for row in table:
+        ticked = [name for name, at in one_hot.items() if parse_probability(row.cells[at]) == 1]
+        if dx is None and len(ticked) != 1:
+            raise DataError(f"{table.place(row)}: {len(ticked)} diagnoses are set, not one.")
+        diagnosis = ticked[0] if dx is None else row.cells[dx]
+        yield table.place(row), row.cells[image], diagnosis, "" if lesion is None else row.cells[lesion]

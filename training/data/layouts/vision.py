@@ -12,7 +12,7 @@ from torchvision.datasets import CIFAR10, CIFAR100, Flowers102, ImageNet, Places
 from gcbm_serve.system.storage import atomic_folder, cache_folder
 from gcbm_serve.system.terminal import progress
 from training.data.listing import Entry, Listing, Request
-from training.data.reading.classes import read_class_folders
+from training.data.reading.class_folders import Tree, read_class_folders
 
 _MARKER = ".unpacked"
 
@@ -28,7 +28,7 @@ def read_cifar(root: Path, request: Request) -> Listing:
         if not (folder / _MARKER).exists():
             in_place = type(official.__name__, (official,), {"base_folder": ""})
             _unpack({"train": in_place(root, train=True), "test": in_place(root, train=False)}, folder)
-    return read_class_folders(folder, request)
+    return read_class_folders(Tree(folder), request)
 
 
 def _unpack(splits: dict[str, Any], folder: Path) -> None:
@@ -66,10 +66,18 @@ def read_imagenet(root: Path, request: Request) -> Listing:
     return _listed(root, sets, {at: f"{words[0]} ({synset})" for at, (words, synset) in enumerate(synsets)})
 
 
+class _Places(Places365):  # type: ignore[misc]
+    @property
+    def images_dir(self) -> str:
+        """The archive unpacks to `data_256`, which only torchvision's own download renames."""
+        renamed: str = super().images_dir
+        return renamed if Path(renamed).is_dir() else renamed.removesuffix("_standard")
+
+
 def read_places365(root: Path, request: Request) -> Listing:
     """Places365-Standard (Zhou et al. 2017)."""
     small = not (root / "val_large").is_dir()
-    sets = {"train": Places365(root, "train-standard", small), "test": Places365(root, "val", small)}
+    sets = {"train": _Places(root, "train-standard", small), "test": Places365(root, "val", small)}
     # "/a/apartment_building/outdoor" is filed under its first letter.
     return _listed(
         root, sets, {at: name.split("/", 2)[-1] for name, at in sets["train"].class_to_idx.items()}

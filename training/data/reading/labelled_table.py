@@ -1,18 +1,33 @@
 """A dataset in one table, or in one for each split."""
 
-from collections.abc import Mapping, Sequence
-from itertools import islice, repeat
-from pathlib import Path, PurePosixPath
+import posixpath
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from itertools import compress, filterfalse, repeat
+from pathlib import Path
 from typing import NamedTuple
 
 from gcbm_serve.errors import DataError, quoted
-from gcbm_serve.tables import clean_path, open_table, roles
-from gcbm_serve.tables.cells import fold, parse_probability
+from gcbm_serve.images.formats import is_image_name
+from gcbm_serve.model.concepts import SEPARATOR
+from gcbm_serve.tables import clean_path, open_table
+from gcbm_serve.tables.cells import Names, fold, parse_probability
+from gcbm_serve.tables.concept_columns import ConceptColumns
+from gcbm_serve.tables.locating import is_file
 from training.data.dataset import split_named
 from training.data.findings import some
 from training.data.listing import Entry, Listing, Request
-from training.data.reading.concept_labels import read_concept_labels, why_no_category
-from training.data.reading.locate import locate_images
+from training.data.reading.class_column import (
+    class_of_rows,
+    find_class,
+    spelled,
+    warn_of_leaks,
+    without_the_class,
+)
+from training.data.reading.class_names import chosen_classes
+from training.data.reading.concept_labels import read_concept_labels
+from training.data.reading.locate import locate_images, paths_in_data
 from training.data.reading.sheet import Column, Sheet
 
 # Yes/no columns that tell the split, with what no and yes mean.
@@ -23,86 +38,151 @@ _SPLIT_FLAGS = {
 }
 
 
-class _Jobs(NamedTuple):
-    """What each column is for."""
-
-    label: Column
-    split: Column | None
-    group: Column | None
-    concepts: list[Column]
+class TableFile(NamedTuple):
+    path: Path
+    split: str = ""
+    """What its name, its sheet's or its folder's tells."""
+    sheet: str | None = None
 
 
-def read_tables(files: Mapping[Path, str], request: Request) -> Listing:
-    """Read tables of one folder, each given with the split that its name tells, or ""."""
-    settings, findings = request.settings, request.findings
-    sheet = Sheet(some([file.name for file in files]), findings)
-    images: set[Column] = set()
+def read_tables(files: Sequence[TableFile], root: Path, request: Request) -> Listing:
+    """Read tables that lie in `root`, or in its folders with the images of each."""
+    settings = request.settings
+    sheet, image, told, folders = _stacked(files, root, request)
+    label, split, group, free = _assign_jobs(sheet, image, request)
+    if settings.classes:
+        names = chosen_classes(label.distinct, request)
+        kept = [cell in names for cell in label]
+        for place in compress(sheet.places, [not one for one in kept]):
+            request.findings.bad_rows.pop(place, None)
+        for column in {*sheet.columns.values(), label, told, folders}:
+            column.keep(kept)
+        sheet.places, label = list(compress(sheet.places, kept)), label.mapped(names.__getitem__)
+    sheet.reject(image, {"": f"{quoted(image.name)} is blank."})
+    splits = [own or given for own, given in zip(_splits(sheet, split), told, strict=True)] if split else told
+    groups = map(fold, group) if group else repeat("")
+    paths = map(partial(_path_from, root), folders, image)
+    listing = Listing(root, list(map(Entry, sheet.places, paths, label, splits, groups)))
+    if not (settings.concepts or settings.class_concepts):
+        free = (
+            sheet.chosen(free, settings)
+            if settings.concept_columns
+            else without_the_class(free, label, request)
+        )
+        listing = replace(listing, concepts=read_concept_labels(sheet, free, request))
+        if request.schema is None:
+            is_concept = ConceptColumns(listing.schema).find
+            warn_of_leaks([column for column in free if is_concept(column.name)], label, request)
+    return _with_columns(locate_images(listing, request), sheet, root, request)
+
+
+def _with_columns(listing: Listing, sheet: Sheet, folder: Path, request: Request) -> Listing:
+    """Keep the cells, for `--by` and `--roi`. Masks are named as the images are."""
+    columns = {name: column.cells() for name, column in sheet.columns.items() if SEPARATOR not in name}
+    for column in map(sheet.column, request.settings.roi):
+        if column.share(is_image_name) > 0.5:
+            masks = [
+                e._replace(path=clean_path(cell)) for e, cell in zip(listing.entries, column, strict=True)
+            ]
+            paths = paths_in_data(masks, folder, listing, request)
+            columns[column.name] = Column(
+                "", (m.path and p for m, p in zip(masks, paths, strict=True))
+            ).cells()
+    return replace(listing, columns=columns)
+
+
+def _stacked(
+    files: Sequence[TableFile], root: Path, request: Request
+) -> tuple[Sheet, Column, Column, Column]:
+    """The tables as one, its image column, and for each row the split and the folder of its table."""
+    names = [
+        file.path.relative_to(root).as_posix() + f", sheet {file.sheet!r}" * bool(file.sheet)
+        for file in files
+    ]
+    sheet = Sheet(some(names), request.findings)
     splits: list[str] = []
-    for file, split in files.items():
-        with open_table(file, file.name if file.exists() else None) as table:
-            position = table.image_column(settings.image_column)
+    folders: list[str] = []
+    images: set[Column] = set()
+    settings = request.settings
+    for file, name in zip(files, names, strict=True):
+        with open_table(file.path, name if file.path.exists() else None, sheet=file.sheet) as table:
+            position = table.image_column(settings.image_column, but=settings.roi + settings.ignore_columns)
             images.add(sheet.add(table)[position])
-        splits += [split] * (len(sheet.places) - len(splits))
+        splits += [file.split] * (len(sheet.places) - len(splits))
+        folders += ["/".join(file.path.relative_to(root).parts[:-1])] * (len(sheet.places) - len(folders))
     if len(images) > 1:
-        names = some(sorted(quoted(column.name) for column in images))
-        raise DataError(f"{sheet.name} name their image columns differently: {names}. Give them one name.")
+        columns = some(sorted(quoted(column.name) for column in images))
+        raise DataError(f"{sheet.name} name their image columns differently: {columns}. Give them one name.")
     if not sheet.places:
         raise DataError(
-            "\n".join(findings.listed_bad_rows()[:5]) or f"{sheet.name} has a header but no rows."
+            "\n".join(request.findings.listed_bad_rows()[:5]) or f"{sheet.name} has a header but no rows."
         )
-
-    image = images.pop()
-    jobs = _assign_jobs(sheet, image, request)
-    sheet.reject(image, {"": f"{quoted(image.name)} is blank."})
-    sheet.reject(jobs.label, {"": f"{quoted(jobs.label.name)} is blank."})
-    if jobs.split:
-        splits = [own or given for own, given in zip(_splits(sheet, jobs.split), splits, strict=True)]
-    labels = map(jobs.label.spellings(findings).__getitem__, jobs.label)
-    groups = map(fold, jobs.group) if jobs.group else repeat("")
-    entries = list(map(Entry, sheet.places, map(clean_path, image), labels, splits, groups))
-    given_apart = settings.concepts or settings.class_concepts
-    concepts = None if given_apart else read_concept_labels(sheet, jobs.concepts, request)
-    return locate_images(Listing(next(iter(files)).parent, entries, concepts), request)
+    return sheet, images.pop(), Column("split", splits), Column("folder", folders)
 
 
-def _assign_jobs(sheet: Sheet, image: Column, request: Request) -> _Jobs:
-    settings, notes = request.settings, request.findings.notes
+def _path_from(root: Path, folder: str, cell: str) -> str:
+    """A table in a subfolder lists the images beside it, unless its paths already start from `root`."""
+    path = clean_path(cell)
+    return posixpath.join(folder, path) if folder and path and not is_file(root, path) else path
+
+
+def _assign_jobs(
+    sheet: Sheet, image: Column, request: Request
+) -> tuple[Column, Column | None, Column | None, list[Column]]:
+    """The classes, the splits, the groups, and the columns that are left."""
+    settings = request.settings
     if request.schema is None and settings.class_concepts is None:
         # Otherwise these may be columns of the matrix, or of the data that a model was trained on.
-        for name in settings.ignore_columns + settings.category_columns:
-            sheet.column(name)
-    label, split, group = (
-        None if name is None else sheet.column(name)
+        groups = Names(name.partition(SEPARATOR)[0] for name in sheet.columns)
         for name in (
-            settings.label_column,
-            settings.split_column,
-            None if request.schema else settings.group_by,
-        )
+            *settings.ignore_columns,
+            *settings.category_columns,
+            *filterfalse(groups.find, settings.concept_columns),
+        ):
+            sheet.column(name)
+    if settings.label_column and settings.class_columns:
+        raise DataError("Give --label-column or --class-columns, not both.")
+    named = (settings.label_column,) if settings.label_column else settings.class_columns
+    choice = tuple(map(sheet.column, named))
+    # Other data for a model need not have the groups of its own.
+    group_by = Names(sheet.columns).find(settings.group_by or "") if request.schema else settings.group_by
+    split, group = (
+        None if name is None else sheet.column(name) for name in (settings.split_column, group_by)
     )
-    free = [
-        column for column in sheet.without(settings.ignore_columns) if column not in (image, label, group)
-    ]
-    split = split or _find_split(free)
-    free = [column for column in free if column is not split]
-    label = label or _find_label(free, image, sheet.name)
-    found = {"images": image, "classes": label, "splits": split, "groups": group}
-    notes.append(
-        f"Read {sheet.name}: " + ", ".join(f"{job} in {quoted(c.name)}" for job, c in found.items() if c)
-    )
-    copies = [column for column in free if column is not label and _restates(column, label)]
-    if copies:
-        notes.append(f"Left out as the class again: {some([quoted(column.name) for column in copies])}")
-    return _Jobs(label, split, group, [column for column in free if column not in (label, *copies)])
+    taken = (image, group, *choice, *map(sheet.column, settings.roi))
+    free = [column for column in sheet.without(settings.ignore_columns) if column not in taken]
+    concepts = sheet.chosen(free, settings) if settings.concept_columns else []
+    split = split or _find_split([column for column in free if column not in concepts])
+    choice = choice or find_class([c for c in free if c not in (split, *concepts)], image, sheet, request)
+    found = {
+        "images": (image,),
+        "classes": choice,
+        "splits": (split,) if split else (),
+        "groups": (group,) if group else (),
+    }
+    jobs = [f"{job} in {spelled(columns)}" for job, columns in found.items() if columns]
+    request.findings.notes.append(f"Read {sheet.name}: {', '.join(jobs)}")
+    request.findings.settled |= {
+        "image_column": image.name,
+        **(
+            {"label_column": choice[0].name}
+            if len(choice) == 1
+            else {"class_columns": [c.name for c in choice]}
+        ),
+        **({"split_column": split.name} if split else {}),
+    }
+    label = class_of_rows(choice, sheet, request)
+    label = label.mapped(label.spellings(request.findings).__getitem__)
+    return label, split, group, [column for column in free if column not in (split, *choice)]
 
 
 def _find_split(columns: Sequence[Column]) -> Column | None:
     for column in columns:
-        counts, name = column.counts(), fold(column.name)
-        if name == "split" or name in _SPLIT_FLAGS:
-            return column
+        name = fold(column.name)
         if (
-            len(counts) < 20
-            and 2 * sum(n for cell, n in counts.items() if split_named(cell)) > counts.total()
+            name == "split"
+            or name in _SPLIT_FLAGS
+            or (len(column.distinct) <= 20 and column.share(split_named) > 0.5)
         ):
             return column
     return None
@@ -119,36 +199,3 @@ def _splits(sheet: Sheet, column: Column) -> list[str]:
         column, {cell: f"{quoted(column.name)} is {quoted(cell)}, not {expected}." for cell in unclear}
     )
     return [split_of[cell] or "" for cell in column]
-
-
-def _find_label(columns: Sequence[Column], image: Column, title: str) -> Column:
-    """The class column: by its name, by agreeing with the images' folders, or as the only candidate."""
-    by_name = {fold(column.name): column for column in columns}
-    for name in roles.LABEL:
-        if name in by_name:
-            return by_name[name]
-    folders = [fold(PurePosixPath(clean_path(cell)).parent.name) for cell in islice(image, 1000)]
-    worded = [c for c in columns if any(parse_probability(cell) is None for cell in c.distinct)]
-    choices = [column for column in worded if why_no_category(column) is None]
-    likely = [column for name, column in by_name.items() if name in roles.LIKELY_LABEL]
-    as_folders = [
-        c for c in columns if all(f and f == fold(cell) for f, cell in zip(folders, c, strict=False))
-    ]
-    for candidates in (likely, as_folders, choices, columns):
-        if len(candidates) == 1:
-            return candidates[0]
-        if candidates:
-            break
-    names = some([quoted(column.name) for column in candidates])
-    raise DataError(
-        f"Can't tell which column of {title} holds the class{f': it could be {names}' if names else ''}. "
-        "Name one 'label', or choose it with --label-column."
-    )
-
-
-def _restates(column: Column, label: Column) -> bool:
-    """Whether `column` is the class under another name, such as its number. As a concept it would leak."""
-    if fold(column.name) not in roles.LABEL + roles.LIKELY_LABEL:
-        return False
-    pairs = {(fold(a), fold(b)) for a, b in set(zip(column, label, strict=True)) if a and b}
-    return len(pairs) == len({a for a, _ in pairs}) == len({b for _, b in pairs})

@@ -1,33 +1,27 @@
-"""Finding the files that a table means, when its paths don't lead straight to them."""
+"""Settling which file each row of a table means."""
 
-import os
-import re
-import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from gcbm_serve.images.formats import image_files
 from gcbm_serve.tables.cells import fold
-from training.data.dataset import split_named
+from gcbm_serve.tables.locating import find_images, is_file, likeliest_root
+from training.data.dataset import split_mentioned
 from training.data.findings import count, some
 from training.data.listing import Entry, Listing, Request
-
-_ABSOLUTE = re.compile("/|[a-z]:/", re.IGNORECASE)
-_SEARCH_DEPTH = 4
-"""A table may lie in a home folder, all of which is too much to search."""
 
 
 def locate_images(listing: Listing, request: Request) -> Listing:
     """Settle the root, and mend the paths that have one clear match below it."""
     entries = list(listing.entries)
-    root = request.settings.images or _likeliest_root(listing.root, entries)
+    sample = [entry.path for entry in entries[:: max(1, len(entries) // 20)]]
+    root = request.settings.images or likeliest_root(listing.root, sample)
     lost = [row for row, entry in enumerate(entries) if entry.path and not is_file(root, entry.path)]
-    index = _index(root) if lost else {}
     none_in_place = len(lost) == sum(bool(entry.path) for entry in entries)
+    candidates = find_images(root, (entries[row].path for row in lost), anywhere=none_in_place)
     found: dict[int, str] = {}
     for row in lost:
-        matches = _matches(entries[row], index, anywhere=none_in_place)
+        matches = _narrowed(entries[row], candidates[entries[row].path])
         if len(matches) == 1:
             found[row] = matches[0]
         elif matches and request.needs_images:
@@ -46,45 +40,31 @@ def locate_images(listing: Listing, request: Request) -> Listing:
     return replace(listing, root=root, entries=entries)
 
 
-def is_file(root: Path, path: str) -> bool:
-    """Unlike `Path.is_file`, this also takes a name that is too long or may not be looked at."""
-    return os.path.isfile(root / path)  # noqa: PTH113
-
-
-def _likeliest_root(folder: Path, entries: Sequence[Entry]) -> Path:
-    sample = entries[:: max(1, len(entries) // 20)]
-    roots = (folder, folder.absolute().parent, Path.cwd())
-    return next((root for root in roots if any(is_file(root, entry.path) for entry in sample)), folder)
-
-
-def _key(path: str) -> str:
-    return unicodedata.normalize("NFC", path).casefold()
-
-
-def _index(root: Path) -> dict[str, list[str]]:
-    """Each image under every tail of its path, with and without the extension."""
-    index: dict[str, list[str]] = {}
-    for path in image_files(root, _SEARCH_DEPTH):
-        parts = _key(path).split("/")
-        for start in range(len(parts)):
-            tail = "/".join(parts[start:])
-            for key in (tail, tail.rpartition(".")[0]):
-                index.setdefault(key, []).append(path)
-    return index
-
-
-def _matches(entry: Entry, index: dict[str, list[str]], anywhere: bool) -> list[str]:
-    """The files that `entry` may mean. Where other paths are right, a namesake elsewhere is not one."""
-    key = _key(entry.path)
-    if _ABSOLUTE.match(key):
-        # A path of another machine: the whole of a file's path here must be the end of it.
-        tails = (key.split("/", cuts)[-1] for cuts in range(1, key.count("/") + 1))
-        return [path for tail in tails for path in index.get(tail, ()) if _key(path) == tail][:1]
-    matches = [path for path in index.get(key, ()) if anywhere or path.count("/") == key.count("/")]
+def _narrowed(entry: Entry, matches: list[str]) -> list[str]:
+    """Of several files, those in a folder of the entry's split or class."""
     if len(matches) > 1 and entry.split:
         matches = [
-            path for path in matches if entry.split in set(map(split_named, path.split("/")))
+            path for path in matches if entry.split in set(map(split_mentioned, path.split("/")[:-1]))
         ] or matches
     if len(matches) > 1:
         matches = [path for path in matches if fold(entry.label) in map(fold, path.split("/"))] or matches
     return matches
+
+
+def paths_in_data(entries: Sequence[Entry], folder: Path, data: Listing, request: Request) -> Iterator[str]:
+    """Each file as `data` would name it, found from `folder`, its root, the working folder, or by name."""
+    listed, files = {entry.path for entry in data.entries}, {}
+    for row, entry in enumerate(entries):
+        bases = [base for base in (folder, data.root, Path.cwd()) if is_file(base, entry.path)]
+        if bases or entry.path in listed:
+            files[row] = (*bases, data.root)[0] / entry.path
+    for base in dict.fromkeys((folder, data.root)):
+        if lost := [row for row, entry in enumerate(entries) if entry.path and row not in files]:
+            search = replace(request, settings=request.settings.model_copy(update={"images": base}))
+            found = locate_images(Listing(base, [entries[row] for row in lost]), search)
+            files |= {
+                row: found.root / entry.path
+                for row, entry in zip(lost, found.entries, strict=True)
+                if is_file(found.root, entry.path)
+            }
+    return (data.name_of(files.get(row, data.root / entry.path)) for row, entry in enumerate(entries))

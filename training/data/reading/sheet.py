@@ -1,24 +1,30 @@
 """One or several tables in memory, by column. Each distinct cell is kept, and later parsed, once."""
 
+import re
 import unicodedata
 from array import array
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import compress
 
 import numpy as np
 from numpy.typing import NDArray
 
+from gcbm_serve.model.concepts import SEPARATOR
 from gcbm_serve.tables import Table
-from gcbm_serve.tables.cells import Names, fold
+from gcbm_serve.tables.cells import Names, fold, parse_number
 from gcbm_serve.tables.table import named_column
 from training.data.findings import Findings, some
+from training.data.settings import DataSettings
+
+_WHOLE = re.compile(r"[+-]?(0|[1-9]\d{0,14})(\.\d*|,00?)?([eE]\+\d\d)?")
 
 
 class Column:
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, cells: Iterable[str] = ()) -> None:
         self.name = name
         self._code_of = {"": 0}
-        self._codes = array("i")
+        self._codes = array("i", (self._code_of.setdefault(cell, len(self._code_of)) for cell in cells))
 
     def append(self, cell: str) -> None:
         self._codes.append(self._code_of.setdefault(cell, len(self._code_of)))
@@ -44,17 +50,39 @@ class Column:
     def __iter__(self) -> Iterator[str]:
         return map(self.distinct.__getitem__, self._codes)
 
+    def cells(self) -> NDArray[np.object_]:
+        return np.array(self.distinct, object)[self.codes]
+
+    def share(self, test: Callable[[str], object]) -> float:
+        """Of the cells that aren't blank, those that pass `test`."""
+        counts = self.counts()
+        return sum(rows for cell, rows in counts.items() if test(cell)) / max(1, counts.total())
+
+    def mapped(self, change: Callable[[str], str]) -> "Column":
+        changed = list(map(change, self.distinct))
+        return self if changed == self.distinct else Column(self.name, map(changed.__getitem__, self._codes))
+
+    def keep(self, rows: Sequence[bool]) -> None:
+        kept = Column(self.name, compress(self, rows))
+        self._code_of, self._codes = kept._code_of, kept._codes
+
     def spellings(self, findings: Findings) -> dict[str, str]:
-        """For each distinct cell, the commonest way in which the column spells it."""
+        """For each distinct cell, the commonest way in which the column spells it. 1 comes before 1.0."""
         usual: dict[str, str] = {}
         spelling = {"": ""}
-        for cell, _ in sorted(self.counts().items(), key=lambda item: (-item[1], item[0])):
-            spelling[cell] = usual.setdefault(
-                fold(cell), unicodedata.normalize("NFC", " ".join(cell.split()))
-            )
+        counts = self.counts()
+        for cell in sorted(counts, key=lambda cell: (_whole(cell) not in (cell, None), -counts[cell], cell)):
+            tidy = unicodedata.normalize("NFC", " ".join(cell.split()))
+            spelling[cell] = usual.setdefault(_whole(cell) or fold(cell), tidy)
         if merged := [f"{cell!r} as {name!r}" for cell, name in spelling.items() if cell != name]:
             findings.warnings.append(f"In {self.name!r}, read {some(merged)}.")
         return spelling
+
+
+def _whole(cell: str) -> str | None:
+    """The whole number that `1.0`, `+1` or `1.0e+00` spells. `007` is a name, and `1,000` could be either."""
+    number = parse_number(cell) if _WHOLE.fullmatch(cell) else None
+    return str(int(number)) if number is not None and number.is_integer() else None
 
 
 class Sheet:
@@ -93,6 +121,13 @@ class Sheet:
     def without(self, names: Iterable[str]) -> list[Column]:
         unwanted = set(map(Names(self.columns).find, names))
         return [column for name, column in self.columns.items() if name not in unwanted]
+
+    def chosen(self, columns: Sequence[Column], settings: DataSettings) -> list[Column]:
+        """Those of `columns` that --concept-columns leaves. `wing` stands for `wing::black` too."""
+        if not settings.concept_columns:
+            return list(columns)
+        names = set(map(fold, settings.concept_columns + settings.category_columns))
+        return [c for c in columns if names & {fold(c.name), fold(c.name.partition(SEPARATOR)[0])}]
 
     def reject(self, column: Column, causes: dict[str, str]) -> None:
         """Mark as bad each row whose cell in `column` is a key of `causes`."""

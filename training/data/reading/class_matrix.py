@@ -1,49 +1,16 @@
-"""Data that is given by class: a folder of images for each, and a row of concepts for each."""
+"""Concepts that are given once for each class."""
 
-import unicodedata
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
 from gcbm_serve.errors import DataError, did_you_mean, quoted
-from gcbm_serve.images.formats import image_files
 from gcbm_serve.tables import open_table, roles
 from gcbm_serve.tables.cells import Names
-from training.data.dataset import split_named
-from training.data.findings import Findings, count, some
-from training.data.listing import Entry, Listing, Request
+from training.data.findings import Findings, some
+from training.data.listing import Listing, Request
 from training.data.reading.concept_labels import read_concept_labels
 from training.data.reading.sheet import Sheet
-
-
-def read_class_folders(source: Path, request: Request) -> Listing:
-    paths = image_files(source)
-    if not paths:
-        raise DataError(f"{source} holds no table, no images and no known dataset.")
-    start = 0  # A lone folder around everything, such as `images`, is no class.
-    while len({path.split("/")[start] for path in paths}) == 1 and all(
-        p.count("/") > start + 1 for p in paths
-    ):
-        if split_named(paths[0].split("/")[start]):
-            break
-        start += 1
-    by_split = any(split_named(path.split("/")[start]) and path.count("/") > start + 1 for path in paths)
-    entries, loose = [], []
-    for path in paths:
-        folders = path.split("/")[start:-1]
-        split = (split_named(folders.pop(0)) if folders else None) if by_split else ""
-        if folders and split is not None:
-            entries.append(Entry(path, path, unicodedata.normalize("NFC", folders[0]), split))
-        else:
-            loose.append(path)
-    if not entries:
-        raise DataError(f"{source} holds images but no classes. Add a table, or one folder for each class.")
-    if loose:
-        request.findings.warnings.append(
-            f"Left out {count(len(loose), 'image')} of no class: {some(loose, 3)}."
-        )
-    request.findings.notes.append(f"Read {source}: one folder for each class")
-    return Listing(source, entries)
 
 
 def with_class_concepts(listing: Listing, path: Path, request: Request) -> Listing:
@@ -66,7 +33,8 @@ def with_class_concepts(listing: Listing, path: Path, request: Request) -> Listi
             sheet.findings.reject(sheet.places[row], f"the class {quoted(label)} is listed twice.")
     # Another column for the class, such as its name beside its number, would give the answer away.
     others = sheet.without([*request.settings.ignore_columns, *roles.LABEL])
-    matrix = read_concept_labels(sheet, [column for column in others if column is not key], request)
+    others = sheet.chosen([column for column in others if column is not key], request.settings)
+    matrix = read_concept_labels(sheet, others, request)
     if sheet.findings.bad_rows or not sheet.places:
         raise DataError("\n".join(sheet.findings.listed_bad_rows()) or f"{path} has a header but no rows.")
     if missing := [label for label in classes if label not in row_of]:
