@@ -117,6 +117,10 @@ def _check_fit(settings: Settings) -> None:
         problem = f"{model} reads the pooled features of a frozen encoder."
     elif settings.fine_tune and settings.embeddings:
         problem = "--fine-tune needs the images themselves. Leave out --embeddings."
+    elif settings.crop and settings.fit in ("pad", "squash"):
+        problem = f"--fit {settings.fit} keeps the whole image, so it takes no crop."
+    elif settings.window and settings.window[0] >= settings.window[1]:
+        problem = "--window takes the value that becomes black, and then a higher one for white."
     elif graph.edges and not settings.has_graph:
         problem = f"{model} has no graph to take the edges. Choose graph-{model}."
     elif graph.edges_only and not graph.edges:
@@ -168,7 +172,7 @@ def _merged(over: Mapping[str, Any], under: Mapping[str, Any]) -> dict[str, Any]
 
 def _explain(error: ValidationError) -> str:
     problem = error.errors()[0]
-    name = ".".join(map(str, problem["loc"]))
+    name = ".".join(part for part in problem["loc"] if isinstance(part, str))
     if problem["type"] != "extra_forbidden":
         return f"The setting {name} can't be {quoted(problem['input'])}: {problem['msg']}."
     known = []

@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -25,6 +26,7 @@ from training.features.embeddings import (
     verify_embeddings,
 )
 from training.features.encoding import Features, encode_files
+from training.features.survey import survey
 from training.label_free.selection import words
 from training.label_free.space import JointSpace, read_text_embeddings, unit
 from training.settings import Settings
@@ -59,20 +61,34 @@ def gather_inputs(source: Path, settings: Settings, precedent: Precedent | None 
         dataset, features = _embedded_set(source, data)
     else:
         dataset = load_dataset(source, data, settings.seed, need_images=given is None, precedent=precedent)
-    if settings.encoder is None:
-        if features is None and given is None:
-            raise SettingsError("Name the --encoder, or give the images' features with --embeddings.")
-        inputs = Inputs(dataset, read_embeddings(given, dataset) if features is None and given else features)
-    else:
-        encoder, spec = load_encoder(settings.encoder, settings.image_size, settings.crop)
-        if features is not None:
-            verify_embeddings(features, dataset, encoder, settings)
-        elif given:
-            features = _given_features(given, dataset, encoder, spec, settings)
-        elif not settings.fine_tune:
-            features = encode_files(dataset.files(), encoder, spec, settings.encoder_grid)
-        inputs = Inputs(dataset, features, encoder, spec)
-    return _with_words(inputs, settings) if data.concepts else inputs
+    if settings.encoder is None and features is None and given is None:
+        raise SettingsError("Name the --encoder, or give the images' features with --embeddings.")
+    found = survey(dataset, settings, from_embeddings=features is not None or given is not None)
+
+    def load(name: str, *how: Any) -> tuple[Encoder, EncoderSpec]:
+        loaded, spec = load_encoder(name, *how)
+        loaded.adopt(found.applied(loaded.preprocessing))
+        return loaded, spec
+
+    encoder, spec = (
+        load(settings.encoder, settings.image_size, settings.crop) if settings.encoder else (None, None)
+    )
+    teacher = settings.clip_encoder
+    clip = load(teacher) if teacher and teacher != settings.encoder else None
+    # Words come first, since a tokenizer that can't be had should not cost the encoding of every image.
+    text = _embed_words(dataset, data.concepts, clip[0] if clip else encoder) if data.concepts else None
+    if encoder is None or spec is None:
+        features = read_embeddings(given, dataset) if features is None and given else features
+    elif features is not None:
+        verify_embeddings(features, dataset, encoder, settings)
+    elif given:
+        features = _given_features(given, dataset, encoder, spec, settings)
+    elif not settings.fine_tune:
+        features = encode_files(dataset.files(), encoder, spec, settings.encoder_grid)
+    if text is None or features is None:
+        return Inputs(dataset, features, encoder, spec)
+    images = encode_files(dataset.files(), *clip, grid=0) if clip else features
+    return Inputs(dataset, features, encoder, spec, JointSpace.of(images, text[0]), text[1])
 
 
 def _embedded_set(source: Path, data: DataSettings) -> tuple[Dataset, Features]:
@@ -107,23 +123,15 @@ def _given_features(
     return features
 
 
-def _with_words(inputs: Inputs, settings: Settings) -> Inputs:
-    """Put the concepts, and the images, into CLIP's space."""
-    dataset, clip, images = inputs.dataset, inputs.encoder, inputs.features
-    assert images is not None
-    assert settings.data.concepts is not None
-    if settings.clip_encoder and settings.clip_encoder != settings.encoder:
-        clip, spec = load_encoder(settings.clip_encoder)
-        images = encode_files(dataset.files(), clip, spec, grid=0)
-    if holds_embeddings(settings.data.concepts):
-        known = read_text_embeddings(settings.data.concepts)
-        concepts = np.stack([known[name] for name in dataset.schema.concepts])
+def _embed_words(dataset: Dataset, source: Path, clip: Encoder | None) -> tuple[Floats, dict[str, Floats]]:
+    """The concepts in CLIP's space, and those of the classes that can be put there."""
+    if holds_embeddings(source):
+        known = read_text_embeddings(source)
         by_words = {tuple(words(name)): embedding for name, embedding in known.items()}
         classes = {c: by_words[key] for c in dataset.classes if (key := tuple(words(c))) in by_words}
-    elif clip is None:
+        return np.stack([known[name] for name in dataset.schema.concepts]), classes
+    if clip is None:
         raise SettingsError("Concepts in words need an open_clip: --encoder, or an .npz of their embeddings.")
-    else:
-        concepts = clip.embed_text(dataset.schema.concepts).numpy()
-        class_names = [re.sub(r"^\d+\.", "", name).replace("_", " ") for name in dataset.classes]
-        classes = dict(zip(dataset.classes, unit(clip.embed_text(class_names).numpy()), strict=True))
-    return replace(inputs, space=JointSpace.of(images, concepts), class_embeddings=classes)
+    class_names = [re.sub(r"^\d+\.", "", name).replace("_", " ") for name in dataset.classes]
+    classes = dict(zip(dataset.classes, unit(clip.embed_text(class_names).numpy()), strict=True))
+    return clip.embed_text(dataset.schema.concepts).numpy(), classes

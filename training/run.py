@@ -27,6 +27,7 @@ from training.data.splitting.precedent import Precedent
 from training.encoders import Encoder, grid_of, load_encoder, reload_encoder
 from training.features.embeddings import read_embeddings, verify_embeddings
 from training.features.encoding import Features, encode_files
+from training.features.survey import Survey
 from training.fitting.checkpoint import Selection, serialised
 from training.inference import TorchHead
 from training.models import MODELS
@@ -101,8 +102,8 @@ class Run:
         if self.index.encoder is not None or (name := self.given_encoder) is None:
             return self
         encoder, spec = load_encoder(name, self.index.settings.image_size, self.index.settings.crop)
-        side, shape = encoder.preprocessing.size, self.index.feature_shape
-        found = encoder(torch.zeros(1, side, side, 3, dtype=torch.uint8), self.grid).shape[1:]
+        encoder.adopt(Survey.as_set(self.index.settings).applied(encoder.preprocessing))
+        shape, found = self.index.feature_shape, encoder(encoder.blank(), self.grid).shape[1:]
         if found != shape:
             raise EncoderError(f"{name} gives features of shape {tuple(found)}, but the run needs {shape}.")
         notice(f"{name} gives features of the right size. Nothing can check that it made the embeddings.")

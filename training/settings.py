@@ -1,23 +1,38 @@
 """Every choice in training. A run stores them resolved, so a later change of a default can't alter it."""
 
+import re
 from pathlib import Path
 from typing import Annotated, Any, Literal, get_args
 
 from pydantic import (
     BaseModel,
+    BeforeValidator,
     ConfigDict,
     Field,
     NonNegativeFloat,
     NonNegativeInt,
     PositiveFloat,
     PositiveInt,
+    TypeAdapter,
 )
 from typing_extensions import Self
 
+from gcbm_serve.images.preprocessing import Fit, Size, size_of
 from training.data.settings import DataSettings
 
 Fraction = Annotated[float, Field(ge=0, le=1)]
 Intervention = Literal["replace", "anchor", "reflect"]
+_SIDES: TypeAdapter[list[int]] = TypeAdapter(
+    Annotated[list[Annotated[int, Field(ge=8, le=2048)]], Field(min_length=1, max_length=2)]
+)
+
+
+def _image_size(given: Any) -> Size | None:
+    if given is None:
+        return None
+    parts = re.split(r"\s*[x\u00d7, ]\s*", given.strip().lower()) if isinstance(given, str) else given
+    sides = _SIDES.validate_python(parts if isinstance(parts, list | tuple) else [parts])
+    return size_of(sides[0], sides[-1])
 
 
 class _Table(BaseModel):
@@ -91,10 +106,17 @@ class Settings(_Table):
     """None trains from embeddings alone."""
     clip_encoder: str | None = None
     """`lf-cbm`: the open_clip model to imitate, if it is not the encoder itself."""
-    image_size: Annotated[int, Field(ge=8, le=2048)] | None = None
-    """The encoder's own resolution if unset."""
+    image_size: Annotated[Size | None, BeforeValidator(_image_size)] = None
+    """A square's side, or a width and a height such as "448x224". The encoder's own resolution if unset."""
     crop: Annotated[float, Field(ge=0.1, le=1)] | None = None
     """The share of an image's shorter side that the centre crop keeps. The encoder's own if unset."""
+    fit: Fit | None = None
+    """How an image takes the shape of `image_size`: its centre is kept, or all of it is padded or squashed. If
+    unset, "pad", unless that shape is square, every image is within a tenth of it, and there is no `roi`."""
+    roi_margin: Annotated[float, Field(ge=0, le=10)] = 0.25
+    """With `roi`: what is kept on every side of a region, as a share of its longer side."""
+    window: tuple[float, float] | None = None
+    """For images of more than 8 bits, the values that become black and white. From the data if unset."""
     features: Literal["pooled", "spatial"] = "pooled"
     """Spatial features add the feature map to the pooled vector, and stay on disk during training."""
     grid: PositiveInt = 4
@@ -112,6 +134,10 @@ class Settings(_Table):
     colour_jitter: Fraction = 0.2
     """With `fine_tune`: the largest change of brightness, contrast and saturation."""
 
+    device: Annotated[str, Field(pattern=r"^(auto|cpu|cuda(:\d{1,2})?)$")] = "auto"
+    """cpu, cuda or cuda:N. "auto" is `GCBM_DEVICE` if that is set, or else a GPU that PyTorch can use."""
+    precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
+    """Of the encoder, in training. "auto" is bf16 on a GPU that has it, and otherwise fp32."""
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
     epochs: PositiveInt | None = None
     """If unset, as many as make about `steps` updates."""

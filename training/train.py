@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -20,9 +21,11 @@ from training.data import SPLITS, check_dataset
 from training.data.config_file import config_file
 from training.data.findings import Findings
 from training.data.splitting.precedent import Precedent
+from training.device import computing
 from training.encoders import grid_of
 from training.features.embeddings import holds_embeddings
 from training.features.encoding import encode_pixels
+from training.features.survey import survey
 from training.fitting.checkpoint import Checkpoint
 from training.fitting.examples import Rows, in_batches
 from training.fitting.procedure import Trained, train_model
@@ -78,6 +81,7 @@ def _inherited(earlier: Run, source: Path, flags: Mapping[str, Any]) -> dict[str
     data = chosen.setdefault("data", {})
     for spent in ("add", "splits_from"):  # Its corrections come from the run itself.
         data.pop(spent, None)
+    chosen.pop("device", None)  # This may be another machine.
     if not earlier.was_trained_on(source):
         data.pop("images", None)
     other_encoder = flags.get("fine_tune") or flags.get("encoder") not in (None, chosen["encoder"] or "none")
@@ -104,21 +108,25 @@ class Training:
                 f"--check is for images and tables. {self.source.name} is checked as training starts."
             )
         data, seed, need_images = self.settings.data, self.settings.seed, self.settings.embeddings is None
-        findings = Findings()
+        findings, images = Findings(), partial(survey, settings=self.settings, from_embeddings=not need_images)
         try:
             check_dataset(
-                self.source, data, seed, findings, need_images=need_images, precedent=self._precedent()
+                self.source, data, seed, findings, images, need_images=need_images, precedent=self._precedent()
             )
         finally:
             if findings.notes:  # Once the data is read, the config helps most where something is wrong.
                 print(config_file(choices(self.settings, self.source), findings), end="")
 
     def inputs(self) -> Inputs:
-        return gather_inputs(self.source, self.settings, self._precedent())
+        with computing(self.settings.device, self.settings.precision):
+            return gather_inputs(self.source, self.settings, self._precedent())
 
     def run(self, out: Path, force: bool) -> RunIndex:
-        folder = out.expanduser()
-        RUN.check_replaceable(folder, force)
+        RUN.check_replaceable(out.expanduser(), force)
+        with computing(self.settings.device, self.settings.precision):
+            return self._run(out.expanduser(), force)
+
+    def _run(self, folder: Path, force: bool) -> RunIndex:
         inputs = self.inputs()
         checkpoint = self._checkpoint(folder, inputs) if self.settings.fine_tune else None
         trained = train_model(inputs, self.settings, checkpoint)
@@ -136,8 +144,10 @@ class Training:
 
     def _checkpoint(self, folder: Path, inputs: Inputs) -> Checkpoint:
         dataset, folder = inputs.dataset, folder.resolve()
+        settings = self.settings.model_dump(exclude={"device", "precision"})  # It may go on elsewhere.
+        seen = inputs.spec, inputs.encoder and inputs.encoder.preprocessing
         digest = hashlib.sha256(
-            repr((self.settings, inputs.spec, dataset.paths, dataset.classes, dataset.schema)).encode()
+            repr((settings, seen, dataset.paths, dataset.classes, dataset.schema)).encode()
         )
         for array in (dataset.labels, dataset.concepts, dataset.splits):
             digest.update(array.tobytes())

@@ -28,7 +28,7 @@ class Classifier(nn.Module):
         super().__init__()
         encoder = run.encoder()
         self.to_state, self.concepts = PixelsToState(encoder, run), len(run.index.concepts)
-        if stage and stage.size != self.to_state.side:
+        if stage and stage.size != self.to_state.shape[1]:
             reduced = ReducedEncoder(run, stage)
             self.to_state = PixelsToState(
                 reduced, run, unfitted_adapter(reduced.width, run.index.feature_shape)
@@ -46,7 +46,7 @@ def in_pytorch(model: Callable[[Tensor], Tensor]) -> Peer:
 
 def plain_export(model: Classifier, path: Path) -> Path:
     """What `torch.onnx.export` gives, with none of our rewriting."""
-    example = torch.zeros(2, model.to_state.side, model.to_state.side, 3, dtype=torch.uint8)
+    example = torch.zeros(2, *model.to_state.shape, dtype=torch.uint8)
     shapes = [{0: torch.export.Dim("batch")}]
     torch.onnx.export(
         model,

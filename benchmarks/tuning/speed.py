@@ -34,13 +34,12 @@ Contender = Callable[[Sequence[Path]], object]
 def show_floor(run: str) -> None:
     """The time of the model's matrix products, if they all ran at the best rate of this machine."""
     model, square = Classifier(open_run(run)), torch.randn(2048, 2048)
-    side = model.to_state.side
     # The counter doesn't know the fused attention of CPUs.
     with (
         FlopCounterMode(display=False) as counter,
         torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.MATH),
     ):
-        model(torch.zeros(1, side, side, 3, dtype=torch.uint8))
+        model(torch.zeros(1, *model.to_state.shape, dtype=torch.uint8))
     rate = 2 * len(square) ** 3 / min(_seconds(lambda: square @ square) for _ in range(10))
     work = counter.get_total_flops()
     print(f"The floor: {work / 1e9:.1f} GFLOP at {rate / 1e9:.0f} GFLOP/s is {1e3 * work / rate:.0f} ms.\n")
@@ -107,7 +106,7 @@ def _contenders(
             eager,
             compiled,
             in_onnx_runtime(graph),
-            in_openvino(graph, (size, prepare.size, prepare.size, 3)),
+            in_openvino(graph, (size, *prepare.shape)),
         )
         return {**dict(zip(_PEERS, map(from_files, peers), strict=True)), _REDUCED: tuned_plan}
 

@@ -11,16 +11,21 @@ import numpy as np
 import onnx
 
 from export.graph.rewriting import attach, parse
-from gcbm_serve.images.preprocessing import Interpolation, Preprocessing
+from gcbm_serve.images.preprocessing import Interpolation, Preprocessing, sides
 from gcbm_serve.model.contract import IMAGE, PIXELS
 
 _SIZES = """
 sizes (uint8[B, H, W, 3] image) => (int64 height, int64 width) {
     sides = Shape <start = 1, end = 3> (image)
-    shorter = ReduceMin (sides)
-    divisor = Where (squash, sides, shorter)
-    stretched = Mul (sides, resize)
-    resized = Div (stretched, divisor)
+    other_sides = Gather (sides, swapped)
+    other_resize = Gather (resize, swapped)
+    stretched = Mul (sides, other_resize)
+    in_proportion = Div (stretched, other_sides)
+    covering = Max (in_proportion, resize)
+    within = Min (in_proportion, resize)
+    unsquashed = Where (pad, within, covering)
+    rounded = Where (squash, resize, unsquashed)
+    resized = Max (rounded, second)
     height = Gather (resized, first)
     width = Gather (resized, second)
 }"""
@@ -38,8 +43,13 @@ axis (uint8[A, B, C, 3] source, int64 resized) => (uint8[D, E, F, 3] result) {{
     scale = Div (length, new_length)
     margins = Sub (resized, size)
     margin = Div (margins, both)
-    kept = Add (crop, margin)
+    wanted = Add (crop, margin)
+    last = Sub (resized, second)
+    kept = Clip (wanted, first, last)
     {resample}
+    is_image = Equal (wanted, kept)
+    shown = Unsqueeze (is_image, other_axes)
+    result = Where (shown, resampled, fill)
 }}"""
 
 _NEAREST = """
@@ -50,7 +60,7 @@ _NEAREST = """
     centres = CumSum (steps, first)
     nearest = Cast <to = 7> (centres)
     chosen = Gather (nearest, kept)
-    result = Gather (lines, chosen)
+    resampled = Gather (lines, chosen)
 """
 
 _FILTERED = """
@@ -107,7 +117,7 @@ _FILTERED = """
     }}>
     levels = Div (sums, whole)
     clipped = Clip (levels, black, white)
-    result = Cast <to = 2> (clipped)
+    resampled = Cast <to = 2> (clipped)
 """
 
 _SINC = """
@@ -170,6 +180,7 @@ _FILTERS: dict[Interpolation, tuple[float, str]] = {
 _CONSTANTS = {
     **{"zero": 0.0, "half": 0.5, "one": 1.0, "pi": math.pi, "first": 0, "second": 1, "both": 2},
     **{"first_axis": [0], "second_axis": [1], "third_axis": [2], "line_axes": [2, 3, 4]},
+    "other_axes": [1, 2, 3],
     **{"unit": 2.0**22, "whole": np.int32(2**22), "rounding": np.full((1, 1, 1, 1), 2**21, np.int32)},
     **{"black": np.int32(0), "white": np.int32(255)},
     # Keys's cubic with a = -0.5.
@@ -180,18 +191,21 @@ _CONSTANTS = {
 
 def add_resizing(graph: onnx.GraphProto, preprocessing: Preprocessing) -> None:
     """Add the nodes from `image` `[B, H, W, 3]` to `pixels`."""
-    squash, axis = preprocessing.mode == "squash", _axis(preprocessing)
-    sizes = parse(_SIZES, resize=preprocessing.resize, squash=squash, first=0, second=1)
+    modes = {mode: preprocessing.mode == mode for mode in ("squash", "pad")}
+    resize = np.array(sides(preprocessing.resize)[::-1])
+    sizes = parse(_SIZES, resize=resize, **modes, first=0, second=1, swapped=[1, 0])
+    across, down = (_axis(preprocessing, size) for size in sides(preprocessing.size))
     attach(graph, sizes, "sizes")
     attach(graph, parse(_SWAP), "rows_first", source=IMAGE, result="rows")
-    attach(graph, axis, "across", source="rows", resized="width", result="columns")
-    attach(graph, axis, "down", source="columns", resized="height", result="square")
+    attach(graph, across, "across", source="rows", resized="width", result="columns")
+    attach(graph, down, "down", source="columns", resized="height", result="square")
     attach(graph, parse(_SWAP), "images_first", source="square", result=PIXELS)
 
 
-def _axis(preprocessing: Preprocessing) -> onnx.GraphProto:
+def _axis(preprocessing: Preprocessing, size: int) -> onnx.GraphProto:
     """From `[other, B, length, 3]` to `[size, B, other, 3]`."""
-    constants = _CONSTANTS | {"size": preprocessing.size, "crop": np.arange(preprocessing.size)}
+    constants = _CONSTANTS | {"size": size, "crop": np.arange(size)}
+    constants["fill"] = np.array(preprocessing.fill, np.uint8)
     if preprocessing.interpolation == "nearest":
         return parse(_AXIS.format(resample=_NEAREST), **constants)
     support, kernel = _FILTERS[preprocessing.interpolation]

@@ -1,9 +1,11 @@
 """Driving TensorRT's parser and builder."""
 
+import ctypes
 import signal
 import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
+from importlib import import_module
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,7 +15,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TaskID, TextC
 
 from gcbm_serve.backends.tensorrt_library import Library
 from gcbm_serve.bundle.engines import BuildOptions, Hardware, Host, Tensor
-from gcbm_serve.errors import ExportError, SettingsError, first_line
+from gcbm_serve.errors import BackendError, ExportError, SettingsError, first_line
 from gcbm_serve.model.contract import OVERRIDE, PIXELS
 from gcbm_serve.system.storage import atomic_file
 from gcbm_serve.system.terminal import notice, stderr
@@ -48,14 +50,31 @@ def compile_plan(
         profile.set_shape(name, *shapes)
     library.checked(config.add_optimization_profile(profile) >= 0, "use the batch sizes")
     cache = None if library.is_rtx else _attach_timings(library, config, timings)  # RTX times nothing.
+    has_lean_runtime = options.version_compatible and _load_lean_runtime(trt.__version__)
     with _monitored(trt) as monitor:
         config.progress_monitor = monitor
         serialized = builder.build_serialized_network(network, config)
+    if serialized is None and options.version_compatible and not has_lean_runtime:
+        raise BackendError(
+            f"{library.failure('build the engine')} --version-compatible needs libnvinfer_lean, which is not "
+            f"installed. Run: pip install tensorrt-lean=={trt.__version__}"
+        )
     library.checked(serialized, "build the engine")
     if cache is not None:
         with atomic_file(timings) as staged:
             staged.write_bytes(cache.serialize())
     return BuiltEngine(memoryview(serialized), inputs, outputs)
+
+
+def _load_lean_runtime(version: str) -> bool:
+    """The builder copies it into a version-compatible engine, and looks only where the system's loader does."""
+    with suppress(ImportError):
+        import_module("tensorrt_lean_libs")  # This loads pip's copy, which lies elsewhere.
+        return True
+    with suppress(OSError):
+        ctypes.CDLL(f"libnvinfer_lean.so.{version.partition('.')[0]}")
+        return True
+    return False
 
 
 def _with_required_override(graph: Path) -> bytes:

@@ -24,8 +24,7 @@ def lean(encoder: Module, grid: int) -> Module | Encoder:
     """`encoder` as a `LeanVit` if that gives the same features, and otherwise as it is."""
     if grid or not isinstance(encoder, HfEncoder) or encoder.model.config.model_type not in _MODEL_TYPES:
         return encoder
-    side = encoder.preprocessing.size
-    probe = torch.randint(256, (1, side, side, 3), generator=torch.Generator().manual_seed(0))
+    probe = torch.randint(256, (1, *encoder.preprocessing.shape), generator=torch.Generator().manual_seed(0))
     try:
         restated = LeanVit(encoder.cpu()).eval().requires_grad_(False)
         ours, theirs = restated(probe), encoder(probe)

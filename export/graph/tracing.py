@@ -26,7 +26,7 @@ class PixelsToState(nn.Module):
         super().__init__()
         assert run.index.preprocessing is not None
         self.encoder, self.adapter, self.model = encoder.cpu(), adapter or nn.Identity(), run.model
-        self.side, self.grid = run.index.preprocessing.size, run.grid
+        self.shape, self.grid = run.index.preprocessing.shape, run.grid
 
     def forward(self, pixels: Tensor) -> Tensor:
         return self.state_and_features(pixels)[0]
@@ -52,7 +52,7 @@ class _Method(nn.Module):
 
 def trace_encoder(module: PixelsToState) -> onnx.ModelProto:
     """Tracing the features as an output gives them a name, by which fp16 and int8 know where to stop."""
-    inputs = {PIXELS: torch.zeros(2, module.side, module.side, 3, dtype=torch.uint8)}
+    inputs = {PIXELS: torch.zeros(2, *module.shape, dtype=torch.uint8)}
     return _trace(_Method(module, "state_and_features"), inputs, [STATE, FEATURES])
 
 

@@ -1,7 +1,5 @@
 """The candidates that are the run's own encoder on fewer pixels, and the order in which they are tried."""
 
-import math
-
 import torch
 from torch import Tensor, nn
 
@@ -13,7 +11,7 @@ from gcbm_serve.errors import EncoderError
 from training.encoders import Encoder, reload_encoder
 from training.run import Run
 
-# Shares of the side of `pixels`.
+# Shares of the width of `pixels`.
 _FIRST_SIZE = 1 / 2
 _SMALLER_SIZES = (3 / 8, 1 / 4)
 _LARGER_SIZES = (5 / 8, 11 / 16, 3 / 4, 7 / 8)
@@ -61,20 +59,25 @@ def _quality(plan: Plan) -> float:
 @torch.no_grad()
 def stride_of(encoder: Encoder) -> int:
     """The pixels from one position of its map to the next. A useful size is a multiple of this."""
-    side = encoder.preprocessing.size
-    _, positions = encoder.cpu().extract(torch.zeros(1, 3, side, side))
-    return max(1, side // math.isqrt(positions.shape[1]))
+    _, positions = encoder.cpu().extract(encoder.normalised(encoder.blank()))
+    return max(1, encoder.preprocessing.shape[1] // encoder.map_shape(positions)[1])
 
 
 class ReducedEncoder(StandIn):
-    resampling: Tensor
+    down: Tensor
+    across: Tensor
 
     def __init__(self, run: Run, stage: Stage) -> None:
         super().__init__()
         assert run.index.encoder is not None
         original, shape = run.encoder(), run.index.feature_shape
+        height, width, _ = original.preprocessing.shape
+        rows, window_rows = stage.size, round(stage.window * height / width)
+        if height != width:
+            stride = stride_of(original)
+            rows = stride * max(1, round(stage.size * height / width / stride))
         small = reload_encoder(
-            run.index.encoder, original.preprocessing.at_size(stage.size), run.given_encoder
+            run.index.encoder, original.preprocessing.at_size((stage.size, rows)), run.given_encoder
         )
         # Fine-tuned weights carry over, all but a table of positions, which has another size.
         shapes = {name: tensor.shape for name, tensor in small.state_dict().items()}
@@ -83,11 +86,11 @@ class ReducedEncoder(StandIn):
             strict=False,
         )
         self.small = lean(small, run.grid)
-        start = (original.preprocessing.size - stage.window) // 2
-        self.window = slice(start, start + stage.window)
-        self.register_buffer("resampling", _resampling(stage.window, stage.size))
+        self.rows, self.columns = _central(window_rows, height), _central(stage.window, width)
+        self.register_buffer("down", _resampling(window_rows, rows))
+        self.register_buffer("across", _resampling(stage.window, stage.size))
 
-        probe = torch.linspace(0, 255, 3 * stage.size**2).reshape(1, stage.size, stage.size, 3)
+        probe = torch.linspace(0, 255, 3 * rows * stage.size).reshape(1, rows, stage.size, 3)
         with torch.no_grad():
             pooled, positions = self.small.extract(self.small.normalised(probe))
             if self.small(probe, run.grid).shape[1:] != shape:
@@ -98,16 +101,20 @@ class ReducedEncoder(StandIn):
         self.width = shape[-1] + self.adds_mean * mean.shape[-1]
 
     def forward(self, pixels: Tensor, grid: int = 0) -> Tensor:
-        images = pixels.float()[:, self.window, self.window]
-        if self.resampling.shape[0] != self.resampling.shape[1]:
+        images = pixels.float()[:, self.rows, self.columns]
+        if images.shape[1:] != (len(self.down), len(self.across), 3):
             # TensorRT has no antialiased resize. With the matrix on the left, int8 leaves the products alone.
-            shorter = self.resampling @ images.flatten(2)
-            narrower = self.resampling @ shorter.unflatten(2, (-1, 3)).transpose(1, 2).flatten(2)
+            shorter = self.down @ images.flatten(2)
+            narrower = self.across @ shorter.unflatten(2, (-1, 3)).transpose(1, 2).flatten(2)
             images = narrower.unflatten(2, (-1, 3)).transpose(1, 2)
         if not self.adds_mean:
             return self.small.forward(images, grid)
         pooled, positions = self.small.extract(self.small.normalised(images))
         return torch.cat([pooled, positions.mean(1)], dim=1)
+
+
+def _central(length: int, whole: int) -> slice:
+    return slice((whole - length) // 2, (whole + length) // 2)
 
 
 def _resampling(window: int, size: int) -> Tensor:

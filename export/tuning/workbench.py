@@ -42,7 +42,8 @@ _BATCH = 4
 class Workbench:
     def __init__(self, run: Run, pool: SearchSet) -> None:
         self.run, self._preprocessing = run, run.encoder().preprocessing
-        self.plain = Stage(size=self._preprocessing.size, window=self._preprocessing.size, precision="fp32")
+        width = self._preprocessing.shape[1]
+        self.plain = Stage(size=width, window=width, precision="fp32")
         self.head = finish_head(trace_head(run))
         self.check, self.calibration = self._sample(pool, "val"), self._sample(pool, "train").pixels
         self._sessions: dict[Stage, tuple[Any, str]] = {}

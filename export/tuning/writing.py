@@ -21,7 +21,7 @@ from gcbm_serve.backends.cascade import sureness
 from gcbm_serve.bundle.manifest import Fidelity, Manifest, Parity
 from gcbm_serve.bundle.opening import Bundle
 from gcbm_serve.bundle.tuning import FIRST_STAGE, Stage, Tuning
-from gcbm_serve.images.preprocessing import Pixels, Preprocessing
+from gcbm_serve.images.preprocessing import Pixels, Preprocessing, sides
 from gcbm_serve.model.contract import Outputs
 from gcbm_serve.system.terminal import tracked
 from training.calibration.fit import recalibrated
@@ -88,7 +88,7 @@ def _refitted(search: Search, backend: Backend) -> dict[str, Any]:
     if plan.cascade:
         features = search.mixed(features, sureness(head(head.states(features))) < plan.cascade.threshold)
     answers, train, val = head(head.states(features)), dataset.rows("train"), dataset.rows("val")
-    blanks = backend.run(blank_frames(search.bench.plain.size)).state
+    blanks = backend.run(blank_frames(search.bench.run.encoder().preprocessing.size)).state
     novelty = fit_novelty(answers.state[train], answers.state[val], blanks)
     if not search.pool.labelled:  # Nor need these images be like the training images, so the baseline stays.
         return {"triage": index.triage and index.triage.model_copy(update={"novelty": novelty})}
@@ -107,7 +107,8 @@ def jpeg_agreement(
 ) -> float | None:
     """The share of the large JPEGs among `files` whose class stays. None if there are too few to tell."""
     # Halving is the least that the decoder can do, and twice `resize` must be left.
-    large = list(islice((file for file in files if _jpeg_side(file) >= 4 * preprocessing.resize), _MOST))
+    least = 4 * max(sides(preprocessing.resize))
+    large = list(islice((file for file in files if _jpeg_side(file) >= least), _MOST))
     if len(large) < _FEWEST:
         return None
     ways = [preprocessing.model_copy(update={"reduced_jpeg": reduced}) for reduced in (False, True)]

@@ -28,8 +28,8 @@ class CudaBackend:
     def __init__(self, bundle: Bundle, threads: int | None = None) -> None:
         self._session = cuda_session(bundle.graphs / MODEL_FILE, threads)
         self._wrap = import_onnxruntime().OrtValue.ortvalue_from_numpy
-        side = bundle.manifest.preprocessing.size
-        self.run(np.zeros((1, side, side, 3), np.uint8))  # A missing cuDNN shows only at the first run.
+        shape = bundle.manifest.preprocessing.shape
+        self.run(np.zeros((1, *shape), np.uint8))  # A missing cuDNN shows only at the first run.
 
     def run(self, pixels: Pixels, override: Floats | None = None) -> Outputs:
         inputs = {PIXELS: pixels} if override is None else {PIXELS: pixels, OVERRIDE: override}

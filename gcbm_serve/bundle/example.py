@@ -11,7 +11,7 @@ from gcbm_serve.bundle.artifacts import BUNDLE, EXAMPLE_FOLDER
 from gcbm_serve.bundle.manifest import ModelDescription
 from gcbm_serve.bundle.tensors import AnswerTensors
 from gcbm_serve.errors import first_line
-from gcbm_serve.images.preprocessing import Pixels, Preprocessing
+from gcbm_serve.images.preprocessing import Pixels, Preprocessing, sides
 from gcbm_serve.model.contract import MODEL_OUTPUTS, Outputs
 from gcbm_serve.model.record import Record
 from gcbm_serve.system.storage import write_text
@@ -42,7 +42,8 @@ class Expected(Record):
 
 def draw_image(preprocessing: Preprocessing) -> Image.Image:
     """None of the user's data. It is wide, lopsided and finely striped, so that a wrong resize shows."""
-    y, x = np.indices((preprocessing.resize * 13 // 10 | 1, preprocessing.resize * 17 // 10 | 1))
+    across, down = sides(preprocessing.resize)
+    y, x = np.indices((down * 13 // 10 | 1, across * 17 // 10 | 1))
     height, width = x.shape
     disc = np.hypot(x - 0.42 * width, y - 0.4 * height) < 0.27 * height
     stripes = np.where(y > 0.7 * height, x % 3 == 0, (x > 0.66 * width) & (y % 5 < 2))

@@ -9,7 +9,10 @@ FIRST_STAGE = "first_stage"
 
 
 class Stage(Record):
-    """How one graph reads `pixels`: it takes the central `window`, and resizes that to `size`."""
+    """How one graph reads `pixels`: it takes the central `window`, and resizes that to `size`.
+
+    Both are widths. Where `pixels` is not square, the heights are in proportion.
+    """
 
     size: int
     window: int

@@ -1,5 +1,6 @@
 """What is installed here, what of it works, and how to mend the rest."""
 
+import subprocess
 from collections.abc import Iterator
 from importlib import metadata
 from pathlib import Path
@@ -19,10 +20,13 @@ from gcbm_serve.errors import BackendError, GcbmError, MissingExtraError, first_
 from gcbm_serve.model.contract import Outputs
 
 _TOLERANCE = 0.02
+_LEAST_DRIVER = 580  # For CUDA 13, which the wheels of PyTorch, ONNX Runtime and TensorRT are built for.
+_CUDA_PACKAGES = ("nvidia-cuda-runtime", "cuda-bindings")  # Their versions are CUDA's.
 _RUNTIMES = {"onnxruntime": "cpu", "onnxruntime-gpu": "gpu"}
 _EXTRAS = {
     "train": ("torch", "transformers", "timm", "open-clip-torch", "onnxscript"),
     "serve": ("bentoml",),
+    "dicom": ("pydicom",),
     "batch": ("pyarrow", "fsspec"),
     "ray": ("ray", "pandas", "pyarrow", "fsspec"),  # A plain `pip install ray` leaves out Ray Data's needs.
 }
@@ -41,7 +45,7 @@ _NOT_LOOKED_FOR = Finding("GPU", "absent", "Not looked for, since cuda-bindings 
 def examine_machine() -> Iterator[Finding]:
     yield _onnx_runtime()
     gpu = _gpu()
-    yield from (gpu, _cuda_provider(), _tensorrt(gpu))
+    yield from (_driver(), gpu, _cuda_provider(), _tensorrt(gpu))
     for extra, packages in _EXTRAS.items():
         if missing := [package for package in packages if not installed_version(package)]:
             yield Finding(extra, "absent", f'No {missing[0]}. To add it, run: pip install ".[{extra}]"')
@@ -94,6 +98,22 @@ def _onnx_runtime() -> Finding:
     except Exception as error:  # Uninstalling one of the two leaves the other without its files.
         return Finding(subject, "broken", f"{found[0]} can't load ({first_line(error)}). {reinstall}")
     return Finding(subject, "ok", f"{found[0]} {installed_version(found[0])}")
+
+
+def _driver() -> Finding:
+    subject, needed = "NVIDIA driver", f"GPU wheels for CUDA 13 need {_LEAST_DRIVER} or later"
+    try:
+        query = ["nvidia-smi", "--query-gpu=driver_version", "--format=csv,noheader"]
+        version = subprocess.run(
+            query, capture_output=True, text=True, check=True, timeout=20
+        ).stdout.split()[0]
+        is_old = int(version.partition(".")[0]) < _LEAST_DRIVER
+    except (OSError, subprocess.SubprocessError, IndexError, ValueError):
+        return Finding(subject, "absent", f"nvidia-smi shows none. {needed}.")
+    if is_old and any((installed_version(package) or "").startswith("13.") for package in _CUDA_PACKAGES):
+        advice = "Upgrade it, or install wheels for CUDA 12"
+        return Finding(subject, "broken", f"{version} is too old: the installed {needed}. {advice}.")
+    return Finding(subject, "ok", f"{version}. {needed}." if is_old else version)
 
 
 def _gpu() -> Finding:

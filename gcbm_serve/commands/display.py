@@ -44,7 +44,7 @@ def show_prediction(title: str, prediction: Prediction) -> None:
 def show_model(title: str, model: ModelDescription) -> None:
     encoder = "not named: the model was trained from embeddings alone"
     if model.encoder and model.preprocessing:
-        encoder = f"{model.encoder.name} at {model.encoder.revision}, {model.preprocessing.size} px"
+        encoder = f"{model.encoder.name} at {model.encoder.revision}, {model.preprocessing.summary()}"
     say(title, style="bold")
     for line in (
         f"Model: {model.model}, id {model.model_id}",

@@ -1,6 +1,7 @@
 """`gcbm predict`"""
 
 import json
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated
 
@@ -8,7 +9,8 @@ import typer
 
 from gcbm_serve.backends import BACKENDS
 from gcbm_serve.commands.display import show_prediction
-from gcbm_serve.errors import ImageError
+from gcbm_serve.errors import ImageError, SettingsError
+from gcbm_serve.images.regions import NO_ROI, Box, Roi
 from gcbm_serve.inference.explainer import TOP_CLASSES
 from gcbm_serve.inference.predictor import Predictor
 from gcbm_serve.model.overrides import parse_assignments
@@ -22,6 +24,13 @@ def predict(
         list[str] | None,
         typer.Option("--set", metavar="NAME=VALUE", help="Override a concept or group. Repeat for more."),
     ] = None,
+    roi: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="BOX|MASK",
+            help="The part to look at: LEFT,TOP,RIGHT,BOTTOM, or a mask's file. One for all, or one for each.",
+        ),
+    ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print one line of JSON for each image.")] = False,
     suggest: Annotated[int, typer.Option(min=0, help="Name this many things worth checking.")] = 0,
     top_k: Annotated[int, typer.Option(min=1, help="List this many classes.")] = TOP_CLASSES,
@@ -34,9 +43,9 @@ def predict(
     model = Predictor.load(bundle, backend)
     overrides = parse_assignments(assignments or [], model.manifest)
     failures = 0
-    for image in images:
+    for image, region in zip(images, _one_each(roi or [], len(images), model), strict=True):
         try:
-            prediction = model.predict(image, overrides, suggest=suggest, top_k=top_k)
+            prediction = model.predict(image, overrides, roi=region, suggest=suggest, top_k=top_k)
         except ImageError as error:
             if len(images) == 1:
                 raise
@@ -51,3 +60,17 @@ def predict(
             show_prediction(str(image), prediction)
     if failures:
         raise typer.Exit(2 if failures == len(images) else 1)
+
+
+def _one_each(rois: list[str], count: int, model: Predictor) -> Sequence[Roi | None]:
+    if len(rois) not in (0, 1, count):
+        raise SettingsError(
+            f"--roi is given {len(rois)} times for {count} images. Give one for all or one for each, "
+            "with commas between a box's numbers."
+        )
+    if rois:
+        return rois * (count // len(rois))
+    if model.manifest.preprocessing.roi_margin is None:
+        return [None] * count
+    notice(NO_ROI)
+    return [Box(0, 0, 1, 1)] * count

@@ -4,18 +4,22 @@ import io
 import os
 import stat
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import ExifTags, Image, UnidentifiedImageError
 
 from gcbm_serve.errors import ImageError, first_line
-from gcbm_serve.images.formats import FORMATS
+from gcbm_serve.images import tiff
+from gcbm_serve.images.colour import to_srgb
+from gcbm_serve.images.dicom import is_dicom, open_dicom
+from gcbm_serve.images.formats import FORMATS, why_unread
+from gcbm_serve.images.samples import Samples, Windows, warned_if_flat
 
 ImageSource = str | os.PathLike[str] | bytes | Image.Image | NDArray[Any]
 
@@ -25,8 +29,7 @@ MAX_ASPECT_RATIO = 100
 """Resizing by the shorter side multiplies the pixels by this ratio, however small the file."""
 
 _PHONE_DECODERS = ("AVIF", "HEIF")
-_DECODERS = tuple(format.decoder for format in FORMATS if format.decoder not in _PHONE_DECODERS)
-_FORMAT_NAMES = f"{', '.join(format.name for format in FORMATS[:-1])} or {FORMATS[-1].name}"
+_DECODERS = tuple(one.decoder for one in FORMATS if one.decoder and one.decoder not in _PHONE_DECODERS)
 _ENDINGS = {"JPEG": b"\xff\xd9", "PNG": b"IEND\xaeB`\x82"}
 _UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -37,77 +40,143 @@ _UPRIGHT = {
     7: Image.Transpose.TRANSVERSE,
     8: Image.Transpose.ROTATE_90,
 }
+_QUARTER_TURNS = [_UPRIGHT[orientation] for orientation in (5, 6, 7, 8)]
 
 # Pillow warns from 89 megapixels on. `max_pixels` is the limit here.
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 
 
+class _Unusual(NamedTuple):
+    """An image that is not Pillow's to decode."""
+
+    size: tuple[int, int]
+    info: Mapping[str, Any]
+    read: Callable[[], Samples]
+
+
 def decode_image(
-    source: ImageSource, max_pixels: int = MAX_PIXELS, least_side: int | None = None
+    source: ImageSource,
+    max_pixels: int = MAX_PIXELS,
+    least_side: int | None = None,
+    *,
+    windows: Windows | None = None,
+    declared: bool = True,
 ) -> Image.Image:
     """An upright 8-bit RGB image from a path, a file's bytes, a PIL image or an array.
 
     A transparent image is laid on white. Of several frames, the first is taken. With `least_side`, a JPEG
     file is decoded at a half, a quarter or an eighth of its size, if both sides stay that long.
+    `Preprocessing` explains `windows` and `declared`, and its `decode` gives a model's own.
     """
-    with _explained(source):
-        if isinstance(source, np.ndarray):
-            return _to_rgb(_from_array(source, max_pixels))
-        if isinstance(source, Image.Image):
-            _check_size(source.size, max_pixels)
-            return _decode(source)
-        with _opened(source, max_pixels) as (image, _):
-            if least_side:
-                image.draft(None, (least_side, least_side))
-            return _decode(image)
+    with _opened(source, max_pixels) as opened:
+        if isinstance(opened, _Unusual):
+            if isinstance(source, np.ndarray) and not declared:
+                image = Image.fromarray(_undeclared_bytes(_as_image_array(source)))
+            else:
+                image = _windowed(opened.read(), windows or {})
+        else:
+            if least_side and opened is not source:
+                opened.draft(None, (least_side, least_side))
+            image = _as_declared(opened, windows or {}) if declared else _undeclared(opened)
+        image = _on_white(to_srgb(image, opened.info) if declared else image)
+        image = image if (turn := _turn_of(opened)) is None else image.transpose(turn)
+        if image is not source:
+            image.info = {}  # Without the tags, decoding the result again changes nothing.
+        return image
 
 
-def check_image(path: Path, max_pixels: int = MAX_PIXELS) -> None:
-    """Raise what `decode_image` would, sparing the decoding of a JPEG or PNG that begins and ends well."""
-    with _explained(path), _opened(path, max_pixels) as (image, file):
-        if ending := _ENDINGS.get(image.format or ""):
-            file.seek(-len(ending), os.SEEK_END)
-            if file.read() == ending:
-                return
-        _decode(image)
+def decode_mask(source: ImageSource, max_pixels: int = MAX_PIXELS) -> Image.Image:
+    """Upright and of one bit: set where the source is neither zero nor transparent."""
+    with _opened(source, max_pixels) as opened:
+        values: NDArray[Any]
+        if isinstance(opened, _Unusual):
+            values, alpha = (samples := opened.read()).values, samples.alpha
+        else:
+            # A palette's first entry is the background, whatever its colour.
+            values = np.asarray(opened.convert("RGB") if len(opened.getbands()) > 1 else opened)
+            alpha = np.asarray(opened.convert("RGBA"))[..., 3] if opened.has_transparency_data else None
+        is_lossy = getattr(opened, "format", None) in ("JPEG", "MPO")
+        marked = np.atleast_3d(values > (values.max() // 2 if is_lossy else 0)).any(2)
+        if alpha is not None and not alpha.all():  # A layer that was drawn on, perhaps in black.
+            marked = marked & (alpha > 0) if (marked & (alpha > 0)).any() else alpha > 0
+        mask, turn = Image.fromarray(marked), _turn_of(opened)
+        return mask if turn is None else mask.transpose(turn)
+
+
+def image_size(source: ImageSource, max_pixels: int = MAX_PIXELS, upright: bool = False) -> tuple[int, int]:
+    """The width and height as stored, from the header alone. To find them `upright`, a PNG is decoded."""
+    with _opened(source, max_pixels) as opened:
+        if upright and getattr(opened, "format", None) != "TIFF" and _turn_of(opened) in _QUARTER_TURNS:
+            return opened.size[::-1]
+        return opened.size  # Pillow gives a TIFF's size upright.
+
+
+def deep_samples(source: ImageSource, max_pixels: int = MAX_PIXELS) -> Samples | None:
+    """What a window applies to. None, and at little cost, for an image of 8 bits."""
+    with _opened(source, max_pixels) as opened:
+        samples = opened.read() if isinstance(opened, _Unusual) else tiff.deep_samples(opened)
+        return samples if samples and samples.kind != "uint8" else None
+
+
+def check_image(path: Path, max_pixels: int = MAX_PIXELS, thorough: bool = False) -> None:
+    """Raise what `decode_image` would under any window.
+
+    Unless it is `thorough`, it spares the decoding of a JPEG or PNG that begins and ends well.
+    """
+    with _opened(path, max_pixels) as opened:
+        if isinstance(opened, _Unusual):
+            opened.read()
+            return
+        if not thorough and (ending := _ENDINGS.get(opened.format or "")):
+            with path.open("rb") as file:
+                file.seek(-len(ending), os.SEEK_END)
+                if file.read() == ending:
+                    return
+        opened.load()
 
 
 @contextmanager
-def _explained(source: object) -> Iterator[None]:
+def _opened(source: object, max_pixels: int) -> Iterator[Image.Image | _Unusual]:
+    """An image within the limits, of which only the header was read. Any error becomes an `ImageError`."""
     try:
-        yield
+        with ExitStack() as stack:
+            opened: Image.Image | _Unusual
+            if isinstance(source, Image.Image):
+                opened = source
+            elif isinstance(source, np.ndarray):
+                opened = _open_array(_as_image_array(source))
+            elif isinstance(source, bytes | bytearray | memoryview):
+                opened = _open_file(io.BytesIO(source), max_pixels)
+            elif isinstance(source, str | os.PathLike):
+                if not stat.S_ISREG(Path(source).stat().st_mode):
+                    raise ValueError("it is not a file")
+                opened = _open_file(stack.enter_context(Path(source).open("rb")), max_pixels)
+            else:
+                raise TypeError(
+                    f"expected a path, bytes, a PIL image or a NumPy array, not {type(source).__name__}"
+                )
+            _check_size(opened.size, max_pixels)
+            yield opened
     except Exception as error:  # Decoders meet damaged files with errors of nearly every type.
         name = os.fspath(source) if isinstance(source, str | os.PathLike) else "the image"
         raise ImageError(f"Can't read {name}: {first_line(error)}.") from error
 
 
-@contextmanager
-def _opened(source: object, max_pixels: int) -> Iterator[tuple[Image.Image, IO[bytes]]]:
-    """An image within the limits, of which only the header was read, and its file."""
-    with ExitStack() as stack:
-        file: IO[bytes]
-        if isinstance(source, bytes | bytearray | memoryview):
-            file = io.BytesIO(source)
-        elif isinstance(source, str | os.PathLike):
-            if not stat.S_ISREG(Path(source).stat().st_mode):
-                raise ValueError("it is not a file")
-            file = stack.enter_context(Path(source).open("rb"))
-        else:
-            raise TypeError(
-                f"expected a path, bytes, a PIL image or a NumPy array, not {type(source).__name__}"
-            )
-        head = file.read(12)
-        if not head:
-            raise ValueError("the file is empty")
-        try:
-            image = Image.open(file, formats=_phone_formats() if head[4:8] == b"ftyp" else _DECODERS)
-        except UnidentifiedImageError as error:
-            raise ValueError(f"it is damaged, or not {_FORMAT_NAMES}") from error
-        except Image.DecompressionBombError as error:
-            limit = min(max_pixels, 2 * (Image.MAX_IMAGE_PIXELS or max_pixels))
-            raise ValueError(f"it has more than the limit of {limit:,} pixels") from error
-        _check_size(image.size, max_pixels)
-        yield image, file
+def _open_file(file: IO[bytes], max_pixels: int) -> Image.Image | _Unusual:
+    if not (head := file.read(512)):
+        raise ValueError("the file is empty")
+    if is_dicom(head):
+        return _Unusual(*open_dicom(file))
+    try:
+        image = Image.open(file, formats=_phone_formats() if head[4:8] == b"ftyp" else _DECODERS)
+    except UnidentifiedImageError as error:
+        if tiff.is_tiff(head):
+            return _Unusual(*tiff.open_unusual(file))
+        raise ValueError(why_unread(head)) from error
+    except Image.DecompressionBombError as error:
+        limit = min(max_pixels, 2 * (Image.MAX_IMAGE_PIXELS or max_pixels))
+        raise ValueError(f"it has more than the limit of {limit:,} pixels") from error
+    return _Unusual(*tiff.open_unusual(file)) if tiff.is_misread(image) else image
 
 
 @cache
@@ -120,6 +189,24 @@ def _phone_formats() -> tuple[str, ...]:
     return tuple(name for name in _PHONE_DECODERS if name in Image.OPEN)
 
 
+def _as_image_array(array: NDArray[Any]) -> NDArray[Any]:
+    if array.ndim == 3 and array.shape[2] == 1:
+        array = array[:, :, 0]
+    if array.ndim != 2 and not (array.ndim == 3 and array.shape[2] in (3, 4)):
+        raise ValueError(
+            f"an array must be [H, W] or [H, W, C] with 1, 3 or 4 channels last, not {list(array.shape)}"
+        )
+    if array.dtype.kind not in "biuf":
+        raise ValueError(f"its values are {array.dtype}, not numbers")
+    return array * np.uint8(255) if array.dtype == bool else array
+
+
+def _open_array(array: NDArray[Any]) -> _Unusual:
+    """An array declares nothing, and its integers are mostly bytes that arithmetic has widened."""
+    span = None if array.dtype.kind == "u" and array.itemsize == 2 else (0, 256)
+    return _Unusual((array.shape[1], array.shape[0]), {}, lambda: Samples.of(array, span=span))
+
+
 def _check_size(size: tuple[int, int], max_pixels: int) -> None:
     width, height = size
     if not width or not height:
@@ -130,26 +217,29 @@ def _check_size(size: tuple[int, int], max_pixels: int) -> None:
         raise ValueError(f"{width} x {height} is past the aspect ratio limit of {MAX_ASPECT_RATIO} to 1")
 
 
-def _decode(image: Image.Image) -> Image.Image:
-    image.load()
-    turn = None
+def _turn_of(image: Image.Image | _Unusual) -> Image.Transpose | None:
+    if isinstance(image, _Unusual):
+        return _UPRIGHT.get(image.info.get("orientation") or 1)
     with suppress(Exception):  # Damaged metadata is no reason to refuse sound pixels.
-        turn = _UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation, 1))
-    rgb = _to_rgb(image)
-    if turn is not None:
-        rgb = rgb.transpose(turn)
-        rgb.info = {}  # Without the tag, decoding the result again doesn't turn it twice.
-    return rgb
+        return _UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+    return None
 
 
-def _to_rgb(image: Image.Image) -> Image.Image:
-    if image.mode.startswith(("I", "F")):
-        # Pillow would clip these at 255. Its mode I holds 16-bit files too.
-        samples = np.asarray(image)
-        deep = image.mode == "I" and samples.min() >= 0 and samples.max() <= 65535
-        image = Image.fromarray(
-            _to_bytes(samples.astype(np.uint16) if deep and samples.max() > 255 else samples)
-        )
+def _as_declared(image: Image.Image, windows: Windows) -> Image.Image:
+    if samples := tiff.deep_samples(image):
+        return _windowed(samples, windows)
+    image.load()
+    return image.convert("RGB") if tiff.has_stray_band(image) else image
+
+
+def _windowed(samples: Samples, windows: Windows) -> Image.Image:
+    image = Image.fromarray(samples.as_bytes(windows))
+    if samples.alpha is not None:
+        image.putalpha(Image.fromarray(samples.alpha))
+    return image
+
+
+def _on_white(image: Image.Image) -> Image.Image:
     if image.has_transparency_data:
         layer = image.convert({"La": "LA"}.get(image.mode, "RGBA")).convert("RGBA")
         white = Image.new("RGB", image.size, "white")
@@ -158,33 +248,26 @@ def _to_rgb(image: Image.Image) -> Image.Image:
     return image if image.mode == "RGB" else image.convert("RGB")
 
 
-def _from_array(array: NDArray[Any], max_pixels: int) -> Image.Image:
-    if array.ndim == 3 and array.shape[2] == 1:
-        array = array[:, :, 0]
-    if array.ndim != 2 and not (array.ndim == 3 and array.shape[2] in (3, 4)):
-        raise ValueError(
-            f"an array must be [H, W] or [H, W, C] with 1, 3 or 4 channels last, not {list(array.shape)}"
-        )
-    _check_size((array.shape[1], array.shape[0]), max_pixels)
-    return Image.fromarray(_to_bytes(array))
+def _undeclared(image: Image.Image) -> Image.Image:
+    """For a model without `Preprocessing.declared`, whose answers must not move: leave this as it is."""
+    image.load()
+    if not image.mode.startswith(("I", "F")):
+        return image
+    values = np.asarray(image)  # Pillow would clip these at 255. Its mode I holds 16-bit files too.
+    deep = image.mode == "I" and values.min() >= 0 and 255 < values.max() <= 65535
+    return Image.fromarray(_undeclared_bytes(values.astype(np.uint16) if deep else values))
 
 
-def _to_bytes(samples: NDArray[Any]) -> NDArray[np.uint8]:
-    """Samples as 0..255: 16-bit ones from their whole range, floats from 0..1, other integers as they are."""
-    kind = samples.dtype.kind
-    if samples.dtype == np.uint8:
-        return samples
-    if kind == "u" and samples.itemsize == 2:
-        return np.asarray(samples >> 8, np.uint8)  # As Pillow reduces 16-bit colour.
-    if kind not in "biuf":
-        raise ValueError(f"its values are {samples.dtype}, not numbers")
-    top = 255 if kind in "iu" else 1
-    if not (samples.min() >= 0 and samples.max() <= top):
+def _undeclared_bytes(values: NDArray[Any]) -> NDArray[np.uint8]:
+    """16-bit values from their whole range, floats from 0..1, and other integers as they are."""
+    if values.dtype == np.uint8:
+        return values
+    if values.dtype.kind == "u" and values.itemsize == 2:
+        return warned_if_flat(np.asarray(values >> 8, np.uint8), values)
+    top = 1 if values.dtype.kind == "f" else 255
+    if not (values.min() >= 0 and values.max() <= top):
         raise ValueError(
-            f"its {samples.dtype} values must lie in 0..{top}, but run from {samples.min():g} to "
-            f"{samples.max():g}. Scale them to uint8, without normalising"
+            f"its {values.dtype} values must lie in 0..{top}, but run from {values.min():g} to "
+            f"{values.max():g}. Scale them to uint8, without normalising"
         )
-    scaled: NDArray[np.uint8] = (samples if top == 255 else np.rint(samples * np.float32(255))).astype(
-        np.uint8
-    )
-    return scaled
+    return np.asarray(values if top == 255 else np.rint(values * np.float32(255)), np.uint8)

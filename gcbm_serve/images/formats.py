@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -10,14 +11,14 @@ from typing import NamedTuple
 
 class Format(NamedTuple):
     name: str
-    decoder: str
+    decoder: str | None
     """Pillow's name for it. Pillow knows many more, some through outside programs: only these are tried."""
     suffixes: tuple[str, ...]
     """They tell which files of a folder are images. The decoder goes by the content."""
 
 
 FORMATS = (
-    Format("JPEG", "JPEG", (".jpg", ".jpeg", ".jpe", ".jfif")),
+    Format("JPEG", "JPEG", (".jpg", ".jpeg", ".jpe", ".jfif", ".mpo")),
     Format("PNG", "PNG", (".png",)),
     Format("WebP", "WEBP", (".webp",)),
     Format("TIFF", "TIFF", (".tif", ".tiff")),
@@ -25,8 +26,49 @@ FORMATS = (
     Format("GIF", "GIF", (".gif",)),
     Format("HEIC", "HEIF", (".heic", ".heif")),
     Format("AVIF", "AVIF", (".avif",)),
+    Format("JPEG 2000", "JPEG2000", (".jp2", ".j2k", ".jpx", ".jpf")),
+    Format("Netpbm", "PPM", (".ppm", ".pgm", ".pbm", ".pnm")),
+    Format("DICOM", None, (".dcm", ".dicom")),
 )
 IMAGE_SUFFIXES = tuple(suffix for format in FORMATS for suffix in format.suffixes)
+
+# Formats that are not read, by how they begin, so that a sound file is not called damaged.
+_UNREAD = {
+    "JPEG XL": rb"\0\0\0\x0cJXL |\xff\x0a",
+    "JPEG XR": rb"II\xbc",
+    "PAM or colour PFM": rb"P[7F]\s",
+    "Photoshop (PSD)": rb"8BPS",
+    "GIMP (XCF)": rb"gimp xcf",
+    "OpenEXR": rb"v/1\x01",
+    "Radiance HDR": rb"#\?(RADIANCE|RGBE)",
+    "QOI": rb"qoif",
+    "DirectDraw (DDS)": rb"DDS ",
+    "SGI": rb"\x01\xda[\0\1]",
+    "PCX": rb"\x0a[\0\2-\5]\x01",
+    "an icon (ICO or ICNS)": rb"\0\0\x01\0[^\0]\0|icns",
+    "Targa (TGA)": rb"\0\0[\x02\x03\x0a\x0b]\0{5}.{8}[\x08\x10\x18\x20]",
+    "a camera's raw file": rb"FUJIFILMCCD-RAW|II[RU][OS\0]|.{4}ftypcrx |II\x1a\0\0\0HEAP",
+    "FITS": rb"SIMPLE  =",
+    "NIfTI": rb".{344}n[+i]1\0|.{4}n[+i]2\0",
+    "NRRD": rb"NRRD0",
+    "MetaImage": rb"ObjectType = Image",
+    "Zeiss CZI": rb"ZISRAWFILE",
+    "Nikon ND2": rb"\xda\xce\xbe\x0a",
+    "HDF5": rb"\x89HDF",
+    "a NumPy array's file": rb"\x93NUMPY",
+    "a video": rb".{4}ftyp(isom|mp4|qt  |M4V|3gp)|RIFF.{4}AVI |\x1aE\xdf\xa3",
+    "PDF": rb"%PDF",
+    "PostScript (EPS)": rb"%!PS|\xc5\xd0\xd3\xc6",
+    "a web page": rb"(?i).{0,100}<(!doctype html|html)",
+    "SVG": rb".*<svg",
+    "a compressed archive": rb"\x1f\x8b\x08|PK\x03\x04",
+    "a Git LFS pointer": rb"version https://git-lfs",
+}
+# Those of Synology's and QNAP's network drives, of Linux and of Windows.
+_SYSTEM_NAMES = {
+    *("@eadir", "#recycle", "#snapshot", "@recycle", "@recently-snapshot", "@__thumb", "lost+found"),
+    *("$recycle.bin", "system volume information", "thumbs.db", "desktop.ini"),
+}
 
 
 def is_image_name(text: str) -> bool:
@@ -35,7 +77,15 @@ def is_image_name(text: str) -> bool:
 
 def is_visible(name: str) -> bool:
     """False for the hidden files and folders that systems and editors leave among a user's own."""
-    return not name.startswith((".", "__MACOSX", "~$"))
+    return not name.startswith((".", "__MACOSX", "~$")) and name.casefold() not in _SYSTEM_NAMES
+
+
+def why_unread(head: bytes) -> str:
+    """What to say of a file that no decoder takes, from its first 512 bytes. No other parser sees them."""
+    read = f"{', '.join(format.name for format in FORMATS[:-1])} or {FORMATS[-1].name}"
+    if name := next((name for name, start in _UNREAD.items() if re.match(start, head, re.DOTALL)), None):
+        return f"it is {name}, not {read}. Convert it to one of those"
+    return f"it is damaged, or not {read}"
 
 
 def walk(

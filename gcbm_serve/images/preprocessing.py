@@ -1,5 +1,6 @@
 """The one preprocessor, for training and serving alike."""
 
+import math
 from typing import Literal
 
 import numpy as np
@@ -9,49 +10,129 @@ from pydantic import Field, PositiveInt, model_validator
 from typing_extensions import Self
 
 from gcbm_serve.images.decoding import MAX_PIXELS, ImageSource, decode_image
+from gcbm_serve.images.regions import Region, cut_out
+from gcbm_serve.images.samples import Window
 from gcbm_serve.model.record import Record
 
 Pixels = NDArray[np.uint8]
+Fit = Literal["crop", "pad", "squash"]
 Interpolation = Literal["nearest", "bilinear", "bicubic", "lanczos", "box", "hamming"]
+Size = PositiveInt | tuple[PositiveInt, PositiveInt]
+"""A square's side, or a width and a height."""
+
+
+def sides(size: Size) -> tuple[int, int]:
+    return (size, size) if isinstance(size, int) else size
+
+
+def size_of(width: int, height: int) -> Size:
+    """A square has one spelling, since `model_id` hashes it."""
+    return width if width == height else (width, height)
 
 
 class Preprocessing(Record):
-    """How an image becomes `pixels`: a resize to `resize`, then a centre crop to `size` by `size`.
+    """How an image becomes `pixels`: a resize to `resize`, then a centre crop to `size`.
 
-    `mode` says whether the shorter side or both sides go to `resize`. `mean` and `std` apply to values
-    in 0..1 inside the model's graph, so a caller never uses them.
+    `mode` says whether the image is made to cover `resize` ("shorter_side"), is stretched to it ("squash"),
+    or lies within it ("pad"), and then the rest is of the `fill` colour. `mean` and `std` apply to values in
+    0..1 inside the model's graph, as `bgr` does, so a caller never uses them.
     """
 
-    size: PositiveInt
-    resize: PositiveInt
-    mode: Literal["shorter_side", "squash"] = "shorter_side"
+    size: Size
+    resize: Size
+    mode: Literal["shorter_side", "squash", "pad"] = "shorter_side"
     interpolation: Interpolation = "bicubic"
     mean: tuple[float, float, float]
     std: tuple[float, float, float]
-    # Left out when off, because `model_id` and the feature cache hash these fields.
+    # The rest are left out when off, because `model_id` and the feature cache hash these fields.
     reduced_jpeg: bool = Field(default=False, exclude_if=lambda on: not on)
     """Whether a large JPEG is decoded at a fraction of its size, which keeps twice `resize` or more."""
+    declared: bool = Field(default=False, exclude_if=lambda on: not on)
+    """Whether a file's colour profile, depth, sign, polarity and bands are heeded. A model that was trained
+    without that must be served without it."""
+    windows: dict[str, Window] = Field(default_factory=dict, exclude_if=lambda windows: not windows)
+    """For each kind of sample of more than 8 bits, such as "uint16", the values that become black and white."""
+    bgr: bool = Field(default=False, exclude_if=lambda on: not on)
+    """Whether the encoder reads blue first."""
+    roi_margin: float | None = Field(default=None, ge=0, le=10, exclude_if=lambda margin: margin is None)
+    """Set if the model was trained on regions: what is kept around one, as a share of its longer side."""
 
     @model_validator(mode="after")
-    def _crop_fits(self) -> Self:
-        if self.size > self.resize:
+    def _is_possible(self) -> Self:
+        if np.greater(sides(self.size), sides(self.resize)).any():
             raise ValueError(f"a crop of {self.size} doesn't fit an image resized to {self.resize}")
+        if not all(-math.inf < low < high < math.inf for low, high in self.windows.values()):
+            raise ValueError("a window must run from a lower number to a higher one")
         return self
 
-    def at_size(self, size: int) -> Self:
-        """The same field of view at another resolution."""
-        return self.model_copy(update={"size": size, "resize": round(self.resize * size / self.size)})
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        """Of one image's `pixels`: `[H, W, 3]`."""
+        width, height = sides(self.size)
+        return height, width, 3
 
-    def __call__(self, source: ImageSource, max_pixels: int = MAX_PIXELS) -> Pixels:
-        """Decode, resize and crop one image to uint8 `[size, size, 3]`."""
-        image = decode_image(source, max_pixels, 2 * self.resize if self.reduced_jpeg else None)
-        width = height = self.resize
-        if self.mode == "shorter_side":
-            width, height = (self.resize * side // min(image.size) for side in image.size)
-        left, top = (width - self.size) // 2, (height - self.size) // 2
-        # Each pass rounds, and which one Pillow would take first depends on its version.
-        resample = Image.Resampling[self.interpolation.upper()]
-        strip = image.resize((width, image.height), resample).crop((left, 0, left + self.size, image.height))
-        return np.asarray(
-            strip.resize((self.size, height), resample).crop((0, top, self.size, top + self.size))
+    @property
+    def fill(self) -> tuple[int, ...]:
+        """The mean colour, which the encoder sees as zero."""
+        return tuple(min(255, max(0, round(255 * mean))) for mean in self.mean)
+
+    def summary(self) -> str:
+        parts = [f"{self.size if isinstance(self.size, int) else ' x '.join(map(str, self.size))} px"]
+        parts += {"pad": ["padded"], "squash": ["squashed"]}.get(self.mode, [])
+        parts += [f"{kind} from {low:g} to {high:g}" for kind, (low, high) in self.windows.items()]
+        parts += [] if self.roi_margin is None else [f"of a roi with a margin of {self.roi_margin:g}"]
+        return ", ".join(parts)
+
+    def at_size(self, size: Size) -> Self:
+        """The same field of view at another resolution."""
+        axes = zip(sides(self.resize), sides(size), sides(self.size), strict=True)
+        resize = size_of(*(round(resized * new / old) for resized, new, old in axes))
+        return self.model_copy(update={"size": size_of(*sides(size)), "resize": resize})
+
+    def with_crop(self, share: float) -> Self:
+        """The centre crop keeps this share of the resized image."""
+        return self.model_copy(
+            update={"resize": size_of(*(round(side / share) for side in sides(self.size)))}
         )
+
+    def with_fit(self, fit: Fit | None) -> Self:
+        """`crop` takes the centre, and the others keep the whole image. None changes nothing."""
+        if fit == "crop":
+            return self.model_copy(update={"mode": "shorter_side"})
+        return self.model_copy(update={"mode": fit, "resize": self.size}) if fit else self
+
+    def decode(
+        self, source: ImageSource, max_pixels: int = MAX_PIXELS, least_side: int | None = None
+    ) -> Image.Image:
+        """The whole image as the model sees it before any resizing: upright, in RGB, through its window."""
+        return decode_image(source, max_pixels, least_side, windows=self.windows, declared=self.declared)
+
+    def placement(self, width: int, height: int) -> tuple[int, int, int, int]:
+        """An image's new width and height, and the left and top of `pixels` in it: below 0 to pad."""
+        across, down = sides(self.resize)
+        if self.mode == "squash":
+            width, height = across, down
+        elif (across * height < down * width) == (self.mode == "pad"):
+            width, height = across, max(1, across * height // width)
+        else:
+            width, height = max(1, down * width // height), down
+        return width, height, int((width - self.shape[1]) / 2), int((height - self.shape[0]) / 2)
+
+    def seen(self, source: ImageSource | Region, max_pixels: int = MAX_PIXELS) -> Image.Image:
+        """What is then resized: the decoded image, or its region with the margin."""
+        image, roi = (source.image, source.roi) if isinstance(source, Region) else (source, None)
+        least_side = 2 * max(sides(self.resize)) if self.reduced_jpeg and roi is None else None
+        return cut_out(self.decode(image, max_pixels, least_side), roi, self.roi_margin or 0, max_pixels)
+
+    def __call__(self, source: ImageSource | Region, max_pixels: int = MAX_PIXELS) -> Pixels:
+        """Decode, resize and crop or pad one image to uint8 `shape`."""
+        image = self.seen(source, max_pixels)
+        width, height, left, top = self.placement(*image.size)
+        # Each pass rounds, and which one Pillow would take first depends on its version.
+        resample, kept = Image.Resampling[self.interpolation.upper()], min(width, self.shape[1])
+        strip = image.resize((width, image.height), resample).crop(
+            (max(left, 0), 0, max(left, 0) + kept, image.height)
+        )
+        frame = Image.new("RGB", sides(self.size), self.fill)
+        frame.paste(strip.resize((kept, height), resample), (max(-left, 0), -top))
+        return np.asarray(frame)

@@ -1,6 +1,7 @@
 """Predict, and correct a prediction, without PyTorch."""
 
 import os
+import warnings
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -13,6 +14,7 @@ from gcbm_serve.bundle.opening import Bundle, open_bundle
 from gcbm_serve.errors import ImageError, OverrideError
 from gcbm_serve.images.decoding import ImageSource
 from gcbm_serve.images.preprocessing import Pixels
+from gcbm_serve.images.regions import NO_ROI, Region, RegionWarning, Roi, is_box
 from gcbm_serve.inference.explainer import TOP_CLASSES, Explainer, check_count
 from gcbm_serve.model.overrides import Overrides, parse_overrides
 from gcbm_serve.model.prediction import Prediction
@@ -56,15 +58,18 @@ class Predictor:
         image: ImageSource,
         overrides: Overrides | None = None,
         *,
+        roi: Roi | None = None,
         suggest: int = 0,
         top_k: int = TOP_CLASSES,
     ) -> Prediction:
         """Classify one image: a path, a file's bytes, a PIL image or an RGB array.
 
+        `roi` is the part to look at: `[left, top, right, bottom]` in pixels or fractions, or a mask.
         `suggest` asks for that many questions worth checking next, and `top_k` for that many classes.
         """
         override = parse_overrides(overrides, self.manifest)
-        outputs = self.run(self.manifest.preprocessing(image)[None])
+        self._expect(roi)
+        outputs = self.run(self.manifest.preprocessing(Region(image, roi))[None])
         return self.explainer.explain(outputs, 0, override, suggest=suggest, top_k=top_k)
 
     def predict_batch(
@@ -72,14 +77,16 @@ class Predictor:
         images: Iterable[ImageSource],
         overrides: Overrides | Sequence[Overrides | None] | None = None,
         *,
+        roi: Roi | Sequence[Roi | None] | None = None,
         suggest: int = 0,
         top_k: int = TOP_CLASSES,
     ) -> list[Prediction]:
-        """Classify several images, in order. `overrides` is one set for all, or a list with one for each."""
+        """Classify several images, in order. `overrides` and `roi` are one for all, or a list of one each."""
         one_array = isinstance(images, np.ndarray) and images.shape[2:] in [(), (1,), (3,), (4,)]
         if one_array or isinstance(images, str | bytes | os.PathLike) or not isinstance(images, Iterable):
             raise ImageError("predict_batch takes a list of images. For a single one, call predict.")
-        sources = list(images)
+        self._expect(roi)
+        sources = _regions(list(images), roi)
         each: Sequence[Any] = overrides if isinstance(overrides, list | tuple) else [overrides] * len(sources)
         if len(each) != len(sources):
             raise OverrideError(f"There are {len(sources)} images but {len(each)} sets of overrides.")
@@ -109,8 +116,23 @@ class Predictor:
         token = prediction.state if isinstance(prediction, Prediction) else prediction
         return self.explainer.intervene(token, overrides, suggest=suggest, top_k=top_k)
 
-    def _pixels(self, sources: Sequence[ImageSource], position: int) -> Pixels:
+    def _expect(self, roi: object) -> None:
+        if roi is None and self.manifest.preprocessing.roi_margin is not None:
+            warnings.warn(NO_ROI, RegionWarning, stacklevel=3)
+
+    def _pixels(self, sources: Sequence[Region], position: int) -> Pixels:
         try:
             return self.manifest.preprocessing(sources[position])
         except ImageError as error:
             raise ImageError(f"Image {position + 1} of {len(sources)}: {error}") from error
+
+
+def _regions(images: Sequence[ImageSource], roi: Any) -> list[Region]:
+    # An array may be one mask, or a box or a mask for each image.
+    is_stack = (
+        isinstance(roi, np.ndarray) and len(roi) == len(images) and (roi.shape[1:] == (4,) or roi.ndim > 2)
+    )
+    each = roi if is_stack or (isinstance(roi, list | tuple) and not is_box(roi)) else [roi] * len(images)
+    if len(each) != len(images):
+        raise ImageError(f"There are {len(images)} images but {len(each)} regions in roi.")
+    return list(map(Region, images, each))

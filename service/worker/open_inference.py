@@ -85,8 +85,7 @@ class TensorModel:
 
     def __init__(self, name: str, encodes: bool, manifest: Manifest, pipeline: Pipeline) -> None:
         self._manifest, self._pipeline, self._tensors = manifest, pipeline, AnswerTensors(manifest)
-        side = manifest.preprocessing.size
-        whole = {IMAGE: (BYTES, ()), PIXELS: ("UINT8", (side, side, 3))}
+        whole = {IMAGE: (BYTES, ()), PIXELS: ("UINT8", manifest.preprocessing.shape)}
         self._sources = whole if encodes else {STATE: ("FP32", (manifest.state_size,))}
         self._inputs = self._sources | {OVERRIDE: ("FP32", (len(manifest.concepts),))}
         outputs = {name: (DATATYPES[dtype], shape) for name, (dtype, shape) in self._tensors.layout.items()}

@@ -46,8 +46,7 @@ class Pipeline:
 
     def warm_up(self) -> None:
         """Pay the first passes' cost, and claim the largest batch's memory, before any request comes."""
-        size = self._predictor.manifest.preprocessing.size
-        blank = np.zeros((self._batch_size, size, size, 3), np.uint8)
+        blank = np.zeros((self._batch_size, *self._predictor.manifest.preprocessing.shape), np.uint8)
         self._predictor.run(blank)
         self._predictor.intervene(self._predictor.predict(blank[0]), None, suggest=1)
 

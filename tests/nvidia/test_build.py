@@ -92,3 +92,11 @@ def test_mistakes_name_their_cause(bundle, fake_trt, gcbm, tmp_path):
     assert "TensorRT can't build the engine: a fake fault." in message()
     fake_trt.gpu.failing.add("cudaGetDevice")
     assert "No NVIDIA GPU can be used" in message()
+
+
+def test_a_version_compatible_build_without_the_lean_runtime_names_it(bundle, fake_trt, gcbm, monkeypatch):
+    monkeypatch.setitem(sys.modules, "tensorrt_lean_libs", None)
+    fake_trt.__version__ = "99.1"  # No system has a library of this version.
+    fake_trt.gpu.failing.add("build_serialized_network")
+    message = gcbm("build-engine", bundle, "--version-compatible", code=2).err
+    assert "pip install tensorrt-lean==99.1" in message

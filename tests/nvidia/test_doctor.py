@@ -3,6 +3,8 @@ import sys
 
 import pytest
 
+from gcbm_serve.commands import diagnosis
+
 
 def findings(gcbm, *args, code=0):
     return {
@@ -40,3 +42,19 @@ def test_a_fake_gpu_and_its_tensorrt(version, code, words, gcbm, fake_trt):
     found = findings(gcbm, code=code)
     assert found["GPU"] == ("ok", "Fake GPU (compute capability 8.7)")
     assert words in found["TensorRT"][1]
+
+
+@pytest.mark.parametrize(
+    ("driver", "cuda", "status"),
+    [("570.86", "13.0", "broken"), ("570.86", "12.8", "ok"), ("580.65", "13.0", "ok")],
+)
+def test_a_fake_driver_against_the_wheels(driver, cuda, status, gcbm, tmp_path, monkeypatch):
+    (tmp_path / "nvidia-smi").write_text(f"#!/bin/sh\necho {driver}\n")
+    (tmp_path / "nvidia-smi").chmod(0o700)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setattr(diagnosis, "_CUDA_PACKAGES", ["wheel-for-cuda"])
+    (tmp_path / "wheel_for_cuda-1.dist-info").mkdir()
+    (tmp_path / "wheel_for_cuda-1.dist-info/METADATA").write_text(f"Name: wheel-for-cuda\nVersion: {cuda}\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    found, detail = findings(gcbm, code=int(status == "broken"))["NVIDIA driver"]
+    assert (found, "580" in detail) == (status, True)

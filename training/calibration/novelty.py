@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 from scipy.stats import binom
 from sklearn.utils.extmath import randomized_svd
 
-from gcbm_serve.images.preprocessing import Pixels
+from gcbm_serve.images.preprocessing import Pixels, Size, sides
 from gcbm_serve.model.contract import Floats
 from gcbm_serve.model.novelty import Distance, Gaussian, NoveltyModel
 from gcbm_serve.model.packed import Packed
@@ -85,9 +85,9 @@ def _gaussian(states: Floats) -> Gaussian:
     )
 
 
-def blank_frames(side: int) -> Pixels:
-    """`[24, side, side, 3]` that show nothing, as a covered lens, an empty slide or a broken sensor does."""
-    rng, shape = np.random.default_rng(0), (side, side, 3)
+def blank_frames(size: Size) -> Pixels:
+    """`[24, H, W, 3]` that show nothing, as a covered lens, an empty slide or a broken sensor does."""
+    rng, shape = np.random.default_rng(0), (*sides(size)[::-1], 3)
     flat = [np.full(shape, colour, np.uint8) for colour in _COLOURS]
     noisy = [rng.normal(mean, spread, shape).clip(0, 255).astype(np.uint8) for mean, spread in _NOISES]
     return np.stack(flat + noisy)

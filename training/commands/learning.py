@@ -23,8 +23,12 @@ class _Flags(DataSettings):
     model: str | None = Field(None, description=f"{families()}, or graph- before one. [default: graph-cbm]")
     encoder: str | None = None
     """hf:, timm: or open_clip:, then a name or folder. [default: hf:facebook/dinov2-small]"""
-    image_size: int | None = None
-    """Pixels a side. [default: the encoder's own]"""
+    image_size: str | None = None
+    """Pixels a side, or a width and a height as 448x224. [default: the encoder's own]"""
+    fit: str | None = None
+    """crop, pad or squash. [default: pad, unless all images are near square]"""
+    roi_margin: float = 0.25
+    """What is kept around a --roi, as a share of its longer side."""
     features: str | None = None
     """pooled or spatial. [default: spatial for vip, else pooled]"""
     embeddings: Path | None = None
@@ -33,6 +37,10 @@ class _Flags(DataSettings):
     """Train the encoder too."""
     epochs: int | None = None
     """[default: enough for 2,500 updates]"""
+    device: str = "auto"
+    """cpu, cuda or cuda:N."""
+    precision: str = "auto"
+    """The encoder's: fp32, bf16 or fp16. auto is bf16 on a GPU that has it."""
     seed: int = 0
     """Of the splits, the first weights and the order of the images."""
 
@@ -49,12 +57,18 @@ def train(
         typer.Option("--check", help="Only report every problem in the data, and print a config."),
     ] = False,
     force: Annotated[bool, typer.Option("--force", help="Replace an existing run.")] = False,
+    window: Annotated[
+        tuple[float, float] | None,
+        typer.Option(
+            metavar="LOW HIGH", help="Black and white, in images of over 8 bits. [default: from the data]"
+        ),
+    ] = None,
     **flags: Any,
 ) -> None:
     """Train a concept bottleneck model, and write it as a run."""
     from training.train import plan
 
-    training = plan(data, config, flags)
+    training = plan(data, config, flags | {"window": window})
     if check:
         training.check()
         return

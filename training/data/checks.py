@@ -7,7 +7,7 @@ from multiprocessing.pool import ThreadPool
 import numpy as np
 
 from gcbm_serve.errors import ImageError, quoted
-from gcbm_serve.images.decoding import check_image, decode_image
+from gcbm_serve.images.decoding import check_image
 from gcbm_serve.model.concepts import SEPARATOR
 from gcbm_serve.system.processes import usable_cores
 from gcbm_serve.system.terminal import progress
@@ -23,11 +23,10 @@ _MOST_THREADS = 8  # Each may hold an image of 100 megapixels.
 def check_images(listing: Listing, findings: Findings, *, decode: bool) -> None:
     """Reject the entries whose image is missing or unreadable."""
     entries = [entry for entry in listing.entries if entry.path]
-    check = decode_image if decode else check_image
 
     def fault(entry: Entry) -> str | None:
         try:
-            check(listing.root / entry.path)
+            check_image(listing.root / entry.path, thorough=decode)
         except ImageError as error:
             return str(error)
         return None

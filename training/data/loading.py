@@ -1,6 +1,6 @@
 """From a path to a dataset: read, check, split, report."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import compress
 from pathlib import Path
@@ -56,11 +56,19 @@ def load_dataset(
 
 
 def check_dataset(
-    source: Path, settings: DataSettings, seed: int, findings: Findings | None = None, **options: Any
+    source: Path,
+    settings: DataSettings,
+    seed: int,
+    findings: Findings | None = None,
+    survey: Callable[[Dataset], object] = len,
+    **options: Any,
 ) -> None:
-    """`load_dataset`, only to report every problem. Raises `DataError` if training would stop."""
+    """`load_dataset`, only to report every problem. Raises `DataError` if training would stop.
+
+    `survey` may add to the report, before its verdict.
+    """
     findings = findings or Findings()
-    load_dataset(source, settings, seed, in_full=True, findings=findings, **options)
+    survey(load_dataset(source, settings, seed, in_full=True, findings=findings, **options))
     conclude(findings)
 
 

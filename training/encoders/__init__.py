@@ -3,12 +3,10 @@
 from importlib import import_module
 from pathlib import Path
 
-import torch
-
 from gcbm_serve.bundle.manifest import EncoderSpec
 from gcbm_serve.errors import EncoderError, first_line, quoted
-from gcbm_serve.images.preprocessing import Preprocessing
-from training.encoders.base import Encoder, Pretrained, grid_of
+from gcbm_serve.images.preprocessing import Preprocessing, Size
+from training.encoders.base import Built, Encoder, Pretrained, grid_of
 
 __all__ = ["Encoder", "grid_of", "load_encoder", "reload_encoder"]
 
@@ -22,7 +20,7 @@ SOURCES = {
 
 
 def load_encoder(
-    name: str, size: int | None = None, crop: float | None = None
+    name: str, size: Size | None = None, crop: float | None = None, check: bool = True
 ) -> tuple[Encoder, EncoderSpec]:
     """The frozen encoder, at its own resolution or at `size`, and the record that pins it."""
     source, _, location = name.partition(":")
@@ -42,11 +40,14 @@ def load_encoder(
         else:
             location, _, revision = location.partition("@")
             pretrained = library.download(location, revision or None)
-        encoder: Encoder = library.build(location, pretrained.folder, size).eval().requires_grad_(False)
-        side = encoder.preprocessing.size
+        built: Built = library.build(location, pretrained.folder, size)
+        encoder = built.encoder.eval().requires_grad_(False)
         if crop:
-            encoder.preprocessing = encoder.preprocessing.model_copy(update={"resize": round(side / crop)})
-        encoder(torch.zeros(1, side, side, 3, dtype=torch.uint8))
+            encoder.adopt(encoder.preprocessing.with_crop(crop))
+        if check:
+            built.check()
+        else:
+            encoder(encoder.blank())
     except Exception as error:  # The hub and three libraries raise errors of every kind.
         cause = first_line(error)
         raise EncoderError(
@@ -56,10 +57,13 @@ def load_encoder(
 
 
 def reload_encoder(spec: EncoderSpec, preprocessing: Preprocessing, moved_to: str | None = None) -> Encoder:
-    """The very encoder that a run was trained on. `moved_to` names it anew if its folder has moved."""
+    """The very encoder that a run was trained on. `moved_to` names it anew if its folder has moved.
+
+    The run's `preprocessing` holds, whatever the encoder's library would do today.
+    """
     pinned = spec.name if spec.is_local else f"{spec.name}@{spec.revision}"
     try:
-        encoder, found = load_encoder(moved_to or pinned, preprocessing.size)
+        encoder, found = load_encoder(moved_to or pinned, preprocessing.size, check=False)
     except EncoderError as error:
         if spec.is_local and not moved_to:
             raise EncoderError(f"{error} If it has moved, name it with --encoder.") from error
@@ -69,5 +73,5 @@ def reload_encoder(spec: EncoderSpec, preprocessing: Preprocessing, moved_to: st
             f"{found.name} is not the encoder that the model was trained on: "
             f"its revision is {found.revision}, not {spec.revision}."
         )
-    encoder.preprocessing = preprocessing
+    encoder.adopt(preprocessing)
     return encoder

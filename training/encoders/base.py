@@ -2,14 +2,18 @@
 
 import hashlib
 import math
+import sys
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from huggingface_hub import hf_hub_download
+from numpy.typing import NDArray
+from PIL import Image
 from torch import Tensor, nn
 
 from gcbm_serve.errors import EncoderError
@@ -23,8 +27,15 @@ class Encoder(nn.Module, ABC):
     mean: Tensor
     std: Tensor
 
+    most_images = sys.maxsize
+    """At once. It is lowered when the GPU's memory runs out."""
+
     def __init__(self, preprocessing: Preprocessing) -> None:
         super().__init__()
+        self.adopt(preprocessing)
+
+    def adopt(self, preprocessing: Preprocessing) -> None:
+        """Take this as its preprocessing, normalisation and all."""
         self.preprocessing = preprocessing
         for name, values in (("mean", preprocessing.mean), ("std", preprocessing.std)):
             self.register_buffer(name, 255 * torch.tensor(values).view(3, 1, 1), persistent=False)
@@ -37,10 +48,21 @@ class Encoder(nn.Module, ABC):
         """`[K, D]`, in the space of the pooled vector."""
         raise EncoderError("This encoder can't embed words. Choose an open_clip: encoder.")
 
+    def blank(self) -> Tensor:
+        """The `pixels` of one black image."""
+        return torch.zeros(1, *self.preprocessing.shape, dtype=torch.uint8)
+
+    def map_shape(self, positions: Tensor) -> tuple[int, int]:
+        """The rows and columns of `[B, P, D]`: those factors of P that are most nearly the image's shape."""
+        count, (height, width, _) = int(positions.shape[1]), self.preprocessing.shape
+        factors = [(rows, count // rows) for rows in range(1, count + 1) if count % rows == 0]
+        return min(factors, key=lambda pair: abs(math.log(pair[0] * width / (pair[1] * height))))
+
     def normalised(self, pixels: Tensor) -> Tensor:
         """`[B, H, W, 3]` in 0..255 as `extract` takes it."""
         # The cast comes first because TensorRT accepts nothing else on a uint8 input.
-        return (pixels.float().permute(0, 3, 1, 2) - self.mean) / self.std
+        images = pixels.float().permute(0, 3, 1, 2)
+        return ((images[:, [2, 1, 0]] if self.preprocessing.bgr else images) - self.mean) / self.std
 
     def forward(self, pixels: Tensor, grid: int = 0) -> Tensor:
         """uint8 `[B, H, W, 3]` to pooled features `[B, D]`, or with a `grid` to spatial ones `[B, 1 + P, D]`.
@@ -53,7 +75,45 @@ class Encoder(nn.Module, ABC):
             return pooled
         if pooled.shape[-1] != positions.shape[-1]:  # A projection follows the pooling.
             pooled = positions.mean(1)
-        return torch.cat([pooled[:, None], _averaged(positions, grid)], dim=1)
+        return torch.cat([pooled[:, None], _averaged(positions, *self.map_shape(positions), grid)], dim=1)
+
+
+class Built(NamedTuple):
+    """An encoder, and what to check it against."""
+
+    encoder: Encoder
+    native: Preprocessing
+    """Its preprocessing at its own resolution."""
+    own_pipeline: Callable[[Image.Image], Tensor]
+    """The library's way from an image to the normalised `[3, H, W]`, which `native` restates."""
+
+    def check(self) -> None:
+        """Raise if the restatement is wrong, or if the features are a matter of chance."""
+        y, x = np.indices((480, 640))
+        ramps = np.dstack([x / 639, y / 479, 1 - x * y / (639 * 479)])  # Smooth, so that no filter matters.
+        wide, tall = (Image.fromarray((255 * r).astype(np.uint8)) for r in (ramps, ramps.swapaxes(0, 1)))
+        if not (self._agrees(wide) and self._agrees(tall)):
+            raise ValueError(
+                "its own processor does more to an image than resize, crop and normalise it to one size, "
+                "which is all that a bundle can do"
+            )
+        images = self.encoder.normalised(torch.tensor(self.encoder.preprocessing(wide))[None])
+        first, second = (torch.cat([t.flatten() for t in self.encoder.extract(images)]) for _ in range(2))
+        if not first.isfinite().all():
+            raise ValueError("its features are not finite")
+        if not torch.allclose(first, second, rtol=1e-3, atol=1e-3):
+            raise ValueError("two passes over one image give different features")
+
+    def _agrees(self, image: Image.Image) -> bool:
+        native = self.native
+        mean, std = (torch.tensor(values).view(3, 1, 1) for values in (native.mean, native.std))
+        ours, theirs = torch.tensor(native(image)).permute(2, 0, 1) / 255, self.own_pipeline(image)
+        if ours.shape != theirs.shape:
+            return False
+        errors = (theirs * std + mean - (ours.flip(0) if native.bgr else ours)).abs()
+        # Libraries round the place of a crop or of a padding's edge differently, by up to a pixel.
+        pixel = 1 / min(native.shape[:2])
+        return bool((errors > pixel + 0.015).float().mean() <= 2 * pixel)
 
 
 def grid_of(feature_shape: tuple[int, ...]) -> int:
@@ -61,15 +121,18 @@ def grid_of(feature_shape: tuple[int, ...]) -> int:
     return math.isqrt(feature_shape[0] - 1) if len(feature_shape) == 2 else 0
 
 
-def _averaged(positions: Tensor, grid: int) -> Tensor:
-    """Adaptive average pooling as one matrix product, which ONNX has for every pair of sizes."""
-    side = math.isqrt(positions.shape[1])
-    if side <= grid:
+def _averaged(positions: Tensor, rows: int, columns: int, grid: int) -> Tensor:
+    """Adaptive average pooling to a square, as one matrix product, which ONNX has for every pair of sizes."""
+    grid = min(grid, rows, columns)
+    if rows == columns == grid:
         return positions
-    cells = np.arange(grid)[:, None]
-    covers = (np.arange(side) >= cells * side // grid) & (np.arange(side) * grid < (cells + 1) * side)
-    weights = covers / covers.sum(1, keepdims=True)
-    return positions.new_tensor(np.kron(weights, weights).tolist()) @ positions
+
+    def weights(side: int) -> NDArray[np.float64]:
+        cells = np.arange(grid)[:, None]
+        covers = (np.arange(side) >= cells * side // grid) & (np.arange(side) * grid < (cells + 1) * side)
+        return np.asarray(covers / covers.sum(1, keepdims=True))
+
+    return positions.new_tensor(np.kron(weights(rows), weights(columns)).tolist()) @ positions
 
 
 def as_positions(feature_map: Tensor) -> Tensor:

@@ -1,18 +1,27 @@
 """`open_clip:` encoders, as `ARCHITECTURE/TAG`, hub repository or folder."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import open_clip
 import torch
+from huggingface_hub.errors import EntryNotFoundError
+from open_clip.transform import PreprocessCfg, image_transform_v2
 from torch import Tensor
 
-from gcbm_serve.errors import did_you_mean
-from gcbm_serve.images.preprocessing import Preprocessing
-from training.encoders.base import Encoder, Pretrained, as_positions
+from gcbm_serve.errors import EncoderError, did_you_mean, first_line
+from gcbm_serve.images.preprocessing import Preprocessing, Size, sides, size_of
+from training.encoders.base import Built, Encoder, Pretrained, as_positions
 
+_CONFIG = "open_clip_config.json"
 _WEIGHTS = "open_clip_model.safetensors"
+# open_clip looks for a Hugging Face tokenizer in the model's own folder.
+_TOKENIZER_FILES = (
+    *("tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json"),
+    *("vocab.txt", "vocab.json", "merges.txt", "spiece.model", "sentencepiece.bpe.model", "tokenizer.model"),
+)
 
 
 class ClipEncoder(Encoder):
@@ -24,7 +33,12 @@ class ClipEncoder(Encoder):
 
     @torch.no_grad()
     def embed_text(self, phrases: Sequence[str]) -> Tensor:
-        tokens = open_clip.get_tokenizer(self._model_name)(list(phrases))
+        try:
+            tokens = open_clip.get_tokenizer(self._model_name)(list(phrases))
+        except Exception as error:  # transformers raises errors of every kind for a file that is missing.
+            raise EncoderError(
+                f"Can't load the tokenizer of {self._model_name}: {first_line(error)}."
+            ) from error
         return torch.cat([self._encode_text(chunk) for chunk in tokens.split(256)])
 
     def extract(self, images: Tensor) -> tuple[Tensor, Tensor]:
@@ -34,13 +48,21 @@ class ClipEncoder(Encoder):
 
 def download(name: str, revision: str | None) -> Pretrained:
     if (tagged := _tagged(name)) is None:
-        return Pretrained.download(name, revision, "open_clip_config.json", _WEIGHTS)
+        pretrained = Pretrained.download(name, revision, _CONFIG, _WEIGHTS)
+        if "hf_tokenizer_name" in (pretrained.folder / _CONFIG).read_text(encoding="utf-8"):
+            for file in _TOKENIZER_FILES:
+                with suppress(EntryNotFoundError):  # Each kind of tokenizer has a few of them.
+                    Pretrained.download(name, pretrained.revision, file)
+        return pretrained
     return Pretrained.download(tagged["hf_hub"].rpartition("/")[0], revision, _WEIGHTS)
 
 
-def build(name: str, folder: Path, size: int | None) -> Encoder:
+def build(name: str, folder: Path, size: Size | None) -> Built:
     # Without `require_pretrained`, missing weights are a logged warning and a random model.
-    options = {"force_image_size": size, "require_pretrained": True}
+    options = {
+        "force_image_size": size[::-1] if isinstance(size, tuple) else size,
+        "require_pretrained": True,
+    }
     if (tagged := _tagged(name)) is None:
         model_name = f"local-dir:{folder}"
         model = open_clip.create_model(model_name, **options)
@@ -50,16 +72,17 @@ def build(name: str, folder: Path, size: int | None) -> Encoder:
     config = model.visual.preprocess_cfg
     if config["resize_mode"] not in ("shortest", "squash"):
         raise ValueError(f"its resize mode, {config['resize_mode']!r}, is not supported")
-    side = config["size"] if isinstance(config["size"], int) else config["size"][0]
+    size = size_of(*sides(config["size"])[::-1])
     preprocessing = Preprocessing(
-        size=side,
-        resize=side,
+        size=size,
+        resize=size,
         mode="squash" if config["resize_mode"] == "squash" else "shorter_side",
         interpolation=config["interpolation"],
         mean=config["mean"],
         std=config["std"],
     )
-    return ClipEncoder(model, model_name, preprocessing)
+    own_pipeline = image_transform_v2(PreprocessCfg(**config), is_train=False)
+    return Built(ClipEncoder(model, model_name, preprocessing), preprocessing, own_pipeline)
 
 
 def _tagged(name: str) -> dict[str, Any] | None:

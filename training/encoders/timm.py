@@ -5,11 +5,14 @@ from typing import Any
 
 import timm
 from timm.data.config import resolve_model_data_config
+from timm.data.transforms_factory import create_transform
 from torch import Tensor
 
 from gcbm_serve.errors import did_you_mean
-from gcbm_serve.images.preprocessing import Preprocessing
-from training.encoders.base import Encoder, Pretrained, as_positions
+from gcbm_serve.images.preprocessing import Preprocessing, Size, sides
+from training.encoders.base import Built, Encoder, Pretrained, as_positions
+
+_MODES: dict[str, Any] = {"squash": "squash", "border": "pad"}
 
 
 class TimmEncoder(Encoder):
@@ -39,18 +42,20 @@ def download(name: str, revision: str | None) -> Pretrained:
     return Pretrained.download(repository, revision, "config.json", "model.safetensors")
 
 
-def build(name: str, folder: Path, size: int | None) -> Encoder:
+def build(name: str, folder: Path, size: Size | None) -> Built:
     model = timm.create_model(f"local-dir:{folder}", pretrained=True)
     config = resolve_model_data_config(model)
     native = config["input_size"][-1]
     preprocessing = Preprocessing(
         size=native,
         resize=max(native, int(native / config["crop_pct"])),
-        mode="squash" if config["crop_mode"] == "squash" else "shorter_side",
+        mode=_MODES.get(config["crop_mode"], "shorter_side"),
         interpolation=config["interpolation"],
         mean=config["mean"],
         std=config["std"],
     )
     if size and size != native and callable(resize_positions := getattr(model, "set_input_size", None)):
-        resize_positions(img_size=(size, size))
-    return TimmEncoder(model, preprocessing.at_size(size or native))
+        resize_positions(img_size=sides(size)[::-1])
+    return Built(
+        TimmEncoder(model, preprocessing.at_size(size or native)), preprocessing, create_transform(**config)
+    )

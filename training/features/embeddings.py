@@ -65,8 +65,7 @@ def verify_embeddings(features: Features, dataset: Dataset, encoder: Encoder, se
     """Encode a few of the images again. A head trained on another encoder's features would serve nonsense."""
     sample = np.unique(np.linspace(0, len(dataset) - 1, _SAMPLE).astype(np.intp))
     files = {row: file for row in sample if (file := dataset.root / dataset.paths[row]).is_file()}
-    side = encoder.preprocessing.size
-    pixels = [encoder.preprocessing(file) for file in files.values()] or [np.zeros((side, side, 3), np.uint8)]
+    pixels = [encoder.preprocessing(file) for file in files.values()] or list(encoder.blank().numpy())
     encoded = encode_pixels(np.stack(pixels), encoder, grid_of(features.shape[1:]))
     name = settings.encoder or "the encoder"
     advice = "Name the encoder that made them with --encoder (and --image-size), or leave out --embeddings."

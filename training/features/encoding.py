@@ -16,7 +16,7 @@ from gcbm_serve.errors import EncoderError, ImageError, first_line
 from gcbm_serve.images.preprocessing import Pixels, Preprocessing
 from gcbm_serve.system.storage import cache_folder, file_sha256
 from gcbm_serve.system.terminal import notice, progress
-from training.device import best_device, mixed_precision
+from training.device import best_device, encoder_dtype, mixed_precision
 from training.encoders import Encoder
 from training.features.cache import open_cache
 
@@ -29,6 +29,8 @@ _BATCH = {"cpu": 8, "cuda": 128}  # On a CPU, larger batches fall out of its cac
 
 def encode_files(files: Sequence[Path], encoder: Encoder, spec: EncoderSpec, grid: int) -> Features:
     """Each file's features as float16. Spatial ones stay on disk, behind a memory map."""
+    if (dtype := encoder_dtype()) != torch.float32:  # Features of less precision are cached apart.
+        spec = spec.model_copy(update={"revision": f"{spec.revision} {dtype}"})
     encode = partial(encode_pixels, encoder=encoder, grid=grid)
     return cached_features(files, spec, encoder.preprocessing, encode, _BATCH[best_device().type], grid)
 
@@ -61,15 +63,30 @@ def cached_features(
     return features
 
 
-@torch.inference_mode()
 def encode_pixels(pixels: Pixels, encoder: Encoder, grid: int) -> NDArray[np.float16]:
+    """If the GPU's memory runs out, the encoder takes half as many images at once from then on."""
     device = best_device()
-    with mixed_precision(device):
-        features = encoder.to(device)(torch.from_numpy(pixels).to(device), grid).half()
-    if not features.isfinite().all():
-        raise EncoderError("The encoder's features are not finite in float16. Are its weights sound?")
-    encoded: NDArray[np.float16] = features.cpu().numpy()
-    return encoded
+    encoder.to(device)  # Not in inference mode, whose tensors could be neither trained nor traced.
+    while True:
+        size = min(len(pixels), encoder.most_images)
+        try:
+            with torch.inference_mode(), mixed_precision(device):
+                parts = [
+                    encoder(part.to(device), grid).half().cpu() for part in torch.tensor(pixels).split(size)
+                ]
+            break
+        except torch.OutOfMemoryError as error:
+            if size == 1:
+                raise EncoderError(
+                    "The GPU has too little memory for even one image. Free some, or set GCBM_DEVICE=cpu."
+                ) from error
+        encoder.most_images = size // 2
+        notice(f"The GPU's memory ran out, so the batch is now {encoder.most_images}.")
+    features: NDArray[np.float16] = torch.cat(parts).numpy()
+    if not np.isfinite(features).all():
+        advice = "Try --precision fp32." if encoder_dtype() == torch.float16 else "Are its weights sound?"
+        raise EncoderError(f"The encoder's features are not finite in float16. {advice}")
+    return features
 
 
 def decoded_ahead(batches: Sequence[Iterable[Any]], decode: Callable[[Any], Pixels]) -> Iterator[Pixels]:

@@ -3,7 +3,7 @@
 import json
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import safetensors.torch
 from torch import Tensor
@@ -27,6 +27,8 @@ class Snapshot(NamedTuple):
     epoch: int
     weights: Tensors
     optimizer: dict[int, Tensors]
+    scaler: dict[str, Any]
+    """The gradient scaler's state. Empty unless the encoder learns in fp16."""
     best: Selection | None
     best_weights: Tensors
 
@@ -49,9 +51,14 @@ class Checkpoint:
         parts |= {str(parameter): moments for parameter, moments in snapshot.optimizer.items()}
         tensors = {f"{part}/{name}": tensor for part in parts for name, tensor in parts[part].items()}
         best = snapshot.best.model_dump() if snapshot.best else None
-        header = json.dumps({"fingerprint": self.fingerprint, "epoch": snapshot.epoch, "best": best})
+        header = {
+            "fingerprint": self.fingerprint,
+            "epoch": snapshot.epoch,
+            "best": best,
+            "scaler": snapshot.scaler,
+        }
         with atomic_file(self.path) as staged:
-            staged.write_bytes(serialised(tensors, {"checkpoint": header}))
+            staged.write_bytes(serialised(tensors, {"checkpoint": json.dumps(header)}))
 
     def load(self) -> Snapshot | None:
         if not self.path.is_file():
@@ -75,6 +82,7 @@ class Checkpoint:
             epoch=header["epoch"],
             weights=parts["weights"],
             optimizer={int(part): tensors for part, tensors in parts.items() if part.isdigit()},
+            scaler=header["scaler"],
             best=Selection(**header["best"]) if header["best"] else None,
             best_weights=parts.get("best", {}),
         )

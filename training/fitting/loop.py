@@ -11,6 +11,7 @@ from torch import nn
 
 from gcbm_serve.errors import SettingsError
 from gcbm_serve.system.terminal import notice, progress, tracked
+from training.device import encoder_dtype
 from training.fitting.checkpoint import Checkpoint, Selection, Snapshot, Tensors
 from training.fitting.examples import Examples, in_batches
 from training.fitting.objective import Objective
@@ -31,8 +32,10 @@ def fit(objective: Objective, examples: Examples, checkpoint: Checkpoint | None 
     learners = nn.ModuleList([objective, *([examples.tuned] if examples.tuned else [])])
     optimizer = _optimizer(objective, examples, settings)
     rates = [group["lr"] for group in optimizer.param_groups]
-    # Gradients pass through half precision only in an encoder that learns on a GPU.
-    scaler = torch.GradScaler("cuda", enabled=settings.fine_tune and examples.device.type == "cuda")
+    # Only in fp16 would small gradients vanish, and only an encoder computes in that.
+    scaler = torch.GradScaler(
+        examples.device.type, enabled=settings.fine_tune and encoder_dtype() == torch.float16
+    )
 
     done, best = 0, None
     best_weights: Tensors = {}
@@ -40,6 +43,7 @@ def fit(objective: Objective, examples: Examples, checkpoint: Checkpoint | None 
         done, best, best_weights = snapshot.epoch, snapshot.best, snapshot.best_weights
         learners.load_state_dict(snapshot.weights)
         optimizer.load_state_dict({**optimizer.state_dict(), "state": snapshot.optimizer})
+        scaler.load_state_dict(snapshot.scaler or scaler.state_dict())
 
     with progress(
         f"Training {settings.model} for {epochs} epochs", epochs * batches, done * batches
@@ -68,8 +72,8 @@ def fit(objective: Objective, examples: Examples, checkpoint: Checkpoint | None 
                     best = Selection(epoch=epoch, validation_loss=loss)
                     best_weights = copy.deepcopy(learners.state_dict())
             if checkpoint:
-                moments = optimizer.state_dict()["state"]
-                checkpoint.save(Snapshot(epoch, learners.state_dict(), moments, best, best_weights))
+                states = learners.state_dict(), optimizer.state_dict()["state"], scaler.state_dict()
+                checkpoint.save(Snapshot(epoch, *states, best, best_weights))
     assert best is not None
     learners.load_state_dict(best_weights)
     learners.eval()

@@ -25,10 +25,12 @@ def outputs_of(graph, images, **inputs):
     return dict(zip(names, session.run(names, {"image": images, **inputs}), strict=True))
 
 
-@pytest.mark.parametrize("mode", ["shorter_side", "squash"])
+@pytest.mark.parametrize("mode", ["shorter_side", "squash", "pad"])
 @pytest.mark.parametrize("interpolation", get_args(Interpolation))
 def test_resizing_gives_the_very_pixels_of_the_runtime(interpolation, mode):
-    how = Preprocessing(size=27, resize=32, mode=mode, interpolation=interpolation, mean=[0] * 3, std=[1] * 3)
+    how = Preprocessing(
+        size=27, resize=32, mode=mode, interpolation=interpolation, mean=[0.2, 0.5, 1], std=[1] * 3
+    )
     ends = [[helper.make_tensor_value_info(name, TensorProto.UINT8, None)] for name in ("image", "pixels")]
     graph = helper.make_graph([], "resizing", *ends)
     resizing.add_resizing(graph, how)

@@ -57,6 +57,8 @@ FILES = {
     "animated gif": saved(PICTURE, "GIF", save_all=True, append_images=[ImageOps.invert(PICTURE)]),
     "avif": saved(PICTURE, "AVIF", quality=95),
     "heic": HEIC,
+    "jpeg 2000": saved(PICTURE, "JPEG2000"),
+    "ppm": saved(PICTURE, "PPM"),
 }
 
 
@@ -161,6 +163,13 @@ def test_grey_and_boolean_arrays():
         (b"", "empty"),
         (b"<html>Not found</html>", "not JPEG, PNG"),
         (b"%!PS-Adobe-3.0 EPSF-3.0\n%%BoundingBox: 0 0 9 9\n", "not JPEG, PNG"),
+        (b"\xff\x0a" + bytes(99), "it is JPEG XL, not"),
+        (b"8BPS" + bytes(99), "it is Photoshop"),
+        (bytes(344) + b"n+1\0", "it is NIfTI"),
+        (saved(PICTURE, "TGA"), "it is Targa"),
+        (saved(PICTURE, "ICO"), "it is an icon"),
+        (b"version https://git-lfs.github.com/spec/v1", "it is a Git LFS pointer"),
+        (b"no image at all", "it is damaged, or not JPEG"),
         (png(12_000, 12_000), "12000 x 12000 is more than the limit of 120,000,000"),
         (png(60_000, 60_000), "limit of 120,000,000"),
         (png(1, 20_000), "aspect ratio"),

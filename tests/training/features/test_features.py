@@ -63,8 +63,8 @@ def arrays(tiny_encoder, sign_images):
 def test_embeddings_train_the_same_model_as_the_images(arrays, signs, tiny_encoder, tmp_path):
     np.savez(tmp_path / "features.npz", **arrays)
     runs = [
-        gcbm_serve.train(signs, tmp_path / name, encoder=tiny_encoder, epochs=2, embeddings=embeddings)
-        for name, embeddings in [("a", None), ("b", tmp_path / "features.npz")]
+        gcbm_serve.train(signs, tmp_path / name, encoder=tiny_encoder, epochs=2, **how)
+        for name, how in [("a", {"crop": 32 / 36}), ("b", {"embeddings": tmp_path / "features.npz"})]
     ]
     assert len({(run / "weights.safetensors").read_bytes() for run in runs}) == 1
 

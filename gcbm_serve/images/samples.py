@@ -1,0 +1,97 @@
+"""Samples of more than 8 bits, and the window through which they become 0..255."""
+
+import warnings
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Window = tuple[float, float]
+"""The values that become black and white."""
+Windows = Mapping[str, Window]
+"""By the `kind` of samples that each is for."""
+
+_STRAY_SHARE = 0.01  # Of an image. Fewer values than this past their type's range are clipped.
+_FEWEST_LEVELS = 24
+_EXAMINED = 256  # Pixels a side
+_ROWS = 256  # At once, so that a large image needs no copy in floats.
+
+
+class ContrastWarning(UserWarning):
+    """An image has detail that its 8 bits have lost."""
+
+
+@dataclass(frozen=True)
+class Samples:
+    values: NDArray[Any]
+    """`[H, W]` or `[H, W, 3]`. NaN is a pixel without data."""
+    kind: str
+    """As the file declares it, such as "uint12", "int16" or "float"."""
+    span: Window
+    """All that this kind can hold, or by custom does."""
+    inverted: bool = False
+    """The lowest value is white."""
+    alpha: NDArray[np.uint8] | None = None
+
+    @classmethod
+    def of(
+        cls, values: NDArray[Any], bits: int | None = None, inverted: bool = False, span: Window | None = None
+    ) -> "Samples":
+        """From an array that may have an alpha channel last. `bits` are those in use, if fewer than all."""
+        bits, alpha = bits or 8 * values.itemsize, None
+        if values.ndim == 3 and values.shape[2] in (2, 4):
+            alpha = cls.of(values[..., -1], bits, span=span).scaled()
+            values = values[..., 0] if values.shape[2] == 2 else values[..., :3]
+        if values.dtype.kind == "f":
+            return cls(values, "float", (0, 1), inverted, alpha)
+        signed = values.dtype.kind == "i"
+        kind, low = f"{'' if signed else 'u'}int{bits}", -(2 ** (bits - 1)) if signed else 0
+        if bits > 16:  # No sensor fills these. They are a roomy home for 8 or 16 bits.
+            low, bits = 0, 8 if np.mean(_thinned(values) > 255) <= _STRAY_SHARE else 16
+        return cls(values, kind, span or (low, low + 2**bits), inverted, alpha)
+
+    def examined(self) -> NDArray[Any]:
+        """Its values that are numbers, thinned out evenly if they are many."""
+        values = _thinned(self.values)
+        return values[np.isfinite(values)]
+
+    def scaled(self, window: Window | None = None) -> NDArray[np.uint8]:
+        """The window, or else the span, cut into 256 equal steps."""
+        low, high = window or self.span
+        if self.values.dtype == np.uint8 and (low, high) == (0, 256) and not self.inverted:
+            return self.values
+        levels = np.empty(self.values.shape, np.uint8)
+        for top in range(0, len(levels), _ROWS):
+            steps = (self.values[top : top + _ROWS].astype(np.float64) - low) * (256 / (high - low))
+            levels[top : top + _ROWS] = np.nan_to_num(steps, copy=False).clip(0, 255)
+        return 255 - levels if self.inverted else levels
+
+    def as_bytes(self, windows: Windows) -> NDArray[np.uint8]:
+        """Through the window for its kind. Without one, an image that lies outside the span is refused."""
+        window, values, (low, high) = windows.get(self.kind), self.examined(), self.span
+        if not values.size:
+            raise ValueError("all its values are nan or infinite")
+        if window is None and np.mean((values < low) | (values > high)) > _STRAY_SHARE:
+            raise ValueError(
+                f"its {self.kind} values must lie in {low:g}..{high - (self.kind != 'float'):g}, but run "
+                f"from {values.min():g} to {values.max():g}. Scale them to uint8, without normalising, "
+                "or train on such images, which chooses a window for them"
+            )
+        return warned_if_flat(self.scaled(window), self.values)
+
+
+def warned_if_flat(levels: NDArray[np.uint8], values: NDArray[Any]) -> NDArray[np.uint8]:
+    """`levels`, with a warning if they are far fewer than the `values` that they were made from."""
+    if np.ptp(_thinned(levels)) < _FEWEST_LEVELS < len(np.unique(_thinned(values))) // 2:
+        message = (
+            "An image of more than 8 bits fills under a tenth of the range that is read, so most of its "
+            "contrast is lost. Training on such images chooses a window for them."
+        )
+        warnings.warn(message, ContrastWarning, stacklevel=1)  # From this one place, so that it shows once.
+    return levels
+
+
+def _thinned(values: NDArray[Any]) -> NDArray[Any]:
+    return values[:: -(-values.shape[0] // _EXAMINED), :: -(-values.shape[1] // _EXAMINED)]

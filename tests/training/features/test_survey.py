@@ -1,0 +1,81 @@
+"""How a new model comes to read its images."""
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import gcbm_serve
+from gcbm_serve import SettingsError
+from training.run import open_run
+from training.train import plan
+
+
+def write_table(folder, images):
+    """The odd images are of one class, and the even ones of another."""
+    lines = ["path,label,marked"]
+    for number, image in enumerate(images):
+        Image.fromarray(image).save(folder / f"{number}.tif")
+        lines.append(f"{number}.tif,{('plain', 'odd')[number % 2]},{number % 2}")
+    (folder / "table.csv").write_text("\n".join(lines))
+    return folder / "table.csv"
+
+
+def noise(count, low, high, dtype, shape=(40, 40)):
+    return np.random.default_rng(0).uniform(low, high, (count, *shape)).astype(dtype)
+
+
+def preprocessing_for(table, encoder, **flags):
+    return plan(table, None, {"encoder": encoder, "fine_tune": True, **flags}).inputs().encoder.preprocessing
+
+
+@pytest.mark.parametrize(
+    ("low", "high", "dtype", "kind"),
+    [(0, 4095, "u2", "uint16"), (29300, 30320, "u2", "uint16"), (-20, 45, "f4", "float")],
+)
+def test_the_window_follows_the_data_and_no_stray(low, high, dtype, kind, tmp_path, tiny_encoder, gcbm):
+    images = noise(30, low, high, dtype)
+    images[:, 3, 3], images[7] = 65535, images[7] * 2  # A hot pixel, and an image from another sensor.
+    table = write_table(tmp_path, images)
+    assert preprocessing_for(table, tiny_encoder).windows == {
+        kind: pytest.approx((low, high), abs=0.01 * (high - low))
+    }
+    assert f"Images of {kind} values, mostly from" in gcbm("train", table, "--check").err
+
+
+def test_a_window_can_be_given_and_a_full_range_is_left(tmp_path, tiny_encoder, signs):
+    table = write_table(tmp_path, noise(12, 5000, 60000, "u2"))
+    assert preprocessing_for(table, tiny_encoder).windows == {"uint16": (0, 65536)}
+    assert preprocessing_for(table, tiny_encoder, window=(7, 900)).windows == {"uint16": (7, 900)}
+    with pytest.raises(SettingsError, match="more than 8 bits"):
+        preprocessing_for(signs, tiny_encoder, window=(7, 900))
+
+
+@pytest.mark.parametrize(
+    ("shape", "flags", "mode", "words"),
+    [
+        (
+            (40, 160),
+            [],
+            "pad",
+            "kept whole, padded to a square (--fit pad). --fit crop would cut off up to 75%",
+        ),
+        ((64, 48), [], "pad", "kept whole"),
+        ((40, 160), ["--fit", "squash"], "squash", "kept whole, squashed"),
+        ((40, 160), ["--fit", "crop"], "shorter_side", "The centre crop cuts off up to 75%"),
+        ((40, 41), [], "shorter_side", "near square"),
+    ],
+)
+def test_nothing_is_cut_off_unasked(shape, flags, mode, words, tmp_path, tiny_encoder, gcbm):
+    table = write_table(tmp_path, [*noise(11, 0, 255, "u1"), *noise(1, 0, 255, "u1", shape)])
+    assert words in " ".join(gcbm("train", table, "--check", *flags).err.split())
+    assert preprocessing_for(table, tiny_encoder, fit=flags[1] if flags else None).mode == mode
+
+
+def test_a_faint_mark_at_the_edge_of_a_wide_thermal_image_is_learned(tmp_path, tiny_encoder):
+    images = noise(60, 29440, 29540, "u2", (48, 96))
+    images[1::2, :, :12] += 150  # In 8 bits without a window, all of this is one grey.
+    table = write_table(tmp_path, images)
+    options = {"encoder": tiny_encoder, "model": "cbm", "epochs": 50, "learning_rate": 0.05, "force": True}
+    for fit, is_learned in ((None, True), ("crop", False)):
+        run = gcbm_serve.train(table, tmp_path / "run", fit=fit, **options)
+        assert (open_run(run).index.metrics["class_accuracy"] == 1) == is_learned

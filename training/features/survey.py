@@ -1,0 +1,113 @@
+"""How a new model reads its images, chosen from the images themselves: their depth and their shape."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gcbm_serve.errors import ImageError, SettingsError
+from gcbm_serve.images.decoding import deep_samples, image_size
+from gcbm_serve.images.preprocessing import Fit, Preprocessing
+from gcbm_serve.images.samples import Window
+from gcbm_serve.system.terminal import notice
+from training.data import Dataset
+from training.settings import Settings
+
+_HEADERS = 2000  # Images whose header is read.
+_DECODED = 200  # Those of more than 8 bits whose values are.
+_STRAY_PIXELS = 0.001  # At each end of an image's values: dead and hot pixels.
+_STRAY_IMAGES = 0.02  # At each end of the images.
+_WELL_FILLED = 0.5  # Data that spans this much of what its files can hold is left as it is.
+_NEAR_SQUARE = 1.1  # The longer side over the shorter.
+
+
+class Survey(NamedTuple):
+    windows: dict[str, Window]
+    fit: Fit | None
+    declared: bool
+
+    @classmethod
+    def as_set(cls, settings: Settings) -> "Survey":
+        """Without a look at the images."""
+        return cls({}, settings.fit, declared=False)
+
+    def applied(self, own: Preprocessing) -> Preprocessing:
+        """An encoder's `own` preprocessing, made to suit the data."""
+        return own.with_fit(self.fit).model_copy(update={"windows": self.windows, "declared": self.declared})
+
+
+def survey(dataset: Dataset, settings: Settings, from_embeddings: bool) -> Survey:
+    """Choose, and say so. Embeddings were made before this choice, so with them only the settings count."""
+    if from_embeddings and not settings.window:
+        return Survey.as_set(settings)
+    shuffled = dataset.take(np.random.default_rng(0).permutation(len(dataset)))
+    windows = _windows(shuffled.take(shuffled.rows("train")[:_HEADERS]).files(), settings.window)
+    fit = settings.fit if from_embeddings else _fit(shuffled.files(), settings)
+    return Survey(windows, fit, declared=True)
+
+
+def _windows(files: Sequence[Path], given: Window | None) -> dict[str, Window]:
+    """One for all images of a kind, so that a brighter image stays the brighter. No one pixel or image sets it."""
+    extremes: dict[str, list[Window]] = defaultdict(list)
+    spans: dict[str, Window] = {}
+    for file in files:
+        with suppress(ImageError):
+            if (samples := deep_samples(file)) and (values := np.sort(samples.examined())).size:
+                extremes[samples.kind].append(_inner(values, values, _STRAY_PIXELS))
+                spans[samples.kind] = samples.span
+        if sum(map(len, extremes.values())) == _DECODED:
+            break
+    if given and not extremes:
+        raise SettingsError(
+            "--window is for images of more than 8 bits without a window of their own. None is."
+        )
+    windows = {}
+    for kind, found in sorted(extremes.items()):
+        (low, high), (least, most) = _inner(*np.sort(found, axis=0).T, _STRAY_IMAGES), spans[kind]
+        fills_span = least <= low and high <= most and high - low >= _WELL_FILLED * (most - least)
+        windows[kind] = black, white = given or ((least, most) if fills_span or low >= high else (low, high))
+        notice(
+            f"Images of {kind} values, mostly from {low:g} to {high:g}, are read through the window {black:g} "
+            f"to {white:g}, which the model keeps.{'' if given else ' --window LOW HIGH sets another.'}"
+        )
+    return windows
+
+
+def _inner(lows: NDArray[Any], highs: NDArray[Any], stray_share: float) -> Window:
+    """The least of the sorted `lows` and the greatest of the `highs`, less the strays: one at least of ten."""
+    strays = max(int(stray_share * len(lows)), int(len(lows) >= 10))
+    return float(lows[strays]), float(highs[-1 - strays])
+
+
+def _fit(files: Sequence[Path], settings: Settings) -> Fit | None:
+    longest = _longest_ratio(files)
+    is_cropped = settings.fit == "crop" or settings.crop is not None
+    fit = settings.fit or ("pad" if longest > _NEAR_SQUARE and not is_cropped else None)
+    shape = f"Images are up to {longest:.3g} times as long one way as the other"
+    loss = f"{1 - 1 / longest:.0%} of the longer side"
+    if longest > _NEAR_SQUARE and is_cropped:
+        notice(f"{shape}. The centre crop cuts off up to {loss}. --fit pad keeps the whole image.")
+    elif longest > _NEAR_SQUARE:
+        how = "padded to a square" if fit == "pad" else "squashed into a square"
+        notice(f"{shape}. Each is kept whole, {how} (--fit {fit}). --fit crop would cut off up to {loss}.")
+    elif fit in ("pad", "squash"):
+        notice(f"Images are near square. Each is kept whole (--fit {fit}).")
+    elif fit is None and not is_cropped:
+        notice("Images are near square. The encoder's own crop may trim their rim: --fit pad keeps it.")
+    return fit
+
+
+def _longest_ratio(files: Sequence[Path]) -> float:
+    """Every header is read, unless the first few thousand have shown that not all images are near square."""
+    longest = 1.0
+    for read, file in enumerate(files):
+        if read >= _HEADERS and longest > _NEAR_SQUARE:
+            break
+        with suppress(ImageError):
+            size = image_size(file)
+            longest = max(longest, max(size) / min(size))
+    return longest
