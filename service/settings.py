@@ -24,7 +24,9 @@ class Limits(Record):
 
     max_body_bytes: PositiveInt = Field(32 * _MIB, description="A request's body.")
     max_json_bytes: PositiveInt = Field(_MIB, description="A JSON body, or a form's `overrides`.")
-    max_pixels: PositiveInt = Field(50_000_000, description="An image's width times its height.")
+    max_pixels: PositiveInt = Field(
+        50_000_000, description="An image's width times its height, and that of all being decoded at once."
+    )
     max_images: PositiveInt = Field(32, description="The images of one request.")
     max_queue: PositiveInt = Field(64, description="Images, and apart from them corrections, in progress.")
     upload_seconds: PositiveFloat = Field(30, description="The time that a body may take to arrive.")

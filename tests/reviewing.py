@@ -1,11 +1,20 @@
 """What the tests do as a reviewer would."""
 
+import csv
 import re
+import socket
 import subprocess
 import sys
+import threading
 from contextlib import contextmanager
 
+import uvicorn
 from playwright.sync_api import expect
+
+from gcbm_serve.batch.store.results import open_job
+from service.review.app import review_app
+from service.review.opening import open_desk
+from service.review.queue import Queue
 
 
 @contextmanager
@@ -21,13 +30,57 @@ def reviewing(scores, *options):
             process.kill()
 
 
+def desk_of(scores, everything=True, bundle=None, images=None, table=None):
+    job = open_job(scores, images)
+    return open_desk(job, Queue(job, everything), bundle, table)
+
+
+@contextmanager
+def reviewing_here(scores, **options):
+    """The same server on every row, in this process, which starts far sooner. Yield the console's address."""
+    app = review_app(desk_of(scores), "login", **options)
+    server = uvicorn.Server(uvicorn.Config(app, lifespan="off", ws="none", log_config=None))
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        thread = threading.Thread(target=server.run, args=[[listener]])
+        thread.start()
+        try:
+            yield f"http://127.0.0.1:{listener.getsockname()[1]}/ui"
+        finally:
+            server.should_exit = server.force_exit = True
+            thread.join()
+
+
+def rows_of(table):
+    with table.open(encoding="utf-8-sig", newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def filled_cells(table):
+    return [{name: cell for name, cell in row.items() if cell} for row in rows_of(table)]
+
+
+def add_images(page, server, files):
+    page.goto(f"{server.url}/ui")
+    with page.expect_file_chooser() as chooser:
+        page.get_by_role("button", name="Choose images").click()
+    chooser.value.set_files(files)
+    expect(page.locator("#progress")).to_contain_text(f"of {len(files)} reviewed")
+
+
+def download(page, folder):
+    with page.expect_download() as saved:
+        page.locator("#download").click()
+    saved.value.save_as(folder / saved.value.suggested_filename)
+    return folder / "corrections.csv"
+
+
 def button(page, name):
     return page.get_by_role("button", name=name, exact=True)
 
 
 def expect_answer(page, prediction):
     """Wait until the page shows this prediction's class, and every concept's pull."""
-    expect(page.locator("#label")).to_have_text(prediction.label)
+    expect(page.locator("#classes li").first).to_have_attribute("title", prediction.label)
     expect(page.locator("#confidence")).to_have_text(re.compile(f"{prediction.confidence:.0%}|>99%"))
     pulls = [re.compile(f"{abs(concept.contribution):.2f}") for concept in prediction.concepts]
     expect(page.locator("#concepts .pull")).to_have_text(pulls)

@@ -1,33 +1,38 @@
-// Saving the corrections, and not losing them.
+// Saving the corrections as a table, and not losing them. The service writes it, as it does every such table.
 
 import { byId, html } from "./elements.js";
-import { count } from "./format.js";
-import { NO_CLASS } from "./review.js";
-import { correctionsCsv, hasRow, labelOf } from "./table.js";
 
-export function offerDownload(session) {
+export function offerDownload(session, api) {
+  /** More rows than one request may hold become several tables. */
+  async function tablesOf(rows) {
+    const size = new Blob([JSON.stringify({ rows })]).size;
+    const { max_json_bytes: json, max_body_bytes: body } = session.model.description.limits;
+    if (size <= Math.min(json, body) || rows.length < 2) return [await api.post("table", { rows })];
+    const half = Math.ceil(rows.length / 2);
+    return [...(await tablesOf(rows.slice(0, half))), ...(await tablesOf(rows.slice(half)))];
+  }
+
   byId("download").onclick = async () => {
-    const touched = session.uploads.listed.filter((review) => review.touched);
-    for (const review of touched) if (review.trueClass === null) await session.update(review);
-    const reviews = touched.filter((review) => hasRow(review, session.model));
-    const url = URL.createObjectURL(new Blob([correctionsCsv(session.model, reviews)], { type: "text/csv" }));
-    html("a", { href: url, download: "corrections.csv" }).click();
-    setTimeout(() => URL.revokeObjectURL(url), 60_000);
-    session.editedSinceDownload = false;
-    session.notify(summary(reviews, session.model));
+    const { model, uploads } = session;
+    const rows = uploads.decided.map(({ path, sheet }) => ({ path, ...model.remark(sheet.verdict) }));
+    try {
+      const tables = await tablesOf(rows);
+      const summaries = tables.map(({ csv, summary }, at) => {
+        const name = at === 0 ? "corrections.csv" : `corrections-${at + 1}.csv`;
+        const url = URL.createObjectURL(new Blob([csv], { type: "text/csv" }));
+        html("a", { href: url, download: name }).click();
+        setTimeout(() => URL.revokeObjectURL(url), 60_000);
+        return `${name} ${summary}`;
+      });
+      session.editedSinceDownload = false;
+      if (uploads.counts.conflicts) summaries.push("Cells on which reviewers disagree are blank.");
+      session.notify(summaries.join(" "));
+    } catch (error) {
+      if (error.code === "invalid_override") await session.loadModel().catch(() => {});
+      session.notify(`The table was not downloaded, and your corrections are still here. ${error.message}`);
+    }
   };
   addEventListener("beforeunload", (event) => {
-    const touched = session.uploads.reviews.some((review) => review.touched);
-    if (touched && session.editedSinceDownload && !session.saves) event.preventDefault();
+    if (session.uploads.decided.length > 0 && session.editedSinceDownload && !session.saves) event.preventDefault();
   });
-}
-
-function summary(reviews, model) {
-  const assumed = reviews.filter((review) => review.trueClass === null && labelOf(review, model)).length;
-  const none = reviews.filter((review) => review.trueClass === NO_CLASS).length;
-  return [
-    `corrections.csv has ${count(reviews.length, "row")}.`,
-    assumed ? `In ${assumed}, you gave no class, so the label is the corrected answer.` : "",
-    none ? `In ${none}, the image is of none of the classes, so gcbm train --add leaves it out.` : "",
-  ].join(" ");
 }

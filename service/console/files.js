@@ -2,10 +2,14 @@
 
 import { byId } from "./elements.js";
 
-const IMAGE_NAME = /\.(jpe?g|jpe|jfif|png|webp|tiff?|bmp|gif|hei[cf]|avif)$/i;
+let suffixes;
 
-/** Call `receive` with `{path, file}` for each image. A path starts with the folder that was given, if any. */
-export function listenForFiles(receive) {
+/**
+ * Call `receive` with `{path, file}` for each image. A path starts with the folder that was given, if any.
+ * `imageSuffixes()` tells which of a folder's files are images.
+ */
+export function listenForFiles(imageSuffixes, receive) {
+  suffixes = imageSuffixes;
   const pickers = { pick: "image-picker", "add-images": "image-picker", "add-folder": "folder-picker" };
   for (const [button, picker] of Object.entries(pickers)) byId(button).onclick = () => byId(picker).click();
   for (const picker of [byId("image-picker"), byId("folder-picker")]) {
@@ -63,5 +67,5 @@ async function imagesIn(folder) {
 }
 
 function isImage(name) {
-  return IMAGE_NAME.test(name) && !name.startsWith(".");
+  return suffixes().some((suffix) => name.toLowerCase().endsWith(suffix)) && !name.startsWith(".");
 }

@@ -29,3 +29,11 @@ export function count(number, noun) {
 export function listOf(names, most = 5) {
   return names.slice(0, most).join(", ") + (names.length > most ? ", …" : "");
 }
+
+/** Whether `text` holds every word of `query`, however the words are joined. */
+export function matches(text, query) {
+  const plain = (words) => words.toLowerCase().replace(/[\s_:-]+/g, " ");
+  return plain(query)
+    .split(" ")
+    .every((word) => plain(text).includes(word));
+}

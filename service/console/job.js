@@ -1,93 +1,155 @@
 // The rows of a batch job under `gcbm review`, a page at a time. A row's number is its place in the queue.
 
-import { NO_CLASS, Review } from "./review.js";
+import { Review } from "./review.js";
+
+const TABLE_POLL_MS = 1000;
 
 export class Job {
   /** The page on show. */
   listed = [];
+  /** What the server last said of the whole job, and of its table. */
+  progress;
   #session;
   #api;
-  #reviewed;
-  #pages = new Map();
-  #numbers = new Map();
+  #reviews = new Map();
+  #suspects = new Set();
   #wanted = null;
+  #poll = null;
 
   /** `description` is what `/model` says of the job. */
   constructor(session, api, description) {
     [this.#session, this.#api, this.description] = [session, api, description];
-    this.#reviewed = description.reviewed;
+    this.progress = description;
   }
 
   /** Of every page that was shown, so that turning one loses no edit and no undo. */
   get reviews() {
-    return [...this.#numbers.keys()];
+    return [...this.#reviews.values()];
   }
 
   /** The number of the first row on show. */
   get first() {
-    return this.#numbers.get(this.listed[0]);
+    return this.listed[0].row.number;
   }
 
-  get progress() {
-    return `${this.#reviewed.toLocaleString("en")} of ${this.description.rows.toLocaleString("en")} reviewed`;
+  get counts() {
+    return { total: this.description.rows, done: this.progress.reviewed, conflicts: this.progress.conflicts };
   }
 
-  async show(number) {
+  async resume() {
+    const { next_open: open } = await this.#askProgress(this.description.last_row);
+    await this.show(open ?? this.description.last_row);
+  }
+
+  /** Read the list again, as for another reviewer. */
+  reload() {
+    for (const review of this.reviews) if (review !== this.#session.selected && !review.unsaved) review.forget();
+    return this.show(this.#session.selected.row.number);
+  }
+
+  async show(number, onward = false) {
     const { rows, page_rows: size } = this.description;
     if (number < 0 || number >= rows) return;
     this.#wanted = number;
     try {
-      const page = await this.#page(Math.floor(number / size));
+      const [page] = await Promise.all([this.#get(`pages/${Math.floor(number / size)}`), this.#askProgress()]);
       if (this.#wanted !== number) return;
-      this.listed = page;
-      this.#session.select(page[number % size]);
+      this.listed = page.rows.map((row) => this.#review(row));
+      this.#session.select(this.listed[number % size], onward);
+    } catch (error) {
+      this.#session.notify(error.message);
+    }
+    if (this.#wanted === number) this.#wanted = null;
+  }
+
+  goTo(review) {
+    return this.show(review.row.number, true);
+  }
+
+  step(offset) {
+    const number = (this.#wanted ?? this.#session.selected.row.number) + offset;
+    return number < this.description.rows ? this.show(number) : this.nextOpen(this.#session.selected, false);
+  }
+
+  async nextOpen({ row }, onward = true) {
+    try {
+      const { next_open: open } = await this.#askProgress(row.number + 1);
+      if (open === null) return;
+      if (open < row.number) this.#session.notify("This row was skipped earlier, and is still open.");
+      await this.show(open, onward);
     } catch (error) {
       this.#session.notify(error.message);
     }
   }
 
-  step(offset) {
-    const number = this.#numbers.get(this.#session.selected) + offset;
-    if (number === this.description.rows) this.#session.notify("That is the last row.");
-    this.show(number);
+  /** Its file may have been replaced since it was last opened. */
+  suspect(review) {
+    this.#suspects.add(review);
   }
 
-  predict(review) {
-    return this.#api.get(this.#address(this.#numbers.get(review), "prediction"));
+  isSuspect(review) {
+    return this.#suspects.has(review) && !review.unsaved;
+  }
+
+  async open(review) {
+    this.#suspects.delete(review);
+    const rowPart = (part) => `rows/${review.row.number}/${part}`;
+    const first = await this.#get(rowPart("prediction")).catch((error) => {
+      if (error.code !== "unreachable" && !review.unsaved) review.forget();
+      throw error;
+    });
+    const sha256 = first.image_sha256;
+    if (review.sheet && review.sheet.sha256 !== sha256) {
+      if (review.unsaved) return { first: review.first, sha256: review.sheet.sha256 }; // Saving it will tell.
+      review.forget();
+    }
+    review.url = `${this.description.key}/${rowPart("image")}?sha256=${sha256}`;
+    return { first: review.first ?? first, sha256 };
   }
 
   async save(review, remark) {
-    const row = this.#numbers.get(review);
-    const { reviewed } = await this.#api.post(`${this.description.key}/feedback`, { ...remark, row });
-    this.#reviewed = reviewed;
+    const saved = await this.#post("feedback", review, { ...remark, image_sha256: review.sheet.sha256 });
+    review.row.status = review.status;
+    return saved;
   }
 
-  #address(number, part) {
-    return `${this.description.key}/rows/${number}/${part}`;
+  async dismiss(review, dismissed) {
+    await this.#post("dismiss", review, { dismissed, reviewer: this.#session.reading.reviewer || null });
+    review.dismissed = dismissed;
   }
 
-  async #page(index) {
-    if (!this.#pages.has(index)) {
-      const { rows } = await this.#api.get(`${this.description.key}/pages/${index}`);
-      if (!this.#pages.has(index)) {
-        this.#pages.set(
-          index,
-          rows.map((row) => this.#review(row)),
-        );
-      }
+  #get(route, fields = {}) {
+    const query = new URLSearchParams({ ...this.#session.reading, ...fields });
+    return this.#api.get(`${this.description.key}/${route}?${query}`);
+  }
+
+  async #post(route, { row }, fields) {
+    const { blind } = this.#session.reading;
+    return this.#heard(await this.#api.post(`${this.description.key}/${route}`, { ...fields, row: row.number, blind }));
+  }
+
+  async #askProgress(start = 0) {
+    return this.#heard(await this.#get("progress", { start }));
+  }
+
+  /** A table that is behind is asked after until it has been written. */
+  #heard(progress) {
+    this.progress = progress;
+    clearTimeout(this.#poll);
+    const again = () => this.#askProgress().catch(() => this.#heard(this.progress));
+    if (progress.table_behind) this.#poll = setTimeout(again, TABLE_POLL_MS);
+    this.#session.changed();
+    return progress;
+  }
+
+  #review(row) {
+    if (!this.#reviews.has(row.number)) this.#reviews.set(row.number, new Review(row.path));
+    const review = this.#reviews.get(row.number);
+    const thumbnail = `${this.description.key}/rows/${row.number}/thumbnail`;
+    // Others have worked on it since it was on show here.
+    if (review.sheet && review !== this.#session.selected && !review.unsaved && review.status !== row.status) {
+      review.forget();
     }
-    return this.#pages.get(index);
-  }
-
-  #review({ number, path, overrides, decision, ...scored }) {
-    // Until the reviewer says otherwise, the overrides under which the job answered hold.
-    const earlier = {
-      checks: this.#session.model.checks(decision?.overrides ?? JSON.parse(overrides ?? "{}")),
-      trueClass: decision?.none_of_these ? NO_CLASS : (decision?.label ?? null),
-    };
-    const review = new Review(path, this.#address(number, "image"), earlier);
-    Object.assign(review, { thumbnail: this.#address(number, "thumbnail"), scored });
-    this.#numbers.set(review, number);
-    return review;
+    return Object.assign(review, { row, thumbnail, dismissed: row.status === "dismissed" });
   }
 }

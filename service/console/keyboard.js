@@ -7,16 +7,18 @@ export function listenForKeys(session) {
     ["j", () => session.step(1)],
     ["k", () => session.step(-1)],
     ["a", () => session.accept()],
-    ["u", () => byId("undo").click()],
+    ["u", () => session.undo()],
+    ["c", () => byId("class-search").select()],
+    ["w", () => byId("doubt").hidden || session.toggleTrust()],
     ["s", () => byId("suggestions").querySelector("button")?.click()],
     ["/", () => byId("filter").select()],
   ]);
   document.addEventListener("keydown", (event) => {
-    if (event.altKey || event.target.closest("input, select, dialog")) return;
+    if (event.defaultPrevented || event.altKey || event.target.closest("input:not([type=checkbox]), select, dialog")) return;
     const key = event.key.toLowerCase();
     const undoing = key === "z" && !event.shiftKey;
     const shortcut = shortcuts.get(event.ctrlKey || event.metaKey ? undoing && "u" : key);
-    if (!shortcut || (event.repeat && key === "a")) return;
+    if (!shortcut || !session.selected || (event.repeat && key === "a")) return;
     event.preventDefault();
     shortcut();
   });

@@ -10,13 +10,15 @@ import { conceptsView } from "./views/concepts.js";
 import { frameView } from "./views/frame.js";
 import { graphView } from "./views/graph.js";
 import { askKey } from "./views/key_dialog.js";
+import { othersView } from "./views/others.js";
 import { pagerView } from "./views/pager.js";
 import { pointersView } from "./views/pointers.js";
 import { queueView } from "./views/queue.js";
 import { savingView } from "./views/saving.js";
 import { truthView } from "./views/truth.js";
 
-const session = new Session(new Api(askKey));
+const api = new Api(askKey);
+const session = new Session(api);
 const concepts = conceptsView(session);
 const views = [
   frameView(session),
@@ -25,6 +27,7 @@ const views = [
   pagerView(session),
   answerView(session),
   truthView(session),
+  othersView(session),
   concepts,
   pointersView(session, concepts.reveal),
   graphView(session, concepts.reveal),
@@ -41,11 +44,11 @@ session.addEventListener("change", () => {
   });
 });
 
-listenForFiles((files) => {
+listenForFiles(() => session.model?.description.image_suffixes ?? [], (files) => {
   if (session.job) session.notify("This console shows only the job’s images. For others, run gcbm serve.");
   else if (files.length === 0) session.notify("That folder holds no images.");
   else session.uploads.add(files);
 });
 listenForKeys(session);
-offerDownload(session);
+offerDownload(session, api);
 session.start();

@@ -1,8 +1,14 @@
 // What `/model` says, arranged for the console. Names come from a bundle, so they key Maps and never objects.
 
+import { percent } from "./format.js";
+import { CLASS, NO_CLASS } from "./sheet.js";
+
 const SEPARATOR = "::";
 
 export class Model {
+  #classTitles;
+  #titles;
+
   constructor(description) {
     this.description = description;
     this.id = description.model_id;
@@ -11,50 +17,86 @@ export class Model {
     const groupOf = new Map(
       description.groups.flatMap((group) => group.concepts.map((name) => [name, group])),
     );
-    /** By name, in the model's order. `value` is the name without its group's. */
-    this.concepts = new Map(
-      description.concepts.map((name, index) => {
-        const group = groupOf.get(name);
-        const value = group ? name.slice(group.name.length + SEPARATOR.length) : name;
-        return [name, { name, index, group, value, title: group ? `${group.name}: ${value}` : name }];
-      }),
-    );
     /** What a person checks in one step: each group, and each lone concept as a group of one. */
     this.questions = [
       ...new Set(
         description.concepts.map((name) => groupOf.get(name) ?? { name, concepts: [name], lone: true }),
       ),
     ];
+    this.#classTitles = titles(this.classes, /^\d+\.(?=\p{L})/u);
+    this.#titles = titles([...new Set([...description.concepts, ...this.questions.map(({ name }) => name)])], /^has_/);
+    /** By name, in the model's order. `value` is the name without its group's, and `caption` is that for a reader. */
+    this.concepts = new Map(
+      description.concepts.map((name, index) => {
+        const group = groupOf.get(name);
+        const value = group ? name.slice(group.name.length + SEPARATOR.length) : name;
+        const [title, topic] = [this.title(name), group?.exclusive ? group.name : name];
+        return [name, { name, index, group, value, topic, title, caption: group ? spaced(value) : title }];
+      }),
+    );
     this.edges = sumOverLayers(description.edges);
   }
 
-  /**
-   * A review's checks (concept → true or false) as overrides: an exclusive group's name to its value, and any
-   * other concept's to true or false. Checks made under another model that don't fit this one are left out.
-   */
-  overrides(checks) {
-    const overrides = new Map();
-    for (const [name, present] of checks) {
-      const concept = this.concepts.get(name);
-      if (concept?.group?.exclusive && typeof present === "boolean") {
-        if (present) overrides.set(concept.group.name, concept.value);
-      } else if (concept) {
-        overrides.set(name, present);
-      }
-    }
-    return overrides;
+  /** A concept or group, for a reader: `has_wing_color::black` is "wing color: black". */
+  title(name) {
+    return name === CLASS ? "class" : (this.#titles.get(name) ?? name);
   }
 
-  /** The reverse, for stored overrides. What no button can say, such as 0.8, stays a number. */
-  checks(overrides) {
-    return new Map(
-      Object.entries(overrides).map(([name, value]) => {
-        if (typeof value === "string") return [name + SEPARATOR + value, true];
-        const isButton = value === 1 || (value === 0 && !this.concepts.get(name)?.group?.exclusive);
-        return [name, isButton ? value === 1 : value];
-      }),
-    );
+  classTitle(name) {
+    return name === NO_CLASS ? "None of these" : (this.#classTitles.get(name) ?? name);
   }
+
+  /** An answer to a topic, for a reader. */
+  valueTitle(topic, value) {
+    if (topic === CLASS) return this.classTitle(value);
+    if (typeof value === "string") return spaced(value);
+    if (typeof value === "number") return { 0: "no", 1: "yes" }[value] ?? percent(value);
+    const part = ([name, share]) => `${this.concepts.get(name)?.caption ?? name} ${percent(share)}`;
+    return Object.entries(value).map(part).join(", ");
+  }
+
+  /** Answers, by topic, as overrides. Those given under another model that don't fit this one are left out. */
+  overrides(answers) {
+    const fits = ([name, value]) =>
+      typeof value === "string"
+        ? this.concepts.get(name + SEPARATOR + value)?.group?.exclusive
+        : this.concepts.has(name);
+    const entries = [...answers].flatMap((each) => (typeof each[1] === "object" ? Object.entries(each[1]) : [each]));
+    return Object.fromEntries(entries.filter(fits));
+  }
+
+  /** The reverse. */
+  answers(overrides) {
+    const answers = new Map();
+    for (const [name, value] of Object.entries(overrides)) {
+      const topic = this.concepts.get(name)?.topic ?? name;
+      answers.set(topic, topic === name ? value : { ...answers.get(topic), [name]: value });
+    }
+    return answers;
+  }
+
+  /** The same answers as the fields of `/feedback`, or of a table's row. */
+  remark(answers) {
+    const [label, overrides] = [answers.get(CLASS), this.overrides(answers)];
+    return { label: label || null, none_of_these: label === NO_CLASS, overrides };
+  }
+
+  /** By concept, the probability that the answers give it. */
+  checks(answers) {
+    const check = ([name, value]) => (typeof value === "string" ? [name + SEPARATOR + value, 1] : [name, value]);
+    return new Map(Object.entries(this.overrides(answers)).map(check));
+  }
+}
+
+function spaced(name) {
+  return name.replaceAll(SEPARATOR, ": ").replace(/(?<=[^\s_])_(?=[^\s_])/g, " ");
+}
+
+/** Without underscores and the `prefix` that datasets add, unless two names would then read the same. */
+function titles(names, prefix) {
+  const plain = names.map((name) => spaced(name.replace(prefix, "")));
+  const isShared = (title) => plain.indexOf(title) !== plain.lastIndexOf(title);
+  return new Map(names.map((name, at) => [name, isShared(plain[at]) ? name : plain[at]]));
 }
 
 function sumOverLayers(edges) {

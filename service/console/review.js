@@ -1,85 +1,70 @@
-// One image: what the model says of it, and what the reviewer says.
+// One row of the list: an image, what the model says of it, and the sheet of what people say.
 
-/** The true class of an image that is none of the model's. */
-export const NO_CLASS = Symbol("none of the classes");
+import { CLASS } from "./sheet.js";
 
-const UNTOUCHED = { checks: new Map(), trueClass: null };
+const NOTHING = new Map();
 
 export class Review {
   /** The prediction without overrides. Its `state` answers every correction. */
   first = null;
-  /** The prediction under the checks, and which model and checks it is for. */
+  /** The prediction under the checks, and the question that it answers. */
   answer = null;
   answered = null;
+  /** 1 if the reviewer is to be taken at their word, and otherwise null, for the model's default. */
+  trust = null;
   error = null;
-  /** What a batch job said of it, which the list shows until there is an answer. */
-  scored = null;
-  /** The decision that the service has, or null if that isn't known. */
-  saved;
-  #history;
+  /** Null until the service has told the image's hash. */
+  sheet = null;
+  /** Addresses of the image as the model decodes it. */
+  url = null;
+  thumbnail = null;
+  /** Of an uploaded file as it is. */
+  original = null;
+  /** Whether the image and its answer have been on the screen since it was selected. */
+  seen = false;
+  /** Whether it has an edit that the service should have, and hasn't acknowledged. */
+  unsaved = false;
+  dismissed = false;
+  /** A batch job's row, which the list shows until there is an answer. */
+  row = null;
 
-  constructor(path, url, saved = UNTOUCHED) {
+  constructor(path) {
     this.path = path;
-    this.url = this.thumbnail = url;
-    this.saved = saved;
-    this.#history = [saved];
   }
 
-  /** The checks and the true class. An edit replaces it. */
-  get decision() {
-    return this.#history.at(-1);
+  /** By topic, the answers on show. */
+  get answers() {
+    return this.sheet?.shown ?? NOTHING;
   }
 
-  get isSaved() {
-    return this.saved === this.decision;
-  }
-
-  /** Concept → true, false or a job's number. An edit replaces the Map, so identity tells if it changed. */
-  get checks() {
-    return this.decision.checks;
-  }
-
-  /** A class's name, `NO_CLASS`, or null if the reviewer hasn't said. */
+  /** A class's name, `NO_CLASS`, or null if nobody has said. */
   get trueClass() {
-    return this.decision.trueClass;
+    return this.answers.get(CLASS) ?? null;
   }
 
-  get touched() {
-    return this.checks.size > 0 || this.trueClass !== null;
+  /** "open", "conflict", "decided" or "dismissed". */
+  get status() {
+    const known = this.sheet?.conflicts.length ? "conflict" : this.trueClass === null ? "open" : "decided";
+    const status = this.sheet ? known : (this.row?.status ?? "open");
+    return this.dismissed && status !== "decided" ? "dismissed" : status === "dismissed" ? "open" : status;
   }
 
-  get canUndo() {
-    return this.#history.length > 1;
+  get isDone() {
+    return ["decided", "dismissed"].includes(this.status);
+  }
+
+  /** What to ask `/intervene`, besides the state. */
+  question(model) {
+    return { overrides: model.overrides(this.answers), ...(this.trust && { trust: this.trust }) };
   }
 
   /** Whether `answer` is that of `model` for the checks as they stand. */
   isAnsweredBy(model) {
-    return this.answer?.model_id === model.id && this.answered === this.checks;
+    return this.answer?.model_id === model.id && this.answered === JSON.stringify(this.question(model));
   }
 
-  /** Say that a concept is present or absent. Saying the same again takes it back. */
-  toggle(concept, present) {
-    const checks = new Map(this.checks);
-    const again = checks.get(concept.name) === present;
-    for (const name of concept.group?.exclusive ? concept.group.concepts : [concept.name])
-      checks.delete(name);
-    if (!again) checks.set(concept.name, present);
-    this.#edit({ checks });
-  }
-
-  classify(trueClass) {
-    if (trueClass !== this.trueClass) this.#edit({ trueClass });
-  }
-
-  reset() {
-    if (this.touched) this.#edit(UNTOUCHED);
-  }
-
-  undo() {
-    if (this.canUndo) this.#history.pop();
-  }
-
-  #edit(change) {
-    this.#history.push({ ...this.decision, ...change });
+  /** The file is no longer the one that was shown, or can't be read. */
+  forget() {
+    Object.assign(this, { first: null, answer: null, sheet: null, url: null, seen: false, unsaved: false });
   }
 }

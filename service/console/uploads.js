@@ -9,8 +9,8 @@ export class Uploads {
   #api;
   #reviews = new Map();
   #files = new Map();
-  /** Once the service has told a file's hash, the file needn't be sent with each edit. */
-  #hashes = new Map();
+  /** The images that the store has, so that the file needn't be sent with each edit. */
+  #stored = new Set();
   #waiting = [];
   #uploaders = 0;
   /** The images added last. Once all have answers the most doubtful is shown, unless work has begun. */
@@ -37,11 +37,20 @@ export class Uploads {
     return this.reviews.sort((a, b) => rank(a) - rank(b));
   }
 
-  get progress() {
+  /** Those that a table has a row for. */
+  get decided() {
+    return this.listed.filter((review) => review.sheet?.verdict.size > 0);
+  }
+
+  get counts() {
     const { reviews } = this;
-    const waiting = reviews.filter((review) => !review.answer && !review.error).length;
-    const reviewed = reviews.filter((review) => this.#session.isReviewed(review)).length;
-    return waiting ? `Predicting ${waiting} more…` : `${reviewed} of ${reviews.length} reviewed`;
+    const some = (test) => reviews.filter(test).length;
+    return {
+      total: reviews.length,
+      waiting: some((review) => !review.answer && !review.error),
+      done: some((review) => review.isDone),
+      conflicts: some((review) => review.status === "conflict"),
+    };
   }
 
   /** `files` are `{path, file}`. One that is here already is shown, and not added again. */
@@ -61,29 +70,56 @@ export class Uploads {
     const { listed } = this;
     const next = listed[listed.indexOf(this.#session.selected) + offset];
     if (next) this.#session.select(next);
+    else if (offset > 0) this.nextOpen(this.#session.selected, false);
   }
 
-  predict(review) {
-    return this.#api.upload("predict", this.#files.get(review));
+  goTo(review) {
+    this.#session.select(review, true);
   }
 
-  predictAgain() {
-    this.#queue(this.listed);
+  nextOpen(review, onward = true) {
+    const { listed } = this;
+    const at = listed.indexOf(review);
+    const next = [...listed.slice(at + 1), ...listed.slice(0, at)].find(({ isDone }) => !isDone);
+    if (next) this.#session.select(next, onward);
+  }
+
+  reload() {
+    this.#queue([this.#session.selected ?? [], this.listed].flat());
+  }
+
+  async open(review) {
+    const file = this.#files.get(review);
+    const preview = await this.#api.upload("preview", file);
+    review.thumbnail = preview.url;
+    if (preview.is_plain) review.url = review.original;
+    return { first: await this.#api.upload("predict", file), sha256: preview.image_sha256 };
+  }
+
+  /** For a file that a browser can't show, or might show otherwise than the model sees it. */
+  async fetchImage(review) {
+    review.url = (await this.#api.upload("preview", this.#files.get(review), { full: true })).url;
   }
 
   async save(review, remark) {
-    const fields = { ...remark, state: review.first.state, path: review.path };
-    const known = this.#hashes.get(review);
-    const kept = await (known
-      ? this.#api.post("feedback", { ...fields, image_sha256: known })
+    const { sha256 } = review.sheet;
+    const fields = { ...remark, state: review.first.state, path: review.path, image_sha256: sha256 };
+    const kept = await (this.#stored.has(sha256)
+      ? this.#api.post("feedback", fields)
       : this.#api.upload("feedback", this.#files.get(review), fields));
-    this.#hashes.set(review, kept.image_sha256);
+    this.#stored.add(sha256);
+    return kept;
+  }
+
+  async dismiss(review, dismissed) {
+    review.dismissed = dismissed;
   }
 
   #review(path, file) {
     const known = this.#reviews.get(path);
     if (!known) {
-      const review = new Review(path, URL.createObjectURL(file.slice(0, file.size, safeType(file))));
+      const review = new Review(path);
+      review.original = URL.createObjectURL(file.slice(0, file.size, safeType(file)));
       this.#reviews.set(path, review);
       this.#files.set(review, file);
       return review;

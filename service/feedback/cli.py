@@ -4,12 +4,15 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
+from rich.table import Table
+from rich.text import Text
 
 from gcbm_serve.errors import DataError, OutputError
 from gcbm_serve.system.terminal import notice, stdout
+from service.feedback.agreement import Agreement, agreements
 from service.feedback.extraction import extract_table
 from service.feedback.store import FeedbackStore
-from service.feedback.table import check_table_name, summary
+from service.feedback.table import check_table_name
 
 
 def feedback(
@@ -20,8 +23,12 @@ def feedback(
         typer.Option(help="A folder in which to find, by their hashes, images that weren't stored."),
     ] = None,
     force: Annotated[bool, typer.Option("--force", help="Replace an existing table.")] = False,
+    each_reviewer: Annotated[
+        bool,
+        typer.Option("--each-reviewer", help="Give a row for each reviewer of an image. Not for training."),
+    ] = False,
 ) -> None:
-    """Write each image's latest correction as a table for `gcbm train --add`.
+    """Write what reviewers agree on as a table for `gcbm train --add`, and say where they don't.
 
     The service may be running. The exit code is 1 if a corrected image had to be left out.
     """
@@ -32,8 +39,18 @@ def feedback(
         raise DataError(f"--images must be a folder, and {images} is not.")
     if out.exists() and (not force or out.samefile(store)):
         raise OutputError(f"{out} already exists. Choose another file, or replace a table with --force.")
-    extracted = extract_table(FeedbackStore(store), out, images)
-    stdout.print(summary(out, extracted.rows.values()), soft_wrap=True)
+    extracted = extract_table(FeedbackStore(store), out, images, each_reviewer)
+    stdout.print(f"{out} {extracted.table.summary()}", soft_wrap=True)
+    if conflicts := extracted.conflicts:
+        path, topics = next(iter(conflicts.items()))
+        blank = "" if each_reviewer else " Those cells are blank until someone settles them in the console."
+        stdout.print(
+            f"Conflicts between reviewers: {sum(map(len, conflicts.values())):,}, "
+            f"in {len(conflicts):,} of the images, such as on {topics[0]} in {path}.{blank}",
+            soft_wrap=True,
+        )
+    if measured := agreements(extracted.cases):
+        stdout.print(_agreement_table(measured))
     if extracted.by_name:
         notice(
             f"Images that weren't stored go by the names that they were sent under: {extracted.by_name:,}. "
@@ -44,3 +61,10 @@ def feedback(
         cause = f"not in {images}" if images else unplaced
         notice(f"Images left out: {extracted.lost:,}. They are not in the store, and {cause}.")
         raise typer.Exit(1)
+
+
+def _agreement_table(measured: list[Agreement]) -> Table:
+    table = Table("Topic", "Images read twice", "Agreement", "Kappa", box=None, pad_edge=False)
+    for topic, images, observed, kappa in measured:
+        table.add_row(Text(topic), f"{images:,}", f"{observed:.0%}", "" if kappa is None else f"{kappa:.2f}")
+    return table

@@ -19,14 +19,9 @@ class LabelError(SettingsError):
     code = "invalid_label"
 
 
-class Decision(Record):
-    """A reviewer's whole say on an image. It replaces any earlier one, so an empty one takes that back."""
+class Said(Record):
+    """What a row of a corrections table holds."""
 
-    image_sha256: str = Field(pattern="^[0-9a-f]{64}$")
-    path: str | None = None
-    location: str | None = Field(
-        None, description="Set by `gcbm review` alone: the image's URL, or its path from the store's folder."
-    )
     reviewer: str | None = None
     label: str | None = Field(None, description="The true class, if the reviewer gave one.")
     none_of_these: bool = Field(False, description="The image is of none of the model's classes.")
@@ -35,8 +30,29 @@ class Decision(Record):
     )
 
     @property
-    def settles_class(self) -> bool:
+    def gives_class(self) -> bool:
         return self.label is not None or self.none_of_these
+
+    @property
+    def is_empty(self) -> bool:
+        """It then only takes an earlier one back."""
+        return not self.gives_class and not self.overrides
+
+
+class Decision(Said):
+    """A reviewer's whole say on an image. It replaces their own earlier one, and nobody else's."""
+
+    image_sha256: str = Field(pattern="^[0-9a-f]{64}$")
+    path: str | None = None
+    location: str | None = Field(
+        None, description="Set by `gcbm review` alone: the image's URL, or its path from the store's folder."
+    )
+    settles: dict[str, int] | None = Field(
+        default_factory=dict,
+        description="Each topic on which it overrules others, to the latest revision that the reviewer saw. "
+        "Null if it comes from a store of format 1, where a decision replaced everybody's.",
+    )
+    revision: int = Field(0, description="Its number in the store. A later decision has a higher one.")
 
 
 class Answer(Record):
@@ -73,10 +89,14 @@ def correction_of(decision: Decision, state: str, explainer: Explainer) -> Corre
     return Correction(
         **decision.model_dump(),
         model_id=explainer.manifest.model_id,
-        time=datetime.now(timezone.utc).isoformat(timespec="milliseconds"),
+        time=now(),
         before=Answer.of(explainer.intervene(state, None)),
         after=Answer.of(explainer.intervene(state, decision.overrides)),
     )
+
+
+def now() -> str:
+    return datetime.now(timezone.utc).isoformat(timespec="milliseconds")
 
 
 def as_columns(overrides: Overrides | None, schema: ConceptSchema) -> dict[str, float | str]:

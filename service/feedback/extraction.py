@@ -9,44 +9,77 @@ from gcbm_serve.errors import DataError, first_line
 from gcbm_serve.images.formats import image_files
 from gcbm_serve.system.storage import atomic_file, file_sha256, sha256_if_any
 from gcbm_serve.system.terminal import progress
-from service.feedback.correction import Decision
+from service.feedback.case import Case
+from service.feedback.correction import Said
 from service.feedback.store import FeedbackStore
-from service.feedback.table import has_row, path_from, write_table
+from service.feedback.table import CorrectionsTable, path_from, write_table
 
 
 class Extracted(NamedTuple):
-    rows: dict[str, Decision]
+    table: CorrectionsTable
+    cases: list[Case]
+    conflicts: dict[str, list[str]]
+    """The unsettled topics of each image that has any, by its path or else its hash."""
     by_name: int
-    """Rows whose path is only what the reviewer's client called the image."""
+    """Images whose path is only what the reviewer's client called them."""
     lost: int
     """Corrected images that have no row, because nothing tells where they are."""
 
 
-def extract_table(store: FeedbackStore, table: Path, images: Path | None) -> Extracted:
-    """Write each image's latest decision.
+def extract_table(
+    store: FeedbackStore, out: Path, images: Path | None, each_reviewer: bool = False
+) -> Extracted:
+    """Write each image's verdict, or each reviewer's decision on it.
 
     An image is taken from the store, from where it was reviewed, from `images`, or by its name.
     """
-    latest: dict[str, Decision] = {}
-    names: dict[str, str] = {}
-    reviewed: dict[Path, set[str]] = {}
-    for decision in store.decisions():
-        latest[decision.image_sha256] = decision
-        if decision.location is not None:
-            reviewed.setdefault(store.file.parent / decision.location, set()).add(decision.image_sha256)
-        elif decision.path is not None:
-            names[decision.image_sha256] = decision.path
-    wanted = [sha256 for sha256, decision in latest.items() if has_row(decision)]
+    cases = store.cases()
+    rows, conflicts, names, reviewed = {}, {}, {}, dict[Path, set[str]]()
+    for case in cases:
+        sha256 = case.image_sha256
+        verdict, conflicts[sha256] = case.outcome()
+        rows[sha256] = [
+            each for each in (case.latest.values() if each_reviewer else [verdict]) if not each.is_empty
+        ]
+        for path, location in case.places:
+            if location is not None:
+                reviewed.setdefault(store.file.parent / location, set()).add(sha256)
+            elif path is not None:
+                names[sha256] = path
+    wanted = [sha256 for sha256 in rows if rows[sha256]]
 
     files = {now: file for file, then in reviewed.items() if (now := sha256_if_any(file)) and now in then}
-    files |= _unpack(store, wanted, table.with_name(f"{table.stem}-images"))
+    files |= _unpack(store, wanted, out.with_name(f"{out.stem}-images"))
     if images is not None:
         files |= _search(images, set(wanted) - files.keys())
-    paths = {sha256: path_from(table, files[sha256]) for sha256 in wanted if sha256 in files}
-    named = _unambiguous(names) if images is None else {}
-    rows = {path: latest[sha256] for sha256 in wanted if (path := paths.get(sha256) or named.get(sha256))}
-    write_table(table, rows, store.schemas())
-    return Extracted(rows, by_name=len(rows) - len(paths), lost=len(wanted) - len(rows))
+    paths = _unambiguous(names) if images is None else {}
+    paths |= {sha256: path_from(out, file) for sha256, file in files.items()}
+    placed = [sha256 for sha256 in wanted if sha256 in paths]
+    table = CorrectionsTable(store.schemas(), each_reviewer)
+    for sha256 in placed:
+        for decision in rows[sha256]:
+            table.put(paths[sha256], decision)
+    write_table(out, table.lines())
+    unsettled = {paths.get(sha256, sha256): topics for sha256, topics in conflicts.items() if topics}
+    return Extracted(table, cases, unsettled, len(set(placed) - files.keys()), len(wanted) - len(placed))
+
+
+def write_answers(store: Path, out: Path) -> None:
+    """For `gcbm calibrate --answers`: each reviewer's checks, beside the class that all have come to.
+
+    Checks that were overruled stay, since they show how people err. A `path` is only the image's hash.
+    """
+    opened = FeedbackStore(store)
+    cases = opened.cases()
+    table = CorrectionsTable(opened.schemas(), each_reviewer=True)
+    for case in cases:
+        label = case.outcome()[0].label
+        for own in case.latest.values():
+            if label is not None and own.overrides:
+                table.put(
+                    case.image_sha256, Said(reviewer=own.reviewer, label=label, overrides=own.overrides)
+                )
+    write_table(out, table.lines())
 
 
 def _unpack(store: FeedbackStore, wanted: Collection[str], folder: Path) -> dict[str, Path]:

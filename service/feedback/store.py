@@ -7,7 +7,7 @@ store is one file that can be copied.
 import io
 import json
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -16,21 +16,20 @@ from PIL import Image
 from typing_extensions import Self
 
 from gcbm_serve.errors import ArtifactError, OutputError, SettingsError, first_line, quoted
-from gcbm_serve.images.decoding import MAX_PIXELS, decode_image
 from gcbm_serve.images.formats import IMAGE_SUFFIXES
 from gcbm_serve.model.concepts import ConceptSchema
-from service.feedback.correction import Correction, Decision
+from service.feedback.case import Case, exclusive_groups
+from service.feedback.correction import Correction, Decision, now
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 _APPLICATION_ID = int.from_bytes(b"gcbm", "big")
 _BUSY_SECONDS = 30
 _SUFFIXES = {"JPEG": ".jpg", "MPO": ".jpg"}  # Any other format's name is its suffix.
-_JSON_COLUMNS = ("overrides", "before", "after")
+_JSON_COLUMNS = ("overrides", "settles", "before", "after")
 _MARK = f"PRAGMA application_id = {_APPLICATION_ID}"
-_SCHEMA = (
+_FORMAT_1 = (
     _MARK,
-    f"PRAGMA user_version = {FORMAT_VERSION}",
     "CREATE TABLE models (model_id TEXT PRIMARY KEY, concept_schema TEXT NOT NULL)",
     "CREATE TABLE images (sha256 TEXT PRIMARY KEY, suffix TEXT NOT NULL, content BLOB NOT NULL)",
     """CREATE TABLE corrections (
@@ -50,6 +49,13 @@ _SCHEMA = (
     )""",
     "CREATE INDEX corrections_by_image ON corrections (image_sha256)",
 )
+_FORMAT_2 = (
+    "ALTER TABLE corrections ADD COLUMN settles TEXT",
+    "CREATE TABLE dismissals (id INTEGER PRIMARY KEY, time TEXT NOT NULL, path TEXT NOT NULL, "
+    "location TEXT NOT NULL, reviewer TEXT, dismissed INTEGER NOT NULL)",
+)
+_STEPS = (_FORMAT_1, _FORMAT_2)
+"""What makes each format from the one before. No step changes a stored row."""
 
 
 class NotSaved(OutputError):
@@ -62,14 +68,32 @@ class ReusedRequestId(SettingsError):
     code = "request_id_reused"
 
 
+class StaleDecision(SettingsError):
+    """The reviewer has decided on this image elsewhere, since the client last looked."""
+
+    code = "stale_decision"
+
+
+class UnseenRevision(SettingsError):
+    code = "invalid_request"
+
+
+class Dismissal(NamedTuple):
+    """A job's row that was put aside, or taken up again. Its image can't be read, so it has no hash."""
+
+    path: str
+    location: str
+    reviewer: str | None
+    dismissed: bool
+
+
 class StoredImage(NamedTuple):
     suffix: str
     content: bytes
 
     @classmethod
-    def of(cls, content: bytes, max_pixels: int = MAX_PIXELS) -> Self:
-        """Only a sound image gets into the store, and so into a training set."""
-        decode_image(content, max_pixels)
+    def of(cls, content: bytes) -> Self:
+        """The caller has decoded it: only a sound image may get into a training set."""
         kind = Image.open(io.BytesIO(content)).format or ""
         return cls(_SUFFIXES.get(kind, f".{kind.lower()}"), content)
 
@@ -82,7 +106,7 @@ class FeedbackStore:
 
     @classmethod
     def for_writing(cls, file: Path) -> Self:
-        """The store at `file`, which is created if need be, once it is clear that it can be written."""
+        """The store at `file`, created or upgraded if need be, and known to be writable."""
         # A missing folder is likelier a volume that isn't mounted than a wish for a new one.
         if not file.parent.is_dir():
             raise OutputError(f"Can't keep corrections in {file}: there is no folder {file.parent}.")
@@ -92,10 +116,11 @@ class FeedbackStore:
         try:
             with store._connected(create=True) as database:
                 with _transaction(database):
-                    if database.execute("SELECT 1 FROM sqlite_master").fetchone() is None:
-                        for statement in _SCHEMA:
+                    is_new = database.execute("SELECT 1 FROM sqlite_master").fetchone() is None
+                    for step in _STEPS[0 if is_new else store._format(database) :]:
+                        for statement in step:
                             database.execute(statement)
-                    store._check_format(database)
+                    database.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
                     database.execute(_MARK)  # A read-only file fails only when something is written.
                 _use_write_ahead_log(database)
         except sqlite3.Error as error:
@@ -108,38 +133,81 @@ class FeedbackStore:
         schema: ConceptSchema,
         image: StoredImage | None = None,
         request_id: str | None = None,
+        based_on: int | None = None,
     ) -> Correction:
-        """Return `correction` once it is on the disk, or the stored one that it merely repeats."""
-        row = correction.model_dump() | {"request_id": request_id}
+        """Return `correction` once it is on the disk, or the stored one that it merely repeats.
+
+        With `based_on`, it is refused unless that is the revision of the decision that it replaces.
+        """
+        row = correction.model_dump(exclude={"revision"}) | {"request_id": request_id}
         row |= {name: json.dumps(row[name], ensure_ascii=False) for name in _JSON_COLUMNS}
         concepts = schema.model_dump_json(include=set(ConceptSchema.model_fields))
-        try:
-            with self._connected() as database, _transaction(database):
-                self._check_format(database)
-                if image is not None:
-                    database.execute(
-                        "INSERT OR IGNORE INTO images VALUES (?, ?, ?)", (correction.image_sha256, *image)
-                    )
-                if earlier := _repeated(database, correction, request_id):
-                    return earlier
-                database.execute("INSERT OR IGNORE INTO models VALUES (?, ?)", (row["model_id"], concepts))
-                values = ", ".join(f":{name}" for name in row)
-                database.execute(f"INSERT INTO corrections ({', '.join(row)}) VALUES ({values})", row)
-        except (sqlite3.Error, ArtifactError) as error:
-            raise NotSaved(f"The correction was not saved: {first_line(error)}.") from error
-        return correction
+        with self._writing() as database:
+            if image is not None:
+                database.execute(
+                    "INSERT OR IGNORE INTO images VALUES (?, ?, ?)", (correction.image_sha256, *image)
+                )
+            if earlier := _retried(database, correction, request_id):
+                return earlier
+            own = _latest(
+                database, "image_sha256 = ? AND reviewer IS ?", correction.image_sha256, correction.reviewer
+            )
+            if (
+                own
+                and request_id is None
+                and own.settles == correction.settles
+                and _says_the_same(own, correction)
+            ):
+                return own
+            if based_on not in (None, own.revision if own else 0):
+                raise StaleDecision(
+                    "This reviewer has decided on the image elsewhere since. Read /decisions again."
+                )
+            database.execute("INSERT OR IGNORE INTO models VALUES (?, ?)", (row["model_id"], concepts))
+            values = ", ".join(f":{name}" for name in row)
+            revision = (
+                database.execute(
+                    f"INSERT INTO corrections ({', '.join(row)}) VALUES ({values})", row
+                ).lastrowid
+                or 0
+            )
+            if max((correction.settles or {}).values(), default=0) >= revision:
+                raise UnseenRevision(
+                    "`settles` names a revision that doesn't exist. Give that of /decisions."
+                )
+        return correction.model_copy(update={"revision": revision})
+
+    def dismiss(self, dismissal: Dismissal) -> None:
+        with self._writing() as database:
+            database.execute("INSERT INTO dismissals VALUES (NULL, ?, ?, ?, ?, ?)", (now(), *dismissal))
+
+    def dismissals(self, after: int = 0) -> list[Dismissal]:
+        """All but the first `after`, the oldest first."""
+        with self._reading() as database:
+            query = f"SELECT {', '.join(Dismissal._fields)} FROM dismissals WHERE id > ? ORDER BY id"
+            return [Dismissal(*row) for row in database.execute(query, [after])]
 
     def decisions(self) -> list[Decision]:
         """Every decision, the oldest first."""
         with self._reading() as database:
-            rows = database.execute(f"SELECT {', '.join(Decision.model_fields)} FROM corrections ORDER BY id")
-            return [Decision.model_validate(_fields(row)) for row in rows]
+            return list(self._decisions(database, "TRUE"))
+
+    def case(self, image_sha256: str) -> Case:
+        return next(iter(self.cases_of([image_sha256])), Case(image_sha256, {}))
+
+    def cases_of(self, hashes: Sequence[str]) -> list[Case]:
+        """Of those images that have a decision."""
+        return self._cases(f"image_sha256 IN ({', '.join('?' * len(hashes))})", *hashes)
+
+    def cases(self, after: int = 0) -> list[Case]:
+        """Of the images that have a decision later than the revision `after`, in the order of their first."""
+        changed = "image_sha256 IN (SELECT image_sha256 FROM corrections WHERE id > ?)"
+        return self._cases(changed, after)
 
     def schemas(self) -> list[ConceptSchema]:
         """The concepts of each model that was corrected, the newest first."""
         with self._reading() as database:
-            rows = database.execute("SELECT concept_schema FROM models ORDER BY rowid DESC")
-            return [ConceptSchema.model_validate_json(text) for (text,) in rows]
+            return _schemas(database)
 
     def image(self, sha256: str) -> StoredImage | None:
         with self._reading() as database:
@@ -148,11 +216,39 @@ class FeedbackStore:
                 raise ValueError(f"an image has the suffix {quoted(row['suffix'])}")
             return StoredImage(*row) if row else None
 
+    def _cases(self, condition: str, *values: object) -> list[Case]:
+        cases: dict[str, Case] = {}
+        with self._reading() as database:
+            database.execute("BEGIN")  # The models and the decisions are then of one moment.
+            group_of = exclusive_groups(_schemas(database))
+            for decision in self._decisions(database, condition, *values):
+                sha256 = decision.image_sha256
+                cases.setdefault(sha256, Case(sha256, group_of)).add(decision)
+        return list(cases.values())
+
+    def _decisions(self, database: sqlite3.Connection, condition: str, *values: object) -> Iterator[Decision]:
+        """Reading doesn't upgrade a store, which a service of an earlier release may still be writing."""
+        columns = ["id", *Decision.model_fields.keys() - {"revision", "settles"}]
+        columns.append("settles" if self._format(database) > 1 else "NULL AS settles")
+        rows = database.execute(
+            f"SELECT {', '.join(columns)} FROM corrections WHERE {condition} ORDER BY id", values
+        )
+        return (Decision.model_validate(_fields(row)) for row in rows)
+
+    @contextmanager
+    def _writing(self) -> Iterator[sqlite3.Connection]:
+        try:
+            with self._connected() as database, _transaction(database):
+                self._format(database)
+                yield database
+        except (sqlite3.Error, ArtifactError) as error:
+            raise NotSaved(f"The correction was not saved: {first_line(error)}.") from error
+
     @contextmanager
     def _reading(self) -> Iterator[sqlite3.Connection]:
         try:
             with self._connected() as database:
-                self._check_format(database)
+                self._format(database)
                 yield database
         except ArtifactError:
             raise
@@ -167,7 +263,7 @@ class FeedbackStore:
             database.execute("PRAGMA synchronous = FULL")  # A commit then outlives a power cut too.
             yield database
 
-    def _check_format(self, database: sqlite3.Connection) -> None:
+    def _format(self, database: sqlite3.Connection) -> int:
         application, version = database.execute(
             "SELECT * FROM pragma_application_id, pragma_user_version"
         ).fetchone()
@@ -178,6 +274,7 @@ class FeedbackStore:
                 f"The feedback store {self.file} has format {version}, which is newer than this release "
                 f"reads ({FORMAT_VERSION}). Upgrade gcbm-serve."
             )
+        return int(version)
 
 
 @contextmanager
@@ -197,19 +294,34 @@ def _use_write_ahead_log(database: sqlite3.Connection) -> None:
             raise
 
 
-def _repeated(database: sqlite3.Connection, new: Correction, request_id: str | None) -> Correction | None:
-    """The correction with this `request_id`; or without one, the image's latest if it says the same."""
-    column, value = ("image_sha256", new.image_sha256) if request_id is None else ("request_id", request_id)
-    query = f"SELECT * FROM corrections WHERE {column} = ? ORDER BY id DESC LIMIT 1"
-    if (row := database.execute(query, (value,)).fetchone()) is None:
-        return None
-    old = Correction.model_validate(_fields(row))
-    if all(getattr(old, name) == getattr(new, name) for name in (*Decision.model_fields, "model_id")):
-        return old
-    if request_id is not None:
+def _retried(database: sqlite3.Connection, new: Correction, request_id: str | None) -> Correction | None:
+    old = _latest(database, "request_id = ?", request_id)
+    if old and not (_says_the_same(old, new) and (old.settles or {}) == new.settles):
         raise ReusedRequestId(f"Another correction has the request_id {quoted(request_id)}. Use a new one.")
-    return None
+    return old
+
+
+def _says_the_same(old: Correction, new: Correction) -> bool:
+    compared = {*Decision.model_fields, "model_id"} - {"revision", "settles"}
+    return old.model_dump(include=compared) == new.model_dump(include=compared)
+
+
+def _latest(database: sqlite3.Connection, condition: str, *values: object) -> Correction | None:
+    query = f"SELECT * FROM corrections WHERE {condition} ORDER BY id DESC LIMIT 1"
+    row = database.execute(query, values).fetchone()
+    return Correction.model_validate(_fields(row)) if row else None
+
+
+def _schemas(database: sqlite3.Connection) -> list[ConceptSchema]:
+    return [
+        ConceptSchema.model_validate_json(text)
+        for (text,) in database.execute("SELECT concept_schema FROM models ORDER BY rowid DESC")
+    ]
 
 
 def _fields(row: sqlite3.Row) -> dict[str, Any]:
-    return {name: json.loads(value) if name in _JSON_COLUMNS else value for name, value in dict(row).items()}
+    fields = {
+        name: json.loads(value or "null") if name in _JSON_COLUMNS else value
+        for name, value in dict(row).items()
+    }
+    return fields | {"revision": row["id"]}

@@ -2,26 +2,23 @@
 
 import os
 import re
-from collections.abc import Collection, Iterable, Mapping
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from gcbm_serve.errors import OutputError
 from gcbm_serve.model.concepts import ConceptSchema
 from gcbm_serve.system.storage import atomic_file
 from gcbm_serve.tables import guard_formula
-from service.feedback.correction import Decision
+from service.feedback.correction import Said
 
 _NEEDS_QUOTES = re.compile(r'[",;\t\r\n]')  # A spreadsheet may split at ; or a tab, and run what follows.
+_KINDS = ("with a class", "of none of the classes", "with checked concepts but no class")
 
 
 def check_table_name(table: Path) -> None:
     if table.suffix.lower() != ".csv":
         raise OutputError(f"The corrections are written as CSV, so {table} must end in .csv.")
-
-
-def has_row(decision: Decision) -> bool:
-    """An empty decision only takes an earlier one back."""
-    return decision.settles_class or bool(decision.overrides)
 
 
 def path_from(table: Path, file: Path) -> str:
@@ -32,39 +29,70 @@ def path_from(table: Path, file: Path) -> str:
         return file.absolute().as_posix()
 
 
-def write_table(table: Path, rows: Mapping[str, Decision], schemas: Iterable[ConceptSchema]) -> None:
-    """Write each image's decision under its path.
+class CorrectionsTable:
+    """The one writer of corrections tables. It keeps its lines, so a change of one row costs one line.
 
     A cell that no person set is blank. A row that has only its path is of none of the classes.
     """
-    names = [
-        name
-        for schema in schemas
-        for question in schema.questions
-        for name in ([question.name] if question.exclusive else question.concepts)
-    ]
-    # An exclusive group that was only partly set has columns for those of its values.
-    columns = list(dict.fromkeys([*names, *(name for row in rows.values() for name in row.overrides)]))
-    # Without the byte order mark, Excel doesn't read the file as UTF-8.
-    with atomic_file(table) as staged, staged.open("w", encoding="utf-8-sig", newline="") as file:
-        file.write(_line(["path", "label", *columns]))
-        for path, decision in rows.items():
-            checked = {} if decision.none_of_these else decision.overrides
-            file.write(_line([path, decision.label, *map(checked.get, columns)]))
+
+    def __init__(self, schemas: Iterable[ConceptSchema], each_reviewer: bool = False) -> None:
+        self._each_reviewer = each_reviewer
+        self._columns = dict.fromkeys(
+            name
+            for schema in schemas
+            for question in schema.questions
+            for name in ([question.name] if question.exclusive else question.concepts)
+        )
+        self._lines: dict[tuple[str, str | None], str] = {}
+        self._kinds: dict[tuple[str, str | None], str] = {}
+
+    def __len__(self) -> int:
+        return len(self._lines)
+
+    def paths(self) -> set[str]:
+        return {path for path, _ in self._lines}
+
+    def put(self, path: str, decision: Said | None) -> None:
+        """Set the row of `path`. A decision that says nothing has none."""
+        who = decision.reviewer if decision and self._each_reviewer else None
+        key, reviewer = (path, who), [who] * self._each_reviewer
+        if decision is None or decision.is_empty:
+            self._lines.pop(key, None)
+            self._kinds.pop(key, None)
+            return
+        checked = {} if decision.none_of_these else decision.overrides
+        # An exclusive group that was only partly set has columns for those of its values.
+        if added := [name for name in checked if name not in self._columns]:
+            self._columns |= dict.fromkeys(added)
+            self._lines = {other: line + "," * len(added) for other, line in self._lines.items()}
+        self._lines[key] = _line([path, decision.label, *reviewer, *map(checked.get, self._columns)])
+        self._kinds[key] = _KINDS[0 if decision.label else 1 if decision.none_of_these else 2]
+
+    def lines(self) -> list[str]:
+        return [
+            _line(["path", "label", *["reviewer"] * self._each_reviewer, *self._columns]),
+            *self._lines.values(),
+        ]
+
+    def summary(self) -> str:
+        """The rest of a sentence that begins with the file's name."""
+        counts = Counter(self._kinds.values())
+        listed = ", ".join(f"{counts[kind]:,} {kind}" for kind in _KINDS if counts[kind])
+        return f"lists these {'decisions' if self._each_reviewer else 'images'}: {listed or 'none'}."
 
 
-def summary(table: Path, rows: Collection[Decision]) -> str:
-    kinds = {
-        "with a class": sum(row.label is not None for row in rows),
-        "of none of the classes": sum(row.none_of_these for row in rows),
-        "with checked concepts but no class": sum(not row.settles_class for row in rows),
-    }
-    counts = ", ".join(f"{count:,} {kind}" for kind, count in kinds.items() if count)
-    return f"{table} lists these images: {counts or 'none'}."
+def as_csv(lines: Sequence[str]) -> bytes:
+    """Without the byte order mark, Excel doesn't read the file as UTF-8."""
+    return "\r\n".join([*lines, ""]).encode("utf-8-sig")
+
+
+def write_table(file: Path, lines: Sequence[str]) -> None:
+    with atomic_file(file) as staged:
+        staged.write_bytes(as_csv(lines))
 
 
 def _line(cells: Iterable[str | float | None]) -> str:
-    return ",".join(map(_cell, cells)) + "\r\n"
+    return ",".join(map(_cell, cells))
 
 
 def _cell(value: str | float | None) -> str:

@@ -45,7 +45,6 @@ class Message(IODescriptor):
     """Whether the body may be the `image` itself, with the other fields in the query."""
     text_fields: ClassVar[tuple[str, ...]] = ()
     """Those that a form may give as plain text. Its other fields hold JSON."""
-    json_limit: ClassVar[str] = "max_json_bytes"
 
     @classmethod
     def takes_json(cls) -> bool:
@@ -95,7 +94,7 @@ class Message(IODescriptor):
         """The fields of a body without uploads."""
         if (media_type := _media_type(request)) not in _JSON_TYPES:
             raise WrongMediaType(f"Send the body as application/json, not {quoted(media_type)}.")
-        setting = min(cls.json_limit, "max_body_bytes", key=lambda name: getattr(limits, name))
+        setting = min("max_json_bytes", "max_body_bytes", key=lambda name: getattr(limits, name))
         body = b"".join([chunk async for chunk in _chunks(request, limits, setting)])
         if cls.upload_field and media_type == _PLAIN_FORM and not body.lstrip().startswith(b"{"):
             # What BentoML's client sends when an optional file is left out.
@@ -137,12 +136,18 @@ class Message(IODescriptor):
 
 
 async def spool_body(request: Request, limits: Limits, held: AsyncExitStack) -> UploadFile:
-    file: Any = held.enter_context(SpooledTemporaryFile(IN_MEMORY))  # noqa: SIM115
+    file: Any = SpooledTemporaryFile(IN_MEMORY)  # noqa: SIM115
+    held.callback(_discard, file)
     upload = UploadFile(file, size=0)
     async for chunk in _chunks(request, limits, "max_body_bytes"):
         await upload.write(chunk)
     await upload.seek(0)
     return upload
+
+
+def _discard(file: Any) -> None:
+    with suppress(OSError):  # On a full disk, closing tries the failed write again.
+        file.close()
 
 
 class _WholeFormParser(MultiPartParser):

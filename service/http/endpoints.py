@@ -5,9 +5,11 @@ The guards, the queues and the OpenAPI document all go by these declarations, an
 
 import asyncio
 import inspect
-from collections import Counter
-from collections.abc import Awaitable, Callable, Iterator, Mapping
-from contextlib import AsyncExitStack, contextmanager
+import logging
+import time
+from collections import Counter, defaultdict
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
@@ -16,11 +18,18 @@ from starlette.concurrency import run_in_threadpool
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
+from starlette.types import Receive
 
-from gcbm_serve.errors import GcbmError
+from gcbm_serve.errors import GcbmError, first_line
 from service.http.bodies import PARSED
-from service.http.refusals import Busy, SlowUpload, refuse
+from service.http.refusals import Busy, GaveWay, SlowUpload, Unavailable, refuse
 from service.settings import Limits, variable
+
+log = logging.getLogger("bentoml.gcbm")  # BentoML shows INFO only below its own logger.
+
+_BARELY_BEGUN_BYTES = 64 * 1024
+_STALLED_SECONDS = 1
+_CLIENT_CLOSED = 499  # As nginx logs it.
 
 
 class Reader(Protocol):
@@ -33,40 +42,88 @@ class Reader(Protocol):
         """The message and the places that it takes. What is put on `held` ends with the answer."""
 
 
+@dataclass
+class _Arrival:
+    """How a body's upload is going."""
+
+    source: Receive
+    size: int = 0
+    heard: float = field(default_factory=time.monotonic)
+
+    async def receive(self) -> Any:
+        message = await self.source()
+        self.size, self.heard = self.size + len(message.get("body", b"")), time.monotonic()
+        return message
+
+    @property
+    def can_give_way(self) -> bool:
+        """It has stalled, or has barely begun. One in full flow is never cut off."""
+        return self.size < _BARELY_BEGUN_BYTES or time.monotonic() - self.heard > _STALLED_SECONDS
+
+
 class Intake:
     """A worker takes on a bounded amount of work, and turns the rest away at once.
+
+    Images and corrections each have a queue. A request takes its place there once its body has arrived,
+    and keeps it until it is answered. As many bodies may be arriving besides: with one more, the one that
+    has been silent longest gives way.
 
     An app has one, as `state.intake`. Only the event loop uses it, so it needs no lock.
     """
 
     def __init__(self, limits: Limits) -> None:
         self._limits, self._taken = limits, Counter[str]()
+        self._arriving: dict[str, dict[asyncio.Task[Any], _Arrival]] = defaultdict(dict)
 
     async def admit(self, request: Request, reader: Reader, held: AsyncExitStack) -> object:
-        """A request holds its place in the queue from before its body is read until it has been answered."""
-        queue, seconds = (
-            "images" if reader.has_images(request) else "corrections",
-            self._limits.upload_seconds,
+        queue = "images" if reader.has_images(request) else "corrections"
+        self._check_room(queue, 1)
+        self._make_way(queue)
+        arrival = _Arrival(request.receive)
+        reading = asyncio.create_task(
+            reader.read(Request(request.scope, arrival.receive), self._limits, held)
         )
-        held.enter_context(self._reserve(queue, 1))
+        self._arriving[queue][reading] = arrival
         try:
-            message, places = await asyncio.wait_for(reader.read(request, self._limits, held), seconds)
-        except asyncio.TimeoutError as error:
-            raise SlowUpload(
-                f"The body took over {seconds:g} s to arrive ({variable('upload_seconds')})."
-            ) from error
-        held.enter_context(self._reserve(queue, max(0, places - 1)))
+            message, places = await self._body(reading)
+        finally:
+            self._arriving[queue].pop(reading, None)
+        self._check_room(queue, places)
+        self._taken[queue] += places
+        held.callback(self._taken.subtract, {queue: places})
         return message
 
-    @contextmanager
-    def _reserve(self, queue: str, count: int) -> Iterator[None]:
-        if self._taken[queue] + count > self._limits.max_queue:
-            raise Busy(f"The queue is full: it holds {self._limits.max_queue} {queue}. Try again shortly.")
-        self._taken[queue] += count
+    async def _body(self, reading: asyncio.Task[tuple[object, int]]) -> tuple[object, int]:
+        seconds = self._limits.upload_seconds
+        in_time, _ = await asyncio.wait([reading], timeout=seconds)
+        if not in_time:
+            reading.cancel()
+            await asyncio.wait([reading])
+            raise SlowUpload(f"The body took over {seconds:g} s to arrive ({variable('upload_seconds')}).")
+        if reading.cancelled():
+            raise GaveWay("The upload had stalled, and another needed its place. Try again shortly.")
         try:
-            yield
-        finally:
-            self._taken[queue] -= count
+            return reading.result()
+        except OSError as error:
+            cause = (
+                f"The upload can't be kept in the server's temporary folder (TMPDIR): {first_line(error)}."
+            )
+            log.error(cause)
+            raise Unavailable(cause) from error
+
+    def _check_room(self, queue: str, places: int) -> None:
+        if self._taken[queue] + places > self._limits.max_queue:
+            raise Busy(f"The queue is full: it holds {self._limits.max_queue} {queue}. Try again shortly.")
+
+    def _make_way(self, queue: str) -> None:
+        arriving = self._arriving[queue]
+        if len(arriving) < self._limits.max_queue:
+            return
+        if not (idle := [reading for reading, arrival in arriving.items() if arrival.can_give_way]):
+            raise Busy(f"{len(arriving)} uploads are under way. Try again shortly.")
+        stalest = min(idle, key=lambda reading: arriving[reading].heard)
+        del arriving[stalest]
+        stalest.cancel()
 
 
 @dataclass
@@ -80,6 +137,8 @@ class Endpoint:
     needs_key: bool = True
     guard: Callable[[], None] | None = None
     """It may refuse the request before its body is read."""
+    outlasts_client: bool = False
+    """Whether the work is finished even if the client hangs up, as for what is to be stored."""
     summary: str | None = None
     """A route without one is left out of the OpenAPI document."""
     gives: type[BaseModel] | None = None
@@ -96,6 +155,8 @@ class Endpoint:
                     self.guard()
                 if self.takes and request.method == "POST":
                     request.scope[PARSED] = await request.app.state.intake.admit(request, self.takes, held)
+                    if not self.outlasts_client:
+                        return as_response(await _while_connected(request, self._answer(request)))
                 return as_response(await self._answer(request))
         except GcbmError as error:
             return refuse(error, request.scope)
@@ -103,6 +164,17 @@ class Endpoint:
     def _answer(self, request: Request) -> Awaitable[Any]:
         waits = inspect.iscoroutinefunction(self.answer)
         return self.answer(request) if waits else run_in_threadpool(self.answer, request)
+
+
+async def _while_connected(request: Request, work: Awaitable[Any]) -> Any:
+    """Once the body has been read, all that can still come from the client is that it has hung up."""
+    working, hanging_up = asyncio.ensure_future(work), asyncio.ensure_future(request.receive())
+    try:
+        await asyncio.wait([working, hanging_up], return_when=asyncio.FIRST_COMPLETED)
+        return working.result() if working.done() else Response(status_code=_CLIENT_CLOSED)
+    finally:
+        working.cancel()
+        hanging_up.cancel()
 
 
 def as_response(result: BaseModel | Response) -> Response:

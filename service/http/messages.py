@@ -8,12 +8,14 @@ from starlette.datastructures import UploadFile
 from typing_extensions import Self
 
 from gcbm_serve.bundle.manifest import Manifest, ModelDescription
+from gcbm_serve.images.formats import IMAGE_SUFFIXES
 from gcbm_serve.inference.explainer import TOP_CLASSES
 from gcbm_serve.model.calibration import Threshold
 from gcbm_serve.model.concepts import ConceptSchema
 from gcbm_serve.model.prediction import Prediction
 from gcbm_serve.model.record import Record
-from service.feedback.correction import Decision, as_columns
+from service.feedback.correction import Decision, Said, as_columns
+from service.feedback.table import CorrectionsTable, as_csv
 from service.http.bodies import Message
 from service.http.refusals import Failure
 from service.settings import Limits
@@ -23,7 +25,9 @@ _FILE = WithJsonSchema({"type": "file", "format": "binary"})
 Upload = Annotated[InstanceOf[UploadFile], _FILE]
 # `parse_overrides` checks these, and its errors name the concept.
 OverrideMap = SkipValidation[dict[str, bool | float | str | None] | None]
+Revision = Annotated[int, Field(ge=0, strict=True)]
 
+_SHA256 = "^[0-9a-fA-F]{64}$"
 _OVERRIDES = "A concept's name to true, false or a number from 0 to 1, or a group's name to its value."
 
 
@@ -60,13 +64,24 @@ class InterveneRequest(Options):
     overrides: OverrideMap = Field(None, description=f"The complete set. {_OVERRIDES}")
 
 
-class Remark(Message):
+class Reviewed(Message):
+    reviewer: str | None = Field(None, min_length=1, max_length=200)
+
+
+class Remark(Reviewed):
     """What a reviewer says of an image."""
 
-    overrides: OverrideMap = Field(None, description=f"Every concept that was checked. {_OVERRIDES}")
+    overrides: OverrideMap = Field(None, description=f"Every concept that they checked. {_OVERRIDES}")
     label: str | None = Field(None, description="The true class, if the reviewer gave or confirmed one.")
     none_of_these: bool = Field(False, strict=True, description="The image is of none of the classes.")
-    reviewer: str | None = Field(None, min_length=1, max_length=200)
+    based_on: Revision | None = Field(
+        None,
+        description="The `own_revision` of /decisions. If the reviewer has decided since, this is refused.",
+    )
+    settles: dict[str, Revision] | None = Field(
+        None,
+        description="Each topic on which this overrules others, to the `revision` of /decisions.",
+    )
 
     def decision(
         self, image_sha256: str, path: str | None, schema: ConceptSchema, location: str | None = None
@@ -79,6 +94,7 @@ class Remark(Message):
             label=self.label,
             none_of_these=self.none_of_these,
             overrides=as_columns(self.overrides, schema),
+            settles=self.settles or {},
         )
 
 
@@ -89,12 +105,53 @@ class FeedbackRequest(Remark):
     image: Annotated[InstanceOf[UploadFile] | None, _FILE] = None
     state: str | None = Field(None, description="Of the image's prediction. Without it, the encoder runs.")
     image_sha256: str | None = Field(
-        None, pattern="^[0-9a-fA-F]{64}$", description="The hash of the file, which stands in for `image`."
+        None, pattern=_SHA256, description="The hash of the file, which stands in for `image`."
     )
     path: str | None = Field(None, min_length=1, max_length=4096, description="Your name for the image.")
     request_id: str | None = Field(
         None, min_length=1, max_length=200, description="A request that repeats an id is not stored again."
     )
+
+
+class DecisionsRequest(Reviewed):
+    image_sha256: str = Field(pattern=_SHA256)
+    blind: bool = Field(False, strict=True, description="Leave out what other reviewers said.")
+
+
+class PreviewRequest(Message):
+    upload_field = "image"
+
+    image: Upload
+    full: bool = Field(False, strict=True, description="Give the whole image, and not a thumbnail.")
+
+
+class Preview(Record):
+    image_sha256: str
+    url: str = Field(description="A `data:` URL.")
+    is_plain: bool = Field(description="Whether a browser shows the file itself as the model decodes it.")
+
+
+class TableRow(Record):
+    path: str = Field(min_length=1)
+    label: str | None = None
+    none_of_these: bool = False
+    overrides: OverrideMap = None
+
+
+class TableFile(Record):
+    csv: str
+    summary: str
+
+
+class TableRequest(Message):
+    rows: list[TableRow]
+
+    def written(self, schema: ConceptSchema) -> TableFile:
+        table = CorrectionsTable([schema])
+        for row in self.rows:
+            checked = as_columns(row.overrides, schema)
+            table.put(row.path, Said(label=row.label, none_of_these=row.none_of_these, overrides=checked))
+        return TableFile(csv=as_csv(table.lines()).decode(), summary=table.summary())
 
 
 def _one_of(schema: dict[str, Any]) -> None:
@@ -116,6 +173,7 @@ class ServedModel(ModelDescription):
     baseline: SkipJsonSchema[tuple[()]] = Field((), exclude=True)
     review_threshold: Threshold | None = Field(description="Null if the model has not been calibrated.")
     feedback: bool = Field(description="Whether corrections are kept.")
+    image_suffixes: tuple[str, ...] = Field(IMAGE_SUFFIXES, description="Of the files that it can read.")
 
     @classmethod
     def of(cls, manifest: Manifest, **serving: Any) -> Self:

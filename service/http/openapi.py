@@ -27,6 +27,7 @@ _OF_A_BODY: dict[int, str] = {
     HTTPStatus.UNSUPPORTED_MEDIA_TYPE: "The body's Content-Type is not the route's.",
     HTTPStatus.UNPROCESSABLE_ENTITY: "A field, an image, an override or the state is wrong, or past a limit.",
     HTTPStatus.TOO_MANY_REQUESTS: "The queue is full. Try again after the seconds in Retry-After.",
+    HTTPStatus.SERVICE_UNAVAILABLE: "The server's temporary disk is full.",
 }
 _LOCKED: dict[int, str] = {HTTPStatus.UNAUTHORIZED: "The service has an API key, and the request lacks it."}
 _PLAIN_ROUTES = {

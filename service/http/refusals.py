@@ -10,19 +10,20 @@ from typing_extensions import Self
 
 from gcbm_serve.errors import GcbmError, ModelMismatchError
 from gcbm_serve.model.record import Record
-from service.feedback.store import NotSaved, ReusedRequestId
+from service.feedback.store import NotSaved, ReusedRequestId, StaleDecision
 
 OPEN_INFERENCE = "/v2"
 
 _STATUSES: dict[type[GcbmError], HTTPStatus] = {
     ModelMismatchError: HTTPStatus.CONFLICT,
     ReusedRequestId: HTTPStatus.CONFLICT,
+    StaleDecision: HTTPStatus.CONFLICT,
     NotSaved: HTTPStatus.SERVICE_UNAVAILABLE,
 }
 
 
 class Refusal(GcbmError):
-    """A mistake that only a request over HTTP can make."""
+    """What can befall only a request over HTTP."""
 
     status: ClassVar[HTTPStatus]
     headers: ClassVar[dict[str, str]] = {}
@@ -57,6 +58,10 @@ class SlowUpload(Refusal):
     headers: ClassVar = {"Connection": "close"}
 
 
+class ImageChanged(Refusal):
+    code, status = "image_changed", HTTPStatus.CONFLICT
+
+
 class TooLarge(Refusal):
     code, status = "body_too_large", HTTPStatus.REQUEST_ENTITY_TOO_LARGE
 
@@ -76,6 +81,16 @@ class TooManyImages(InvalidRequest):
 class Busy(Refusal):
     code, status = "busy", HTTPStatus.TOO_MANY_REQUESTS
     headers: ClassVar = {"Retry-After": "1"}
+
+
+class GaveWay(Busy):
+    headers: ClassVar = Busy.headers | SlowUpload.headers
+
+
+class Unavailable(Refusal):
+    """The server's own trouble, which may pass."""
+
+    code, status = "unavailable", HTTPStatus.SERVICE_UNAVAILABLE
 
 
 class Problem(Record):

@@ -1,34 +1,58 @@
 """The routes behind the console under `gcbm review`. They are its own, and take no path from a client."""
 
-from pydantic import NonNegativeInt
+import hashlib
+import uuid
+from functools import partial
+
+from pydantic import Field, NonNegativeInt, ValidationError
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
 from starlette.middleware import Middleware
 from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 
+from gcbm_serve.errors import first_line
 from gcbm_serve.model.record import Record
-from service.feedback.correction import Decision
+from service.decoding import FULL_SIDE, THUMBNAIL_SIDE
+from service.feedback.case import Standing
+from service.feedback.correction import Said
 from service.http import pages
 from service.http.bodies import PARSED
 from service.http.endpoints import Endpoint, Intake
 from service.http.guards import OwnPagesOnly
-from service.http.messages import InterveneRequest, Remark, ServedModel
-from service.http.previews import full_image, thumbnail
-from service.http.refusals import NotFound, refuse
+from service.http.messages import DecisionsRequest, InterveneRequest, Remark, Reviewed, ServedModel
+from service.http.refusals import ImageChanged, InvalidRequest, NotFound, refuse
 from service.review.desk import Desk
+from service.review.ledger import Progress, Reading
 from service.review.queue import QueuedRow
 from service.settings import Limits
 
 PAGE_ROWS = 50
 
+_IMAGE_HEADERS = {"X-Content-Type-Options": "nosniff", "Cache-Control": "no-store"}
+
 
 class RowRemark(Remark):
     row: NonNegativeInt
+    image_sha256: str | None = None
+    blind: bool = False
 
 
-class Progress(Record):
-    reviewed: int
+class RowDismissal(Reviewed):
+    row: NonNegativeInt
+    dismissed: bool
+    blind: bool = False
+
+
+class Asked(Reading):
+    """A GET's query."""
+
+    start: int = Field(0, ge=0, lt=2**53)
+    sha256: str | None = None
+
+
+class Saved(Progress):
+    revision: int
 
 
 class JobInfo(Progress):
@@ -36,8 +60,13 @@ class JobInfo(Progress):
     name: str
     table: str
     reviewer: str
+    reviewer_given: bool
+    """By `--reviewer`, which then outranks the name that the browser remembers from another run."""
+    run: str
+    blind: bool
     rows: int
     page_rows: int = PAGE_ROWS
+    last_row: int
     resume_at: int
 
 
@@ -46,15 +75,16 @@ class ReviewInfo(ServedModel):
 
 
 class ListedRow(QueuedRow):
-    decision: Decision | None
+    status: str
+    decision: Said | None
 
 
 class Page(Record):
     rows: list[ListedRow]
 
 
-def review_app(desk: Desk, reviewer: str) -> Starlette:
-    queue = desk.queue
+def review_app(desk: Desk, reviewer: str, reviewer_given: bool = False, blind: bool = False) -> Starlette:
+    queue, run = desk.queue, uuid.uuid4().hex
 
     def row_at(number: int) -> QueuedRow:
         if number >= len(queue):
@@ -62,36 +92,66 @@ def review_app(desk: Desk, reviewer: str) -> Starlette:
         return queue.rows(number, 1)[0]
 
     def model(request: Request) -> ReviewInfo:
+        now = desk.ledger.progress(Reading(reviewer=reviewer or None, blind=blind), desk.ledger.last_row)
         job = JobInfo(
+            **dict(now),
             key=queue.key,
             name=desk.job.folder.output.name,
             table=str(desk.table),
             reviewer=reviewer,
+            reviewer_given=reviewer_given,
+            run=run,
+            blind=blind,
             rows=len(queue),
-            reviewed=len(desk.reviewed()),
-            resume_at=desk.resume_at(),
+            last_row=desk.ledger.last_row,
+            resume_at=desk.ledger.last_row if now.next_open is None else now.next_open,
         )
         return ReviewInfo.of(desk.explainer.manifest, feedback=True, job=job)
 
+    def progress(request: Request) -> Progress:
+        asked = _asked(request)
+        return desk.ledger.progress(asked, asked.start)
+
     def page(request: Request) -> Page:
-        first, decisions = row_at(request.path_params["index"] * PAGE_ROWS), desk.decisions()
-        rows = queue.rows(first.number, PAGE_ROWS)
-        return Page(rows=[ListedRow(**dict(row), decision=decisions.get(row.path)) for row in rows])
+        rows = queue.rows(row_at(request.path_params["index"] * PAGE_ROWS).number, PAGE_ROWS)
+        listed = zip(rows, desk.ledger.listing(rows, _asked(request)), strict=True)
+        return Page(
+            rows=[
+                ListedRow(**dict(row), status=status.name.lower(), decision=decision)
+                for row, (status, decision) in listed
+            ]
+        )
 
     def prediction(request: Request) -> Record:
         return desk.predict(row_at(request.path_params["number"]))
 
-    def image(request: Request) -> bytes:
-        return desk.job.image(row_at(request.path_params["number"]).position)
+    def image(side: int, request: Request) -> Response:
+        content = desk.job.image(row_at(request.path_params["number"]).position)
+        if _asked(request).sha256 not in (None, hashlib.sha256(content).hexdigest()):
+            raise ImageChanged("The file was replaced.")
+        content, media_type = desk.decoder.shown(content, side)
+        return Response(content, 200, _IMAGE_HEADERS, media_type)
 
     def intervene(request: Request) -> Record:
         asked: InterveneRequest = request.scope[PARSED]
         return desk.explainer.intervene(asked.state, asked.overrides, **asked.keywords())
 
-    def feedback(request: Request) -> Progress:
+    def decisions(request: Request) -> Standing:
+        asked: DecisionsRequest = request.scope[PARSED]
+        return desk.store.case(asked.image_sha256.lower()).seen_by(asked.reviewer, asked.blind)
+
+    def progress_after(said: RowRemark | RowDismissal) -> Progress:
+        return desk.ledger.progress(Reading(reviewer=said.reviewer, blind=said.blind), said.row + 1)
+
+    def feedback(request: Request) -> Saved:
         remark: RowRemark = request.scope[PARSED]
-        desk.decide(row_at(remark.row), remark)
-        return Progress(reviewed=len(desk.reviewed()))
+        kept = desk.decide(row_at(remark.row), remark, remark.image_sha256)
+        return Saved(**dict(progress_after(remark)), revision=kept.revision)
+
+    def dismiss(request: Request) -> Progress:
+        said: RowDismissal = request.scope[PARSED]
+        desk.dismiss(row_at(said.row), said.reviewer, said.dismissed)
+        return progress_after(said)
 
     job = f"/{queue.key}"
     endpoints = [
@@ -99,11 +159,14 @@ def review_app(desk: Desk, reviewer: str) -> Starlette:
         Endpoint("/", lambda request: RedirectResponse("ui")),
         Endpoint("/model", model),
         Endpoint("/intervene", intervene, InterveneRequest),
-        Endpoint(job + "/feedback", feedback, RowRemark),
+        Endpoint("/decisions", decisions, DecisionsRequest),
+        Endpoint(job + "/feedback", feedback, RowRemark, outlasts_client=True),
+        Endpoint(job + "/dismiss", dismiss, RowDismissal, outlasts_client=True),
+        Endpoint(job + "/progress", progress),
         Endpoint(job + "/pages/{index:int}", page),
         Endpoint(job + "/rows/{number:int}/prediction", prediction),
-        Endpoint(job + "/rows/{number:int}/image", lambda request: full_image(image(request))),
-        Endpoint(job + "/rows/{number:int}/thumbnail", lambda request: thumbnail(image(request))),
+        Endpoint(job + "/rows/{number:int}/image", partial(image, FULL_SIDE)),
+        Endpoint(job + "/rows/{number:int}/thumbnail", partial(image, THUMBNAIL_SIDE)),
     ]
     app = Starlette(
         routes=[each.route() for each in endpoints],
@@ -112,6 +175,13 @@ def review_app(desk: Desk, reviewer: str) -> Starlette:
     )
     app.state.intake = Intake(Limits())
     return app
+
+
+def _asked(request: Request) -> Asked:
+    try:
+        return Asked.model_validate({name: value for name, value in request.query_params.items() if value})
+    except ValidationError as error:
+        raise InvalidRequest(f"{first_line(error)}.") from error
 
 
 def _another_review(request: Request, error: Exception) -> Response:

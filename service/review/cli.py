@@ -8,7 +8,6 @@ from typing import Annotated
 import typer
 
 from gcbm_serve.system.terminal import notice, stdout
-from service.feedback.table import summary
 from service.http.listening import LOOPBACK, listen, open_browser, serve_until_stopped
 
 
@@ -27,6 +26,9 @@ def review(
     reviewer: Annotated[
         str | None, typer.Option(help="Kept with each decision. [default: your login]")
     ] = None,
+    blind: Annotated[
+        bool, typer.Option("--blind", help="Hide other reviewers' decisions, for a second reading.")
+    ] = False,
     port: Annotated[int, typer.Option(min=0, max=65535, help="On 127.0.0.1. 0 takes any free one.")] = 3001,
     browser: Annotated[
         bool, typer.Option(help="Open the console, if this is a terminal on a desktop.")
@@ -39,6 +41,7 @@ def review(
     """
     from gcbm_serve.batch.store.results import open_job
     from service.review.app import review_app
+    from service.review.ledger import Reading
     from service.review.opening import open_desk
     from service.review.queue import Queue
 
@@ -60,13 +63,17 @@ def review(
         desk = open_desk(job, queue, bundle, out)
         url = f"http://{LOOPBACK}:{listener.getsockname()[1]}/ui"
         stdout.print(f"Reviewing at {url}", soft_wrap=True)
-        notice(f"{len(desk.reviewed()):,} of {len(queue):,} rows are done. Ctrl-C stops, and loses nothing.")
+        name = _login() if reviewer is None else reviewer
+        done = desk.ledger.progress(Reading(reviewer=name or None, blind=blind), 0).reviewed
+        notice(f"{done:,} of {len(queue):,} rows are done. Ctrl-C stops, and loses nothing.")
         if browser:
             open_browser(url)
-        serve_until_stopped(review_app(desk, _login() if reviewer is None else reviewer), listener)
-    rows = desk.write_table()
-    stdout.print(summary(desk.table, rows.values()), soft_wrap=True)
-    if not all(map(desk.whereabouts.is_file, rows)):
+        serve_until_stopped(review_app(desk, name, reviewer is not None, blind), listener)
+    desk.write_table()
+    stdout.print(f"{desk.table} {desk.ledger.table.summary()}", soft_wrap=True)
+    if conflicts := desk.ledger.progress(Reading(), 0).conflicts:
+        notice(f"Rows on which reviewers disagree: {conflicts:,}. Those cells are blank until settled.")
+    if not all(map(desk.whereabouts.is_file, desk.ledger.table.paths())):
         notice(
             f"Training needs the images as files. For that: gcbm feedback {desk.store.file} --out TABLE.csv"
         )

@@ -1,110 +1,112 @@
-"""One job under review: its answers, its images, and what the reviewer has decided."""
+"""One job under review: its images, the model's answers for them, and the saving of decisions."""
 
 import hashlib
-import threading
-from collections.abc import Callable, Iterable
-from functools import lru_cache
-from itertools import chain
+from functools import cached_property, lru_cache
 from pathlib import Path
 
+import numpy as np
+
 from gcbm_serve.batch.store.results import FinishedJob
-from gcbm_serve.errors import OutputError
+from gcbm_serve.bundle.opening import Bundle
+from gcbm_serve.errors import ArtifactError, OutputError
+from gcbm_serve.images.decoding import MAX_PIXELS
 from gcbm_serve.inference.explainer import Explainer
+from gcbm_serve.inference.predictor import Predictor
 from gcbm_serve.model.prediction import Prediction
+from gcbm_serve.model.state import encode_state
 from gcbm_serve.system.terminal import notice
-from service.feedback.correction import Decision, correction_of
-from service.feedback.store import FeedbackStore, StoredImage
-from service.feedback.table import has_row, write_table
+from service.decoding import Decoder
+from service.feedback.correction import Correction, correction_of
+from service.feedback.store import Dismissal, FeedbackStore, StoredImage
 from service.http.messages import Remark
+from service.http.refusals import ImageChanged
+from service.review.ledger import Ledger
 from service.review.queue import Queue, QueuedRow
 from service.review.whereabouts import Whereabouts
 
+_SAME_IMAGE = 0.05
+"""Another backend or precision moves no concept's probability by as much as this."""
+
+
+class RowPrediction(Prediction):
+    """For the row's image as it is now."""
+
+    image_sha256: str
+    replaced: bool
+    """Whether that is another image than the job scored."""
+
 
 class Desk:
-    """The store is the record. The table is written again from it, after each decision.
-
-    Several jobs may share them.
-    """
-
-    def __init__(
-        self,
-        job: FinishedJob,
-        queue: Queue,
-        explainer: Explainer,
-        answer: Callable[[int], Prediction],
-        table: Path,
-    ) -> None:
-        """`answer` gives the prediction for a position in the job."""
-        self.job, self.queue, self.explainer, self.table = job, queue, explainer, table
+    def __init__(self, job: FinishedJob, queue: Queue, bundle: Bundle, table: Path) -> None:
+        self.job, self.queue, self.table, self._bundle = job, queue, table, bundle
+        self.explainer = Explainer(bundle)
+        self.decoder = Decoder(bundle.manifest.preprocessing, MAX_PIXELS)
+        if not job.record.keep_state:
+            notice(
+                "The job kept no states, so each image is encoded again. gcbm score --keep-state spares that."
+            )
+            self._predictor = Predictor.load(bundle.folder)
         file = table.with_suffix(".sqlite")
         if table.exists() and not file.exists():
             raise OutputError(
                 f"{table} exists, and is not from gcbm review. Move it, or choose another --out."
             )
         self.store = FeedbackStore.for_writing(file)
-        self._writing = threading.Lock()
-        # Every edit needs its row's state, which costs a pass of the encoder if the job kept none.
-        self.predict = lru_cache(maxsize=64)(lambda row: answer(row.position))
+        # Every save needs its row's state, which may cost a pass of the encoder.
+        self._encode = lru_cache(maxsize=4)(self._encode_anew)
         self.whereabouts = Whereabouts(job, table)
-        self._find_the_decided()
+        self.ledger = Ledger(self.store, table, bundle.manifest, queue, self.whereabouts)
         self.write_table()
 
-    def decisions(self) -> dict[str, Decision]:
-        """By path, the latest about each of this job's images, the most recent last."""
-        found = self.whereabouts
-        return _latest(
-            (each.path, each)
-            for each in self.store.decisions()
-            if each.path and found.location(each.path) in found.of(each)
-        )
+    def predict(self, row: QueuedRow) -> RowPrediction:
+        return self._open(row)[1]
 
-    def reviewed(self) -> list[int]:
-        """The numbers of the rows that have their class."""
-        return self.queue.numbers_of([path for path, each in self.decisions().items() if each.settles_class])
-
-    def resume_at(self) -> int:
-        """The first row without a class, from the one last worked on. Rows that were skipped come after."""
-        last = self.queue.numbers_of(list(self.decisions())[-1:]) or [0]
-        reviewed, onwards = set(self.reviewed()), chain(range(last[0], len(self.queue)), range(last[0]))
-        return next((number for number in onwards if number not in reviewed), last[0])
-
-    def decide(self, row: QueuedRow, remark: Remark) -> None:
-        """Return once the decision is on the disk."""
-        content, location = self.whereabouts.read(row.position, row.path), self.whereabouts.location(row.path)
+    def decide(self, row: QueuedRow, remark: Remark, seen: str | None = None) -> Correction:
+        """Return once the decision is on the disk. `seen` is the hash of the image that the reviewer saw."""
+        (content, prediction), location = self._open(row), self.whereabouts.location(row.path)
+        if seen not in (None, prediction.image_sha256):
+            raise ImageChanged(f"{row.path} was replaced while it was on show, so the edit was not saved.")
         schema = self.explainer.manifest
-        decision = remark.decision(hashlib.sha256(content).hexdigest(), row.path, schema, location)
-        correction = correction_of(decision, self.predict(row).state, self.explainer)
+        decision = remark.decision(prediction.image_sha256, row.path, schema, location)
+        correction = correction_of(decision, prediction.state, self.explainer)
         # Training reads only local files, so `gcbm feedback` must be able to unpack any other image.
-        image = None if self.whereabouts.is_file(location) else StoredImage.of(content)
-        with self._writing:
-            self.store.add(correction, schema, image)
-            try:
-                self.write_table()
-            except OutputError as error:  # On Windows, a spreadsheet holds it.
-                notice(f"{error} The decision is saved, and goes into the table with the next.")
+        image = None if self.whereabouts.is_file(location) else StoredImage.of(self.decoder.checked(content))
+        return self.store.add(correction, schema, image, based_on=remark.based_on)
 
-    def write_table(self) -> dict[str, Decision]:
-        """Return the decisions that it holds, by location."""
-        latest = _latest((at, each) for each in self.store.decisions() for at in self.whereabouts.of(each))
-        rows = {location: each for location, each in latest.items() if has_row(each)}
-        write_table(self.table, rows, [self.explainer.manifest])
-        return rows
+    def dismiss(self, row: QueuedRow, reviewer: str | None, dismissed: bool) -> None:
+        self.store.dismiss(Dismissal(row.path, self.whereabouts.location(row.path), reviewer, dismissed))
 
-    def _find_the_decided(self) -> None:
-        decisions = self.store.decisions()
-        self.whereabouts.read_all({each.path for each in decisions if each.path})
-        latest = _latest((each.location, each) for each in decisions if each.location)
-        if lost := [at for at, each in latest.items() if has_row(each) and not self.whereabouts.of(each)]:
+    def write_table(self) -> None:
+        if lost := self.ledger.review_all():
             notice(
                 "Decisions left out of the table, as their images have changed or can't be found: "
                 f"{len(lost):,}, such as {min(lost)}"
             )
 
+    def _open(self, row: QueuedRow) -> tuple[bytes, RowPrediction]:
+        content = self.whereabouts.read(row.position, row.path)
+        sha256, kept = hashlib.sha256(content).hexdigest(), self.job.state(row.position)
+        self.ledger.found(self.whereabouts.location(row.path), sha256)
+        replaced = not self.job.is_unchanged(row.position)
+        answer = self.explainer.intervene(self._encode(content) if replaced or not kept else kept, None)
+        if replaced and kept:  # A copy of the same image has another time too.
+            scored = self.explainer.intervene(kept, None)
+            moves = [
+                now.probability - then.probability
+                for now, then in zip(answer.concepts, scored.concepts, strict=True)
+            ]
+            replaced = bool(np.abs(moves).max() > _SAME_IMAGE)
+        return content, RowPrediction(**dict(answer), image_sha256=sha256, replaced=replaced)
 
-def _latest(decisions: Iterable[tuple[str, Decision]]) -> dict[str, Decision]:
-    """The last under each key, in the order in which those were made."""
-    latest: dict[str, Decision] = {}
-    for key, decision in decisions:
-        latest.pop(key, None)
-        latest[key] = decision
-    return latest
+    def _encode_anew(self, content: bytes) -> str:
+        outputs = self._predictor.run(self.decoder.pixels(content)[None])
+        return encode_state(outputs.state[0], self._predictor.model_id)
+
+    @cached_property
+    def _predictor(self) -> Predictor:
+        try:
+            return Predictor.load(self._bundle.folder)
+        except ArtifactError as error:
+            raise ArtifactError(
+                f"The file has changed since it was scored, and it can't be encoded again. {error}"
+            ) from error

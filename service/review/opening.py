@@ -6,9 +6,6 @@ from gcbm_serve.batch.store.model import open_head
 from gcbm_serve.batch.store.results import FinishedJob
 from gcbm_serve.bundle.opening import Bundle
 from gcbm_serve.errors import ArtifactError, DataError, ImageError, ModelMismatchError, SettingsError
-from gcbm_serve.inference.explainer import Explainer
-from gcbm_serve.inference.predictor import Predictor
-from gcbm_serve.system.terminal import notice
 from service.feedback.table import check_table_name
 from service.review.desk import Desk
 from service.review.queue import Queue
@@ -20,13 +17,7 @@ def open_desk(job: FinishedJob, queue: Queue, bundle: str | None, table: Path | 
     table = table or _table_beside(job)
     check_table_name(table)
     _check_images(job, queue)
-    opened = _open_bundle(job, bundle)
-    if job.record.keep_state:
-        explainer = Explainer(opened)
-        return Desk(job, queue, explainer, lambda at: explainer.intervene(job.state(at) or "", None), table)
-    notice("The job kept no states, so each image is encoded again. gcbm score --keep-state spares that.")
-    predictor = Predictor.load(opened.folder)
-    return Desk(job, queue, predictor.explainer, lambda at: predictor.predict(job.image(at)), table)
+    return Desk(job, queue, _open_bundle(job, bundle), table)
 
 
 def _table_beside(job: FinishedJob) -> Path:

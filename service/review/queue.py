@@ -1,7 +1,6 @@
 """The rows of a job that wait for a reviewer, worst first. A row's number is its place in this order."""
 
 import hashlib
-from collections.abc import Collection
 
 import numpy as np
 import pyarrow as pa
@@ -50,6 +49,9 @@ class Queue:
         identity = repr((job.folder.output.url, job.record.input_digest, job.record.model_id)).encode()
         self.key = hashlib.sha256(identity + self._rows["position"].to_numpy().tobytes()).hexdigest()[:16]
         """It differs wherever a number may mean another image, as for a tab left open from another review."""
+        hashes = np.fromiter((hash(path.as_py()) for path in self._rows["path"]), np.int64, len(self))
+        self._by_hash = np.argsort(hashes)
+        self._hashes = hashes[self._by_hash]
 
     def __len__(self) -> int:
         return len(self._rows)
@@ -58,7 +60,11 @@ class Queue:
         found = self._rows.slice(start, count).to_pylist()
         return [QueuedRow(number=number, **fields) for number, fields in enumerate(found, start)]
 
-    def numbers_of(self, paths: Collection[str]) -> list[int]:
-        has_path = pc.is_in(self._rows["path"], pa.array(list(paths), pa.string()))
-        numbers: list[int] = np.flatnonzero(has_path.to_numpy()).tolist()
-        return numbers
+    def numbers_of(self, path: str) -> list[int]:
+        """By a binary search, since a dict of a million paths would be large."""
+        start, end = self._hashes.searchsorted([hash(path), hash(path) + 1])
+        return [
+            number
+            for number in self._by_hash[start:end].tolist()
+            if self._rows["path"][number].as_py() == path
+        ]

@@ -15,7 +15,6 @@ from gcbm_serve.batch.store.results import FinishedJob
 from gcbm_serve.errors import ImageError
 from gcbm_serve.system.storage import file_sha256
 from gcbm_serve.tables import clean_path
-from service.feedback.correction import Decision
 from service.feedback.table import path_from
 
 
@@ -29,11 +28,6 @@ class Whereabouts:
         self._read: dict[str, str] = {}
         """By location, the hashes of the job's images that are in a shard or a remote store."""
 
-    def of(self, decision: Decision) -> list[str]:
-        """The locations that hold its image: where it was decided, or under the same path in this job."""
-        candidates = dict.fromkeys([decision.location, decision.path and self.location(decision.path)])
-        return [each for each in candidates if each and self._sha256(each) == decision.image_sha256]
-
     def is_file(self, location: str) -> bool:
         return os.path.isfile(self._table.parent / location)  # noqa: PTH113 - a URL may be too long a name
 
@@ -45,8 +39,11 @@ class Whereabouts:
         return content
 
     def read_all(self, paths: Collection[str]) -> None:
-        """Let `of` find those of the job's images that are not files. Each part and shard is read once."""
-        wanted = pa.array([path for path in paths if not self.is_file(self.location(path))], pa.string())
+        """Let `sha256` know the job's images that are not files. Each part and shard is read once."""
+        unknown = [
+            path for path in paths if (at := self.location(path)) not in self._read and not self.is_file(at)
+        ]
+        wanted = pa.array(unknown, pa.string())
         start = 0
         for part in self._job.tables(["path"]) if wanted else ():
             for row in np.flatnonzero(pc.is_in(part["path"], wanted).to_numpy()).tolist():
@@ -58,7 +55,8 @@ class Whereabouts:
         place = self._job.root / clean_path(path)
         return path_from(self._table, Path(place.path)) if place.is_local else place.url
 
-    def _sha256(self, location: str) -> str | None:
+    def sha256(self, location: str) -> str | None:
+        """Of the image that is there now, if that can be told."""
         file = self._table.parent / location
         try:
             status = file.stat()

@@ -11,15 +11,21 @@ from gcbm_serve.errors import GcbmError, OverrideError
 from gcbm_serve.inference.predictor import Predictor
 from gcbm_serve.model.overrides import Overrides
 from gcbm_serve.model.prediction import Prediction
+from service.feedback.case import Standing
 from service.feedback.correction import Correction
 from service.http.bodies import Message
 from service.http.messages import (
     BatchRequest,
     BatchResponse,
+    DecisionsRequest,
     FeedbackRequest,
     InterveneRequest,
     ModelInfo,
     PredictRequest,
+    Preview,
+    PreviewRequest,
+    TableFile,
+    TableRequest,
 )
 from service.http.refusals import Failure, FeedbackOff
 from service.settings import EXAMPLE_MODEL, Limits, Settings, variable
@@ -29,7 +35,7 @@ from service.worker.metrics import Metrics
 from service.worker.open_inference import TensorModel, model_names
 from service.worker.pipeline import Pipeline
 from service.worker.recorder import Recorder
-from service.worker.startup import exit_on_mistake, log, prepare_workers
+from service.worker.startup import end_with_supervisor, exit_on_mistake, log, prepare_workers
 
 # The `bentoml` command reads its telemetry switch, and remembers it, before importing us sets it.
 do_not_track.cache_clear()
@@ -61,6 +67,7 @@ class ConceptService:
 
     def __init__(self) -> None:
         """A worker answers nothing, not even `/readyz`, until this returns."""
+        end_with_supervisor()
         settings = Settings.from_environment()
         threads = settings.threads_per_worker
         predictor = Predictor.load(settings.model_source, settings.backend, threads=threads)
@@ -72,6 +79,7 @@ class ConceptService:
             name: TensorModel(name, encodes, predictor.manifest, self._pipeline)
             for name, encodes in model_names(settings).items()
         }
+        self._manifest = predictor.manifest
         self._info = ModelInfo.of(
             predictor.manifest,
             backend=predictor.backend,
@@ -113,9 +121,10 @@ class ConceptService:
 
     @api(
         guard=_keeps_corrections,
+        outlasts_client=True,
         refuses={
             404: "The service keeps no corrections.",
-            409: "The state comes from another model, or another correction has this request_id.",
+            409: "The state comes from another model, the request_id is used, or `based_on` is stale.",
             503: "The store can't be written, and nothing was saved. Send it again later.",
         },
     )
@@ -128,3 +137,22 @@ class ConceptService:
     async def model(self, asked: Message) -> ModelInfo:
         """Describe the model: its classes, concepts, groups, edges and metrics, and the backend in use."""
         return self._info
+
+    @api(
+        guard=_keeps_corrections,
+        refuses={404: "The service keeps no corrections.", 503: "The store can't be read."},
+    )
+    async def decisions(self, asked: DecisionsRequest) -> Standing:
+        """Say what each reviewer has decided about an image."""
+        assert self._recorder is not None
+        return await self._recorder.standing(asked)
+
+    @api()
+    async def preview(self, asked: PreviewRequest) -> Preview:
+        """Give an image as the model decodes it, in a form that any browser shows, and its hash."""
+        return await self._pipeline.preview(asked.image.file, asked.full)
+
+    @api()
+    async def table(self, asked: TableRequest) -> TableFile:
+        """Write decisions as a corrections table. Nothing is stored."""
+        return await asyncio.to_thread(asked.written, self._manifest)

@@ -7,6 +7,8 @@ The encoder runs without overrides. Each request's own are applied afterwards, b
 """
 
 import asyncio
+import base64
+import hashlib
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import IO, Any, TypeVar
@@ -21,11 +23,13 @@ from gcbm_serve.model.contract import Floats, Outputs
 from gcbm_serve.model.overrides import Overrides, parse_overrides
 from gcbm_serve.model.prediction import Prediction
 from gcbm_serve.model.state import encode_state
+from service.decoding import FULL_SIDE, THUMBNAIL_SIDE, Decoder, is_plain_jpeg
+from service.http.messages import Preview
 from service.settings import Settings
 from service.worker.batcher import Batcher, Slot
 from service.worker.metrics import Metrics
 
-_MOST_DECODERS = 4  # Each may hold an image of `max_pixels`.
+_MOST_DECODERS = 4
 
 T = TypeVar("T")
 
@@ -36,7 +40,8 @@ def on(threads: ThreadPoolExecutor, work: Callable[..., T], *args: Any, **keywor
 
 class Pipeline:
     def __init__(self, predictor: Predictor, settings: Settings, metrics: Metrics) -> None:
-        self._predictor, self._settings, self._metrics = predictor, settings, metrics
+        self._predictor, self._metrics = predictor, metrics
+        self._decoder = Decoder(predictor.manifest.preprocessing, settings.max_pixels)
         self._decoders = ThreadPoolExecutor(min(settings.threads_per_worker, _MOST_DECODERS), "decode")
         self._batch_size = settings.batch_size or predictor.batch_size
         self._batcher = Batcher(predictor.run, self._batch_size, metrics)
@@ -66,6 +71,9 @@ class Pipeline:
 
     async def preprocess(self, image: ImageSource | IO[bytes]) -> Pixels:
         return await on(self._decoders, self._preprocess, image)
+
+    async def preview(self, image: IO[bytes], full: bool) -> Preview:
+        return await on(self._decoders, self._preview, image, FULL_SIDE if full else THUMBNAIL_SIDE)
 
     async def answer_pixels(self, pixels: Iterable[Pixels], overrides: Floats) -> Outputs:
         """As `predict`, but in arrays. `overrides` has a parsed row for each image."""
@@ -101,7 +109,16 @@ class Pipeline:
         """An upload is read only now, so that those in the queue wait on disk."""
         source = image.read() if hasattr(image, "read") else image
         with self._metrics.timing("decode"):
-            return self._predictor.manifest.preprocessing(source, self._settings.max_pixels)
+            return self._decoder.pixels(source)
+
+    def _preview(self, image: IO[bytes], side: int) -> Preview:
+        content = image.read()
+        shown, media_type = self._decoder.shown(content, side)
+        return Preview(
+            image_sha256=hashlib.sha256(content).hexdigest(),
+            url=f"data:{media_type};base64,{base64.b64encode(shown).decode()}",
+            is_plain=is_plain_jpeg(content),
+        )
 
     def _explain(self, row: Slot, override: Floats, **options: Any) -> Prediction:
         with self._metrics.timing("explain"):

@@ -1,13 +1,16 @@
-"""From a `/feedback` request to a stored correction, without blocking the event loop."""
+"""Writing and reading the feedback store, without blocking the event loop."""
 
+import asyncio
 import hashlib
 from concurrent.futures import ThreadPoolExecutor
 
+from gcbm_serve.errors import ArtifactError
 from gcbm_serve.inference.predictor import Predictor
+from service.feedback.case import Standing
 from service.feedback.correction import Correction, correction_of
 from service.feedback.store import FeedbackStore, NotSaved, StoredImage
-from service.http.messages import FeedbackRequest
-from service.http.refusals import InvalidRequest
+from service.http.messages import DecisionsRequest, FeedbackRequest
+from service.http.refusals import InvalidRequest, Unavailable
 from service.settings import Settings
 from service.worker.metrics import Metrics
 from service.worker.pipeline import Pipeline, on
@@ -26,8 +29,11 @@ class Recorder:
         self._writer = ThreadPoolExecutor(1, "feedback")
 
     async def record(self, request: FeedbackRequest) -> Correction:
-        if request.image is not None:
-            state = request.state or await self._pipeline.state_of(request.image.file)
+        if request.image is not None and request.state:
+            await self._pipeline.preprocess(request.image.file)  # Only a sound image is kept.
+            state = request.state
+        elif request.image is not None:
+            state = await self._pipeline.state_of(request.image.file)
         elif request.state and request.image_sha256:
             state = request.state
         else:
@@ -36,6 +42,14 @@ class Recorder:
                 "prediction and the file's `image_sha256`."
             )
         return await on(self._writer, self._record, request, state)
+
+    async def standing(self, asked: DecisionsRequest) -> Standing:
+        try:
+            case = await asyncio.to_thread(self._store.case, asked.image_sha256.lower())
+        except ArtifactError as error:
+            log.error("%s", error)
+            raise Unavailable("The feedback store can't be read. The server's log says why.") from error
+        return case.seen_by(asked.reviewer, asked.blind)
 
     def _record(self, request: FeedbackRequest, state: str) -> Correction:
         with self._metrics.timing("feedback"):
@@ -46,7 +60,7 @@ class Recorder:
             )
             kept = image if self._settings.feedback_images else None
             try:
-                return self._store.add(correction, schema, kept, request.request_id)
+                return self._store.add(correction, schema, kept, request.request_id, request.based_on)
             except NotSaved as error:
                 log.error("%s: %s", self._store.file, error)
                 raise
@@ -57,7 +71,7 @@ class Recorder:
         if request.image is None:
             return claimed, None
         request.image.file.seek(0)
-        image = StoredImage.of(request.image.file.read(), self._settings.max_pixels)
+        image = StoredImage.of(request.image.file.read())
         sha256 = hashlib.sha256(image.content).hexdigest()
         if claimed not in ("", sha256):
             raise InvalidRequest(f"image_sha256 is not the hash of the uploaded image, {sha256}.")

@@ -2,11 +2,16 @@
 
 import logging
 import os
+import signal
 import subprocess
 import sys
+import threading
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
+
+import psutil
 
 from gcbm_serve.bundle.artifacts import BUNDLE, locate
 from gcbm_serve.bundle.opening import open_bundle
@@ -18,6 +23,7 @@ from gcbm_serve.system.processes import last_words
 from service.feedback.store import FeedbackStore
 from service.settings import EXAMPLE_MODEL, Settings, variable
 
+_SUPERVISOR = "_GCBM_SUPERVISOR_PID"
 log = logging.getLogger("bentoml.gcbm")  # BentoML shows INFO only below its own logger.
 
 
@@ -47,6 +53,21 @@ def prepare_workers() -> None:
         _make_absolute(variable("model"))
     _make_absolute("GCBM_CACHE")
     _try_loading(open_bundle(settings.model_source).folder.absolute(), settings.backend)
+    os.environ[_SUPERVISOR] = str(os.getpid())
+
+
+def end_with_supervisor() -> None:
+    """A supervisor that is killed can't stop its workers, which would keep the port. So each stops itself."""
+
+    def watch(pid: int) -> None:
+        with suppress(psutil.NoSuchProcess):
+            supervisor = psutil.Process(pid)
+            while supervisor.is_running() and supervisor.status() != psutil.STATUS_ZOMBIE:
+                time.sleep(0.25)
+        os.kill(os.getpid(), signal.SIGTERM)
+
+    if pid := os.environ.get(_SUPERVISOR):
+        threading.Thread(target=watch, args=[int(pid)], name="supervisor", daemon=True).start()
 
 
 def _make_absolute(name: str) -> None:

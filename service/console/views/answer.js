@@ -1,60 +1,99 @@
 // The image, and the classes that the model gives it.
 
 import { byId, html, setText } from "../elements.js";
-import { novelty, percent } from "../format.js";
+import { listOf, novelty, percent } from "../format.js";
 
 const REASONS = new Map([
   ["novel", "unlike the training images"],
   ["low_confidence", "low confidence"],
+  ["disputed", "the model doubts a check"],
 ]);
+const STATUSES = { decided: "Decided", conflict: "Reviewers disagree", dismissed: "Dismissed" };
 
 export function answerView(session) {
-  const [image, failure] = [byId("image"), byId("failure")];
-  image.onload = image.onerror = (event) => {
-    image.hidden = event.type === "error";
-    byId("no-image").hidden = !image.hidden;
-  };
-  image.onclick = () =>
+  const [image, echo] = [byId("image"), byId("image-echo")];
+  image.onload = image.onerror = () => session.changed();
+  image.onclick = echo.onclick = () =>
     document.fullscreenElement ? document.exitFullscreen() : image.requestFullscreen?.();
-  failure.querySelector("button").onclick = () => session.update(session.selected);
+  byId("try-again").onclick = () => {
+    image.removeAttribute("src");
+    session.refresh();
+  };
+  byId("dismiss").onclick = (event) => event.detail < 2 && session.dismiss();
+  byId("at-word").onclick = () => session.toggleTrust();
 
-  function render({ review, answer }) {
+  function render({ model, review, answer }) {
     if (!review) return;
-    if (image.getAttribute("src") !== review.url) {
-      image.src = review.url;
-      // A job's image is a file already, and what the browser has may be a conversion of it.
-      const link = { href: review.url, download: review.path.split("/").at(-1) };
-      Object.assign(byId("file"), session.job ? { title: review.path } : link);
-      setText(byId("file"), review.path);
+    for (const each of [image, echo]) {
+      if (!review.url) each.removeAttribute("src");
+      else if (each.getAttribute("src") !== review.url) each.src = review.url;
     }
-    failure.hidden = !review.error || session.unsaved.includes(review); // The banner tells of those.
-    setText(failure.querySelector("span"), review.error ?? "");
+    const isLoaded = Boolean(review.url) && image.complete;
+    const isShown = isLoaded && image.naturalWidth > 0;
+    const error = review.error ?? (isLoaded && !isShown ? "The image can’t be shown." : null);
+    // Until the next image has come, a browser goes on showing the last.
+    image.hidden = echo.hidden = !isShown;
+    byId("no-image").hidden = isShown;
+    setText(byId("no-image"), error ? "The file can’t be shown." : "");
+    review.seen = isShown && Boolean(answer);
 
-    setText(byId("label"), answer?.label ?? (review.error ? "No answer" : "Predicting…"));
+    const link = byId("file");
+    setText(link, review.path);
+    // A job's image is a file already.
+    if (session.job) link.title = review.path;
+    else Object.assign(link, { href: review.original, download: review.path.split("/").at(-1) });
+    byId("replaced").hidden = !review.first?.replaced;
+    byId("failure").hidden = !error || review.unsaved; // The banner tells of those.
+    setText(byId("failure").querySelector("span"), error ?? "");
+    byId("dismiss").hidden = isShown && Boolean(answer);
+    setText(byId("dismiss"), review.dismissed ? "Take it up again" : "Dismiss, next");
+
+    const label = answer && model.classTitle(answer.label);
+    setText(byId("label"), label ?? (review.error ? "No answer" : "Predicting…"));
     setText(byId("confidence"), answer ? percent(answer.confidence) : "");
-    setText(byId("answer-echo"), answer ? `${percent(answer.confidence)} ${answer.label}` : "");
-    setText(byId("earlier"), answer && review.answered.size > 0 ? earlier(review.first, answer) : "");
-    showTriage(answer);
-    byId("classes").replaceChildren(...(answer?.classes ?? []).map(classRow));
+    setText(byId("answer-echo"), answer ? `${percent(answer.confidence)} ${label}` : "");
+    const isCorrected = answer?.concepts.some(({ overridden }) => overridden);
+    setText(byId("earlier"), isCorrected ? earlier(model, review.first, answer) : "");
+    showFlag(review, answer);
+    showDoubt(model, review, isCorrected ? answer : null);
+    byId("classes").replaceChildren(...(answer?.classes ?? []).map((each) => classRow(model, each)));
   }
 
   return { render };
 }
 
-/** A model that was never calibrated has no novelty and marks nothing, which is no assurance. */
-function showTriage(answer) {
-  if (answer) byId("triage").hidden = answer.novelty === null;
+/** A model that was never calibrated has no novelty and marks little, which is no assurance. */
+function showFlag({ status }, answer) {
   const reason = answer && (REASONS.get(answer.review_reason) ?? answer.review_reason);
-  byId("flag").className = answer?.needs_review ? "raised" : "";
-  setText(byId("flag"), answer ? (answer.needs_review ? `Needs review: ${reason}` : "No review needed") : "");
-  setText(byId("novelty"), answer && answer.novelty !== null ? novelty(answer.novelty) : "");
+  const isCalibrated = Boolean(answer) && answer.novelty !== null;
+  const models = answer?.needs_review ? `Needs review: ${reason}` : isCalibrated ? "No review needed" : "";
+  const text = STATUSES[status] ?? models;
+  if (answer || text) byId("triage").hidden = !text;
+  byId("flag").className = status === "conflict" || (status === "open" && answer?.needs_review) ? "raised" : "";
+  setText(byId("flag"), text);
+  setText(byId("novelty"), isCalibrated ? novelty(answer.novelty) : "");
 }
 
-function earlier({ label, confidence }, answer) {
-  return `before your checks: ${label === answer.label ? "" : `${label}, `}${percent(confidence)}`;
+/** The model may weigh a check and find it wrong, but never without saying so. */
+function showDoubt(model, { trust }, answer) {
+  const disputed = (answer?.concepts ?? []).filter((concept) => concept.disputed);
+  const topics = [...new Set(disputed.map(({ name }) => model.title(model.concepts.get(name).topic)))];
+  const other = answer?.label_if_trusted;
+  byId("doubt").hidden = !answer || !(trust || other || topics.length > 0);
+  const doubted = topics.length > 0 ? `The model doubts the check of ${listOf(topics)}. ` : "";
+  setText(byId("doubted"), trust ? "The checks are taken at your word." : doubted);
+  setText(byId("if-trusted"), other ? `At your word, it is ${model.classTitle(other)}.` : "");
+  setText(byId("if-trusted-echo"), other ? `At your word: ${model.classTitle(other)}` : "");
+  setText(byId("at-word"), trust ? "Let the model weigh them" : "Take me at my word");
 }
 
-function classRow({ name, probability }) {
+function earlier(model, { label, confidence }, answer) {
+  const other = label === answer.label ? "" : `${model.classTitle(label)}, `;
+  return `before the checks: ${other}${percent(confidence)}`;
+}
+
+function classRow(model, { name, probability }) {
   const share = html("span", { class: "number" }, percent(probability));
-  return html("li", { "--share": probability, title: name }, html("span", { class: "name" }, name), share);
+  const title = html("span", { class: "name" }, model.classTitle(name));
+  return html("li", { "--share": probability, title: name }, title, share);
 }

@@ -1,7 +1,7 @@
 // The concepts by group. Rows are made once for a model and then updated, so the focus stays where it is.
 
 import { byId, html, setText } from "../elements.js";
-import { isVisible } from "../format.js";
+import { isVisible, matches } from "../format.js";
 import { ConceptRow } from "./concept_row.js";
 
 const FILTERS = {
@@ -22,30 +22,31 @@ export function conceptsView(session) {
   function build(model) {
     const row = (name) => {
       const concept = model.concepts.get(name);
-      return new ConceptRow(concept, (present) => session.edit((review) => review.toggle(concept, present)));
+      return new ConceptRow(concept, (present) => session.edit((sheet) => sheet.toggle(concept, present)));
     };
     const sections = model.questions.map((question) => [question, question.concepts.map(row)]);
     rows = sections.flatMap(([, members]) => members);
-    list.replaceChildren(...sections.map(([question, members]) => section(question, members)));
+    list.replaceChildren(...sections.map(([question, members]) => section(model, question, members)));
     setText(byId("presence-title"), model.description.concept_kind === "score" ? "Score" : "Present");
     built = model;
   }
 
   function render({ model, review, answer }, refilter = false) {
     list.inert = !answer;
-    if (!answer || (!refilter && answer === last.answer && review.checks === last.checks)) return;
-    last = { model, review, answer, checks: review.checks };
+    if (!answer || !review.sheet || (!refilter && answer === last.answer && review.answers === last.answers)) return;
+    last = { model, review, answer, answers: review.answers };
     if (built !== model) build(model);
     const moves = new Map(answer.propagated.filter(isVisible).map((move) => [move.name, move]));
     const strongest = Math.max(1e-6, ...answer.concepts.map(({ contribution }) => Math.abs(contribution)));
-    const words = plain(search.value).split(" ");
+    const [checks, conflicts] = [model.checks(review.answers), review.sheet.conflicts];
     for (const row of rows) {
-      const { name, index } = row.concept;
+      const { name, index, topic } = row.concept;
       const [reading, move] = [answer.concepts[index], moves.get(name)];
-      row.show(reading, review.checks.get(name), move, strongest);
+      const check = { value: checks.get(name), own: review.sheet.isOwn(topic), contested: conflicts.includes(topic) };
+      row.show(reading, check, move, strongest);
       // A row that is being worked on doesn't vanish from under the hand.
       const wanted = FILTERS[show.value](reading, move) || row.element.contains(document.activeElement);
-      row.element.hidden = !(wanted && words.every((word) => plain(name).includes(word)));
+      row.element.hidden = !(wanted && matches(name, search.value));
     }
     byId("no-concepts").hidden = visible().length > 0;
     if (!stop?.isConnected || stop.closest("[hidden]")) setStop(visible()[0]?.buttons[0]);
@@ -98,13 +99,9 @@ export function conceptsView(session) {
   return { render, reveal };
 }
 
-function section(question, members) {
+function section(model, question, members) {
   const elements = members.map((row) => row.element);
   if (question.lone) return html("section", { class: "lone" }, ...elements);
-  const heading = html("h3", {}, question.name, html("small", {}, question.exclusive ? "one of" : "any of"));
+  const heading = html("h3", { title: question.name }, model.title(question.name), html("small", {}, question.exclusive ? "one of" : "any of"));
   return html("section", { role: "group", "aria-label": question.name }, heading, ...elements);
-}
-
-function plain(text) {
-  return text.toLowerCase().replace(/[\s_:-]+/g, " ");
 }

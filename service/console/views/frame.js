@@ -25,11 +25,17 @@ export function frameView(session) {
       Boolean(review && !review.error && !(model && review.isAnsweredBy(model))),
     );
 
-    const touched = session.uploads.reviews.filter((each) => each.touched).length;
-    byId("download").disabled = touched === 0;
-    setText(byId("download"), `Download corrections${touched ? ` (${touched})` : ""}`);
+    const decided = session.uploads.decided.length;
+    byId("download").disabled = decided === 0;
+    setText(byId("download"), `Download corrections${decided ? ` (${decided})` : ""}`);
 
     if (!model) return;
+    byId("image-picker").accept = ["image/*", ...model.description.image_suffixes].join();
+    const { total, done } = session.source.counts;
+    byId("finished").hidden = total === 0 || done < total || session.unsaved.length > 0;
+    const table = session.job?.description.table;
+    const next = table ? `The corrections go to ${table}.` : session.saves ? "" : "Download the corrections to keep them.";
+    setText(byId("finished"), `Finished: every image has been reviewed. ${next}`);
     const { model: kind, backend, example, job } = model.description;
     const sizes = [count(model.classes.length, "class"), count(model.concepts.size, "concept")];
     const facts = [job?.name, kind, ...sizes, backend, model.id.slice(0, 8)];

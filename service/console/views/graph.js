@@ -8,7 +8,8 @@ const MOST_QUIET_EDGES = 24;
 const LEAST_ROW = 20;
 const MOST_ROW = 30;
 const RADIUS = 6;
-const LETTER_WIDTH = 6.8;
+
+const ruler = document.createElement("canvas").getContext("2d");
 
 export function graphView(session, reveal) {
   const drawing = byId("graph");
@@ -20,9 +21,10 @@ export function graphView(session, reveal) {
     if (byId("graph-panel").hidden) return;
     const moves = new Map(answer.propagated.filter(isVisible).map((move) => [move.name, move]));
     const { width, height } = drawing.getBoundingClientRect();
-    const nodes = chooseNodes(model, review, answer, moves, Math.floor(height / LEAST_ROW));
+    const checks = model.checks(review.answers);
+    const nodes = chooseNodes(model, review.first, checks, answer, moves, Math.floor(height / LEAST_ROW));
     const row = Math.min(MOST_ROW, height / nodes.length);
-    const x = Math.round(0.34 * width);
+    const x = Math.round(0.26 * width);
     const places = new Map(nodes.map((node, at) => [node.name, { ...node, y: row * (at + 0.5) }]));
 
     const edges = model.edges.filter(({ source, target }) => places.has(source) && places.has(target));
@@ -30,7 +32,8 @@ export function graphView(session, reveal) {
     const quiet = edges.filter((edge) => !carried.includes(edge)).slice(0, MOST_QUIET_EDGES);
     const arc = (kind) => (edge) =>
       edgeArc(edge, kind, places, x, row * (nodes.length - 1), Math.abs(model.edges[0].weight));
-    const letters = Math.floor((width - x - 4 * RADIUS) / LETTER_WIDTH);
+    ruler.font = `600 12.5px ${getComputedStyle(drawing).fontFamily}`; // The widest that a node's text gets.
+    const roomBeside = (reading) => width - x - 4 * RADIUS - ruler.measureText(reading).width;
 
     drawing.replaceChildren(
       ...quiet.map(arc(carried.length > 0 ? "faint" : "")),
@@ -38,7 +41,7 @@ export function graphView(session, reveal) {
       ...[...places.values()].map(({ name, y, probability, overridden }) => {
         const move = moves.get(name);
         const reading = `${move ? `${percent(move.before)} → ` : overridden ? "set " : ""}${percent(probability)}`;
-        const kind = review.checks.has(name) ? "set checked" : overridden ? "set" : move ? "moved" : "";
+        const kind = checks.has(name) ? "set checked" : overridden ? "set" : move ? "moved" : "";
         return svg(
           "g",
           { class: `node ${kind}`, onclick: () => reveal([name]) },
@@ -47,7 +50,7 @@ export function graphView(session, reveal) {
           svg(
             "text",
             { x: x + 2 * RADIUS, y },
-            shorten(model.concepts.get(name).title, letters - reading.length),
+            shorten(model.concepts.get(name).title, roomBeside(reading)),
           ),
           svg("text", { x: width, y, class: "reading" }, reading),
         );
@@ -56,14 +59,14 @@ export function graphView(session, reveal) {
 
     const corrected = answer.concepts.some(({ overridden }) => overridden);
     const effect = corrected
-      ? `Your checks moved ${count(moves.size, "other concept")}.`
+      ? `The checks moved ${count(moves.size, "other concept")}.`
       : "A check spreads along the arcs.";
     const part =
       nodes.length < model.concepts.size ? ` Showing ${nodes.length} of ${model.concepts.size}.` : "";
     setText(byId("graph-summary"), effect + part);
   }
 
-  new ResizeObserver(() => last.answer && draw()).observe(drawing);
+  new ResizeObserver(() => last.answer && last.review.first && draw()).observe(drawing);
 
   function render(shown) {
     const changed = shown.answer !== last.answer;
@@ -75,7 +78,7 @@ export function graphView(session, reveal) {
 }
 
 /** What was set, then what moved most, then the ends of the edges that bear most on the answer. */
-function chooseNodes(model, { first, checks }, answer, moves, most) {
+function chooseNodes(model, first, checks, answer, moves, most) {
   const reading = (name, prediction = answer) => prediction.concepts[model.concepts.get(name).index];
   const surprise = ({ name, probability }) =>
     checks.has(name) + Math.abs(probability - reading(name, first).probability);
@@ -118,7 +121,11 @@ function edgeArc({ source, target, weight }, kind, places, x, span, strongest) {
 }
 
 /** Cut from the middle: a concept's value is at the end of its name. */
-function shorten(text, letters) {
-  const head = Math.floor(0.45 * letters);
-  return text.length <= letters ? text : `${text.slice(0, head)}…${text.slice(head + 1 - letters)}`;
+function shorten(text, room) {
+  let shown = text;
+  for (let letters = text.length - 2; letters > 2 && ruler.measureText(shown).width > room; letters--) {
+    const head = Math.floor(0.45 * letters);
+    shown = `${text.slice(0, head)}…${text.slice(head - letters)}`;
+  }
+  return shown;
 }

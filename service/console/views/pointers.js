@@ -21,10 +21,10 @@ export function pointersView(session, reveal) {
   }
 
   function suggestion({ name, concepts }) {
-    return html("button", { class: "chip", title: name, onclick: () => reveal(concepts) }, name);
+    return html("button", { class: "chip", title: name, onclick: () => reveal(concepts) }, session.model.title(name));
   }
 
-  function render({ answer }) {
+  function render({ review, answer }) {
     if (answer === shown) return;
     shown = answer;
     for (const [id, sign] of [
@@ -37,10 +37,9 @@ export function pointersView(session, reveal) {
     }
     byId("reasons").hidden = !answer;
     const chips = (answer?.suggestions ?? []).map(suggestion);
-    byId("suggestions").replaceChildren(
-      html("span", { class: "quiet" }, chips.length ? "Check next" : ""),
-      ...chips,
-    );
+    const wereAsked = answer && answer !== review.first;
+    const lead = chips.length > 0 ? "Check next" : wereAsked ? "No further check is worth making." : "";
+    byId("suggestions").replaceChildren(html("span", { class: "quiet" }, lead), ...chips);
   }
 
   return { render };

@@ -2,36 +2,46 @@
 
 import { byId, setText } from "../elements.js";
 import { count } from "../format.js";
-
-const NAME_STORE = "gcbm-reviewer";
+import { keepReading } from "../reading.js";
 
 export function savingView(session) {
-  const [name, state, retry] = [byId("reviewer"), byId("save-state"), byId("save-again")];
+  const [name, blind, state] = [byId("reviewer"), byId("blind"), byId("save-state")];
   let named = false;
+  let hasSaved = false;
 
-  name.oninput = () => localStorage.setItem(NAME_STORE, (session.reviewer = name.value.trim()));
+  name.oninput = blind.oninput = () => {
+    session.reading = { reviewer: name.value.trim(), blind: blind.checked };
+    keepReading(session.reading, session.job?.description);
+  };
+  name.onchange = blind.onchange = () => session.source.reload();
   name.onkeydown = (event) => event.key === "Enter" && name.blur();
-  retry.onclick = () => session.unsaved.forEach((review) => session.update(review));
+  byId("save-again").onclick = () => session.unsaved.forEach((review) => session.update(review));
   addEventListener("beforeunload", (event) => session.unsaved.length > 0 && event.preventDefault());
+  addEventListener("focus", () => session.saves && session.refresh());
 
   function render({ model }) {
     byId("saving").hidden = !session.saves;
     if (!session.saves) return;
+    const { job } = model.description;
     if (!named) {
-      const { job } = model.description;
-      name.value = session.reviewer = job?.reviewer ?? localStorage.getItem(NAME_STORE) ?? "";
+      [name.value, blind.checked] = [session.reading.reviewer, session.reading.blind];
       state.title = job ? `To ${job.table}` : "To the service’s feedback store";
       named = true;
     }
     const { unsaved } = session;
     const failed = unsaved.filter((review) => review.error);
-    byId("not-saved").hidden = failed.length === 0;
-    if (failed.length > 0) {
-      const edits = `Your edits of ${count(failed.length, "image")} are not saved.`;
-      setText(byId("not-saved").querySelector("span"), `${edits} ${failed[0].error}`);
-    }
-    const done = session.source.reviews.some((review) => review.touched) ? "Saved" : "Autosave";
-    setText(state, failed.length > 0 ? "Not saved" : unsaved.length > 0 ? "Saving…" : done);
+    const { table_behind: isBehind, table_problem: problem } = session.job?.progress ?? {};
+    byId("not-saved").hidden = failed.length === 0 && !problem;
+    byId("save-again").hidden = failed.length === 0;
+    setText(
+      byId("not-saved").querySelector("span"),
+      failed.length > 0
+        ? `Your edits of ${count(failed.length, "image")} are not saved. ${failed[0].error}`
+        : `The table is out of date. ${problem} Your decisions are in the store, and go into it once it can be written.`,
+    );
+    hasSaved ||= session.source.reviews.some((review) => review.sheet?.ownRevision > 0);
+    const waiting = unsaved.length > 0 || isBehind;
+    setText(state, failed.length > 0 || problem ? "Not saved" : waiting ? "Saving…" : hasSaved ? "Saved" : "Autosave");
   }
 
   return { render };

@@ -1,35 +1,82 @@
-// The reviewer's say on the class, and undo and reset.
+// The reviewer's say on the class, and undo and reset. Only a click, Enter or Accept ever gives a class.
 
 import { byId, html, setEnabled, setText } from "../elements.js";
-import { NO_CLASS } from "../review.js";
+import { matches } from "../format.js";
+import { CLASS, NO_CLASS } from "../sheet.js";
+
+const MOST_MATCHES = 8;
 
 export function truthView(session) {
-  const select = byId("true-class");
+  const [select, search, found] = [byId("true-class"), byId("class-search"), byId("class-matches")];
   let choices = [];
   let listed = null;
+  let shown = null;
 
-  select.onchange = () => session.edit((review) => review.classify(choices[select.selectedIndex]));
-  byId("accept").onclick = () => session.accept();
-  byId("undo").onclick = () => session.edit((review) => review.undo());
-  byId("reset").onclick = () => session.edit((review) => review.reset());
+  function choose(name) {
+    session.edit((sheet) => sheet.say(CLASS, name ?? undefined));
+    clearSearch();
+    byId("truth").focus({ preventScroll: true }); // The next key is a shortcut again.
+  }
+
+  function clearSearch() {
+    search.value = "";
+    found.replaceChildren();
+  }
+
+  select.onchange = () => choose(choices[select.selectedIndex]);
+  // A closed list would choose, and so save, every class that a key passes. Keys go to the search instead.
+  select.onkeydown = (event) => {
+    if (event.ctrlKey || event.metaKey || event.altKey) return;
+    const isLetter = event.key.length === 1 && event.key !== " ";
+    if (!isLetter && !/^(Arrow|Page|Home|End)/.test(event.key)) return;
+    event.preventDefault();
+    search.value = isLetter ? event.key : "";
+    search.focus();
+    search.oninput();
+  };
+  search.oninput = () => {
+    const { model } = session;
+    const text = search.value.trim().toLowerCase();
+    const rank = (name) => Number(model.classTitle(name).toLowerCase() !== text); // The very name comes first.
+    const names = [...model.classes, NO_CLASS].filter((name) => matches(`${model.classTitle(name)} ${name || ""}`, text));
+    const match = (name) => html("button", { onclick: () => choose(name) }, model.classTitle(name));
+    const best = names.sort((a, b) => rank(a) - rank(b)).slice(0, MOST_MATCHES);
+    found.replaceChildren(...(text ? best.map(match) : []));
+    if (text && names.length === 0) found.append(html("span", { class: "quiet" }, "No class matches."));
+  };
+  byId("class-finder").onkeydown = (event) => {
+    const stops = [search, ...found.querySelectorAll("button")];
+    const offset = { ArrowDown: 1, ArrowUp: -1 }[event.key];
+    if (offset) stops[stops.indexOf(event.target) + offset]?.focus();
+    else if (event.key === "Enter" && event.target === search) stops[1]?.click();
+    else if (event.key === "Escape") (clearSearch(), byId("truth").focus());
+    else return event.stopPropagation(); // Typing on, over a match, must not accept.
+    event.preventDefault();
+  };
+
+  // The second click of a double one would land on the next image.
+  byId("accept").onclick = (event) => event.detail < 2 && session.accept();
+  byId("undo").onclick = () => session.undo();
+  byId("reset").onclick = () => session.edit((sheet) => sheet.reset());
 
   function render({ model, review, answer }) {
     if (!model || !review) return;
+    if (review !== shown) clearSearch();
+    shown = review;
     if (listed !== model || !choices.includes(review.trueClass)) {
       // A class that was given under an earlier model stays on the list.
       choices = [...new Set([null, NO_CLASS, ...model.classes, review.trueClass])];
-      const names = ["", "None of these", ...choices.slice(2)];
-      select.replaceChildren(...names.map((name) => html("option", {}, name)));
+      const option = (name) => html("option", name ? { value: name } : {}, model.classTitle(name) ?? "");
+      select.replaceChildren(...choices.map(option));
       listed = model;
     }
-    const implied = answer && review.checks.size > 0 && !session.saves;
-    setText(select.options[0], implied ? `As answered: ${answer.label}` : "Not checked");
+    setText(select.options[0], review.sheet?.conflicts.includes(CLASS) ? "Reviewers disagree" : "Not checked");
     select.selectedIndex = choices.indexOf(review.trueClass);
-    select.disabled = !answer;
+    select.disabled = search.disabled = !answer;
     setText(byId("accept"), review.trueClass === null ? "Accept, next" : "Next");
-    setEnabled(byId("accept"), Boolean(answer));
-    setEnabled(byId("undo"), review.canUndo);
-    setEnabled(byId("reset"), review.touched);
+    setEnabled(byId("accept"), session.canAccept);
+    setEnabled(byId("undo"), session.canUndo);
+    setEnabled(byId("reset"), Boolean(review.sheet?.canReset));
   }
 
   return { render };

@@ -1,6 +1,5 @@
 """The review console in headless Chromium, against the real servers."""
 
-import csv
 import hashlib
 import re
 import shutil
@@ -13,40 +12,22 @@ import gcbm_serve
 from gcbm_serve import Predictor
 from gcbm_serve.tables import read_override_table
 from service.feedback.store import FeedbackStore
-from tests.reviewing import button, expect_answer, reviewing
+from tests.reviewing import add_images, button, download, expect_answer, reviewing, reviewing_here, rows_of
 from training.data import DataSettings, read_for_model
 
 pytest_plugins = ["tests.browser"]
 
 
-def review(page, server, files):
-    page.goto(f"{server.url}/ui")
-    with page.expect_file_chooser() as chooser:
-        page.get_by_role("button", name="Choose images").click()
-    chooser.value.set_files(files)
-    expect(page.locator("#progress")).to_have_text(f"0 of {len(files)} reviewed")
-
-
-def download(page, folder):
-    with page.expect_download() as saved:
-        page.locator("#download").click()
-    saved.value.save_as(folder / saved.value.suggested_filename)
-    return folder / "corrections.csv"
-
-
-def rows_of(table):
-    with table.open(encoding="utf-8-sig", newline="") as file:
-        return list(csv.DictReader(file))
-
-
 def test_a_correction_updates_the_answer_the_list_and_the_graph(page, server, predictor, sign_images):
     path = sign_images[0]
-    review(page, server, [path])
+    add_images(page, server, [path])
     for absent in ("#example", "#saving", "#triage"):
         expect(page.locator(absent)).to_be_hidden()
     first = predictor.predict(path, suggest=3)
     expect_answer(page, first)
-    expect(page.locator("#suggestions button")).to_have_text([each.name for each in first.suggestions])
+    expect(page.locator("#suggestions button")).to_have_text(
+        [each.name.replace("_", " ") for each in first.suggestions]
+    )
 
     routes = []
     page.on("request", lambda request: routes.append(request.url.rpartition("/")[2]))
@@ -72,7 +53,7 @@ def test_a_correction_updates_the_answer_the_list_and_the_graph(page, server, pr
 
 
 def test_the_least_certain_come_first_and_a_bad_file_last(page, server, predictor, sign_images, signs):
-    review(page, server, [signs, *sign_images[:6]])
+    add_images(page, server, [signs, *sign_images[:6]])
     by_doubt = sorted(sign_images[:6], key=lambda path: predictor.predict(path).confidence)
     expect(page.locator("#queue small")).to_contain_text([path.name for path in [*by_doubt, signs]])
     expect(page.locator("#file")).to_have_text(by_doubt[0].name)
@@ -128,26 +109,27 @@ def test_the_table_of_a_folder_is_one_that_training_reads(page, server, predicto
         paths[1]: {"red_border": 0},
         paths[2]: {},
     }
-    answer = predictor.predict(sign_images[0], overrides[paths[0]]).label
     assert {row["path"]: row["label"] for row in rows_of(table)} == dict(
-        zip(paths, [answer, "first aid", ""], strict=False)
+        zip(paths, ["", "first aid", ""], strict=False)
     )
-    expect(page.get_by_role("status")).to_contain_text("In 1, the image is of none of the classes")
+    expect(page.get_by_role("status")).to_contain_text(
+        "1 of none of the classes, 1 with checked concepts but no class"
+    )
 
     data = read_for_model(table, DataSettings(skip_bad=True), predictor.classes, predictor.manifest)
     assert all(file.is_file() for file in data.files())
     second = data.paths.index(paths[1])
-    assert (len(data), data.classes[data.labels[second]]) == (2, "first aid")
+    assert data.classes[data.labels[second]] == "first aid"
     assert [data.schema.concepts[k] for k in np.flatnonzero(~np.isnan(data.concepts[second]))] == [
         "red_border"
     ]
 
 
 def test_by_keyboard_alone(page, server, predictor, sign_images):
-    review(page, server, sign_images[:2])
+    add_images(page, server, sign_images[:2])
     doubtful, other = sorted(sign_images[:2], key=lambda path: predictor.predict(path).confidence)
     suggested = predictor.predict(doubtful, suggest=1).suggestions[0]
-    expect(page.locator("#suggestions button").first).to_have_text(suggested.name)
+    expect(page.locator("#suggestions button").first).to_have_attribute("title", suggested.name)
     page.keyboard.press("s")
     assert page.locator(".concept:focus-within").get_attribute("data-concept") in suggested.concepts
 
@@ -161,6 +143,7 @@ def test_by_keyboard_alone(page, server, predictor, sign_images):
     corrected = predictor.predict(doubtful, {"shape": "octagon"})
     expect_answer(page, corrected)
 
+    expect(button(page, "Accept, next")).to_be_enabled()
     page.keyboard.press("a")
     expect(page.locator("#file")).to_have_text(other.name)
     page.keyboard.press("k")
@@ -171,7 +154,7 @@ def test_after_a_model_is_replaced_the_corrections_stay(
     page, server, example_server, predictor, sign_images, tmp_path
 ):
     path = sign_images[0]
-    review(page, server, [path])
+    add_images(page, server, [path])
     button(page, "Choose shape: square").click()
     button(page, "Yes, red_border").click()
     expect_answer(page, predictor.predict(path, {"shape": "square", "red_border": True}))
@@ -192,7 +175,7 @@ def test_after_a_model_is_replaced_the_corrections_stay(
 
 def test_a_busy_service_is_waited_for_and_a_lost_one_loses_nothing(page, server, predictor, sign_images):
     page.route("**/predict", lambda route: route.fulfill(status=429, headers={"Retry-After": "0.1"}), times=2)
-    review(page, server, [sign_images[0]])
+    add_images(page, server, [sign_images[0]])
     expect(page.locator("#suggestions button").first).to_be_visible()
     page.route("**/intervene", lambda route: route.abort(), times=1)
     button(page, "Yes, red_border").click()
@@ -222,6 +205,7 @@ def test_400_awkward_concepts_on_a_phone_behind_a_key(
     button(page, "Choose -minus: @y").click()
     expect_answer(page, model.predict(image, overrides))
     expect(page.locator("#answer-echo")).to_be_in_viewport()
+    expect(page.locator("#image-echo")).to_be_in_viewport(ratio=1)
     page.get_by_label("True class").select_option("=cmd()")
     page.get_by_label("Which concepts to list").select_option("Set or moved")
     assert 8 < page.locator("#concepts .concept:visible").count() < 200
@@ -241,7 +225,7 @@ def test_400_awkward_concepts_on_a_phone_behind_a_key(
 def test_what_needs_review_says_why_and_comes_first(page, keeping_server, calibrated, photos):
     model, files = Predictor.load(calibrated), [*sorted(photos.glob("*.jpg"))[:8], photos / "blank.png"]
     answers = {file.name: model.predict(file) for file in files}
-    review(page, keeping_server, files)
+    add_images(page, keeping_server, files)
     expect(page.locator("#file")).to_have_text("blank.png")
     texts = {
         "novel": "unlike the training images",
@@ -259,7 +243,7 @@ def test_what_needs_review_says_why_and_comes_first(page, keeping_server, calibr
 def test_each_edit_is_kept_and_a_failure_to_keep_it_shows(page, keeping_server, store, sign_images):
     path, bodies = sign_images[150], []
     page.on("request", lambda asked: "feedback" in asked.url and bodies.append(asked.headers["content-type"]))
-    review(page, keeping_server, [path])
+    add_images(page, keeping_server, [path])
     page.get_by_label("Reviewer").fill("night shift")
 
     def saved():
@@ -286,8 +270,8 @@ def test_a_job_is_paged_through_and_resumed_after_a_kill(page, scores):
         expect(page.locator("#suggestions button").first).to_be_visible()
         expect(page.locator("main")).to_have_attribute("aria-busy", "false")
 
-    with reviewing(scores, "--all") as (_, url):
-        with page.expect_response("**/pages/0") as first, page.expect_response("**/pages/1") as second:
+    with reviewing(scores, "--all", "--reviewer", "login") as (_, url):
+        with page.expect_response("**/pages/0?*") as first, page.expect_response("**/pages/1?*") as second:
             page.goto(url)
             button(page, "Next page").click()
         rows = [*first.value.json()["rows"], *second.value.json()["rows"]]
@@ -304,7 +288,7 @@ def test_a_job_is_paged_through_and_resumed_after_a_kill(page, scores):
             button(page, "Choose colour: blue").click()
         expect(page.locator("#save-state")).to_have_text("Saved")
 
-    with reviewing(scores, "--all") as (_, url):
+    with reviewing_here(scores) as url:
         page.goto(url)
         expect_row(rows, 50)
         expect(button(page, "Choose colour: blue")).to_have_attribute("aria-pressed", "true")
@@ -318,11 +302,11 @@ def test_a_jobs_overrides_hold_in_its_review(page, calibrated, sign_images, tmp_
     given = {"shape": "triangle", "colour::red": 0, "red_border": 0.8}
     fixes.write_text(f"path,{','.join(given)}\n{image.name},triangle,no,0.8\n")
     gcbm_serve.score(calibrated, image, scores, overrides=fixes, keep_state=True)
-    with reviewing(scores, "--all") as (_, url):
+    with reviewing_here(scores) as url:
         page.goto(url)
         expect_answer(page, Predictor.load(calibrated).predict(image, given))
         expect(button(page, "Choose shape: triangle")).to_have_attribute("aria-pressed", "true")
-        page.keyboard.press("a")
+        button(page, "Accept, next").click()
         expect(page.locator("#progress")).to_have_text("1 of 1 reviewed")
     (decision,) = FeedbackStore(tmp_path / "scores.corrections.sqlite").decisions()
     assert (decision.label, decision.overrides) == (rows_of(scores)[0]["label"], given)

@@ -3,8 +3,10 @@
 import hashlib
 import itertools
 import json
+import socket
 import sqlite3
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from datetime import datetime, timedelta, timezone
@@ -108,6 +110,8 @@ def test_images_are_kept_only_when_asked_for(strict_client, strict_store, sign_i
         ({"state": None}, 422, "invalid_request", "Say which image"),
         ({"state": "nonsense"}, 422, "invalid_state", "not a state"),
         ({"image": "a.jpg"}, 422, "invalid_request", "image"),
+        ({"based_on": 7}, 409, "stale_decision", "decided on the image elsewhere"),
+        ({"settles": {"(class)": 10**9}}, 422, "invalid_request", "revision that doesn't exist"),
         ({"reviewer": "a" * 201}, 422, "invalid_request", "reviewer"),
     ],
 )
@@ -139,7 +143,18 @@ def test_a_store_that_cant_be_written_gives_no_acknowledgement(keeper, store, re
     assert len(stored(store, "d" * 64)) == 1
 
 
-def test_what_was_acknowledged_survives_a_kill_of_several_workers(tiny_bundle, tmp_path, state):
+def has_ended(process):
+    """In a container, nothing may be there to reap an orphan."""
+    deadline = time.monotonic() + 60
+    with suppress(psutil.NoSuchProcess):
+        while process.status() != psutil.STATUS_ZOMBIE:
+            if time.monotonic() > deadline:
+                return False
+            time.sleep(0.05)
+    return True
+
+
+def test_what_was_acknowledged_survives_a_kill_and_no_worker_keeps_the_port(tiny_bundle, tmp_path, state):
     file, numbers = tmp_path / "feedback.sqlite", itertools.count()
     acknowledged, enough = [], threading.Event()
 
@@ -158,12 +173,17 @@ def test_what_was_acknowledged_survives_a_kill_of_several_workers(tiny_bundle, t
             assert server.process.poll() is None
             enough.wait(0.1)
         supervisor = psutil.Process(server.pid)
-        processes = [supervisor, *supervisor.children()]
+        killed, orphan = supervisor.children()
         with ThreadPoolExecutor(8) as pool:
             senders = [pool.submit(send_until_it_dies, f"{server.url}/feedback") for _ in range(8)]
             enough.wait(120)
-            for process in processes:
-                process.kill()
+            supervisor.kill()
+            killed.kill()
+            gone = has_ended(orphan)
+            if not gone:
+                orphan.kill()
+        assert gone
+        socket.create_server(("127.0.0.1", server.port)).close()
         assert [sender.exception() for sender in senders] == [None] * 8
 
     kept = [decision.image_sha256 for decision in FeedbackStore.for_writing(file).decisions()]

@@ -1,6 +1,5 @@
 """`gcbm feedback`, and the stored format that it reads."""
 
-import csv
 import hashlib
 import json
 import shutil
@@ -15,9 +14,11 @@ import pytest
 from gcbm_serve import Predictor
 from gcbm_serve.tables import read_override_table
 from service.feedback.correction import Decision, as_columns, correction_of
+from service.feedback.extraction import write_answers
 from service.feedback.store import FeedbackStore, StoredImage
+from tests.reviewing import filled_cells
 
-FORMAT_1 = Path(__file__).parents[2] / "formats" / "feedback" / "1"
+FORMATS = Path(__file__).parents[2] / "formats" / "feedback"
 
 
 @pytest.fixture
@@ -40,12 +41,9 @@ def say(file, predictor):
     return add
 
 
-def filled_cells(table):
-    with table.open(encoding="utf-8-sig", newline="") as text:
-        return [{name: cell for name, cell in row.items() if cell} for row in csv.DictReader(text)]
-
-
-def test_the_latest_correction_wins_and_only_what_was_said_is_written(gcbm, file, say, sign_images, tmp_path):
+def test_a_reviewers_latest_decision_holds_and_only_what_was_said_is_written(
+    gcbm, file, say, sign_images, tmp_path
+):
     changed, checked, withdrawn, foreign = sign_images[:4]
     say(changed, keep=True, label="stop", overrides={"shape": "octagon"})
     say(checked, keep=True, overrides={"red_border": False, "symbol::bar": 0.8})
@@ -63,6 +61,40 @@ def test_the_latest_correction_wins_and_only_what_was_said_is_written(gcbm, file
     ]
     assert rows == [{"label": "one way", "colour": "blue"}, {"red_border": "false", "symbol::bar": "0.8"}, {}]
     assert len(list((tmp_path / "out/corrections-images").iterdir())) == 3
+
+
+def test_conflicts_are_counted_and_each_reviewer_can_have_a_row(gcbm, file, say, sign_images, tmp_path):
+    say(sign_images[0], path="a.jpg", reviewer="A", label="stop", overrides={"red_border": True})
+    say(sign_images[0], path="a.jpg", reviewer="=B", label="one way", overrides={"red_border": True})
+    say(sign_images[1], path="b.jpg", reviewer="A", label="stop")
+    say(sign_images[1], path="b.jpg", reviewer="=B", none_of_these=True)
+    said = gcbm("feedback", file, "--out", tmp_path / "agreed.csv").out
+    assert "Conflicts between reviewers: 2, in 2 of the images" in said
+    assert [line.split() for line in said.splitlines()[-2:]] == [
+        ["(class)", "2", "0%", "-0.60"],
+        ["red_border", "1", "100%"],
+    ]
+    assert filled_cells(tmp_path / "agreed.csv") == [{"path": "a.jpg", "red_border": "true"}]
+    gcbm("feedback", file, "--out", tmp_path / "each.csv", "--each-reviewer")
+    rows = [(row["path"], row["reviewer"], row.get("label")) for row in filled_cells(tmp_path / "each.csv")]
+    assert rows == [
+        ("a.jpg", "A", "stop"),
+        ("a.jpg", "'=B", "one way"),
+        ("b.jpg", "A", "stop"),
+        ("b.jpg", "'=B", None),
+    ]
+
+
+def test_calibration_gets_each_reviewers_checks_beside_the_agreed_class(file, say, sign_images, tmp_path):
+    known, contested = sign_images[:2]
+    say(known, reviewer="A", overrides={"shape": "circle"})
+    say(known, reviewer="B", overrides={"shape": "octagon"}, settles={"shape": 1})
+    say(known, reviewer="C", label="stop")
+    for reviewer, label in {"A": "stop", "B": "one way"}.items():
+        say(contested, reviewer=reviewer, label=label, overrides={"red_border": True})
+    write_answers(file, tmp_path / "answers.csv")
+    rows = [(row["reviewer"], row["label"], row["shape"]) for row in filled_cells(tmp_path / "answers.csv")]
+    assert rows == [("A", "stop", "circle"), ("B", "stop", "octagon")]
 
 
 def test_images_that_werent_stored_go_by_name_or_are_found_by_hash(gcbm, file, say, sign_images, tmp_path):
@@ -108,11 +140,16 @@ def test_it_needs_no_bentoml(file, tmp_path):
     assert b"images: none" in subprocess.run(command, capture_output=True, check=True).stdout
 
 
-def test_format_1_opens_whole_and_takes_more(gcbm, file, say, sign_images, tmp_path):
+@pytest.mark.parametrize("frozen", sorted(FORMATS.iterdir()), ids=lambda folder: folder.name)
+def test_each_format_opens_whole_and_takes_more(gcbm, file, say, sign_images, tmp_path, frozen):
     file.unlink()
     with closing(sqlite3.connect(file)) as database:
-        database.executescript((FORMAT_1 / "store.sql").read_text(encoding="utf-8"))
-    expected = json.loads((FORMAT_1 / "expected.json").read_text(encoding="utf-8"))
+        database.executescript((frozen / "store.sql").read_text(encoding="utf-8"))
+    expected = json.loads((frozen / "expected.json").read_text(encoding="utf-8"))
+    content = file.read_bytes()
+    gcbm("feedback", file, "--out", tmp_path / "as it is.csv")
+    assert len(filled_cells(tmp_path / "as it is.csv")) == len(expected["rows"])
+    assert file.read_bytes() == content
     decisions = FeedbackStore.for_writing(file).decisions()
     assert [each.model_dump(include=set(expected["decisions"][0])) for each in decisions] == expected[
         "decisions"

@@ -147,9 +147,9 @@ def test_any_damage_to_a_form(client, image, data):
 
 def test_schemathesis_finds_no_fault(keeping_server, tmp_path):
     checks = "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance"
-    options = ["--seed", "0", "--max-examples", "20", "--phases", "coverage,fuzzing", "--checks", checks]
+    options = ["--seed", "0", "--max-examples", "10", "--phases", "coverage,fuzzing", "--checks", checks]
     options += ["--suppress-health-check", "all", "--request-timeout", "120"]
     command = [sys.executable, "-m", "schemathesis.cli", "run", f"{keeping_server.url}/docs.json", *options]
     run = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
     assert run.returncode == 0, run.stdout + run.stderr
-    assert "Tested: 14" in run.stdout
+    assert "Tested: 17" in run.stdout

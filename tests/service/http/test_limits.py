@@ -1,12 +1,21 @@
 """Past a limit comes a refusal that names it, before the work is taken on."""
 
+import asyncio
 import io
+import re
 import time
 from contextlib import closing
 from http.client import HTTPConnection
 
 import httpx
+import psutil
 from PIL import Image
+from starlette.applications import Starlette
+from starlette.responses import Response
+
+from service.http.endpoints import Endpoint, Intake
+from service.http.messages import BatchRequest, InterveneRequest
+from service.settings import Limits
 
 
 def test_model_states_the_limits(strict_client, api_key):
@@ -58,32 +67,79 @@ def test_batch_length(strict_client, refusal, image):
         assert "at most 3 images (GCBM_MAX_IMAGES)" in refusal(post(count), 422, "too_many_images")
 
 
-def test_a_full_queue_turns_images_away_but_not_corrections(
-    strict_server, strict_client, hold_request, refusal, image
-):
-    state = strict_client.post("/predict", files={"image": image}).json()["state"]
-    held = [hold_request(strict_server) for _ in range(3)]
-    assert refusal(strict_client.post("/predict_batch", files=[("images", image)] * 2), 429, "busy")
-    held.append(hold_request(strict_server))
-
-    turned_away = strict_client.post("/predict", files={"image": image})
-    assert "4 images" in refusal(turned_away, 429, "busy")
-    assert turned_away.headers["Retry-After"] == "1"
-    assert strict_client.post("/intervene", json={"state": state}).status_code == 200
-    assert strict_client.get("/readyz").status_code == 200
-
-    assert [request.finish().status_code for request in held] == [200] * 4
-    assert strict_client.post("/predict", files={"image": image}).status_code == 200
-
-
-def test_a_client_that_hangs_up_frees_its_place(strict_server, strict_client, hold_request, image):
-    for request in [hold_request(strict_server) for _ in range(4)]:
-        request.abandon()
-    deadline = time.monotonic() + 120
-    while (response := strict_client.post("/predict_batch", files=[("images", image)] * 3)).is_error:
-        assert response.status_code == 429
-        assert time.monotonic() < deadline
+def test_stalled_uploads_give_way(strict_server, strict_client, hold_request, refusal, image):
+    first, *others = [hold_request(strict_server) for _ in range(4)]
+    assert strict_client.post("/predict_batch", files=[("images", image)] * 3).status_code == 200
+    assert "had stalled" in refusal(first.response(), 429, "busy")
+    others.pop().abandon()
+    assert [request.finish().status_code for request in others] == [200] * 2
     assert "Traceback" not in strict_server.log()
+
+
+def test_the_images_of_a_client_that_hangs_up_are_not_encoded(server, client, image):
+    def count(stage):
+        return float(
+            re.search(f'gcbm_stage_seconds_count{{stage="{stage}"}} (.*)', client.get("/metrics").text)[1]
+        )
+
+    client.post("/predict", content=image)
+    decoded, encoded, slow = count("decode"), count("queue"), io.BytesIO()
+    Image.new("1", (4000, 4000)).save(slow, "PNG")
+    request = httpx.Request("POST", "/", files=[("images", slow.getvalue())] * 32)
+    with closing(HTTPConnection("127.0.0.1", server.port, timeout=120)) as connection:
+        connection.request("POST", "/predict_batch", request.read(), dict(request.headers))
+        while count("decode") == decoded:
+            time.sleep(0.01)
+    client.post("/predict", content=image).raise_for_status()  # It waits behind whatever is left.
+    assert count("queue") - encoded < 24
+    assert "Traceback" not in server.log()
+
+
+def test_a_full_temporary_disk_is_named(server, client, refusal, image):
+    (worker,) = psutil.Process(server.pid).children()
+    limits, large = worker.rlimit(psutil.RLIMIT_FSIZE), image + bytes(3_000_000)
+    worker.rlimit(psutil.RLIMIT_FSIZE, (2_000_000, limits[1]))
+    try:
+        for body in ({"files": {"image": large}}, {"content": large}):
+            assert "TMPDIR" in refusal(client.post("/predict", **body), 503, "unavailable")
+    finally:
+        worker.rlimit(psutil.RLIMIT_FSIZE, limits)
+    assert client.post("/predict", content=large).status_code == 200
+
+
+def test_a_full_queue_turns_images_away_but_not_corrections(refusal, image):
+    async def scenario():
+        admitted, gate = asyncio.Semaphore(0), asyncio.Event()
+
+        async def answer(request):
+            admitted.release()
+            await (gate.wait() if request.url.path == "/images" else asyncio.sleep(0))
+            return Response()
+
+        endpoints = [Endpoint("/images", answer, BatchRequest), Endpoint("/state", answer, InterveneRequest)]
+        app = Starlette(routes=[each.route() for each in endpoints])
+        app.state.intake = Intake(Limits(max_queue=4))
+        async with httpx.AsyncClient(
+            transport=httpx.ASGITransport(app), base_url="http://127.0.0.1"
+        ) as client:
+
+            def post(count):
+                return asyncio.create_task(client.post("/images", files=[("images", image)] * count))
+
+            held = [post(3)]
+            await admitted.acquire()
+            assert refusal(await post(2), 429, "busy")
+            held.append(post(1))
+            await admitted.acquire()
+            turned_away = await post(1)
+            assert "4 images" in refusal(turned_away, 429, "busy")
+            assert turned_away.headers["Retry-After"] == "1"
+            assert (await client.post("/state", json={"state": ""})).status_code == 200
+            gate.set()
+            assert [(await each).status_code for each in held] == [200] * 2
+            assert (await post(4)).status_code == 200
+
+    asyncio.run(scenario())
 
 
 def test_a_stalled_upload_is_the_clients_fault(example_server, hold_request, refusal):

@@ -1,6 +1,5 @@
 """`gcbm review`: its routes in this process, and its command."""
 
-import csv
 import io
 import shutil
 import signal
@@ -15,19 +14,15 @@ from PIL import Image
 from starlette.testclient import TestClient
 
 import gcbm_serve
-from gcbm_serve.batch.store.results import open_job
 from service.review.app import review_app
-from service.review.opening import open_desk
-from service.review.queue import Queue
-from tests.reviewing import reviewing
+from tests.reviewing import desk_of, reviewing, rows_of
 
 
 class Console:
     """What the console asks of the server."""
 
     def __init__(self, scores, everything=False, bundle=None, images=None, table=None):
-        job = open_job(scores, images)
-        self.desk = open_desk(job, Queue(job, everything), bundle, table)
+        self.desk = desk_of(scores, everything, bundle, images, table)
         self.client = TestClient(review_app(self.desk, "day shift"), base_url="http://127.0.0.1:3001")
         self.key = self.job()["key"]
 
@@ -46,11 +41,6 @@ class Console:
 
     def decide(self, row, headers=None, **fields):
         return self.client.post(f"/{self.key}/feedback", json={"row": row, **fields}, headers=headers)
-
-
-def rows_of(table):
-    with table.open(encoding="utf-8-sig", newline="") as file:
-        return list(csv.DictReader(file))
 
 
 def test_the_doubtful_rows_come_worst_first(scores):
@@ -87,7 +77,7 @@ def test_without_states_the_images_are_encoded_again(calibrated, photos, tmp_pat
     gcbm_serve.score(calibrated, photos, tmp_path / "scores.jsonl")
     console = Console(tmp_path / "scores.jsonl")
     assert console.get("rows/3/prediction").json()["label"] == console.rows()[3]["label"]
-    assert console.decide(3, label="stop").json() == {"reviewed": 1}
+    assert console.decide(3, label="stop").json()["reviewed"] == 1
 
 
 def test_images_are_served_by_number_and_converted_where_needed(scores, photos, refusal):
@@ -202,6 +192,7 @@ def test_jobs_that_share_a_table_keep_each_decision_on_its_image(gcbm, calibrate
 
     fill(tmp_path / "mon", a=sign_images[3])
     tuesday.decide(0, label="no entry")
+    tuesday.desk.write_table()  # As when it stops.
     assert labels_in(table) == {"mon/b.jpg": "stop", "tue/a.jpg": "no entry"}
     gcbm("feedback", tuesday.desk.store.file, "--out", tmp_path / "again.csv", "--force", code=1)
     assert labels_in(tmp_path / "again.csv") == labels_in(table)
@@ -234,6 +225,35 @@ def test_a_shards_images_are_stored_for_training(gcbm, calibrated, sign_images, 
     gcbm("feedback", console.desk.store.file, "--out", tmp_path / "training.csv")
     (row,) = rows_of(tmp_path / "training.csv")
     assert (tmp_path / row["path"]).read_bytes() == sign_images[4].read_bytes()
+
+
+def test_a_long_table_is_written_in_the_background_and_says_so(scores, monkeypatch):
+    monkeypatch.setattr("service.review.ledger._WRITTEN_AT_ONCE", 0)
+    monkeypatch.setattr("service.review.ledger._SECONDS_BETWEEN_WRITES", 600)
+    console = Console(scores)
+    assert console.decide(0, label="stop").json()["table_behind"]
+    assert rows_of(console.desk.table) == []
+    timer = console.desk.ledger._timer
+    timer.cancel()
+    timer.function()
+    assert not console.get("progress").json()["table_behind"]
+    assert [row["label"] for row in rows_of(console.desk.table)] == ["stop"]
+
+
+def test_a_blind_reading_counts_and_shows_only_its_own_and_dismissals_last(scores):
+    console = Console(scores)
+    console.decide(0, label="stop", reviewer="A")
+    console.client.post(f"/{console.key}/dismiss", json={"row": 1, "dismissed": True}).raise_for_status()
+    console = Console(scores)
+    for reading, status, label, next_open in [
+        ({"reviewer": "B"}, "decided", "stop", 2),
+        ({"reviewer": "B", "blind": True}, "open", None, 0),
+        ({"reviewer": "A", "blind": True}, "decided", "stop", 2),
+    ]:
+        first, second, *_ = console.get("pages/0", params=reading).json()["rows"]
+        assert (first["status"], (first["decision"] or {}).get("label")) == (status, label)
+        assert second["status"] == "dismissed"
+        assert console.get("progress", params=reading).json()["next_open"] == next_open
 
 
 def test_mistakes_are_named_and_lose_nothing(gcbm, scores, signs):

@@ -123,3 +123,20 @@ def test_a_request_in_flight_finishes_and_then_everything_stops(tiny_bundle, hol
         assert server.process.wait(120) == 0
         assert not any(worker.is_running() for worker in workers)
         assert "Traceback" not in server.log()
+
+
+def test_the_worker_of_a_killed_server_frees_the_port(tiny_bundle):
+    with local_server(tiny_bundle) as server:
+        (worker,) = psutil.Process(server.pid).children()
+        server.process.kill()
+        deadline = time.monotonic() + 60
+        while accepts(server.port) and time.monotonic() < deadline:
+            time.sleep(0.05)
+        if accepts(server.port):
+            worker.kill()
+            pytest.fail("The worker kept the port.")
+
+
+def accepts(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0

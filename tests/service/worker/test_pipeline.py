@@ -98,3 +98,27 @@ def test_warm_up_runs_the_largest_batch_and_a_lone_image(gated):
     encoder.gate.set()
     pipeline.warm_up()
     assert [encoder.next_size(), encoder.next_size()] == [6, 1]
+
+
+def test_the_images_being_decoded_share_the_limit_of_pixels(predictor, monkeypatch):
+    entered, gate = queue.SimpleQueue(), threading.Semaphore(0)
+
+    def decode(self, source, max_pixels):
+        entered.put(len(source))
+        assert gate.acquire(timeout=PATIENCE)
+
+    monkeypatch.setattr(type(predictor.manifest.preprocessing), "__call__", decode)
+    pipeline = Pipeline(predictor, Settings(threads=4, max_pixels=250), Metrics(CollectorRegistry()))
+
+    async def scenario():
+        decoding = asyncio.gather(*(pipeline.preprocess(np.zeros((10, 10, 3), np.uint8)) for _ in range(4)))
+        try:
+            for _ in range(2):
+                await asyncio.to_thread(entered.get, timeout=PATIENCE)
+            with pytest.raises(queue.Empty):
+                await asyncio.to_thread(entered.get, timeout=0.2)
+        finally:
+            gate.release(4)
+        await decoding
+
+    asyncio.run(scenario())

@@ -1,0 +1,106 @@
+"""`python -m benchmarks.decisions`: a save and a page of `gcbm review`, at 100 decisions and at 100,000."""
+
+import hashlib
+import io
+import sqlite3
+import time
+from contextlib import closing
+from pathlib import Path
+from statistics import mean, median
+from tempfile import TemporaryDirectory
+from typing import Annotated
+
+import typer
+from PIL import Image
+from starlette.testclient import TestClient
+
+import gcbm_serve
+from benchmarks.checks import Check, conclude
+from gcbm_serve.batch.store.results import open_job
+from service.http.messages import Remark
+from service.review.app import PAGE_ROWS, review_app
+from service.review.desk import Desk
+from service.review.ledger import Reading
+from service.review.opening import open_desk
+from service.review.queue import Queue
+
+_BUNDLE = Path(__file__).parents[1] / "tests/formats/1/bundle"
+_FEW = 100
+_ROUNDS = 600
+"""Enough for the long table to be written in the background several times meanwhile."""
+
+
+def main(
+    many: Annotated[int, typer.Option(min=_FEW, help="The larger number of decisions.")] = 100_000,
+) -> None:
+    """Each job has one decision for each of its images. The two reviews take their requests by turns."""
+    with TemporaryDirectory() as scratch:
+        desks = {count: _decided_job(Path(scratch, str(count)), count) for count in (_FEW, many)}
+        clients = {
+            count: TestClient(review_app(desk, ""), "http://127.0.0.1") for count, desk in desks.items()
+        }
+        times: dict[tuple[str, int], list[float]] = {
+            (kind, count): [] for kind in ("save", "page") for count in desks
+        }
+        for turn in range(_ROUNDS):
+            for count, client in clients.items():
+                desk, row = desks[count], PAGE_ROWS + turn % (count - PAGE_ROWS)
+                remark = {"row": row, "reviewer": "second", "overrides": {"red_border": turn / _ROUNDS}}
+                start = time.perf_counter()
+                client.post(f"/{desk.queue.key}/feedback", json=remark).raise_for_status()
+                saved = time.perf_counter()
+                # One that these saves leave alone, so that it is the same work at both sizes.
+                client.get(f"/{desk.queue.key}/pages/0").raise_for_status()
+                times["save", count].append(saved - start)
+                times["page", count].append(time.perf_counter() - saved)
+        while desks[many].ledger.progress(Reading(), 0).table_behind:
+            time.sleep(0.1)
+    for (kind, count), seconds in times.items():
+        print(
+            f"A {kind} at {count:,} decisions: median {1000 * median(seconds):.1f} ms, mean {1000 * mean(seconds):.1f} ms"
+        )
+    conclude(
+        [
+            Check(
+                f"A {kind}'s mean time at {many:,} over that at {_FEW}",
+                mean(times[kind, many]) / mean(times[kind, _FEW]),
+                "<=",
+                2,
+            )
+            for kind in ("save", "page")
+        ]
+    )
+
+
+def _decided_job(folder: Path, count: int) -> Desk:
+    """One real decision is copied to every other image, which is far quicker than making each."""
+    (folder / "images").mkdir(parents=True)
+    Image.new("RGB", (8, 8), "red").save(file := io.BytesIO(), "PNG")
+    images = {f"{number}.png": file.getvalue() + str(number).encode() for number in range(count)}
+    for name, content in images.items():
+        (folder / "images" / name).write_bytes(content)
+    gcbm_serve.score(_BUNDLE, folder / "images", folder / "scores", keep_state=True)
+    job = open_job(folder / "scores")
+    queue = Queue(job, everything=True)
+    desk = open_desk(job, queue, None, None)
+    desk.decide(queue.rows(0, 1)[0], Remark(reviewer="first", label=desk.explainer.manifest.classes[0]))
+    copied = "time, model_id, reviewer, label, none_of_these, overrides, settles, before, after"
+    with closing(sqlite3.connect(desk.store.file)) as database, database:
+        database.executemany(
+            f"INSERT INTO corrections (image_sha256, path, location, {copied}) "
+            f"SELECT ?, ?, ?, {copied} FROM corrections WHERE id = 1",
+            (
+                (hashlib.sha256(content).hexdigest(), name, f"images/{name}")
+                for name, content in images.items()
+            ),
+        )
+    start = time.perf_counter()
+    desk = open_desk(job, queue, None, None)
+    print(
+        f"Opening the review with {len(desk.ledger.table):,} decided images took {time.perf_counter() - start:.1f} s"
+    )
+    return desk
+
+
+if __name__ == "__main__":
+    typer.run(main)
