@@ -9,12 +9,14 @@ from torch import nn
 
 from export.checks.fidelity import LIMITS, Tolerances
 from export.checks.images import Sample, read_sample, shuffled_files, synthetic_sample
-from export.checks.parity import BATCH_SIZES, check_parity
+from export.checks.parity import BATCH_SIZES, check_parity, check_weighing
+from export.equipping import equip
 from export.graph.finishing import finish_head, join, save_graph
 from export.graph.lean_vit import lean
 from export.graph.tracing import PixelsToState, trace_encoder, trace_head
 from export.precision.variants import half_graphs, int8_graphs, write_variant
 from gcbm_serve.backends import open_backend
+from gcbm_serve.backends.head import Head
 from gcbm_serve.bundle.artifacts import BUNDLE, CARD_FILE
 from gcbm_serve.bundle.example import IMAGE_FILE, Expected, digest, draw_image
 from gcbm_serve.bundle.manifest import Fidelity, Manifest, ModelDescription, Parity, Provenance
@@ -26,6 +28,7 @@ from gcbm_serve.model.contract import HEAD_FILE, MODEL_FILE
 from gcbm_serve.system.storage import StrPath, atomic_folder, file_sha256
 from gcbm_serve.system.terminal import notice
 from training.card import card_of
+from training.inference import TorchHead
 from training.measuring.held_out import checking_files
 from training.run import Run, now, open_run, versions
 
@@ -97,13 +100,16 @@ def export_run(
 
 
 def finish_bundle(bundle: Bundle, run: Run, added_to_card: str = "") -> None:
-    """Write all that goes beside the graphs: the manifest, the model card and the test image."""
-    folder, manifest = bundle.folder, bundle.manifest
+    """Let the graphs weigh answers, and write the manifest, the model card and the test image beside them."""
+    folder, manifest = bundle.folder, bundle.manifest.model_copy(update=equip(bundle))
+    bundle = Bundle(folder, manifest)
     BUNDLE.write_index(folder, manifest)
     (folder / CARD_FILE).write_text(card_of(run) + added_to_card, encoding="utf-8")
     image = draw_image(manifest.preprocessing)
     pixels = manifest.preprocessing(image)[None]
-    Expected.of(manifest, digest(pixels), open_backend("cpu", bundle).run(pixels)).write(folder)
+    outputs = open_backend("cpu", bundle).run(pixels)
+    check_weighing(Head(folder / HEAD_FILE), TorchHead(run.model, manifest), manifest, outputs.state)
+    Expected.of(manifest, digest(pixels), outputs).write(folder)
     image.save(folder / IMAGE_FILE)
 
 

@@ -1,5 +1,6 @@
-"""`gcbm export`, `gcbm tune`, `gcbm build-engine` and `gcbm qualify`. Each loads what it needs as it runs."""
+"""`gcbm export`, `tune`, `build-engine`, `qualify` and `calibrate`. Each loads what it needs as it runs."""
 
+import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -9,12 +10,11 @@ import typer
 
 from export.checks import GateError
 from gcbm_serve.bundle.engines import BuildOptions, Hardware
-from gcbm_serve.system.terminal import notice
+from gcbm_serve.commands.display import describe_triage, describe_trust
+from gcbm_serve.system.terminal import notice, say
+from training.commands import AsJson, Embeddings, Images, MovedEncoder
 
 _DEFAULT = BuildOptions()
-MovedEncoder = Annotated[
-    str | None, typer.Option(help="The run's encoder, if it has moved or was never named.")
-]
 
 
 @contextmanager
@@ -200,3 +200,37 @@ def qualify(
     print(f"Wrote {out}.")
     if not report.passed:
         raise typer.Exit(1)
+
+
+def calibrate(
+    model: Annotated[str, typer.Argument(help="A bundle's or run's folder.")],
+    data: Annotated[
+        Path | None,
+        typer.Argument(help="Labelled images that it was not trained on. [default: its validation split]"),
+    ] = None,
+    target_accuracy: Annotated[
+        float | None,
+        typer.Option(help="Of the answers that need no review. [default: as before, at first 0.99]"),
+    ] = None,
+    answers: Annotated[
+        Path | None,
+        typer.Option(help="A table or feedback store of people's answers, to learn how they err."),
+    ] = None,
+    images: Images = None,
+    embeddings: Embeddings = None,
+    encoder: MovedEncoder = None,
+    as_json: AsJson = False,
+) -> None:
+    """Set the confidence up to which an answer needs review, and equip a model to weigh answers."""
+    from export.calibrating import recalibrate, summary
+
+    calibrated = recalibrate(
+        model, target_accuracy, answers, data=data, images=images, embeddings=embeddings, encoder=encoder
+    )
+    if as_json:
+        print(json.dumps(summary(calibrated)))
+        return
+    assert calibrated.triage is not None
+    print(f"Calibrated {model}, at temperature {calibrated.temperature:.2f}.")
+    print(describe_triage(calibrated.triage))
+    say(describe_trust(calibrated))

@@ -125,14 +125,17 @@ def calibrate(
     data: StrPath | None = None,
     *,
     target_accuracy: float | None = None,
+    answers: StrPath | None = None,
     images: StrPath | None = None,
     embeddings: StrPath | None = None,
     encoder: str | None = None,
 ) -> dict[str, Any]:
     """Set a bundle's or run's review threshold, so that the answers above it meet `target_accuracy`.
 
-    `data` holds labelled images that the model was not trained on, by default its validation split. Returns
-    `temperature`, `threshold`, `target_accuracy`, `coverage`, `accuracy`, `accuracy_interval` and `images`.
+    `data` holds labelled images that the model was not trained on, by default its validation split.
+    `answers` is a table or feedback store of people's answers, from which it learns how they err. Returns
+    `temperature`, `threshold`, `target_accuracy`, `coverage`, `accuracy`, `accuracy_interval`, `images`,
+    `trust` and the `reliability` of each question.
     """
     return cast(dict[str, Any], call("calibrate", **locals()))
 

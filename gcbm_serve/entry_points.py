@@ -60,9 +60,9 @@ ENTRY_POINTS = {
         extra="train",
     ),
     "calibrate": EntryPoint(
-        "Set the confidence under which an answer needs review.",
-        "training.commands.measuring:calibrate",
-        "training.calibration.calibrate:calibrate",
+        "Set when an answer needs review, and how corrections are weighed.",
+        "export.cli:calibrate",
+        "export.calibrating:calibrate",
         extra="train",
     ),
     "compare": EntryPoint(

@@ -13,9 +13,11 @@ import typer
 
 import gcbm_serve
 from gcbm_serve.bundle.artifacts import CARD_FILE, PACKAGED, RUN
+from gcbm_serve.model.trust import AUTO
 from gcbm_serve.system.storage import atomic_folder
 from training.calibration.fit import recalibrated
 from training.calibration.novelty import blank_frames, fit_novelty, sample_rows
+from training.calibration.weighing import fit_weighing
 from training.card import model_card
 from training.data import SPLITS, load_dataset
 from training.measuring.metrics import summarise
@@ -49,6 +51,8 @@ def _measured_anew(name: str, data: Path, embeddings: Path) -> RunIndex:
         states, validation.state, model.states_of_pixels(blank_frames(index.preprocessing.size))
     )
     measured = recalibrated(index, novelty, validation, val.labels, train.labels)
+    measured["weighing"] = fit_weighing(train, lambda rows: model.answers(train.take(rows)).concept_probs)
+    measured["trust"] = AUTO
     measured["metrics"] = summarise(model.answers(test), test, measured["triage"])
     measured["validation_metrics"] = summarise(validation, val, measured["triage"])
     return index.model_copy(update=measured)

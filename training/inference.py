@@ -1,39 +1,67 @@
 """A trained model on NumPy arrays, with the interface of a bundle's graphs."""
 
 from collections.abc import Callable
+from functools import partial
+from typing import Any, Protocol
 
 import numpy as np
 import torch
 
+from gcbm_serve.bundle.manifest import ModelDescription
+from gcbm_serve.inference.weighing import Weigher
 from gcbm_serve.model.contract import HEAD_OUTPUTS, STATE, Floats, Outputs
 from gcbm_serve.model.overrides import LEAVE_ALONE
+from gcbm_serve.model.trust import Trust, trust_input
 from training.features.encoding import Features
 from training.models.model import ConceptModel
 
 _ROWS = 256
 
 
-def in_slices(head: Callable[..., Outputs], states: Floats, override: Floats | None = None) -> Outputs:
+class AnyHead(Protocol):
+    """A run's or a bundle's."""
+
+    def __call__(self, states: Floats, override: Floats | None = None, trust: Trust = 1, /) -> Outputs: ...
+
+
+def in_slices(head: Callable[..., Outputs], states: Floats, override: Floats | None, trust: Trust) -> Outputs:
     """An embedding model's head holds thousands of values a row, so it never gets all rows at once."""
     slices = (slice(at, at + _ROWS) for at in range(0, len(states), _ROWS))
-    return Outputs.joined(head(states[rows], None if override is None else override[rows]) for rows in slices)
+    return Outputs.joined(
+        head(states[rows], None if override is None else override[rows], trust) for rows in slices
+    )
 
 
 class TorchHead:
-    def __init__(self, model: ConceptModel) -> None:
+    def __init__(self, model: ConceptModel, description: ModelDescription | None = None) -> None:
+        """It takes a `description` to weigh answers."""
         self._model, self._device = model.eval(), model.head.weight.device
+        self._description = description
 
     def states(self, features: Features) -> Floats:
         batches = (torch.tensor(features[at : at + _ROWS]) for at in range(0, len(features), _ROWS))
         return self._model.states(batch.to(self._device).float() for batch in batches).cpu().numpy()
 
-    def __call__(self, states: Floats, override: Floats | None = None) -> Outputs:
+    def __call__(self, states: Floats, override: Floats | None = None, trust: Trust = 1) -> Outputs:
         if override is None:
             override = np.full((1, self._model.concept_count), LEAVE_ALONE, np.float32)
-        return in_slices(self._answer, states, np.broadcast_to(override, (len(states), override.shape[1])))
+        rows = np.broadcast_to(override, (len(states), override.shape[1]))
+        return in_slices(self._answer, states, rows, trust)
+
+    def _answer(self, state: Floats, override: Floats, trust: Trust) -> Outputs:
+        trusted, model = self._pass(state, override), self._description
+        if trust == 1:
+            return trusted
+        assert model is not None
+        assert model.weighing is not None
+        weigh = Weigher(model, model.weighing, model.temperature)
+        levels = np.full(len(state), trust_input(trust), np.float32)
+        return weigh(partial(self._pass, state), trusted, override, levels)
 
     @torch.inference_mode()
-    def _answer(self, state: Floats, override: Floats) -> Outputs:
-        outputs = self._model(*(torch.tensor(array, device=self._device) for array in (state, override)))
-        arrays = (output.cpu().numpy() for output in outputs)
+    def _pass(self, state: Floats, override: Floats, winner: Any = None) -> Outputs:
+        given = (
+            torch.tensor(one, device=self._device) for one in (state, override, winner) if one is not None
+        )
+        arrays = (output.cpu().numpy() for output in self._model(*given))
         return Outputs.of(dict(zip(HEAD_OUTPUTS, arrays, strict=True)) | {STATE: state})

@@ -76,7 +76,7 @@ class Run:
 
     @property
     def head(self) -> TorchHead:
-        return TorchHead(self.model)
+        return TorchHead(self.model, self.index)
 
     @property
     def grid(self) -> int:

@@ -10,11 +10,13 @@ from typing import Any
 from gcbm_serve.bundle.artifacts import CARD_FILE, RUN
 from gcbm_serve.errors import SettingsError
 from gcbm_serve.model.contract import Floats, Outputs
+from gcbm_serve.model.trust import AUTO
 from gcbm_serve.system.storage import StrPath, atomic_folder
 from gcbm_serve.system.terminal import notice
 from training.calibration.baseline import filling_rows, fit_baseline
 from training.calibration.fit import fit_calibration, target_of
 from training.calibration.novelty import blank_frames, fit_novelty, sample_rows
+from training.calibration.weighing import fit_weighing
 from training.card import model_card
 from training.configuration import choices, resolve_settings
 from training.data import SPLITS, check_dataset
@@ -166,12 +168,18 @@ class Training:
             frames = blank_frames(encoder.preprocessing.size)
             blanks = head.states(encode_pixels(frames, encoder, grid_of(trained.feature_shape)))
         novelty = fit_novelty(states(sample_rows(train)), validation.state, blanks)
-        target = target_of(self.earlier.index.triage if self.earlier else None)
+        before = self.earlier.index if self.earlier else None
+        target = target_of(before.triage if before else None)
         calibration = fit_calibration(novelty, validation.state, validation.class_logits, labels[val], target)
         tested, filling = head(states(test)) if len(test) else None, filling_rows(len(val), len(test))
         held_out = Outputs.joined([validation, tested.take(filling)]) if tested else validation
         names = dataset.classes, dataset.schema.concepts
         baseline = fit_baseline(*names, calibration, held_out, labels[[*val, *test[filling]]], labels[train])
+        weighing = fit_weighing(
+            dataset.take(train),
+            lambda rows: head(states(train[rows])).concept_probs,
+            before.weighing if before and before.concepts == dataset.schema.concepts else None,
+        )
         return RunIndex(
             format_version=RUN.format_version,
             model_id="",
@@ -188,6 +196,8 @@ class Training:
             validation_metrics=summarise(validation, dataset.take(val), calibration),
             triage=calibration,
             baseline=baseline,
+            weighing=weighing,
+            trust=AUTO,
             created=now(),
             versions=versions("torch"),
             settings=self.settings,

@@ -11,11 +11,13 @@ from export.checks.images import Sample
 from export.graph.tracing import PixelsToState
 from gcbm_serve.backends.head import Head
 from gcbm_serve.backends.onnx_runtime import cpu_session, run_graph
-from gcbm_serve.bundle.manifest import Parity
+from gcbm_serve.bundle.manifest import ModelDescription, Parity
 from gcbm_serve.errors import ExportError
 from gcbm_serve.model.concepts import ConceptSchema
 from gcbm_serve.model.contract import HEAD_FILE, MODEL_FILE, MODEL_OUTPUTS, OVERRIDE, PIXELS, Floats, Outputs
+from gcbm_serve.model.trust import AUTO
 from gcbm_serve.system.terminal import notice
+from training.inference import TorchHead
 from training.run import Run
 
 TOLERANCE = 1e-3
@@ -41,6 +43,17 @@ def check_parity(folder: Path, module: PixelsToState, run: Run, sample: Sample) 
     kind = "synthetic images" if sample.synthetic else "images"
     notice(f"On {len(pixels)} {kind}, ONNX Runtime and PyTorch differ by at most {largest:.1e}.")
     return Parity(images=len(pixels), synthetic=sample.synthetic, max_difference=largest)
+
+
+def check_weighing(head: Head, reference: TorchHead, model: ModelDescription, state: Floats) -> None:
+    """Compare the weighing in `head` with the equations that it was traced from. `state` is `[1, S]`."""
+    if model.weighing is None:
+        return
+    states = state.repeat(max(BATCH_SIZES), 0)
+    override = random_overrides(model, len(states), np.random.default_rng(0))
+    for trust in (AUTO, 0.7):
+        subject = f"{HEAD_FILE}, at a trust of {trust},"
+        _compare(head(states, override, trust), reference(states, override, trust), subject)
 
 
 def _overrides(

@@ -41,24 +41,33 @@ near_blank (from_training, from_blank) => (unfamiliarity) {
 
 # Each test is one that NaN fails.
 _REVIEW = """
-review (unfamiliarity, confidence) => (novelty, needs_review) {
+review (unfamiliarity, confidence, undisputed) => (novelty, needs_review) {
     novelty = Cast <to = 1> (unfamiliarity)
     familiar = LessOrEqual (unfamiliarity, one)
     sure = Greater (confidence, threshold)
-    trusted = And (familiar, sure)
+    undoubted = And (familiar, sure)
+    trusted = And (undoubted, undisputed)
     needs_review = Not (trusted)
 }"""
 
-_NO_REVIEW = "no_review (confidence) => (needs_review) { needs_review = Less (confidence, zero) }"
+_NO_REVIEW = "no_review (undisputed) => (needs_review) { needs_review = Not (undisputed) }"
+
+_DISPUTE = """
+dispute (class_logits, class_logits_if_trusted) => (undisputed) {
+    winner = ArgMax <axis = 1, keepdims = 0> (class_logits)
+    if_trusted = ArgMax <axis = 1, keepdims = 0> (class_logits_if_trusted)
+    undisputed = Equal (winner, if_trusted)
+}"""
 
 
 def add_assessing(graph: onnx.GraphProto, manifest: Manifest) -> None:
     """Add the nodes that follow `class_logits` and `state`. An uncalibrated model gets no `novelty`."""
     calibration, names = manifest.triage, np.array(manifest.classes, object)
-    temperature = calibration.temperature if calibration else 1.0
-    attach(graph, parse(_CLASSES, temperature=temperature, names=names, across=[1]), "classes")
+    attach(graph, parse(_CLASSES, temperature=manifest.temperature, names=names, across=[1]), "classes")
+    trusted = "class_logits_if_trusted" if manifest.weighing else "class_logits"
+    attach(graph, parse(_DISPUTE), "dispute", class_logits_if_trusted=trusted)
     if calibration is None:
-        attach(graph, parse(_NO_REVIEW, zero=0.0), "review")
+        attach(graph, parse(_NO_REVIEW), "review")
         return
     blank = calibration.novelty.blank
     attach(graph, _distance(calibration.novelty), "training", distance="from_training")

@@ -19,7 +19,7 @@ from gcbm_serve.bundle.example import draw_image
 from gcbm_serve.bundle.opening import Bundle
 from gcbm_serve.bundle.tensors import AnswerTensors
 from gcbm_serve.errors import OutputError
-from gcbm_serve.model.contract import IMAGE, MODEL_OUTPUTS, OVERRIDE, PIXELS
+from gcbm_serve.model.contract import IMAGE, OVERRIDE, PIXELS
 from gcbm_serve.system.storage import atomic_file
 
 _TOLERANCE = 1e-3
@@ -44,12 +44,11 @@ def portable_model(bundle: Bundle) -> onnx.ModelProto:
         IMAGE, onnx.TensorProto.UINT8, ["batch", "image_height", "image_width", 3]
     )
     inputs = [image, *(value for value in model.graph.input if value.name != PIXELS)]
-    added = [
+    outputs = [
         helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(dtype), ["batch", *shape])
         for name, (dtype, shape) in AnswerTensors(manifest).layout.items()
-        if name not in MODEL_OUTPUTS
     ]
-    graph = helper.make_graph([], "portable", inputs, [*model.graph.output, *added])
+    graph = helper.make_graph([], "portable", inputs, outputs)
     add_resizing(graph, manifest.preprocessing)
     graph.node.extend(model.graph.node)
     graph.initializer.extend(model.graph.initializer)

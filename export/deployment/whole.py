@@ -5,6 +5,7 @@ from onnx import helper
 from onnx.utils import Extractor
 
 from export.graph.rewriting import attach, parse
+from export.graph.weighing import add_weighing, load_plain
 from gcbm_serve.bundle.opening import Bundle
 from gcbm_serve.model.contract import HEAD_FILE, MODEL_FILE, PIXELS, STATE
 
@@ -30,10 +31,9 @@ mix (first_state, better_state, unsure) => (mixed_state) {
 
 
 def whole_model(bundle: Bundle) -> onnx.ModelProto:
-    main, cascade = onnx.load(bundle.folder / MODEL_FILE), bundle.manifest.cascade
-    if cascade is None:
-        return main
-    first = onnx.load(bundle.stages()[0].graphs / MODEL_FILE)
+    if (cascade := bundle.manifest.cascade) is None:
+        return onnx.load(bundle.folder / MODEL_FILE)
+    first, main = (load_plain(stage.graphs / MODEL_FILE) for stage in bundle.stages())
     graph = helper.make_graph([], "cascade", main.graph.input, main.graph.output)
     attach(
         graph,
@@ -51,11 +51,13 @@ def whole_model(bundle: Bundle) -> onnx.ModelProto:
     stop.node.append(helper.make_node("Identity", ["first_state"], ["kept_state"]))
     graph.node.append(helper.make_node("If", ["any_unsure"], [STATE], then_branch=go_on, else_branch=stop))
 
-    head = onnx.load(bundle.folder / HEAD_FILE).graph
+    head = load_plain(bundle.folder / HEAD_FILE).graph
     graph.node.extend(head.node)
     graph.initializer.extend(head.initializer)
     opsets = {opset.domain: opset for model in (first, main) for opset in model.opset_import}
-    return helper.make_model(graph, ir_version=main.ir_version, opset_imports=list(opsets.values()))
+    whole = helper.make_model(graph, ir_version=main.ir_version, opset_imports=list(opsets.values()))
+    add_weighing(whole, head, bundle.manifest)
+    return whole
 
 
 def _from_pixels(model: onnx.ModelProto, *outputs: str) -> onnx.GraphProto:

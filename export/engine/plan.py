@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-import onnx
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TaskID, TextColumn, TimeElapsedColumn
 
+from export.graph.weighing import load_plain
 from gcbm_serve.backends.tensorrt_library import Library
 from gcbm_serve.bundle.engines import BuildOptions, Hardware, Host, Tensor
 from gcbm_serve.errors import BackendError, ExportError, SettingsError, first_line
@@ -79,7 +79,7 @@ def _load_lean_runtime(version: str) -> bool:
 
 def _with_required_override(graph: Path) -> bytes:
     """The parser silently drops an input that has a default. Without one, it takes a row for each image."""
-    model = onnx.load(graph)
+    model = load_plain(graph)
     defaults = model.graph.initializer
     del defaults[[tensor.name for tensor in defaults].index(OVERRIDE)]
     rows = {value.name: value.type.tensor_type.shape.dim[0] for value in model.graph.input}

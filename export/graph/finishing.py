@@ -62,7 +62,7 @@ def save_graph(model: onnx.ModelProto, path: Path) -> None:
         raise ExportError(
             "The encoder is larger than the 2 GB that one ONNX file holds. Choose a smaller one."
         )
-    onnx.save(model, path)
+    onnx.save(model, path, "protobuf")
     onnx.checker.check_model(path)
 
 

@@ -6,9 +6,10 @@ from numpy.typing import NDArray
 from gcbm_serve.backends.cascade import sureness
 from gcbm_serve.bundle.tuning import Differences
 from gcbm_serve.model.contract import Floats, Outputs
-from gcbm_serve.model.overrides import LEAVE_ALONE
+from gcbm_serve.model.trust import Trust
 from training.measuring.intervals import Bootstrap, Measure
 from training.measuring.metrics import decisions
+from training.measuring.reviewers import GATED_SHARE, SimulatedReviews
 from training.measuring.search_set import SearchSet, fold_heads
 from training.run import Run
 
@@ -30,23 +31,21 @@ class Jury:
         self.size = sum(len(rows) for _, rows in self._folds)
         self._dataset = pool.dataset.take(np.arange(self.size))
 
-        rng, schema = np.random.default_rng(0), self._dataset.schema
+        schema, truth = self._dataset.schema, self._dataset.concepts
         self._original = self.answers(pool.features)
-        truth = np.nan_to_num(self._dataset.concepts, nan=LEAVE_ALONE)
         if not self.by_labels:
             truth = decisions(self._original.concept_probs, schema).astype(np.float32)
-        count = len(schema.questions)
-        ranks = rng.random((_DRAWS, self.size, count)).argsort(-1)[..., schema.question_of]
-        self._overrides = np.where(ranks < max(1, round(count / 4)), truth, LEAVE_ALONE).astype(np.float32)
+        reviews, self._trust = SimulatedReviews(truth, schema, _DRAWS), run.index.trust
+        self._true, self._fallible = (reviews.answers(reviews.quarter, wrong) for wrong in (0, GATED_SHARE))
         passes = self._passes(pool.features)
         self._labels = self._dataset.labels if self.by_labels else _classes(passes)
 
         self._bootstrap = Bootstrap(self.size)
         self._baseline = self._measures(passes)
 
-    def answers(self, features: Floats, override: Floats | None = None) -> Outputs:
+    def answers(self, features: Floats, override: Floats | None = None, trust: Trust = 1) -> Outputs:
         return Outputs.joined(
-            head(head.states(features[rows]), None if override is None else override[rows])
+            head(head.states(features[rows]), None if override is None else override[rows], trust)
             for head, rows in self._folds
         )
 
@@ -60,22 +59,24 @@ class Jury:
         return sure < np.repeat(thresholds, [len(rows) for _, rows in self._folds]), thresholds[0]
 
     def differences(self, features: Floats) -> Differences:
-        classes, concepts, corrected = map(
+        classes, concepts, corrected, fallible = map(
             self._bootstrap.difference, self._measures(self._passes(features)), self._baseline
         )
-        return Differences(classes=classes, concepts=concepts, corrected=corrected)
+        return Differences(classes=classes, concepts=concepts, corrected=corrected, fallible=fallible)
 
     def _passes(self, features: Floats) -> list[Outputs]:
-        """Before any correction, and under each draw of them."""
-        return [self.answers(features, each) for each in (None, *self._overrides)]
+        """Before any correction, under each draw of true ones, and under each draw of fallible ones."""
+        passes = [self.answers(features, each) for each in (None, *self._true)]
+        return passes + [self.answers(features, each, self._trust) for each in self._fallible]
 
-    def _measures(self, passes: list[Outputs]) -> tuple[Measure, Measure, Measure]:
+    def _measures(self, passes: list[Outputs]) -> tuple[Measure, ...]:
         right, probs = _classes(passes) == self._labels, passes[0].concept_probs
         if self.by_labels:
             concepts = self._bootstrap.concept_macro_f1(probs, self._dataset)
         else:
             concepts = self._bootstrap.mean(1 - np.abs(probs - self._original.concept_probs).mean(1))
-        return self._bootstrap.mean(right[0]), concepts, self._bootstrap.mean(right[1:].mean(0))
+        reviewed = right[1:].reshape(2, _DRAWS, -1).mean(1)
+        return self._bootstrap.mean(right[0]), concepts, *map(self._bootstrap.mean, reviewed)
 
 
 def _classes(passes: list[Outputs]) -> NDArray[np.int64]:

@@ -4,8 +4,8 @@ from gcbm_serve.bundle.tuning import Plan, Tuning
 from training.measuring.intervals import UNSEEN_IMAGES
 
 _MEASURES = {
-    "labels": ("Accuracy", "Concept F1", "Accuracy, corrected"),
-    "agreement": ("Same class", "Concept values", "Same class, corrected"),
+    "labels": ("Accuracy", "Concept F1", "Accuracy, corrected", "10% wrong"),
+    "agreement": ("Same class", "Concept values", "Same class, corrected", "10% wrong"),
 }
 
 
@@ -49,6 +49,6 @@ def _row(plan: Plan, tuning: Tuning) -> tuple[str, ...]:
         str(plan),
         f"{1 / plan.cost:.2f}x",
         *(f"{cost * tuning.plain_ms:.3g}" for cost in (plan.cost, plan.slowest)),
-        *map(str, (found.classes, found.concepts, found.corrected)),
+        *(str(one or "") for one in (found.classes, found.concepts, found.corrected, found.fallible)),
         "chosen" if plan == tuning.chosen else "passes" if plan.passed else "falls short",
     )

@@ -51,7 +51,7 @@ class Search:
         self._files = pool.dataset.files()
         self.plain_seconds = bench.seconds(bench.plain)[0]
         same = Difference(points=0, low=0, high=0)
-        unchanged = Differences(classes=same, concepts=same, corrected=same)
+        unchanged = Differences(classes=same, concepts=same, corrected=same, fallible=same)
         self.tried = [Plan(main=bench.plain, cost=1, slowest=1, differences=unchanged, passed=True)]
         self.fitted: dict[Stage, Fitted] = {}
         self.whole, self._whole_cost = bench.plain, 1.0
@@ -135,7 +135,9 @@ class Search:
 
     def _judged(self, main: Stage, cost: float, features: Floats) -> Plan:
         found, goal = self._jury.differences(features), self.goal
-        passed = min(found.classes.low, found.corrected.low) >= -goal.max_drop
+        passed = all(
+            one.low >= -goal.max_drop for one in (found.classes, found.corrected, found.fallible) if one
+        )
         passed &= found.concepts.low >= -goal.max_concept_drop
         return Plan(main=main, cost=cost, slowest=cost, differences=found, passed=passed)
 

@@ -2,8 +2,11 @@
 
 from pathlib import Path
 
+import numpy as np
+
 from gcbm_serve.backends.onnx_runtime import cpu_session, run_graph
-from gcbm_serve.model.contract import OVERRIDE, STATE, Floats, Outputs
+from gcbm_serve.model.contract import OVERRIDE, STATE, TRUST, Floats, Outputs
+from gcbm_serve.model.trust import Trust, trust_input
 
 
 class Head:
@@ -15,6 +18,8 @@ class Head:
         self.sizes: tuple[int, int, int] = state.shape[1], classes.shape[1], concepts.shape[1]
         """S, C and K"""
 
-    def __call__(self, state: Floats, override: Floats | None = None) -> Outputs:
+    def __call__(self, state: Floats, override: Floats | None = None, trust: Trust = 1) -> Outputs:
         """`state` is `[B, S]`; `override` is `[1, K]` or `[B, K]`."""
-        return Outputs.of(run_graph(self._session, {STATE: state, OVERRIDE: override}) | {STATE: state})
+        level = None if trust == 1 else np.array([trust_input(trust)], np.float32)
+        arrays = run_graph(self._session, {STATE: state, OVERRIDE: override, TRUST: level})
+        return Outputs.of(arrays | {STATE: state})

@@ -6,11 +6,13 @@ from pydantic import ConfigDict, Field, JsonValue, model_validator
 from typing_extensions import Self
 
 from gcbm_serve.bundle.tuning import Cascade, Tuning
+from gcbm_serve.errors import SettingsError
 from gcbm_serve.images.preprocessing import Preprocessing
 from gcbm_serve.model.calibration import Calibration
 from gcbm_serve.model.concepts import ConceptSchema
 from gcbm_serve.model.rates import Rate
 from gcbm_serve.model.record import Record
+from gcbm_serve.model.trust import Trust, Weighing, parse_trust
 
 
 class EncoderSpec(Record):
@@ -102,12 +104,42 @@ class ModelDescription(ConceptSchema):
     """What marks an answer for review. None if the model has not been calibrated."""
     baseline: tuple[Rate, ...] = ()
     """How it answers on images like the training images, for `gcbm drift`."""
+    weighing: Weighing | None = None
+    """None if the model can only take answers at their word."""
+    trust: Trust = 1.0
+    """What a call gets that names none."""
 
     @model_validator(mode="after")
     def _triage_fits(self) -> Self:
         if self.triage and not self.triage.novelty.fits(self.state_size):
             raise ValueError("its novelty model is for states of another size")
         return self
+
+    @model_validator(mode="after")
+    def _weighing_fits(self) -> Self:
+        if self.weighing is None:
+            if self.trust != 1:
+                raise ValueError("its trust is not 1, and it has no weighing")
+            return self
+        parse_trust(self.trust)
+        sizes = (*self.weighing.profiles.shape[::2], *self.weighing.difficulty.shape)
+        if sizes != (len(self.classes), len(self.concepts), len(self.questions)):
+            raise ValueError("its weighing is for other classes or concepts")
+        return self
+
+    @property
+    def temperature(self) -> float:
+        return self.triage.temperature if self.triage else 1.0
+
+    def trust_for(self, asked: Trust | str | None) -> Trust:
+        """The trust of a call that asks for `asked`, which is checked."""
+        trust = self.trust if asked is None else parse_trust(asked)
+        if trust != 1 and self.weighing is None:
+            raise SettingsError(
+                "This model can only take answers at their word, which is a trust of 1. "
+                "Equip it to weigh them with: gcbm calibrate BUNDLE DATA"
+            )
+        return trust
 
 
 class AnyIndex(ModelDescription):
@@ -130,6 +162,8 @@ class Manifest(ModelDescription):
     provenance: Provenance
     files: dict[str, str]
     """The SHA-256 of each file that the model needs, by its path in the bundle."""
+    plain_files: dict[str, str] = Field(default_factory=dict)
+    """The same for each graph as it was before `trust` was added, by which engines and jobs know it."""
 
     @property
     def cascade(self) -> Cascade | None:

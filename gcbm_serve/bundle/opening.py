@@ -37,8 +37,10 @@ class Bundle:
         return [replace(self, stage=FIRST_STAGE), self] if self.manifest.cascade else [self]
 
     def sha256(self, file: str) -> str | None:
-        """The hash of this stage's `file`, if it has one."""
-        return self.manifest.files.get(PurePosixPath(self.stage, file).as_posix())
+        """The hash of this stage's `file`, if it has one, less the weighing, which no engine holds."""
+        return (self.manifest.files | self.manifest.plain_files).get(
+            PurePosixPath(self.stage, file).as_posix()
+        )
 
 
 def open_bundle(source: StrPath) -> Bundle:

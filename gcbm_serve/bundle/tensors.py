@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from gcbm_serve.bundle.manifest import ModelDescription
 from gcbm_serve.model.calibration import Assessor
-from gcbm_serve.model.contract import Outputs
+from gcbm_serve.model.contract import MODEL_OUTPUTS, TRUST_OUTPUTS, Outputs
 
 Layout = dict[str, tuple[np.dtype[Any], tuple[int, ...]]]
 """Each array's type, and its shape after the batch."""
@@ -18,6 +18,7 @@ class AnswerTensors:
 
     def __init__(self, model: ModelDescription) -> None:
         self._assess, self._names = Assessor(model.triage), np.array(model.classes, object)
+        self._weighs = model.weighing is not None
         classes, concepts = len(model.classes), len(model.concepts)
         shapes = [(1, classes), (1, concepts), (1, concepts), (1,), (1, model.state_size)]
         blank = self(Outputs(*(np.zeros(shape, np.float32) for shape in shapes)))
@@ -26,10 +27,12 @@ class AnswerTensors:
     def __call__(self, outputs: Outputs) -> dict[str, NDArray[Any]]:
         """A model that has not been calibrated has no `novelty`."""
         class_probs, novelty, reasons = self._assess(outputs)
+        arrays = outputs.completed().named()
         return {
-            **outputs.named(),
+            **{name: arrays[name] for name in MODEL_OUTPUTS},
             "label": self._names[outputs.winners()],
             "class_probs": class_probs.astype(np.float32),
             **({} if novelty is None else {"novelty": novelty.astype(np.float32)}),
             "needs_review": np.array([reason is not None for reason in reasons]),
+            **{name: arrays[name] for name in TRUST_OUTPUTS if self._weighs},
         }

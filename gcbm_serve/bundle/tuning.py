@@ -49,6 +49,8 @@ class Differences(Record):
     concepts: Difference
     corrected: Difference
     """The classes again, once a quarter of each image's concept groups is corrected."""
+    fallible: Difference | None = None
+    """The same when a tenth of those answers are wrong, at the model's own trust."""
 
 
 class Plan(Record):

@@ -18,26 +18,42 @@ def show_prediction(title: str, prediction: Prediction) -> None:
     say(Text.assemble(f"{title}: ", (prediction.label, "bold"), f" ({prediction.confidence:.1%})"))
     if others := [other for other in prediction.classes[1:] if other.probability >= 0.001]:
         say(f"  or {', '.join(f'{c.name} ({c.probability:.1%})' for c in others)}")
-    if prediction.review_reason == NOVEL:
+    if prediction.label_if_trusted:
+        doubt = f"taken at your word (--trust 1), it is {prediction.label_if_trusted}"
+        say(f"  Needs review: {doubt}", style="yellow")
+    elif prediction.review_reason == NOVEL:
         doubt = f"it is unlike the training images (novelty {prediction.novelty:.2f})"
         say(f"  Needs review: {doubt}", style="yellow")
     elif prediction.needs_review:
         say("  Needs review: the confidence is low", style="yellow")
     ranked = sorted(prediction.concepts, key=lambda concept: -abs(concept.contribution))
-    shown = [c for rank, c in enumerate(ranked) if rank < _ROWS or (c.overridden and c.probability > 0)]
+    shown = [
+        c
+        for rank, c in enumerate(ranked)
+        if rank < _ROWS or c.disputed or (c.overridden and c.probability > 0)
+    ]
     show_table(
         ("Concept", "Present", "Pull", ""),
         (
-            (c.name, f"{c.probability:.0%}", f"{c.contribution:+.2f}", "set" if c.overridden else "")
+            (
+                c.name,
+                f"{c.probability:.0%}",
+                f"{c.contribution:+.2f}",
+                "set, disputed" if c.disputed else "set" if c.overridden else "",
+            )
             for c in shown
         ),
     )
+    if prediction.trust < 1 and any(concept.overridden for concept in prediction.concepts):
+        say(f"  Your answers were weighed as {prediction.trust:.0%} reliable.")
     if moved := prediction.propagated[:_ROWS]:
         show_table(
             ("Also moved", "From", "To"), ((c.name, f"{c.before:.1%}", f"{c.after:.1%}") for c in moved)
         )
-    if prediction.suggestions:
-        say(f"  Worth checking: {', '.join(s.name for s in prediction.suggestions)}")
+    if prediction.worth_checking:
+        say(f"  Worth checking: {', '.join(s.name for s in prediction.suggestions if s.worthwhile)}")
+    elif prediction.worth_checking is not None:
+        say("  No further check is worth making.")
     stdout.print()
 
 
@@ -61,6 +77,7 @@ def show_model(title: str, model: ModelDescription) -> None:
         stdout.print(f"Edges ({len(edges)}), the strongest:")
         show_table(("From", "To", "Weight"), ((*pair, f"{weight:+.2f}") for pair, weight in edges[:_ROWS]))
     show_metrics(model.metrics)
+    say(describe_trust(model))
     unset = "It is not calibrated, so it marks nothing for review: see gcbm calibrate."
     say(describe_triage(model.triage) if model.triage else unset)
 
@@ -78,6 +95,19 @@ def describe_triage(triage: Calibration) -> str:
         f"For an accuracy of {target}, the review threshold is a confidence of {threshold.confidence:.2%}.\n"
         f"On {images}, coverage is {threshold.coverage:.1%}: those answers need no review, "
         f"and {threshold.accuracy:.1%} of them are right (95% interval {low:.1%} to {high:.1%})."
+    )
+
+
+def describe_trust(model: ModelDescription) -> str:
+    if model.weighing is None:
+        return "It takes answers at their word. gcbm calibrate equips it to weigh them."
+    said = f"It weighs answers, at a trust of {model.trust} unless a call names another."
+    if not model.weighing.descriptions:
+        return said
+    ranked = [model.questions[at].name for at in model.weighing.difficulty.unpack().argsort()]
+    return (
+        f"{said} By people's answers about {model.weighing.descriptions:,} images, "
+        f"the most reliable question is {ranked[0]}, and the least {ranked[-1]}."
     )
 
 

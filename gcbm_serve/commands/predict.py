@@ -35,6 +35,10 @@ def predict(
     suggest: Annotated[int, typer.Option(min=0, help="Name this many things worth checking.")] = 0,
     top_k: Annotated[int, typer.Option(min=1, help="List this many classes.")] = TOP_CLASSES,
     backend: Annotated[str, typer.Option(help=f"auto, or one of: {', '.join(BACKENDS)}.")] = "auto",
+    trust: Annotated[
+        str | None,
+        typer.Option(help="How reliable the overrides are: 0 to 1, or auto. [default: the bundle's]"),
+    ] = None,
 ) -> None:
     """Classify images, and show which concepts speak for and against the answer.
 
@@ -42,10 +46,10 @@ def predict(
     """
     model = Predictor.load(bundle, backend)
     overrides = parse_assignments(assignments or [], model.manifest)
-    failures = 0
+    level, failures = model.manifest.trust_for(trust), 0
     for image, region in zip(images, _one_each(roi or [], len(images), model), strict=True):
         try:
-            prediction = model.predict(image, overrides, roi=region, suggest=suggest, top_k=top_k)
+            prediction = model.predict(image, overrides, roi=region, suggest=suggest, top_k=top_k, trust=level)
         except ImageError as error:
             if len(images) == 1:
                 raise

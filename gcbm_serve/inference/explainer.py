@@ -6,15 +6,18 @@ from gcbm_serve.backends.head import Head
 from gcbm_serve.bundle.artifacts import BUNDLE
 from gcbm_serve.bundle.opening import Bundle
 from gcbm_serve.errors import SettingsError, StateError, quoted
-from gcbm_serve.inference.suggestions import expected_change
-from gcbm_serve.model.calibration import Assessor
+from gcbm_serve.inference.suggestions import expected_change, expected_evidence
+from gcbm_serve.inference.weighing import Weigher
+from gcbm_serve.model.calibration import DISPUTED, Assessor
 from gcbm_serve.model.contract import HEAD_FILE, Floats, Outputs, rank_classes
 from gcbm_serve.model.overrides import Overrides, parse_overrides
 from gcbm_serve.model.prediction import Prediction, Suggestion
 from gcbm_serve.model.state import decode_state, encode_state
+from gcbm_serve.model.trust import AUTO, Trust
 
 TOP_CLASSES = 5
 _LEAST_MOVE = 0.001  # A smaller change of probability is left out of `propagated`.
+_WORTHWHILE = 0.01  # In nats. No answer can tell that much of a class that is 99.9% sure.
 
 
 class Explainer:
@@ -24,6 +27,7 @@ class Explainer:
         self.manifest = model = bundle.manifest
         self.head = Head(bundle.folder / HEAD_FILE)
         self.assess = Assessor(model.triage)
+        self._weigher = model.weighing and Weigher(model, model.weighing, model.temperature)
         if self.head.sizes != (model.state_size, len(model.classes), len(model.concepts)):
             raise BUNDLE.damaged(
                 bundle.folder, f"{BUNDLE.index_file} doesn't describe the model in {HEAD_FILE}"
@@ -33,34 +37,61 @@ class Explainer:
         """`[S]`"""
         return decode_state(token, self.manifest.model_id, self.manifest.state_size)
 
-    def correct(self, states: Floats, overrides: Floats) -> Outputs:
+    def correct(self, states: Floats, overrides: Floats, trust: Trust = 1) -> Outputs:
         """The head's outputs, in which each overridden concept has exactly the value given."""
-        outputs = self.head(states, overrides)
+        outputs = self.head(states, overrides, trust)
         np.copyto(outputs.concept_probs, overrides, where=overrides >= 0)
         return outputs
 
     def intervene(
-        self, token: str, overrides: Overrides | None, *, suggest: int = 0, top_k: int = TOP_CLASSES
+        self,
+        token: str,
+        overrides: Overrides | None,
+        *,
+        suggest: int = 0,
+        top_k: int = TOP_CLASSES,
+        trust: Trust | str | None = None,
     ) -> Prediction:
         """The prediction for the `state` of an earlier one."""
         plain = self.head(self.state_of(token)[None])
         if not plain.is_finite():
             raise StateError("This state holds values that no image gives. Predict the image again.")
-        return self.explain(plain, 0, parse_overrides(overrides, self.manifest), suggest=suggest, top_k=top_k)
+        override = parse_overrides(overrides, self.manifest)
+        return self.explain(plain, 0, override, suggest=suggest, top_k=top_k, trust=trust)
 
     def explain(
-        self, plain: Outputs, row: int, override: Floats, *, suggest: int = 0, top_k: int = TOP_CLASSES
+        self,
+        plain: Outputs,
+        row: int,
+        override: Floats,
+        *,
+        suggest: int = 0,
+        top_k: int = TOP_CLASSES,
+        trust: Trust | str | None = None,
     ) -> Prediction:
         """The prediction for one row of a pass without overrides, under the parsed `override` `[K]`."""
         check_count("suggest", suggest, least=0)
         check_count("top_k", top_k, least=1)
-        before = plain.take(slice(row, row + 1))
-        after = self.correct(before.state, override[None]) if (override >= 0).any() else before
-        suggestions = self._suggest(before.state[0], override, suggest) if suggest else []
-        return self._describe(before, after, override, top_k, suggestions)
+        trust, before = self.manifest.trust_for(trust), plain.take(slice(row, row + 1))
+        after = self.correct(before.state, override[None], trust) if (override >= 0).any() else before
+        used = self._judged(after, override) if trust == AUTO else trust
+        suggestions = self._suggest(after, override, used, suggest) if suggest else None
+        return self._describe(before, after, override, used, top_k, suggestions)
+
+    def _judged(self, outputs: Outputs, override: Floats) -> float:
+        assert self.manifest.weighing is not None
+        if outputs.trust_used is None or (override < 0).all():
+            return self.manifest.weighing.reliability
+        return float(outputs.trust_used[0])
 
     def _describe(
-        self, before: Outputs, after: Outputs, override: Floats, top_k: int, suggestions: list[Suggestion]
+        self,
+        before: Outputs,
+        after: Outputs,
+        override: Floats,
+        trust: float,
+        top_k: int,
+        suggestions: list[Suggestion] | None,
     ) -> Prediction:
         model, overridden = self.manifest, override >= 0
         (class_probs,), novelty, (reason,) = self.assess(after)
@@ -71,7 +102,12 @@ class Explainer:
         moves = np.where(overridden, 0, np.abs(after.concept_probs - before.concept_probs)[0])
         moved = np.argsort(-moves, kind="stable")[: np.count_nonzero(moves >= _LEAST_MOVE)].tolist()
         concepts = zip(
-            model.concepts, probabilities, overridden.tolist(), after.contributions[0].tolist(), strict=True
+            model.concepts,
+            probabilities,
+            overridden.tolist(),
+            after.disputed()[0].tolist(),
+            after.contributions[0].tolist(),
+            strict=True,
         )
         # One validation of plain data is several times faster than building each record by itself.
         return Prediction.model_validate(
@@ -83,26 +119,45 @@ class Explainer:
                 "novelty": None if novelty is None else novelty[0],
                 "needs_review": reason is not None,
                 "review_reason": reason,
+                "trust": trust,
+                "label_if_trusted": model.classes[after.winners_if_trusted()[0]]
+                if reason == DISPUTED
+                else None,
+                "worth_checking": None if suggestions is None else any(one.worthwhile for one in suggestions),
                 "classes": [{"name": model.classes[c], "probability": class_probs[c]} for c in ranking],
                 "concepts": [
-                    {"name": name, "probability": probability, "overridden": given, "contribution": share}
-                    for name, probability, given, share in concepts
+                    {
+                        "name": name,
+                        "probability": probability,
+                        "overridden": given,
+                        "disputed": disputed,
+                        "contribution": share,
+                    }
+                    for name, probability, given, disputed, share in concepts
                 ],
                 "propagated": [
                     {"name": model.concepts[k], "before": earlier[k], "after": probabilities[k]}
                     for k in moved
                 ],
-                "suggestions": suggestions,
+                "suggestions": suggestions or [],
                 "model_id": model.model_id,
                 "state": encode_state(after.state[0], model.model_id),
             }
         )
 
-    def _suggest(self, state: Floats, override: Floats, count: int) -> list[Suggestion]:
-        scores = expected_change(self.head, self.manifest, state, override)
+    def _suggest(self, outputs: Outputs, override: Floats, trust: float, count: int) -> list[Suggestion]:
+        if self._weigher and trust < 1:
+            scores = expected_evidence(self._weigher, outputs.class_logits[0], override, trust)
+        else:
+            scores = expected_change(self.head, self.manifest, outputs.state[0], override)
         questions = self.manifest.questions
         return [
-            Suggestion(name=questions[q].name, concepts=list(questions[q].concepts), score=scores[q])
+            Suggestion(
+                name=questions[q].name,
+                concepts=list(questions[q].concepts),
+                score=scores[q],
+                worthwhile=bool(scores[q] >= _WORTHWHILE),
+            )
             for q in np.argsort(-scores, kind="stable")[:count]
             if not np.isnan(scores[q])
         ]

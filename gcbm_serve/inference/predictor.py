@@ -18,6 +18,7 @@ from gcbm_serve.images.regions import NO_ROI, Region, RegionWarning, Roi, is_box
 from gcbm_serve.inference.explainer import TOP_CLASSES, Explainer, check_count
 from gcbm_serve.model.overrides import Overrides, parse_overrides
 from gcbm_serve.model.prediction import Prediction
+from gcbm_serve.model.trust import Trust
 from gcbm_serve.system.storage import StrPath
 
 
@@ -61,16 +62,18 @@ class Predictor:
         roi: Roi | None = None,
         suggest: int = 0,
         top_k: int = TOP_CLASSES,
+        trust: Trust | None = None,
     ) -> Prediction:
         """Classify one image: a path, a file's bytes, a PIL image or an RGB array.
 
         `roi` is the part to look at: `[left, top, right, bottom]` in pixels or fractions, or a mask.
         `suggest` asks for that many questions worth checking next, and `top_k` for that many classes.
+        `trust` is how reliable the overrides are: 1 takes them at their word, and "auto" judges from them.
         """
         override = parse_overrides(overrides, self.manifest)
         self._expect(roi)
         outputs = self.run(self.manifest.preprocessing(Region(image, roi))[None])
-        return self.explainer.explain(outputs, 0, override, suggest=suggest, top_k=top_k)
+        return self.explainer.explain(outputs, 0, override, suggest=suggest, top_k=top_k, trust=trust)
 
     def predict_batch(
         self,
@@ -80,6 +83,7 @@ class Predictor:
         roi: Roi | Sequence[Roi | None] | None = None,
         suggest: int = 0,
         top_k: int = TOP_CLASSES,
+        trust: Trust | None = None,
     ) -> list[Prediction]:
         """Classify several images, in order. `overrides` and `roi` are one for all, or a list of one each."""
         one_array = isinstance(images, np.ndarray) and images.shape[2:] in [(), (1,), (3,), (4,)]
@@ -96,7 +100,9 @@ class Predictor:
             chunk = range(start, min(start + self.batch_size, len(sources)))
             outputs = self.run(np.stack([self._pixels(sources, position) for position in chunk]))
             predictions += [
-                self.explainer.explain(outputs, at - start, rows[at], suggest=suggest, top_k=top_k)
+                self.explainer.explain(
+                    outputs, at - start, rows[at], suggest=suggest, top_k=top_k, trust=trust
+                )
                 for at in chunk
             ]
         return predictions
@@ -108,13 +114,14 @@ class Predictor:
         *,
         suggest: int = 0,
         top_k: int = TOP_CLASSES,
+        trust: Trust | None = None,
     ) -> Prediction:
         """Answer again for an earlier prediction, or its `state`, without running the encoder.
 
         `overrides` is the complete set: those of the earlier call don't carry over.
         """
         token = prediction.state if isinstance(prediction, Prediction) else prediction
-        return self.explainer.intervene(token, overrides, suggest=suggest, top_k=top_k)
+        return self.explainer.intervene(token, overrides, suggest=suggest, top_k=top_k, trust=trust)
 
     def _expect(self, roi: object) -> None:
         if roi is None and self.manifest.preprocessing.roi_margin is not None:

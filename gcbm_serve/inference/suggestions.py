@@ -5,8 +5,9 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import NDArray
 
+from gcbm_serve.inference.weighing import Weigher
 from gcbm_serve.model.concepts import ConceptSchema
-from gcbm_serve.model.contract import Floats, Outputs
+from gcbm_serve.model.contract import Floats, Outputs, log_softmax
 
 HeadFunction = Callable[[Floats, Floats], Outputs]
 """States `[B, S]` and overrides `[B, K]` to the answers."""
@@ -52,3 +53,25 @@ def expected_change(
     weighted = np.where(present, probability, 1 - probability) * divergence
     scores = np.bincount(owners, weighted, minlength=len(schema.questions))
     return np.where(np.isin(np.arange(len(scores)), owners), scores, np.nan)
+
+
+def expected_evidence(
+    weigher: Weigher, logits: Floats, override: Floats, trust: float
+) -> NDArray[np.float64]:
+    """The same for answers that may be wrong, given the class `logits` `[C]` after `override`.
+
+    It is the mutual information of the class and the answer, in which a wrong answer is any image's.
+    """
+    classes, members = np.exp(log_softmax(logits, weigher.temperature)), weigher.members
+    errors = weigher.error_rates(np.array(1 - trust)) @ members.T
+    present = (1 - errors) * weigher.class_profiles + errors * weigher.average
+
+    def information(said: Floats) -> NDArray[np.float64]:
+        overall = np.einsum("c,ck->k", classes, said)
+        return np.asarray(np.einsum("c,ck->k", classes, said * np.log(said / overall)))
+
+    # The values of an exclusive group are one answer's outcomes. Any other concept has two of its own.
+    each = information(present) + np.where(members @ weigher.exclusive, 0, information(1 - present + 1e-9))
+    free, given = override < 0, np.maximum(override, 0) @ members
+    decided = (free @ members == 0) | (weigher.exclusive & ((free @ members == 1) | (given >= 1)))
+    return np.where(decided, np.nan, np.maximum((each * free) @ members, 0))

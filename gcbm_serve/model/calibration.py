@@ -1,4 +1,4 @@
-"""Which answers need a person: those that the model is unsure of, and those for an unfamiliar image."""
+"""Which predictions need a person: the unsure, those for an unfamiliar image, and those that overrule one."""
 
 from typing import NamedTuple
 
@@ -11,6 +11,7 @@ from gcbm_serve.model.novelty import Novelty, NoveltyModel
 from gcbm_serve.model.packed import Packed
 from gcbm_serve.model.record import Record
 
+DISPUTED = "disputed"
 NOVEL = "novel"
 LOW_CONFIDENCE = "low_confidence"
 
@@ -59,25 +60,28 @@ class Assessment(NamedTuple):
     novelty: NDArray[np.float64] | None
     """`[B]`. Above 1, an image is unlike the training images. None if the model has no measure of it."""
     reasons: list[str | None]
-    """Why each row needs review: `NOVEL`, which goes first, or `LOW_CONFIDENCE`. None if it doesn't."""
+    """Why each row needs review: the first that holds of `DISPUTED`, `NOVEL` and `LOW_CONFIDENCE`."""
 
 
 class Assessor:
-    """Applies a model's `Calibration`. A model that has none keeps its plain softmax, and marks nothing."""
+    """Applies a model's `Calibration`. A model that has none keeps its plain softmax."""
 
     def __init__(self, triage: Calibration | None) -> None:
         self._fitted = None if triage is None else (triage, Novelty(triage.novelty))
 
     def __call__(self, outputs: Outputs) -> Assessment:
+        doubts = {DISPUTED: outputs.winners() != outputs.winners_if_trusted()}
         if self._fitted is None:
-            return Assessment(np.exp(outputs.class_log_probs()), None, [None] * len(outputs.state))
-        triage, measure_novelty = self._fitted
-        class_probs = np.exp(outputs.class_log_probs(triage.temperature))
-        novelty = measure_novelty(outputs.state)
-        # Each test is one that NaN fails.
-        familiar, sure = novelty <= 1, class_probs.max(1) > triage.threshold.confidence
+            class_probs, novelty = np.exp(outputs.class_log_probs()), None
+        else:
+            triage, measure_novelty = self._fitted
+            class_probs = np.exp(outputs.class_log_probs(triage.temperature))
+            novelty = measure_novelty(outputs.state)
+            # Each test is one that NaN fails.
+            doubts[NOVEL] = ~(novelty <= 1)
+            doubts[LOW_CONFIDENCE] = ~(class_probs.max(1) > triage.threshold.confidence)
         reasons = [
-            (None if is_sure else LOW_CONFIDENCE) if is_familiar else NOVEL
-            for is_familiar, is_sure in zip(familiar.tolist(), sure.tolist(), strict=True)
+            next((reason for reason, holds in doubts.items() if holds[row]), None)
+            for row in range(len(class_probs))
         ]
         return Assessment(class_probs, novelty, reasons)

@@ -18,9 +18,12 @@ IMAGE = "image"
 PIXELS = "pixels"
 STATE = "state"
 OVERRIDE = "concept_override"
+TRUST = "trust"
 HEAD_OUTPUTS = ("class_logits", "concept_probs", "contributions", "bias")
 MODEL_OUTPUTS = (*HEAD_OUTPUTS, STATE)
 """What every graph has given since the first release, in this order. Any others come after."""
+TRUST_OUTPUTS = ("trust_used", "answer_doubt", "class_logits_if_trusted")
+"""What a graph that takes `trust` gives besides."""
 
 Rows = slice | NDArray[np.bool_] | NDArray[np.intp]
 
@@ -39,6 +42,12 @@ class Outputs:
     """`[B]`"""
     state: Floats
     """`[B, S]`, which no override changes."""
+    trust_used: Floats | None = None
+    """`[B]`: as it was given, or judged."""
+    answer_doubt: Floats | None = None
+    """`[B, K]`: how far the model's belief lies from each answer. Above a half, it disputes the answer."""
+    class_logits_if_trusted: Floats | None = None
+    """`[B, C]`, at a trust of 1."""
 
     @classmethod
     def of(cls, arrays: Mapping[str, Floats]) -> "Outputs":
@@ -66,6 +75,21 @@ class Outputs:
     def winners(self) -> NDArray[np.intp]:
         """`[B]`: each row's class."""
         return rank_classes(self.class_logits)[:, 0]
+
+    def winners_if_trusted(self) -> NDArray[np.intp]:
+        trusted = self.class_logits_if_trusted
+        return rank_classes(self.class_logits if trusted is None else trusted)[:, 0]
+
+    def disputed(self) -> NDArray[np.bool_]:
+        """`[B, K]`: the answers that the model thinks wrong."""
+        return (
+            np.zeros(self.concept_probs.shape, bool) if self.answer_doubt is None else self.answer_doubt > 0.5
+        )
+
+    def completed(self) -> "Outputs":
+        """With the outputs that a graph without `trust` lacks, as they are at a trust of 1."""
+        defaults = np.ones_like(self.bias), np.zeros_like(self.concept_probs), self.class_logits.copy()
+        return Outputs(**dict(zip(TRUST_OUTPUTS, defaults, strict=True)) | self.named())
 
     def class_log_probs(self, temperature: float = 1) -> NDArray[np.float64]:
         return log_softmax(self.class_logits, temperature)

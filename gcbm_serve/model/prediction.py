@@ -14,6 +14,7 @@ class ConceptPrediction(Record):
     name: str
     probability: float
     overridden: bool
+    disputed: bool = Field(default=False, description="Whether the model thinks that this answer is wrong.")
     contribution: float = Field(description="Its share of the winning logit: above 0 for, below 0 against.")
 
 
@@ -31,6 +32,7 @@ class Suggestion(Record):
     name: str
     concepts: list[str]
     score: float = Field(description="The expected change of the class distribution, in nats.")
+    worthwhile: bool = Field(default=True, description="False if the answer could hardly change anything.")
 
 
 class Prediction(Record):
@@ -42,7 +44,16 @@ class Prediction(Record):
         default=None, description="Above 1, the image is unlike the training images. Null if not measured."
     )
     needs_review: bool = Field(default=False, description="Whether a person should check this answer.")
-    review_reason: str | None = Field(default=None, description="Why: `novel` or `low_confidence`.")
+    review_reason: str | None = Field(
+        default=None, description="Why: `disputed`, `novel` or `low_confidence`."
+    )
+    trust: float = Field(default=1.0, description="The reliability of the answers, as given or as judged.")
+    label_if_trusted: str | None = Field(
+        default=None, description="The class with the answers taken at their word, if that is another."
+    )
+    worth_checking: bool | None = Field(
+        default=None, description="Whether any further check is worth making. Null without `suggest`."
+    )
     classes: list[ClassProbability] = Field(description="The likeliest classes, the winner first.")
     concepts: list[ConceptPrediction] = Field(description="Every concept, in the model's order.", repr=False)
     propagated: list[PropagatedChange] = Field(description="The largest change first.", repr=False)

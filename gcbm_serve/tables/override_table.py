@@ -38,7 +38,7 @@ def read_override_table(
     with open_table(source, name) as table:
         image = table.image_column()
         label = _class_position(table, columns, known) if classes else None
-        positions = _concept_positions(table, image, label, columns)
+        positions = concept_positions(table, image, label, columns)
         for row in table:
             try:
                 cells = (parse(key, row.cells[at]) for key, at in positions.items() if row.cells[at])
@@ -81,8 +81,8 @@ def _decision(row: Row, label: int, known: Names, classes: Sequence[str]) -> str
     return None
 
 
-def _concept_positions(
-    table: Table, image: int, label: int | None, columns: ConceptColumns
+def concept_positions(
+    table: Table, image: int | None, label: int | None, columns: ConceptColumns
 ) -> dict[str, int]:
     positions: dict[str, int] = {}
     others = []

@@ -19,7 +19,6 @@ import pyarrow.parquet
 import pytest
 import tomli
 import typer
-from gcbm_serve.batch.store.summary import JobSummary
 from prometheus_client import CollectorRegistry
 from pydantic import BaseModel
 

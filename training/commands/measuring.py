@@ -1,4 +1,4 @@
-"""`gcbm evaluate`, `gcbm calibrate` and `gcbm compare`"""
+"""`gcbm evaluate` and `gcbm compare`"""
 
 import json
 from pathlib import Path
@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from gcbm_serve.commands.display import describe_triage, show_metrics
+from gcbm_serve.commands.display import show_metrics
 from training.commands import AsJson, Embeddings, Images, MovedEncoder
 
 
@@ -26,40 +26,13 @@ def evaluate(
     show_metrics(metrics)
 
 
-def calibrate(
-    model: Annotated[str, typer.Argument(help="A bundle's or run's folder.")],
-    data: Annotated[
-        Path | None,
-        typer.Argument(help="Labelled images that it was not trained on. [default: its validation split]"),
-    ] = None,
-    target_accuracy: Annotated[
-        float | None,
-        typer.Option(help="Of the answers that need no review. [default: as before, at first 0.99]"),
-    ] = None,
-    images: Images = None,
-    embeddings: Embeddings = None,
-    encoder: MovedEncoder = None,
-    as_json: AsJson = False,
-) -> None:
-    """Set the confidence up to which an answer needs review, and report the share that needs none."""
-    from training.calibration.calibrate import recalibrate, summary
-
-    calibration = recalibrate(
-        model, target_accuracy, data=data, images=images, embeddings=embeddings, encoder=encoder
-    )
-    if as_json:
-        print(json.dumps(summary(calibration)))
-    else:
-        print(f"Calibrated {model}, at temperature {calibration.temperature:.2f}.")
-        print(describe_triage(calibration))
-
-
 def compare(
     old: Annotated[str, typer.Argument(help="The run, bundle or packaged model in use.")],
     new: Annotated[str, typer.Argument(help="The one that is to replace it.")],
     data: Annotated[Path | None, typer.Argument(help="[default: the data that NEW was trained on]")] = None,
     max_drop: Annotated[
-        float, typer.Option(help="The points by which class accuracy or concept macro F1 may fall.")
+        float,
+        typer.Option(help="The points by which accuracy, before review and after, or concept F1 may fall."),
     ] = 0.5,
     out: Annotated[Path | None, typer.Option(help="A file for the whole comparison, as JSON.")] = None,
     as_json: AsJson = False,

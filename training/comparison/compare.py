@@ -5,8 +5,12 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gcbm_serve.errors import DataError, SettingsError, quoted
+from gcbm_serve.model.concepts import ConceptSchema
+from gcbm_serve.model.contract import Floats
+from gcbm_serve.model.overrides import LEAVE_ALONE
 from gcbm_serve.system.storage import StrPath, write_text
 from training.comparison.result import (
     Comparison,
@@ -15,14 +19,17 @@ from training.comparison.result import (
     Side,
     schema_changes,
     shared_attributes,
+    shared_questions,
     spread_over,
     united,
 )
 from training.data import Dataset
+from training.measuring.fallible import reviewed
 from training.measuring.held_out import testing_images
 from training.measuring.intervals import Change, f1_changes
 from training.measuring.metrics import attributes, review_metrics
 from training.measuring.opened import OpenedModel, open_model
+from training.measuring.reviewers import GATED_SHARE, SimulatedReviews
 
 _ROUNDING = 1e-9  # A drop of exactly `max_drop` passes.
 
@@ -51,7 +58,8 @@ class _Answers:
         self.model = model = opened.description
         outputs = opened.answers(dataset)
         position = {name: at for at, name in enumerate(dataset.classes)}
-        own_classes = np.array([position[name] for name in model.classes])
+        self._classes = own_classes = np.array([position[name] for name in model.classes])
+        self._head, self._states, self._truth = opened.head, outputs.state, dataset.labels
         self.labels = own_classes[outputs.winners()]
         self.right = self.labels == dataset.labels
         self.knows = np.isin(dataset.labels, own_classes)
@@ -59,6 +67,27 @@ class _Answers:
         self.side = Side(
             name=opened.name, model_id=model.model_id, **review_metrics(outputs, self.right, model.triage)
         )
+
+    def right_after(self, answers: Floats, schema: ConceptSchema) -> NDArray[np.float64]:
+        """`[N]`: how often it is right, at its own trust, after `answers` `[draws, N, K]` to `schema`."""
+        own = np.full((*answers.shape[:2], len(self.model.concepts)), LEAVE_ALONE, np.float32)
+        own[..., [self.model.index[name] for name in schema.concepts]] = answers
+        winners = reviewed(self._head, self._states, own, self.model.trust).winners()
+        return np.asarray((self._classes[winners].reshape(len(answers), -1) == self._truth).mean(0))
+
+
+def _after_review(old: _Answers, new: _Answers, dataset: Dataset) -> dict[str, Change]:
+    """Both models hear the same simulated reviewer, on a quarter of the questions that both can be asked."""
+    schema = shared_questions(old.model, new.model)
+    if schema is None:
+        return {}
+    truth = dataset.concepts[:, [dataset.schema.index[name] for name in schema.concepts]]
+    if np.isnan(truth).all():
+        return {}
+    reviews = SimulatedReviews(truth, schema)
+    answers = reviews.answers(reviews.quarter, GATED_SHARE)
+    before, after = (side.right_after(answers, schema)[old.knows] for side in (old, new))
+    return {"fallible_accuracy": Change.paired(before, after)}
 
 
 def _compared(old: _Answers, new: _Answers, dataset: Dataset, max_drop: float) -> Comparison:
@@ -77,6 +106,7 @@ def _compared(old: _Answers, new: _Answers, dataset: Dataset, max_drop: float) -
             Part(name=one.name, images=len(one.truth), change=change)
             for one, change in zip(before, changes, strict=True)
         ]
+    metrics |= _after_review(old, new, dataset)
     classes = [
         Part(name=name, images=len(rows), change=Change.paired(old.right[rows], new.right[rows]))
         for label, name in enumerate(dataset.classes)

@@ -91,6 +91,14 @@ def shared_attributes(old: ConceptSchema, new: ConceptSchema) -> set[str]:
     return {*old.concepts, *old.group_by_name} & {*new.concepts, *new.group_by_name}
 
 
+def shared_questions(old: ConceptSchema, new: ConceptSchema) -> ConceptSchema | None:
+    """The groups and lone concepts that are the same in both."""
+    others = {(frozenset(question.concepts), question.exclusive) for question in new.questions}
+    same = [one for one in old.questions if (frozenset(one.concepts), one.exclusive) in others]
+    concepts = [name for question in same for name in question.concepts]
+    return ConceptSchema.from_names(concepts, {one.name for one in same if one.exclusive}) if same else None
+
+
 def spread_over(probs: Floats, own: ConceptSchema, schema: ConceptSchema) -> Floats:
     """A model's concept probabilities as those of a wider `schema`. What it lacks, it never finds."""
     wide = np.zeros((len(probs), len(schema.concepts)), np.float32)

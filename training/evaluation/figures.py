@@ -17,6 +17,7 @@ from gcbm_serve.bundle.manifest import ModelDescription, edge_weights
 from gcbm_serve.model.contract import Floats, Outputs
 from gcbm_serve.system.storage import atomic_file
 from training.data import Dataset
+from training.measuring.fallible import FallibleCurve
 from training.measuring.interventions import Curve
 from training.measuring.opened import OpenedModel
 
@@ -42,6 +43,18 @@ def draw_curves(curves: Sequence[Curve]) -> Figure:
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
         axes.yaxis.set_major_formatter(PercentFormatter(1))
         axes.legend()
+    return figure
+
+
+def draw_fallible(curves: Sequence[FallibleCurve]) -> Figure:
+    figure = Figure(figsize=(5, 3.6), layout="constrained")
+    axes = figure.add_subplot(xlabel="Groups answered", ylabel="Class accuracy")
+    for curve in curves:
+        axes.plot(curve.corrected, curve.class_accuracy, "o-", label=f"{curve.wrong:.0%} wrong")
+    axes.axhline(curves[0].class_accuracy[0], linestyle=":", color="C7", label="no answers")
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    axes.legend()
     return figure
 
 

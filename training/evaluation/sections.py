@@ -15,11 +15,14 @@ from training.evaluation.figures import (
     draw_calibration,
     draw_concept_space,
     draw_curves,
+    draw_fallible,
     draw_graph,
 )
+from training.measuring.fallible import FallibleCurve, fallible_curve
 from training.measuring.interventions import DRAWS, Curve, Interventions
 from training.measuring.metrics import attribute_f1, reliability, review_metrics, summarise
 from training.measuring.opened import OpenedModel
+from training.measuring.reviewers import WRONG_SHARES, SimulatedReviews
 from training.measuring.robustness import damage_concepts
 
 _POLICY_IMAGES = 1000  # Expected change costs 2K passes of the head for each image.
@@ -55,6 +58,23 @@ def _summary(subject: Subject) -> Values:
         **summarise(answers, dataset, subject.model.triage),
         **review_metrics(answers, answers.winners() == dataset.labels, subject.model.triage),
     }
+
+
+def _reviewers(subject: Subject) -> Values:
+    opened, dataset, answers = subject
+    if np.isnan(dataset.concepts).all():
+        return {"fallible_curves": []}
+    reviews = SimulatedReviews(dataset.concepts, dataset.schema)
+    curves = (
+        fallible_curve(opened.head, answers.state, dataset, reviews, wrong, subject.model.trust)
+        for wrong in tracked("Simulating reviewers", WRONG_SHARES)
+    )
+    return {"fallible_curves": [curve.model_dump() for curve in curves]}
+
+
+def _show_reviewers(subject: Subject, metrics: Values) -> Values:
+    curves = [FallibleCurve(**curve) for curve in metrics["fallible_curves"]]
+    return {"figure": draw_fallible(curves) if curves else None}
 
 
 def _corrections(subject: Subject) -> Values:
@@ -97,6 +117,7 @@ def _show_graph(subject: Subject, metrics: Values) -> Values:
 
 SECTIONS = {
     "summary": Section(_summary),
+    "reviewers": Section(_reviewers, _show_reviewers),
     "corrections": Section(_corrections, _show_corrections),
     "calibration": Section(
         _calibration, lambda _, metrics: {"figure": draw_calibration(metrics["calibration"])}

@@ -12,9 +12,9 @@ from gcbm_serve.bundle.manifest import Manifest, ModelDescription
 from gcbm_serve.errors import ArtifactError, DataError, SettingsError
 from gcbm_serve.images.preprocessing import Pixels
 from gcbm_serve.inference.predictor import Predictor
-from gcbm_serve.inference.suggestions import HeadFunction
 from gcbm_serve.model.concepts import ConceptSchema
 from gcbm_serve.model.contract import Floats, Outputs
+from gcbm_serve.model.trust import Trust
 from gcbm_serve.system.storage import StrPath
 from gcbm_serve.system.terminal import progress
 from training.data import Dataset, DataSettings, read_for_model
@@ -24,7 +24,7 @@ from training.features.embeddings import (
     read_embeddings,
 )
 from training.features.encoding import decoded_ahead, encode_pixels
-from training.inference import in_slices
+from training.inference import AnyHead, in_slices
 from training.run import Run, identified, open_run
 from training.settings import Settings
 
@@ -37,7 +37,7 @@ class OpenedModel:
     """As the user gave it."""
     description: ModelDescription
     settings: Settings
-    whole_head: HeadFunction
+    whole_head: AnyHead
     run: Run | None
     """Of a bundle, the run that it came from, if that is still where it was: it knows the splits."""
     predictor: Predictor | None
@@ -97,8 +97,8 @@ class OpenedModel:
         assert self.run is not None
         return self.run.head.states(encode_pixels(pixels, self.run.encoder(), self.run.grid))
 
-    def head(self, states: Floats, override: Floats | None = None) -> Outputs:
-        return in_slices(self.whole_head, states, override)
+    def head(self, states: Floats, override: Floats | None = None, trust: Trust = 1) -> Outputs:
+        return in_slices(self.whole_head, states, override, trust)
 
     def answers(self, dataset: Dataset) -> Outputs:
         """Without overrides."""

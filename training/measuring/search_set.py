@@ -89,5 +89,5 @@ def fold_heads(run: Run, pool: SearchSet) -> list[tuple[TorchHead, Rows]]:
         splits = pool.dataset.splits.copy()
         splits[rows] = ""
         trained = train_model(Inputs(replace(pool.dataset, splits=splits), pool.features), run.index.settings)
-        folds.append((TorchHead(trained.model.cpu()), rows))
+        folds.append((TorchHead(trained.model.cpu(), run.index), rows))
     return folds

@@ -71,11 +71,16 @@ class ConceptModel(nn.Module):
         class_logits = nn.functional.linear(head_input.flatten(1), *self._centred_head())
         return Pass(class_logits, concepts, head_input, propagation)
 
-    def forward(self, state: Tensor, override: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        """What `head.onnx` computes: class logits, concept probabilities, contributions and bias."""
+    def forward(
+        self, state: Tensor, override: Tensor, winner: Tensor | None = None
+    ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """What `head.onnx` computes at a trust of 1: class logits, concept probabilities, and the
+        contributions and bias of the likeliest class, or of `winner` `[B]`.
+        """
         answer = self.decide(self.layer.read(state), override.clamp(max=1))
         weight, bias = self._centred_head()
-        winner = answer.class_logits.argmax(-1)  # As `rank_classes` decides, which no graph can call.
+        if winner is None:
+            winner = answer.class_logits.argmax(-1)  # As `rank_classes` decides, which no graph can call.
         contributions = (weight[winner].unflatten(1, (-1, self.layer.width)) * answer.head_input).sum(-1)
         return answer.class_logits, answer.concepts.probs, contributions, bias[winner]
 

@@ -11,9 +11,10 @@ from gcbm_serve.bundle.manifest import Manifest
 from gcbm_serve.bundle.opening import Bundle, open_bundle
 from gcbm_serve.errors import ModelMismatchError
 from gcbm_serve.model.contract import HEAD_FILE
+from gcbm_serve.model.trust import Trust
 from gcbm_serve.system.storage import StrPath
 
-_NO_EFFECT_ON_ROWS = ("provenance", "metrics", "fidelity", "baseline")
+_NO_EFFECT_ON_ROWS = ("provenance", "metrics", "fidelity", "baseline", "trust")
 
 
 def open_head(source: StrPath, kept: FinishedJob) -> Bundle:
@@ -38,7 +39,12 @@ def bundle_name(source: StrPath, job: JobFolder) -> str:
     return job.relative(Place.of(folder)) if kind is BUNDLE else folder.name
 
 
-def bundle_digest(bundle: Bundle) -> str:
-    """Of the manifest as written, with its graphs' hashes, so that a later release finds the same."""
+def bundle_digest(bundle: Bundle, trust: Trust = 1) -> str:
+    """Of the manifest as written, with its graphs' hashes, so that a later release finds the same.
+
+    At a trust of 1 the weighing has no effect, so a job goes on with a bundle that has gained one.
+    """
     fields = json.loads((bundle.folder / BUNDLE.index_file).read_bytes())
-    return digest_of([{name: value for name, value in fields.items() if name not in _NO_EFFECT_ON_ROWS}])
+    fields["files"] |= fields.pop("plain_files", {})
+    idle = (*_NO_EFFECT_ON_ROWS, "weighing") if trust == 1 else _NO_EFFECT_ON_ROWS
+    return digest_of([{name: value for name, value in fields.items() if name not in idle}])

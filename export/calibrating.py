@@ -1,0 +1,98 @@
+"""`gcbm calibrate`. It writes a model's index, and a bundle's test outputs and the weighing in its graphs."""
+
+import json
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+from export.equipping import equip
+from gcbm_serve.bundle.artifacts import BUNDLE, Kind, locate, packaged_runs
+from gcbm_serve.bundle.example import Expected, read_expected
+from gcbm_serve.bundle.manifest import AnyIndex, Manifest
+from gcbm_serve.bundle.opening import Bundle
+from gcbm_serve.errors import OutputError, SettingsError, quoted
+from gcbm_serve.system.storage import StrPath, atomic_file
+from training.calibration.answers import reliabilities, with_answers
+from training.calibration.fit import choose_threshold, target_of
+
+_STORED = {"triage", "baseline", "weighing", "trust"}
+
+
+def calibrate(**options: Any) -> dict[str, Any]:
+    """See `gcbm_serve.calibrate`."""
+    return summary(recalibrate(**options))
+
+
+def recalibrate(
+    model: StrPath, target_accuracy: float | None, answers: StrPath | None, **where: Any
+) -> AnyIndex:
+    """Fit the model's new records, and store them. `where` is for `open_model`."""
+    if target_accuracy is not None and not (
+        isinstance(target_accuracy, int | float) and 0 < target_accuracy < 1
+    ):
+        raise SettingsError(
+            f"The target accuracy must lie between 0 and 1, as 0.99 does, not {quoted(target_accuracy)}."
+        )
+    kind, folder = locate(model)
+    if folder.resolve() in map(Path.resolve, packaged_runs().values()):
+        raise OutputError(
+            f"{folder.name} comes with the package, and stays as it is. "
+            f"Make a bundle of your own to calibrate, with: gcbm export {folder.name} --out BUNDLE"
+        )
+    before = index = kind.read_index(folder, AnyIndex)
+    kind.verify(folder, index.files, required=())
+    expected, target = read_expected(folder), target_accuracy or target_of(index.triage)
+    new_data = any(where[name] for name in ("data", "images", "embeddings"))
+    to_equip = index.weighing is None and (answers or (not target_accuracy and _knows_its_data(model)))
+    if index.triage and not new_data and not to_equip:
+        threshold = choose_threshold(index.triage.evidence, target)
+        index = index.model_copy(update={"triage": index.triage.model_copy(update={"threshold": threshold})})
+    else:
+        from training.calibration.refit import refitted  # Only this way needs PyTorch, which is slow.
+        from training.measuring.opened import open_model
+
+        index = index.model_copy(update=refitted(open_model(model, **where), target))
+    if answers:
+        index = index.model_copy(update={"weighing": with_answers(index, Path(answers).expanduser())})
+    _store(kind, folder, before, index)
+    if expected:
+        Expected.of(index, expected.pixels_sha256, expected.model_outputs()).write(folder)
+    return index
+
+
+def _knows_its_data(model: StrPath) -> bool:
+    from training.measuring.opened import open_model
+
+    try:
+        return open_model(model).data.exists()
+    except SettingsError:
+        return False
+
+
+def summary(model: AnyIndex) -> dict[str, Any]:
+    assert model.triage is not None
+    threshold = model.triage.threshold
+    return {
+        "temperature": model.temperature,
+        "threshold": threshold.confidence,
+        **threshold.model_dump(mode="json", exclude={"confidence"}),
+        "images": model.triage.evidence.images,
+        "trust": model.trust,
+        "reliability": reliabilities(model),
+    }
+
+
+def _store(kind: Kind, folder: Path, before: AnyIndex, after: AnyIndex) -> None:
+    """The index is edited as plain JSON, so that it keeps whatever a later release put in it."""
+    path = folder / kind.index_file
+    index = json.loads(path.read_bytes()) | after.model_dump(mode="json", include=_STORED)
+    if before.triage is None or before.temperature != after.temperature:
+        for metrics in (index.get("metrics", {}), index.get("validation_metrics", {})):
+            if "calibration_error" in metrics:
+                metrics["calibration_error"] = None  # It was that of another confidence.
+    with ExitStack() as staging:  # No file is replaced until all are written.
+        staged = staging.enter_context(atomic_file(path))
+        if kind is BUNDLE and (before.weighing, before.temperature) != (after.weighing, after.temperature):
+            bundle = Bundle(folder, Manifest.model_validate(index))
+            index |= equip(bundle, lambda graph: staging.enter_context(atomic_file(graph)))
+        staged.write_text(json.dumps(index, indent=1, ensure_ascii=False) + "\n", encoding="utf-8")

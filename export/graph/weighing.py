@@ -1,0 +1,118 @@
+"""Adding the `trust` input to a finished graph, and taking it out again.
+
+The graph stays whole and computes what it did. The weighing follows it, in a branch that runs only for a
+trust below 1. So it needs neither the run nor PyTorch, and an engine is built from the graph without it.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import TensorProto, helper, numpy_helper
+
+from export.graph.symbols import Symbol, Tape
+from gcbm_serve.bundle.manifest import ModelDescription
+from gcbm_serve.errors import ExportError
+from gcbm_serve.inference.weighing import Weigher
+from gcbm_serve.model.contract import HEAD_OUTPUTS, OVERRIDE, STATE, TRUST, TRUST_OUTPUTS, Outputs
+
+_SCOPE = "trust/"
+_TRUSTED = {name: f"{_SCOPE}trusted/{name}" for name in HEAD_OUTPUTS}
+_RESULTS = (*HEAD_OUTPUTS, *TRUST_OUTPUTS)
+
+
+def add_weighing(model: onnx.ModelProto, head: onnx.GraphProto, description: ModelDescription) -> None:
+    """`model` is any graph that ends in the plain `head`. Without a weighing to add, it stays as it is."""
+    if description.weighing is None:
+        return
+    graph, weigher = model.graph, Weigher(description, description.weighing, description.temperature)
+    batch = graph.output[0].type.tensor_type.shape.dim[0].dim_param
+    _rename(graph, _TRUSTED)
+    tape = Tape(graph, _SCOPE)
+    trusted: Any = {name: Symbol(tape, inner) for name, inner in _TRUSTED.items()}
+    trust = _for_each_row(Symbol(tape, TRUST), trusted["bias"])
+    override = _for_each_row(Symbol(tape, OVERRIDE), trusted["concept_probs"])
+
+    weigh = Tape(helper.make_graph([], "weigh", [], []), f"{_SCOPE}weigh/")
+    within: Any = {name: Symbol(weigh, inner) for name, inner in _TRUSTED.items()}
+    weighed = weigher(
+        lambda given, classes: _copy_of_head(weigh, head, given, classes),
+        Outputs(**within, state=np.empty(0, np.float32)),
+        Symbol(weigh, override.name),
+        Symbol(weigh, trust.name),
+    )
+    skip = Tape(helper.make_graph([], "skip", [], []), f"{_SCOPE}skip/")
+    at_its_word = [*trusted.values(), trust, skip.node("Mul", override, 0), trusted["class_logits"]]
+    _finish(weigh, [getattr(weighed, name) for name in _RESULTS])
+    _finish(skip, at_its_word)
+    wanted = tape.node("ReduceMin", trust, keepdims=False) < 1
+    branches = {"then_branch": weigh.graph, "else_branch": skip.graph}
+    graph.node.append(helper.make_node("If", [wanted.name], _RESULTS, f"{_SCOPE}If", **branches))
+
+    graph.input.append(helper.make_tensor_value_info(TRUST, TensorProto.FLOAT, ["trust_rows"]))
+    graph.initializer.append(numpy_helper.from_array(np.ones(1, np.float32), TRUST))
+    sizes: tuple[list[int], ...] = ([], [len(description.concepts)], [len(description.classes)])
+    for name, size in zip(TRUST_OUTPUTS, sizes, strict=True):
+        graph.output.append(helper.make_tensor_value_info(name, TensorProto.FLOAT, [batch, *size]))
+    # A rewrite for another precision may have dropped a weight of the head, or given it another name.
+    held = {tensor.name for tensor in graph.initializer}
+    graph.node[-1].attribute[1].g.initializer.extend(one for one in head.initializer if one.name not in held)
+
+
+def load_plain(file: Any) -> onnx.ModelProto:
+    """The graph in `file`, less any weighing."""
+    model = onnx.load(file)
+    graph = model.graph
+    for entries in (graph.node, graph.initializer, graph.input, graph.output):
+        for at in reversed(range(len(entries))):
+            if entries[at].name.startswith(_SCOPE) or entries[at].name in (TRUST, *TRUST_OUTPUTS):
+                del entries[at]
+    _rename(graph, {inner: name for name, inner in _TRUSTED.items()})
+    return model
+
+
+def _for_each_row(given: Symbol, like: Symbol) -> Symbol:
+    """An input of one row, or of one for each image. Reshape refuses more rows than there are images."""
+    shape = given.tape.node("Shape", like)
+    return given.tape.node("Reshape", given.tape.node("Expand", given, shape), shape)
+
+
+def _copy_of_head(tape: Tape, head: onnx.GraphProto, override: Symbol, classes: Symbol | None) -> Outputs:
+    """The head once more, on the same weights. ONNX Runtime computes once what the copies share."""
+    scope = f"{_SCOPE}head_{len(tape.graph.node)}/"
+    names = {name: scope + name for node in head.node for name in node.output} | {OVERRIDE: override.name}
+    choices = [node for node in head.node if node.op_type == "ArgMax" and node.input[0] == "class_logits"]
+    if len(choices) != 1:
+        raise ExportError("This head is not as gcbm export wrote it, so it can't be made to weigh answers.")
+    for node in head.node:
+        if classes is not None and node == choices[0]:
+            names[node.output[0]] = classes.name
+            continue
+        copy = tape.graph.node.add()
+        copy.CopyFrom(node)
+        copy.name = scope + node.name
+        copy.input[:] = [names.get(name, name) for name in node.input]
+        copy.output[:] = [names[name] for name in node.output]
+    symbols: Any = {name: Symbol(tape, names.get(name, name)) for name in (*HEAD_OUTPUTS, STATE)}
+    return Outputs(**symbols)
+
+
+def _finish(branch: Tape, results: list[Symbol]) -> None:
+    """Give a branch its outputs, and drop the nodes that they don't need."""
+    needed = set()
+    for result in results:
+        name = branch.node("Identity", result).name
+        branch.graph.output.append(helper.make_tensor_value_info(name, TensorProto.FLOAT, None))
+        needed.add(name)
+    for at in reversed(range(len(branch.graph.node))):
+        if needed.isdisjoint(branch.graph.node[at].output):
+            del branch.graph.node[at]
+        else:
+            needed.update(branch.graph.node[at].input)
+
+
+def _rename(graph: onnx.GraphProto, names: Mapping[str, str]) -> None:
+    for node in graph.node:
+        node.input[:] = [names.get(name, name) for name in node.input]
+        node.output[:] = [names.get(name, name) for name in node.output]
