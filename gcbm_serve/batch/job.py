@@ -17,11 +17,12 @@ from gcbm_serve.batch.inputs.listing import list_input
 from gcbm_serve.batch.options import JobSummary, Options
 from gcbm_serve.batch.store.carried import carry_over
 from gcbm_serve.batch.store.folder import JobFolder
-from gcbm_serve.batch.store.model import bundle_digest, bundle_name, open_head
+from gcbm_serve.batch.store.model import bundle_digest, bundle_name, open_head, weighing_digest
 from gcbm_serve.batch.store.planning import Step, check_output, next_step, part_rows, write_plan
-from gcbm_serve.batch.store.record import Completion, JobRecord
+from gcbm_serve.batch.store.record import FORMAT_VERSION, Completion, JobRecord
 from gcbm_serve.bundle.opening import open_bundle
 from gcbm_serve.errors import ArtifactError, DataError, OutputError, SettingsError
+from gcbm_serve.images.regions import NO_ROI
 from gcbm_serve.inference.explainer import Explainer
 from gcbm_serve.inference.predictor import Predictor
 from gcbm_serve.system.processes import usable_cores
@@ -60,16 +61,31 @@ class _Job:
         manifest = self._bundle.manifest
         self.calibrated = manifest.triage is not None
         self._explainer = Explainer(self._bundle)
-        self._corrections = Corrections(options.overrides, manifest, database) if options.overrides else None
+        self._stored = stored = self._read_record()
+        # The same command goes on with a job as it began, whatever the defaults have become since.
+        begun = stored if stored and stored.overrides_digest and not options.force else None
+        trust = manifest.trust_for(begun.trust if begun and options.trust is None else options.trust)
+        trust, decides = (trust, True) if options.overrides else (1, False)
+        if decides and begun and begun.format_version == 1 and not options.incremental:
+            notice(f"{folder.output} is from a release that ignored reviewers' classes. --incremental adds them.")
+            decides = False
+        self._corrections = Corrections(options.overrides, manifest, database, decides) if options.overrides else None
+        if self._kept and options.roi:
+            raise SettingsError("Kept states were made with their job's regions. Leave out --roi.")
         self._listing = list_job(self._kept, options.images) if self._kept else list_input(options, database)
-        self._builder = RowBuilder(self._explainer, options, self._listing.table_columns)
+        if manifest.preprocessing.roi_margin is not None and not (options.roi or self._kept):
+            notice(NO_ROI)
+        self._builder = RowBuilder(self._explainer, options, self._listing.table_columns, trust, decides)
         self._wanted = JobRecord(
+            format_version=1 if options.overrides and not decides else FORMAT_VERSION,
             bundle=bundle_name(bundle, folder),
             root=folder.relative(self._listing.root),
             model_id=manifest.model_id,
             bundle_digest=bundle_digest(self._bundle),
             input_digest=self._listing.digest,
             overrides_digest=self._corrections.digest if self._corrections else None,
+            trust=trust,
+            weighing_digest=weighing_digest(self._bundle, trust),
             top_k=options.top_k,
             keep_state=options.keep_state,
             table_columns=self._listing.table_columns,
@@ -80,7 +96,7 @@ class _Job:
 
     def complete(self) -> tuple[Completion, int, float]:
         """Also returns how many answers were computed, and in how many seconds."""
-        folder, options, stored = self._folder, self._options, self._stored()
+        folder, options, stored = self._folder, self._options, self._stored
         step = next_step(folder, stored, self._wanted, options)
         if step is Step.NONE and stored and (completion := folder.completion(stored)):
             notice(f"{folder.output} is finished already: there is nothing to score.")
@@ -102,7 +118,7 @@ class _Job:
             scored = run(folder, record, self._builder, encoder)
             return finish(folder, record), scored, time.monotonic() - began
 
-    def _stored(self) -> JobRecord | None:
+    def _read_record(self) -> JobRecord | None:
         try:
             return self._folder.record()
         except ArtifactError:

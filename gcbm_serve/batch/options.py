@@ -3,13 +3,17 @@
 from dataclasses import KW_ONLY
 from typing import Annotated
 
-from pydantic import ConfigDict, Field, SkipValidation
+from pydantic import BeforeValidator, ConfigDict, Field, SkipValidation
 from pydantic.dataclasses import dataclass
 
 from gcbm_serve.model.record import Record
 from gcbm_serve.system.storage import StrPath
 
 Count = Annotated[int | None, Field(ge=1)]
+
+
+def _several(names: object) -> object:
+    return (names,) if isinstance(names, str) else names
 
 
 @dataclass(frozen=True, config=ConfigDict(use_attribute_docstrings=True, extra="forbid"))
@@ -24,11 +28,15 @@ class Options:
     out: SkipValidation[StrPath]
     _: KW_ONLY
     overrides: Annotated[StrPath | None, Field(title="TABLE")] = None
-    """Corrections: a path column, and concept columns."""
+    """Corrections: a path column, concept columns and the reviewer's class."""
+    trust: str | float | None = None
+    """How reliable the overrides are: 0 to 1, or auto. By default the bundle's."""
     images: Annotated[StrPath | None, Field(title="DIR")] = None
     """The folder that a table's paths start from."""
     image_column: str | None = None
     """The column of a table that holds the paths."""
+    roi: Annotated[tuple[str, ...], BeforeValidator(_several), Field(title="COLUMN")] = ()
+    """A table's column of masks or boxes, or four that are a box. Repeat for those."""
     top_k: Annotated[int, Field(ge=1)] = 5
     """List this many classes."""
     keep_state: bool = False

@@ -12,7 +12,7 @@ from typing import Any
 from gcbm_serve.batch.inputs.items import Item, digest_of, printable
 from gcbm_serve.batch.inputs.places import Place, is_url
 from gcbm_serve.errors import DataError, quoted
-from gcbm_serve.model.concepts import ConceptSchema
+from gcbm_serve.bundle.manifest import ModelDescription
 from gcbm_serve.system.storage import StrPath
 from gcbm_serve.system.terminal import notice
 from gcbm_serve.tables import clean_path, read_override_table
@@ -21,7 +21,7 @@ from gcbm_serve.tables import clean_path, read_override_table
 _AS_SHOWN, _FROM_TABLE, _ENDING = range(3)
 
 _TABLES = """
-    CREATE TABLE given (number INTEGER PRIMARY KEY, path TEXT, whole TEXT, overrides TEXT);
+    CREATE TABLE given (number INTEGER PRIMARY KEY, path TEXT, whole TEXT, overrides TEXT, decision TEXT);
     CREATE INDEX given_path ON given (path);
     CREATE INDEX given_whole ON given (whole);
     CREATE TABLE fits (number INTEGER, position INTEGER, whole TEXT, kind INTEGER);
@@ -31,7 +31,9 @@ _TABLES = """
 
 
 class Corrections:
-    def __init__(self, source: StrPath, schema: ConceptSchema, database: sqlite3.Connection) -> None:
+    def __init__(self, source: StrPath, model: ModelDescription, database: sqlite3.Connection, decides: bool = True) -> None:
+        """Unless it `decides`, the table's classes are passed over, as they were in a job of format 1."""
+        classes = model.classes if decides else ()
         self._table, self._database = Place.of(source), database
         self._real_folder = lru_cache(maxsize=1024)(os.path.realpath)
         database.executescript(_TABLES)
@@ -39,12 +41,13 @@ class Corrections:
             file = self._table.open()
         with file:
             rows = (
-                (row.number, _key(row.path), self._whole(self._table.parent, row.path), _json(row.overrides))
-                for row in read_override_table(file, schema, str(self._table))
-                if row.overrides
+                (number, _key(path), self._whole(self._table.parent, path), _json(overrides), decision)
+                for number, path, overrides, decision in read_override_table(file, model, str(self._table), classes)
+                if overrides or decision is not None
             )
-            self._length = database.executemany("INSERT INTO given VALUES (?, ?, ?, ?)", rows).rowcount
-        self.digest = digest_of(database.execute("SELECT path, overrides FROM given ORDER BY path"))
+            self._length = database.executemany("INSERT INTO given VALUES (?, ?, ?, ?, ?)", rows).rowcount
+        said = database.execute("SELECT path, overrides, decision FROM given ORDER BY path")
+        self.digest = digest_of(row if decides else row[:2] for row in said)
 
     def applied(self, items: Iterable[Item], root: Place) -> Iterator[Item]:
         """Match the rows now, and give the `items` with their overrides in a second pass."""
@@ -54,11 +57,9 @@ class Corrections:
         )
         self._refuse_doubt()
         self._report_unused()
-        query = "SELECT overrides FROM fits JOIN given USING (number) WHERE position = ?"
-        return (
-            item._replace(overrides=found[0]) if (found := self._one(query, position)) else item
-            for position, item in enumerate(items)
-        )
+        query = "SELECT max(overrides), max(decision) FROM fits JOIN given USING (number) WHERE position = ?"
+        said = ((item, self._one(query, position)) for position, item in enumerate(items))
+        return (item._replace(overrides=overrides, decision=decision) for item, (overrides, decision) in said)
 
     def _fits(self, items: Iterable[Item], root: Place) -> Iterator[tuple[int, int, str, int]]:
         for position, item in enumerate(items):
@@ -89,19 +90,20 @@ class Corrections:
                 f"{self._table}, row {number}: {quoted(path)} could be {one} or {other}. "
                 "Give more of its path."
             )
-        if found := self._one(
-            "SELECT min(number), max(number), fits.whole FROM fits JOIN given USING (number) "
-            "GROUP BY position HAVING min(overrides) != max(overrides)"
-        ):
-            first, last, image = found
-            raise DataError(f"{self._table}: rows {first} and {last} give {image} different overrides.")
+        for column, kind in (("overrides", "overrides"), ("decision", "classes")):
+            if found := self._one(
+                "SELECT min(number), max(number), fits.whole FROM fits JOIN given USING (number) "
+                f"GROUP BY position HAVING min({column}) != max({column})"
+            ):
+                first, last, image = found
+                raise DataError(f"{self._table}: rows {first} and {last} give {image} different {kind}.")
 
     def _report_unused(self) -> None:
         count, number, path = self._one(
             "SELECT count(*), min(number), path FROM given WHERE number NOT IN (SELECT number FROM fits)"
         )
         if not self._length:
-            notice(f"{self._table} sets no concept, so no answer is corrected.")
+            notice(f"{self._table} sets no concept and no class, so no answer is corrected.")
         if count and count == self._length:
             raise DataError(
                 f"No row of {self._table} names an image of this job. The first is {quoted(path)}."
@@ -116,8 +118,8 @@ class Corrections:
         return self._database.execute(query, values).fetchone() or ()
 
 
-def _json(overrides: dict[str, float | str]) -> str:
-    return json.dumps(overrides, ensure_ascii=False, sort_keys=True)
+def _json(overrides: dict[str, float | str]) -> str | None:
+    return json.dumps(overrides, ensure_ascii=False, sort_keys=True) if overrides else None
 
 
 def _key(path: str) -> str:

@@ -12,6 +12,7 @@ from gcbm_serve.batch.inputs.items import Item, batched
 from gcbm_serve.batch.inputs.places import Place
 from gcbm_serve.batch.inputs.reading import ImageReader
 from gcbm_serve.errors import ImageError
+from gcbm_serve.images import isolated
 from gcbm_serve.inference.predictor import Predictor
 from gcbm_serve.model.contract import Outputs
 
@@ -72,9 +73,9 @@ class ThreadedEncoder:
         for at, item in enumerate(batch):
             try:
                 if item is not None:
-                    data = self._read(item)
+                    region = self._read.region(item)
                     with self._decoding:
-                        pixels.append(self._predictor.manifest.preprocessing(data))
+                        pixels.append(isolated.preprocess(self._predictor.manifest.preprocessing, region))
             except ImageError as error:
                 faults[at] = str(error)
         if not pixels:

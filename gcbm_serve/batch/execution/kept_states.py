@@ -44,10 +44,10 @@ def encode_kept(
 
 
 def list_job(job: FinishedJob, images: StrPath | None) -> JobInput:
-    """The items of an earlier job, without its overrides."""
+    """The items of an earlier job, without its corrections."""
 
     def items() -> Iterator[Item]:
-        return (item._replace(overrides=None) for item in job.folder.items(job.record))
+        return (item._replace(overrides=None, decision=None) for item in job.folder.items(job.record))
 
     digest = digest_of([job.record.input_digest, job.record.bundle_digest, job.completion.failed])
     return JobInput(job.root if images is None else Place.of(images), digest, items, job.record.table_columns)

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable, Sequence
+from itertools import compress
 
 import numpy as np
 import pyarrow as pa
@@ -15,6 +16,8 @@ from gcbm_serve.inference.explainer import Explainer
 from gcbm_serve.model.contract import Outputs, rank_classes
 from gcbm_serve.model.overrides import parse_overrides
 from gcbm_serve.model.state import encode_state
+from gcbm_serve.model.trust import Trust
+from gcbm_serve.tables.override_table import NONE_OF_THESE
 
 FAILED = "error"
 """The `review_reason` of a row that has no answer."""
@@ -28,12 +31,16 @@ _LEADING = {
     "needs_review": pa.bool_(),
     "review_reason": _TEXT,
 }
+_DOUBTS, _DECISIONS = ("label_if_trusted", "disputed"), ("decision", "final_label")
 
 
 class RowBuilder:
-    def __init__(self, explainer: Explainer, options: Options, table_columns: Sequence[str]) -> None:
+    def __init__(
+        self, explainer: Explainer, options: Options, table_columns: Sequence[str], trust: Trust, reviewed: bool
+    ) -> None:
+        """A job that is `reviewed` ends with the columns for what people said, and what the model made of it."""
         top_k, keep_state = options.top_k, options.keep_state
-        self._explainer = explainer
+        self._explainer, self._trust = explainer, trust
         self._classes = pa.array(explainer.manifest.classes, _TEXT)
         self._top_k = min(top_k, len(explainer.manifest.classes))
         self._keep_state = keep_state
@@ -41,10 +48,13 @@ class RowBuilder:
         self._others = _apart(table_columns, [*_own_columns(self._top_k), *concepts], "input_")
         state = {"state": _TEXT} if keep_state else {}
         details = top | dict.fromkeys(concepts, _NUMBER)
-        self.answer_schema = pa.schema(_LEADING | details | state)
+        last = _apart([*_DOUBTS, *_DECISIONS] if reviewed else [], [*concepts, *self._others], "review_")
+        self._doubts, self._decisions = last[: len(_DOUBTS)], last[len(_DOUBTS) :]
+        self.answer_schema = pa.schema(_LEADING | details | state | dict.fromkeys(self._doubts, _TEXT))
         """The columns that take the encoder to fill."""
         about = dict.fromkeys(["overrides", "model_id", *self._others], _TEXT)
-        self.schema = pa.schema({"path": _TEXT} | _LEADING | {"error": _TEXT} | details | about | state)
+        about |= state | dict.fromkeys(last, _TEXT)
+        self.schema = pa.schema({"path": _TEXT} | _LEADING | {"error": _TEXT} | details | about)
 
     @property
     def row_bytes(self) -> int:
@@ -71,24 +81,31 @@ class RowBuilder:
         failed = order < 0
         answers = answers.take(pa.array(order, mask=failed))
         columns = dict(zip(answers.column_names, answers.columns, strict=True))
+        decided = pa.array([item.decision is not None for item in items], pa.bool_())
+        reasons = pc.if_else(failed, FAILED, pc.if_else(decided, None, columns["review_reason"]))
         columns |= {
             "path": [item.path for item in items],
-            "needs_review": pc.if_else(failed, True, columns["needs_review"]),
-            "review_reason": pc.if_else(failed, FAILED, columns["review_reason"]),
+            "needs_review": reasons.is_valid(),
+            "review_reason": reasons,
             "error": faults,
             "overrides": [item.overrides for item in items],
             "model_id": [self._explainer.manifest.model_id] * len(items),
         }
         columns |= {name: [item.cells[at] for item in items] for at, name in enumerate(self._others)}
+        if self._decisions:
+            said = [NONE_OF_THESE if item.decision == "" else item.decision for item in items]
+            final = pc.if_else(decided, pa.array([item.decision or None for item in items], _TEXT), columns["label"])
+            columns |= zip(self._decisions, (said, final), strict=True)
         return pa.table(columns, self.schema)
 
     def _corrected(self, outputs: Outputs, overrides: Sequence[str | None]) -> Outputs:
         """One row at a time, as in a batch its last digits would depend on when the job was stopped."""
+        outputs = outputs.completed()
         for row, given in enumerate(overrides):
             if given is not None:
                 override = parse_overrides(json.loads(given), self._explainer.manifest)
                 at = slice(row, row + 1)
-                outputs.put(at, self._explainer.correct(outputs.state[at], override[None]))
+                outputs.put(at, self._explainer.correct(outputs.state[at], override[None], self._trust).completed())
         return outputs
 
     def _answers(self, outputs: Outputs) -> pa.Table:
@@ -110,6 +127,13 @@ class RowBuilder:
             columns.append(
                 [encode_state(state, self._explainer.manifest.model_id) for state in outputs.state]
             )
+        if self._doubts:
+            concepts = self._explainer.manifest.concepts
+            overruled = outputs.winners() != outputs.winners_if_trusted()
+            columns += [
+                self._classes.take(pa.array(outputs.winners_if_trusted(), mask=~overruled)),
+                ["; ".join(compress(concepts, row)) if row.any() else None for row in outputs.disputed()],
+            ]
         return pa.table(columns, schema=self.answer_schema)
 
 

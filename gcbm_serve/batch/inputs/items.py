@@ -14,6 +14,7 @@ from gcbm_serve.errors import OutputError, first_line
 
 T = TypeVar("T")
 
+_FORMAT_1_FIELDS = 9
 _JSON = json.JSONEncoder(sort_keys=True, default=bytes.hex)
 
 
@@ -35,6 +36,15 @@ class Item(NamedTuple):
     """The input table's other columns."""
     overrides: str | None = None
     """As JSON."""
+    decision: str | None = None
+    """A reviewer's class, or "" for none of the classes."""
+    roi: str | None = None
+    """A box, or a mask's file as `location` names one."""
+    roi_stamp: str | None = None
+
+    def identity(self) -> Sequence[object]:
+        """What a digest takes. An item that format 1 could hold has the digest that it had there."""
+        return self if any(field is not None for field in self[_FORMAT_1_FIELDS:]) else self[:_FORMAT_1_FIELDS]
 
 
 SCHEMA = pa.schema(
@@ -47,7 +57,7 @@ SCHEMA = pa.schema(
         "compressed": pa.bool_(),
         "fault": pa.string(),
         "cells": pa.list_(pa.string()),
-        "overrides": pa.string(),
+        **dict.fromkeys(("overrides", "decision", "roi", "roi_stamp"), pa.string()),
     }
 )
 
@@ -58,7 +68,7 @@ def to_table(items: Sequence[Item]) -> pa.Table:
 
 def from_table(table: pa.Table) -> Iterator[Item]:
     for batch in table.to_batches(max_chunksize=256):
-        yield from map(Item, *(batch[name].to_pylist() for name in Item._fields))
+        yield from map(Item, *(batch[name].to_pylist() for name in Item._fields[: table.num_columns]))
 
 
 def printable(text: str) -> str:
@@ -75,7 +85,7 @@ def digest_of(values: Iterable[object]) -> str:
     """The SHA-256 of items, or of any values that JSON can spell."""
     digest = hashlib.sha256()
     for value in values:
-        digest.update(_JSON.encode(value).encode())
+        digest.update(_JSON.encode(value.identity() if isinstance(value, Item) else value).encode())
     return digest.hexdigest()
 
 

@@ -1,11 +1,12 @@
 """From a job's INPUT to its items, in an order that is the same every time."""
 
+import json
 import math
 import os
 import re
 import sqlite3
 import unicodedata
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
@@ -17,10 +18,14 @@ from gcbm_serve.batch.inputs.files import file_item, files_in, is_shard_name, me
 from gcbm_serve.batch.inputs.items import Item, Spool, batched, digest_of, printable
 from gcbm_serve.batch.inputs.places import Place, is_url
 from gcbm_serve.batch.options import Options
-from gcbm_serve.errors import DataError, SettingsError, quoted
+from gcbm_serve.errors import DataError, ImageError, SettingsError, quoted
 from gcbm_serve.images.formats import is_image_name
+from gcbm_serve.images.regions import Box, is_box
 from gcbm_serve.system.terminal import notice, progress
 from gcbm_serve.tables import Table, clean_path, open_table
+from gcbm_serve.tables.locating import find_images, likeliest_root
+from gcbm_serve.tables.roi_columns import RoiColumns
+from gcbm_serve.tables.table import named_column
 
 _STORE_REQUESTS = 32
 """How many requests to a store are under way at once, to hide its latency."""
@@ -47,8 +52,8 @@ def list_input(options: Options, database: sqlite3.Connection) -> JobInput:
     is_file = place.is_file()
     if is_file and not _is_scored(place.name):
         return _list_table(place, options, database)
-    if options.images is not None or options.image_column is not None:
-        raise SettingsError(f"--images and --image-column are for a table of paths, which {place} is not.")
+    if options.images is not None or options.image_column is not None or options.roi:
+        raise SettingsError(f"--images, --image-column and --roi are for a table of paths, which {place} is not.")
     if is_file:
         return _list_files(
             place.parent, [file_item(place.name, stamp_of(place.parent, place.name))], database
@@ -102,13 +107,14 @@ def _list_table(place: Place, options: Options, database: sqlite3.Connection) ->
     with place.explained("read"):
         file = place.open()
     with file, open_table(file, str(place)) as table:
-        image = table.image_column(options.image_column)
+        image = table.image_column(options.image_column, but=options.roi)
         sample = [clean_path(row.cells[image]) for row in table.sample[:20] if row.cells[image]]
         root = _likeliest_root(place, sample) if options.images is None else Place.of(options.images)
         is_remote = not root.is_local or any(map(is_url, sample))
-        rows = Spool(
-            database, "files", _counted(_stamped(_table_items(place, table, image), root, is_remote))
-        )
+        listed = _table_items(place, table, image, options.roi)
+        rows = Spool(database, "listed", _counted(_stamped(listed, root, is_remote)))
+    if options.roi or not all(row.stamp or row.fault for row in rows):
+        rows = Spool(database, "files", _located(rows, root))
     if sample and not is_remote and not any(row.stamp for row in rows):
         raise DataError(
             f"None of the images in {place} was found, such as {quoted(sample[0])} in {root}. "
@@ -118,14 +124,48 @@ def _list_table(place: Place, options: Options, database: sqlite3.Connection) ->
     return JobInput(root, digest_of([columns, digest_of(rows)]), lambda: rows, columns, is_remote)
 
 
-def _table_items(place: Place, table: Table, image: int) -> Iterator[Item]:
+def _table_items(place: Place, table: Table, image: int, roi: Sequence[str]) -> Iterator[Item]:
+    regions = RoiColumns(roi) if roi else None
+    positions = [table.columns.index(named_column(name, table.columns, table.name)) for name in roi]
     with place.explained("read"):
         for row in table.with_faults():
             cells = list(map(printable, row.cells))
+            fault, region = row.fault or ("" if cells[image] else "there is no image path"), None
+            try:
+                region = regions.read([cells[at] for at in positions]) if regions else None
+            except ImageError as error:
+                fault = fault or str(error).removesuffix(".")
             path = cells.pop(image)
-            fault = row.fault or ("" if path else "there is no image path")
             message = f"Row {row.number}: {printable(fault)}." if fault else None
-            yield Item(path, os.fsencode(clean_path(path)), fault=message, cells=cells)
+            yield Item(path, os.fsencode(clean_path(path)), fault=message, cells=cells, roi=_spelled(region))
+
+
+def _spelled(region: Box | str | None) -> str | None:
+    return json.dumps(region) if isinstance(region, Box) else region and clean_path(region)
+
+
+def _located(items: Spool, root: Place) -> Iterator[Item]:
+    """With each lost image or mask that has one match below a local `root`, as in training."""
+    lost = {os.fsdecode(item.location) for item in items if not (item.stamp or item.fault)}
+    masks = {item.roi for item in items if item.roi and not is_box(item.roi)}
+    lost_masks = {mask for mask in masks if not stamp_of(root, mask)}
+    found: dict[str, list[str]] = {}
+    if root.is_local:
+        found |= find_images(Path(root.path), lost_masks, anywhere=lost_masks == masks)
+        found |= find_images(Path(root.path), lost, anywhere=not any(item.stamp for item in items))
+    if mended := sorted(path for path, matches in found.items() if len(matches) == 1):
+        notice(f"Files found by name: {len(mended):,}. For one, {mended[0]} is {found[mended[0]][0]}.")
+    for item in items:
+        matches = [] if item.stamp or item.fault else found.get(os.fsdecode(item.location), [])
+        if len(matches) > 1:
+            either = printable(" or ".join(matches[:2]))
+            item = item._replace(fault=f"It could be {either}. Give the folder with --images.")
+        elif matches:
+            item = item._replace(location=os.fsencode(matches[0]), stamp=stamp_of(root, matches[0]))
+        if item.roi is not None and item.roi in masks:
+            mask = found[item.roi][0] if len(found.get(item.roi, ())) == 1 else item.roi
+            item = item._replace(roi=mask, roi_stamp=stamp_of(root, mask))
+        yield item
 
 
 def _stamped(items: Iterable[Item], root: Place, is_remote: bool) -> Iterator[Item]:
@@ -145,11 +185,7 @@ def _stamped(items: Iterable[Item], root: Place, is_remote: bool) -> Iterator[It
 
 
 def _likeliest_root(table: Place, sample: list[str]) -> Place:
-    """As in training: the table's folder, the one above it, or the working folder."""
-    folder = Path(table.parent.path)
-    roots = [Place.of(path) for path in (folder, folder.parent, Path.cwd())] if table.is_local else []
-    relative = [path for path in sample if not is_url(path)]
-    return next((root for root in roots if any(map(partial(stamp_of, root), relative))), table.parent)
+    return Place.of(likeliest_root(Path(table.parent.path), sample)) if table.is_local else table.parent
 
 
 def _counted(items: Iterable[Item]) -> Iterator[Item]:

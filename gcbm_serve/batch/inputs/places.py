@@ -2,6 +2,7 @@
 
 import os
 import posixpath
+import re
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -127,13 +128,22 @@ class Place:
             yield Path(folder, "staged")
             before = self.size()
             try:
-                self.fs.makedirs(self.parent.path, exist_ok=True)
-                self.fs.put_file(str(Path(folder, "staged")), self.path)
+                self._upload(Path(folder, "staged"))
             except BaseException:
                 with suppress(GcbmError):
                     if self.size() != before:  # Some stores keep what they got of a broken upload.
                         self.remove()
                 raise
+
+    def _upload(self, file: Path) -> None:
+        """Folders are made only in a store that asks for them, and never the top one, which may be a bucket."""
+        try:
+            self.fs.put_file(str(file), self.path)
+        except FileNotFoundError:
+            if not self.fs.isdir(re.sub(r"(?<=[^/])/.*", "", self.path)):
+                raise
+            self.fs.makedirs(self.parent.path, exist_ok=True)
+            self.fs.put_file(str(file), self.path)
 
     @contextmanager
     def explained(self, verb: str, kind: type[GcbmError] = DataError) -> Iterator[None]:

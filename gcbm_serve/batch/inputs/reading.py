@@ -16,6 +16,7 @@ from tenacity import Retrying, retry_if_exception, stop_after_attempt, wait_expo
 from gcbm_serve.batch.inputs.items import Item, printable
 from gcbm_serve.batch.inputs.places import Place
 from gcbm_serve.errors import ImageError, OutputError, first_line
+from gcbm_serve.images.regions import Region, is_box
 
 MAX_FILE_BYTES = 1 << 30
 """More than an uncompressed 16-bit image of `MAX_PIXELS` takes."""
@@ -50,12 +51,22 @@ class ImageReader:
             cause = "there is no such file" if isinstance(error, FileNotFoundError) else first_line(error)
             raise ImageError(f"Can't read the image: {printable(cause)}.") from error
 
+    def region(self, item: Item) -> Region:
+        """The image with its box, or with the bytes of its mask."""
+        image = self(item)
+        if item.roi is None or is_box(item.roi):
+            return Region(image, item.roi)
+        try:
+            return Region(image, self(Item(item.roi, os.fsencode(item.roi))))
+        except ImageError as error:
+            raise ImageError(f"The mask {item.roi}: {error}") from error
+
     def _read(self, place: Place, item: Item) -> bytes:
         if item.offset is None or item.size is None:
             return _read_file(Path(place.path)) if place.is_local else bytes(place.fs.cat_file(place.path))
         _check_size(item.size)
         if not item.compressed:
-            return bytes(place.fs.cat_file(place.path, item.offset, item.offset + item.size))
+            return bytes(place.fs.cat_file(place.path, start=item.offset, end=item.offset + item.size))
         with self._unpacking:
             file = self._unpacked(place)
             file.seek(item.offset)

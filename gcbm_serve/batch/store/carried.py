@@ -26,6 +26,7 @@ class Carried:
     def __init__(self, database: sqlite3.Connection | None, record: JobRecord, schema: pa.Schema) -> None:
         self._database, self._schema = database, schema
         self._job = [record.bundle_digest, record.top_k, record.keep_state, record.root]
+        self._weighing = record.weighing_digest and [record.trust, record.weighing_digest]
         self._numbers = [field.name for field in schema if field.type == pa.float32()]
         self._others = [field.name for field in schema if field.type != pa.float32()]
 
@@ -38,7 +39,9 @@ class Carried:
         if not found:
             return [], self._schema.empty_table()
         numbers = np.stack([np.frombuffer(values, "<f4") for values, _ in found.values()])
-        others = zip(*(json.loads(text) for _, text in found.values()), strict=True)
+        # A job with overrides has more columns, which come last, and are blank in a row without any.
+        blanks = [None] * len(self._others)
+        others = zip(*([*json.loads(text), *blanks][: len(blanks)] for _, text in found.values()), strict=True)
         columns = dict(zip(self._others, others, strict=True))
         for name, values in zip(self._numbers, numbers.T, strict=True):
             columns[name] = pa.array(values, mask=np.isnan(values))
@@ -50,14 +53,17 @@ class Carried:
         """What the database holds for these rows. Those that failed are left out, to be tried again."""
         for batch in (batch for table in tables for batch in table.to_batches(max_chunksize=512)):
             numbers = np.column_stack([batch[name].to_numpy(zero_copy_only=False) for name in self._numbers])
-            others = zip(*(batch[name].to_pylist() for name in self._others), strict=True)
+            names = [name for name in self._others if name in batch.column_names]
+            others = zip(*(batch[name].to_pylist() for name in names), strict=True)
             for error, values, rest in zip(batch["error"].to_pylist(), numbers, others, strict=True):
                 key = self._key(next(items))
                 if error is None:
                     yield key, values.astype("<f4").tobytes(), json.dumps(rest)
 
     def _key(self, item: Item) -> bytes:
-        return bytes.fromhex(digest_of([[self._job, item.location, item.stamp, item.offset, item.overrides]]))
+        parts = [self._job, item.location, item.stamp, item.offset, item.overrides]
+        later = [item.overrides and self._weighing, item.decision, item.roi, item.roi_stamp]
+        return bytes.fromhex(digest_of([parts if later.count(None) == len(later) else parts + later]))
 
     def _find(self, item: Item) -> tuple[bytes, str] | None:
         if self._database is None or item.fault:

@@ -14,7 +14,7 @@ from gcbm_serve.model.contract import HEAD_FILE
 from gcbm_serve.model.trust import Trust
 from gcbm_serve.system.storage import StrPath
 
-_NO_EFFECT_ON_ROWS = ("provenance", "metrics", "fidelity", "baseline", "trust")
+_NO_EFFECT_ON_ROWS = ("provenance", "metrics", "fidelity", "baseline", "trust", "weighing")
 
 
 def open_head(source: StrPath, kept: FinishedJob) -> Bundle:
@@ -39,12 +39,16 @@ def bundle_name(source: StrPath, job: JobFolder) -> str:
     return job.relative(Place.of(folder)) if kind is BUNDLE else folder.name
 
 
-def bundle_digest(bundle: Bundle, trust: Trust = 1) -> str:
+def bundle_digest(bundle: Bundle) -> str:
     """Of the manifest as written, with its graphs' hashes, so that a later release finds the same.
 
-    At a trust of 1 the weighing has no effect, so a job goes on with a bundle that has gained one.
+    The weighing is left out, so that a job goes on with a bundle that has gained one.
     """
     fields = json.loads((bundle.folder / BUNDLE.index_file).read_bytes())
     fields["files"] |= fields.pop("plain_files", {})
-    idle = (*_NO_EFFECT_ON_ROWS, "weighing") if trust == 1 else _NO_EFFECT_ON_ROWS
-    return digest_of([{name: value for name, value in fields.items() if name not in idle}])
+    return digest_of([{name: value for name, value in fields.items() if name not in _NO_EFFECT_ON_ROWS}])
+
+
+def weighing_digest(bundle: Bundle, trust: Trust) -> str | None:
+    weighing = bundle.manifest.weighing
+    return None if weighing is None or trust == 1 else digest_of([weighing.model_dump(mode="json")])

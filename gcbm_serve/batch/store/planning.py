@@ -119,4 +119,8 @@ def _other_inputs(stored: JobRecord, wanted: JobRecord) -> str | None:
         return "another input (files or rows were added, changed, moved or removed)"
     if stored.overrides_digest != wanted.overrides_digest:
         return "other overrides"
+    if stored.trust != wanted.trust:
+        return f"--trust {stored.trust}"
+    if stored.weighing_digest != wanted.weighing_digest:
+        return "overrides that were weighed otherwise (the bundle has been calibrated since)"
     return None

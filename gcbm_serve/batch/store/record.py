@@ -1,8 +1,9 @@
 """What a job stores about itself."""
 
 from gcbm_serve.model.record import Record
+from gcbm_serve.model.trust import Trust
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 class JobRecord(Record):
@@ -18,6 +19,10 @@ class JobRecord(Record):
     """Unlike `model_id`, it tells fp32 from int8, and one review threshold from another."""
     input_digest: str
     overrides_digest: str | None
+    trust: Trust = 1.0
+    """Of the overrides. It is 1 without any."""
+    weighing_digest: str | None = None
+    """Of what weighs them at any other trust."""
     top_k: int
     keep_state: bool
     table_columns: tuple[str, ...]

@@ -19,6 +19,7 @@ from gcbm_serve.batch.inputs.reading import ImageReader
 from gcbm_serve.batch.store.folder import JobFolder, read_from, read_table
 from gcbm_serve.batch.store.record import Completion, JobRecord
 from gcbm_serve.errors import ArtifactError
+from gcbm_serve.images.regions import Roi
 from gcbm_serve.system.storage import StrPath
 
 
@@ -66,6 +67,11 @@ class FinishedJob:
     def image(self, position: int) -> bytes:
         """The bytes of the row's file or tar member, or an `ImageError`."""
         return self._reader(self._item(position))
+
+    def roi(self, position: int) -> Roi | None:
+        """The part of that image that was scored."""
+        item = self._item(position)
+        return item.roi and self._reader.region(item).roi
 
     def is_unchanged(self, position: int) -> bool:
         """Whether the row's file, or its shard, has the size and time that it had when it was scored."""
