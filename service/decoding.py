@@ -9,6 +9,7 @@ from PIL import Image
 
 from gcbm_serve.images.decoding import ImageSource, decode_image, image_size
 from gcbm_serve.images.preprocessing import Pixels, Preprocessing
+from gcbm_serve.images.regions import Region, Roi
 
 FULL_SIDE = 4096
 THUMBNAIL_SIDE = 132  # Three device pixels for each that the list gives it.
@@ -28,9 +29,9 @@ class Decoder:
         self._free, self._freed = max_pixels, threading.Condition()
         self._turn = threading.Lock()
 
-    def pixels(self, source: ImageSource) -> Pixels:
+    def pixels(self, source: ImageSource, roi: Roi | None = None) -> Pixels:
         with self._room_for(source):
-            return self._preprocessing(source, self._max_pixels)
+            return self._preprocessing(Region(source, roi), self._max_pixels)
 
     def checked(self, content: bytes) -> bytes:
         """`content`, if the model can read it."""
@@ -43,7 +44,7 @@ class Decoder:
             return content, _JPEG
         file = io.BytesIO()
         with self._room_for(content):
-            image = decode_image(content, self._max_pixels, side)
+            image = self._preprocessing.decode(content, self._max_pixels, side)
             image.thumbnail((side, side), Image.Resampling.BICUBIC)
             image.info = {}  # A browser would apply a colour profile on top.
             if side == FULL_SIDE and image.width * image.height <= _LOSSLESS_PIXELS:

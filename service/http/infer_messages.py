@@ -9,6 +9,7 @@ from starlette.requests import Request
 
 from gcbm_serve.errors import first_line, quoted
 from gcbm_serve.model.record import Record
+from service.http.messages import TRUST, AskedTrust
 from service.http.bodies import IN_MEMORY, spool_body, too_large, too_many
 from service.http.refusals import InvalidRequest, Malformed, WrongMediaType
 from service.http.tensors import JSON_LENGTH, Input, Output
@@ -27,6 +28,7 @@ class Wanted(Record):
 
 class RequestParameters(Record):
     binary_data_output: bool = False
+    trust: AskedTrust = Field(1.0, description=TRUST)
 
 
 class InferRequest(Record):

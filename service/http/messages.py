@@ -1,8 +1,8 @@
 """What the routes take and give."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, ClassVar, Literal
 
-from pydantic import Field, InstanceOf, SkipValidation, WithJsonSchema
+from pydantic import BeforeValidator, Field, InstanceOf, SkipValidation, WithJsonSchema, model_validator
 from pydantic.json_schema import SkipJsonSchema
 from starlette.datastructures import UploadFile
 from typing_extensions import Self
@@ -14,6 +14,7 @@ from gcbm_serve.model.calibration import Threshold
 from gcbm_serve.model.concepts import ConceptSchema
 from gcbm_serve.model.prediction import Prediction
 from gcbm_serve.model.record import Record
+from gcbm_serve.model.trust import parse_trust
 from service.feedback.correction import Decision, Said, as_columns
 from service.feedback.table import CorrectionsTable, as_csv
 from service.http.bodies import Message
@@ -25,17 +26,25 @@ _FILE = WithJsonSchema({"type": "file", "format": "binary"})
 Upload = Annotated[InstanceOf[UploadFile], _FILE]
 # `parse_overrides` checks these, and its errors name the concept.
 OverrideMap = SkipValidation[dict[str, bool | float | str | None] | None]
+# As are these by `parse_box`, which takes no mask: a client's text must never name a file.
+BoxGiven = SkipValidation[list[float] | str | None]
+AskedTrust = Annotated[float | Literal["auto"], BeforeValidator(parse_trust)]
 Revision = Annotated[int, Field(ge=0, strict=True)]
 
 _SHA256 = "^[0-9a-fA-F]{64}$"
 _OVERRIDES = "A concept's name to true, false or a number from 0 to 1, or a group's name to its value."
+TRUST = "How reliable the overrides are, from 0 to 1. 1 takes them at their word, and auto judges them."
+_ROI = "The box to look at: left, top, right and bottom, in pixels or in fractions of the sides."
 
 
 class Options(Message):
     """How to answer. Each is the explainer's keyword of the same name."""
 
+    text_fields: ClassVar[tuple[str, ...]] = ("trust",)
+
     suggest: int = Field(0, ge=0, strict=True, description="How many things worth checking to name.")
     top_k: int = Field(TOP_CLASSES, ge=1, strict=True, description="How many classes to list.")
+    trust: AskedTrust | None = Field(None, description=f"{TRUST} Left out, it is the model's own.")
 
     def keywords(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in Options.model_fields}
@@ -44,8 +53,10 @@ class Options(Message):
 class PredictRequest(Options):
     upload_field = "image"
     takes_bare_image = True
+    text_fields = ("trust", "roi")
 
     image: Upload
+    roi: BoxGiven = Field(None, description=_ROI)
     overrides: OverrideMap = Field(None, description=_OVERRIDES)
 
 
@@ -56,6 +67,9 @@ class BatchRequest(Options):
     images: list[Upload] = Field(min_length=1)
     overrides: SkipValidation[list[OverrideMap] | OverrideMap] = Field(
         None, description="A list with one set of overrides, or null, for each image; or one set for all."
+    )
+    roi: SkipValidation[list[BoxGiven] | BoxGiven] = Field(
+        None, description=f"A list with one box, or null, for each image; or one box for all. {_ROI}"
     )
 
 
@@ -100,10 +114,11 @@ class Remark(Reviewed):
 
 class FeedbackRequest(Remark):
     upload_field = "image"
-    text_fields = ("label", "reviewer", "state", "image_sha256", "path", "request_id")
+    text_fields = ("label", "reviewer", "state", "image_sha256", "path", "request_id", "roi")
 
     image: Annotated[InstanceOf[UploadFile] | None, _FILE] = None
     state: str | None = Field(None, description="Of the image's prediction. Without it, the encoder runs.")
+    roi: BoxGiven = Field(None, description=f"For an image that comes without its state. {_ROI}")
     image_sha256: str | None = Field(
         None, pattern=_SHA256, description="The hash of the file, which stands in for `image`."
     )
@@ -171,6 +186,7 @@ class ServedModel(ModelDescription):
     # Of all that calibration fits, which is large, a client has a use only for the threshold.
     triage: SkipJsonSchema[None] = Field(None, exclude=True)
     baseline: SkipJsonSchema[tuple[()]] = Field((), exclude=True)
+    weighing: SkipJsonSchema[None] = Field(None, exclude=True)
     review_threshold: Threshold | None = Field(description="Null if the model has not been calibrated.")
     feedback: bool = Field(description="Whether corrections are kept.")
     image_suffixes: tuple[str, ...] = Field(IMAGE_SUFFIXES, description="Of the files that it can read.")
@@ -178,8 +194,13 @@ class ServedModel(ModelDescription):
     @classmethod
     def of(cls, manifest: Manifest, **serving: Any) -> Self:
         threshold = manifest.triage.threshold if manifest.triage else None
-        described = manifest.model_dump(exclude={"triage", "baseline"})
+        described = manifest.model_dump(exclude={"triage", "baseline", "weighing"})
         return cls(**described, review_threshold=threshold, **serving)
+
+    @model_validator(mode="after")
+    def _weighing_fits(self) -> Self:
+        """Its `trust` stands without the weighing."""
+        return self
 
 
 class ModelInfo(ServedModel):

@@ -88,7 +88,8 @@ class Desk:
         sha256, kept = hashlib.sha256(content).hexdigest(), self.job.state(row.position)
         self.ledger.found(self.whereabouts.location(row.path), sha256)
         replaced = not self.job.is_unchanged(row.position)
-        answer = self.explainer.intervene(self._encode(content) if replaced or not kept else kept, None)
+        state = self._encode(content, row.position) if replaced or not kept else kept
+        answer = self.explainer.intervene(state, None)
         if replaced and kept:  # A copy of the same image has another time too.
             scored = self.explainer.intervene(kept, None)
             moves = [
@@ -98,8 +99,8 @@ class Desk:
             replaced = bool(np.abs(moves).max() > _SAME_IMAGE)
         return content, RowPrediction(**dict(answer), image_sha256=sha256, replaced=replaced)
 
-    def _encode_anew(self, content: bytes) -> str:
-        outputs = self._predictor.run(self.decoder.pixels(content)[None])
+    def _encode_anew(self, content: bytes, position: int) -> str:
+        outputs = self._predictor.run(self.decoder.pixels(content, self.job.roi(position))[None])
         return encode_state(outputs.state[0], self._predictor.model_id)
 
     @cached_property

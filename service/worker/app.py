@@ -7,7 +7,9 @@ import bentoml
 from bentoml._internal.utils.analytics.usage_stats import do_not_track
 from starlette.datastructures import UploadFile
 
-from gcbm_serve.errors import GcbmError, OverrideError
+from gcbm_serve.images.regions import is_box
+from typing import Any
+from gcbm_serve.errors import ImageError, GcbmError, OverrideError
 from gcbm_serve.inference.predictor import Predictor
 from gcbm_serve.model.overrides import Overrides
 from gcbm_serve.model.prediction import Prediction
@@ -96,7 +98,7 @@ class ConceptService:
     @api()
     async def predict(self, asked: PredictRequest) -> Prediction:
         """Classify one image."""
-        return await self._pipeline.predict(asked.image.file, asked.overrides, **asked.keywords())
+        return await self._pipeline.predict(asked.image.file, asked.overrides, asked.roi, **asked.keywords())
 
     @api()
     async def predict_batch(self, asked: BatchRequest) -> BatchResponse:
@@ -105,14 +107,17 @@ class ConceptService:
         each = asked.overrides if isinstance(asked.overrides, list) else [asked.overrides] * len(images)
         if len(each) != len(images):
             raise OverrideError(f"There are {len(images)} images but {len(each)} sets of overrides.")
+        boxes = asked.roi if isinstance(asked.roi, list) and not is_box(asked.roi) else [asked.roi] * len(images)
+        if len(boxes) != len(images):
+            raise ImageError(f"There are {len(images)} images but {len(boxes)} boxes in roi.")
 
-        async def result(image: UploadFile, own: Overrides | None) -> Prediction | Failure:
+        async def result(image: UploadFile, own: Overrides | None, box: Any) -> Prediction | Failure:
             try:
-                return await self._pipeline.predict(image.file, own, **asked.keywords())
+                return await self._pipeline.predict(image.file, own, box, **asked.keywords())
             except GcbmError as error:
                 return Failure.of(error)
 
-        return BatchResponse(results=await asyncio.gather(*map(result, images, each)))
+        return BatchResponse(results=await asyncio.gather(*map(result, images, each, boxes)))
 
     @api(refuses={409: "The state comes from another model. Predict the image again."})
     async def intervene(self, asked: InterveneRequest) -> Prediction:

@@ -117,16 +117,18 @@ class TensorModel:
         return Response(text + binary, 200, {JSON_LENGTH: str(len(text))}, "application/octet-stream")
 
     async def _answer(self, inference: Inference) -> Outputs:
+        parameters = inference.request.parameters
+        trust = self._manifest.trust_for(parameters.trust if parameters else 1)  # 1, as in the graph
         source, values, overrides = await asyncio.to_thread(self._read, inference)
         if source == STATE:
-            return await self._pipeline.answer_states(values, overrides)
+            return await self._pipeline.answer_states(values, overrides, trust)
         if source == IMAGE:
             # All must end before a failure is told, since they hold the request's places in the queue.
             decoding = (self._preprocess(image, at) for at, image in enumerate(values, 1))
             values = await asyncio.gather(*decoding, return_exceptions=True)
             if failure := next((one for one in values if isinstance(one, BaseException)), None):
                 raise failure
-        return await self._pipeline.answer_pixels(values, overrides)
+        return await self._pipeline.answer_pixels(values, overrides, trust)
 
     async def _preprocess(self, image: Any, number: int) -> Pixels:
         try:

@@ -18,6 +18,8 @@ import numpy as np
 from gcbm_serve.errors import StateError
 from gcbm_serve.images.decoding import ImageSource
 from gcbm_serve.images.preprocessing import Pixels
+from gcbm_serve.images.regions import Box, parse_box
+from gcbm_serve.model.trust import Trust
 from gcbm_serve.inference.predictor import Predictor
 from gcbm_serve.model.contract import Floats, Outputs
 from gcbm_serve.model.overrides import Overrides, parse_overrides
@@ -55,61 +57,62 @@ class Pipeline:
         self._predictor.run(blank)
         self._predictor.intervene(self._predictor.predict(blank[0]), None, suggest=1)
 
-    async def predict(self, image: IO[bytes], overrides: Overrides | None, **options: Any) -> Prediction:
+    async def predict(self, image: IO[bytes], overrides: Overrides | None, roi: Any = None, **options: Any) -> Prediction:
         """All that a client can get wrong fails before its image joins a batch."""
         override = parse_overrides(overrides, self._predictor.manifest)
-        row = await self._encode(await self.preprocess(image))
+        self._predictor.manifest.trust_for(options.get("trust"))
+        row = await self._encode(await self.preprocess(image, roi))
         return await on(self._explainer, self._explain, row, override, **options)
 
     async def intervene(self, state: str, overrides: Overrides | None, **options: Any) -> Prediction:
         return await on(self._correctors, self._intervene, state, overrides, **options)
 
-    async def state_of(self, image: IO[bytes]) -> str:
+    async def state_of(self, image: IO[bytes], roi: Any = None) -> str:
         """The state alone, which counts as no prediction."""
-        outputs, row = await self._encode(await self.preprocess(image))
+        outputs, row = await self._encode(await self.preprocess(image, roi))
         return encode_state(outputs.state[row], self._predictor.model_id)
 
-    async def preprocess(self, image: ImageSource | IO[bytes]) -> Pixels:
-        return await on(self._decoders, self._preprocess, image)
+    async def preprocess(self, image: ImageSource | IO[bytes], roi: Any = None) -> Pixels:
+        return await on(self._decoders, self._preprocess, image, None if roi is None else parse_box(roi))
 
     async def preview(self, image: IO[bytes], full: bool) -> Preview:
         return await on(self._decoders, self._preview, image, FULL_SIDE if full else THUMBNAIL_SIDE)
 
-    async def answer_pixels(self, pixels: Iterable[Pixels], overrides: Floats) -> Outputs:
+    async def answer_pixels(self, pixels: Iterable[Pixels], overrides: Floats, trust: Trust) -> Outputs:
         """As `predict`, but in arrays. `overrides` has a parsed row for each image."""
         rows = await asyncio.gather(*map(self._encode, pixels))
-        return await on(self._explainer, self._answer_rows, rows, overrides)
+        return await on(self._explainer, self._answer_rows, rows, overrides, trust)
 
-    async def answer_states(self, states: Floats, overrides: Floats) -> Outputs:
+    async def answer_states(self, states: Floats, overrides: Floats, trust: Trust) -> Outputs:
         """As `intervene`, but in arrays."""
-        return await on(self._correctors, self._answer_states, states, overrides)
+        return await on(self._correctors, self._answer_states, states, overrides, trust)
 
     def _encode(self, pixels: Pixels) -> Awaitable[Slot]:
         return asyncio.wrap_future(self._batcher.submit(pixels))
 
-    def _answer_rows(self, rows: Sequence[Slot], overrides: Floats) -> Outputs:
+    def _answer_rows(self, rows: Sequence[Slot], overrides: Floats, trust: Trust) -> Outputs:
         for row, override in zip(rows, overrides, strict=True):
-            self._explain(row, override, top_k=1)  # For the metrics.
+            self._explain(row, override, top_k=1, trust=trust)  # For the metrics.
         return self._predictor.explainer.head(
-            np.stack([outputs.state[at] for outputs, at in rows]), overrides
+            np.stack([outputs.state[at] for outputs, at in rows]), overrides, trust
         )
 
-    def _answer_states(self, states: Floats, overrides: Floats) -> Outputs:
+    def _answer_states(self, states: Floats, overrides: Floats, trust: Trust) -> Outputs:
         with self._metrics.timing("intervene"):
-            outputs = self._predictor.explainer.head(states, overrides)
+            outputs = self._predictor.explainer.head(states, overrides, trust)
         if not outputs.is_finite():
             raise StateError("A state holds values that no image gives. Predict the image again.")
         for at, override in enumerate(overrides):
             self._metrics.count_answer(
-                "intervene", self._predictor.explainer.explain(outputs, at, override, top_k=1)
+                "intervene", self._predictor.explainer.explain(outputs, at, override, top_k=1, trust=trust)
             )
         return outputs
 
-    def _preprocess(self, image: Any) -> Pixels:
+    def _preprocess(self, image: Any, box: Box | None) -> Pixels:
         """An upload is read only now, so that those in the queue wait on disk."""
         source = image.read() if hasattr(image, "read") else image
         with self._metrics.timing("decode"):
-            return self._decoder.pixels(source)
+            return self._decoder.pixels(source, box)
 
     def _preview(self, image: IO[bytes], side: int) -> Preview:
         content = image.read()

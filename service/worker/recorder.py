@@ -33,7 +33,7 @@ class Recorder:
             await self._pipeline.preprocess(request.image.file)  # Only a sound image is kept.
             state = request.state
         elif request.image is not None:
-            state = await self._pipeline.state_of(request.image.file)
+            state = await self._pipeline.state_of(request.image.file, request.roi)
         elif request.state and request.image_sha256:
             state = request.state
         else:

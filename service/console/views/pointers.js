@@ -36,7 +36,7 @@ export function pointersView(session, reveal) {
       byId(id).replaceChildren(...pulling.slice(0, REASONS).map(reason));
     }
     byId("reasons").hidden = !answer;
-    const chips = (answer?.suggestions ?? []).map(suggestion);
+    const chips = (answer?.suggestions ?? []).filter(({ worthwhile }) => worthwhile).map(suggestion);
     const wereAsked = answer && answer !== review.first;
     const lead = chips.length > 0 ? "Check next" : wereAsked ? "No further check is worth making." : "";
     byId("suggestions").replaceChildren(html("span", { class: "quiet" }, lead), ...chips);
