@@ -3,6 +3,9 @@
 import json
 from contextlib import ExitStack
 from pathlib import Path
+from tempfile import TemporaryDirectory
+from gcbm_serve.entry_points import call
+from gcbm_serve.model.trust import Weighing
 from typing import Any
 
 from export.equipping import equip
@@ -15,6 +18,7 @@ from gcbm_serve.system.storage import StrPath, atomic_file
 from training.calibration.answers import reliabilities, with_answers
 from training.calibration.fit import choose_threshold, target_of
 
+_STORE_SUFFIXES = (".sqlite", ".sqlite3", ".db")
 _STORED = {"triage", "baseline", "weighing", "trust"}
 
 
@@ -53,11 +57,19 @@ def recalibrate(
 
         index = index.model_copy(update=refitted(open_model(model, **where), target))
     if answers:
-        index = index.model_copy(update={"weighing": with_answers(index, Path(answers).expanduser())})
+        index = index.model_copy(update={"weighing": _learned(index, Path(answers).expanduser())})
     _store(kind, folder, before, index)
     if expected:
         Expected.of(index, expected.pixels_sha256, expected.model_outputs()).write(folder)
     return index
+
+
+def _learned(model: AnyIndex, answers: Path) -> Weighing:
+    if answers.suffix.lower() not in _STORE_SUFFIXES:
+        return with_answers(model, answers)
+    with TemporaryDirectory() as folder:
+        call("feedback", answers, table := Path(folder, f"{answers.name}.csv"))
+        return with_answers(model, table)
 
 
 def _knows_its_data(model: StrPath) -> bool:

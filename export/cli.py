@@ -214,7 +214,7 @@ def calibrate(
     ] = None,
     answers: Annotated[
         Path | None,
-        typer.Option(help="A table or feedback store of people's answers, to learn how they err."),
+        typer.Option(help="People's answers, in a table or a feedback store (.sqlite or .db), to learn how they err."),
     ] = None,
     images: Images = None,
     embeddings: Embeddings = None,

@@ -22,7 +22,7 @@ class EntryPoint:
     command: str
     """The Typer command. Its module must import without `extra`, so that `--help` always works."""
     function: str | None = None
-    """What the Python function of the same name calls."""
+    """What `call` calls: as a rule, for the Python function of the same name."""
     extra: str = "cpu"
 
 
@@ -93,7 +93,8 @@ ENTRY_POINTS = {
         "Check a batch job's doubtful rows in the console.", "service.review.cli:review", extra="serve,batch"
     ),
     "feedback": EntryPoint(
-        "Write the corrections in a feedback store as a table.", "service.feedback.cli:feedback"
+        "Write the corrections in a feedback store as a table.", "service.feedback.cli:feedback",
+        "service.feedback.extraction:write_answers",  # For `calibrate --answers`.
     ),
     "serve": EntryPoint("Serve a bundle over HTTP.", "service.cli:serve", extra="serve"),
     "inspect": EntryPoint("Describe a run or bundle.", "gcbm_serve.commands.inspect:inspect"),

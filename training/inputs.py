@@ -84,10 +84,10 @@ def gather_inputs(source: Path, settings: Settings, precedent: Precedent | None 
     elif given:
         features = _given_features(given, dataset, encoder, spec, settings)
     elif not settings.fine_tune:
-        features = encode_files(dataset.files(), encoder, spec, settings.encoder_grid)
+        features = encode_files(dataset.images(), encoder, spec, settings.encoder_grid)
     if text is None or features is None:
         return Inputs(dataset, features, encoder, spec)
-    images = encode_files(dataset.files(), *clip, grid=0) if clip else features
+    images = encode_files(dataset.images(), *clip, grid=0) if clip else features
     return Inputs(dataset, features, encoder, spec, JointSpace.of(images, text[0]), text[1])
 
 
@@ -118,7 +118,7 @@ def _given_features(
         return given
     features = np.empty((len(dataset), *given.shape[1:]), given.dtype)
     features[~to_encode] = given
-    files = dataset.take(np.flatnonzero(to_encode)).files()
+    files = dataset.take(np.flatnonzero(to_encode)).images()
     features[to_encode] = encode_files(files, encoder, spec, grid_of(given.shape[1:]))
     return features
 

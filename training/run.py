@@ -122,7 +122,7 @@ class Run:
         assert spec is not None
         # Fine-tuned weights make it another encoder, for the cache.
         spec = EncoderSpec(name=spec.name, revision=spec.revision + self.index.files.get(ENCODER_FILE, ""))
-        return encode_files(dataset.files(), encoder, spec, self.grid)
+        return encode_files(dataset.images(), encoder, spec, self.grid)
 
     def fitting(self, features: Features) -> Features:
         if features.shape[1:] != self.index.feature_shape:

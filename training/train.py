@@ -151,6 +151,8 @@ class Training:
         digest = hashlib.sha256(
             repr((settings, seen, dataset.paths, dataset.classes, dataset.schema)).encode()
         )
+        if dataset.roi:
+            digest.update(repr(dataset.images()).encode())
         for array in (dataset.labels, dataset.concepts, dataset.splits):
             digest.update(array.tobytes())
         return Checkpoint(folder.with_name(f"{folder.name}.checkpoint"), digest.hexdigest())

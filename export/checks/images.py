@@ -12,6 +12,7 @@ from gcbm_serve.bundle.opening import Bundle
 from gcbm_serve.errors import DataError, ImageError
 from gcbm_serve.images.formats import image_files
 from gcbm_serve.images.preprocessing import Pixels, Preprocessing
+from gcbm_serve.images.regions import Region
 
 _BACKEND_IMAGES = 28
 
@@ -27,7 +28,7 @@ def shuffled_files(folder: Path) -> list[Path]:
     return [folder.expanduser() / path for path in paths]
 
 
-def read_sample(files: Iterable[Path], preprocessing: Preprocessing, count: int) -> Sample | None:
+def read_sample(files: Iterable[Path | Region], preprocessing: Preprocessing, count: int) -> Sample | None:
     """The first `count` of `files` that can be read, or as many as there are. None if there is none."""
     found: list[Pixels] = []
     for file in files:

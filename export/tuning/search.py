@@ -48,7 +48,7 @@ class Fitted:
 class Search:
     def __init__(self, bench: Workbench, pool: SearchSet, jury: Jury, goal: Goal) -> None:
         self.bench, self.pool, self._jury, self.goal = bench, pool, jury, goal
-        self._files = pool.dataset.files()
+        self._files = pool.dataset.images()
         self.plain_seconds = bench.seconds(bench.plain)[0]
         same = Difference(points=0, low=0, high=0)
         unchanged = Differences(classes=same, concepts=same, corrected=same, fallible=same)

@@ -15,6 +15,7 @@ from torch import nn
 
 from export.bundle import whole_graph
 from export.checks.fidelity import LIMITS
+from training.data.regions import ImageFile
 from export.checks.images import Sample, read_sample
 from export.graph.finishing import finish_head, save_graph
 from export.graph.rewriting import FEATURES
@@ -64,7 +65,7 @@ class Workbench:
                 return False
         return True
 
-    def features(self, stage: Stage, files: Sequence[Path]) -> Floats:
+    def features(self, stage: Stage, files: Sequence[ImageFile]) -> Floats:
         """What the stage's own graph makes of the files, before any adapter."""
         session, digest = self._session(stage)
 
@@ -116,7 +117,7 @@ class Workbench:
         return self._sessions[stage]
 
     def _sample(self, pool: SearchSet, split: Literal["train", "val"]) -> Sample:
-        files = pool.dataset.take(pool.dataset.rows(split)).files()
+        files = pool.dataset.take(pool.dataset.rows(split)).images()
         sample = read_sample(files, self._preprocessing, _SAMPLE)
         if sample is None:
             raise DataError(

@@ -13,6 +13,9 @@ from gcbm_serve.system.processes import usable_cores
 from gcbm_serve.system.terminal import progress
 from training.data.dataset import SPLITS, Dataset
 from training.data.findings import Findings, count, some
+from gcbm_serve.images.decoding import image_size
+from gcbm_serve.images.regions import pixel_box
+from training.data.regions import Regions
 from training.data.listing import Entry, Listing
 from training.data.settings import DataSettings
 
@@ -38,6 +41,20 @@ def check_images(listing: Listing, findings: Findings, *, decode: bool) -> None:
             if cause:
                 findings.reject(entry.place, cause)
             advance(1)
+
+
+def check_regions(listing: Listing, roi: Sequence[str], findings: Findings) -> None:
+    """Reject the entries whose box or mask doesn't fit their image, and count those that have none."""
+    regions, whole = Regions(listing.root, listing.columns, roi), 0
+    for row, entry in enumerate(listing.entries):
+        try:
+            size = image_size(listing.root / entry.path)
+            whole += pixel_box(regions[row], size) == (0, 0, *size)
+        except ImageError as error:
+            findings.reject(entry.place, str(error))
+    findings.notes.append(f"Regions: {regions.columns}.")
+    if whole:
+        findings.warnings.append(f"Images without a region are seen whole: {whole:,} of {len(listing.entries):,}.")
 
 
 def check_ties(

@@ -14,6 +14,8 @@ from gcbm_serve.model.concepts import ConceptSchema
 from gcbm_serve.model.record import Record
 from gcbm_serve.tables.cells import fold
 from gcbm_serve.tables.table import named_column
+from training.data.regions import ImageFile, Regions
+from gcbm_serve.images.regions import Region
 
 Split = Literal["train", "val", "test"]
 SPLITS: tuple[Split, ...] = ("train", "val", "test")
@@ -73,12 +75,21 @@ class Dataset:
     """`[N]`: the patient or lesion whose images stay in one split, or "". None if the data names none."""
     columns: Mapping[str, NDArray[np.object_]] = field(default_factory=dict)
     """The cells of the table's columns, each `[N]`. They are "" for an image that a correction added."""
+    roi: tuple[str, ...] = ()
+    """Those of `columns` that give each image's region."""
 
     def __len__(self) -> int:
         return len(self.paths)
 
     def files(self) -> list[Path]:
         return [self.root / path for path in self.paths]
+
+    def images(self) -> list[ImageFile]:
+        """What the encoder reads for each row."""
+        if not self.roi:
+            return [*self.files()]
+        regions = Regions(self.root, self.columns, self.roi)
+        return [Region(file, regions[row]) for row, file in enumerate(self.files())]
 
     def column(self, name: str) -> NDArray[np.object_]:
         """The cells of the column that a user named."""

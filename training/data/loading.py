@@ -17,6 +17,7 @@ from training.data.checks import (
     check_concepts,
     check_images,
     check_lost_classes,
+    check_regions,
     check_ties,
     describe,
 )
@@ -104,7 +105,7 @@ def read_for_model(
     if not listing.entries:
         findings.blockers.append(f"{source} has no usable rows.")
     report(findings, skip_bad=settings.skip_bad, in_full=False)
-    return _as_dataset(listing, classes)
+    return _as_dataset(listing, classes, settings)
 
 
 def _examine(source: Path, request: Request, seed: int, precedent: Precedent | None, decode: bool) -> Dataset:
@@ -120,12 +121,14 @@ def _examine(source: Path, request: Request, seed: int, precedent: Precedent | N
     if request.needs_images:
         added = [entry for entry in listing.entries if entry.place in corrections]
         check_images(Listing(listed.root, [*listed.entries, *added]), findings, decode=decode)
+        if settings.roi:
+            check_regions(_without_bad_rows(listing, findings), settings.roi, findings)
     usable = _without_bad_rows(listing, findings)
     if settings.skip_bad and findings.bad_rows:
         usable = _without_lost_concepts(usable, listed, findings)
     classes = sorted({entry.label for entry in usable.entries}, key=lambda c: (fold(c), c))
     kept = tuple(one for place, one in corrections.items() if place not in findings.bad_rows)
-    dataset = replace(_as_dataset(usable, classes), corrections=kept)
+    dataset = replace(_as_dataset(usable, classes, settings), corrections=kept)
     if not dataset.schema.concepts:
         findings.blockers.append(
             f"{source} gives no concepts. Add concept columns, a class-by-concept matrix "
@@ -189,7 +192,7 @@ def _without_lost_concepts(usable: Listing, listed: Listing, findings: Findings)
     return replace(usable, concepts=usable.labels.aligned(kept))
 
 
-def _as_dataset(listing: Listing, classes: Sequence[str]) -> Dataset:
+def _as_dataset(listing: Listing, classes: Sequence[str], settings: DataSettings) -> Dataset:
     entries, concepts = listing.entries, listing.labels
     position = {name: at for at, name in enumerate(classes)}
     return Dataset(
@@ -203,4 +206,5 @@ def _as_dataset(listing: Listing, classes: Sequence[str]) -> Dataset:
         certainty=concepts.certainty,
         groups=np.array([entry.group for entry in entries]) if any(e.group for e in entries) else None,
         columns=listing.columns,
+        roi=settings.roi,
     )

@@ -64,7 +64,8 @@ def read_embeddings(path: Path, dataset: Dataset) -> Features:
 def verify_embeddings(features: Features, dataset: Dataset, encoder: Encoder, settings: Settings) -> None:
     """Encode a few of the images again. A head trained on another encoder's features would serve nonsense."""
     sample = np.unique(np.linspace(0, len(dataset) - 1, _SAMPLE).astype(np.intp))
-    files = {row: file for row in sample if (file := dataset.root / dataset.paths[row]).is_file()}
+    present = np.array([row for row in sample if (dataset.root / dataset.paths[row]).is_file()], np.intp)
+    files = dict(zip(present, dataset.take(present).images(), strict=True))
     pixels = [encoder.preprocessing(file) for file in files.values()] or list(encoder.blank().numpy())
     encoded = encode_pixels(np.stack(pixels), encoder, grid_of(features.shape[1:]))
     name = settings.encoder or "the encoder"

@@ -16,6 +16,8 @@ from gcbm_serve.errors import EncoderError, ImageError, first_line
 from gcbm_serve.images.preprocessing import Pixels, Preprocessing
 from gcbm_serve.system.storage import cache_folder, file_sha256
 from gcbm_serve.system.terminal import notice, progress
+from gcbm_serve.images.regions import Region
+from training.data.regions import ImageFile
 from training.device import best_device, encoder_dtype, mixed_precision
 from training.encoders import Encoder
 from training.features.cache import open_cache
@@ -27,7 +29,7 @@ Encode = Callable[[Pixels], NDArray[np.float16]]
 _BATCH = {"cpu": 8, "cuda": 128}  # On a CPU, larger batches fall out of its caches.
 
 
-def encode_files(files: Sequence[Path], encoder: Encoder, spec: EncoderSpec, grid: int) -> Features:
+def encode_files(files: Sequence[ImageFile], encoder: Encoder, spec: EncoderSpec, grid: int) -> Features:
     """Each file's features as float16. Spatial ones stay on disk, behind a memory map."""
     if (dtype := encoder_dtype()) != torch.float32:  # Features of less precision are cached apart.
         spec = spec.model_copy(update={"revision": f"{spec.revision} {dtype}"})
@@ -36,7 +38,7 @@ def encode_files(files: Sequence[Path], encoder: Encoder, spec: EncoderSpec, gri
 
 
 def cached_features(
-    files: Sequence[Path],
+    files: Sequence[ImageFile],
     spec: EncoderSpec,
     preprocessing: Preprocessing,
     encode: Encode,
@@ -99,7 +101,10 @@ def decoded_ahead(batches: Sequence[Iterable[Any]], decode: Callable[[Any], Pixe
             yield pixels
 
 
-def _digest(file: Path) -> str:
+def _digest(file: Any) -> str:
+    if isinstance(file, Region):
+        roi = _digest(file.roi) if isinstance(file.roi, Path) else repr(file.roi)
+        return f"{_digest(file.image)} {roi}"
     try:
         return file_sha256(file)
     except OSError as error:

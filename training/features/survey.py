@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from gcbm_serve.errors import ImageError, SettingsError
 from gcbm_serve.images.decoding import deep_samples, image_size
-from gcbm_serve.images.preprocessing import Fit, Preprocessing
+from gcbm_serve.images.preprocessing import Fit, Preprocessing, sides
 from gcbm_serve.images.samples import Window
 from gcbm_serve.system.terminal import notice
 from training.data import Dataset
@@ -29,15 +29,17 @@ class Survey(NamedTuple):
     windows: dict[str, Window]
     fit: Fit | None
     declared: bool
+    roi_margin: float | None
 
     @classmethod
     def as_set(cls, settings: Settings) -> "Survey":
         """Without a look at the images."""
-        return cls({}, settings.fit, declared=False)
+        return cls({}, settings.fit, False, settings.roi_margin if settings.data.roi else None)
 
     def applied(self, own: Preprocessing) -> Preprocessing:
         """An encoder's `own` preprocessing, made to suit the data."""
-        return own.with_fit(self.fit).model_copy(update={"windows": self.windows, "declared": self.declared})
+        chosen = {"windows": self.windows, "declared": self.declared, "roi_margin": self.roi_margin}
+        return own.with_fit(self.fit).model_copy(update=chosen)
 
 
 def survey(dataset: Dataset, settings: Settings, from_embeddings: bool) -> Survey:
@@ -47,7 +49,7 @@ def survey(dataset: Dataset, settings: Settings, from_embeddings: bool) -> Surve
     shuffled = dataset.take(np.random.default_rng(0).permutation(len(dataset)))
     windows = _windows(shuffled.take(shuffled.rows("train")[:_HEADERS]).files(), settings.window)
     fit = settings.fit if from_embeddings else _fit(shuffled.files(), settings)
-    return Survey(windows, fit, declared=True)
+    return Survey.as_set(settings)._replace(windows=windows, fit=fit, declared=True)
 
 
 def _windows(files: Sequence[Path], given: Window | None) -> dict[str, Window]:
@@ -84,8 +86,15 @@ def _inner(lows: NDArray[Any], highs: NDArray[Any], stray_share: float) -> Windo
 
 
 def _fit(files: Sequence[Path], settings: Settings) -> Fit | None:
-    longest = _longest_ratio(files)
     is_cropped = settings.fit == "crop" or settings.crop is not None
+    width, height = sides(settings.image_size or 1)
+    if settings.data.roi or width != height:
+        fit = settings.fit or (None if is_cropped else "pad")
+        kept = "cut to its centre" if is_cropped else f"kept whole (--fit {fit})"
+        what = f"region, with a margin of {settings.roi_margin:g}," if settings.data.roi else "image"
+        notice(f"Each {what} is {kept}.")
+        return fit
+    longest = _longest_ratio(files)
     fit = settings.fit or ("pad" if longest > _NEAR_SQUARE and not is_cropped else None)
     shape = f"Images are up to {longest:.3g} times as long one way as the other"
     loss = f"{1 - 1 / longest:.0%} of the longer side"

@@ -60,7 +60,7 @@ class ImageExamples(Examples):
     def __init__(self, dataset: Dataset, encoder: Encoder, settings: Settings) -> None:
         super().__init__(dataset)
         self.tuned = encoder.to(self.device).requires_grad_()
-        self._settings, self._files = settings, dataset.files()
+        self._settings, self._files = settings, dataset.images()
 
     def features(self, groups: Sequence[Rows], training: bool = False) -> Iterator[Tensor]:
         self.tuned.train(training)

@@ -25,6 +25,9 @@ from training.features.embeddings import (
 )
 from training.features.encoding import decoded_ahead, encode_pixels
 from training.inference import AnyHead, in_slices
+from gcbm_serve.images.regions import NO_ROI
+from gcbm_serve.system.terminal import notice
+from training.data.regions import ImageFile
 from training.run import Run, identified, open_run
 from training.settings import Settings
 
@@ -72,8 +75,10 @@ class OpenedModel:
 
     def states(self, dataset: Dataset) -> Floats:
         """`[N, S]`. A bundle is judged on what its own encoder makes of the images, unless told otherwise."""
+        if self.settings.data.roi and not dataset.roi and not holds_embeddings(self.data):
+            notice(NO_ROI)
         if self.predictor and not self.embeddings and not holds_embeddings(self.data):
-            return _states_of_images(self.predictor, dataset.files())
+            return _states_of_images(self.predictor, dataset.images())
         if self.run is None:
             raise SettingsError(
                 "Embeddings can stand in for a bundle's encoder only if its run is still beside it."
@@ -153,7 +158,7 @@ def _settings_of(manifest: Manifest) -> Settings:
     )
 
 
-def _states_of_images(predictor: Predictor, files: list[Path]) -> Floats:
+def _states_of_images(predictor: Predictor, files: list[ImageFile]) -> Floats:
     batches, states = [files[at : at + _BATCH] for at in range(0, len(files), _BATCH)], []
     with progress("Running the bundle", len(files)) as advance:
         for pixels in decoded_ahead(batches, predictor.manifest.preprocessing):
