@@ -57,7 +57,8 @@ def main(
             time.sleep(0.1)
     for (kind, count), seconds in times.items():
         print(
-            f"A {kind} at {count:,} decisions: median {1000 * median(seconds):.1f} ms, mean {1000 * mean(seconds):.1f} ms"
+            f"A {kind} at {count:,} decisions: median {1000 * median(seconds):.1f} ms, "
+            f"mean {1000 * mean(seconds):.1f} ms"
         )
     conclude(
         [
@@ -97,7 +98,8 @@ def _decided_job(folder: Path, count: int) -> Desk:
     start = time.perf_counter()
     desk = open_desk(job, queue, None, None)
     print(
-        f"Opening the review with {len(desk.ledger.table):,} decided images took {time.perf_counter() - start:.1f} s"
+        f"Opening the review with {len(desk.ledger.table):,} decided images "
+        f"took {time.perf_counter() - start:.1f} s"
     )
     return desk
 

@@ -4,8 +4,6 @@ import json
 from contextlib import ExitStack
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from gcbm_serve.entry_points import call
-from gcbm_serve.model.trust import Weighing
 from typing import Any
 
 from export.equipping import equip
@@ -13,7 +11,9 @@ from gcbm_serve.bundle.artifacts import BUNDLE, Kind, locate, packaged_runs
 from gcbm_serve.bundle.example import Expected, read_expected
 from gcbm_serve.bundle.manifest import AnyIndex, Manifest
 from gcbm_serve.bundle.opening import Bundle
+from gcbm_serve.entry_points import call
 from gcbm_serve.errors import OutputError, SettingsError, quoted
+from gcbm_serve.model.trust import Weighing
 from gcbm_serve.system.storage import StrPath, atomic_file
 from training.calibration.answers import reliabilities, with_answers
 from training.calibration.fit import choose_threshold, target_of

@@ -214,7 +214,9 @@ def calibrate(
     ] = None,
     answers: Annotated[
         Path | None,
-        typer.Option(help="People's answers, in a table or a feedback store (.sqlite or .db), to learn how they err."),
+        typer.Option(
+            help="People's answers, in a table or a feedback store (.sqlite or .db), to learn how they err."
+        ),
     ] = None,
     images: Images = None,
     embeddings: Embeddings = None,

@@ -93,7 +93,8 @@ ENTRY_POINTS = {
         "Check a batch job's doubtful rows in the console.", "service.review.cli:review", extra="serve,batch"
     ),
     "feedback": EntryPoint(
-        "Write the corrections in a feedback store as a table.", "service.feedback.cli:feedback",
+        "Write the corrections in a feedback store as a table.",
+        "service.feedback.cli:feedback",
         "service.feedback.extraction:write_answers",  # For `calibrate --answers`.
     ),
     "serve": EntryPoint("Serve a bundle over HTTP.", "service.cli:serve", extra="serve"),

@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 
 from PIL import Image
 
-from gcbm_serve.images.decoding import ImageSource, decode_image, image_size
+from gcbm_serve.images.decoding import ImageSource, image_size
 from gcbm_serve.images.preprocessing import Pixels, Preprocessing
 from gcbm_serve.images.regions import Region, Roi
 

@@ -64,7 +64,8 @@ def _device(name: str) -> torch.device:
         _run_a_kernel(gpu)
     except (RuntimeError, AssertionError) as error:  # A build for CPUs asserts.
         problem = (
-            f"PyTorch {torch.__version__} can't use {gpu}: {first_line(error)}. Install a build that suits the "
+            f"PyTorch {torch.__version__} can't use {gpu}: {first_line(error)}. "
+            "Install a build that suits the "
             "GPU and its driver. Those for CUDA 13 need driver 580 or later."
         )
         if name != "auto":

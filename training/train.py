@@ -110,10 +110,19 @@ class Training:
                 f"--check is for images and tables. {self.source.name} is checked as training starts."
             )
         data, seed, need_images = self.settings.data, self.settings.seed, self.settings.embeddings is None
-        findings, images = Findings(), partial(survey, settings=self.settings, from_embeddings=not need_images)
+        findings, images = (
+            Findings(),
+            partial(survey, settings=self.settings, from_embeddings=not need_images),
+        )
         try:
             check_dataset(
-                self.source, data, seed, findings, images, need_images=need_images, precedent=self._precedent()
+                self.source,
+                data,
+                seed,
+                findings,
+                images,
+                need_images=need_images,
+                precedent=self._precedent(),
             )
         finally:
             if findings.notes:  # Once the data is read, the config helps most where something is wrong.

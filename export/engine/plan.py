@@ -67,7 +67,7 @@ def compile_plan(
 
 
 def _load_lean_runtime(version: str) -> bool:
-    """The builder copies it into a version-compatible engine, and looks only where the system's loader does."""
+    """The builder copies it into a version-compatible engine, and looks only where the loader does."""
     with suppress(ImportError):
         import_module("tensorrt_lean_libs")  # This loads pip's copy, which lies elsewhere.
         return True

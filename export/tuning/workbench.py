@@ -15,7 +15,6 @@ from torch import nn
 
 from export.bundle import whole_graph
 from export.checks.fidelity import LIMITS
-from training.data.regions import ImageFile
 from export.checks.images import Sample, read_sample
 from export.graph.finishing import finish_head, save_graph
 from export.graph.rewriting import FEATURES
@@ -30,6 +29,7 @@ from gcbm_serve.errors import DataError, ExportError
 from gcbm_serve.images.preprocessing import Pixels
 from gcbm_serve.model.contract import HEAD_FILE, MODEL_FILE, PIXELS, Floats
 from gcbm_serve.system.terminal import notice
+from training.data.regions import ImageFile
 from training.features.encoding import cached_features
 from training.measuring.search_set import SearchSet
 from training.run import Run

@@ -67,9 +67,13 @@ class _Job:
         trust = manifest.trust_for(begun.trust if begun and options.trust is None else options.trust)
         trust, decides = (trust, True) if options.overrides else (1, False)
         if decides and begun and begun.format_version == 1 and not options.incremental:
-            notice(f"{folder.output} is from a release that ignored reviewers' classes. --incremental adds them.")
+            notice(
+                f"{folder.output} is from a release that ignored reviewers' classes. --incremental adds them."
+            )
             decides = False
-        self._corrections = Corrections(options.overrides, manifest, database, decides) if options.overrides else None
+        self._corrections = (
+            Corrections(options.overrides, manifest, database, decides) if options.overrides else None
+        )
         if self._kept and options.roi:
             raise SettingsError("Kept states were made with their job's regions. Leave out --roi.")
         self._listing = list_job(self._kept, options.images) if self._kept else list_input(options, database)

@@ -28,7 +28,7 @@ def predict(
         list[str] | None,
         typer.Option(
             metavar="BOX|MASK",
-            help="The part to look at: LEFT,TOP,RIGHT,BOTTOM, or a mask's file. One for all, or one for each.",
+            help="The part to look at: LEFT,TOP,RIGHT,BOTTOM, or a mask's file. One for all, or one each.",
         ),
     ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print one line of JSON for each image.")] = False,
@@ -49,7 +49,9 @@ def predict(
     level, failures = model.manifest.trust_for(trust), 0
     for image, region in zip(images, _one_each(roi or [], len(images), model), strict=True):
         try:
-            prediction = model.predict(image, overrides, roi=region, suggest=suggest, top_k=top_k, trust=level)
+            prediction = model.predict(
+                image, overrides, roi=region, suggest=suggest, top_k=top_k, trust=level
+            )
         except ImageError as error:
             if len(images) == 1:
                 raise

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
 
@@ -17,7 +17,7 @@ def is_dicom(head: bytes) -> bool:
     return head[128:132] == b"DICM" or (head[:2] in (b"\2\0", b"\x08\0") and head[3:4] == b"\0")
 
 
-def open_dicom(file: IO[bytes]) -> tuple[tuple[int, int], dict[str, Any], Callable[[], Samples]]:
+def open_dicom(file: Any) -> tuple[tuple[int, int], dict[str, Any], Callable[[], Samples]]:
     """Its size, its `info`, and what decodes it."""
     try:
         import pydicom

@@ -30,7 +30,12 @@ def preprocess(preprocessing: Preprocessing, region: Region) -> Pixels:
 
 def _started() -> subprocess.Popen[bytes]:
     process = subprocess.Popen(
-        [sys.executable, "-c", f"import sys; sys.path[:] = sys.argv[1:]; import {__name__} as it; it.serve()", *sys.path],
+        [
+            sys.executable,
+            "-c",
+            f"import sys; sys.path[:] = sys.argv[1:]; import {__name__} as it; it.serve()",
+            *sys.path,
+        ],
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         env=os.environ | {"OPENBLAS_NUM_THREADS": "1"},

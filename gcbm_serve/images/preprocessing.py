@@ -51,7 +51,7 @@ class Preprocessing(Record):
     """Whether a file's colour profile, depth, sign, polarity and bands are heeded. A model that was trained
     without that must be served without it."""
     windows: dict[str, Window] = Field(default_factory=dict, exclude_if=lambda windows: not windows)
-    """For each kind of sample of more than 8 bits, such as "uint16", the values that become black and white."""
+    """For each kind of sample of over 8 bits, such as "uint16", the values that become black and white."""
     bgr: bool = Field(default=False, exclude_if=lambda on: not on)
     """Whether the encoder reads blue first."""
     roi_margin: float | None = Field(default=None, ge=0, le=10, exclude_if=lambda margin: margin is None)

@@ -55,7 +55,7 @@ class Samples:
     def examined(self) -> NDArray[Any]:
         """Its values that are numbers, thinned out evenly if they are many."""
         values = _thinned(self.values)
-        return values[np.isfinite(values)]
+        return np.extract(np.isfinite(values), values)
 
     def scaled(self, window: Window | None = None) -> NDArray[np.uint8]:
         """The window, or else the span, cut into 256 equal steps."""

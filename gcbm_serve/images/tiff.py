@@ -132,7 +132,7 @@ def _both_bytes(image: Image.Image) -> NDArray[np.uint16] | None:
     again.seek(image.tell())
     again.tile = [tile._replace(args=(other, *args[1:])) for tile, args in zip(tiles, layouts, strict=True)]
     low = np.asarray(again)
-    return np.asarray(image).astype(np.uint16) << 8 | low
+    return np.asarray(np.asarray(image, np.uint16) << 8 | low)
 
 
 def _tags(image: Image.Image) -> Tags:

@@ -2,14 +2,14 @@
 
 import asyncio
 import os
+from typing import Any
 
 import bentoml
 from bentoml._internal.utils.analytics.usage_stats import do_not_track
 from starlette.datastructures import UploadFile
 
+from gcbm_serve.errors import GcbmError, ImageError, OverrideError
 from gcbm_serve.images.regions import is_box
-from typing import Any
-from gcbm_serve.errors import ImageError, GcbmError, OverrideError
 from gcbm_serve.inference.predictor import Predictor
 from gcbm_serve.model.overrides import Overrides
 from gcbm_serve.model.prediction import Prediction
@@ -107,7 +107,9 @@ class ConceptService:
         each = asked.overrides if isinstance(asked.overrides, list) else [asked.overrides] * len(images)
         if len(each) != len(images):
             raise OverrideError(f"There are {len(images)} images but {len(each)} sets of overrides.")
-        boxes = asked.roi if isinstance(asked.roi, list) and not is_box(asked.roi) else [asked.roi] * len(images)
+        boxes = (
+            asked.roi if isinstance(asked.roi, list) and not is_box(asked.roi) else [asked.roi] * len(images)
+        )
         if len(boxes) != len(images):
             raise ImageError(f"There are {len(images)} images but {len(boxes)} boxes in roi.")
 

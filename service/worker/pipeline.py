@@ -19,12 +19,12 @@ from gcbm_serve.errors import StateError
 from gcbm_serve.images.decoding import ImageSource
 from gcbm_serve.images.preprocessing import Pixels
 from gcbm_serve.images.regions import Box, parse_box
-from gcbm_serve.model.trust import Trust
 from gcbm_serve.inference.predictor import Predictor
 from gcbm_serve.model.contract import Floats, Outputs
 from gcbm_serve.model.overrides import Overrides, parse_overrides
 from gcbm_serve.model.prediction import Prediction
 from gcbm_serve.model.state import encode_state
+from gcbm_serve.model.trust import Trust
 from service.decoding import FULL_SIDE, THUMBNAIL_SIDE, Decoder, is_plain_jpeg
 from service.http.messages import Preview
 from service.settings import Settings
@@ -57,7 +57,9 @@ class Pipeline:
         self._predictor.run(blank)
         self._predictor.intervene(self._predictor.predict(blank[0]), None, suggest=1)
 
-    async def predict(self, image: IO[bytes], overrides: Overrides | None, roi: Any = None, **options: Any) -> Prediction:
+    async def predict(
+        self, image: IO[bytes], overrides: Overrides | None, roi: Any = None, **options: Any
+    ) -> Prediction:
         """All that a client can get wrong fails before its image joins a batch."""
         override = parse_overrides(overrides, self._predictor.manifest)
         self._predictor.manifest.trust_for(options.get("trust"))

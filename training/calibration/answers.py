@@ -1,6 +1,5 @@
 """`gcbm calibrate --answers`: what people said of images whose class is known."""
 
-from collections import ChainMap
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -62,7 +61,9 @@ def _in_table(file: Path, model: ModelDescription) -> Iterator[tuple[str, Floats
         for row in table:
             try:
                 cells = (columns.overrides(name, row.cells[at]) for name, at in positions.items())
-                override = parse_overrides(dict(ChainMap(*cells)), model)
+                override = parse_overrides(
+                    {name: value for cell in cells for name, value in cell.items()}, model
+                )
             except (DataError, OverrideError) as error:
                 raise DataError(f"{table.place(row)}: {error}") from error
             if row.cells[label]:

@@ -7,16 +7,15 @@ from multiprocessing.pool import ThreadPool
 import numpy as np
 
 from gcbm_serve.errors import ImageError, quoted
-from gcbm_serve.images.decoding import check_image
+from gcbm_serve.images.decoding import check_image, image_size
+from gcbm_serve.images.regions import pixel_box
 from gcbm_serve.model.concepts import SEPARATOR
 from gcbm_serve.system.processes import usable_cores
 from gcbm_serve.system.terminal import progress
 from training.data.dataset import SPLITS, Dataset
 from training.data.findings import Findings, count, some
-from gcbm_serve.images.decoding import image_size
-from gcbm_serve.images.regions import pixel_box
-from training.data.regions import Regions
 from training.data.listing import Entry, Listing
+from training.data.regions import Regions
 from training.data.settings import DataSettings
 
 _CHUNK = 64
@@ -54,7 +53,9 @@ def check_regions(listing: Listing, roi: Sequence[str], findings: Findings) -> N
             findings.reject(entry.place, str(error))
     findings.notes.append(f"Regions: {regions.columns}.")
     if whole:
-        findings.warnings.append(f"Images without a region are seen whole: {whole:,} of {len(listing.entries):,}.")
+        findings.warnings.append(
+            f"Images without a region are seen whole: {whole:,} of {len(listing.entries):,}."
+        )
 
 
 def check_ties(

@@ -10,12 +10,12 @@ import numpy as np
 from numpy.typing import NDArray
 from typing_extensions import Self
 
+from gcbm_serve.images.regions import Region
 from gcbm_serve.model.concepts import ConceptSchema
 from gcbm_serve.model.record import Record
 from gcbm_serve.tables.cells import fold
 from gcbm_serve.tables.table import named_column
 from training.data.regions import ImageFile, Regions
-from gcbm_serve.images.regions import Region
 
 Split = Literal["train", "val", "test"]
 SPLITS: tuple[Split, ...] = ("train", "val", "test")

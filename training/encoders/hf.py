@@ -130,7 +130,7 @@ def _colours(processor: Any) -> dict[str, Any]:
         for colour in ("black", "white", "red")
     )
     measured = np.array([-black, np.ones(3)]) / (white - black)
-    stated = [getattr(processor, name, None) for name in ("image_mean", "image_std")]
+    stated: list[Any] = [getattr(processor, name, None) for name in ("image_mean", "image_std")]
     is_stated = all(np.shape(values) == (3,) for values in stated) and np.allclose(
         measured, np.array(stated), atol=1e-5
     )

@@ -14,9 +14,9 @@ from numpy.typing import NDArray
 from gcbm_serve.bundle.manifest import EncoderSpec
 from gcbm_serve.errors import EncoderError, ImageError, first_line
 from gcbm_serve.images.preprocessing import Pixels, Preprocessing
+from gcbm_serve.images.regions import Region
 from gcbm_serve.system.storage import cache_folder, file_sha256
 from gcbm_serve.system.terminal import notice, progress
-from gcbm_serve.images.regions import Region
 from training.data.regions import ImageFile
 from training.device import best_device, encoder_dtype, mixed_precision
 from training.encoders import Encoder

@@ -53,7 +53,7 @@ def survey(dataset: Dataset, settings: Settings, from_embeddings: bool) -> Surve
 
 
 def _windows(files: Sequence[Path], given: Window | None) -> dict[str, Window]:
-    """One for all images of a kind, so that a brighter image stays the brighter. No one pixel or image sets it."""
+    """One for all images of a kind, so that a brighter one stays brighter. No one pixel or image sets it."""
     extremes: dict[str, list[Window]] = defaultdict(list)
     spans: dict[str, Window] = {}
     for file in files:
@@ -69,18 +69,19 @@ def _windows(files: Sequence[Path], given: Window | None) -> dict[str, Window]:
         )
     windows = {}
     for kind, found in sorted(extremes.items()):
-        (low, high), (least, most) = _inner(*np.sort(found, axis=0).T, _STRAY_IMAGES), spans[kind]
+        lows, highs = np.sort(found, axis=0).T
+        (low, high), (least, most) = _inner(lows, highs, _STRAY_IMAGES), spans[kind]
         fills_span = least <= low and high <= most and high - low >= _WELL_FILLED * (most - least)
         windows[kind] = black, white = given or ((least, most) if fills_span or low >= high else (low, high))
         notice(
-            f"Images of {kind} values, mostly from {low:g} to {high:g}, are read through the window {black:g} "
-            f"to {white:g}, which the model keeps.{'' if given else ' --window LOW HIGH sets another.'}"
+            f"Images of {kind} values, mostly from {low:g} to {high:g}, are read through the window "
+            f"{black:g} to {white:g}, which the model keeps.{'' if given else ' --window LOW HIGH sets another.'}"
         )
     return windows
 
 
 def _inner(lows: NDArray[Any], highs: NDArray[Any], stray_share: float) -> Window:
-    """The least of the sorted `lows` and the greatest of the `highs`, less the strays: one at least of ten."""
+    """The least of the sorted `lows` and the greatest of the `highs`, less strays: one at least of ten."""
     strays = max(int(stray_share * len(lows)), int(len(lows) >= 10))
     return float(lows[strays]), float(highs[-1 - strays])
 

@@ -11,13 +11,15 @@ from gcbm_serve.bundle.artifacts import RUN, locate
 from gcbm_serve.bundle.manifest import Manifest, ModelDescription
 from gcbm_serve.errors import ArtifactError, DataError, SettingsError
 from gcbm_serve.images.preprocessing import Pixels
+from gcbm_serve.images.regions import NO_ROI
 from gcbm_serve.inference.predictor import Predictor
 from gcbm_serve.model.concepts import ConceptSchema
 from gcbm_serve.model.contract import Floats, Outputs
 from gcbm_serve.model.trust import Trust
 from gcbm_serve.system.storage import StrPath
-from gcbm_serve.system.terminal import progress
+from gcbm_serve.system.terminal import notice, progress
 from training.data import Dataset, DataSettings, read_for_model
+from training.data.regions import ImageFile
 from training.features.embeddings import (
     holds_embeddings,
     read_embedded_set,
@@ -25,9 +27,6 @@ from training.features.embeddings import (
 )
 from training.features.encoding import decoded_ahead, encode_pixels
 from training.inference import AnyHead, in_slices
-from gcbm_serve.images.regions import NO_ROI
-from gcbm_serve.system.terminal import notice
-from training.data.regions import ImageFile
 from training.run import Run, identified, open_run
 from training.settings import Settings
 

@@ -11,8 +11,8 @@ from typing import Any
 
 from gcbm_serve.batch.inputs.items import Item, digest_of, printable
 from gcbm_serve.batch.inputs.places import Place, is_url
-from gcbm_serve.errors import DataError, quoted
 from gcbm_serve.bundle.manifest import ModelDescription
+from gcbm_serve.errors import DataError, quoted
 from gcbm_serve.system.storage import StrPath
 from gcbm_serve.system.terminal import notice
 from gcbm_serve.tables import clean_path, read_override_table
@@ -31,7 +31,9 @@ _TABLES = """
 
 
 class Corrections:
-    def __init__(self, source: StrPath, model: ModelDescription, database: sqlite3.Connection, decides: bool = True) -> None:
+    def __init__(
+        self, source: StrPath, model: ModelDescription, database: sqlite3.Connection, decides: bool = True
+    ) -> None:
         """Unless it `decides`, the table's classes are passed over, as they were in a job of format 1."""
         classes = model.classes if decides else ()
         self._table, self._database = Place.of(source), database
@@ -42,7 +44,9 @@ class Corrections:
         with file:
             rows = (
                 (number, _key(path), self._whole(self._table.parent, path), _json(overrides), decision)
-                for number, path, overrides, decision in read_override_table(file, model, str(self._table), classes)
+                for number, path, overrides, decision in read_override_table(
+                    file, model, str(self._table), classes
+                )
                 if overrides or decision is not None
             )
             self._length = database.executemany("INSERT INTO given VALUES (?, ?, ?, ?, ?)", rows).rowcount

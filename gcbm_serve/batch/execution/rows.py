@@ -36,9 +36,14 @@ _DOUBTS, _DECISIONS = ("label_if_trusted", "disputed"), ("decision", "final_labe
 
 class RowBuilder:
     def __init__(
-        self, explainer: Explainer, options: Options, table_columns: Sequence[str], trust: Trust, reviewed: bool
+        self,
+        explainer: Explainer,
+        options: Options,
+        table_columns: Sequence[str],
+        trust: Trust,
+        reviewed: bool,
     ) -> None:
-        """A job that is `reviewed` ends with the columns for what people said, and what the model made of it."""
+        """A job that is `reviewed` ends with columns for what people said, and what the model made of it."""
         top_k, keep_state = options.top_k, options.keep_state
         self._explainer, self._trust = explainer, trust
         self._classes = pa.array(explainer.manifest.classes, _TEXT)
@@ -94,7 +99,9 @@ class RowBuilder:
         columns |= {name: [item.cells[at] for item in items] for at, name in enumerate(self._others)}
         if self._decisions:
             said = [NONE_OF_THESE if item.decision == "" else item.decision for item in items]
-            final = pc.if_else(decided, pa.array([item.decision or None for item in items], _TEXT), columns["label"])
+            final = pc.if_else(
+                decided, pa.array([item.decision or None for item in items], _TEXT), columns["label"]
+            )
             columns |= zip(self._decisions, (said, final), strict=True)
         return pa.table(columns, self.schema)
 
@@ -105,7 +112,9 @@ class RowBuilder:
             if given is not None:
                 override = parse_overrides(json.loads(given), self._explainer.manifest)
                 at = slice(row, row + 1)
-                outputs.put(at, self._explainer.correct(outputs.state[at], override[None], self._trust).completed())
+                outputs.put(
+                    at, self._explainer.correct(outputs.state[at], override[None], self._trust).completed()
+                )
         return outputs
 
     def _answers(self, outputs: Outputs) -> pa.Table:

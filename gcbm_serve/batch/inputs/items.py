@@ -44,7 +44,9 @@ class Item(NamedTuple):
 
     def identity(self) -> Sequence[object]:
         """What a digest takes. An item that format 1 could hold has the digest that it had there."""
-        return self if any(field is not None for field in self[_FORMAT_1_FIELDS:]) else self[:_FORMAT_1_FIELDS]
+        return (
+            self if any(field is not None for field in self[_FORMAT_1_FIELDS:]) else self[:_FORMAT_1_FIELDS]
+        )
 
 
 SCHEMA = pa.schema(

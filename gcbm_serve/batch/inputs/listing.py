@@ -9,7 +9,6 @@ import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 
 from fsspec.utils import glob_translate
@@ -53,7 +52,9 @@ def list_input(options: Options, database: sqlite3.Connection) -> JobInput:
     if is_file and not _is_scored(place.name):
         return _list_table(place, options, database)
     if options.images is not None or options.image_column is not None or options.roi:
-        raise SettingsError(f"--images, --image-column and --roi are for a table of paths, which {place} is not.")
+        raise SettingsError(
+            f"--images, --image-column and --roi are for a table of paths, which {place} is not."
+        )
     if is_file:
         return _list_files(
             place.parent, [file_item(place.name, stamp_of(place.parent, place.name))], database

@@ -136,7 +136,7 @@ class Place:
                 raise
 
     def _upload(self, file: Path) -> None:
-        """Folders are made only in a store that asks for them, and never the top one, which may be a bucket."""
+        """Folders are made only in a store that asks for them, and never the top one: it may be a bucket."""
         try:
             self.fs.put_file(str(file), self.path)
         except FileNotFoundError:

@@ -41,7 +41,9 @@ class Carried:
         numbers = np.stack([np.frombuffer(values, "<f4") for values, _ in found.values()])
         # A job with overrides has more columns, which come last, and are blank in a row without any.
         blanks = [None] * len(self._others)
-        others = zip(*([*json.loads(text), *blanks][: len(blanks)] for _, text in found.values()), strict=True)
+        others = zip(
+            *([*json.loads(text), *blanks][: len(blanks)] for _, text in found.values()), strict=True
+        )
         columns = dict(zip(self._others, others, strict=True))
         for name, values in zip(self._numbers, numbers.T, strict=True):
             columns[name] = pa.array(values, mask=np.isnan(values))

@@ -48,7 +48,7 @@ def test_one_hot_columns_are_the_class(zoo, check, columns):
 
 def test_a_row_with_two_classes_or_none_is_bad(zoo):
     table = zoo(**one_hot() | {"cat": lambda n: int(n == 1 or (n % 3 == 0 and n != 3))})
-    with pytest.raises(DataError, match="row 3: 'cat' and 'dog' are all set.*\n.*row 5: no class is set"):
+    with pytest.raises(DataError, match=r"row 3: 'cat' and 'dog' are all set.*\n.*row 5: no class is set"):
         load(table, class_columns=KINDS)
 
 
@@ -163,7 +163,7 @@ def test_a_table_in_each_splits_folder(write, words, tmp_path, table):
 def test_splits_alone_give_no_classes(write, words, tmp_path, layout):
     for n in range(12):
         write("in/" + layout.format(split=("train", "valid", "test")[n % 3], n=n))
-    with pytest.raises(DataError, match="no classes|at least two classes"):
+    with pytest.raises(DataError, match=r"no classes|at least two classes"):
         load(tmp_path / "in", concepts=words)
 
 

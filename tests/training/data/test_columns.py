@@ -16,7 +16,7 @@ def test_only_the_listed_columns_are_concepts(write, pets):
     table = write("pets.csv", *with_column(with_column(pets, "ear::long", "01"), "ear::torn", "001"))
     concepts = load(table, concept_columns=["Shine", "ear"]).schema.concepts
     assert concepts == ("shine", "ear::long", "ear::torn")
-    with pytest.raises(DataError, match="no column 'stripes'. Did you mean 'striped'"):
+    with pytest.raises(DataError, match=r"no column 'stripes'\. Did you mean 'striped'"):
         load(table, concept_columns="stripes")
 
 
