@@ -112,7 +112,7 @@ class Settings(_Table):
     """The share of an image's shorter side that the centre crop keeps. The encoder's own if unset."""
     fit: Fit | None = None
     """How an image takes the shape of `image_size`: its centre is kept, or all of it is padded or squashed.
-    If unset, "pad", unless that shape is square, each image is within a tenth of it, and there is no `roi`."""
+    If unset, "pad", unless that shape is square, each image is within a tenth of it and `roi` is unset."""
     roi_margin: Annotated[float, Field(ge=0, le=10)] = 0.25
     """With `roi`: what is kept on every side of a region, as a share of its longer side."""
     window: tuple[float, float] | None = None

@@ -24,7 +24,7 @@ from pydantic import BaseModel
 
 import gcbm_serve
 import service
-from gcbm_serve import contract, prediction, triage
+from gcbm_serve.model import calibration, contract, prediction
 from gcbm_serve.backends import BACKENDS
 from gcbm_serve.batch.execution.rows import FAILED
 from gcbm_serve.batch.options import JobSummary
@@ -138,7 +138,7 @@ def names():
         "packaged": packaged_runs(),
         "recipe": recipes(),
         "refusal": [error.code for error in vars(refusals).values() if hasattr(error, "code")],
-        "review reason": (triage.NOVEL, triage.LOW_CONFIDENCE, FAILED),
+        "review reason": (calibration.NOVEL, calibration.LOW_CONFIDENCE, FAILED),
         "variable": variables,
     }
     return (f"{kind} {name}" for kind in named for name in named[kind])

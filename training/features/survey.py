@@ -75,7 +75,8 @@ def _windows(files: Sequence[Path], given: Window | None) -> dict[str, Window]:
         windows[kind] = black, white = given or ((least, most) if fills_span or low >= high else (low, high))
         notice(
             f"Images of {kind} values, mostly from {low:g} to {high:g}, are read through the window "
-            f"{black:g} to {white:g}, which the model keeps.{'' if given else ' --window LOW HIGH sets another.'}"
+            f"{black:g} to {white:g}, which the model keeps."
+            + ("" if given else " --window LOW HIGH sets another.")
         )
     return windows
 
