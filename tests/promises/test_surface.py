@@ -24,7 +24,6 @@ from pydantic import BaseModel
 
 import gcbm_serve
 import service
-from gcbm_serve.model import calibration, contract, prediction
 from gcbm_serve.backends import BACKENDS
 from gcbm_serve.batch.execution.rows import FAILED
 from gcbm_serve.batch.options import JobSummary
@@ -34,6 +33,7 @@ from gcbm_serve.bundle.engines import EngineIndex
 from gcbm_serve.bundle.manifest import Manifest
 from gcbm_serve.commands.main import build_app, main
 from gcbm_serve.entry_points import ENTRY_POINTS, PACKAGES_ROOT
+from gcbm_serve.model import calibration, contract, prediction
 from service import settings
 from service.http import pages, refusals
 from service.review.app import review_app
