@@ -162,6 +162,7 @@ def test_commands_and_variables_in_prose_exist(page):
     assert set(re.findall(r"GCBM_\w*[A-Z]\b", page.read_text())) <= {
         *variables,
         "GCBM_CACHE",
+        "GCBM_DEVICE",
         "GCBM_TEST_DATA",
     }
 

@@ -18,6 +18,7 @@ from gcbm_serve import Predictor
 from gcbm_serve.backends.head import Head
 from gcbm_serve.bundle.artifacts import packaged_runs
 from scripts.package_models import SOURCES
+from training.card import card_of
 from training.inference import TorchHead
 from training.measuring.interventions import Interventions
 from training.measuring.metrics import summarise
@@ -65,7 +66,7 @@ def test_a_packaged_model_is_as_good_as_its_card_says(name, least, real_data):
     assert metrics == pytest.approx(run.index.metrics, abs=1e-3)
     for metric, floor in least.items():
         assert metrics[metric] >= floor, metric
-        assert f"{run.index.metrics[metric]:.4f}" in run.card()
+        assert f"{run.index.metrics[metric]:.4f}" in card_of(run)
 
 
 def test_packaged_models_mark_their_mistakes_each_others_images_and_empty_frames(real_data):

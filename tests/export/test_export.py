@@ -25,8 +25,9 @@ def pixels(bundle, sign_images):
 def test_plain_onnx_runtime_can_intervene(bundle, pixels):
     model, head = (onnxruntime.InferenceSession(bundle / name) for name in ("model.onnx", "head.onnx"))
     outputs = ["class_logits", "concept_probs", "contributions", "bias"]
-    assert [output.name for output in model.get_outputs()] == [*outputs, "state"]
-    assert [output.name for output in head.get_outputs()] == outputs
+    weighed = ["trust_used", "answer_doubt", "class_logits_if_trusted"]
+    assert [output.name for output in model.get_outputs()] == [*outputs, "state", *weighed]
+    assert [output.name for output in head.get_outputs()] == [*outputs, *weighed]
 
     plain = model.run(None, {"pixels": pixels})
     for rows in (1, 3):
@@ -36,8 +37,9 @@ def test_plain_onnx_runtime_can_intervene(bundle, pixels):
         ):
             np.testing.assert_array_equal(ours, omitted)
         override[:, 0] = 0.25
-        *answers, state = model.run(None, {"pixels": pixels, "concept_override": override})
-        np.testing.assert_array_equal(state, plain[-1])
+        answers = model.run(None, {"pixels": pixels, "concept_override": override})
+        state = answers.pop(4)
+        np.testing.assert_array_equal(state, plain[4])
         np.testing.assert_allclose(answers[1][:, :4].sum(1), 1, atol=1e-6)
         for ours, again in zip(
             answers, head.run(None, {"state": state, "concept_override": override}), strict=True

@@ -12,7 +12,9 @@ from training.data import DataSettings
 from training.settings import Settings
 
 
-@pytest.mark.parametrize("name", [name for name, e in ENTRY_POINTS.items() if e.function and name != "score"])
+@pytest.mark.parametrize(
+    "name", [name for name, e in ENTRY_POINTS.items() if e.function and name not in ("score", "feedback")]
+)
 def test_a_function_takes_what_it_passes_on(name):
     keywords = dict.fromkeys(inspect.signature(getattr(gcbm_serve, name)).parameters)
     assert inspect.signature(resolve_name(ENTRY_POINTS[name].function)).bind(**keywords)

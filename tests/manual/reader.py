@@ -71,6 +71,9 @@ class Reader:
 
     def _type(self, command):
         program, *words = command.words
+        file = None
+        if program == "gcbm" and words[-2:-1] == [">"]:
+            *words, _, file = words
         if program in CHECKS:
             CHECKS[program](words)
         else:
@@ -79,14 +82,14 @@ class Reader:
             if program == "gcbm":
                 gcbm_command(words[0]).make_context(words[0], words[1:])
         elif program == "gcbm":
-            self._run_gcbm(words, command.variables)
+            self._run_gcbm(words, command.variables, file)
         elif program in _SHELL_PROGRAMS:
             assert "curl" not in command.words or _SERVICE.search(command.line), command.line
             if not all(map(shutil.which, {"curl", "jq"}.intersection(command.words))):
                 pytest.skip("It needs curl and jq.")
             subprocess.run(["bash", "-c", _STRICT_SHELL + self._to_our_server(command.line)], check=True)
 
-    def _run_gcbm(self, words, variables):
+    def _run_gcbm(self, words, variables, file):
         if words[0] == "serve":
             command = [sys.executable, "-m", "gcbm_serve", *words]
             self._server = self._resources.enter_context(serving(command, env=variables))
@@ -96,7 +99,9 @@ class Reader:
             with pytest.MonkeyPatch.context() as patch:
                 for name, value in variables.items():
                     patch.setenv(name, value)
-                self._gcbm(*words, *self._cheaply(words))
+                output = self._gcbm(*words, *self._cheaply(words))
+            if file:
+                Path(file).write_text(output.out, encoding="utf-8")
 
     def _to_our_server(self, text):
         return _SERVICE.sub(lambda _: f"127.0.0.1:{self._server.port}", text)

@@ -50,7 +50,7 @@ def test_added_images_are_encoded_when_the_embeddings_lack_them(
 ):
     features = encode_files(sign_images, *load_encoder(tiny_encoder), grid=0)
     np.savez(tmp_path / "known.npz", paths=[f"images/{file.name}" for file in sign_images], features=features)
-    options = {"encoder": tiny_encoder, "epochs": 1, "add": [corrections]}
+    options = {"encoder": tiny_encoder, "epochs": 1, "add": [corrections], "fit": "crop"}
     given = gcbm_serve.train(signs, tmp_path / "given", embeddings=tmp_path / "known.npz", **options)
     encoded = gcbm_serve.train(signs, tmp_path / "encoded", **options)
     assert open_run(given).index.model_id == open_run(encoded).index.model_id

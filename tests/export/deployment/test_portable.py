@@ -53,11 +53,14 @@ def test_it_answers_as_the_predictor(name, request, sign_images, tmp_path):
     signs = [np.asarray(Image.open(file).resize((90, 70))) for file in sign_images[::5]]
     images = np.stack([*signs, np.zeros_like(signs[0])])
     override = np.where(np.array(predictor.concepts) == "red_border", 0.8, -1).astype(np.float32)[None]
-    for inputs, overrides in (({}, None), ({"concept_override": override}, {"red_border": 0.8})):
-        found, expected = (
-            outputs_of(graph, images, **inputs),
-            predictor.predict_batch(list(images), overrides),
+    cases = [({}, None, 1), ({"concept_override": override}, {"red_border": 0.8}, 1)]
+    if name == "calibrated":
+        cases.insert(
+            0, ({"concept_override": override, "trust": np.float32([0.6])}, {"red_border": 0.8}, 0.6)
         )
+    for inputs, overrides, trust in cases:
+        found = outputs_of(graph, images, **inputs)
+        expected = predictor.predict_batch(list(images), overrides, trust=trust)
         assert found["label"].tolist() == [one.label for one in expected]
         assert found["needs_review"].tolist() == [one.needs_review for one in expected]
         assert found["class_probs"].max(1) == pytest.approx([one.confidence for one in expected], abs=1e-4)

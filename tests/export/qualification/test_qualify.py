@@ -7,7 +7,7 @@ import pytest
 
 # Each step is a new process, which gets these backends as it starts.
 _BACKENDS = """
-import os, signal, time
+import dataclasses, os, signal, time
 from gcbm_serve.backends import BACKENDS
 from gcbm_serve.backends.cpu import CpuBackend
 

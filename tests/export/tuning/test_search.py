@@ -54,7 +54,9 @@ def pool():
 @pytest.fixture(scope="module")
 def run(pool):
     model = train_model(Inputs(pool.dataset, pool.features), SETTINGS).model
-    return SimpleNamespace(model=model, head=TorchHead(model), index=SimpleNamespace(settings=SETTINGS))
+    return SimpleNamespace(
+        model=model, head=TorchHead(model), index=SimpleNamespace(settings=SETTINGS, trust=1)
+    )
 
 
 @pytest.fixture(scope="module")
@@ -160,7 +162,7 @@ def test_no_image_is_judged_by_a_model_that_learned_from_it(run, pool, monkeypat
     for (_, judged), seen in zip(folds, learned, strict=True):
         assert len(seen) == 750
         assert not np.isin(judged, seen).any()
-    fine_tuned = SimpleNamespace(settings=SETTINGS.model_copy(update={"fine_tune": True}))
+    fine_tuned = SimpleNamespace(settings=SETTINGS.model_copy(update={"fine_tune": True}), trust=1)
     assert jury.Jury(SimpleNamespace(head=run.head, index=fine_tuned), pool).size == 200
 
 

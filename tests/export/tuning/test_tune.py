@@ -21,7 +21,7 @@ from gcbm_serve.backends.cascade import sureness
 from gcbm_serve.bundle.artifacts import RUN
 from gcbm_serve.bundle.engines import BuildOptions
 from gcbm_serve.images.preprocessing import Preprocessing
-from gcbm_serve.model.contract import MODEL_OUTPUTS, Outputs
+from gcbm_serve.model.contract import Outputs
 from tests.nvidia.conftest import fake_gpu, fake_trt  # noqa: F401
 from tests.nvidia.real import require
 from training.measuring.search_set import gather_pool
@@ -68,7 +68,7 @@ def pixels(model, sign_images):
 
 
 def alone(graph, pixels):
-    return Outputs(*onnxruntime.InferenceSession(graph).run(MODEL_OUTPUTS, {"pixels": pixels}))
+    return Outputs(*onnxruntime.InferenceSession(graph).run(None, {"pixels": pixels}))
 
 
 def test_the_manifest_records_the_search(model, run, tuned, gcbm):

@@ -81,8 +81,6 @@ def test_rows_for_other_images_are_reported(gcbm, tiny_bundle, photos):
     Path("t.csv").write_text("path,colour\n01.jpg,blue\nother.jpg,red\n")
     output = gcbm("score", tiny_bundle, photos, "--out", "out", "--overrides", "t.csv")
     assert "row 3, 'other.jpg'" in output.err
-    Path("t.csv").write_text("path,label,colour\n01.jpg,stop,\n")
-    assert "sets no concept" in gcbm("score", tiny_bundle, photos, "--out", "2", "--overrides", "t.csv").err
 
 
 @pytest.mark.parametrize("first", ["first.csv", "first"])

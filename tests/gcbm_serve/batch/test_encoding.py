@@ -4,15 +4,15 @@ from gcbm_serve.backends.cpu import CpuBackend
 from gcbm_serve.batch.execution import encoding
 from gcbm_serve.batch.inputs.items import Item
 from gcbm_serve.batch.inputs.places import Place
-from gcbm_serve.images.preprocessing import Preprocessing
+from gcbm_serve.images import isolated
 
 
 def test_one_core_decodes_the_next_batch_while_the_model_runs(score, predictor, photos, monkeypatch):
-    decoded, decode, run = threading.Semaphore(0), Preprocessing.__call__, CpuBackend.run
+    decoded, decode, run = threading.Semaphore(0), isolated.preprocess, CpuBackend.run
     waits = [2 * predictor.batch_size]
 
-    def counting(self, source):
-        pixels = decode(self, source)
+    def counting(preprocessing, region):
+        pixels = decode(preprocessing, region)
         decoded.release()
         return pixels
 
@@ -20,7 +20,7 @@ def test_one_core_decodes_the_next_batch_while_the_model_runs(score, predictor, 
         assert all(decoded.acquire(timeout=60) for _ in range(waits.pop() if waits else 0))
         return run(self, pixels)
 
-    monkeypatch.setattr(Preprocessing, "__call__", counting)
+    monkeypatch.setattr(isolated, "preprocess", counting)
     monkeypatch.setattr(CpuBackend, "run", waiting)
     assert score(photos, "out", threads=1).scored == 20
 

@@ -166,7 +166,7 @@ def test_the_output_may_lie_inside_the_input(score, photos):
 def test_a_mistake_is_named_and_leaves_nothing(gcbm, tiny_bundle, photos, arguments, message):
     Path("empty").mkdir()
     Path("header.csv").write_text("path,label\n")
-    Path("lost.csv").write_text("path\n00.jpg\n")
+    Path("lost.csv").write_text("path\nnowhere.jpg\n")
     assert message in gcbm("score", tiny_bundle, *arguments, "--out", "new/out.csv", code=2).err
     assert not Path("new").exists()
 

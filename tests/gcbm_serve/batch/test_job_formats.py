@@ -33,8 +33,9 @@ def written(request, tiny_bundle, monkeypatch):
 
 def assert_same_answers(rows, written):
     for row, before in zip(rows, written, strict=True):
-        for name in ("path", "label", "error", "overrides", "model_id"):
+        for name in ("path", "label", "overrides", "model_id"):
             assert (row[name] or "") == before[name]
+        assert (row["error"] or "")[:30] == before["error"][:30]  # The list of formats in it grows.
         for name in ("confidence", "shape::triangle"):
             assert (row[name] or 0) == pytest.approx(float(before[name] or 0), abs=1e-3)
 

@@ -219,7 +219,7 @@ def test_what_is_lost_after_the_end_is_made_again(score, photos, expected):
 def test_a_record_that_is_newer_or_damaged(score, photos):
     score(photos, "out")
     index = Path("out/_job/job.json")
-    for text, message in [(json.dumps({"format_version": 2}), "Upgrade gcbm-serve"), ("[", "damaged")]:
+    for text, message in [(json.dumps({"format_version": 99}), "Upgrade gcbm-serve"), ("[", "damaged")]:
         index.write_text(text)
         for attempt in (lambda: score(photos, "out"), lambda: open_job("out")):
             with pytest.raises(ArtifactError, match=message):

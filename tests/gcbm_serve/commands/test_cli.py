@@ -8,11 +8,17 @@ import pytest
 from gcbm_serve.entry_points import ENTRY_POINTS
 
 HEAVY = ("torch", "transformers", "bentoml", "sklearn")
+UNINSTALL = """
+import sys
+from importlib.machinery import PathFinder
+find = PathFinder.find_spec
+PathFinder.find_spec = lambda name, *where: None if name in {!r} else find(name, *where)
+"""
 
 
 def python(code, *args, cwd=None, without=()):
     """Run `code` in a new interpreter, in which the modules `without` are not installed."""
-    prelude = f"import sys; sys.modules.update(dict.fromkeys({without!r}))\n"
+    prelude = UNINSTALL.format(without)
     command = [sys.executable, "-c", prelude + code, *map(str, args)]
     return subprocess.run(command, cwd=cwd, capture_output=True, text=True, check=False)
 

@@ -16,6 +16,7 @@ import httpx
 import psutil
 import pytest
 
+from gcbm_serve import Predictor
 from gcbm_serve.system.local_server import local_server
 from service.feedback.store import FeedbackStore
 
@@ -56,7 +57,8 @@ def test_the_model_tells_its_threshold_and_spares_the_rest(keeper, client, calib
     assert client.get("/model").json()["review_threshold"] is None
 
 
-def test_a_correction_is_kept_with_its_image(keeper, store, predictor, sign_images):
+def test_a_correction_is_kept_with_its_image(keeper, store, calibrated, sign_images):
+    predictor = Predictor.load(calibrated)
     content, overrides = sign_images[101].read_bytes(), {"shape": "triangle", "red_border": True}
     form = {"overrides": json.dumps(overrides), "label": "crossroads", "reviewer": "1984", "path": "a b.jpg"}
     answer = keeper.post("/feedback", files={"image": content}, data=form).json()

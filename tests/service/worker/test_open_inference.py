@@ -117,11 +117,14 @@ def test_overrides_for_all_for_each_and_on_the_head(nvidia, reference, sign_imag
     override[0, reference.concepts.index("red_border")] = 0.9
     images, named = files(*(photo.read_bytes() for photo in photos)), {"red_border": 0.9}
     for_all = nvidia.infer("gcbm", tensors(image=images, concept_override=override[:1]))
-    assert_answers(for_all, reference.predict_batch(photos, named))
-    expected = reference.predict_batch(photos, [named, None])
+    assert_answers(for_all, reference.predict_batch(photos, named, trust=1))
+    expected = reference.predict_batch(photos, [named, None], trust=1)
     assert_answers(nvidia.infer("gcbm", tensors(image=images, concept_override=override)), expected)
     again = tensors(state=for_all.as_numpy("state"), concept_override=override)
     assert_answers(nvidia.infer("gcbm_head", again, model_version="1"), expected)
+    weighed = reference.predict_batch(photos, [named, None], trust="auto")
+    assert weighed[0].label != expected[0].label
+    assert_answers(nvidia.infer("gcbm_head", again, parameters={"trust": "auto"}), weighed)
 
 
 def test_an_uncalibrated_model_has_no_novelty(server, image):
@@ -191,9 +194,7 @@ def test_a_state_that_no_image_gives(nvidia):
         nvidia.infer("gcbm_head", tensors(state=np.full((1, 32), np.nan, np.float32)))
 
 
-def test_the_key_the_limits_and_the_queue_are_those_of_the_other_routes(
-    strict_server, api_key, image, hold_request
-):
+def test_the_key_and_the_limits_are_those_of_the_other_routes(strict_server, api_key, image, hold_request):
     key = {"Authorization": f"Bearer {api_key}"}
 
     def refused(status, cause, *contents, headers=key):
@@ -212,8 +213,6 @@ def test_the_key_the_limits_and_the_queue_are_those_of_the_other_routes(
         Image.new("RGB", (400, 300)).save(large := io.BytesIO(), "PNG")
         refused(422, "Image 2: .* 100,000 pixels", image, large.getvalue())
         held = [hold_request(strict_server) for _ in range(2)]
-        refused(429, "The queue is full", *[image] * 3)
-        assert (
-            len(client.infer("gcbm", tensors(image=files(image, image)), headers=key).as_numpy("label")) == 2
-        )
+        answer = client.infer("gcbm", tensors(image=files(*[image] * 3)), headers=key)
+        assert len(answer.as_numpy("label")) == 3  # A stalled upload has no place in the queue.
         assert [request.finish().status_code for request in held] == [200, 200]

@@ -104,7 +104,7 @@ def test_the_images_being_decoded_share_the_limit_of_pixels(predictor, monkeypat
     entered, gate = queue.SimpleQueue(), threading.Semaphore(0)
 
     def decode(self, source, max_pixels):
-        entered.put(len(source))
+        entered.put(source)
         assert gate.acquire(timeout=PATIENCE)
 
     monkeypatch.setattr(type(predictor.manifest.preprocessing), "__call__", decode)

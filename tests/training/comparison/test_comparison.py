@@ -58,6 +58,8 @@ def test_a_bundle_equals_its_run(gcbm, old, signs):
     assert (result["passed"], result["images"], result["flipped"]) == (True, 40, [])
     assert not any(result["schema_changes"].values())
     metrics = open_run(old.with_name("run")).index.metrics
+    fallible = result["metrics"].pop("fallible_accuracy")
+    assert fallible["new"] == pytest.approx(fallible["old"])
     assert {name: change["new"] for name, change in result["metrics"].items()} == pytest.approx(
         {name: metrics[name] for name in ("class_accuracy", "concept_macro_f1")}
     )
@@ -68,7 +70,7 @@ def test_a_worse_model_fails_the_gate(gcbm, old, retrain, signs, tmp_path):
     new = retrain(epochs=1, learning_rate=1e-9)
     said = gcbm("compare", old, new, signs, "--out", tmp_path / "result.json", code=1).out
     result = json.loads((tmp_path / "result.json").read_text())
-    assert result["failures"] == ["class_accuracy", "concept_macro_f1"]
+    assert result["failures"] == ["class_accuracy", "concept_macro_f1", "fallible_accuracy"]
     worst, flip = result["classes"][0], result["flipped"][0]
     assert worst["change"]["new"] < worst["change"]["old"]
     assert flip["old"] == flip["true"] == label_of(signs.parent / flip["path"])

@@ -46,7 +46,7 @@ def test_a_processors_options_are_followed(processor, options, tmp_path, sign_im
 
 
 def test_a_processor_that_cannot_be_restated_is_refused(tmp_path):
-    processor = hf.ViTImageProcessor(size={"height": 32, "width": 48})
+    processor = hf.ViTImageProcessor(size=SQUARE, do_resize=False)
     with pytest.raises(EncoderError, match="its own processor does more"):
         load_encoder(saved(tmp_path, hf.ViTModel(hf.ViTConfig(**VIT)), processor))
 
