@@ -53,7 +53,7 @@ def test_added_images_are_encoded_when_the_embeddings_lack_them(
     options = {"encoder": tiny_encoder, "epochs": 1, "add": [corrections], "fit": "crop"}
     given = gcbm_serve.train(signs, tmp_path / "given", embeddings=tmp_path / "known.npz", **options)
     encoded = gcbm_serve.train(signs, tmp_path / "encoded", **options)
-    assert open_run(given).index.model_id == open_run(encoded).index.model_id
+    assert (given / "weights.safetensors").read_bytes() == (encoded / "weights.safetensors").read_bytes()
 
 
 @pytest.mark.parametrize(
