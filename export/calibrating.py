@@ -16,7 +16,8 @@ from gcbm_serve.errors import OutputError, SettingsError, quoted
 from gcbm_serve.model.trust import Weighing
 from gcbm_serve.system.storage import StrPath, atomic_file
 from training.calibration.answers import reliabilities, with_answers
-from training.calibration.fit import choose_threshold, target_of
+from training.calibration.fit import Goals, with_goals
+from training.measuring.sensitivities import Sensitivities, parse_sensitivities
 
 _STORE_SUFFIXES = (".sqlite", ".sqlite3", ".db")
 _STORED = {"triage", "baseline", "weighing", "trust"}
@@ -28,7 +29,11 @@ def calibrate(**options: Any) -> dict[str, Any]:
 
 
 def recalibrate(
-    model: StrPath, target_accuracy: float | None, answers: StrPath | None, **where: Any
+    model: StrPath,
+    target_accuracy: float | None,
+    answers: StrPath | None,
+    sensitivity: Sensitivities | None,
+    **where: Any,
 ) -> AnyIndex:
     """Fit the model's new records, and store them. `where` is for `open_model`."""
     if target_accuracy is not None and not (
@@ -45,17 +50,18 @@ def recalibrate(
         )
     before = index = kind.read_index(folder, AnyIndex)
     kind.verify(folder, index.files, required=())
-    expected, target = read_expected(folder), target_accuracy or target_of(index.triage)
+    expected, goals = read_expected(folder), Goals.of(index)
+    targets = {**goals.sensitivity, **parse_sensitivities(sensitivity, index.classes)}
+    goals = Goals(target_accuracy or goals.accuracy, {name: goal for name, goal in targets.items() if goal})
     new_data = any(where[name] for name in ("data", "images", "embeddings"))
     to_equip = index.weighing is None and (answers or (not target_accuracy and _knows_its_data(model)))
-    if index.triage and not new_data and not to_equip:
-        threshold = choose_threshold(index.triage.evidence, target)
-        index = index.model_copy(update={"triage": index.triage.model_copy(update={"threshold": threshold})})
+    if index.triage and not new_data and not to_equip and (index.triage.evidence.logits or not targets):
+        index = index.model_copy(update={"triage": with_goals(index.triage, index.classes, goals)})
     else:
         from training.calibration.refit import refitted  # Only this way needs PyTorch, which is slow.
         from training.measuring.opened import open_model
 
-        index = index.model_copy(update=refitted(open_model(model, **where), target))
+        index = index.model_copy(update=refitted(open_model(model, **where), goals))
     if answers:
         index = index.model_copy(update={"weighing": _learned(index, Path(answers).expanduser())})
     _store(kind, folder, before, index)
@@ -89,9 +95,14 @@ def summary(model: AnyIndex) -> dict[str, Any]:
         "threshold": threshold.confidence,
         **threshold.model_dump(mode="json", exclude={"confidence"}),
         "images": model.triage.evidence.images,
+        "rule": [leaning.model_dump() for leaning in model.triage.rule],
         "trust": model.trust,
         "reliability": reliabilities(model),
     }
+
+
+def _offsets(model: AnyIndex) -> dict[str, float]:
+    return {one.name: one.offset for one in model.triage.rule if one.offset} if model.triage else {}
 
 
 def _store(kind: Kind, folder: Path, before: AnyIndex, after: AnyIndex) -> None:
@@ -102,6 +113,10 @@ def _store(kind: Kind, folder: Path, before: AnyIndex, after: AnyIndex) -> None:
         for metrics in (index.get("metrics", {}), index.get("validation_metrics", {})):
             if "calibration_error" in metrics:
                 metrics["calibration_error"] = None  # It was that of another confidence.
+    if _offsets(before) != _offsets(after):
+        for metrics in (index.get("metrics", {}), index.get("validation_metrics", {})):
+            stale = metrics.keys() & {"class_accuracy", "balanced_accuracy", "calibration_error"}
+            metrics |= dict.fromkeys(stale)  # They were those of other labels.
     with ExitStack() as staging:  # No file is replaced until all are written.
         staged = staging.enter_context(atomic_file(path))
         if kind is BUNDLE and (before.weighing, before.temperature) != (after.weighing, after.temperature):

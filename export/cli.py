@@ -212,6 +212,12 @@ def calibrate(
         float | None,
         typer.Option(help="Of the answers that need no review. [default: as before, at first 0.99]"),
     ] = None,
+    sensitivity: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="CLASS=0.95", help="Choose labels so as to find this share of a class. 0 undoes it."
+        ),
+    ] = None,
     answers: Annotated[
         Path | None,
         typer.Option(
@@ -227,12 +233,19 @@ def calibrate(
     from export.calibrating import recalibrate, summary
 
     calibrated = recalibrate(
-        model, target_accuracy, answers, data=data, images=images, embeddings=embeddings, encoder=encoder
+        model,
+        target_accuracy,
+        answers,
+        sensitivity,
+        data=data,
+        images=images,
+        embeddings=embeddings,
+        encoder=encoder,
     )
     if as_json:
         print(json.dumps(summary(calibrated)))
         return
     assert calibrated.triage is not None
     print(f"Calibrated {model}, at temperature {calibrated.temperature:.2f}.")
-    print(describe_triage(calibrated.triage))
+    say(describe_triage(calibrated.triage))
     say(describe_trust(calibrated))

@@ -1,6 +1,6 @@
 """The commands as Python functions. Each does what the command of the same name does."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from inspect import signature
 from pathlib import Path
 from typing import Any, ParamSpec, cast
@@ -39,12 +39,15 @@ def evaluate(
     data: StrPath | None = None,
     out: StrPath | None = None,
     *,
+    folds: int | None = None,
+    by: str | None = None,
     images: StrPath | None = None,
     embeddings: StrPath | None = None,
     encoder: str | None = None,
 ) -> dict[str, Any]:
     """Measure a run or bundle on the test split of `data`, by default the data that it was trained on.
 
+    `folds` adds a cross-validation on all of the run's images, and `by` the figures for a column's values.
     Returns the content of `metrics.json`, which is also written to the folder `out` if one is given.
     """
     return cast(dict[str, Any], call("evaluate", **locals()))
@@ -125,6 +128,7 @@ def calibrate(
     data: StrPath | None = None,
     *,
     target_accuracy: float | None = None,
+    sensitivity: Mapping[str, float] | Sequence[str] | str | None = None,
     answers: StrPath | None = None,
     images: StrPath | None = None,
     embeddings: StrPath | None = None,
@@ -133,7 +137,8 @@ def calibrate(
     """Set a bundle's or run's review threshold, so that the answers above it meet `target_accuracy`.
 
     `data` holds labelled images that the model was not trained on, by default its validation split.
-    `answers` is a table or feedback store of people's answers, from which it learns how they err. Returns
+    `answers` is a table or feedback store of people's answers, from which it learns how they err.
+    `sensitivity={"malignant": 0.95}` chooses labels so as to find that share of a class. Returns `rule`,
     `temperature`, `threshold`, `target_accuracy`, `coverage`, `accuracy`, `accuracy_interval`, `images`,
     `trust` and the `reliability` of each question.
     """
@@ -147,6 +152,7 @@ def compare(
     out: StrPath | None = None,
     *,
     max_drop: float = 0.5,
+    sensitivity: Mapping[str, float] | Sequence[str] | str | None = None,
     images: StrPath | None = None,
     embeddings: StrPath | None = None,
     encoder: str | None = None,
@@ -154,7 +160,8 @@ def compare(
     """Compare two runs or bundles on the test images of `data`, by default the data of `new`.
 
     Returns what `--json` prints, which is also written to the file `out` if one is given. Its `passed` says
-    whether class accuracy and concept macro F1 fell by at most `max_drop` points.
+    whether class accuracy and concept macro F1 fell by at most `max_drop` points, and whether `new` finds as
+    much of each class as `sensitivity` asks.
     """
     return cast(dict[str, Any], call("compare", **locals()))
 

@@ -20,6 +20,7 @@ _RECIPES = Path(__file__).with_name("recipes")
 _CLIP = "open_clip:ViT-B-16-quickgelu/openai"
 _FINE_TUNING = {"batch_size": 32, "feature_noise": 0.0, "flatten": 0, "learning_rate": 1e-3}
 _FINE_TUNING_EPOCHS = 15
+_BALANCE = 0.33
 
 
 def recipes() -> dict[str, Path]:
@@ -27,9 +28,15 @@ def recipes() -> dict[str, Path]:
 
 
 def resolve_settings(
-    config: StrPath | Mapping[str, Any] | None = None, source: Path | None = None, **flags: Any
+    config: StrPath | Mapping[str, Any] | None = None,
+    source: Path | None = None,
+    suited: Mapping[str, Any] | None = None,
+    **flags: Any,
 ) -> Settings:
-    """`flags` go over `config`, which goes over the defaults. A flag that is None is not given."""
+    """`flags` go over `config`, which goes over the defaults. A flag that is None is not given.
+
+    `suited` are defaults that follow the amount of data, and go over the others.
+    """
     flags = {name: value for name, value in flags.items() if value is not None}
     data_flags = {name: flags.pop(name) for name in DataSettings.model_fields if name in flags}
     below = config if isinstance(config, Mapping) else _read(config)
@@ -37,19 +44,20 @@ def resolve_settings(
     if given.get("encoder") == "none":
         given["encoder"] = None
     try:
-        settings = Settings.model_validate(
-            _merged(given, under=_defaults(Settings.model_validate(given), source))
-        )
+        defaults = _merged(suited or {}, under=_defaults(Settings.model_validate(given), source))
+        settings = Settings.model_validate(_merged(given, under=defaults))
     except ValidationError as error:
         raise SettingsError(_explain(error)) from error
     _check_fit(settings)
     return settings
 
 
-def choices(settings: Settings, source: Path) -> dict[str, Any]:
+def choices(settings: Settings, source: Path, suited: Mapping[str, Any] | None = None) -> dict[str, Any]:
     """The settings that are not the defaults of their model: a `config` that gives the same ones again."""
     basis = settings.model_dump(include={"model": True, "fine_tune": True, "data": {"concepts"}})
-    defaults = Settings.model_validate(_defaults(Settings.model_validate(basis), source))
+    defaults = Settings.model_validate(
+        _merged(suited or {}, _defaults(Settings.model_validate(basis), source))
+    )
     chosen = _changed(settings.model_dump(), defaults.model_dump())
     return chosen | {"model": settings.model, "encoder": settings.encoder}
 
@@ -68,7 +76,7 @@ def _defaults(given: Settings, source: Path | None) -> dict[str, Any]:
     model = "graph-pcbm" if in_words and "model" not in given.model_fields_set else given.model
     if model not in MODELS:
         raise SettingsError(f"There is no model {quoted(model)}. Choose one of {', '.join(MODELS)}.")
-    defaults = {"model": model, **family_of(model).defaults}
+    defaults = {"model": model, "balance": _BALANCE, **family_of(model).defaults}
     # Embeddings don't say which model made them, and a guess of the same width would go unnoticed.
     if any(path and holds_embeddings(path) for path in (source, given.data.concepts)):
         defaults["encoder"] = None
@@ -117,6 +125,8 @@ def _check_fit(settings: Settings) -> None:
         problem = f"{model} reads the pooled features of a frozen encoder."
     elif settings.fine_tune and settings.embeddings:
         problem = "--fine-tune needs the images themselves. Leave out --embeddings."
+    elif settings.learn_from_validation and (settings.fine_tune or label_free or graph.salient):
+        problem = "Fine-tuning, label-free models and graph.salient need their validation split held out."
     elif settings.crop and settings.fit in ("pad", "squash"):
         problem = f"--fit {settings.fit} keeps the whole image, so it takes no crop."
     elif settings.window and settings.window[0] >= settings.window[1]:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gcbm_serve.bundle.manifest import EncoderSpec
 from gcbm_serve.errors import DataError, SettingsError
@@ -43,6 +44,9 @@ class Inputs:
     """For concepts in words."""
     class_embeddings: Mapping[str, Floats] = field(default_factory=dict)
     """Those class names whose text embedding is known."""
+
+    def with_splits(self, splits: NDArray[np.str_]) -> "Inputs":
+        return replace(self, dataset=replace(self.dataset, splits=splits))
 
     def with_concepts(self, kept: list[int]) -> "Inputs":
         """Only the concepts at these positions, with no group declared exclusive."""

@@ -143,6 +143,12 @@ class Settings(_Table):
     """If unset, as many as make about `steps` updates."""
     steps: PositiveInt = 2500
     """See `epochs`, of which there are at least 10."""
+    learn_from_validation: bool = False
+    """Train on the validation split too, and keep the last epoch. The default for little data, if that split
+    was drawn. Calibration then uses out-of-fold answers."""
+    balance: Fraction = 0.0
+    """A class below this share of the largest is shown more often and must win by a margin. Rare concept
+    values are shown more often too. The default is a third, except for label-free models. 0 turns it off."""
     batch_size: PositiveInt = 128
     optimizer: Literal["adamw", "sgd"] = "adamw"
     """SGD has momentum 0.9. Both warm up and then follow a cosine."""

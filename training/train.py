@@ -2,19 +2,22 @@
 
 import hashlib
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from gcbm_serve.bundle.artifacts import CARD_FILE, RUN
 from gcbm_serve.errors import SettingsError
+from gcbm_serve.model.calibration import Assessor
 from gcbm_serve.model.contract import Floats, Outputs
 from gcbm_serve.model.trust import AUTO
 from gcbm_serve.system.storage import StrPath, atomic_folder
 from gcbm_serve.system.terminal import notice
 from training.calibration.baseline import filling_rows, fit_baseline
-from training.calibration.fit import fit_calibration, target_of
+from training.calibration.fit import Goals, fit_calibration
 from training.calibration.novelty import blank_frames, fit_novelty, sample_rows
 from training.calibration.weighing import fit_weighing
 from training.card import model_card
@@ -30,10 +33,10 @@ from training.features.encoding import encode_pixels
 from training.features.survey import survey
 from training.fitting.checkpoint import Checkpoint
 from training.fitting.examples import Rows, in_batches
-from training.fitting.procedure import Trained, train_model
 from training.inference import TorchHead
 from training.inputs import Inputs, gather_inputs
 from training.measuring.metrics import summarise
+from training.measuring.verdict import verdict
 from training.run import (
     DataLocation,
     Run,
@@ -46,6 +49,7 @@ from training.run import (
     write_contents,
 )
 from training.settings import Settings
+from training.suiting import Resolver, Suited, train_suited
 
 
 def train(
@@ -70,16 +74,19 @@ def plan(data: StrPath, config: StrPath | None, flags: Mapping[str, Any]) -> "Tr
     source = Path(data).expanduser().absolute()
     if config is None and flags.get("splits_from"):
         earlier = open_run(flags["splits_from"])
-        settings = resolve_settings(_inherited(earlier, source, flags), source, **flags)
-        return Training(source, settings, earlier)
-    settings = resolve_settings(config, source, **flags)
+        resolve = partial(resolve_settings, _inherited(earlier, source, flags), source, **flags)
+        return Training(source, resolve({}), earlier, resolve)
+    resolve = partial(resolve_settings, config, source, **flags)
+    settings = resolve({})
     splits_from = settings.data.splits_from
-    return Training(source, settings, open_run(splits_from) if splits_from else None)
+    return Training(source, settings, open_run(splits_from) if splits_from else None, resolve)
 
 
 def _inherited(earlier: Run, source: Path, flags: Mapping[str, Any]) -> dict[str, Any]:
     """The earlier run's choices, less those that can't hold for this one."""
-    chosen = choices(earlier.index.settings, source)
+    chosen = choices(earlier.index.settings, source, earlier.index.suited)
+    if not earlier.index.verdict:  # It is from a release that had no such choice to make.
+        chosen.pop("balance", None)
     data = chosen.setdefault("data", {})
     for spent in ("add", "splits_from"):  # Its corrections come from the run itself.
         data.pop(spent, None)
@@ -102,6 +109,7 @@ class Training:
     settings: Settings
     earlier: Run | None
     """The run of `--splits-from`."""
+    resolve: Resolver
 
     def check(self) -> None:
         """Report every problem, then print a config. Raises `DataError` if training would stop."""
@@ -140,10 +148,12 @@ class Training:
     def _run(self, folder: Path, force: bool) -> RunIndex:
         inputs = self.inputs()
         checkpoint = self._checkpoint(folder, inputs) if self.settings.fine_tune else None
-        trained = train_model(inputs, self.settings, checkpoint)
+        suited = train_suited(inputs, self.resolve, checkpoint)
+        examples = suited.trained.examples
+        dataset = replace(examples.dataset, splits=inputs.dataset.splits)
         with atomic_folder(folder, RUN.index_file, force) as staged:
-            files = write_contents(staged, trained.model, trained.examples.tuned, trained.examples.dataset)
-            index = identified(self._index(trained, inputs, files))
+            files = write_contents(staged, suited.trained.model, examples.tuned, dataset)
+            index = identified(self._index(suited, replace(inputs, dataset=dataset), files))
             RUN.write_index(staged, index)
             (staged / CARD_FILE).write_text(model_card(index), encoding="utf-8")
         if checkpoint:
@@ -166,8 +176,9 @@ class Training:
             digest.update(array.tobytes())
         return Checkpoint(folder.with_name(f"{folder.name}.checkpoint"), digest.hexdigest())
 
-    def _index(self, trained: Trained, inputs: Inputs, files: dict[str, str]) -> RunIndex:
-        model, examples, dataset = trained.model, trained.examples, trained.examples.dataset
+    def _index(self, suited: Suited, inputs: Inputs, files: dict[str, str]) -> RunIndex:
+        trained, dataset = suited.trained, inputs.dataset
+        model, examples = trained.model, trained.examples
         head, encoder, labels = TorchHead(model), inputs.encoder, dataset.labels
 
         def states(rows: Rows) -> Floats:
@@ -180,12 +191,23 @@ class Training:
             blanks = head.states(encode_pixels(frames, encoder, grid_of(trained.feature_shape)))
         novelty = fit_novelty(states(sample_rows(train)), validation.state, blanks)
         before = self.earlier.index if self.earlier else None
-        target = target_of(before.triage if before else None)
-        calibration = fit_calibration(novelty, validation.state, validation.class_logits, labels[val], target)
+        if suited.out_of_fold:
+            val = np.flatnonzero(dataset.splits != "test")
+            validation = replace(suited.out_of_fold, state=states(val))
+        goals = Goals.of(before).among(dataset.classes)
+        calibration = fit_calibration(
+            novelty, validation, labels[val], dataset.classes, goals, bool(suited.out_of_fold)
+        )
         tested, filling = head(states(test)) if len(test) else None, filling_rows(len(val), len(test))
         held_out = Outputs.joined([validation, tested.take(filling)]) if tested else validation
         names = dataset.classes, dataset.schema.concepts
-        baseline = fit_baseline(*names, calibration, held_out, labels[[*val, *test[filling]]], labels[train])
+        others = labels[np.setdiff1d(train, val)]
+        baseline = fit_baseline(*names, calibration, held_out, labels[[*val, *test[filling]]], others)
+        # A small test split says little by itself, and the out-of-fold answers are as honest.
+        judged = [(validation, val, "out-of-fold")] if suited.out_of_fold else []
+        judged += [(tested, test, "test")] if tested else []
+        answers, rows, kinds = zip(*judged or [(validation, val, "validation")], strict=True)
+        joined, judged_on = Outputs.joined(answers), dataset.take(np.concatenate(rows))
         weighing = fit_weighing(
             dataset.take(train),
             lambda rows: head(states(train[rows])).concept_probs,
@@ -211,7 +233,15 @@ class Training:
             trust=AUTO,
             created=now(),
             versions=versions("torch"),
-            settings=self.settings,
+            settings=suited.settings,
+            suited=suited.defaults,
+            verdict=verdict(
+                Assessor(calibration)(joined),
+                joined.concept_probs,
+                judged_on,
+                calibration,
+                " and ".join(kinds),
+            ),
             feature_shape=trained.feature_shape,
             data=DataLocation(source=self.source, images=dataset.root.absolute()),
             split_sizes={split: len(dataset.rows(split)) for split in SPLITS},

@@ -5,16 +5,18 @@ import onnx
 
 from export.graph.rewriting import attach, parse
 from gcbm_serve.bundle.manifest import Manifest
+from gcbm_serve.model.calibration import offsets
 from gcbm_serve.model.novelty import Distance, Gaussian
 
 _CLASSES = """
-classes (class_logits) => (class_probs, label, confidence) {
+classes (class_logits) => (class_probs, label, probs, confidence, winner) {
     logits = Cast <to = 11> (class_logits)
     cooled = Div (logits, temperature)
     probs = Softmax (cooled)
     class_probs = Cast <to = 1> (probs)
     confidence = ReduceMax <keepdims = 0> (probs, across)
-    winner = ArgMax <axis = 1, keepdims = 0> (class_logits)
+    leaning = Add (class_logits, offsets)
+    winner = ArgMax <axis = 1, keepdims = 0> (leaning)
     label = Gather (names, winner)
 }"""
 
@@ -41,10 +43,20 @@ near_blank (from_training, from_blank) => (unfamiliarity) {
 
 # Each test is one that NaN fails.
 _REVIEW = """
-review (unfamiliarity, confidence, undisputed) => (novelty, needs_review) {
+review (unfamiliarity, class_logits, winner, probs, confidence, undisputed) => (novelty, needs_review) {
     novelty = Cast <to = 1> (unfamiliarity)
     familiar = LessOrEqual (unfamiliarity, one)
-    sure = Greater (confidence, threshold)
+    confident = Greater (confidence, threshold)
+    above = Greater (probs, lows)
+    below = LessOrEqual (probs, highs)
+    within = And (above, below)
+    counted = Cast <to = 11> (within)
+    bands = ReduceSum <keepdims = 0> (counted, across)
+    outside = Less (bands, one)
+    likeliest = ArgMax <axis = 1, keepdims = 0> (class_logits)
+    unruled = Equal (winner, likeliest)
+    plain = And (outside, unruled)
+    sure = And (confident, plain)
     undoubted = And (familiar, sure)
     trusted = And (undoubted, undisputed)
     needs_review = Not (trusted)
@@ -53,9 +65,9 @@ review (unfamiliarity, confidence, undisputed) => (novelty, needs_review) {
 _NO_REVIEW = "no_review (undisputed) => (needs_review) { needs_review = Not (undisputed) }"
 
 _DISPUTE = """
-dispute (class_logits, class_logits_if_trusted) => (undisputed) {
-    winner = ArgMax <axis = 1, keepdims = 0> (class_logits)
-    if_trusted = ArgMax <axis = 1, keepdims = 0> (class_logits_if_trusted)
+dispute (winner, class_logits_if_trusted) => (undisputed) {
+    leaning = Add (class_logits_if_trusted, offsets)
+    if_trusted = ArgMax <axis = 1, keepdims = 0> (leaning)
     undisputed = Equal (winner, if_trusted)
 }"""
 
@@ -63,9 +75,11 @@ dispute (class_logits, class_logits_if_trusted) => (undisputed) {
 def add_assessing(graph: onnx.GraphProto, manifest: Manifest) -> None:
     """Add the nodes that follow `class_logits` and `state`. An uncalibrated model gets no `novelty`."""
     calibration, names = manifest.triage, np.array(manifest.classes, object)
-    attach(graph, parse(_CLASSES, temperature=manifest.temperature, names=names, across=[1]), "classes")
+    added = offsets(calibration.rule if calibration else (), len(names))
+    classes = parse(_CLASSES, temperature=manifest.temperature, names=names, offsets=added, across=[1])
+    attach(graph, classes, "classes")
     trusted = "class_logits_if_trusted" if manifest.weighing else "class_logits"
-    attach(graph, parse(_DISPUTE), "dispute", class_logits_if_trusted=trusted)
+    attach(graph, parse(_DISPUTE, offsets=added), "dispute", class_logits_if_trusted=trusted)
     if calibration is None:
         attach(graph, parse(_NO_REVIEW), "review")
         return
@@ -74,7 +88,10 @@ def add_assessing(graph: onnx.GraphProto, manifest: Manifest) -> None:
     if blank:
         attach(graph, _distance(blank), "blank", distance="from_blank")
         attach(graph, parse(_NEAR_BLANK, two=2.0), "near_blank")
-    review = parse(_REVIEW, one=1.0, threshold=calibration.threshold.confidence)
+    threshold, (lows, highs) = calibration.threshold, np.ones((2, len(names)))
+    for band in threshold.bands:
+        lows[band.position], highs[band.position] = band.low, band.high
+    review = parse(_REVIEW, one=1.0, threshold=threshold.confidence, lows=lows, highs=highs, across=[1])
     attach(graph, review, "review", unfamiliarity="unfamiliarity" if blank else "from_training")
 
 

@@ -27,7 +27,7 @@ class Jury:
         elif run.index.settings.fine_tune:  # Its encoder has learned the training images too.
             self._folds = [(run.head, validation)]
         else:
-            self._folds = [(run.head, validation), *fold_heads(run, pool)]
+            self._folds = fold_heads(run, pool)
         self.size = sum(len(rows) for _, rows in self._folds)
         self._dataset = pool.dataset.take(np.arange(self.size))
 

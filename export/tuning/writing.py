@@ -90,7 +90,8 @@ def _refitted(search: Search, backend: Backend) -> dict[str, Any]:
     answers, train, val = head(head.states(features)), dataset.rows("train"), dataset.rows("val")
     blanks = backend.run(blank_frames(search.bench.run.encoder().preprocessing.size)).state
     novelty = fit_novelty(answers.state[train], answers.state[val], blanks)
-    if not search.pool.labelled:  # Nor need these images be like the training images, so the baseline stays.
+    # Without labelled images that the model never learned from, the run's own measurements stay.
+    if not search.pool.labelled or index.settings.learn_from_validation:
         return {"triage": index.triage and index.triage.model_copy(update={"novelty": novelty})}
     return recalibrated(index, novelty, answers.take(val), dataset.labels[val], dataset.labels[train])
 

@@ -113,6 +113,8 @@ class ModelDescription(ConceptSchema):
     def _triage_fits(self) -> Self:
         if self.triage and not self.triage.novelty.fits(self.state_size):
             raise ValueError("its novelty model is for states of another size")
+        if self.triage and not self.triage.fits(len(self.classes)):
+            raise ValueError("its calibration is for other classes")
         return self
 
     @model_validator(mode="after")

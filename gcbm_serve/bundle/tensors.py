@@ -26,11 +26,11 @@ class AnswerTensors:
 
     def __call__(self, outputs: Outputs) -> dict[str, NDArray[Any]]:
         """A model that has not been calibrated has no `novelty`."""
-        class_probs, novelty, reasons = self._assess(outputs)
+        class_probs, novelty, reasons, labels, _ = self._assess(outputs)
         arrays = outputs.completed().named()
         return {
             **{name: arrays[name] for name in MODEL_OUTPUTS},
-            "label": self._names[outputs.winners()],
+            "label": self._names[labels],
             "class_probs": class_probs.astype(np.float32),
             **({} if novelty is None else {"novelty": novelty.astype(np.float32)}),
             "needs_review": np.array([reason is not None for reason in reasons]),

@@ -6,7 +6,7 @@ from rich.table import Table
 from rich.text import Text
 
 from gcbm_serve.bundle.manifest import ModelDescription, edge_weights
-from gcbm_serve.model.calibration import NOVEL, Calibration
+from gcbm_serve.model.calibration import NOVEL, Calibration, Leaning
 from gcbm_serve.model.concepts import SEPARATOR
 from gcbm_serve.model.prediction import Prediction
 from gcbm_serve.system.terminal import say, stdout
@@ -16,8 +16,12 @@ _ROWS = 8
 
 def show_prediction(title: str, prediction: Prediction) -> None:
     say(Text.assemble(f"{title}: ", (prediction.label, "bold"), f" ({prediction.confidence:.1%})"))
-    if others := [other for other in prediction.classes[1:] if other.probability >= 0.001]:
+    if others := [
+        other for other in prediction.classes if other.probability >= 0.001 and other.name != prediction.label
+    ]:
         say(f"  or {', '.join(f'{c.name} ({c.probability:.1%})' for c in others)}")
+    if prediction.by_rule:
+        say(f"  The sensitivity target gave this label. The pulls are for {prediction.classes[0].name}.")
     if prediction.label_if_trusted:
         doubt = f"taken at your word (--trust 1), it is {prediction.label_if_trusted}"
         say(f"  Needs review: {doubt}", style="yellow")
@@ -83,7 +87,36 @@ def show_model(title: str, model: ModelDescription) -> None:
 
 
 def describe_triage(triage: Calibration) -> str:
-    threshold, images = triage.threshold, f"{triage.evidence.images:,} validation images"
+    threshold, lines = triage.threshold, [*map(_describe_leaning, triage.rule), _describe_threshold(triage)]
+    for names, sentence in (
+        ([band.name for band in threshold.bands], "To hold for each class, review is stricter for {}."),
+        (threshold.unprotected, "The target can't be held for {}: some sure answers are wrong."),
+        (threshold.unconfirmed, "There are too few images to confirm the target for {}."),
+    ):
+        if names:
+            lines.append(
+                sentence.format(", ".join(names) if len(names) <= _ROWS else f"{len(names)} classes")
+            )
+    return "\n".join(lines)
+
+
+def _describe_leaning(leaning: Leaning) -> str:
+    target = leaning.target_sensitivity
+    few = (
+        ""
+        if (leaning.images + 1) * (1 - target) >= 1 - 1e-9
+        else " That is too few images to promise the target."
+    )
+    return (
+        f"For a sensitivity of {100 * target:g}%, the logit of {leaning.name} gains {leaning.offset:.2f}. "
+        f"That finds {leaning.sensitivity:.1%} of its {leaning.images:,} held-out images, "
+        f"at a specificity of {leaning.specificity:.1%}.{few}"
+    )
+
+
+def _describe_threshold(triage: Calibration) -> str:
+    threshold, evidence = triage.threshold, triage.evidence
+    images = f"{evidence.images:,} {'out-of-fold' if evidence.out_of_fold else 'validation'} images"
     target = f"{100 * threshold.target_accuracy:g}%"
     if threshold.accuracy_interval is None:
         return (

@@ -94,7 +94,7 @@ class Explainer:
         suggestions: list[Suggestion] | None,
     ) -> Prediction:
         model, overridden = self.manifest, override >= 0
-        (class_probs,), novelty, (reason,) = self.assess(after)
+        (class_probs,), novelty, (reason,), (label,), (if_trusted,) = self.assess(after)
         ranking = rank_classes(after.class_logits)[0, :top_k]
         earlier, probabilities = before.concept_probs[0].tolist(), after.concept_probs[0].tolist()
         for k in np.flatnonzero(overridden):
@@ -112,17 +112,16 @@ class Explainer:
         # One validation of plain data is several times faster than building each record by itself.
         return Prediction.model_validate(
             {
-                "label": model.classes[ranking[0]],
-                "confidence": class_probs[ranking[0]],
+                "label": model.classes[label],
+                "confidence": class_probs[label],
+                "by_rule": bool(label != ranking[0]),
                 "logit": after.class_logits[0, ranking[0]],
                 "bias": after.bias[0],
                 "novelty": None if novelty is None else novelty[0],
                 "needs_review": reason is not None,
                 "review_reason": reason,
                 "trust": trust,
-                "label_if_trusted": model.classes[after.winners_if_trusted()[0]]
-                if reason == DISPUTED
-                else None,
+                "label_if_trusted": model.classes[if_trusted] if reason == DISPUTED else None,
                 "worth_checking": None if suggestions is None else any(one.worthwhile for one in suggestions),
                 "classes": [{"name": model.classes[c], "probability": class_probs[c]} for c in ranking],
                 "concepts": [

@@ -38,6 +38,11 @@ class Suggestion(Record):
 class Prediction(Record):
     label: str
     confidence: float
+    by_rule: bool = Field(
+        default=False,
+        description="Whether a sensitivity target gave the label, and not the top probability. "
+        "`logit` and the contributions are then those of the likeliest class, the first of `classes`.",
+    )
     logit: float = Field(description="The sum of `bias` and every concept's contribution.")
     bias: float
     novelty: float | None = Field(
@@ -54,7 +59,7 @@ class Prediction(Record):
     worth_checking: bool | None = Field(
         default=None, description="Whether any further check is worth making. Null without `suggest`."
     )
-    classes: list[ClassProbability] = Field(description="The likeliest classes, the winner first.")
+    classes: list[ClassProbability] = Field(description="The likeliest classes, in order.")
     concepts: list[ConceptPrediction] = Field(description="Every concept, in the model's order.", repr=False)
     propagated: list[PropagatedChange] = Field(description="The largest change first.", repr=False)
     suggestions: list[Suggestion] = Field(description="Empty unless asked for. The best first.", repr=False)

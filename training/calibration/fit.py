@@ -1,5 +1,8 @@
 """From a model's answers to its `Calibration`: confidence that means what it says, and how much is enough."""
 
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -8,16 +11,38 @@ from scipy.optimize import minimize_scalar
 from scipy.stats import binomtest
 
 from gcbm_serve.bundle.manifest import ModelDescription
-from gcbm_serve.model.calibration import Calibration, Evidence, Threshold
-from gcbm_serve.model.contract import Floats, Outputs, log_softmax, rank_classes
+from gcbm_serve.model.calibration import Calibration, Evidence, Threshold, decide, in_bands
+from gcbm_serve.model.contract import Floats, Outputs, log_softmax
 from gcbm_serve.model.novelty import Novelty, NoveltyModel
 from gcbm_serve.model.packed import Packed
 from training.calibration.baseline import fit_baseline
+from training.calibration.classes import fit_bands, fit_rule
 
 TARGET_ACCURACY = 0.99
+_MOST_KEPT = 100_000  # Logits, which the manifest holds so that another goal needs no data.
 _TEMPERATURES = (0.05, 20)
 # A threshold lies under the last answer that passes, by more than rounding moves that from run to bundle.
 _SHARE_OF_DOUBT, _HAIR = 0.02, 1e-6
+
+
+@dataclass(frozen=True)
+class Goals:
+    accuracy: float = TARGET_ACCURACY
+    """Of the answers that need no review."""
+    sensitivity: Mapping[str, float] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, model: ModelDescription | None) -> "Goals":
+        """Those that the model was calibrated for."""
+        if model is None or model.triage is None:
+            return cls()
+        sensitivity = {leaning.name: leaning.target_sensitivity for leaning in model.triage.rule}
+        return cls(model.triage.threshold.target_accuracy, sensitivity)
+
+    def among(self, classes: Sequence[str]) -> "Goals":
+        return Goals(
+            self.accuracy, {name: goal for name, goal in self.sensitivity.items() if name in classes}
+        )
 
 
 def recalibrated(
@@ -26,38 +51,78 @@ def recalibrated(
     held_out: Outputs,
     labels: NDArray[np.int64],
     train_labels: NDArray[np.int64],
-    target_accuracy: float | None = None,
+    goals: Goals | None = None,
 ) -> dict[str, Any]:
-    """The fields of `model` that depend on its answers for held-out images. Its target stays, by default."""
-    target = target_accuracy or target_of(model.triage)
-    fitted = fit_calibration(novelty, held_out.state, held_out.class_logits, labels, target)
+    """The fields of `model` that depend on its answers for held-out images. Its goals stay, by default."""
+    fitted = fit_calibration(novelty, held_out, labels, model.classes, goals or Goals.of(model))
     return {
         "triage": fitted,
         "baseline": fit_baseline(model.classes, model.concepts, fitted, held_out, labels, train_labels),
     }
 
 
-def target_of(calibration: Calibration | None) -> float:
-    return calibration.threshold.target_accuracy if calibration else TARGET_ACCURACY
-
-
 def fit_calibration(
-    novelty: NoveltyModel, states: Floats, logits: Floats, labels: NDArray[np.int64], target_accuracy: float
+    novelty: NoveltyModel,
+    answers: Outputs,
+    labels: NDArray[np.int64],
+    classes: Sequence[str],
+    goals: Goals,
+    out_of_fold: bool = False,
 ) -> Calibration:
-    """Fit the temperature and the threshold on images that the model never learned from.
-
-    Their states are `[N, S]`, their logits `[N, C]` and their labels `[N]`.
-    """
-    temperature = fit_temperature(logits, labels)
+    """Fit the temperature, the rule and the threshold on images that the model never learned from."""
+    logits, temperature = answers.class_logits, fit_temperature(answers.class_logits, labels)
     confidence = np.exp(log_softmax(logits, temperature).max(1))
-    right, familiar = rank_classes(logits)[:, 0] == labels, Novelty(novelty)(states) <= 1
-    evidence = Evidence(
-        images=len(labels),
-        right=Packed.of(np.sort(confidence[familiar & right])),
-        wrong=Packed.of(np.sort(confidence[familiar & ~right])),
+    right, familiar = answers.winners() == labels, Novelty(novelty)(answers.state) <= 1
+    kept: dict[str, NDArray[Any]] = {"logits": logits, "labels": labels, "familiar": familiar}
+    evidence = _evidence(confidence, right, familiar).model_copy(
+        update={name: Packed.of(array) for name, array in kept.items()} | {"out_of_fold": out_of_fold}
     )
-    threshold = choose_threshold(evidence, target_accuracy)
-    return Calibration(temperature=temperature, threshold=threshold, novelty=novelty, evidence=evidence)
+    threshold = choose_threshold(evidence, goals.accuracy)
+    plain = Calibration(temperature=temperature, threshold=threshold, novelty=novelty, evidence=evidence)
+    fitted = with_goals(plain, classes, goals)
+    if logits.size > _MOST_KEPT and not out_of_fold:
+        return fitted.model_copy(update={"evidence": evidence.model_copy(update=dict.fromkeys(kept))})
+    return fitted
+
+
+def with_goals(calibration: Calibration, classes: Sequence[str], goals: Goals) -> Calibration:
+    """From the evidence alone. Without its logits, only the overall threshold can be set."""
+    evidence, target = calibration.evidence, goals.accuracy
+    if not (evidence.logits and evidence.labels and evidence.familiar):
+        return calibration.model_copy(update={"threshold": choose_threshold(evidence, target)})
+    logits, labels = evidence.logits.unpack().astype(np.float32), evidence.labels.unpack().astype(np.int64)
+    rule, probs = (
+        fit_rule(logits, labels, classes, goals.sensitivity),
+        np.exp(log_softmax(logits, calibration.temperature)),
+    )
+    winners = decide(logits, ())
+    eligible, right = (
+        evidence.familiar.unpack().astype(bool) & (decide(logits, rule) == winners),
+        winners == labels,
+    )
+    threshold = choose_threshold(_evidence(probs.max(1), right, eligible), target)
+    unmarked = eligible & (probs.max(1) > threshold.confidence)
+    bands, unprotected = fit_bands(probs, labels, unmarked, classes, target)
+    unmarked &= ~in_bands(probs, bands)
+    few = np.bincount(labels, minlength=len(classes)) * (1 - target) < 1 - 1e-9
+    threshold = _threshold(threshold.confidence, target, right[unmarked], len(labels)).model_copy(
+        update={
+            "bands": bands,
+            "unprotected": unprotected,
+            "unconfirmed": tuple(compress(classes, few)) if unmarked.any() else (),
+        }
+    )
+    return calibration.model_copy(update={"threshold": threshold, "rule": rule})
+
+
+def _evidence(
+    confidence: NDArray[np.float64], right: NDArray[np.bool_], eligible: NDArray[np.bool_]
+) -> Evidence:
+    return Evidence(
+        images=len(right),
+        right=Packed.of(np.sort(confidence[eligible & right])),
+        wrong=Packed.of(np.sort(confidence[eligible & ~right])),
+    )
 
 
 def fit_temperature(logits: Floats, labels: NDArray[np.int64]) -> float:
@@ -90,16 +155,23 @@ def choose_threshold(evidence: Evidence, target_accuracy: float) -> Threshold:
     by_labels = (kept - errors) / kept >= target_accuracy
     by_confidence = np.cumsum(confidence[::-1])[kept - 1] / kept >= target_accuracy
     passing = np.flatnonzero(by_labels & by_confidence)
-    if not len(passing):
+    level = levels[passing[0]] if len(passing) else 1
+    return _threshold(
+        level, target_accuracy, np.r_[right[right > level] > 0, wrong[wrong > level] < 0], evidence.images
+    )
+
+
+def _threshold(level: float, target: float, unmarked: NDArray[np.bool_], images: int) -> Threshold:
+    """`unmarked` says of each answer that needs no review whether it is right."""
+    if not len(unmarked):
         return Threshold(
-            confidence=1, target_accuracy=target_accuracy, coverage=0, accuracy=None, accuracy_interval=None
+            confidence=1, target_accuracy=target, coverage=0, accuracy=None, accuracy_interval=None
         )
-    lowest = passing[0]
-    outcome = binomtest(int(kept[lowest] - errors[lowest]), int(kept[lowest]))
+    outcome = binomtest(int(unmarked.sum()), len(unmarked))
     return Threshold(
-        confidence=levels[lowest],
-        target_accuracy=target_accuracy,
-        coverage=outcome.n / evidence.images,
+        confidence=level,
+        target_accuracy=target,
+        coverage=outcome.n / images,
         accuracy=outcome.statistic,
         accuracy_interval=tuple(outcome.proportion_ci()),
     )

@@ -6,19 +6,23 @@ import numpy as np
 
 from gcbm_serve.model.trust import AUTO
 from gcbm_serve.system.terminal import notice
-from training.calibration.fit import recalibrated
+from training.calibration.fit import Goals, recalibrated, with_goals
 from training.calibration.novelty import blank_frames, fit_novelty, sample_rows
 from training.calibration.weighing import fit_weighing
 from training.data.findings import some
-from training.measuring.held_out import calibration_images
+from training.measuring.held_out import calibration_images, holds_nothing_out
 from training.measuring.opened import OpenedModel
 
 _MANY_NOVEL = 0.1  # Ten times the share that the limit allows on images like the training images.
 
 
-def refitted(opened: OpenedModel, target: float) -> dict[str, Any]:
+def refitted(opened: OpenedModel, goals: Goals) -> dict[str, Any]:
     """A new temperature, threshold and baseline. What is about the training images is kept if it is there."""
-    model, (train, held_out) = opened.description, calibration_images(opened)
+    model = opened.description
+    if model.triage and holds_nothing_out(opened):
+        notice(f"{opened.name} learned from these images, so its out-of-fold answers for them are used.")
+        return {"triage": with_goals(model.triage, model.classes, goals)}
+    train, held_out = calibration_images(opened)
     answers = opened.answers(held_out)
     if model.triage:
         novelty = model.triage.novelty
@@ -34,7 +38,7 @@ def refitted(opened: OpenedModel, target: float) -> dict[str, Any]:
                 "The data names no training images, so novelty will say how unlike these images an image is."
             )
             novelty = fit_novelty(answers.state, answers.state[:0], blanks)
-    fields = recalibrated(model, novelty, answers, held_out.labels, train.labels, target)
+    fields = recalibrated(model, novelty, answers, held_out.labels, train.labels, goals)
     if (novel := fields["triage"].evidence.novel) > max(1, _MANY_NOVEL * len(held_out)):
         notice(
             f"{novel:,} of these {len(held_out):,} images are unlike the training images, and need review "

@@ -11,7 +11,7 @@ from gcbm_serve.commands.display import describe_triage, show_metrics
 from gcbm_serve.commands.flags import with_flags
 from gcbm_serve.errors import DataError, OutputError, SettingsError
 from gcbm_serve.system.storage import atomic_file
-from gcbm_serve.system.terminal import notice
+from gcbm_serve.system.terminal import notice, say
 from training.commands import Embeddings, Images
 from training.data.settings import DataSettings
 from training.models import families
@@ -36,7 +36,7 @@ class _Flags(DataSettings):
     fine_tune: bool = False
     """Train the encoder too."""
     epochs: int | None = None
-    """[default: enough for 2,500 updates]"""
+    """[default: 2,500 updates, or fewer for little data]"""
     device: str = "auto"
     """cpu, cuda or cuda:N."""
     precision: str = "auto"
@@ -76,10 +76,11 @@ def train(
         raise SettingsError("Say where the run goes, with --out RUN.")
     index = training.run(out, force)
     split = "test" if index.metrics else "val"
+    say("\n".join(index.verdict))
     print(f"Wrote the run {out}. On its {index.split_sizes[split]:,} {split} images:")
     show_metrics(index.metrics or index.validation_metrics)
     if index.triage:
-        print(describe_triage(index.triage))
+        say(describe_triage(index.triage))
     notice(f"Next: gcbm export {out} --out BUNDLE")
 
 

@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from gcbm_serve.commands.display import show_metrics
+from gcbm_serve.system.terminal import say
 from training.commands import AsJson, Embeddings, Images, MovedEncoder
 
 
@@ -14,6 +15,12 @@ def evaluate(
     model: Annotated[str, typer.Argument(help="A run's or bundle's folder, or a packaged model's name.")],
     out: Annotated[Path, typer.Option(help="The folder for metrics.json and report.html.")],
     data: Annotated[Path | None, typer.Argument(help="[default: the data that it was trained on]")] = None,
+    folds: Annotated[
+        int | None, typer.Option(help="Also cross-validate, on all of the run's images.")
+    ] = None,
+    by: Annotated[
+        str | None, typer.Option(help="Also give the figures for each value of this column.")
+    ] = None,
     images: Images = None,
     embeddings: Embeddings = None,
     encoder: MovedEncoder = None,
@@ -21,9 +28,13 @@ def evaluate(
     """Measure a model on the test split: classes, concepts, and how much corrections help."""
     from training.evaluation.evaluate import evaluate as evaluate_model
 
-    metrics = evaluate_model(model, out, data=data, images=images, embeddings=embeddings, encoder=encoder)
-    print(f"Wrote metrics.json and report.html in {out}. On {metrics['images']:,} images:")
-    show_metrics(metrics)
+    metrics = evaluate_model(
+        model, out, folds, by, data=data, images=images, embeddings=embeddings, encoder=encoder
+    )
+    shown = metrics.get("cross_validation", metrics)
+    say("\n".join(shown["verdict"]))
+    print(f"Wrote metrics.json and report.html in {out}. On {shown['images']:,} images:")
+    show_metrics(shown)
 
 
 def compare(
@@ -34,6 +45,9 @@ def compare(
         float,
         typer.Option(help="The points by which accuracy, before review and after, or concept F1 may fall."),
     ] = 0.5,
+    sensitivity: Annotated[
+        list[str] | None, typer.Option(metavar="CLASS=0.95", help="The share of a class that NEW must find.")
+    ] = None,
     out: Annotated[Path | None, typer.Option(help="A file for the whole comparison, as JSON.")] = None,
     as_json: AsJson = False,
     images: Images = None,
@@ -42,14 +56,14 @@ def compare(
 ) -> None:
     """Compare two models on the same test images: classes, concepts, flipped images and schema.
 
-    The exit code is 1 if the new model falls by more than --max-drop.
+    The exit code is 1 if the new model falls by more than --max-drop, or misses a --sensitivity.
     """
     from training.comparison.compare import compare as compare_models
     from training.comparison.display import show_comparison
     from training.comparison.result import Comparison
 
     result = compare_models(
-        old, new, out, max_drop, data=data, images=images, embeddings=embeddings, encoder=encoder
+        old, new, out, max_drop, sensitivity, data=data, images=images, embeddings=embeddings, encoder=encoder
     )
     if as_json:
         print(json.dumps(result))

@@ -25,9 +25,19 @@ def show_comparison(comparison: Comparison) -> None:
     say(f"Schema changes:{'' if changes else ' none'}", "bold")
     for kind, names in changes.items():
         say(f"  {kind.replace('_', ' ').capitalize()}: {some(names, _ROWS)}")
+    classes = {part.name: part.change for part in comparison.classes}
+    for name in comparison.collapsed:
+        say(
+            f"{name} has collapsed: its sensitivity fell from {classes[name].old:.1%} "
+            f"to {classes[name].new:.1%}.",
+            "bold",
+        )
+    for name, least in comparison.missed_sensitivities.items():
+        say(f"The sensitivity of {name} is {classes[name].new:.1%}, below the {least:.1%} asked for.", "bold")
     fell = " and ".join(comparison.failures) or "no metric"
+    missed = ", and a sensitivity was missed" if comparison.missed_sensitivities else ""
     verdict = "Passed" if comparison.passed else "Failed"
-    say(f"{verdict}: {fell} fell by more than {comparison.max_drop:g} points.", "bold")
+    say(f"{verdict}: {fell} fell by more than {comparison.max_drop:g} points{missed}.", "bold")
 
 
 def _show_regressions(kind: str, metric: str, parts: list[Part]) -> None:

@@ -27,6 +27,14 @@ class Part(Record):
     images: int
     change: Change
 
+    @property
+    def has_collapsed(self) -> bool:
+        """It lost half of what it had, in more than one image, or surely lost 20 points."""
+        lost = -self.change.difference
+        return (lost >= self.change.old / 2 and lost * self.images > 1.5) or (
+            lost >= 0.2 and self.change.high < 0
+        )
+
 
 class Flip(Record):
     """An image to which the two models give different classes."""
@@ -50,6 +58,10 @@ class Comparison(Record):
     passed: bool
     failures: list[str]
     """The metrics that fell by more than `max_drop`."""
+    missed_sensitivities: dict[str, float]
+    """The classes of which the new model finds less than was asked, and what was asked."""
+    collapsed: list[str]
+    """The classes that lost much, whatever the verdict."""
     max_drop: float
     old: Side
     new: Side

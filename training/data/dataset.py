@@ -77,6 +77,8 @@ class Dataset:
     """The cells of the table's columns, each `[N]`. They are "" for an image that a correction added."""
     roi: tuple[str, ...] = ()
     """Those of `columns` that give each image's region."""
+    drawn_validation: bool = False
+    """Whether the validation split was carved from the training images, as the data names none."""
 
     def __len__(self) -> int:
         return len(self.paths)

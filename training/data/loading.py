@@ -146,7 +146,7 @@ def _examine(source: Path, request: Request, seed: int, precedent: Precedent | N
     check_classes(dataset, stated, settings, findings)
     if settings.concepts is None:
         check_concepts(dataset, findings)
-    return dataset
+    return replace(dataset, drawn_validation=all(entry.split != "val" for entry in listed.entries))
 
 
 def _with_splits(listing: Listing, request: Request, seed: int, precedent: Precedent | None) -> Listing:

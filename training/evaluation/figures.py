@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import networkx as nx
 import numpy as np
@@ -11,7 +11,9 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import FancyArrowPatch
 from matplotlib.ticker import MaxNLocator, PercentFormatter
+from numpy.typing import NDArray
 from sklearn.manifold import TSNE
+from sklearn.metrics import roc_curve
 
 from gcbm_serve.bundle.manifest import ModelDescription, edge_weights
 from gcbm_serve.model.contract import Floats, Outputs
@@ -23,6 +25,7 @@ from training.measuring.opened import OpenedModel
 
 _POINTS = 600  # t-SNE is slow, and more points would only cover each other.
 _POLICY_COLOURS = {"random": "C7", "ucp": "C0", "expected-change": "C2", "lazy": "C1"}
+_CURVES = 6
 DRAWN_EDGES = 40
 _SIGNS: dict[bool, tuple[str, Literal["-", "--"], str]] = {
     True: ("#1f6fb2", "-", "makes likelier"),
@@ -55,6 +58,27 @@ def draw_fallible(curves: Sequence[FallibleCurve]) -> Figure:
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     axes.yaxis.set_major_formatter(PercentFormatter(1))
     axes.legend()
+    return figure
+
+
+def draw_roc(
+    probs: NDArray[np.float64],
+    probe: NDArray[np.float64] | None,
+    dataset: Dataset,
+    per_class: Sequence[dict[str, Any]],
+) -> Figure:
+    """For the classes with the least AUC, each against the rest. A dot marks where its labels lie."""
+    figure = Figure(figsize=(5, 4.2), layout="constrained")
+    axes = figure.add_subplot(xlabel="False alarms (1 - specificity)", ylabel="Sensitivity")
+    axes.plot([0, 1], [0, 1], ":", color="C7", label="chance")
+    drawn = sorted((one["auc"], at) for at, one in enumerate(per_class) if one["auc"] is not None)[:_CURVES]
+    for colour, (area, at) in enumerate(drawn):
+        one, own = per_class[at], dataset.labels == at
+        axes.plot(*roc_curve(own, probs[:, at])[:2], color=f"C{colour}", label=f" {one['name']} ({area:.2f})")
+        axes.plot(1 - one["specificity"], one["sensitivity"], "o", color=f"C{colour}")
+        if probe is not None:
+            axes.plot(*roc_curve(own, probe[:, at])[:2], "--", color=f"C{colour}", linewidth=0.8)
+    axes.legend(loc="lower right", fontsize=9)
     return figure
 
 

@@ -6,10 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gcbm_serve.bundle.manifest import ModelDescription, edge_weights
-from gcbm_serve.model.contract import Outputs
+from gcbm_serve.bundle.manifest import edge_weights
 from gcbm_serve.system.terminal import tracked
-from training.data import Dataset
 from training.evaluation.figures import (
     DRAWN_EDGES,
     draw_calibration,
@@ -17,30 +15,21 @@ from training.evaluation.figures import (
     draw_curves,
     draw_fallible,
     draw_graph,
+    draw_roc,
 )
+from training.evaluation.subject import Subject
+from training.measuring.classes import class_figures, share
 from training.measuring.fallible import FallibleCurve, fallible_curve
 from training.measuring.interventions import DRAWS, Curve, Interventions
-from training.measuring.metrics import attribute_f1, reliability, review_metrics, summarise
-from training.measuring.opened import OpenedModel
+from training.measuring.metrics import attribute_f1, headlines, reliability, review_metrics
 from training.measuring.reviewers import WRONG_SHARES, SimulatedReviews
 from training.measuring.robustness import damage_concepts
+from training.measuring.verdict import verdict
 
 _POLICY_IMAGES = 1000  # Expected change costs 2K passes of the head for each image.
 _CONFUSIONS = 15
 
 Values = dict[str, Any]
-
-
-class Subject(NamedTuple):
-    """A model, its test images, and its answers for them without overrides."""
-
-    opened: OpenedModel
-    dataset: Dataset
-    answers: Outputs
-
-    @property
-    def model(self) -> ModelDescription:
-        return self.opened.description
 
 
 class Section(NamedTuple):
@@ -51,17 +40,49 @@ class Section(NamedTuple):
 
 
 def _summary(subject: Subject) -> Values:
-    _, dataset, answers = subject
+    dataset, assessment, concept_probs = subject.dataset, subject.assessment, subject.answers.concept_probs
     return {
         "model_id": subject.model.model_id,
         "images": len(dataset),
-        **summarise(answers, dataset, subject.model.triage),
-        **review_metrics(answers, answers.winners() == dataset.labels, subject.model.triage),
+        "verdict": list(verdict(assessment, concept_probs, dataset, subject.model.triage, subject.kind)),
+        **headlines(assessment, concept_probs, dataset),
+        **review_metrics(assessment, assessment.labels == dataset.labels),
     }
 
 
+def _classes(subject: Subject) -> Values:
+    truth, classes, assessment = subject.dataset.labels, subject.dataset.classes, subject.assessment
+    decided, probs = assessment.labels, assessment.class_probs
+    figures = class_figures(decided, probs, truth, classes)
+    unmarked = np.array([reason is None for reason in assessment.reasons]) & (assessment.novelty is not None)
+    for at, one in enumerate(figures["per_class"]):
+        right = decided[unmarked & (truth == at)] == at
+        one |= {"unmarked": len(right), "unmarked_accuracy": share(right)[0]}
+    matrix = np.zeros((len(classes), len(classes)), int)
+    np.add.at(matrix, (truth, decided), 1)
+    figures["confusion_matrix"] = matrix.tolist()
+    figures["baselines"] = {
+        name: class_figures(theirs.argmax(1), theirs, truth, classes)
+        for name, theirs in subject.baselines.items()
+    }
+    if subject.by:
+        cells = np.array([str(cell).strip() for cell in subject.dataset.column(subject.by)])
+        parts = ((value, cells == value) for value in np.unique(cells).tolist())
+        groups = [
+            {"name": value} | class_figures(decided[rows], probs[rows], truth[rows], classes)
+            for value, rows in parts
+        ]
+        figures["by"] = {"column": subject.by, "groups": groups}
+    return figures
+
+
+def _show_classes(subject: Subject, metrics: Values) -> Values:
+    probe = subject.baselines.get("linear_probe")
+    return {"figure": draw_roc(subject.assessment.class_probs, probe, subject.dataset, metrics["per_class"])}
+
+
 def _reviewers(subject: Subject) -> Values:
-    opened, dataset, answers = subject
+    opened, dataset, answers = subject.opened, subject.dataset, subject.answers
     if np.isnan(dataset.concepts).all():
         return {"fallible_curves": []}
     reviews = SimulatedReviews(dataset.concepts, dataset.schema)
@@ -98,11 +119,11 @@ def _show_corrections(subject: Subject, metrics: Values) -> Values:
 
 
 def _calibration(subject: Subject) -> Values:
-    _, dataset, answers = subject
-    pairs = zip(dataset.labels.tolist(), answers.winners().tolist(), strict=True)
+    dataset, assessment = subject.dataset, subject.assessment
+    pairs = zip(dataset.labels.tolist(), assessment.labels.tolist(), strict=True)
     confusions = Counter((truth, predicted) for truth, predicted in pairs if truth != predicted)
     return {
-        "calibration": reliability(answers, dataset, subject.model.triage),
+        "calibration": reliability(assessment, dataset),
         "confusions": [
             {"true": dataset.classes[truth], "predicted": dataset.classes[predicted], "images": count}
             for (truth, predicted), count in confusions.most_common(_CONFUSIONS)
@@ -116,7 +137,8 @@ def _show_graph(subject: Subject, metrics: Values) -> Values:
 
 
 SECTIONS = {
-    "summary": Section(_summary),
+    "summary": Section(_summary, lambda subject, _: {"kind": subject.kind}),
+    "classes": Section(_classes, _show_classes),
     "reviewers": Section(_reviewers, _show_reviewers),
     "corrections": Section(_corrections, _show_corrections),
     "calibration": Section(
@@ -124,8 +146,10 @@ SECTIONS = {
     ),
     "concepts": Section(
         lambda subject: {"attribute_macro_f1": attribute_f1(subject.answers.concept_probs, subject.dataset)},
-        lambda subject, _: {"figure": draw_concept_space(*subject)},
+        lambda subject, _: {"figure": draw_concept_space(subject.opened, subject.dataset, subject.answers)},
     ),
-    "robustness": Section(lambda subject: {"robustness": damage_concepts(*subject)}),
+    "robustness": Section(
+        lambda subject: {"robustness": damage_concepts(subject.opened, subject.dataset, subject.answers)}
+    ),
     "graph": Section(show=_show_graph),
 }

@@ -11,10 +11,12 @@ from torch import nn
 
 from gcbm_serve.errors import SettingsError
 from gcbm_serve.system.terminal import notice, progress, tracked
+from training.data.dataset import Split
 from training.device import encoder_dtype
 from training.fitting.checkpoint import Checkpoint, Selection, Snapshot, Tensors
 from training.fitting.examples import Examples, in_batches
 from training.fitting.objective import Objective
+from training.fitting.rarity import draw_epoch, showings
 from training.models.graph import ConceptGraph
 from training.settings import Settings
 
@@ -25,10 +27,14 @@ _PRUNING_START, _PRUNING_END = 0.2, 0.7  # Shares of the whole of training.
 
 
 def fit(objective: Objective, examples: Examples, checkpoint: Checkpoint | None = None) -> Selection:
-    """Train `objective.model`, and a fine-tuned encoder, in place. They end as in their best epoch."""
+    """Train `objective.model`, and a fine-tuned encoder, in place. They end as in their best epoch.
+
+    Without a validation split, that is the last.
+    """
     settings, train = objective.settings, examples.dataset.rows("train")
     batches = math.ceil(len(train) / settings.batch_size)
     epochs = settings.epochs or max(_LEAST_EPOCHS, math.ceil(settings.steps / batches))
+    repeats = showings(examples.dataset.take(train), settings.balance)
     learners = nn.ModuleList([objective, *([examples.tuned] if examples.tuned else [])])
     optimizer = _optimizer(objective, examples, settings)
     rates = [group["lr"] for group in optimizer.param_groups]
@@ -37,6 +43,8 @@ def fit(objective: Objective, examples: Examples, checkpoint: Checkpoint | None 
         examples.device.type, enabled=settings.fine_tune and encoder_dtype() == torch.float16
     )
 
+    judged: Split = "val" if len(examples.dataset.rows("val")) else "train"
+    between_validations = max(1, epochs // _VALIDATIONS) if judged == "val" else epochs
     done, best = 0, None
     best_weights: Tensors = {}
     if checkpoint and (snapshot := checkpoint.load()):
@@ -53,7 +61,7 @@ def fit(objective: Objective, examples: Examples, checkpoint: Checkpoint | None 
             rng = np.random.default_rng([settings.seed, epoch])
             torch.manual_seed(int(rng.integers(2**31)))
             objective.train()
-            groups = in_batches(rng.permutation(train), settings.batch_size)
+            groups = in_batches(draw_epoch(train, repeats, rng), settings.batch_size)
             for step, batch in enumerate(examples.batches(groups, training=True), (epoch - 1) * batches):
                 for group, rate in zip(optimizer.param_groups, rates, strict=True):
                     group["lr"] = rate * _schedule(step, epochs * batches)
@@ -66,8 +74,8 @@ def fit(objective: Objective, examples: Examples, checkpoint: Checkpoint | None 
                 scaler.update()
                 advance(1)
             graph_is_final = prune_by_magnitude(objective.model.graph, done=epoch / epochs)
-            if graph_is_final and (epochs - epoch) % max(1, epochs // _VALIDATIONS) == 0:
-                loss = objective.validation_loss(objective.readings(examples, "val"))
+            if graph_is_final and (epochs - epoch) % between_validations == 0:
+                loss = objective.validation_loss(objective.readings(examples, judged))
                 if best is None or loss < best.validation_loss:
                     best = Selection(epoch=epoch, validation_loss=loss)
                     best_weights = copy.deepcopy(learners.state_dict())

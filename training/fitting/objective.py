@@ -52,6 +52,7 @@ def elastic_net(weight: Tensor) -> Tensor:
 class Objective(nn.Module):
     question_of: Tensor
     concept_embeddings: Tensor
+    handicaps: Tensor
 
     def __init__(
         self, model: ConceptModel, schema: ConceptSchema, settings: Settings, space: JointSpace | None = None
@@ -63,6 +64,7 @@ class Objective(nn.Module):
         self.register_buffer("question_of", torch.tensor(schema.question_of))
         embeddings = torch.tensor(space.concepts) if space else torch.empty(count, 0)
         self.register_buffer("concept_embeddings", embeddings)
+        self.register_buffer("handicaps", torch.zeros(model.head.out_features), persistent=False)
         # The paper's f3, which only L_act uses, so it is not part of the model.
         self.image_to_concepts = nn.Linear(model.standardise.shape[-1], count)
 
@@ -74,7 +76,7 @@ class Objective(nn.Module):
         override = self._random_override(batch)
         answer = model.decide(reading, override)
 
-        loss = nn.functional.cross_entropy(answer.class_logits, batch.classes)
+        loss = nn.functional.cross_entropy(answer.class_logits + self.handicaps, batch.classes)
         loss = loss + self._concept_loss(reading.logits, None, blended)
         loss = loss + model.layer.penalty(
             reading, answer.concepts.logits, batch.joint @ self.concept_embeddings.T

@@ -15,6 +15,7 @@ from training.fitting.examples import Examples, FrozenExamples, in_batches
 from training.fitting.fine_tuning import ImageExamples
 from training.fitting.loop import fit, keep_salient
 from training.fitting.objective import Objective
+from training.fitting.rarity import handicaps
 from training.inputs import Inputs
 from training.label_free.directions import concept_vectors, imitate_clip
 from training.label_free.space import JointSpace, unit
@@ -38,6 +39,8 @@ class Trained:
 def train_model(inputs: Inputs, settings: Settings, checkpoint: Checkpoint | None = None) -> Trained:
     """Fit a model on the training split. Every choice along the way is made on the validation split."""
     device = best_device()
+    if settings.learn_from_validation:
+        inputs = inputs.with_splits(np.where(inputs.dataset.splits == "val", "train", inputs.dataset.splits))
     with torch.random.fork_rng(devices=[] if device.type == "cpu" else [device]):
         torch.manual_seed(settings.seed)
         directions = None
@@ -57,6 +60,9 @@ def train_model(inputs: Inputs, settings: Settings, checkpoint: Checkpoint | Non
             model.layer.set_directions(torch.as_tensor(directions, device=device), states)
 
         objective = Objective(model, dataset.schema, settings, inputs.space)
+        objective.handicaps = torch.from_numpy(
+            handicaps(dataset.take(dataset.rows("train")), settings.balance)
+        )
         _fit_scale(objective.to(device), examples)
         selection = fit(objective, examples, checkpoint)
         _finish(objective, examples)
@@ -96,7 +102,7 @@ def _fit_scale(objective: Objective, examples: Examples) -> None:
 def _finish(objective: Objective, examples: Examples) -> None:
     model, settings = objective.model, objective.settings
     if model.graph is not None and settings.graph.salient:
-        readings = objective.readings(examples, "val")
+        readings = objective.readings(examples, "val" if "val" in examples.dataset.splits else "train")
         keep_salient(model.graph, lambda: objective.validation_loss(readings))
     if settings.head_penalty:  # Gradient steps hover around 0 without ever landing on it.
         weight = model.head.weight

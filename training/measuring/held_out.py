@@ -63,11 +63,16 @@ def calibration_images(model: OpenedModel) -> tuple[Dataset, Dataset]:
         train, held_out = (np.isin(own, splits[split]) for split in ("train", "val"))
     else:
         knows_splits = model.run is not None and model.run.index.data is not None
-        if not knows_splits and "train" in dataset.splits and "val" not in dataset.splits:
+        if model.settings.learn_from_validation and not knows_splits and "val" not in dataset.splits:
+            notice(
+                f"{model.name} learned from its validation split too, so only new images can calibrate it."
+            )
+        elif not knows_splits and "train" in dataset.splits and "val" not in dataset.splits:
             dataset = _with_drawn_validation(dataset, model)
         train = dataset.splits == "train"
         held_out = dataset.splits == "val" if "val" in dataset.splits else dataset.splits != "test"
-        used = held_out & _copies(dataset, model.run, "train", "test")
+        learned: list[Split] = ["train", "val"] if model.settings.learn_from_validation else ["train"]
+        used = held_out & _copies(dataset, model.run, *learned, "test")
         if used.any():
             notice(
                 f"Left out {used.sum():,} of {held_out.sum():,} images, which the model trains or tests on."
@@ -84,6 +89,11 @@ def calibration_images(model: OpenedModel) -> tuple[Dataset, Dataset]:
             "Give a table of other labelled images."
         )
     return dataset.take(np.flatnonzero(train & ~held_out)), dataset.take(np.flatnonzero(held_out))
+
+
+def holds_nothing_out(model: OpenedModel) -> bool:
+    """Whether this is the model's own data, and it learned from the validation split too."""
+    return model.settings.learn_from_validation and _own_names(model, model.read()) is not None
 
 
 def checking_files(run: Run, root: Path) -> tuple[list[Path], list[Path]]:

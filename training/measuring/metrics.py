@@ -7,10 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.metrics import f1_score, roc_auc_score
 
-from gcbm_serve.model.calibration import NOVEL, Assessor, Calibration
+from gcbm_serve.model.calibration import NOVEL, Assessment, Assessor, Calibration
 from gcbm_serve.model.concepts import ConceptSchema
 from gcbm_serve.model.contract import Floats, Outputs
 from training.data.dataset import Dataset
+from training.measuring.classes import balanced_accuracy
 
 Bools = NDArray[np.bool_]
 
@@ -28,40 +29,39 @@ def summarise(
     outputs: Outputs, dataset: Dataset, calibration: Calibration | None = None
 ) -> dict[str, float | None]:
     """The headline metrics, as fractions. Those of concepts are None without concept labels."""
-    bins = reliability(outputs, dataset, calibration)
-    gaps = [b["images"] * abs(b["accuracy"] - b["confidence"]) for b in bins]
+    return headlines(Assessor(calibration)(outputs), outputs.concept_probs, dataset)
+
+
+def headlines(assessment: Assessment, concept_probs: Floats, dataset: Dataset) -> dict[str, float | None]:
+    gaps = [b["images"] * abs(b["accuracy"] - b["confidence"]) for b in reliability(assessment, dataset)]
     return {
-        "class_accuracy": class_accuracy(outputs, dataset),
+        "class_accuracy": float(np.mean(assessment.labels == dataset.labels)),
+        "balanced_accuracy": balanced_accuracy(assessment.labels, dataset.labels),
         "calibration_error": sum(gaps) / len(dataset),
-        **_concept_metrics(outputs.concept_probs, dataset),
+        **_concept_metrics(concept_probs, dataset),
     }
 
 
 def class_accuracy(outputs: Outputs, dataset: Dataset) -> float:
+    """Of the likeliest class."""
     return float(np.mean(outputs.winners() == dataset.labels))
 
 
-def review_metrics(
-    outputs: Outputs, right: Bools, calibration: Calibration | None
-) -> dict[str, float | None]:
+def review_metrics(assessment: Assessment, right: Bools) -> dict[str, float | None]:
     """The share of answers that need no review, their accuracy, and the share of images that are novel."""
-    if calibration is None:
+    if assessment.novelty is None:
         return dict.fromkeys(("coverage", "unmarked_accuracy", "novel_share"))
-    reasons = Assessor(calibration)(outputs).reasons
-    unmarked = right[[reason is None for reason in reasons]]
+    unmarked = right[[reason is None for reason in assessment.reasons]]
     return {
         "coverage": len(unmarked) / len(right),
         "unmarked_accuracy": float(unmarked.mean()) if len(unmarked) else None,
-        "novel_share": reasons.count(NOVEL) / len(right),
+        "novel_share": assessment.reasons.count(NOVEL) / len(right),
     }
 
 
-def reliability(
-    outputs: Outputs, dataset: Dataset, calibration: Calibration | None
-) -> list[dict[str, float]]:
+def reliability(assessment: Assessment, dataset: Dataset) -> list[dict[str, float]]:
     """Mean confidence against accuracy, in each tenth of confidence that holds any image."""
-    confidence = np.exp(outputs.class_log_probs(calibration.temperature if calibration else 1).max(1))
-    right = outputs.winners() == dataset.labels
+    confidence, right = assessment.confidence, assessment.labels == dataset.labels
     bins = np.minimum((confidence * _BINS).astype(int), _BINS - 1)
     return [
         {

@@ -25,7 +25,7 @@ from training.features.embeddings import (
     read_embedded_set,
     read_embeddings,
 )
-from training.features.encoding import decoded_ahead, encode_pixels
+from training.features.encoding import Features, decoded_ahead, encode_pixels
 from training.inference import AnyHead, in_slices
 from training.run import Run, identified, open_run
 from training.settings import Settings
@@ -84,6 +84,11 @@ class OpenedModel:
             )
         if self.predictor and self.predictor.model_id != _original_id(self.predictor.manifest):
             raise SettingsError(f"{self.name} has a tuned encoder, for which no embeddings can stand in.")
+        return self.run.head.states(self.features(dataset))
+
+    def features(self, dataset: Dataset) -> Features:
+        """What the run's encoder makes of the images, from embeddings where there are any."""
+        assert self.run is not None
         recorded = self.settings.embeddings
         if holds_embeddings(self.data):
             whole, features = read_embedded_set(self.data, dataset.schema)
@@ -93,7 +98,7 @@ class OpenedModel:
             features = read_embeddings(recorded, dataset)  # Training has checked them.
         else:
             features = self.run.features(dataset, self.embeddings)
-        return self.run.head.states(self.run.fitting(features))
+        return self.run.fitting(features)
 
     def states_of_pixels(self, pixels: Pixels) -> Floats:
         if self.predictor:
@@ -153,7 +158,8 @@ def _settings_of(manifest: Manifest) -> Settings:
     """Those that bear on the data. The others may be of a later release."""
     recorded = manifest.provenance.settings
     return Settings.model_validate(
-        {name: recorded[name] for name in ("data", "seed") if name in recorded}, extra="ignore"
+        {name: recorded[name] for name in ("data", "seed", "learn_from_validation") if name in recorded},
+        extra="ignore",
     )
 
 

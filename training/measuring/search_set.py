@@ -82,10 +82,13 @@ def _unlabelled(run: Run, folder: Path) -> Dataset:
 
 
 def fold_heads(run: Run, pool: SearchSet) -> list[tuple[TorchHead, Rows]]:
-    """For each part of the training images, the run's model as it would be without that part."""
-    folds, training = [], pool.dataset.rows("train")
-    for number, rows in enumerate(np.array_split(training, min(_FOLDS, len(training))), 1):
-        notice(f"Cross-validation, fold {number} of {_FOLDS}")
+    """For the validation images, and each part of the others, the run's model as it is without them."""
+    validation, training = pool.dataset.rows("val"), pool.dataset.rows("train")
+    learned = run.index.settings.learn_from_validation
+    folds = [] if learned else [(run.head, validation)]
+    parts = [validation] * learned + np.array_split(training, min(_FOLDS, len(training)))
+    for number, rows in enumerate(parts, 1):
+        notice(f"Cross-validation, fold {number} of {len(parts)}")
         splits = pool.dataset.splits.copy()
         splits[rows] = ""
         trained = train_model(Inputs(replace(pool.dataset, splits=splits), pool.features), run.index.settings)

@@ -3,6 +3,20 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+FEW_IMAGES = 1500
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """Defaults for little data, which go over the family's own."""
+
+    defaults: Mapping[str, object] = field(default_factory=dict)
+    pace: float = 1.5
+    """The number of updates, as a multiple of what a linear model needs."""
+
+    def for_images(self, images: int) -> dict[str, object]:
+        return {**self.defaults, "steps": round(self.pace * min(max(200, 0.7 * images), 600))}
+
 
 @dataclass(frozen=True)
 class Family:
@@ -12,6 +26,8 @@ class Family:
     """`module:Class`, in this folder."""
     defaults: Mapping[str, object] = field(default_factory=dict)
     """Where the family's default settings differ from those in `Settings`."""
+    for_little_data: tuple[Recipe, ...] = (Recipe(),)
+    """The defaults that are tried on up to `FEW_IMAGES`. The best on held-out images is kept."""
     label_free: bool = False
     """It scores each concept by a direction, which it finds from words or from examples."""
     needs_words: bool = False
@@ -38,6 +54,7 @@ _VIP = {
 }
 _LABEL_FREE = {
     "concept_weight": 0.0,
+    "balance": 0.0,
     "steps": 1000,
     "feature_noise": 0.35,
     "blend": 0.0,
@@ -52,8 +69,12 @@ _LABEL_FREE = {
     },
 }
 
+# A linear layer suits a few classes that overlap, and a hidden one many classes that are distinct.
+_LINEAR = Recipe({"layer": {"hidden_size": 0}, "feature_noise": 1.5, "flatten": 8, "learning_rate": 0.01}, 1)
+_HIDDEN = Recipe({"feature_noise": 1.3, "flatten": 16, "concept_weight": 3.0, "blend": 0.3})
+
 FAMILIES = {
-    "cbm": Family("cbm:Cbm"),
+    "cbm": Family("cbm:Cbm", for_little_data=(_LINEAR, _HIDDEN)),
     "cem": Family("cem:Cem", {**_EMBEDDING, "random_overrides": "randint"}),
     "probcbm": Family("probcbm:ProbCbm", _EMBEDDING),
     "vip": Family("vip:Vip", _VIP, has_margin=True),

@@ -55,10 +55,14 @@ class RowBuilder:
         details = top | dict.fromkeys(concepts, _NUMBER)
         last = _apart([*_DOUBTS, *_DECISIONS] if reviewed else [], [*concepts, *self._others], "review_")
         self._doubts, self._decisions = last[: len(_DOUBTS)], last[len(_DOUBTS) :]
-        self.answer_schema = pa.schema(_LEADING | details | state | dict.fromkeys(self._doubts, _TEXT))
+        triage = explainer.manifest.triage
+        by_rule = _apart(["by_rule"] if triage and triage.rule else [], [*concepts, *self._others], "label_")
+        self._by_rule = dict.fromkeys(by_rule, pa.bool_())
+        doubts = dict.fromkeys(self._doubts, _TEXT)
+        self.answer_schema = pa.schema(_LEADING | details | state | doubts | self._by_rule)
         """The columns that take the encoder to fill."""
         about = dict.fromkeys(["overrides", "model_id", *self._others], _TEXT)
-        about |= state | dict.fromkeys(last, _TEXT)
+        about |= state | dict.fromkeys(last, _TEXT) | self._by_rule
         self.schema = pa.schema({"path": _TEXT} | _LEADING | {"error": _TEXT} | details | about)
 
     @property
@@ -118,14 +122,16 @@ class RowBuilder:
         return outputs
 
     def _answers(self, outputs: Outputs) -> pa.Table:
-        class_probs, novelty, reasons = self._explainer.assess(outputs)
+        assessment = self._explainer.assess(outputs)
+        class_probs, novelty, reasons, labels, if_trusted = assessment
         ranking = rank_classes(outputs.class_logits)[:, : self._top_k]
         probabilities = np.take_along_axis(class_probs, ranking, axis=1).astype(np.float32)
         top = []
         for classes, shares in zip(ranking.T, probabilities.T, strict=True):
             top += [self._classes.take(classes), shares]
         columns = [
-            *top[:2],
+            self._classes.take(labels),
+            assessment.confidence.astype(np.float32),
             [None] * len(reasons) if novelty is None else novelty.astype(np.float32),
             [reason is not None for reason in reasons],
             reasons,
@@ -138,11 +144,12 @@ class RowBuilder:
             )
         if self._doubts:
             concepts = self._explainer.manifest.concepts
-            overruled = outputs.winners() != outputs.winners_if_trusted()
             columns += [
-                self._classes.take(pa.array(outputs.winners_if_trusted(), mask=~overruled)),
+                self._classes.take(pa.array(if_trusted, mask=labels == if_trusted)),
                 ["; ".join(compress(concepts, row)) if row.any() else None for row in outputs.disputed()],
             ]
+        if self._by_rule:
+            columns.append(labels != ranking[:, 0])
         return pa.table(columns, schema=self.answer_schema)
 
 

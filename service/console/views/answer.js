@@ -54,6 +54,9 @@ export function answerView(session) {
     setText(byId("answer-echo"), answer ? `${percent(answer.confidence)} ${label}` : "");
     const isCorrected = answer?.concepts.some(({ overridden }) => overridden);
     setText(byId("earlier"), isCorrected ? earlier(model, review.first, answer) : "");
+    byId("by-rule").hidden = !answer?.by_rule;
+    const likeliest = answer?.by_rule && model.classTitle(answer.classes[0].name);
+    setText(byId("by-rule"), likeliest ? `The sensitivity target gave this label. The pulls are for ${likeliest}.` : "");
     showFlag(review, answer);
     showDoubt(model, review, isCorrected ? answer : null);
     byId("classes").replaceChildren(...(answer?.classes ?? []).map((each) => classRow(model, each)));

@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 
 from gcbm_serve.model.calibration import Evidence
-from gcbm_serve.model.contract import log_softmax
+from gcbm_serve.model.contract import Outputs, log_softmax
 from gcbm_serve.model.novelty import Distance, Novelty
 from gcbm_serve.model.packed import Packed
-from training.calibration.fit import choose_threshold, fit_calibration, fit_temperature
+from training.calibration.fit import Goals, choose_threshold, fit_calibration, fit_temperature
 from training.calibration.novelty import fit_novelty
 
 
@@ -64,7 +64,12 @@ def test_thresholds_from_small_sets_meet_the_target_on_new_images():
     accuracies = []
     for seed in range(20):
         held_out = states(300, 4, 1)
-        triage = fit_calibration(fit_novelty(states(40, 4), held_out), held_out, *answers(300, 2, seed), 0.99)
+        logits, truth = answers(300, 2, seed)
+        outputs, novelty = (
+            Outputs(logits, logits, logits, logits[:, 0], held_out),
+            fit_novelty(states(40, 4), held_out),
+        )
+        triage = fit_calibration(novelty, outputs, truth, list(map(str, range(logits.shape[1]))), Goals())
         sure = np.exp(log_softmax(fresh, triage.temperature).max(1)) > triage.threshold.confidence
         assert sure.mean() > 0.2
         accuracies.append((fresh.argmax(1) == labels)[sure].mean())

@@ -1,0 +1,83 @@
+"""Training that suits the amount of data. With little, several recipes compete on held-out images."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy.special import xlogy
+
+from gcbm_serve.errors import DataError
+from gcbm_serve.model.contract import Outputs
+from gcbm_serve.system.terminal import notice
+from training.calibration.fit import fit_temperature
+from training.data import Dataset
+from training.fitting.checkpoint import Checkpoint
+from training.fitting.procedure import Trained, train_model
+from training.inference import TorchHead
+from training.inputs import Inputs
+from training.measuring.folds import Folded, draw_folds
+from training.models import FEW_IMAGES, family_of
+from training.settings import Settings
+
+_ENOUGH_VALIDATION = 150
+_FOLDS = 5
+
+Resolver = Callable[[Mapping[str, Any]], Settings]
+"""From defaults that suit the data to the settings, in which the user's choices go over them."""
+
+
+@dataclass(frozen=True)
+class Suited:
+    settings: Settings
+    defaults: dict[str, Any]
+    trained: Trained
+    out_of_fold: Outputs | None = None
+    """For the training and validation images, where the latter are too few to calibrate on."""
+
+
+def train_suited(inputs: Inputs, resolve: Resolver, checkpoint: Checkpoint | None) -> Suited:
+    settings, dataset = resolve({}), inputs.dataset
+    seen, val = np.flatnonzero(dataset.splits != "test"), dataset.rows("val")
+    plain = settings.fine_tune or family_of(settings.model).label_free
+    if plain or (len(seen) - len(val) > FEW_IMAGES and not settings.learn_from_validation):
+        return Suited(settings, {}, train_model(inputs, settings, checkpoint))
+
+    folds = np.full(len(dataset), -1)
+    if len(val) < _ENOUGH_VALIDATION or settings.learn_from_validation:
+        folds[seen] = draw_folds(dataset.take(seen), _FOLDS, settings.seed)
+    if folds.max() < 1:
+        if settings.learn_from_validation:
+            raise DataError("learn_from_validation needs more images: these can't be cross-validated.")
+        recipes = list(_recipes(resolve, len(seen) - len(val), learn_from_validation=False))
+        tried = [Suited(each, defaults, train_model(inputs, each)) for each, defaults in recipes]
+        return min(tried, key=lambda one: _loss(_validation_answers(one.trained, inputs), dataset.take(val)))
+
+    learns = dataset.drawn_validation and not settings.graph.salient
+    recipes = list(_recipes(resolve, len(seen), learn_from_validation=learns))
+    notice(f"{len(val):,} validation images are too few to calibrate on, so out-of-fold answers stand in.")
+    answers = [(folded := Folded.train(inputs, each, folds))(folded.states) for each, _ in recipes]
+    best = int(np.argmin([_loss(each, dataset.take(seen)) for each in answers]))
+    return Suited(*recipes[best], train_model(inputs, recipes[best][0]), answers[best])
+
+
+def _recipes(resolve: Resolver, images: int, **more: bool) -> Iterator[tuple[Settings, dict[str, Any]]]:
+    for recipe in family_of(resolve({}).model).for_little_data:
+        defaults = recipe.for_images(images) | more
+        yield resolve(defaults), defaults
+
+
+def _validation_answers(trained: Trained, inputs: Inputs) -> Outputs:
+    assert inputs.features is not None
+    head = TorchHead(trained.model)
+    return head(head.states(inputs.features[inputs.dataset.rows("val")]))
+
+
+def _loss(answers: Outputs, dataset: Dataset) -> float:
+    """The log loss of the classes, each of equal weight and once calibrated, plus that of the concepts."""
+    labels, truth = dataset.labels, dataset.concepts
+    log_probs = answers.class_log_probs(fit_temperature(answers.class_logits, labels))
+    classes = np.average(log_probs[np.arange(len(labels)), labels], weights=1 / np.bincount(labels)[labels])
+    probs = answers.concept_probs.clip(1e-4, 1 - 1e-4)
+    concepts = (xlogy(truth, probs) + xlogy(1 - truth, 1 - probs))[~np.isnan(truth)]
+    return -float(classes + (concepts.mean() if concepts.size else 0))
