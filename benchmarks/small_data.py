@@ -6,7 +6,6 @@ target is missed.
 
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -20,7 +19,7 @@ from gcbm_serve.model.calibration import decide
 from gcbm_serve.model.contract import Outputs
 from scripts.package_models import SOURCES
 from training.calibration.classes import fit_rule
-from training.configuration import resolve_settings
+from training.configuration import resolver
 from training.data.listing import Entry
 from training.data.settings import DataSettings
 from training.data.splitting.splits import assign_splits
@@ -60,7 +59,7 @@ class Trial:
         entries = [Entry("", whole.paths[row], whole.classes[whole.labels[row]], "") for row in train]
         splits = np.array(assign_splits(entries, [], DataSettings(test_fraction=0), seed))
         self.seen = replace(whole.take(train), splits=splits, drawn_validation=True)
-        resolve = partial(resolve_settings, None, None, seed=seed)
+        resolve = resolver(None, None, {"seed": seed})
         self.suited = train_suited(Inputs(self.seen, features[train]), resolve, None)
         head = TorchHead(self.suited.trained.model)
         self.answers: Outputs = head(head.states(features[test]))
@@ -124,7 +123,7 @@ def full(real_data: Path, seeds: int) -> Iterator[Check]:
         inputs, scores = _reference(name, real_data), []
         test = inputs.dataset.rows("test")
         for seed, balance in np.ndindex(seeds, 2):
-            resolve = partial(resolve_settings, None, None, seed=seed, balance=None if balance else 0)
+            resolve = resolver(None, None, {"seed": seed, "balance": None if balance else 0})
             head = TorchHead(train_suited(inputs, resolve, None).trained.model)
             found = summarise(head(head.states(np.asarray(inputs.features)[test])), inputs.dataset.take(test))
             scores.append([found["class_accuracy"], found["concept_macro_f1"]])

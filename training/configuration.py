@@ -1,7 +1,7 @@
 """From a recipe or TOML file, and the flags over it, to resolved settings."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +21,9 @@ _CLIP = "open_clip:ViT-B-16-quickgelu/openai"
 _FINE_TUNING = {"batch_size": 32, "feature_noise": 0.0, "flatten": 0, "learning_rate": 1e-3}
 _FINE_TUNING_EPOCHS = 15
 _BALANCE = 0.33
+
+Resolver = Callable[[Mapping[str, Any]], Settings]
+"""From defaults that suit the data to the settings, in which the user's choices go over them."""
 
 
 def recipes() -> dict[str, Path]:
@@ -50,6 +53,12 @@ def resolve_settings(
         raise SettingsError(_explain(error)) from error
     _check_fit(settings)
     return settings
+
+
+def resolver(
+    config: StrPath | Mapping[str, Any] | None, source: Path | None, flags: Mapping[str, Any]
+) -> Resolver:
+    return lambda suited: resolve_settings(config, source, suited, **flags)
 
 
 def choices(settings: Settings, source: Path, suited: Mapping[str, Any] | None = None) -> dict[str, Any]:

@@ -1,6 +1,6 @@
 """Training that suits the amount of data. With little, several recipes compete on held-out images."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,6 +11,7 @@ from gcbm_serve.errors import DataError
 from gcbm_serve.model.contract import Outputs
 from gcbm_serve.system.terminal import notice
 from training.calibration.fit import fit_temperature
+from training.configuration import Resolver
 from training.data import Dataset
 from training.fitting.checkpoint import Checkpoint
 from training.fitting.procedure import Trained, train_model
@@ -22,9 +23,6 @@ from training.settings import Settings
 
 _ENOUGH_VALIDATION = 150
 _FOLDS = 5
-
-Resolver = Callable[[Mapping[str, Any]], Settings]
-"""From defaults that suit the data to the settings, in which the user's choices go over them."""
 
 
 @dataclass(frozen=True)

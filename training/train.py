@@ -21,7 +21,7 @@ from training.calibration.fit import Goals, fit_calibration
 from training.calibration.novelty import blank_frames, fit_novelty, sample_rows
 from training.calibration.weighing import fit_weighing
 from training.card import model_card
-from training.configuration import choices, resolve_settings
+from training.configuration import Resolver, choices, resolver
 from training.data import SPLITS, check_dataset
 from training.data.config_file import config_file
 from training.data.findings import Findings
@@ -49,7 +49,7 @@ from training.run import (
     write_contents,
 )
 from training.settings import Settings
-from training.suiting import Resolver, Suited, train_suited
+from training.suiting import Suited, train_suited
 
 
 def train(
@@ -74,9 +74,9 @@ def plan(data: StrPath, config: StrPath | None, flags: Mapping[str, Any]) -> "Tr
     source = Path(data).expanduser().absolute()
     if config is None and flags.get("splits_from"):
         earlier = open_run(flags["splits_from"])
-        resolve = partial(resolve_settings, _inherited(earlier, source, flags), source, **flags)
+        resolve = resolver(_inherited(earlier, source, flags), source, flags)
         return Training(source, resolve({}), earlier, resolve)
-    resolve = partial(resolve_settings, config, source, **flags)
+    resolve = resolver(config, source, flags)
     settings = resolve({})
     splits_from = settings.data.splits_from
     return Training(source, settings, open_run(splits_from) if splits_from else None, resolve)

@@ -10,7 +10,6 @@ from sklearn.model_selection import StratifiedGroupKFold
 from gcbm_serve.bundle.manifest import ModelDescription
 from gcbm_serve.model.contract import Floats, Outputs
 from gcbm_serve.model.trust import Trust
-from gcbm_serve.system.terminal import notice
 from training.data import Dataset
 from training.data.duplicates import identical_files
 from training.data.splitting.splits import units
@@ -58,7 +57,6 @@ class Folded:
         assert inputs.features is not None
         models, states = [], []
         for number in range(folds.max() + 1):
-            notice(f"Cross-validation, fold {number + 1} of {folds.max() + 1}")
             splits = np.where(folds == number, "", inputs.dataset.splits)
             splits = splits if "train" in splits else np.where(splits == "val", "train", splits)
             models.append(train_model(inputs.with_splits(splits), settings).model)
