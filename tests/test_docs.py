@@ -9,6 +9,7 @@ from functools import partial
 
 import openpyxl
 import pytest
+from PIL import Image
 
 import gcbm_serve
 from export.graph import tracing
@@ -48,14 +49,18 @@ def quickly(tiny_encoder):
 
 def _write_workbook(folder, signs):
     """The tutorial's workbook and scans, which are road signs too."""
-    unused = ["Pixel_size", "Tissue_composition", "Signs", "Symptoms", "BIRADS", "Verification", "Diagnosis"]
+    others = ["Margin", "Echogenicity", "Posterior_features", "Halo", "Calcifications", "Skin_thickening"]
     workbook = openpyxl.Workbook()
-    workbook.active.append(["Image_filename", "Classification", "Shape", *unused])
+    workbook.active.append(["Image_filename", "Classification", "Shape", "Mask_tumor_filename", *others])
     (folder / "scans").mkdir()
     for number, row in enumerate(list(csv.DictReader(signs.read_text().splitlines()))[:40], start=71):
         shutil.copy(folder / row["path"], folder / f"scans/case{number:03}.png")
         lesion = ["benign", "oval"] if row["shape"] == "circle" else ["malignant", "irregular"]
-        workbook.active.append([f"case{number:03}.png", *lesion, *["no"] * len(unused)])
+        mask = Image.new("L", Image.open(folder / row["path"]).size)
+        mask.paste(255, (8, 8, 40, 40))
+        mask.save(folder / f"scans/case{number:03}_tumor.png")
+        findings = [("no", "yes")[number % 2]] * len(others)
+        workbook.active.append([f"case{number:03}.png", *lesion, f"case{number:03}_tumor.png", *findings])
     workbook.save(folder / "breast.xlsx")
 
 

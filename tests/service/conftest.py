@@ -273,3 +273,9 @@ def hold_request(image):
         yield lambda server: HeldRequest(
             stack.enter_context(socket.create_connection(("127.0.0.1", server.port), timeout=120)), image
         )
+
+
+@pytest.fixture(scope="module")
+def keeper(keeping_server):
+    with httpx.Client(base_url=keeping_server.url, timeout=120, trust_env=False) as connected:
+        yield connected

@@ -1,10 +1,13 @@
+import os
 import threading
+from collections import defaultdict
 
 from gcbm_serve.backends.cpu import CpuBackend
 from gcbm_serve.batch.execution import encoding
 from gcbm_serve.batch.inputs.items import Item
 from gcbm_serve.batch.inputs.places import Place
 from gcbm_serve.images import isolated
+from tests.gcbm_serve.batch.jobs import rows_of
 
 
 def test_one_core_decodes_the_next_batch_while_the_model_runs(score, predictor, photos, monkeypatch):
@@ -31,3 +34,17 @@ def test_only_a_few_items_are_taken_ahead(predictor, photos):
     assert next(answers).faults == [None] * predictor.batch_size
     answers.close()
     assert len(list(items)) > 900
+
+
+def test_a_file_that_crashes_its_decoder_gets_an_error_row(score, photos, tmp_path, monkeypatch):
+    (photos / "03.jpg").write_bytes(b"deadly")
+    (tmp_path / "sitecustomize.py").write_text(
+        "import os\nfrom gcbm_serve.images.preprocessing import Preprocessing as P\ncall = P.__call__\n"
+        "P.__call__ = lambda self, it: os.kill(os.getpid(), 9) if it.image == b'deadly' else call(self, it)\n"
+    )
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
+    monkeypatch.setattr(isolated, "_idle", defaultdict(list))
+    assert (score(photos, "out").failed, len(rows_of("out"))) == (1, 20)
+    assert "crashed the decoder" in rows_of("out")[3]["error"]
+    for process in isolated._idle[os.getpid()]:
+        process.communicate()

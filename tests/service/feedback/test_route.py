@@ -22,12 +22,6 @@ from service.feedback.store import FeedbackStore
 
 
 @pytest.fixture(scope="module")
-def keeper(keeping_server):
-    with httpx.Client(base_url=keeping_server.url, timeout=120, trust_env=False) as connected:
-        yield connected
-
-
-@pytest.fixture(scope="module")
 def state(predictor, image):
     return predictor.predict(image).state
 

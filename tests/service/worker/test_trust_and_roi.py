@@ -1,0 +1,27 @@
+import json
+
+import pytest
+
+from gcbm_serve import Predictor
+
+
+@pytest.mark.parametrize("trust", [None, 1, 0.4, "auto"])
+def test_trust_means_what_it_does_in_python(keeper, calibrated, image, trust):
+    overrides, given = {"shape": "octagon"}, {} if trust is None else {"trust": trust}
+    expected = Predictor.load(calibrated).predict(image, overrides, trust=trust)
+    first = keeper.post(
+        "/predict", files={"image": image}, data={"overrides": json.dumps(overrides), **given}
+    ).json()
+    again = keeper.post("/intervene", json={"state": first["state"], "overrides": overrides, **given}).json()
+    for answer in (first, again):
+        assert (answer["label"], answer["label_if_trusted"]) == (expected.label, expected.label_if_trusted)
+        assert (answer["logit"], answer["trust"]) == pytest.approx((expected.logit, expected.trust), abs=1e-3)
+
+
+def test_a_roi_is_a_box_and_never_a_file(client, predictor, image, sign_images):
+    answer = client.post("/predict", files={"image": image}, data={"roi": "[4, 6, 40, 44]"}).json()
+    assert answer["logit"] == pytest.approx(predictor.predict(image, roi=[4, 6, 40, 44]).logit, abs=1e-3)
+    assert answer["logit"] != pytest.approx(predictor.predict(image).logit, abs=1e-3)
+    for roi in (str(sign_images[0]), "[40, 6, 4, 44]"):
+        refused = client.post("/predict", files={"image": image}, data={"roi": roi})
+        assert (refused.status_code, "roi" in refused.text) == (422, True)
