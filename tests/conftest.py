@@ -204,7 +204,7 @@ def exported(made_once, signs, tiny_encoder, tiny_clip, phrases):
             options |= {"concepts": phrases, "clip_encoder": tiny_clip, "layer": {"least_similarity": -1}}
         elif model.endswith("cdm") or model == "graph-pcbm":  # Plain pcbm covers fitted concept vectors.
             options = {"concepts": phrases, "encoder": tiny_clip}
-        run = gcbm_serve.train(signs, folder / "run", model=model, epochs=10, **options)
+        run = gcbm_serve.train(signs, folder / "run", model=model, epochs=10, calibration_folds=2, **options)
         gcbm_serve.export(run, folder / "bundle")
 
     return lambda model: made_once(model, functools.partial(export, model)) / "bundle"

@@ -143,6 +143,8 @@ class Settings(_Table):
     """If unset, as many as make about `steps` updates."""
     steps: PositiveInt = 2500
     """See `epochs`, of which there are at least 10."""
+    calibration_folds: Annotated[int, Field(ge=0, le=20)] = 5
+    """For little data: the folds whose answers stand in for a small validation split. With 0, none do."""
     learn_from_validation: bool = False
     """Train on the validation split too, and keep the last epoch. The default for little data, if that split
     was drawn. Calibration then uses out-of-fold answers."""

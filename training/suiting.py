@@ -22,7 +22,6 @@ from training.models import FEW_IMAGES, family_of
 from training.settings import Settings
 
 _ENOUGH_VALIDATION = 150
-_FOLDS = 5
 
 
 @dataclass(frozen=True)
@@ -43,10 +42,10 @@ def train_suited(inputs: Inputs, resolve: Resolver, checkpoint: Checkpoint | Non
 
     folds = np.full(len(dataset), -1)
     if len(val) < _ENOUGH_VALIDATION or settings.learn_from_validation:
-        folds[seen] = draw_folds(dataset.take(seen), _FOLDS, settings.seed)
+        folds[seen] = draw_folds(dataset.take(seen), settings.calibration_folds, settings.seed)
     if folds.max() < 1:
         if settings.learn_from_validation:
-            raise DataError("learn_from_validation needs more images: these can't be cross-validated.")
+            raise DataError("learn_from_validation needs enough images for two or more calibration_folds.")
         recipes = list(_recipes(resolve, len(seen) - len(val), learn_from_validation=False))
         tried = [Suited(each, defaults, train_model(inputs, each)) for each, defaults in recipes]
         return min(tried, key=lambda one: _loss(_validation_answers(one.trained, inputs), dataset.take(val)))

@@ -9,7 +9,7 @@ def fair_bundle(made_once, signs, tiny_encoder):
     options = {"epochs": 60, "feature_noise": 0.1, "learning_rate": 0.02, "layer": {"hidden_size": 64}}
 
     def fill(folder):
-        run = gcbm_serve.train(signs, folder / "run", encoder=tiny_encoder, **options)
+        run = gcbm_serve.train(signs, folder / "run", encoder=tiny_encoder, calibration_folds=0, **options)
         gcbm_serve.export(run, folder / "bundle")
 
     return made_once("fair", fill) / "bundle"

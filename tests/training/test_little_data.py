@@ -89,8 +89,18 @@ def test_a_validation_split_that_the_data_names_is_never_learned_from(table, opt
     assert (index.settings.learn_from_validation, index.triage.evidence.out_of_fold) == (False, True)
 
 
-def test_its_own_data_calibrates_it_out_of_fold_again(ruled, table):
-    assert gcbm_serve.calibrate(ruled, table) == gcbm_serve.calibrate(ruled)
+def test_its_own_data_calibrates_it_out_of_fold_again(ruled, table, tmp_path):
+    copy = shutil.copytree(table.parent, tmp_path / "copy", ignore=shutil.ignore_patterns("run")) / table.name
+    copy.write_text(table.read_text().replace(",p", ",q"))
+    assert (
+        gcbm_serve.calibrate(ruled, copy) == gcbm_serve.calibrate(ruled, table) == gcbm_serve.calibrate(ruled)
+    )
+    table.with_name("fewer.csv").write_text("\n".join(table.read_text().splitlines()[:51]))
+    assert (
+        gcbm_serve.calibrate(copy.with_name("ruled"), table)["images"]
+        == gcbm_serve.calibrate(ruled)["images"]
+    )
+    assert gcbm_serve.calibrate(copy.with_name("ruled"), table.with_name("fewer.csv"))["images"] == 50
 
 
 def test_cross_validation_has_every_field_and_every_image(run, tmp_path):

@@ -19,7 +19,11 @@ from training.run import open_run
 def train(signs, tiny_encoder, tmp_path):
     def run(name="run", data=signs, **settings):
         return open_run(
-            gcbm_serve.train(data, tmp_path / name, **{"encoder": tiny_encoder, "epochs": 4} | settings)
+            gcbm_serve.train(
+                data,
+                tmp_path / name,
+                **{"encoder": tiny_encoder, "epochs": 4, "calibration_folds": 0} | settings,
+            )
         )
 
     return run

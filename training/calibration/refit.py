@@ -20,7 +20,10 @@ def refitted(opened: OpenedModel, goals: Goals) -> dict[str, Any]:
     """A new temperature, threshold and baseline. What is about the training images is kept if it is there."""
     model = opened.description
     if model.triage and holds_nothing_out(opened):
-        notice(f"{opened.name} learned from these images, so its out-of-fold answers for them are used.")
+        notice(
+            f"{opened.name} learned from these images, or as many of each class, so its out-of-fold answers "
+            f"are used."
+        )
         return {"triage": with_goals(model.triage, model.classes, goals)}
     train, held_out = calibration_images(opened)
     answers = opened.answers(held_out)

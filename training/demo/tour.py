@@ -33,7 +33,9 @@ def run_tour(out: Path | None, encoder: str) -> None:
     _step(f"1. Drawing {_PER_CLASS * len(SIGNS)} road signs in {folder}")
     table = draw_dataset(folder, _PER_CLASS)
     _step("2. Training a Graph CBM on their shape, colour, border and symbol")
-    gcbm_serve.train(table, run, encoder=encoder, image_size=_IMAGE_SIZE, steps=600, force=True)
+    gcbm_serve.train(
+        table, run, encoder=encoder, image_size=_IMAGE_SIZE, steps=600, calibration_folds=0, force=True
+    )
     trained = open_run(run)
     show_metrics({name: trained.index.metrics[name] for name in ("class_accuracy", "concept_macro_f1")})
     _step("3. Exporting it to ONNX")

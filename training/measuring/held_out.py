@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from gcbm_serve.errors import DataError
 from gcbm_serve.system.storage import sha256_if_any
 from gcbm_serve.system.terminal import notice
-from training.data import Dataset, Split
+from training.data import SPLITS, Dataset, Split
 from training.data.duplicates import identical_files
 from training.data.listing import Entry
 from training.data.loading import load_dataset, read_for_model
@@ -63,11 +63,7 @@ def calibration_images(model: OpenedModel) -> tuple[Dataset, Dataset]:
         train, held_out = (np.isin(own, splits[split]) for split in ("train", "val"))
     else:
         knows_splits = model.run is not None and model.run.index.data is not None
-        if model.settings.learn_from_validation and not knows_splits and "val" not in dataset.splits:
-            notice(
-                f"{model.name} learned from its validation split too, so only new images can calibrate it."
-            )
-        elif not knows_splits and "train" in dataset.splits and "val" not in dataset.splits:
+        if not knows_splits and "train" in dataset.splits and "val" not in dataset.splits:
             dataset = _with_drawn_validation(dataset, model)
         train = dataset.splits == "train"
         held_out = dataset.splits == "val" if "val" in dataset.splits else dataset.splits != "test"
@@ -93,7 +89,15 @@ def calibration_images(model: OpenedModel) -> tuple[Dataset, Dataset]:
 
 def holds_nothing_out(model: OpenedModel) -> bool:
     """Whether this is the model's own data, and it learned from the validation split too."""
-    return model.settings.learn_from_validation and _own_names(model, model.read()) is not None
+    calibration = model.description.triage
+    if not (model.settings.learn_from_validation and calibration and calibration.evidence.labels):
+        return False
+    dataset = model.read()
+    if model.run:
+        return _own_names(model, dataset) is not None or bool(_copies(dataset, model.run, *SPLITS).all())
+    # A bundle that has left its run knows only how many images of each class it learned from.
+    labels = dataset.labels[_drawn_splits(dataset, model) != "test"]
+    return np.array_equal(np.sort(labels), np.sort(calibration.evidence.labels.unpack()))
 
 
 def checking_files(run: Run, root: Path) -> tuple[list[Path], list[Path]]:
@@ -157,11 +161,14 @@ def _with_drawn_validation(dataset: Dataset, model: OpenedModel) -> Dataset:
         "The data has no validation split, so one is drawn from its training split, as training draws it. "
         f"If {model.name} was trained on other splits of these images, this makes it too sure of itself."
     )
+    return replace(dataset, splits=_drawn_splits(dataset, model))
+
+
+def _drawn_splits(dataset: Dataset, model: OpenedModel) -> NDArray[np.str_]:
     rows = zip(dataset.paths, dataset.labels.tolist(), dataset.splits.tolist(), strict=True)
     entries = [Entry("", path, dataset.classes[label], split) for path, label, split in rows]
     ties = identical_files(dataset.root, dataset.paths)
-    splits = assign_splits(entries, ties, model.settings.data, model.settings.seed)
-    return replace(dataset, splits=np.array(splits, "U5"))
+    return np.array(assign_splits(entries, ties, model.settings.data, model.settings.seed), "U5")
 
 
 def _own_names(model: OpenedModel, dataset: Dataset) -> NDArray[np.str_] | None:

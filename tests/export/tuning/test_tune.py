@@ -37,7 +37,9 @@ def by_arithmetic(_, *stages):
 def run(signs, tiny_encoder, tmp_path_factory):
     folder = tmp_path_factory.mktemp("tuning")
     table = shutil.copytree(signs.parent, folder / "data") / signs.name
-    return gcbm_serve.train(table, folder / "run", encoder=tiny_encoder, epochs=40, layer={"hidden_size": 32})
+    return gcbm_serve.train(
+        table, folder / "run", encoder=tiny_encoder, epochs=40, layer={"hidden_size": 32}, calibration_folds=0
+    )
 
 
 @pytest.fixture(scope="module")

@@ -36,6 +36,7 @@ def test_metrics_worked_by_hand():
     assert metrics == pytest.approx(
         {
             "class_accuracy": 3 / 4,
+            "balanced_accuracy": (1 + 2 / 3) / 2,
             "calibration_error": (0.1 + 0.2 + 0.1 + 0.6) / 4,
             "hamming_score": 9 / 12,
             "exact_match": 2 / 4,
@@ -75,7 +76,7 @@ def test_the_report_stands_alone_and_names_stay_text(gcbm, signs, tiny_encoder, 
     page = (tmp_path / "out/report.html").read_text()
     assert "&lt;script&gt;" in page
     assert "<script" not in page
-    assert page.count('src="') == page.count('src="data:') == 5
+    assert page.count('src="') == page.count('src="data:') == 6
     graph = nx.read_graphml(tmp_path / "out/graph.graphml")
     assert set(graph.edges) == {(edge["source"], edge["target"]) for edge in index["edges"]}
 
