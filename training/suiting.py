@@ -18,10 +18,13 @@ from training.fitting.procedure import Trained, train_model
 from training.inference import TorchHead
 from training.inputs import Inputs
 from training.measuring.folds import Folded, draw_folds
-from training.models import FEW_IMAGES, family_of
+from training.models import family_of
 from training.settings import Settings
 
+_FEW_IMAGES = 1500
 _ENOUGH_VALIDATION = 150
+_STEPS = 300, 900  # Between these, an update for each image.
+_CLEAR_GAIN = 0.05  # In nats. On few images, chance alone gives a recipe less than this over a simpler one.
 
 
 @dataclass(frozen=True)
@@ -37,7 +40,7 @@ def train_suited(inputs: Inputs, resolve: Resolver, checkpoint: Checkpoint | Non
     settings, dataset = resolve({}), inputs.dataset
     seen, val = np.flatnonzero(dataset.splits != "test"), dataset.rows("val")
     plain = settings.fine_tune or family_of(settings.model).label_free
-    if plain or (len(seen) - len(val) > FEW_IMAGES and not settings.learn_from_validation):
+    if plain or (len(seen) - len(val) > _FEW_IMAGES and not settings.learn_from_validation):
         return Suited(settings, {}, train_model(inputs, settings, checkpoint))
 
     folds = np.full(len(dataset), -1)
@@ -48,19 +51,19 @@ def train_suited(inputs: Inputs, resolve: Resolver, checkpoint: Checkpoint | Non
             raise DataError("learn_from_validation needs enough images for two or more calibration_folds.")
         recipes = list(_recipes(resolve, len(seen) - len(val), learn_from_validation=False))
         tried = [Suited(each, defaults, train_model(inputs, each)) for each, defaults in recipes]
-        return min(tried, key=lambda one: _loss(_validation_answers(one.trained, inputs), dataset.take(val)))
+        return tried[_best([_validation_answers(one.trained, inputs) for one in tried], dataset.take(val))]
 
     learns = dataset.drawn_validation and not settings.graph.salient
     recipes = list(_recipes(resolve, len(seen), learn_from_validation=learns))
     notice(f"{len(val):,} validation images are too few to calibrate on, so out-of-fold answers stand in.")
     answers = [(folded := Folded.train(inputs, each, folds))(folded.states) for each, _ in recipes]
-    best = int(np.argmin([_loss(each, dataset.take(seen)) for each in answers]))
+    best = _best(answers, dataset.take(seen))
     return Suited(*recipes[best], train_model(inputs, recipes[best][0]), answers[best])
 
 
 def _recipes(resolve: Resolver, images: int, **more: bool) -> Iterator[tuple[Settings, dict[str, Any]]]:
     for recipe in family_of(resolve({}).model).for_little_data:
-        defaults = recipe.for_images(images) | more
+        defaults = {**recipe, **more, "steps": int(np.clip(images, *_STEPS))}
         yield resolve(defaults), defaults
 
 
@@ -68,6 +71,10 @@ def _validation_answers(trained: Trained, inputs: Inputs) -> Outputs:
     assert inputs.features is not None
     head = TorchHead(trained.model)
     return head(head.states(inputs.features[inputs.dataset.rows("val")]))
+
+
+def _best(answers: list[Outputs], dataset: Dataset) -> int:
+    return int(np.argmin([_loss(each, dataset) + _CLEAR_GAIN * at for at, each in enumerate(answers)]))
 
 
 def _loss(answers: Outputs, dataset: Dataset) -> float:

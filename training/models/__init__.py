@@ -3,20 +3,6 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-FEW_IMAGES = 1500
-
-
-@dataclass(frozen=True)
-class Recipe:
-    """Defaults for little data, which go over the family's own."""
-
-    defaults: Mapping[str, object] = field(default_factory=dict)
-    pace: float = 1.5
-    """The number of updates, as a multiple of what a linear model needs."""
-
-    def for_images(self, images: int) -> dict[str, object]:
-        return {**self.defaults, "steps": round(self.pace * min(max(200, 0.7 * images), 600))}
-
 
 @dataclass(frozen=True)
 class Family:
@@ -26,8 +12,8 @@ class Family:
     """`module:Class`, in this folder."""
     defaults: Mapping[str, object] = field(default_factory=dict)
     """Where the family's default settings differ from those in `Settings`."""
-    for_little_data: tuple[Recipe, ...] = (Recipe(),)
-    """The defaults that are tried on up to `FEW_IMAGES`. The best on held-out images is kept."""
+    for_little_data: tuple[Mapping[str, object], ...] = ({},)
+    """Recipes that go over those for little data, and compete on held-out images. The simplest is first."""
     label_free: bool = False
     """It scores each concept by a direction, which it finds from words or from examples."""
     needs_words: bool = False
@@ -70,8 +56,8 @@ _LABEL_FREE = {
 }
 
 # A linear layer suits a few classes that overlap, and a hidden one many classes that are distinct.
-_LINEAR = Recipe({"layer": {"hidden_size": 0}, "feature_noise": 1.5, "flatten": 8, "learning_rate": 0.01}, 1)
-_HIDDEN = Recipe({"feature_noise": 1.3, "flatten": 16, "concept_weight": 3.0, "blend": 0.3})
+_LINEAR = {"layer": {"hidden_size": 0}, "feature_noise": 1.7, "flatten": 2, "learning_rate": 0.01}
+_HIDDEN = {"feature_noise": 1.3, "flatten": 16, "concept_weight": 3.0, "blend": 0.3}
 
 FAMILIES = {
     "cbm": Family("cbm:Cbm", for_little_data=(_LINEAR, _HIDDEN)),
