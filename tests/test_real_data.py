@@ -63,7 +63,7 @@ def test_a_packaged_model_is_as_good_as_its_card_says(name, least, real_data):
     run = open_run(name)
     dataset, states = held_out(run, real_data, name)
     metrics = summarise(TorchHead(run.model)(states), dataset, run.index.triage)
-    assert metrics == pytest.approx(run.index.metrics, abs=1e-3)
+    assert {name: metrics[name] for name in run.index.metrics} == pytest.approx(run.index.metrics, abs=1e-3)
     for metric, floor in least.items():
         assert metrics[metric] >= floor, metric
         assert f"{run.index.metrics[metric]:.4f}" in card_of(run)
