@@ -109,14 +109,13 @@ def _store(kind: Kind, folder: Path, before: AnyIndex, after: AnyIndex) -> None:
     """The index is edited as plain JSON, so that it keeps whatever a later release put in it."""
     path = folder / kind.index_file
     index = json.loads(path.read_bytes()) | after.model_dump(mode="json", include=_STORED)
+    stale = set()  # Metrics that were measured with another confidence, or other labels.
     if before.triage is None or before.temperature != after.temperature:
-        for metrics in (index.get("metrics", {}), index.get("validation_metrics", {})):
-            if "calibration_error" in metrics:
-                metrics["calibration_error"] = None  # It was that of another confidence.
+        stale = {"calibration_error"}
     if _offsets(before) != _offsets(after):
-        for metrics in (index.get("metrics", {}), index.get("validation_metrics", {})):
-            stale = metrics.keys() & {"class_accuracy", "balanced_accuracy", "calibration_error"}
-            metrics |= dict.fromkeys(stale)  # They were those of other labels.
+        stale = {"class_accuracy", "balanced_accuracy", "calibration_error"}
+    for metrics in (index.get("metrics", {}), index.get("validation_metrics", {})):
+        metrics |= dict.fromkeys(metrics.keys() & stale)
     with ExitStack() as staging:  # No file is replaced until all are written.
         staged = staging.enter_context(atomic_file(path))
         if kind is BUNDLE and (before.weighing, before.temperature) != (after.weighing, after.temperature):

@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gcbm_serve.errors import DataError
-from gcbm_serve.model.calibration import Band, Leaning, decide
-from gcbm_serve.model.contract import Floats
+from gcbm_serve.model.calibration import Band, Leaning, in_bands
+from gcbm_serve.model.contract import Floats, rank_classes
 
 _HAIR = 1e-3  # In logits: more than rounding moves one from run to bundle.
 _ROUNDS = 50
@@ -40,7 +40,7 @@ def fit_rule(
             break
     else:
         raise DataError(f"No rule meets the sensitivities of {' and '.join(targets)} at once. Lower one.")
-    decided = decide(logits + added, ())
+    decided = rank_classes(logits + added)[:, 0]
     return tuple(
         Leaning(
             position=at,
@@ -77,7 +77,7 @@ def fit_bands(
         found = unmarked & named & (share > high)
         low = _limit(share[unmarked & ~named], own[unmarked & ~named], (found & own).sum(), target)
         band = Band(position=at, name=classes[at], low=low, high=high)
-        marked = unmarked & (band.low < share) & (share <= band.high)
+        marked = unmarked & in_bands(probs, [band])
         if (marked & ~named).sum() > _MOST_COST * unmarked.sum():
             unprotected.append(classes[at])
         elif marked.any():

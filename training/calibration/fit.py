@@ -12,7 +12,7 @@ from scipy.stats import binomtest
 
 from gcbm_serve.bundle.manifest import ModelDescription
 from gcbm_serve.model.calibration import Calibration, Evidence, Threshold, decide, in_bands
-from gcbm_serve.model.contract import Floats, Outputs, log_softmax
+from gcbm_serve.model.contract import Floats, Outputs, log_softmax, rank_classes
 from gcbm_serve.model.novelty import Novelty, NoveltyModel
 from gcbm_serve.model.packed import Packed
 from training.calibration.baseline import fit_baseline
@@ -91,15 +91,10 @@ def with_goals(calibration: Calibration, classes: Sequence[str], goals: Goals) -
     if not (evidence.logits and evidence.labels and evidence.familiar):
         return calibration.model_copy(update={"threshold": choose_threshold(evidence, target)})
     logits, labels = evidence.logits.unpack().astype(np.float32), evidence.labels.unpack().astype(np.int64)
-    rule, probs = (
-        fit_rule(logits, labels, classes, goals.sensitivity),
-        np.exp(log_softmax(logits, calibration.temperature)),
-    )
-    winners = decide(logits, ())
-    eligible, right = (
-        evidence.familiar.unpack().astype(bool) & (decide(logits, rule) == winners),
-        winners == labels,
-    )
+    rule = fit_rule(logits, labels, classes, goals.sensitivity)
+    probs, winners = np.exp(log_softmax(logits, calibration.temperature)), rank_classes(logits)[:, 0]
+    eligible = evidence.familiar.unpack().astype(bool) & (decide(logits, rule) == winners)
+    right = winners == labels
     threshold = choose_threshold(_evidence(probs.max(1), right, eligible), target)
     unmarked = eligible & (probs.max(1) > threshold.confidence)
     bands, unprotected = fit_bands(probs, labels, unmarked, classes, target)
@@ -156,9 +151,8 @@ def choose_threshold(evidence: Evidence, target_accuracy: float) -> Threshold:
     by_confidence = np.cumsum(confidence[::-1])[kept - 1] / kept >= target_accuracy
     passing = np.flatnonzero(by_labels & by_confidence)
     level = levels[passing[0]] if len(passing) else 1
-    return _threshold(
-        level, target_accuracy, np.r_[right[right > level] > 0, wrong[wrong > level] < 0], evidence.images
-    )
+    unmarked = np.repeat([True, False], [np.sum(right > level), np.sum(wrong > level)])
+    return _threshold(level, target_accuracy, unmarked, evidence.images)
 
 
 def _threshold(level: float, target: float, unmarked: NDArray[np.bool_], images: int) -> Threshold:

@@ -17,7 +17,7 @@ from training.calibration.weighing import fit_weighing
 from training.data import Dataset
 from training.inference import TorchHead
 from training.inputs import Inputs
-from training.measuring.folds import Folded, draw_folds
+from training.measuring.folds import Folded, draw_folds, restoring
 from training.measuring.held_out import testing_images, tuning_images
 from training.measuring.opened import OpenedModel
 from training.measuring.probe import Probs, majority, probe
@@ -91,7 +91,7 @@ def cross_validated(opened: OpenedModel, count: int, by: str | None) -> Subject:
         baselines["linear_probe"][held] = probe(dataset, features, others, held)
         baselines["majority_class"][held] = majority(dataset, others, held)
     head = replace(folded, descriptions=descriptions)
-    assessment = _interleaved(assessments, np.argsort(np.argsort(folds, kind="stable")))
+    assessment = _interleaved(assessments, restoring(folds))
     return Subject(
         replace(opened, whole_head=head, run=None), dataset, answers, assessment, baselines, by, "out-of-fold"
     )

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from gcbm_serve.model.contract import Floats
-from training.data.dataset import Dataset
+from training.data.dataset import Dataset, Split
 from training.device import best_device
 from training.encoders import Encoder
 from training.features.encoding import Features
@@ -43,6 +43,11 @@ class Examples(ABC):
             (~np.isnan(dataset.concepts) * certainty).astype(np.float32),
             np.empty((len(dataset), 0), np.float32) if joint is None else joint,
         )
+
+    @property
+    def judged(self) -> Split:
+        """The split that a model is judged on: validation, unless it learns from all."""
+        return "val" if "val" in self.dataset.splits else "train"
 
     @abstractmethod
     def features(self, groups: Sequence[Rows], training: bool = False) -> Iterator[Tensor]:

@@ -11,7 +11,6 @@ from torch import nn
 
 from gcbm_serve.errors import SettingsError
 from gcbm_serve.system.terminal import notice, progress, tracked
-from training.data.dataset import Split
 from training.device import encoder_dtype
 from training.fitting.checkpoint import Checkpoint, Selection, Snapshot, Tensors
 from training.fitting.examples import Examples, in_batches
@@ -43,8 +42,7 @@ def fit(objective: Objective, examples: Examples, checkpoint: Checkpoint | None 
         examples.device.type, enabled=settings.fine_tune and encoder_dtype() == torch.float16
     )
 
-    judged: Split = "val" if len(examples.dataset.rows("val")) else "train"
-    between_validations = max(1, epochs // _VALIDATIONS) if judged == "val" else epochs
+    between_validations = max(1, epochs // _VALIDATIONS) if examples.judged == "val" else epochs
     done, best = 0, None
     best_weights: Tensors = {}
     if checkpoint and (snapshot := checkpoint.load()):
@@ -75,7 +73,7 @@ def fit(objective: Objective, examples: Examples, checkpoint: Checkpoint | None 
                 advance(1)
             graph_is_final = prune_by_magnitude(objective.model.graph, done=epoch / epochs)
             if graph_is_final and (epochs - epoch) % between_validations == 0:
-                loss = objective.validation_loss(objective.readings(examples, judged))
+                loss = objective.validation_loss(objective.readings(examples, examples.judged))
                 if best is None or loss < best.validation_loss:
                     best = Selection(epoch=epoch, validation_loss=loss)
                     best_weights = copy.deepcopy(learners.state_dict())

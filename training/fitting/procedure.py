@@ -102,7 +102,7 @@ def _fit_scale(objective: Objective, examples: Examples) -> None:
 def _finish(objective: Objective, examples: Examples) -> None:
     model, settings = objective.model, objective.settings
     if model.graph is not None and settings.graph.salient:
-        readings = objective.readings(examples, "val" if "val" in examples.dataset.splits else "train")
+        readings = objective.readings(examples, examples.judged)
         keep_salient(model.graph, lambda: objective.validation_loss(readings))
     if settings.head_penalty:  # Gradient steps hover around 0 without ever landing on it.
         weight = model.head.weight

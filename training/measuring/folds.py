@@ -62,7 +62,7 @@ class Folded:
             models.append(train_model(inputs.with_splits(splits), settings).model)
             own = TorchHead(models[-1]).states(inputs.features[folds == number])
             states.append(np.pad(own, [(0, 0), (0, 1)], constant_values=number))
-        return cls(models, np.concatenate(states)[_restoring(folds[folds >= 0])])
+        return cls(models, np.concatenate(states)[restoring(folds[folds >= 0])])
 
     def __call__(self, states: Floats, override: Floats | None = None, trust: Trust = 1) -> Outputs:
         folds, parts = states[:, -1].astype(np.intp), []
@@ -70,9 +70,9 @@ class Folded:
             rows = folds == number
             head = TorchHead(self.models[number], self.descriptions[number] if self.descriptions else None)
             parts.append(head(states[rows, :-1], None if override is None else override[rows], trust))
-        return replace(Outputs.joined(parts).take(_restoring(folds)), state=states)
+        return replace(Outputs.joined(parts).take(restoring(folds)), state=states)
 
 
-def _restoring(folds: NDArray[np.intp]) -> NDArray[np.intp]:
+def restoring(folds: NDArray[np.intp]) -> NDArray[np.intp]:
     """The order that takes rows that were joined fold by fold back to their places."""
     return np.argsort(np.argsort(folds, kind="stable"))
