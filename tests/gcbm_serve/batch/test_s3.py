@@ -146,3 +146,9 @@ def test_shards_by_a_glob(s3, score, photos):
 def test_a_missing_bucket_is_named(s3, score):
     with pytest.raises(GcbmError, match="s3://elsewhere"):
         score("s3://elsewhere/photos", "out.parquet")
+
+
+def test_a_mistyped_bucket_for_the_output_is_not_created(s3, score, photos):
+    with pytest.raises(GcbmError, match="s3://labb"):
+        score(photos, "s3://labb/scores/")
+    assert not s3fs.S3FileSystem(skip_instance_cache=True).exists("labb")
