@@ -26,6 +26,7 @@ _OPERATORS = {
     np.bitwise_or: "Or",
     np.invert: "Not",
     np.where: "Where",
+    np.take: "Gather",
 }
 
 
@@ -62,7 +63,9 @@ class Symbol(NDArrayOperatorsMixin):
         return self.tape.node(_OPERATORS[function], *inputs)
 
     def __array_function__(self, function: Any, _types: Any, inputs: Any, options: Any) -> "Symbol":
-        return self.tape.node("Gather" if function is np.take else _OPERATORS[function], *inputs, **options)
+        if function is np.compress:
+            return self.tape.node("Compress", *inputs[::-1], **options)
+        return self.tape.node(_OPERATORS[function], *inputs, **options)
 
     def __bool__(self) -> bool:
         raise TypeError("Traced code can't branch on a value.")

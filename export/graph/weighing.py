@@ -36,8 +36,9 @@ def add_weighing(model: onnx.ModelProto, head: onnx.GraphProto, description: Mod
 
     weigh = Tape(helper.make_graph([], "weigh", [], []), f"{_SCOPE}weigh/")
     within: Any = {name: Symbol(weigh, inner) for name, inner in _TRUSTED.items()}
+    changing = _changing_nodes(head, graph)
     weighed = weigher(
-        lambda given, classes: _copy_of_head(weigh, head, given, classes),
+        lambda given, classes: _copy_of_head(weigh, changing, given, classes),
         Outputs(**within, state=np.empty(0, np.float32)),
         Symbol(weigh, override.name),
         Symbol(weigh, trust.name),
@@ -78,14 +79,28 @@ def _for_each_row(given: Symbol, like: Symbol) -> Symbol:
     return given.tape.node("Reshape", given.tape.node("Expand", given, shape), shape)
 
 
-def _copy_of_head(tape: Tape, head: onnx.GraphProto, override: Symbol, classes: Symbol | None) -> Outputs:
+def _changing_nodes(head: onnx.GraphProto, outer: onnx.GraphProto) -> list[onnx.NodeProto]:
+    """The head, less what `outer` has computed from the state alone, which is most of its work."""
+    shared = {name for node in outer.node for name in node.output} | {STATE}
+    shared |= {tensor.name for tensor in head.initializer} - {OVERRIDE}
+    changing = []
+    for node in head.node:
+        if not shared.issuperset([*filter(None, node.input), *node.output]):
+            shared.difference_update(node.output)
+            changing.append(node)
+    return changing
+
+
+def _copy_of_head(
+    tape: Tape, head: list[onnx.NodeProto], override: Symbol, classes: Symbol | None
+) -> Outputs:
     """The head once more, on the same weights. ONNX Runtime computes once what the copies share."""
     scope = f"{_SCOPE}head_{len(tape.graph.node)}/"
-    names = {name: scope + name for node in head.node for name in node.output} | {OVERRIDE: override.name}
-    choices = [node for node in head.node if node.op_type == "ArgMax" and node.input[0] == "class_logits"]
+    names = {name: scope + name for node in head for name in node.output} | {OVERRIDE: override.name}
+    choices = [node for node in head if node.op_type == "ArgMax" and node.input[0] == "class_logits"]
     if len(choices) != 1:
         raise ExportError("This head is not as gcbm export wrote it, so it can't be made to weigh answers.")
-    for node in head.node:
+    for node in head:
         if classes is not None and node == choices[0]:
             names[node.output[0]] = classes.name
             continue

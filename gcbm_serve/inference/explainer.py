@@ -1,5 +1,7 @@
 """From a state and overrides to a prediction. It needs `head.onnx` alone, and no image."""
 
+from functools import lru_cache
+
 import numpy as np
 
 from gcbm_serve.backends.head import Head
@@ -18,16 +20,18 @@ from gcbm_serve.model.trust import AUTO, Trust
 TOP_CLASSES = 5
 _LEAST_MOVE = 0.001  # A smaller change of probability is left out of `propagated`.
 _WORTHWHILE = 0.01  # In nats. No answer can tell that much of a class that is 99.9% sure.
+_REMEMBERED = 64  # A reviewer corrects one image several times, and its uncorrected answer stays the same.
 
 
 class Explainer:
-    """It keeps nothing between calls, so threads can share it."""
+    """No call changes another's answer, so threads can share it."""
 
     def __init__(self, bundle: Bundle) -> None:
         self.manifest = model = bundle.manifest
         self.head = Head(bundle.folder / HEAD_FILE)
         self.assess = Assessor(model.triage)
         self._weigher = model.weighing and Weigher(model, model.weighing, model.temperature)
+        self._recall = lru_cache(_REMEMBERED)(self._uncorrected)
         if self.head.sizes != (model.state_size, len(model.classes), len(model.concepts)):
             raise BUNDLE.damaged(
                 bundle.folder, f"{BUNDLE.index_file} doesn't describe the model in {HEAD_FILE}"
@@ -53,9 +57,7 @@ class Explainer:
         trust: Trust | str | None = None,
     ) -> Prediction:
         """The prediction for the `state` of an earlier one."""
-        plain = self.head(self.state_of(token)[None])
-        if not plain.is_finite():
-            raise StateError("This state holds values that no image gives. Predict the image again.")
+        plain = self._recall(token) if isinstance(token, str) else self._uncorrected(token)
         override = parse_overrides(overrides, self.manifest)
         return self.explain(plain, 0, override, suggest=suggest, top_k=top_k, trust=trust)
 
@@ -77,6 +79,12 @@ class Explainer:
         used = self._judged(after, override) if trust == AUTO else trust
         suggestions = self._suggest(after, override, used, suggest) if suggest else None
         return self._describe(before, after, override, used, top_k, suggestions)
+
+    def _uncorrected(self, token: str) -> Outputs:
+        plain = self.head(self.state_of(token)[None])
+        if not plain.is_finite():
+            raise StateError("This state holds values that no image gives. Predict the image again.")
+        return plain
 
     def _judged(self, outputs: Outputs, override: Floats) -> float:
         assert self.manifest.weighing is not None

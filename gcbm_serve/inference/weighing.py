@@ -160,15 +160,19 @@ class Weigher:
 
         An answer of 0.8 is 4 to 1 for "present", so that one of 0.5 says nothing.
         """
-        given = override >= 0
 
         def any_of() -> Array:
-            slope, base = np.where(given, 2 * override - 1, 0), np.where(given, 1 - override, 1)
-            return np.log(base[:, None, :] + slope[:, None, :] * probs + _TINY) @ self.members
+            # Few concepts are answered, and only those cost work. The first keeps the arrays from being empty.
+            used = (override.max(0) >= 0) | (np.arange(len(self.members)) == 0)
+            said = np.compress(used, override, axis=1)[:, None, :]
+            slope, base = np.where(said >= 0, 2 * said - 1, 0), np.where(said >= 0, 1 - said, 1)
+            chance = base + slope * np.compress(used, probs, axis=2) + _TINY
+            return np.log(chance) @ np.compress(used, self.members, axis=0)
 
         def one_of() -> Array:
             left = np.maximum(1 - np.maximum(override, 0) @ self.members, 0) @ self.members.T
-            return np.log((np.where(given, override, left)[:, None, :] * probs) @ self.members + _TINY)
+            said = np.where(override >= 0, override, left)[:, None, :]
+            return np.log((said * probs) @ self.members + _TINY)
 
         if self.exclusive.all():
             return one_of()
