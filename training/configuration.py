@@ -82,7 +82,8 @@ def _changed(settings: Mapping[str, Any], defaults: Mapping[str, Any]) -> dict[s
 def _defaults(given: Settings, source: Path | None) -> dict[str, Any]:
     """The defaults that depend on other settings."""
     in_words = given.data.concepts is not None
-    model = "graph-pcbm" if in_words and "model" not in given.model_fields_set else given.model
+    implied = "graph-pcbm" if in_words else "graph-located" if given.data.says_where else given.model
+    model = given.model if "model" in given.model_fields_set else implied
     if model not in MODELS:
         raise SettingsError(f"There is no model {quoted(model)}. Choose one of {', '.join(MODELS)}.")
     defaults = {"model": model, "balance": _BALANCE, **family_of(model).defaults}
@@ -132,6 +133,10 @@ def _check_fit(settings: Settings) -> None:
         problem = f"Only {imitators} takes a clip_encoder."
     elif label_free and (settings.fine_tune or settings.spatial):
         problem = f"{model} reads the pooled features of a frozen encoder."
+    elif settings.data.says_where and (settings.fine_tune or not family.locates):
+        problem = f"--points and --masks teach {families('locates')}, or its graph twin, on a frozen encoder."
+    elif family.locates and not (settings.spatial and settings.pooled_position):
+        problem = f"{model} reads spatial features, with their pooled vector."
     elif settings.fine_tune and settings.embeddings:
         problem = "--fine-tune needs the images themselves. Leave out --embeddings."
     elif settings.learn_from_validation and (settings.fine_tune or label_free or graph.salient):

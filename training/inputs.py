@@ -27,9 +27,11 @@ from training.features.embeddings import (
     verify_embeddings,
 )
 from training.features.encoding import Features, encode_files
+from training.features.places import describe_places, with_places
 from training.features.survey import survey
 from training.label_free.selection import words
 from training.label_free.space import JointSpace, read_text_embeddings, unit
+from training.models import family_of
 from training.settings import Settings
 
 
@@ -79,6 +81,8 @@ def gather_inputs(source: Path, settings: Settings, precedent: Precedent | None 
     )
     teacher = settings.clip_encoder
     clip = load(teacher) if teacher and teacher != settings.encoder else None
+    if family_of(settings.model).locates:
+        dataset = _located(dataset, encoder, settings)
     # Words come first, since a tokenizer that can't be had should not cost the encoding of every image.
     text = _embed_words(dataset, data.concepts, clip[0] if clip else encoder) if data.concepts else None
     if encoder is None or spec is None:
@@ -93,6 +97,16 @@ def gather_inputs(source: Path, settings: Settings, precedent: Precedent | None 
         return Inputs(dataset, features, encoder, spec)
     images = encode_files(dataset.images(), *clip, grid=0) if clip else features
     return Inputs(dataset, features, encoder, spec, JointSpace.of(images, text[0]), text[1])
+
+
+def _located(dataset: Dataset, encoder: Encoder | None, settings: Settings) -> Dataset:
+    if encoder is None or settings.embeddings:
+        raise SettingsError(f"{settings.model} reads the encoder's whole map, so it takes no embeddings.")
+    grid = grid_of(tuple(encoder(encoder.blank(), settings.grid).shape[1:]))
+    if not settings.fine_tune:
+        dataset = with_places(dataset, settings.data, encoder.preprocessing, grid)
+        describe_places(dataset, settings.data)
+    return dataset
 
 
 def _embedded_set(source: Path, data: DataSettings) -> tuple[Dataset, Features]:

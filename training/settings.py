@@ -43,7 +43,10 @@ class LayerSettings(_Table):
     """`[layer]`: the concept layer."""
 
     hidden_size: NonNegativeInt = 512
-    """`cbm`: the width of the hidden layer. With 0, concepts are linear in the features."""
+    """`cbm` and `located`: the width of the hidden layer. With 0, concepts are linear in the features."""
+    context: Fraction = 0.8
+    """`located`: how often, in training, a concept sees the pooled vector beside its place. With 0 it never
+    does, and is read from its map alone."""
     head_reads_logits: bool = False
     """`cbm`: as in a joint CBM. Otherwise the head reads probabilities."""
     embedding_size: PositiveInt = 32
@@ -160,6 +163,8 @@ class Settings(_Table):
     weight_decay: NonNegativeFloat = 0.05
     concept_weight: NonNegativeFloat = 15.0
     """Of the concept loss, against the class loss."""
+    point_weight: NonNegativeFloat = 1.5
+    """Of the loss that draws a map to its `points` or `masks`."""
     head_penalty: NonNegativeFloat = 0.0
     """The weight of an elastic net on the head, 99% of it L1."""
     feature_noise: NonNegativeFloat = 0.85

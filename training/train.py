@@ -13,6 +13,7 @@ from gcbm_serve.bundle.artifacts import CARD_FILE, RUN
 from gcbm_serve.errors import SettingsError
 from gcbm_serve.model.calibration import Assessor
 from gcbm_serve.model.contract import Floats, Outputs
+from gcbm_serve.model.places import Places
 from gcbm_serve.model.trust import AUTO
 from gcbm_serve.system.storage import StrPath, atomic_folder
 from gcbm_serve.system.terminal import notice
@@ -30,13 +31,16 @@ from training.device import computing
 from training.encoders import grid_of
 from training.features.embeddings import holds_embeddings
 from training.features.encoding import encode_pixels
+from training.features.places import taught_questions
 from training.features.survey import survey
 from training.fitting.checkpoint import Checkpoint
 from training.fitting.examples import Rows, in_batches
+from training.fitting.procedure import Trained
 from training.inference import TorchHead
 from training.inputs import Inputs, gather_inputs
 from training.measuring.metrics import summarise
 from training.measuring.verdict import verdict
+from training.models.located import Located
 from training.run import (
     DataLocation,
     Run,
@@ -101,6 +105,12 @@ def _inherited(earlier: Run, source: Path, flags: Mapping[str, Any]) -> dict[str
     if kept := [name for name, value in chosen.items() if value and flags.get(name) is None]:
         notice(f"Settings kept from {earlier.folder}: {', '.join(kept)}")
     return chosen
+
+
+def _places(trained: Trained) -> Places | None:
+    if not isinstance(trained.model.layer, Located):
+        return None
+    return Places(grid=grid_of(trained.feature_shape), taught=taught_questions(trained.examples.dataset))
 
 
 @dataclass(frozen=True)
@@ -231,6 +241,7 @@ class Training:
             baseline=baseline,
             weighing=weighing,
             trust=AUTO,
+            places=_places(trained),
             created=now(),
             versions=versions("torch"),
             settings=suited.settings,

@@ -10,6 +10,8 @@ from gcbm_serve.errors import SettingsError
 from gcbm_serve.images.preprocessing import Preprocessing
 from gcbm_serve.model.calibration import Calibration
 from gcbm_serve.model.concepts import ConceptSchema
+from gcbm_serve.model.contract import MAPS, MODEL_OUTPUTS
+from gcbm_serve.model.places import Places
 from gcbm_serve.model.rates import Rate
 from gcbm_serve.model.record import Record
 from gcbm_serve.model.trust import Trust, Weighing, parse_trust
@@ -108,6 +110,8 @@ class ModelDescription(ConceptSchema):
     """None if the model can only take answers at their word."""
     trust: Trust = 1.0
     """What a call gets that names none."""
+    places: Places | None = None
+    """None if the model can't locate its concepts."""
 
     @model_validator(mode="after")
     def _triage_fits(self) -> Self:
@@ -132,6 +136,11 @@ class ModelDescription(ConceptSchema):
     @property
     def temperature(self) -> float:
         return self.triage.temperature if self.triage else 1.0
+
+    @property
+    def plain_outputs(self) -> tuple[str, ...]:
+        """What a backend gives, which weighs nothing."""
+        return (*MODEL_OUTPUTS, MAPS) if self.places else MODEL_OUTPUTS
 
     def trust_for(self, asked: Trust | str | None) -> Trust:
         """The trust of a call that asks for `asked`, which is checked."""

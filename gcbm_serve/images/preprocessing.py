@@ -10,7 +10,7 @@ from pydantic import Field, PositiveInt, model_validator
 from typing_extensions import Self
 
 from gcbm_serve.images.decoding import MAX_PIXELS, ImageSource, decode_image
-from gcbm_serve.images.regions import Region, cut_out
+from gcbm_serve.images.regions import Box, Region, pixel_box
 from gcbm_serve.images.samples import Window
 from gcbm_serve.model.record import Record
 
@@ -120,13 +120,35 @@ class Preprocessing(Record):
 
     def seen(self, source: ImageSource | Region, max_pixels: int = MAX_PIXELS) -> Image.Image:
         """What is then resized: the decoded image, or its region with the margin."""
-        image, roi = (source.image, source.roi) if isinstance(source, Region) else (source, None)
-        least_side = 2 * max(sides(self.resize)) if self.reduced_jpeg and roi is None else None
-        return cut_out(self.decode(image, max_pixels, least_side), roi, self.roi_margin or 0, max_pixels)
+        whole, kept = self._opened(source, max_pixels)
+        return _cut(whole, kept)
+
+    def window(self, size: tuple[int, int], kept: Box) -> Box:
+        """What `pixels` covers of an upright image of this `size`, of which the pixels `kept` are resized.
+
+        It is in fractions of the image's sides, and reaches past 0 or 1 where there is padding.
+        """
+        span = np.subtract(kept[2:], kept[:2])
+        width, height, *corner = self.placement(*span.tolist())
+        corners = np.array([corner, np.add(corner, sides(self.size))]) / (width, height)
+        return Box(*((kept[:2] + corners * span) / size).ravel().tolist())
+
+    def framed(self, source: ImageSource | Region, max_pixels: int = MAX_PIXELS) -> tuple[Pixels, Box]:
+        """One image's `pixels`, and their `window`."""
+        whole, kept = self._opened(source, max_pixels)
+        return self._fitted(_cut(whole, kept)), self.window(whole.size, kept)
 
     def __call__(self, source: ImageSource | Region, max_pixels: int = MAX_PIXELS) -> Pixels:
         """Decode, resize and crop or pad one image to uint8 `shape`."""
-        image = self.seen(source, max_pixels)
+        return self._fitted(self.seen(source, max_pixels))
+
+    def _opened(self, source: ImageSource | Region, max_pixels: int) -> tuple[Image.Image, Box]:
+        image, roi = (source.image, source.roi) if isinstance(source, Region) else (source, None)
+        least_side = 2 * max(sides(self.resize)) if self.reduced_jpeg and roi is None else None
+        whole = self.decode(image, max_pixels, least_side)
+        return whole, pixel_box(roi, whole.size, self.roi_margin or 0, max_pixels)
+
+    def _fitted(self, image: Image.Image) -> Pixels:
         width, height, left, top = self.placement(*image.size)
         # Each pass rounds, and which one Pillow would take first depends on its version.
         resample, kept = Image.Resampling[self.interpolation.upper()], min(width, self.shape[1])
@@ -136,3 +158,7 @@ class Preprocessing(Record):
         frame = Image.new("RGB", sides(self.size), self.fill)
         frame.paste(strip.resize((kept, height), resample), (max(-left, 0), -top))
         return np.asarray(frame)
+
+
+def _cut(image: Image.Image, kept: Box) -> Image.Image:
+    return image if kept == (0, 0, *image.size) else image.crop(kept)

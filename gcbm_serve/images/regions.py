@@ -87,22 +87,23 @@ def pixel_box(roi: Roi | None, size: tuple[int, int], margin: float = 0, max_pix
     return kept
 
 
-def cut_out(image: Image.Image, roi: Roi | None, margin: float, max_pixels: int) -> Image.Image:
-    return image if roi is None else image.crop(pixel_box(roi, image.size, margin, max_pixels))
+def fitting_mask(source: ImageSource, size: tuple[int, int], max_pixels: int = MAX_PIXELS) -> Image.Image:
+    """The mask of an upright image of this size. A smaller copy will do, if it is not stretched."""
+    mask = decode_mask(source, max_pixels)
+    if abs(size[0] * mask.height / (size[1] * mask.width) - 1) > 1 / min(*mask.size, *size):
+        raise ImageError(
+            f"The mask is {mask.width} x {mask.height}, which doesn't fit an image of {size[0]} x {size[1]}."
+        )
+    return mask
 
 
 def _in_pixels(roi: Any, size: tuple[int, int], max_pixels: int) -> Box | None:
     if is_box(roi) or not isinstance(roi, str | os.PathLike | bytes | Image.Image | np.ndarray):
         box = parse_box(roi)
         return _scaled(box, *size) if max(box) <= 1 else box
-    mask = decode_mask(roi, max_pixels)
-    across, down = size[0] / mask.width, size[1] / mask.height
-    if abs(across / down - 1) > 1 / min(*mask.size, *size):  # A smaller copy will do, if not stretched.
-        raise ImageError(
-            f"The mask is {mask.width} x {mask.height}, which doesn't fit an image of {size[0]} x {size[1]}."
-        )
+    mask = fitting_mask(roi, size, max_pixels)
     marked = mask.getbbox()
-    return marked and _scaled(Box(*marked), across, down)
+    return marked and _scaled(Box(*marked), size[0] / mask.width, size[1] / mask.height)
 
 
 def _scaled(box: Box, across: float, down: float) -> Box:

@@ -162,7 +162,7 @@ class Weigher:
         """
 
         def any_of() -> Array:
-            # Few concepts are answered, and only those cost work. The first keeps the arrays from being empty.
+            # Few concepts are answered, and only those cost work. The first keeps arrays from being empty.
             used = (override.max(0) >= 0) | (np.arange(len(self.members)) == 0)
             said = np.compress(used, override, axis=1)[:, None, :]
             slope, base = np.where(said >= 0, 2 * said - 1, 0), np.where(said >= 0, 1 - said, 1)

@@ -75,6 +75,12 @@ class ConceptSchema(Record):
         return sorted([*self.groups, *lone], key=lambda group: self.index[group.concepts[0]])
 
     @cached_property
+    def question_by_name(self) -> dict[str, int]:
+        """The position in `questions` of each concept and each group."""
+        groups = {question.name: position for position, question in enumerate(self.questions)}
+        return groups | dict(zip(self.concepts, self.question_of, strict=True))
+
+    @cached_property
     def question_of(self) -> list[int]:
         """For each concept, its position in `questions`."""
         owner = {name: position for position, group in enumerate(self.questions) for name in group.concepts}

@@ -19,11 +19,14 @@ PIXELS = "pixels"
 STATE = "state"
 OVERRIDE = "concept_override"
 TRUST = "trust"
+EXPLAINED = "explained_class"
 HEAD_OUTPUTS = ("class_logits", "concept_probs", "contributions", "bias")
 MODEL_OUTPUTS = (*HEAD_OUTPUTS, STATE)
 """What every graph has given since the first release, in this order. Any others come after."""
 TRUST_OUTPUTS = ("trust_used", "answer_doubt", "class_logits_if_trusted")
 """What a graph that takes `trust` gives besides."""
+MAPS = "concept_maps"
+"""The last output of a `model.onnx` that can locate."""
 
 Rows = slice | NDArray[np.bool_] | NDArray[np.intp]
 
@@ -48,6 +51,8 @@ class Outputs:
     """`[B, K]`: how far the model's belief lies from each answer. Above a half, it disputes the answer."""
     class_logits_if_trusted: Floats | None = None
     """`[B, C]`, at a trust of 1."""
+    concept_maps: Floats | None = None
+    """`[B, K, rows, columns]`: the weights over `pixels` under which each concept was read."""
 
     @classmethod
     def of(cls, arrays: Mapping[str, Floats]) -> "Outputs":

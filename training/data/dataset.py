@@ -8,10 +8,12 @@ from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
+from pydantic import Field
 from typing_extensions import Self
 
 from gcbm_serve.images.regions import Region
 from gcbm_serve.model.concepts import ConceptSchema
+from gcbm_serve.model.places import Point
 from gcbm_serve.model.record import Record
 from gcbm_serve.tables.cells import fold
 from gcbm_serve.tables.table import named_column
@@ -47,6 +49,8 @@ class AddedLabel(Record):
     """Blank for none of the classes. None if the class was not checked."""
     concepts: dict[str, float]
     """Only those that were checked."""
+    points: dict[str, Point] = Field(default_factory=dict, exclude_if=lambda points: not points)
+    """Where they saw a concept or group."""
     group: str = ""
     sha256: str | None = None
     """Of the image, once the correction is applied. None if there are only embeddings."""
@@ -79,6 +83,8 @@ class Dataset:
     """Those of `columns` that give each image's region."""
     drawn_validation: bool = False
     """Whether the validation split was carved from the training images, as the data names none."""
+    places: NDArray[np.object_] | None = None
+    """`[N]`: None, or where to look in the image, as `[Q, P]`. A question without a place has 0."""
 
     def __len__(self) -> int:
         return len(self.paths)
@@ -109,5 +115,6 @@ class Dataset:
             splits=self.splits[rows],
             certainty=None if self.certainty is None else self.certainty[rows],
             groups=None if self.groups is None else self.groups[rows],
+            places=None if self.places is None else self.places[rows],
             columns={name: cells[rows] for name, cells in self.columns.items()},
         )

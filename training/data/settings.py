@@ -40,6 +40,10 @@ class DataSettings(BaseModel):
     """A column, such as the patient, whose rows stay in one split."""
     roi: tuple[str, ...] = ()
     """The region to look at: a column of masks, or four that are a box. Repeat for those."""
+    points: Path | None = None
+    """A table of path, concept or group, x and y, in fractions: where to look."""
+    masks: str | None = None
+    """A column of mask files: where to look for every concept."""
     class_concepts: Path | None = None
     """A class-by-concept matrix."""
     concepts: Path | None = None
@@ -54,6 +58,15 @@ class DataSettings(BaseModel):
     """A table of corrections. Repeat for more."""
     splits_from: Path | None = None
     """A run whose splits, corrections and, without --config, settings are kept."""
+
+    @property
+    def says_where(self) -> bool:
+        return bool(self.points or self.masks)
+
+    @property
+    def picture_columns(self) -> tuple[str, ...]:
+        """Those of regions and masks, which hold neither the images nor concepts."""
+        return (*self.roi, self.masks) if self.masks else self.roi
 
     @field_validator(
         "class_columns", "concept_columns", "ignore_columns", "category_columns", "roi", "add", mode="before"

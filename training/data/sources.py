@@ -27,6 +27,7 @@ _TABLE_SETTINGS = (
     "split_column",
     "group_by",
     "roi",
+    "masks",
 )
 
 
@@ -104,7 +105,8 @@ def _names_classes(file: Path) -> bool:
 
 def _table_files(folder: Path, request: Request) -> list[Path]:
     settings = request.settings
-    given = {path.resolve() for path in (settings.concepts, settings.class_concepts, *settings.add) if path}
+    others = settings.concepts, settings.class_concepts, settings.points, *settings.add
+    given = {path.resolve() for path in others if path}
     files = [
         file for file in sorted(folder.iterdir()) if is_visible(file.name) and file.resolve() not in given
     ]
@@ -192,7 +194,7 @@ def _lists_images(file: TableFile, request: Request) -> bool:
     try:
         with open_table(file.path, sheet=file.sheet or next(iter(sheets_of(file.path)), None)) as table:
             opened = True
-            table.image_column(request.settings.image_column, but=request.settings.roi)
+            table.image_column(request.settings.image_column, but=request.settings.picture_columns)
     except DataError as error:
         if file.sheet is None and not opened:
             raise

@@ -15,6 +15,7 @@ from training.device import encoder_dtype
 from training.fitting.checkpoint import Checkpoint, Selection, Snapshot, Tensors
 from training.fitting.examples import Examples, in_batches
 from training.fitting.objective import Objective
+from training.fitting.pointing import Pointing
 from training.fitting.rarity import draw_epoch, showings
 from training.models.graph import ConceptGraph
 from training.settings import Settings
@@ -34,6 +35,7 @@ def fit(objective: Objective, examples: Examples, checkpoint: Checkpoint | None 
     batches = math.ceil(len(train) / settings.batch_size)
     epochs = settings.epochs or max(_LEAST_EPOCHS, math.ceil(settings.steps / batches))
     repeats = showings(examples.dataset.take(train), settings.balance)
+    pointing = Pointing(examples)
     learners = nn.ModuleList([objective, *([examples.tuned] if examples.tuned else [])])
     optimizer = _optimizer(objective, examples, settings)
     rates = [group["lr"] for group in optimizer.param_groups]
@@ -63,7 +65,7 @@ def fit(objective: Objective, examples: Examples, checkpoint: Checkpoint | None 
             for step, batch in enumerate(examples.batches(groups, training=True), (epoch - 1) * batches):
                 for group, rate in zip(optimizer.param_groups, rates, strict=True):
                     group["lr"] = rate * _schedule(step, epochs * batches)
-                loss = objective(batch)
+                loss = objective(batch) + settings.point_weight * pointing.loss(objective.model)
                 if not loss.isfinite():
                     raise SettingsError(f"Training diverged in epoch {epoch}. Lower learning_rate.")
                 optimizer.zero_grad()

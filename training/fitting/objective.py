@@ -8,6 +8,7 @@ from gcbm_serve.model.overrides import LEAVE_ALONE
 from training.data.dataset import Split
 from training.fitting.examples import Batch, Examples, in_batches
 from training.label_free.space import JointSpace
+from training.models import family_of
 from training.models.layer import Reading
 from training.models.model import ConceptModel, Pass
 from training.settings import Settings
@@ -16,6 +17,7 @@ _L1_SHARE = 0.99  # Of the elastic net, as in PCBM and LF-CBM.
 _FLOOR = 1e-6
 _RANDINT = 0.25  # CEM's rate.
 _UNCORRECTED = 0.2  # The share of images that get no override at all.
+_LARGE_MAP = 128  # Positions
 
 Readings = list[tuple[Reading, Batch]]
 
@@ -70,9 +72,9 @@ class Objective(nn.Module):
 
     def forward(self, batch: Batch) -> Tensor:
         settings, model = self.settings, self.model
-        features = model.standardise(batch.features)
-        state, blended = self._blend(model.layer.state(self._noisy(features)), batch)
-        reading = model.layer.read(state)
+        features = model.layer.look(model.standardise(self._thinned(batch.features)))
+        seen, blended = self._blend(self._noisy(features), batch)
+        reading = model.layer.read(model.layer.state(seen))
         override = self._random_override(batch)
         answer = model.decide(reading, override)
 
@@ -128,25 +130,34 @@ class Objective(nn.Module):
             chosen = uniform(len(self.question_of)) < rate
         return torch.where(chosen & (batch.weights > 0), batch.concepts, LEAVE_ALONE)
 
+    def _thinned(self, features: Tensor) -> Tensor:
+        """A located model sees a random half of a large map, which halves its cost."""
+        if not family_of(self.settings.model).locates or (positions := features.shape[1] - 1) < _LARGE_MAP:
+            return features
+        kept = 1 + torch.randperm(positions, device=features.device)[: positions // 2]
+        return features.index_select(1, nn.functional.pad(kept, (1, 0)))
+
     def _noisy(self, features: Tensor) -> Tensor:
         spread = self.settings.feature_noise
         return features + spread * torch.randn_like(features) if spread else features
 
-    def _blend(self, state: Tensor, batch: Batch) -> tuple[Tensor, Batch]:
-        """Mixup: each state moves up to half way to another, and its concept labels move with it.
+    def _blend(self, features: Tensor, batch: Batch) -> tuple[Tensor, Batch]:
+        """Mixup: each image's features move up to half way to another's, and its concept labels with them.
 
         The layer soon gets every training image right, which would leave the graph and head no mistakes to
         learn from. They must still name the main image, so blends give them doubts like those on new images.
         """
         if not self.settings.blend:
-            return state, batch
-        share = self.settings.blend * torch.rand(len(state), 1, device=state.device)
-        labelled, weights, state = (
+            return features, batch
+        share = self.settings.blend * torch.rand(len(features), 1, device=features.device)
+        labelled, weights, flat = (
             torch.lerp(values, values.roll(1, dims=0), share)
-            for values in (batch.concepts * batch.weights, batch.weights, state)
+            for values in (batch.concepts * batch.weights, batch.weights, features.flatten(1))
         )
         concepts = (labelled / weights.clamp(min=1e-6)).clamp(0, 1)
-        return state, batch._replace(concepts=concepts, weights=weights * (batch.weights > 0))
+        return flat.view_as(features), batch._replace(
+            concepts=concepts, weights=weights * (batch.weights > 0)
+        )
 
     def _concept_loss(self, logits: Tensor, override: Tensor | None, batch: Batch) -> Tensor:
         if not self.settings.concept_weight:

@@ -47,7 +47,9 @@ def train_model(inputs: Inputs, settings: Settings, checkpoint: Checkpoint | Non
         if family_of(settings.model).label_free:
             inputs, directions = _find_directions(inputs, settings)
         examples, dataset = _examples(inputs, settings), inputs.dataset
-        count = _SCALING_SAMPLE // (8 if settings.fine_tune else 1)
+        count = _SCALING_SAMPLE // (
+            8 if settings.fine_tune else 2 if family_of(settings.model).locates else 1
+        )
         rows = np.random.default_rng(settings.seed).permutation(dataset.rows("train"))[:count]
         sample = torch.cat(list(examples.features(in_batches(rows, settings.batch_size))))
         model = ConceptModel(settings, dataset.schema, sample.shape[1:], len(dataset.classes)).to(device)

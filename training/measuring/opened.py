@@ -67,7 +67,7 @@ class OpenedModel:
         if self.on_own_data:
             settings = own.model_copy(update={"images": self.images or own.images, "concepts": None})
             return read_for_model(data, settings, classes, schema)
-        columns = own.model_dump(exclude={"images", "concepts", "group_by", "skip_bad"})
+        columns = own.model_dump(exclude={"images", "concepts", "group_by", "skip_bad", "masks"})
         with suppress(DataError):
             return read_for_model(data, DataSettings(images=self.images, **columns), classes, schema)
         return read_for_model(data, DataSettings(images=self.images), classes, schema)

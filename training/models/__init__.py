@@ -20,6 +20,8 @@ class Family:
     imitates: bool = False
     """It learns to imitate CLIP's scores, so its own encoder needs no text tower."""
     has_margin: bool = False
+    locates: bool = False
+    """It reads each concept from a place in the feature map, and can say which."""
 
 
 # All were chosen on held-out training images. docs/models.md says how.
@@ -37,6 +39,14 @@ _VIP = {
     "learning_rate": 0.012,
     "weight_decay": 0.5,
     "layer": {"embedding_size": 96},
+}
+_LOCATED = {
+    "features": "spatial",
+    "grid": 16,
+    "steps": 2400,
+    "batch_size": 48,
+    "feature_noise": 0.5,
+    "layer": {"hidden_size": 256},
 }
 _LABEL_FREE = {
     "concept_weight": 0.0,
@@ -65,6 +75,7 @@ FAMILIES = {
     "probcbm": Family("probcbm:ProbCbm", _EMBEDDING),
     "vip": Family("vip:Vip", _VIP, has_margin=True),
     "vip-lp": Family("vip:LinearVip", _VIP),
+    "located": Family("located:Located", _LOCATED, locates=True),
     "pcbm": Family("scores:Pcbm", _LABEL_FREE, label_free=True),
     "lf-cbm": Family("scores:LfCbm", _LABEL_FREE, label_free=True, needs_words=True, imitates=True),
     "cdm": Family("scores:Cdm", _LABEL_FREE, label_free=True, needs_words=True),

@@ -5,8 +5,11 @@ from typing import ClassVar, NamedTuple
 
 import torch
 from torch import Tensor, nn
+from typing_extensions import Self
 
+from gcbm_serve.model.concepts import ConceptSchema
 from training.models.scales import ProbabilityScale, Scale
+from training.settings import LayerSettings
 
 
 class Reading(NamedTuple):
@@ -33,12 +36,20 @@ class Concepts(NamedTuple):
 
 
 class ConceptLayer(nn.Module, ABC):
-    """Built as `Layer(feature_shape, concept_count, settings)`."""
+    """Features go through `look`, `state` and `read`, in that order."""
 
     scale: ClassVar[type[Scale]] = ProbabilityScale
     state_size: int
     width: int = 1
     """E: how many inputs the head gets from each concept."""
+
+    @classmethod
+    def of(cls, feature_shape: tuple[int, ...], schema: ConceptSchema, settings: LayerSettings) -> Self:
+        return cls(feature_shape, len(schema.concepts), settings)
+
+    def look(self, features: Tensor) -> Tensor:
+        """What it takes from the features. Training adds its noise to this."""
+        return features
 
     def state(self, features: Tensor) -> Tensor:
         """`[B, S]`: all that the layer keeps of the encoder's features."""

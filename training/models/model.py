@@ -12,7 +12,8 @@ from gcbm_serve.model.overrides import LEAVE_ALONE
 from training.models import family_of
 from training.models.graph import ConceptGraph, Propagation
 from training.models.layer import ConceptLayer, Concepts, Reading
-from training.models.standardiser import Standardiser
+from training.models.located import Located
+from training.models.standardiser import MapStandardiser, Standardiser
 from training.settings import Settings
 
 
@@ -32,11 +33,13 @@ class ConceptModel(nn.Module):
         """An untrained model for features of `feature_shape`: `(D,)` pooled or `(P, D)` spatial."""
         super().__init__()
         family, count = family_of(settings.model), len(schema.concepts)
-        self.standardise = Standardiser(
-            feature_shape, settings.flatten, family.label_free, settings.pooled_position
+        self.standardise = (
+            MapStandardiser(feature_shape, settings.flatten)
+            if family.locates
+            else Standardiser(feature_shape, settings.flatten, family.label_free, settings.pooled_position)
         )
         layer = resolve_name(f"{__package__}.{family.layer}")
-        self.layer: ConceptLayer = layer(self.standardise.shape, count, settings.layer)
+        self.layer: ConceptLayer = layer.of(self.standardise.shape, schema, settings.layer)
         self.scale = self.layer.scale(schema)
         self.graph = ConceptGraph(count, settings.graph) if settings.has_graph else None
         self.head = nn.Linear(count * self.layer.width, class_count)
@@ -44,7 +47,14 @@ class ConceptModel(nn.Module):
 
     def state(self, features: Tensor) -> Tensor:
         """The encoder's features to the state `[B, S]`."""
-        return self.layer.state(self.standardise(features))
+        return self.layer.state(self.layer.look(self.standardise(features)))
+
+    def locate(self, features: Tensor) -> tuple[Tensor, Tensor]:
+        """The state, and the weights `[B, K, P]` under which each concept was read from the positions."""
+        assert isinstance(self.layer, Located)
+        features = self.standardise(features)
+        maps = self.layer.log_maps(features).exp()
+        return self.layer.state(self.layer.under(maps, features)), maps[:, self.layer.question_of]
 
     @torch.no_grad()
     def states(self, batches: Iterable[Tensor]) -> Tensor:

@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor, nn
 
+_MAPS_MEASURED = 256
+
 
 class Standardiser(nn.Module):
     """Centres and scales the features, so that one set of defaults suits every encoder and dataset.
@@ -53,3 +55,21 @@ class Standardiser(nn.Module):
         if not self.flattened:
             return centred
         return centred - (centred @ self.components * self.shrinkage) @ self.components.T
+
+
+class MapStandardiser(nn.Module):
+    """For `[B, 1 + P, D]` of any P: all positions are treated alike, and apart from the pooled vector."""
+
+    def __init__(self, feature_shape: tuple[int, ...], flattened: int) -> None:
+        super().__init__()
+        self.shape = feature_shape
+        self.pooled, self.positions = (
+            Standardiser(feature_shape[1:], n, False, True) for n in (flattened, 0)
+        )
+
+    def fit(self, features: Tensor) -> None:
+        self.pooled.fit(features[:, 0])
+        self.positions.fit(features[:_MAPS_MEASURED, 1:].flatten(0, 1))
+
+    def forward(self, features: Tensor) -> Tensor:
+        return torch.cat([self.pooled(features[:, :1]), self.positions(features[:, 1:])], dim=1)

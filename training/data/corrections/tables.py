@@ -10,6 +10,7 @@ from gcbm_serve.errors import DataError
 from gcbm_serve.tables import clean_path, open_table, roles
 from gcbm_serve.tables.cells import Names, fold, is_unknown
 from gcbm_serve.tables.concept_columns import ConceptColumns
+from gcbm_serve.tables.points import POINTS_COLUMN, parse_points_cell
 from training.data.dataset import AddedLabel
 from training.data.listing import Entry, Listing, Request
 from training.data.reading.column_kinds import is_bookkeeping
@@ -30,7 +31,8 @@ def read_corrections(file: Path, data: Listing, request: Request) -> dict[str, A
     as_concept = ConceptColumns(data.schema).find  # A concept may have a name such as "category".
     usual = [name for name in (*roles.LABEL, *roles.LIKELY_LABEL) if as_concept(name) is None]
     label, group = _column(sheet, settings.label_column, *usual), _column(sheet, settings.group_by)
-    others = [c for c in sheet.without(settings.ignore_columns) if c not in (image, label, group)]
+    pointed = _column(sheet, POINTS_COLUMN)
+    others = [c for c in sheet.without(settings.ignore_columns) if c not in (image, label, group, pointed)]
     concepts = read_concept_labels(sheet, others, replace(request, schema=data.schema), complete=False)
     sheet.reject(image, {"": "the image's path is blank."})
     entries = list(map(Entry, sheet.places, map(clean_path, image), repeat("")))
@@ -38,16 +40,22 @@ def read_corrections(file: Path, data: Listing, request: Request) -> dict[str, A
     labels, groups = label or repeat(None), map(fold, group) if group else repeat("")
     filled = _has_a_check(sheet, image, label, group)
     corrections = {}
-    for place, path, name, relation, row, any_filled in zip(
-        sheet.places, paths, labels, groups, concepts.values, filled, strict=False
+    for place, path, name, relation, row, any_filled, cell in zip(
+        sheet.places, paths, labels, groups, concepts.values, filled, pointed or repeat(""), strict=False
     ):
         checked = {data.schema.concepts[k]: row[k] for k in np.flatnonzero(~np.isnan(row))}
+        try:
+            points = parse_points_cell(cell)
+        except DataError as error:
+            request.findings.reject(place, str(error))
+            continue
         corrections[place] = AddedLabel(
             path=path,
             # Beside a checked concept, a blank class is an unchecked one. Alone, it is none of the classes.
             label=None if (checked or any_filled) and not name else name,
             # Concepts in words are scores, which no label teaches.
             concepts={} if settings.concepts else checked,
+            points=points,
             group=relation,
         )
     return corrections

@@ -77,9 +77,9 @@ def read_tables(files: Sequence[TableFile], root: Path, request: Request) -> Lis
 
 
 def _with_columns(listing: Listing, sheet: Sheet, folder: Path, request: Request) -> Listing:
-    """Keep the cells, for `--by` and `--roi`. Masks are named as the images are."""
+    """Keep the cells, for `--by`, `--roi` and `--masks`. Masks are named as the images are."""
     columns = {name: column.cells() for name, column in sheet.columns.items() if SEPARATOR not in name}
-    for column in map(sheet.column, request.settings.roi):
+    for column in map(sheet.column, request.settings.picture_columns):
         if column.share(is_image_name) > 0.5:
             masks = [
                 e._replace(path=clean_path(cell)) for e, cell in zip(listing.entries, column, strict=True)
@@ -106,7 +106,9 @@ def _stacked(
     settings = request.settings
     for file, name in zip(files, names, strict=True):
         with open_table(file.path, name if file.path.exists() else None, sheet=file.sheet) as table:
-            position = table.image_column(settings.image_column, but=settings.roi + settings.ignore_columns)
+            position = table.image_column(
+                settings.image_column, but=settings.picture_columns + settings.ignore_columns
+            )
             images.add(sheet.add(table)[position])
         splits += [file.split] * (len(sheet.places) - len(splits))
         folders += ["/".join(file.path.relative_to(root).parts[:-1])] * (len(sheet.places) - len(folders))
@@ -149,7 +151,7 @@ def _assign_jobs(
     split, group = (
         None if name is None else sheet.column(name) for name in (settings.split_column, group_by)
     )
-    taken = (image, group, *choice, *map(sheet.column, settings.roi))
+    taken = (image, group, *choice, *map(sheet.column, settings.picture_columns))
     free = [column for column in sheet.without(settings.ignore_columns) if column not in taken]
     concepts = sheet.chosen(free, settings) if settings.concept_columns else []
     split = split or _find_split([column for column in free if column not in concepts])
