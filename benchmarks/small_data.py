@@ -34,7 +34,7 @@ from training.suiting import train_suited
 from training.train import plan
 
 _PER_CLASS = {"birds": (5, 10, 25), "blood-cells": (10, 25, 100)}
-_BREAST = {
+BREAST = {
     "label_column": "Classification",
     "classes": ["benign", "malignant"],
     "concept_columns": [
@@ -135,7 +135,7 @@ def full(real_data: Path, seeds: int) -> Iterator[Check]:
 def breast(real_data: Path, seeds: int) -> Iterator[Check]:
     (workbook,) = (real_data / "breast").glob("*.xlsx")
     for view, roi in (("whole image", None), ("lesion", ["Mask_tumor_filename"])):
-        inputs, areas, found = plan(workbook, None, {**_BREAST, "roi": roi}).inputs(), [], []
+        inputs, areas, found = plan(workbook, None, {**BREAST, "roi": roi}).inputs(), [], []
         truth = inputs.dataset.labels
         for seed in range(seeds):
             folds, labels = draw_folds(inputs.dataset, 5, seed), np.zeros_like(truth)

@@ -1,8 +1,9 @@
-"""Writing a bundle's graphs anew, so that they weigh answers as its manifest says."""
+"""Writing a bundle's graphs anew, so that they weigh answers as its manifest says, and explain any class."""
 
 from collections.abc import Callable
 from pathlib import Path, PurePosixPath
 
+from export.graph.explaining import add_explained
 from export.graph.finishing import save_graph
 from export.graph.weighing import add_weighing, load_plain
 from gcbm_serve.bundle.opening import Bundle
@@ -13,13 +14,13 @@ from gcbm_serve.system.storage import file_sha256
 def equip(bundle: Bundle, destination: Callable[[Path], Path] = Path) -> dict[str, dict[str, str]]:
     """Write each graph to its `destination`, and return the fields of the manifest that change."""
     manifest = bundle.manifest
-    if manifest.weighing is None:
-        return {}
     head, files, plain = load_plain(bundle.folder / HEAD_FILE).graph, dict(manifest.files), {}
     for name, sha256 in manifest.files.items():
-        if PurePosixPath(name).name in (MODEL_FILE, HEAD_FILE):
+        if name == HEAD_FILE or (manifest.weighing and PurePosixPath(name).name in (MODEL_FILE, HEAD_FILE)):
             model, path = load_plain(bundle.folder / name), destination(bundle.folder / name)
             add_weighing(model, head, manifest)
+            if name == HEAD_FILE:
+                add_explained(model.graph)
             save_graph(model, path)
             files[name], plain[name] = file_sha256(path), manifest.plain_files.get(name, sha256)
     return {"files": files, "plain_files": plain}

@@ -9,7 +9,7 @@ from PIL import Image
 
 from gcbm_serve.images.decoding import ImageSource, image_size
 from gcbm_serve.images.preprocessing import Pixels, Preprocessing
-from gcbm_serve.images.regions import Region, Roi
+from gcbm_serve.images.regions import Box, Region, Roi
 
 FULL_SIDE = 4096
 THUMBNAIL_SIDE = 132  # Three device pixels for each that the list gives it.
@@ -29,13 +29,13 @@ class Decoder:
         self._free, self._freed = max_pixels, threading.Condition()
         self._turn = threading.Lock()
 
-    def pixels(self, source: ImageSource, roi: Roi | None = None) -> Pixels:
+    def framed(self, source: ImageSource, roi: Roi | None = None) -> tuple[Pixels, Box]:
         with self._room_for(source):
-            return self._preprocessing(Region(source, roi), self._max_pixels)
+            return self._preprocessing.framed(Region(source, roi), self._max_pixels)
 
     def checked(self, content: bytes) -> bytes:
         """`content`, if the model can read it."""
-        self.pixels(content)
+        self.framed(content)
         return content
 
     def shown(self, content: bytes, side: int) -> tuple[bytes, str]:

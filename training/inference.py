@@ -1,6 +1,6 @@
 """A trained model on NumPy arrays, with the interface of a bundle's graphs."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, Protocol
 
@@ -12,6 +12,7 @@ from gcbm_serve.inference.weighing import Weigher
 from gcbm_serve.model.contract import HEAD_OUTPUTS, STATE, Floats, Outputs
 from gcbm_serve.model.overrides import LEAVE_ALONE
 from gcbm_serve.model.trust import Trust, trust_input
+from training.encoders import grid_of
 from training.features.encoding import Features
 from training.models.model import ConceptModel
 
@@ -39,8 +40,17 @@ class TorchHead:
         self._description = description
 
     def states(self, features: Features) -> Floats:
-        batches = (torch.tensor(features[at : at + _ROWS]) for at in range(0, len(features), _ROWS))
-        return self._model.states(batch.to(self._device).float() for batch in batches).cpu().numpy()
+        return self._model.states(self._batches(features)).cpu().numpy()
+
+    @torch.inference_mode()
+    def maps(self, features: Features) -> Floats:
+        """`[N, K, rows, columns]`, of a model that can locate."""
+        maps = torch.cat([self._model.locate(batch)[1] for batch in self._batches(features)])
+        return torch.unflatten(maps, 2, (grid_of(features.shape[1:]), -1)).cpu().numpy()
+
+    def _batches(self, features: Features) -> Iterator[torch.Tensor]:
+        for at in range(0, len(features), _ROWS):
+            yield torch.tensor(features[at : at + _ROWS]).to(self._device).float()
 
     def __call__(self, states: Floats, override: Floats | None = None, trust: Trust = 1) -> Outputs:
         if override is None:

@@ -14,7 +14,16 @@ from gcbm_serve.backends.onnx_runtime import cpu_session, run_graph
 from gcbm_serve.bundle.manifest import ModelDescription, Parity
 from gcbm_serve.errors import ExportError
 from gcbm_serve.model.concepts import ConceptSchema
-from gcbm_serve.model.contract import HEAD_FILE, MODEL_FILE, MODEL_OUTPUTS, OVERRIDE, PIXELS, Floats, Outputs
+from gcbm_serve.model.contract import (
+    HEAD_FILE,
+    MAPS,
+    MODEL_FILE,
+    MODEL_OUTPUTS,
+    OVERRIDE,
+    PIXELS,
+    Floats,
+    Outputs,
+)
 from gcbm_serve.model.trust import AUTO
 from gcbm_serve.system.terminal import notice
 from training.inference import TorchHead
@@ -32,7 +41,7 @@ def check_parity(folder: Path, module: PixelsToState, run: Run, sample: Sample) 
     rng, largest = np.random.default_rng(0), 0.0
     for batch in np.split(pixels, np.cumsum(BATCH_SIZES)[:-1]):
         with torch.inference_mode():
-            state = module(torch.from_numpy(batch)).numpy()
+            state, _, *maps = (one.numpy() for one in module.state_and_features(torch.from_numpy(batch)))
         for case, override in _overrides(run.index, len(batch), rng):
             expected = reference(state, override)
             inputs = {PIXELS: batch} if override is None else {PIXELS: batch, OVERRIDE: override}
@@ -40,6 +49,9 @@ def check_parity(folder: Path, module: PixelsToState, run: Run, sample: Sample) 
             for file, outputs in found.items():
                 subject = f"{file}, on {len(batch)} images with {case},"
                 largest = max(largest, _compare(outputs, expected, subject))
+        if maps:
+            difference = np.abs(found[MODEL_FILE].concept_maps - maps[0]).max()
+            largest = max(largest, _tolerated({MAPS: float(difference)}, MODEL_FILE))
     kind = "synthetic images" if sample.synthetic else "images"
     notice(f"On {len(pixels)} {kind}, ONNX Runtime and PyTorch differ by at most {largest:.1e}.")
     return Parity(images=len(pixels), synthetic=sample.synthetic, max_difference=largest)
@@ -70,7 +82,10 @@ def _compare(found: Outputs, expected: Outputs, subject: str) -> float:
         ours, theirs = getattr(found, name), getattr(expected, name)
         if ours.shape != theirs.shape:
             raise ExportError(f"{subject} gives {name} the shape {ours.shape}, not {theirs.shape}.")
-    largest = differences(found, expected)
+    return _tolerated(differences(found, expected), subject)
+
+
+def _tolerated(largest: dict[str, float], subject: str) -> float:
     for name, difference in largest.items():
         if not difference <= TOLERANCE:  # Written so that NaN fails.
             raise ExportError(

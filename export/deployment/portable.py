@@ -19,7 +19,7 @@ from gcbm_serve.bundle.example import draw_image
 from gcbm_serve.bundle.opening import Bundle
 from gcbm_serve.bundle.tensors import AnswerTensors
 from gcbm_serve.errors import OutputError
-from gcbm_serve.model.contract import IMAGE, OVERRIDE, PIXELS
+from gcbm_serve.model.contract import IMAGE, MAPS, OVERRIDE, PIXELS
 from gcbm_serve.system.storage import atomic_file
 
 _TOLERANCE = 1e-3
@@ -48,6 +48,7 @@ def portable_model(bundle: Bundle) -> onnx.ModelProto:
         helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(dtype), ["batch", *shape])
         for name, (dtype, shape) in AnswerTensors(manifest).layout.items()
     ]
+    outputs += [output for output in model.graph.output if output.name == MAPS]
     graph = helper.make_graph([], "portable", inputs, outputs)
     add_resizing(graph, manifest.preprocessing)
     graph.node.extend(model.graph.node)

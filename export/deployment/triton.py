@@ -11,7 +11,15 @@ from export.graph.finishing import save_graph
 from gcbm_serve.bundle.artifacts import BUNDLE
 from gcbm_serve.bundle.opening import Bundle
 from gcbm_serve.errors import OutputError
-from gcbm_serve.model.contract import HEAD_FILE, HEAD_MODEL, MODEL_FILE, OVERRIDE, TRUST, WHOLE_MODEL
+from gcbm_serve.model.contract import (
+    EXPLAINED,
+    HEAD_FILE,
+    HEAD_MODEL,
+    MODEL_FILE,
+    OVERRIDE,
+    TRUST,
+    WHOLE_MODEL,
+)
 from gcbm_serve.system.storage import atomic_folder, check_destination
 
 _CONFIG_FILE = "config.pbtxt"
@@ -68,5 +76,5 @@ def _tensor(value: Any) -> str:
     dims = [dim.dim_value for dim in tensor.shape.dim[1:]]
     # Triton wants a dimension besides the batch, so it gives `[B]` as `[B, 1]`.
     shape = f"dims: {dims}" if dims else "dims: [1] reshape { shape: [] }"
-    optional = " optional: true" if value.name in (OVERRIDE, TRUST) else ""
+    optional = " optional: true" if value.name in (OVERRIDE, TRUST, EXPLAINED) else ""
     return f'name: "{value.name}" data_type: {_TYPES[tensor.elem_type]} {shape}{optional}'

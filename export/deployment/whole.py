@@ -7,7 +7,7 @@ from onnx.utils import Extractor
 from export.graph.rewriting import attach, parse
 from export.graph.weighing import add_weighing, load_plain
 from gcbm_serve.bundle.opening import Bundle
-from gcbm_serve.model.contract import HEAD_FILE, MODEL_FILE, PIXELS, STATE
+from gcbm_serve.model.contract import HEAD_FILE, MAPS, MODEL_FILE, PIXELS, STATE
 
 # As in `CascadeBackend`, NaN goes on.
 _UNSURE = """
@@ -23,10 +23,10 @@ unsure (first_logits) => (unsure, any_unsure) {
 }"""
 _TAKE = "take (pixels, unsure) => (doubtful) { doubtful = Compress <axis = 0> (pixels, unsure) }"
 _MIX = """
-mix (first_state, better_state, unsure) => (mixed_state) {
+mix (first, better, unsure) => (mixed) {
     found = NonZero (unsure)
     rows = Transpose (found)
-    mixed_state = ScatterND (first_state, rows, better_state)
+    mixed = ScatterND (first, rows, better)
 }"""
 
 
@@ -35,21 +35,20 @@ def whole_model(bundle: Bundle) -> onnx.ModelProto:
         return onnx.load(bundle.folder / MODEL_FILE)
     first, main = (load_plain(stage.graphs / MODEL_FILE) for stage in bundle.stages())
     graph = helper.make_graph([], "cascade", main.graph.input, main.graph.output)
-    attach(
-        graph,
-        _from_pixels(first, STATE, "class_logits"),
-        "first",
-        state="first_state",
-        class_logits="first_logits",
-    )
+    mixed = [STATE, MAPS] if bundle.manifest.places else [STATE]
+    firsts, betters = ({name: f"{stage}_{name}" for name in mixed} for stage in ("first", "better"))
+    attach(graph, _from_pixels(first, *mixed, "class_logits"), "first", **firsts, class_logits="first_logits")
     attach(graph, parse(_UNSURE, threshold=cascade.threshold, across=[1]), "sureness")
 
-    go_on, stop = _branch("mixed_state"), _branch("kept_state")
+    go_on, stop = _branch("mixed", mixed), _branch("kept", mixed)
     attach(go_on, parse(_TAKE), "take")
-    attach(go_on, _from_pixels(main, STATE), "main", pixels="doubtful", state="better_state")
-    attach(go_on, parse(_MIX), "mix")
-    stop.node.append(helper.make_node("Identity", ["first_state"], ["kept_state"]))
-    graph.node.append(helper.make_node("If", ["any_unsure"], [STATE], then_branch=go_on, else_branch=stop))
+    attach(go_on, _from_pixels(main, *mixed), "main", pixels="doubtful", **betters)
+    for name in mixed:
+        attach(
+            go_on, parse(_MIX), f"mix_{name}", first=firsts[name], better=betters[name], mixed=f"mixed_{name}"
+        )
+        stop.node.append(helper.make_node("Identity", [firsts[name]], [f"kept_{name}"]))
+    graph.node.append(helper.make_node("If", ["any_unsure"], mixed, then_branch=go_on, else_branch=stop))
 
     head = load_plain(bundle.folder / HEAD_FILE).graph
     graph.node.extend(head.node)
@@ -65,7 +64,8 @@ def _from_pixels(model: onnx.ModelProto, *outputs: str) -> onnx.GraphProto:
     return Extractor(model).extract_model([PIXELS], list(outputs)).graph
 
 
-def _branch(output: str) -> onnx.GraphProto:
-    return helper.make_graph(
-        [], output, [], [helper.make_tensor_value_info(output, onnx.TensorProto.FLOAT, None)]
-    )
+def _branch(title: str, names: list[str]) -> onnx.GraphProto:
+    outputs = [
+        helper.make_tensor_value_info(f"{title}_{name}", onnx.TensorProto.FLOAT, None) for name in names
+    ]
+    return helper.make_graph([], title, [], outputs)

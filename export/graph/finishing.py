@@ -9,7 +9,7 @@ from onnx import compose, helper, numpy_helper
 
 from export.graph.rewriting import FEATURES, Rewrite
 from gcbm_serve.errors import ExportError
-from gcbm_serve.model.contract import HEAD_OUTPUTS, MODEL_OUTPUTS, OVERRIDE, PIXELS, STATE
+from gcbm_serve.model.contract import HEAD_OUTPUTS, MAPS, MODEL_OUTPUTS, OVERRIDE, PIXELS, STATE
 from gcbm_serve.model.overrides import LEAVE_ALONE
 
 IR_VERSION = 10  # onnx writes a newer one by default, which ONNX Runtime may not read yet.
@@ -45,14 +45,14 @@ def finish_head(traced: onnx.ModelProto) -> onnx.ModelProto:
 
 def join(encoder: onnx.ModelProto, head: onnx.ModelProto) -> onnx.ModelProto:
     """`model.onnx`: the traced encoder and then the finished head, so that both files hold the same head."""
-    model = _cleaned(encoder, "encoder/", public={PIXELS, FEATURES, STATE})
+    model = _cleaned(encoder, "encoder/", public={PIXELS, FEATURES, STATE, MAPS})
     graph, outputs = model.graph, {value.name: value for value in (*model.graph.output, *head.graph.output)}
     graph.input.extend(value for value in head.graph.input if value.name == OVERRIDE)
     graph.node.extend(head.graph.node)
     graph.initializer.extend(head.graph.initializer)
     graph.value_info.extend([outputs[FEATURES], *head.graph.value_info])
     del graph.output[:]
-    graph.output.extend(outputs[name] for name in MODEL_OUTPUTS)
+    graph.output.extend(outputs[name] for name in (*MODEL_OUTPUTS, MAPS) if name in outputs)
     return _without_idle_masks(model)
 
 

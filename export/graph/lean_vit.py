@@ -1,7 +1,7 @@
 """A vision transformer restated for inference: the same class token, from less work.
 
 Queries, keys and values come from one matrix product, the scales are folded into the weights, and the last
-block computes the class token alone, since nothing reads the other tokens after it.
+block computes the class token alone, if nothing reads the other tokens after it.
 """
 
 import copy
@@ -22,12 +22,12 @@ Module = TypeVar("Module", bound=nn.Module)
 @torch.no_grad()
 def lean(encoder: Module, grid: int) -> Module | Encoder:
     """`encoder` as a `LeanVit` if that gives the same features, and otherwise as it is."""
-    if grid or not isinstance(encoder, HfEncoder) or encoder.model.config.model_type not in _MODEL_TYPES:
+    if not isinstance(encoder, HfEncoder) or encoder.model.config.model_type not in _MODEL_TYPES:
         return encoder
     probe = torch.randint(256, (1, *encoder.preprocessing.shape), generator=torch.Generator().manual_seed(0))
     try:
-        restated = LeanVit(encoder.cpu()).eval().requires_grad_(False)
-        ours, theirs = restated(probe), encoder(probe)
+        restated = LeanVit(encoder.cpu(), whole_map=grid > 0).eval().requires_grad_(False)
+        ours, theirs = restated(probe, grid), encoder(probe, grid)
     except (ValueError, RuntimeError):  # Its blocks have other parts, such as a gated MLP.
         return encoder
     is_same = ours.shape == theirs.shape and torch.allclose(ours, theirs, atol=_TOLERANCE)
@@ -35,10 +35,11 @@ def lean(encoder: Module, grid: int) -> Module | Encoder:
 
 
 class LeanVit(Encoder):
-    """Its positions are the patch tokens as they enter the last block."""
+    """Without `whole_map`, its positions are the patch tokens as they enter the last block."""
 
-    def __init__(self, encoder: HfEncoder) -> None:
+    def __init__(self, encoder: HfEncoder, whole_map: bool = False) -> None:
         super().__init__(encoder.preprocessing)
+        self.whole_map = whole_map
         model, self.options, self.patches = encoder.model, encoder.options, encoder.patches
         blocks = next(module for module in model.modules() if isinstance(module, nn.ModuleList))
         self.embeddings, self.norm = model.embeddings, model.layernorm
@@ -50,6 +51,9 @@ class LeanVit(Encoder):
         tokens = self.embeddings(images, **self.options)
         for block in blocks:
             tokens = block(tokens)
+        if self.whole_map:
+            tokens = self.norm(last(tokens))
+            return tokens[:, 0], tokens[:, -self.patches :]
         normed = last.attention_norm(tokens)
         pooled = last.finish(tokens[:, 0], last.attend(normed, queries=1)[:, 0])
         return self.norm(pooled), normed[:, -self.patches :]

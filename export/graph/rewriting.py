@@ -101,3 +101,9 @@ def _ends(values: Any, wires: Mapping[str, str]) -> dict[str, str]:
 
 def _wire(source: str, target: str) -> onnx.NodeProto:
     return helper.make_node("Identity", [source], [target])
+
+
+def rename(graph: onnx.GraphProto, names: Mapping[str, str]) -> None:
+    for node in graph.node:
+        node.input[:] = [names.get(name, name) for name in node.input]
+        node.output[:] = [names.get(name, name) for name in node.output]

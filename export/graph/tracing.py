@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from export.graph.rewriting import FEATURES
 from gcbm_serve.errors import ExportError, first_line
-from gcbm_serve.model.contract import HEAD_OUTPUTS, OVERRIDE, PIXELS, STATE
+from gcbm_serve.model.contract import HEAD_OUTPUTS, MAPS, OVERRIDE, PIXELS, STATE
 from training.run import Run
 
 BATCH = "batch"
@@ -22,18 +22,27 @@ class PixelsToState(nn.Module):
     """The encoder, and the part of the concept layer that no override reaches."""
 
     def __init__(self, encoder: nn.Module, run: Run, adapter: nn.Module | None = None) -> None:
-        """A tuned stage has an `adapter`, from what its reduced encoder gives to what the model reads."""
+        """A tuned stage has an `adapter`, from what its reduced encoder gives to what the model reads.
+
+        In a model that locates, it adapts the state, since the maps must come from the features themselves.
+        """
         super().__init__()
         assert run.index.preprocessing is not None
         self.encoder, self.adapter, self.model = encoder.cpu(), adapter or nn.Identity(), run.model
         self.shape, self.grid = run.index.preprocessing.shape, run.grid
+        self.locates = run.index.places is not None
 
     def forward(self, pixels: Tensor) -> Tensor:
         return self.state_and_features(pixels)[0]
 
-    def state_and_features(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
+    def state_and_features(self, pixels: Tensor) -> tuple[Tensor, ...]:
+        """And then the maps, if the model has any."""
         features = self.encoder(pixels, self.grid)
-        return self.model.state(self.adapter(features)), features
+        if not self.locates:
+            return self.model.state(self.adapter(features)), features
+        state, maps = self.model.locate(features)
+        on_pixels = getattr(self.encoder, "on_pixels", nn.Identity())  # A stand-in may see a part of them.
+        return self.adapter(state), features, on_pixels(maps).unflatten(2, (self.grid, self.grid))
 
 
 class _Method(nn.Module):
@@ -53,7 +62,7 @@ class _Method(nn.Module):
 def trace_encoder(module: PixelsToState) -> onnx.ModelProto:
     """Tracing the features as an output gives them a name, by which fp16 and int8 know where to stop."""
     inputs = {PIXELS: torch.zeros(2, *module.shape, dtype=torch.uint8)}
-    return _trace(_Method(module, "state_and_features"), inputs, [STATE, FEATURES])
+    return _trace(_Method(module, "state_and_features"), inputs, [STATE, FEATURES, *[MAPS] * module.locates])
 
 
 def trace_head(run: Run) -> onnx.ModelProto:

@@ -4,18 +4,19 @@ The graph stays whole and computes what it did. The weighing follows it, in a br
 trust below 1. So it needs neither the run nor PyTorch, and an engine is built from the graph without it.
 """
 
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
+from export.graph.explaining import remove_explained
+from export.graph.rewriting import rename
 from export.graph.symbols import Symbol, Tape
 from gcbm_serve.bundle.manifest import ModelDescription
 from gcbm_serve.errors import ExportError
 from gcbm_serve.inference.weighing import Weigher
-from gcbm_serve.model.contract import HEAD_OUTPUTS, OVERRIDE, STATE, TRUST, TRUST_OUTPUTS, Outputs
+from gcbm_serve.model.contract import HEAD_OUTPUTS, MAPS, OVERRIDE, STATE, TRUST, TRUST_OUTPUTS, Outputs
 
 _SCOPE = "trust/"
 _TRUSTED = {name: f"{_SCOPE}trusted/{name}" for name in HEAD_OUTPUTS}
@@ -28,7 +29,7 @@ def add_weighing(model: onnx.ModelProto, head: onnx.GraphProto, description: Mod
         return
     graph, weigher = model.graph, Weigher(description, description.weighing, description.temperature)
     batch = graph.output[0].type.tensor_type.shape.dim[0].dim_param
-    _rename(graph, _TRUSTED)
+    rename(graph, _TRUSTED)
     tape = Tape(graph, _SCOPE)
     trusted: Any = {name: Symbol(tape, inner) for name, inner in _TRUSTED.items()}
     trust = _for_each_row(Symbol(tape, TRUST), trusted["bias"])
@@ -53,23 +54,25 @@ def add_weighing(model: onnx.ModelProto, head: onnx.GraphProto, description: Mod
 
     graph.input.append(helper.make_tensor_value_info(TRUST, TensorProto.FLOAT, ["trust_rows"]))
     graph.initializer.append(numpy_helper.from_array(np.ones(1, np.float32), TRUST))
+    first = sum(output.name != MAPS for output in graph.output)  # The maps came later, so they stay last.
     sizes: tuple[list[int], ...] = ([], [len(description.concepts)], [len(description.classes)])
-    for name, size in zip(TRUST_OUTPUTS, sizes, strict=True):
-        graph.output.append(helper.make_tensor_value_info(name, TensorProto.FLOAT, [batch, *size]))
+    for at, (name, size) in enumerate(zip(TRUST_OUTPUTS, sizes, strict=True), first):
+        graph.output.insert(at, helper.make_tensor_value_info(name, TensorProto.FLOAT, [batch, *size]))
     # A rewrite for another precision may have dropped a weight of the head, or given it another name.
     held = {tensor.name for tensor in graph.initializer}
     graph.node[-1].attribute[1].g.initializer.extend(one for one in head.initializer if one.name not in held)
 
 
 def load_plain(file: Any) -> onnx.ModelProto:
-    """The graph in `file`, less any weighing."""
+    """The graph in `file`, less all that equipping adds."""
     model = onnx.load(file)
     graph = model.graph
     for entries in (graph.node, graph.initializer, graph.input, graph.output):
         for at in reversed(range(len(entries))):
             if entries[at].name.startswith(_SCOPE) or entries[at].name in (TRUST, *TRUST_OUTPUTS):
                 del entries[at]
-    _rename(graph, {inner: name for name, inner in _TRUSTED.items()})
+    rename(graph, {inner: name for name, inner in _TRUSTED.items()})
+    remove_explained(graph)
     return model
 
 
@@ -125,9 +128,3 @@ def _finish(branch: Tape, results: list[Symbol]) -> None:
             del branch.graph.node[at]
         else:
             needed.update(branch.graph.node[at].input)
-
-
-def _rename(graph: onnx.GraphProto, names: Mapping[str, str]) -> None:
-    for node in graph.node:
-        node.input[:] = [names.get(name, name) for name in node.input]
-        node.output[:] = [names.get(name, name) for name in node.output]

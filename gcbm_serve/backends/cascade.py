@@ -1,5 +1,7 @@
 """A tuned bundle's two stages as one backend."""
 
+from dataclasses import replace
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -31,4 +33,6 @@ class CascadeBackend:
         if unsure.any():
             outputs.put(unsure, self._main.run(pixels[unsure]))
         # Overrides come last, so that they can't change which stage's state an image gets.
-        return outputs if override is None else self._head(outputs.state, override)
+        if override is None:
+            return outputs
+        return replace(self._head(outputs.state, override), concept_maps=outputs.concept_maps)

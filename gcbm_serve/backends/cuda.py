@@ -12,7 +12,7 @@ from gcbm_serve.backends.onnx_runtime import import_onnxruntime, open_session
 from gcbm_serve.bundle.opening import Bundle
 from gcbm_serve.errors import BackendError, MissingExtraError, first_line
 from gcbm_serve.images.preprocessing import Pixels
-from gcbm_serve.model.contract import MODEL_FILE, MODEL_OUTPUTS, OVERRIDE, PIXELS, Floats, Outputs
+from gcbm_serve.model.contract import MODEL_FILE, OVERRIDE, PIXELS, Floats, Outputs
 
 _PROVIDER = "CUDAExecutionProvider"
 _OPTIONS = {
@@ -28,7 +28,7 @@ class CudaBackend:
     def __init__(self, bundle: Bundle, threads: int | None = None) -> None:
         self._session = cuda_session(bundle.graphs / MODEL_FILE, threads)
         self._wrap = import_onnxruntime().OrtValue.ortvalue_from_numpy
-        shape = bundle.manifest.preprocessing.shape
+        shape, self._outputs = bundle.manifest.preprocessing.shape, bundle.manifest.plain_outputs
         self.run(np.zeros((1, *shape), np.uint8))  # A missing cuDNN shows only at the first run.
 
     def run(self, pixels: Pixels, override: Floats | None = None) -> Outputs:
@@ -38,10 +38,10 @@ class CudaBackend:
             binding = self._session.io_binding()  # Threads may share a session, but not a binding.
             for name, value in values.items():  # bind_cpu_input doesn't know of optional inputs.
                 binding.bind_ortvalue_input(name, value)
-            for name in MODEL_OUTPUTS:
+            for name in self._outputs:
                 binding.bind_output(name, "cuda")
             self._session.run_with_iobinding(binding)
-            return Outputs.of(dict(zip(MODEL_OUTPUTS, binding.copy_outputs_to_cpu(), strict=True)))
+            return Outputs.of(dict(zip(self._outputs, binding.copy_outputs_to_cpu(), strict=True)))
         except Exception as error:  # Its exceptions share no base class.
             raise BackendError(f"ONNX Runtime failed on the GPU: {first_line(error)}.") from error
 

@@ -17,7 +17,7 @@ from gcbm_serve.bundle.engines import PLAN_FILE, BuildOptions, Engine, choose_en
 from gcbm_serve.bundle.opening import Bundle
 from gcbm_serve.errors import BackendError
 from gcbm_serve.images.preprocessing import Pixels
-from gcbm_serve.model.contract import MODEL_OUTPUTS, OVERRIDE, PIXELS, Floats, Outputs
+from gcbm_serve.model.contract import OVERRIDE, PIXELS, Floats, Outputs
 from gcbm_serve.model.overrides import LEAVE_ALONE
 from gcbm_serve.system.terminal import notice
 
@@ -45,7 +45,7 @@ class TensorRtBackend:
         self._library.check_runs_on(gpu)
         engine = engine or choose_engine(bundle, self._library.host(gpu))
         self.batch_size = engine.index.options.max_batch
-        self._lock = threading.Lock()
+        self._lock, self._outputs = threading.Lock(), bundle.manifest.plain_outputs
         with ExitStack() as resources:
             try:
                 self._load(engine, resources)
@@ -79,7 +79,7 @@ class TensorRtBackend:
                     self._enqueue(self._context, batch)
             finally:  # Even after a failure, no copy may be under way when the next caller fills the buffers.
                 self._stream.wait()
-            return Outputs.of({name: self._buffers[name].host[:batch].copy() for name in MODEL_OUTPUTS})
+            return Outputs.of({name: self._buffers[name].host[:batch].copy() for name in self._outputs})
 
     def _load(self, engine: Engine, resources: ExitStack) -> None:
         trt, checked = self._library.trt, self._library.checked
@@ -88,7 +88,7 @@ class TensorRtBackend:
         plan = (engine.folder / PLAN_FILE).read_bytes()
         self._engine = checked(runtime.deserialize_cuda_engine(plan), "load the engine")
         self._stream = Stream(resources)
-        self._buffers = {name: self._allocate(name) for name in (*_INPUTS, *MODEL_OUTPUTS)}
+        self._buffers = {name: self._allocate(name) for name in (*_INPUTS, *self._outputs)}
         self._buffers[PIXELS].host[:], self._buffers[OVERRIDE].host[:] = 0, LEAVE_ALONE
         self._graphs: dict[int, Callable[[], None]] = {}
         if self._library.is_rtx:
@@ -148,5 +148,5 @@ class TensorRtBackend:
         for name in _INPUTS:
             self._stream.upload(self._buffers[name].host[:batch], self._buffers[name].device)
         self._library.checked(context.execute_async_v3(self._stream.handle), "run the engine")
-        for name in MODEL_OUTPUTS:
+        for name in self._outputs:
             self._stream.download(self._buffers[name].device, self._buffers[name].host[:batch])

@@ -110,8 +110,8 @@ class ModelDescription(ConceptSchema):
     """None if the model can only take answers at their word."""
     trust: Trust = 1.0
     """What a call gets that names none."""
-    places: Places | None = None
-    """None if the model can't locate its concepts."""
+    places: Places | None = Field(default=None, exclude_if=lambda places: places is None)
+    """None if the model can't locate its concepts. It is then left out, since a job hashes the manifest."""
 
     @model_validator(mode="after")
     def _triage_fits(self) -> Self:

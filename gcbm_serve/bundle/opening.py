@@ -18,6 +18,8 @@ from gcbm_serve.system.processes import gcbm_command, last_words
 from gcbm_serve.system.storage import StrPath, cache_folder, file_sha256
 from gcbm_serve.system.terminal import notice
 
+_EDITION = "b"  # Change it when export gives the graphs more to do, so that cached bundles are made anew.
+
 
 @dataclass(frozen=True)
 class Bundle:
@@ -61,7 +63,7 @@ def _verified(folder: Path) -> Bundle:
 
 
 def _packaged(run: Path) -> Bundle:
-    name = f"{run.name}-{file_sha256(run / RUN.index_file)[:12]}-format{BUNDLE.format_version}"
+    name = f"{run.name}-{file_sha256(run / RUN.index_file)[:12]}-format{BUNDLE.format_version}{_EDITION}"
     folder = cache_folder("bundles") / name
     with suppress(ArtifactError):
         return _verified(folder)

@@ -8,7 +8,7 @@ from rich.text import Text
 from gcbm_serve.bundle.manifest import ModelDescription, edge_weights
 from gcbm_serve.model.calibration import NOVEL, Calibration, Leaning
 from gcbm_serve.model.concepts import SEPARATOR
-from gcbm_serve.model.prediction import Prediction
+from gcbm_serve.model.prediction import Contrast, GroupShare, Location, Prediction
 from gcbm_serve.system.terminal import say, stdout
 
 _ROWS = 8
@@ -54,11 +54,45 @@ def show_prediction(title: str, prediction: Prediction) -> None:
         show_table(
             ("Also moved", "From", "To"), ((c.name, f"{c.before:.1%}", f"{c.after:.1%}") for c in moved)
         )
+    if prediction.locations:
+        _show_locations(prediction.locations)
+    if prediction.contrast:
+        _show_contrast(prediction.label, prediction.contrast)
     if prediction.worth_checking:
         say(f"  Worth checking: {', '.join(s.name for s in prediction.suggestions if s.worthwhile)}")
     elif prediction.worth_checking is not None:
         say("  No further check is worth making.")
     stdout.print()
+
+
+def _show_locations(locations: list[Location]) -> None:
+    rows = ((one.name, f"{one.x:.2f}", f"{one.y:.2f}", "" if one.taught else "*") for one in locations)
+    show_table(("Read at", "x", "y", ""), rows)
+    if not all(one.taught for one in locations):
+        say("  * No point or mask taught it. This is where the model looked, which need not be where it is.")
+
+
+def _show_contrast(label: str, contrast: Contrast) -> None:
+    other = contrast.class_
+    if other == label:
+        say(f"  {other} is the label itself.")
+        return
+    say(f"  {label} leads {other} by {contrast.margin:.2f}:")
+    show_table(
+        ("Finding", "Speaks for", "By"),
+        (
+            (_finding(one), label if one.contribution > 0 else other, f"{abs(one.contribution):.2f}")
+            for one in contrast.groups[:_ROWS]
+        ),
+    )
+    flips = ", ".join(f"{flip.name}={flip.value}" for flip in contrast.flips)
+    say(f"  It would be {other} with: {flips}" if flips else f"  No answers were found that make it {other}.")
+
+
+def _finding(group: GroupShare) -> str:
+    if group.present in ([], [group.name]):
+        return f"{group.name}: {'yes' if group.present else 'no'}"
+    return f"{group.name}: {', '.join(name.removeprefix(group.name + SEPARATOR) for name in group.present)}"
 
 
 def show_model(title: str, model: ModelDescription) -> None:
@@ -82,6 +116,9 @@ def show_model(title: str, model: ModelDescription) -> None:
         show_table(("From", "To", "Weight"), ((*pair, f"{weight:+.2f}") for pair, weight in edges[:_ROWS]))
     show_metrics(model.metrics)
     say(describe_trust(model))
+    if model.places:
+        grid, taught = model.places.grid, ", ".join(model.places.taught) or "none of them"
+        say(f"It locates its concepts on a grid of {grid} by {grid}. Points or masks taught it {taught}.")
     unset = "It is not calibrated, so it marks nothing for review: see gcbm calibrate."
     say(describe_triage(model.triage) if model.triage else unset)
 

@@ -9,6 +9,7 @@ import typer
 
 from gcbm_serve.backends import BACKENDS
 from gcbm_serve.commands.display import show_prediction
+from gcbm_serve.commands.picture import check_picture, write_picture
 from gcbm_serve.errors import ImageError, SettingsError
 from gcbm_serve.images.regions import NO_ROI, Box, Roi
 from gcbm_serve.inference.explainer import TOP_CLASSES
@@ -39,18 +40,41 @@ def predict(
         str | None,
         typer.Option(help="How reliable the overrides are: 0 to 1, or auto. [default: the bundle's]"),
     ] = None,
+    versus: Annotated[
+        str | None,
+        typer.Option(metavar="CLASS", help="Say why it is not this class, and what would change that."),
+    ] = None,
+    locate: Annotated[
+        bool, typer.Option("--locate", help="Say where the likely and the strongest concepts were read.")
+    ] = False,
+    locate_only: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="The same for this concept or group. Repeat for more."),
+    ] = None,
+    picture: Annotated[
+        Path | None, typer.Option(metavar="OUT.png", help="Draw where the deciding concepts were read.")
+    ] = None,
 ) -> None:
     """Classify images, and show which concepts speak for and against the answer.
 
     An image that can't be read doesn't stop the others. The exit code is then 1, or 2 if none was read.
     """
-    model = Predictor.load(bundle, backend)
+    if picture:
+        check_picture(picture, images)
+    model, places = Predictor.load(bundle, backend), locate_only or locate or picture is not None
     overrides = parse_assignments(assignments or [], model.manifest)
     level, failures = model.manifest.trust_for(trust), 0
     for image, region in zip(images, _one_each(roi or [], len(images), model), strict=True):
         try:
             prediction = model.predict(
-                image, overrides, roi=region, suggest=suggest, top_k=top_k, trust=level
+                image,
+                overrides,
+                roi=region,
+                suggest=suggest,
+                top_k=top_k,
+                trust=level,
+                versus=versus,
+                locate=places,
             )
         except ImageError as error:
             if len(images) == 1:
@@ -60,6 +84,8 @@ def predict(
             if as_json:
                 print(json.dumps({"path": str(image), "error": {"code": error.code, "message": str(error)}}))
             continue
+        if picture:
+            write_picture(picture, image, prediction, model.manifest)
         if as_json:
             print(json.dumps({"path": str(image), **prediction.model_dump()}), flush=True)
         else:

@@ -8,6 +8,9 @@ from gcbm_serve.backends.head import Head
 from gcbm_serve.bundle.artifacts import BUNDLE
 from gcbm_serve.bundle.opening import Bundle
 from gcbm_serve.errors import SettingsError, StateError, quoted
+from gcbm_serve.images.regions import Box
+from gcbm_serve.inference.contrast import Contraster, Versus
+from gcbm_serve.inference.locating import Locate, locations, wanted_places
 from gcbm_serve.inference.suggestions import expected_change, expected_evidence
 from gcbm_serve.inference.weighing import Weigher
 from gcbm_serve.model.calibration import DISPUTED, Assessor
@@ -31,6 +34,7 @@ class Explainer:
         self.head = Head(bundle.folder / HEAD_FILE)
         self.assess = Assessor(model.triage)
         self._weigher = model.weighing and Weigher(model, model.weighing, model.temperature)
+        self.contrast = Contraster(self.head, model)
         self._recall = lru_cache(_REMEMBERED)(self._uncorrected)
         if self.head.sizes != (model.state_size, len(model.classes), len(model.concepts)):
             raise BUNDLE.damaged(
@@ -55,11 +59,12 @@ class Explainer:
         suggest: int = 0,
         top_k: int = TOP_CLASSES,
         trust: Trust | str | None = None,
+        versus: Versus = None,
     ) -> Prediction:
         """The prediction for the `state` of an earlier one."""
         plain = self._recall(token) if isinstance(token, str) else self._uncorrected(token)
         override = parse_overrides(overrides, self.manifest)
-        return self.explain(plain, 0, override, suggest=suggest, top_k=top_k, trust=trust)
+        return self.explain(plain, 0, override, suggest=suggest, top_k=top_k, trust=trust, versus=versus)
 
     def explain(
         self,
@@ -70,15 +75,36 @@ class Explainer:
         suggest: int = 0,
         top_k: int = TOP_CLASSES,
         trust: Trust | str | None = None,
+        versus: Versus = None,
+        locate: Locate = False,
+        window: Box | None = None,
     ) -> Prediction:
-        """The prediction for one row of a pass without overrides, under the parsed `override` `[K]`."""
+        """The prediction for one row of a pass without overrides, under the parsed `override` `[K]`.
+
+        To `locate`, the pass must be a backend's, and `window` that of the row's image.
+        """
         check_count("suggest", suggest, least=0)
         check_count("top_k", top_k, least=1)
         trust, before = self.manifest.trust_for(trust), plain.take(slice(row, row + 1))
         after = self.correct(before.state, override[None], trust) if (override >= 0).any() else before
         used = self._judged(after, override) if trust == AUTO else trust
         suggestions = self._suggest(after, override, used, suggest) if suggest else None
-        return self._describe(before, after, override, used, top_k, suggestions)
+        prediction = self._describe(before, after, override, used, top_k, suggestions)
+        if versus is not None and versus is not False:
+            contrast = self.contrast(after, override, trust, versus)
+            prediction = prediction.model_copy(update={"contrast": contrast})
+        if wanted := wanted_places(locate, self.manifest):
+            assert before.concept_maps is not None
+            assert window is not None
+            found = locations(prediction, before.concept_maps[0], window, wanted, self.manifest)
+            prediction = prediction.model_copy(update={"locations": found, "window": list(window)})
+        return prediction
+
+    def check(self, trust: Trust | str | None, versus: Versus, locate: Locate) -> None:
+        """Raise what `explain` would for these, before an image is encoded in vain."""
+        self.manifest.trust_for(trust)
+        self.contrast.check(versus)
+        wanted_places(locate, self.manifest)
 
     def _uncorrected(self, token: str) -> Outputs:
         plain = self.head(self.state_of(token)[None])

@@ -2,7 +2,8 @@
 
 import os
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,8 +15,10 @@ from gcbm_serve.bundle.opening import Bundle, open_bundle
 from gcbm_serve.errors import ImageError, OverrideError
 from gcbm_serve.images.decoding import ImageSource
 from gcbm_serve.images.preprocessing import Pixels
-from gcbm_serve.images.regions import NO_ROI, Region, RegionWarning, Roi, is_box
+from gcbm_serve.images.regions import NO_ROI, Box, Region, RegionWarning, Roi, is_box
+from gcbm_serve.inference.contrast import Versus
 from gcbm_serve.inference.explainer import TOP_CLASSES, Explainer, check_count
+from gcbm_serve.inference.locating import Locate
 from gcbm_serve.model.overrides import Overrides, parse_overrides
 from gcbm_serve.model.prediction import Prediction
 from gcbm_serve.model.trust import Trust
@@ -23,7 +26,7 @@ from gcbm_serve.system.storage import StrPath
 
 
 class Predictor:
-    """A bundle's backend and its explainer. It keeps nothing between calls, so threads can share it."""
+    """A bundle's backend and its explainer. Threads can share it."""
 
     def __init__(self, bundle: Bundle, backend: Backend) -> None:
         self.manifest, self.explainer = bundle.manifest, Explainer(bundle)
@@ -63,17 +66,21 @@ class Predictor:
         suggest: int = 0,
         top_k: int = TOP_CLASSES,
         trust: Trust | None = None,
+        versus: Versus = None,
+        locate: Locate = False,
     ) -> Prediction:
         """Classify one image: a path, a file's bytes, a PIL image or an RGB array.
 
         `roi` is the part to look at: `[left, top, right, bottom]` in pixels or fractions, or a mask.
         `suggest` asks for that many questions worth checking next, and `top_k` for that many classes.
         `trust` is how reliable the overrides are: 1 takes them at their word, and "auto" judges from them.
+        `versus` names a class to set the label against, and `locate` asks where the concepts were read.
         """
         override = parse_overrides(overrides, self.manifest)
         self._expect(roi)
-        outputs = self.run(self.manifest.preprocessing(Region(image, roi))[None])
-        return self.explainer.explain(outputs, 0, override, suggest=suggest, top_k=top_k, trust=trust)
+        explain = self._explaining(suggest, top_k, trust, versus, locate)
+        pixels, window = self.manifest.preprocessing.framed(Region(image, roi))
+        return explain(self.run(pixels[None]), 0, override, window=window)
 
     def predict_batch(
         self,
@@ -84,6 +91,8 @@ class Predictor:
         suggest: int = 0,
         top_k: int = TOP_CLASSES,
         trust: Trust | None = None,
+        versus: Versus = None,
+        locate: Locate = False,
     ) -> list[Prediction]:
         """Classify several images, in order. `overrides` and `roi` are one for all, or a list of one each."""
         one_array = isinstance(images, np.ndarray) and images.shape[2:] in [(), (1,), (3,), (4,)]
@@ -95,15 +104,13 @@ class Predictor:
         if len(each) != len(sources):
             raise OverrideError(f"There are {len(sources)} images but {len(each)} sets of overrides.")
         rows = [parse_overrides(one, self.manifest) for one in each]
-        predictions = []
+        explain, predictions = self._explaining(suggest, top_k, trust, versus, locate), []
         for start in range(0, len(sources), self.batch_size):
             chunk = range(start, min(start + self.batch_size, len(sources)))
-            outputs = self.run(np.stack([self._pixels(sources, position) for position in chunk]))
+            pixels, windows = zip(*(self._framed(sources, position) for position in chunk), strict=True)
+            outputs = self.run(np.stack(pixels))
             predictions += [
-                self.explainer.explain(
-                    outputs, at - start, rows[at], suggest=suggest, top_k=top_k, trust=trust
-                )
-                for at in chunk
+                explain(outputs, at, rows[start + at], window=one) for at, one in enumerate(windows)
             ]
         return predictions
 
@@ -115,21 +122,32 @@ class Predictor:
         suggest: int = 0,
         top_k: int = TOP_CLASSES,
         trust: Trust | None = None,
+        versus: Versus = None,
     ) -> Prediction:
         """Answer again for an earlier prediction, or its `state`, without running the encoder.
 
         `overrides` is the complete set: those of the earlier call don't carry over.
         """
         token = prediction.state if isinstance(prediction, Prediction) else prediction
-        return self.explainer.intervene(token, overrides, suggest=suggest, top_k=top_k, trust=trust)
+        return self.explainer.intervene(
+            token, overrides, suggest=suggest, top_k=top_k, trust=trust, versus=versus
+        )
+
+    def _explaining(
+        self, suggest: int, top_k: int, trust: Trust | None, versus: Versus, locate: Locate
+    ) -> Callable[..., Prediction]:
+        self.explainer.check(trust, versus, locate)
+        return partial(
+            self.explainer.explain, suggest=suggest, top_k=top_k, trust=trust, versus=versus, locate=locate
+        )
 
     def _expect(self, roi: object) -> None:
         if roi is None and self.manifest.preprocessing.roi_margin is not None:
             warnings.warn(NO_ROI, RegionWarning, stacklevel=3)
 
-    def _pixels(self, sources: Sequence[Region], position: int) -> Pixels:
+    def _framed(self, sources: Sequence[Region], position: int) -> tuple[Pixels, Box]:
         try:
-            return self.manifest.preprocessing(sources[position])
+            return self.manifest.preprocessing.framed(sources[position])
         except ImageError as error:
             raise ImageError(f"Image {position + 1} of {len(sources)}: {error}") from error
 

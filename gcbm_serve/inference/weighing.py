@@ -37,6 +37,10 @@ class Evidence(NamedTuple):
 class Verdict(NamedTuple):
     class_logits: Array
     """`[B, C]`"""
+    explained: Array
+    """`[B]`: the winner."""
+    logit: Array
+    """`[B]`: its own."""
     reviewers: Array
     """`[B, R]`: how likely it is that the person answers in each way."""
     trust: Array
@@ -77,7 +81,7 @@ class Weigher:
         nothing = 0 * override + LEAVE_ALONE
         given, verdict = override >= 0, self.judge(head(nothing, None), override, trust)
         # The class comes from the image's own concepts and the answers. The graph spreads what is believed.
-        contributions = head(nothing, verdict.class_logits.argmax(1)).contributions + verdict.pulls
+        contributions = head(nothing, verdict.explained).contributions + verdict.pulls
         spread = head(np.where(given, verdict.believed, override), None).concept_probs
         settled = given | ((self._asked(override) * _floats(self.exclusive)) @ self.members.T > 0)
         weighed = (trust < 1) & (override.max(1) >= 0)
@@ -86,7 +90,7 @@ class Weigher:
             class_logits=np.where(rows, verdict.class_logits, trusted.class_logits),
             concept_probs=np.where(rows & ~settled, spread, trusted.concept_probs),
             contributions=np.where(rows, contributions, trusted.contributions),
-            bias=np.where(weighed, verdict.class_logits.max(1) - contributions.sum(1), trusted.bias),
+            bias=np.where(weighed, verdict.logit - contributions.sum(1), trusted.bias),
             state=trusted.state,
             trust_used=verdict.trust,
             answer_doubt=np.where(rows & given, np.abs(verdict.believed - override), 0 * nothing),
@@ -117,7 +121,8 @@ class Weigher:
         prior = np.maximum(image, np.log(benefit * (1 - np.exp(behind)) + _TINY))
         logits = plain.class_logits + self.temperature * (prior - image + support)
 
-        won = (logits.argmax(1)[:, None] == np.arange(classes)).astype(np.float32)
+        explained = logits.argmax(1)
+        won = (explained[:, None] == np.arange(classes)).astype(np.float32)
         size = len(self._errors) * self.shares.size
         winning = ((worth * won[:, None, :])[..., None] * profiles).reshape(-1, 1, size)
         pulls = (winning @ answers.reshape(-1, size, len(self.odds))).sum(1)
@@ -130,9 +135,8 @@ class Weigher:
         kept = np.minimum(posterior, np.exp(image)).sum(1, keepdims=True)
         expected = kept * plain.concept_probs + (1 - kept) * (looks @ self.profiles)
         believed = self._believed(override, expected, evidence, used)
-        return Verdict(
-            logits, reviewers, used, self.temperature * self._shared(pulls, override), expected, believed
-        )
+        shares = self.temperature * self._shared(pulls, override)
+        return Verdict(logits, explained, (won * logits).sum(1), reviewers, used, shares, expected, believed)
 
     def evidence(self, override: Array) -> Evidence:
         questions, views = len(self.odds), len(self._views)

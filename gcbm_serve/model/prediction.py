@@ -1,6 +1,6 @@
 """A prediction. It has the same fields in Python, in `--json` and over HTTP."""
 
-from pydantic import Field
+from pydantic import ConfigDict, Field
 
 from gcbm_serve.model.record import Record
 
@@ -35,6 +35,54 @@ class Suggestion(Record):
     worthwhile: bool = Field(default=True, description="False if the answer could hardly change anything.")
 
 
+class Location(Record):
+    """Where the model read a concept. The concepts of a group share one place."""
+
+    name: str
+    x: float = Field(description="Of the map's peak, as a fraction of the upright original's width.")
+    y: float
+    map: list[list[float]] = Field(
+        description="Rows of weights that sum to 1, over the `window`.", repr=False
+    )
+    taught: bool = Field(
+        description="Whether training had points or masks for it. If not, the map shows where the model "
+        "looks, which need not be where the concept is."
+    )
+
+
+class Share(Record):
+    name: str
+    contribution: float = Field(
+        description="Above 0 it speaks for the label, and below 0 for the other class."
+    )
+
+
+class GroupShare(Share):
+    """A group, or a lone concept. Its `contribution` is measured from that of not knowing."""
+
+    present: list[str] = Field(description="Those of its concepts that are likely present.")
+
+
+class Flip(Record):
+    """An override: a group and its value, or a concept and whether it is present."""
+
+    name: str
+    value: bool | str
+
+
+class Contrast(Record):
+    """Why the label, and not another class."""
+
+    model_config = ConfigDict(validate_by_name=True, serialize_by_alias=True)
+
+    class_: str = Field(alias="class")
+    margin: float = Field(description="The label's logit less this class's: `bias` and the concepts' shares.")
+    bias: float
+    concepts: list[Share] = Field(description="Every concept, the largest share first.", repr=False)
+    groups: list[GroupShare] = Field(description="The same, one for each question.", repr=False)
+    flips: list[Flip] = Field(description="The fewest answers found that give this class. Empty if none do.")
+
+
 class Prediction(Record):
     label: str
     confidence: float
@@ -63,6 +111,14 @@ class Prediction(Record):
     concepts: list[ConceptPrediction] = Field(description="Every concept, in the model's order.", repr=False)
     propagated: list[PropagatedChange] = Field(description="The largest change first.", repr=False)
     suggestions: list[Suggestion] = Field(description="Empty unless asked for. The best first.", repr=False)
+    contrast: Contrast | None = Field(default=None, description="Null without `versus`.", repr=False)
+    locations: list[Location] = Field(default=[], description="Empty without `locate`.", repr=False)
+    window: list[float] | None = Field(
+        default=None,
+        description="With `locate`: the left, top, right and bottom that each map covers, in fractions of "
+        "the upright original. Padding lies outside 0 to 1.",
+        repr=False,
+    )
     model_id: str
     state: str = Field(
         description="An opaque token that `intervene` takes in place of the image.", repr=False

@@ -11,6 +11,7 @@ from gcbm_serve.system.terminal import notice
 from gcbm_serve.tables import roles
 from gcbm_serve.tables.cells import Names, Row, clean_path, fold, is_unknown
 from gcbm_serve.tables.concept_columns import ConceptColumns
+from gcbm_serve.tables.points import POINTS_COLUMN
 from gcbm_serve.tables.table import Table, open_table
 from gcbm_serve.tables.text import TableSource
 
@@ -88,7 +89,11 @@ def concept_positions(
     others = []
     for position, column in enumerate(table.columns):
         name = columns.find(column)
-        if position in (image, label) or (name is None and fold(column) in roles.ALL):
+        if (
+            position in (image, label)
+            or column == POINTS_COLUMN
+            or (name is None and fold(column) in roles.ALL)
+        ):
             continue
         if name is None and columns.resembles(column):
             raise DataError(f"{table.name}: {quoted(column)} is not a concept.{columns.suggest(column)}")

@@ -56,7 +56,7 @@ def read_points(source: TableSource, schema: ConceptSchema) -> Iterator[ListedPo
 
 
 def points_cell(points: Mapping[str, Point]) -> str:
-    return json.dumps(points, ensure_ascii=False) if points else ""
+    return json.dumps(points, ensure_ascii=False)
 
 
 def parse_points_cell(cell: str) -> dict[str, Point]:

@@ -107,6 +107,11 @@ export class Job {
     return { first: review.first ?? first, sha256 };
   }
 
+  /** A job keeps no maps, so they are asked for only when one is wanted. */
+  locate(review) {
+    return this.#get(`rows/${review.row.number}/places`);
+  }
+
   async save(review, remark) {
     const saved = await this.#post("feedback", review, { ...remark, image_sha256: review.sheet.sha256 });
     review.row.status = review.status;

@@ -7,11 +7,13 @@ import { listenForKeys } from "./keyboard.js";
 import { Session } from "./session.js";
 import { answerView } from "./views/answer.js";
 import { conceptsView } from "./views/concepts.js";
+import { contrastView } from "./views/contrast.js";
 import { frameView } from "./views/frame.js";
 import { graphView } from "./views/graph.js";
 import { askKey } from "./views/key_dialog.js";
 import { othersView } from "./views/others.js";
 import { pagerView } from "./views/pager.js";
+import { placesView } from "./views/places.js";
 import { pointersView } from "./views/pointers.js";
 import { queueView } from "./views/queue.js";
 import { savingView } from "./views/saving.js";
@@ -26,6 +28,8 @@ const views = [
   queueView(session),
   pagerView(session),
   answerView(session),
+  placesView(session),
+  contrastView(session, concepts.reveal),
   truthView(session),
   othersView(session),
   concepts,

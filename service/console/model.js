@@ -1,7 +1,7 @@
 // What `/model` says, arranged for the console. Names come from a bundle, so they key Maps and never objects.
 
 import { percent } from "./format.js";
-import { CLASS, NO_CLASS } from "./sheet.js";
+import { CLASS, NO_CLASS, POINT } from "./sheet.js";
 
 const SEPARATOR = "::";
 
@@ -39,7 +39,15 @@ export class Model {
 
   /** A concept or group, for a reader: `has_wing_color::black` is "wing color: black". */
   title(name) {
+    if (name.startsWith(POINT)) return `the point for ${this.title(name.slice(POINT.length))}`;
     return name === CLASS ? "class" : (this.#titles.get(name) ?? name);
+  }
+
+  /** A group's `present` concepts, for a reader: "margin: spiculated", or "halo: no". */
+  finding(name, present) {
+    const values = present.filter((each) => each !== name).map((each) => this.concepts.get(each).caption);
+    const isLone = this.concepts.has(name);
+    return `${this.title(name)}: ${isLone ? (present.length ? "yes" : "no") : values.join(", ") || "none"}`;
   }
 
   classTitle(name) {
@@ -61,7 +69,8 @@ export class Model {
       typeof value === "string"
         ? this.concepts.get(name + SEPARATOR + value)?.group?.exclusive
         : this.concepts.has(name);
-    const entries = [...answers].flatMap((each) => (typeof each[1] === "object" ? Object.entries(each[1]) : [each]));
+    const checks = [...answers].filter(([topic]) => !topic.startsWith(POINT));
+    const entries = checks.flatMap((each) => (typeof each[1] === "object" ? Object.entries(each[1]) : [each]));
     return Object.fromEntries(entries.filter(fits));
   }
 
@@ -78,7 +87,14 @@ export class Model {
   /** The same answers as the fields of `/feedback`, or of a table's row. */
   remark(answers) {
     const [label, overrides] = [answers.get(CLASS), this.overrides(answers)];
-    return { label: label || null, none_of_these: label === NO_CLASS, overrides };
+    const pointed = this.questions.filter(({ name }) => answers.has(POINT + name));
+    const point = ({ name }) => [name, [answers.get(POINT + name).x, answers.get(POINT + name).y]];
+    return {
+      label: label || null,
+      none_of_these: label === NO_CLASS,
+      overrides,
+      points: Object.fromEntries(pointed.map(point)),
+    };
   }
 
   /** By concept, the probability that the answers give it. */

@@ -13,6 +13,8 @@ export class Review {
   /** 1 if the reviewer is to be taken at their word, and otherwise null, for the model's default. */
   trust = null;
   error = null;
+  /** A prediction that has each question's map, once that is known. */
+  located = null;
   /** Null until the service has told the image's hash. */
   sheet = null;
   /** Addresses of the image as the model decodes it. */
@@ -65,6 +67,6 @@ export class Review {
 
   /** The file is no longer the one that was shown, or can't be read. */
   forget() {
-    Object.assign(this, { first: null, answer: null, sheet: null, url: null, seen: false, unsaved: false });
+    Object.assign(this, { first: null, answer: null, located: null, sheet: null, url: null, seen: false, unsaved: false });
   }
 }

@@ -16,6 +16,8 @@ export class Session extends EventTarget {
   started = false;
   model = null;
   selected = null;
+  /** The name of the question whose map lies over the image. */
+  focus = null;
   /** The `reviewer`'s name, and whether they read `blind`. A change replaces it. */
   reading = null;
   editedSinceDownload = false;
@@ -115,6 +117,13 @@ export class Session extends EventTarget {
     await this.update(review);
   }
 
+  /** Show where a question was read, or with null the plain image. */
+  focusOn(name) {
+    if (!this.model.description.places || name === this.focus) return;
+    this.focus = name;
+    this.update(this.selected);
+  }
+
   /** Have the checks taken at the reviewer's word, or weighed again. */
   toggleTrust() {
     this.selected.trust = this.selected.trust ? null : 1;
@@ -211,6 +220,7 @@ export class Session extends EventTarget {
     if (!review.isAnsweredBy(this.model) || lacksSuggestions) return () => this.#intervene(review);
     if (review.unsaved) return () => this.#alone(sheet, this.#save(review));
     if (isSelected && !review.url) return () => this.uploads.fetchImage(review);
+    if (isSelected && this.focus && !review.located) return async () => (review.located = await this.job.locate(review));
     return null;
   }
 
@@ -224,13 +234,14 @@ export class Session extends EventTarget {
     const { first, sha256 } = await this.source.open(review);
     if (first.model_id !== model.id) throw new ApiError("model_mismatch", "The model keeps changing.");
     if (review.first?.model_id !== model.id) review.answer = null;
-    Object.assign(review, { first, sheet: this.sheetOf(sha256) });
+    Object.assign(review, { first, sheet: this.sheetOf(sha256) }, first.window && { located: first });
   }
 
   async #intervene(review) {
     const question = review.question(this.model);
+    const { contrasts } = this.model.description;
     const isPlain = Object.keys(question.overrides).length === 0 && review !== this.selected;
-    const fields = { ...question, state: review.first.state, suggest: SUGGESTIONS };
+    const fields = { ...question, state: review.first.state, suggest: SUGGESTIONS, versus: contrasts };
     const answer = isPlain ? review.first : await this.#api.post("intervene", fields);
     Object.assign(review, { answer, answered: JSON.stringify(question) });
   }
@@ -279,7 +290,7 @@ export class Session extends EventTarget {
     if (description.model_id === this.model?.id) return;
     if (this.job) throw new ApiError("not_found", "This page is of another review. Load it again.");
     const earlier = this.model;
-    this.model = new Model(description);
+    [this.model, this.focus] = [new Model(description), null];
     this.reading ??= recallReading(description.job);
     if (earlier) {
       const checked = new Set(this.uploads.reviews.flatMap(({ answers }) => [...earlier.checks(answers).keys()]));

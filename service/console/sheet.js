@@ -2,6 +2,8 @@
 // Topics, their values and settling are those of service/feedback/case.py.
 
 export const CLASS = "(class)";
+/** Before a question's name, the topic of where the reviewer sees it. */
+export const POINT = "(point) ";
 /** The class of an image that is none of the model's. */
 export const NO_CLASS = false;
 

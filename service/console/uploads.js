@@ -93,7 +93,9 @@ export class Uploads {
     const preview = await this.#api.upload("preview", file);
     review.thumbnail = preview.url;
     if (preview.is_plain) review.url = review.original;
-    return { first: await this.#api.upload("predict", file), sha256: preview.image_sha256 };
+    const { questions, description } = this.#session.model;
+    const fields = description.places ? { locate: questions.map(({ name }) => name) } : {};
+    return { first: await this.#api.upload("predict", file, fields), sha256: preview.image_sha256 };
   }
 
   /** For a file that a browser can't show, or might show otherwise than the model sees it. */

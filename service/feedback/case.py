@@ -16,6 +16,8 @@ from gcbm_serve.model.record import Record
 from service.feedback.correction import Decision, Said
 
 CLASS = "(class)"
+POINT = "(point) "
+"""Before a question's name. No two people click one pixel, so points never conflict: the latest holds."""
 
 Value = str | float | Literal[False] | dict[str, float]
 """A class, or False for none of them; a concept's probability; a group's value, or some of its shares."""
@@ -33,7 +35,9 @@ class Standing(Record):
     revision: int = Field(description="Of the latest decision. A settlement names it.")
     own_revision: int = Field(description="Of this reviewer's latest, or 0. Their next is `based_on` it.")
     settles: dict[str, int] = Field(description="What that decision settles.")
-    topics: dict[str, list[Opinion]] = Field(description=f"Under `{CLASS}`, an exclusive group or a concept.")
+    topics: dict[str, list[Opinion]] = Field(
+        description=f"Under `{CLASS}`, an exclusive group, a concept, or `{POINT}` and a name."
+    )
 
 
 class _Stance(NamedTuple):
@@ -106,7 +110,10 @@ class Case:
         overrides: dict[str, Any] = {}
         for topic, value in agreed.items():
             overrides |= value if isinstance(value, dict) else {topic: value}
-        return Said(label=label or None, none_of_these=label is False, overrides=overrides), conflicts
+        in_turn = sorted(self.latest.values(), key=lambda decision: decision.revision)
+        points = {name: point for decision in in_turn for name, point in decision.points.items()}
+        said = Said(label=label or None, none_of_these=label is False, overrides=overrides, points=points)
+        return said, conflicts
 
     def seen_by(self, reviewer: str | None, blind: bool = False) -> Standing:
         """For a `blind` reading it holds the reviewer's own answers alone."""
@@ -118,6 +125,8 @@ class Case:
                 for each in opinions
                 if each.reviewer == reviewer
             }
+        for name, (x, y) in own.points.items() if own else ():
+            topics[POINT + name] = [Opinion(reviewer=reviewer, value={"x": x, "y": y}, overruled=False)]
         return Standing(
             revision=self.revision,
             own_revision=own.revision if own else 0,

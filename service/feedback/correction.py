@@ -5,10 +5,11 @@ from datetime import datetime, timezone
 from pydantic import Field
 from typing_extensions import Self
 
-from gcbm_serve.errors import SettingsError, did_you_mean, quoted
+from gcbm_serve.errors import OverrideError, SettingsError, did_you_mean, quoted
 from gcbm_serve.inference.explainer import Explainer
 from gcbm_serve.model.concepts import SEPARATOR, ConceptSchema
 from gcbm_serve.model.overrides import Overrides, parse_overrides
+from gcbm_serve.model.places import Point
 from gcbm_serve.model.prediction import Prediction
 from gcbm_serve.model.record import Record
 
@@ -28,6 +29,9 @@ class Said(Record):
     overrides: dict[str, float | str] = Field(
         default_factory=dict, description="An exclusive group to its value, or a concept to its probability."
     )
+    points: dict[str, Point] = Field(
+        default_factory=dict, description="A group or lone concept to where it is, in fractions of the sides."
+    )
 
     @property
     def gives_class(self) -> bool:
@@ -36,7 +40,7 @@ class Said(Record):
     @property
     def is_empty(self) -> bool:
         """It then only takes an earlier one back."""
-        return not self.gives_class and not self.overrides
+        return not (self.gives_class or self.overrides or self.points)
 
 
 class Decision(Said):
@@ -112,3 +116,12 @@ def as_columns(overrides: Overrides | None, schema: ConceptSchema) -> dict[str, 
         else:
             columns |= given
     return columns
+
+
+def by_question(points: dict[str, Point] | None, schema: ConceptSchema) -> dict[str, Point]:
+    """Checked `points` under the names of their groups, whose concepts share a place."""
+    known = schema.question_by_name
+    if unknown := [name for name in points or () if name not in known]:
+        nearest = did_you_mean(unknown[0], list(known))
+        raise OverrideError(f"There is no concept or group named {quoted(unknown[0])} to point at.{nearest}")
+    return {schema.questions[known[name]].name: point for name, point in (points or {}).items()}

@@ -21,12 +21,12 @@ from gcbm_serve.model.concepts import ConceptSchema
 from service.feedback.case import Case, exclusive_groups
 from service.feedback.correction import Correction, Decision, now
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 _APPLICATION_ID = int.from_bytes(b"gcbm", "big")
 _BUSY_SECONDS = 30
 _SUFFIXES = {"JPEG": ".jpg", "MPO": ".jpg"}  # Any other format's name is its suffix.
-_JSON_COLUMNS = ("overrides", "settles", "before", "after")
+_JSON_COLUMNS = ("overrides", "points", "settles", "before", "after")
 _MARK = f"PRAGMA application_id = {_APPLICATION_ID}"
 _FORMAT_1 = (
     _MARK,
@@ -54,7 +54,8 @@ _FORMAT_2 = (
     "CREATE TABLE dismissals (id INTEGER PRIMARY KEY, time TEXT NOT NULL, path TEXT NOT NULL, "
     "location TEXT NOT NULL, reviewer TEXT, dismissed INTEGER NOT NULL)",
 )
-_STEPS = (_FORMAT_1, _FORMAT_2)
+_FORMAT_3 = ("ALTER TABLE corrections ADD COLUMN points TEXT NOT NULL DEFAULT '{}'",)
+_STEPS = (_FORMAT_1, _FORMAT_2, _FORMAT_3)
 """What makes each format from the one before. No step changes a stored row."""
 
 
@@ -228,8 +229,9 @@ class FeedbackStore:
 
     def _decisions(self, database: sqlite3.Connection, condition: str, *values: object) -> Iterator[Decision]:
         """Reading doesn't upgrade a store, which a service of an earlier release may still be writing."""
-        columns = ["id", *Decision.model_fields.keys() - {"revision", "settles"}]
-        columns.append("settles" if self._format(database) > 1 else "NULL AS settles")
+        columns = ["id", *Decision.model_fields.keys() - {"revision", "settles", "points"}]
+        version = self._format(database)
+        columns += ["settles" if version > 1 else "NULL AS settles", *["points"] * (version > 2)]
         rows = database.execute(
             f"SELECT {', '.join(columns)} FROM corrections WHERE {condition} ORDER BY id", values
         )

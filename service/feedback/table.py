@@ -10,6 +10,7 @@ from gcbm_serve.errors import OutputError
 from gcbm_serve.model.concepts import ConceptSchema
 from gcbm_serve.system.storage import atomic_file
 from gcbm_serve.tables import guard_formula
+from gcbm_serve.tables.points import POINTS_COLUMN, points_cell
 from service.feedback.correction import Said
 
 _NEEDS_QUOTES = re.compile(r'[",;\t\r\n]')  # A spreadsheet may split at ; or a tab, and run what follows.
@@ -60,7 +61,8 @@ class CorrectionsTable:
             self._lines.pop(key, None)
             self._kinds.pop(key, None)
             return
-        checked = {} if decision.none_of_these else decision.overrides
+        pointed = {POINTS_COLUMN: points_cell(decision.points)} if decision.points else {}
+        checked = {} if decision.none_of_these else decision.overrides | pointed
         # An exclusive group that was only partly set has columns for those of its values.
         if added := [name for name in checked if name not in self._columns]:
             self._columns |= dict.fromkeys(added)

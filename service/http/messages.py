@@ -2,7 +2,16 @@
 
 from typing import Annotated, Any, ClassVar, Literal
 
-from pydantic import BeforeValidator, Field, InstanceOf, SkipValidation, WithJsonSchema, model_validator
+from pydantic import (
+    BeforeValidator,
+    Field,
+    InstanceOf,
+    SkipValidation,
+    StrictBool,
+    StrictStr,
+    WithJsonSchema,
+    model_validator,
+)
 from pydantic.json_schema import SkipJsonSchema
 from starlette.datastructures import UploadFile
 from typing_extensions import Self
@@ -12,10 +21,11 @@ from gcbm_serve.images.formats import IMAGE_SUFFIXES
 from gcbm_serve.inference.explainer import TOP_CLASSES
 from gcbm_serve.model.calibration import Threshold
 from gcbm_serve.model.concepts import ConceptSchema
+from gcbm_serve.model.places import Point
 from gcbm_serve.model.prediction import Prediction
 from gcbm_serve.model.record import Record
 from gcbm_serve.model.trust import parse_trust
-from service.feedback.correction import Decision, Said, as_columns
+from service.feedback.correction import Decision, Said, as_columns, by_question
 from service.feedback.table import CorrectionsTable, as_csv
 from service.http.bodies import Message
 from service.http.refusals import Failure
@@ -34,33 +44,45 @@ Revision = Annotated[int, Field(ge=0, strict=True)]
 _SHA256 = "^[0-9a-fA-F]{64}$"
 _OVERRIDES = "A concept's name to true, false or a number from 0 to 1, or a group's name to its value."
 TRUST = "How reliable the overrides are, from 0 to 1. 1 takes them at their word, and auto judges them."
+_POINTS = "A concept's or group's name to where it is: x and y, in fractions of the upright image's sides."
 _ROI = "The box to look at: left, top, right and bottom, in pixels or in fractions of the sides."
 
 
 class Options(Message):
     """How to answer. Each is the explainer's keyword of the same name."""
 
-    text_fields: ClassVar[tuple[str, ...]] = ("trust",)
+    text_fields: ClassVar[tuple[str, ...]] = ("trust", "versus")
 
     suggest: int = Field(0, ge=0, strict=True, description="How many things worth checking to name.")
     top_k: int = Field(TOP_CLASSES, ge=1, strict=True, description="How many classes to list.")
     trust: AskedTrust | None = Field(None, description=f"{TRUST} Left out, it is the model's own.")
+    versus: StrictStr | StrictBool | None = Field(
+        None, description="A class to set the label against, for `contrast`. In JSON, true is the runner-up."
+    )
 
     def keywords(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in Options.model_fields}
+        return {
+            name: getattr(self, name) for name in ImageOptions.model_fields if name in type(self).model_fields
+        }
 
 
-class PredictRequest(Options):
+class ImageOptions(Options):
+    locate: StrictBool | list[str] = Field(
+        False, description="Asks for `locations`: true, or a list of the names of concepts and groups."
+    )
+
+
+class PredictRequest(ImageOptions):
     upload_field = "image"
     takes_bare_image = True
-    text_fields = ("trust", "roi")
+    text_fields = ("trust", "versus", "roi")
 
     image: Upload
     roi: BoxGiven = Field(None, description=_ROI)
     overrides: OverrideMap = Field(None, description=_OVERRIDES)
 
 
-class BatchRequest(Options):
+class BatchRequest(ImageOptions):
     upload_field = "images"
     takes_several = True
 
@@ -88,6 +110,7 @@ class Remark(Reviewed):
     overrides: OverrideMap = Field(None, description=f"Every concept that they checked. {_OVERRIDES}")
     label: str | None = Field(None, description="The true class, if the reviewer gave or confirmed one.")
     none_of_these: bool = Field(False, strict=True, description="The image is of none of the classes.")
+    points: dict[str, Point] | None = Field(None, description=_POINTS)
     based_on: Revision | None = Field(
         None,
         description="The `own_revision` of /decisions. If the reviewer has decided since, this is refused.",
@@ -108,6 +131,7 @@ class Remark(Reviewed):
             label=self.label,
             none_of_these=self.none_of_these,
             overrides=as_columns(self.overrides, schema),
+            points=by_question(self.points, schema),
             settles=self.settles or {},
         )
 
@@ -151,6 +175,7 @@ class TableRow(Record):
     label: str | None = None
     none_of_these: bool = False
     overrides: OverrideMap = None
+    points: dict[str, Point] | None = Field(None, description=_POINTS)
 
 
 class TableFile(Record):
@@ -164,8 +189,11 @@ class TableRequest(Message):
     def written(self, schema: ConceptSchema) -> TableFile:
         table = CorrectionsTable([schema])
         for row in self.rows:
-            checked = as_columns(row.overrides, schema)
-            table.put(row.path, Said(label=row.label, none_of_these=row.none_of_these, overrides=checked))
+            checked, points = as_columns(row.overrides, schema), by_question(row.points, schema)
+            table.put(
+                row.path,
+                Said(label=row.label, none_of_these=row.none_of_these, overrides=checked, points=points),
+            )
         return TableFile(csv=as_csv(table.lines()).decode(), summary=table.summary())
 
 
@@ -189,6 +217,7 @@ class ServedModel(ModelDescription):
     weighing: SkipJsonSchema[None] = Field(None, exclude=True)
     review_threshold: Threshold | None = Field(description="Null if the model has not been calibrated.")
     feedback: bool = Field(description="Whether corrections are kept.")
+    contrasts: bool = Field(False, description="Whether it takes `versus`.")
     image_suffixes: tuple[str, ...] = Field(IMAGE_SUFFIXES, description="Of the files that it can read.")
 
     @classmethod

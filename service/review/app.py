@@ -106,7 +106,9 @@ def review_app(desk: Desk, reviewer: str, reviewer_given: bool = False, blind: b
             last_row=desk.ledger.last_row,
             resume_at=desk.ledger.last_row if now.next_open is None else now.next_open,
         )
-        return ReviewInfo.of(desk.explainer.manifest, feedback=True, job=job)
+        return ReviewInfo.of(
+            desk.explainer.manifest, feedback=True, contrasts=desk.explainer.head.explains_any_class, job=job
+        )
 
     def progress(request: Request) -> Progress:
         asked = _asked(request)
@@ -124,6 +126,9 @@ def review_app(desk: Desk, reviewer: str, reviewer_given: bool = False, blind: b
 
     def prediction(request: Request) -> Record:
         return desk.predict(row_at(request.path_params["number"]))
+
+    def places(request: Request) -> Record:
+        return desk.locate(row_at(request.path_params["number"]))
 
     def image(side: int, request: Request) -> Response:
         content = desk.job.image(row_at(request.path_params["number"]).position)
@@ -165,6 +170,7 @@ def review_app(desk: Desk, reviewer: str, reviewer_given: bool = False, blind: b
         Endpoint(job + "/progress", progress),
         Endpoint(job + "/pages/{index:int}", page),
         Endpoint(job + "/rows/{number:int}/prediction", prediction),
+        Endpoint(job + "/rows/{number:int}/places", places),
         Endpoint(job + "/rows/{number:int}/image", partial(image, FULL_SIDE)),
         Endpoint(job + "/rows/{number:int}/thumbnail", partial(image, THUMBNAIL_SIDE)),
     ]

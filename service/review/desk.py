@@ -10,8 +10,11 @@ from gcbm_serve.batch.store.results import FinishedJob
 from gcbm_serve.bundle.opening import Bundle
 from gcbm_serve.errors import ArtifactError, OutputError
 from gcbm_serve.images.decoding import MAX_PIXELS
+from gcbm_serve.images.regions import Box
 from gcbm_serve.inference.explainer import Explainer
 from gcbm_serve.inference.predictor import Predictor
+from gcbm_serve.model.contract import Outputs
+from gcbm_serve.model.overrides import parse_overrides
 from gcbm_serve.model.prediction import Prediction
 from gcbm_serve.model.state import encode_state
 from gcbm_serve.system.terminal import notice
@@ -61,6 +64,13 @@ class Desk:
     def predict(self, row: QueuedRow) -> RowPrediction:
         return self._open(row)[1]
 
+    def locate(self, row: QueuedRow) -> Prediction:
+        """With every question's map. No state holds those, so the image is encoded again."""
+        model = self.explainer.manifest
+        outputs, window = self._encode(self.whereabouts.read(row.position, row.path), row.position)
+        names = [question.name for question in model.questions]
+        return self.explainer.explain(outputs, 0, parse_overrides(None, model), locate=names, window=window)
+
     def decide(self, row: QueuedRow, remark: Remark, seen: str | None = None) -> Correction:
         """Return once the decision is on the disk. `seen` is the hash of the image that the reviewer saw."""
         (content, prediction), location = self._open(row), self.whereabouts.location(row.path)
@@ -88,7 +98,11 @@ class Desk:
         sha256, kept = hashlib.sha256(content).hexdigest(), self.job.state(row.position)
         self.ledger.found(self.whereabouts.location(row.path), sha256)
         replaced = not self.job.is_unchanged(row.position)
-        state = self._encode(content, row.position) if replaced or not kept else kept
+        state = kept
+        if replaced or not state:
+            state = encode_state(
+                self._encode(content, row.position)[0].state[0], self.explainer.manifest.model_id
+            )
         answer = self.explainer.intervene(state, None)
         if replaced and kept:  # A copy of the same image has another time too.
             scored = self.explainer.intervene(kept, None)
@@ -99,9 +113,9 @@ class Desk:
             replaced = bool(np.abs(moves).max() > _SAME_IMAGE)
         return content, RowPrediction(**dict(answer), image_sha256=sha256, replaced=replaced)
 
-    def _encode_anew(self, content: bytes, position: int) -> str:
-        outputs = self._predictor.run(self.decoder.pixels(content, self.job.roi(position))[None])
-        return encode_state(outputs.state[0], self._predictor.model_id)
+    def _encode_anew(self, content: bytes, position: int) -> tuple[Outputs, Box]:
+        pixels, window = self.decoder.framed(content, self.job.roi(position))
+        return self._predictor.run(pixels[None]), window
 
     @cached_property
     def _predictor(self) -> Predictor:

@@ -90,6 +90,7 @@ class ConceptService:
             threads=threads,
             limits=Limits(**settings.model_dump()),
             feedback=self._recorder is not None,
+            contrasts=predictor.explainer.head.explains_any_class,
         )
         log.info(
             "Warmed up model %s on %s with %d thread(s).", predictor.model_id, predictor.backend, threads

@@ -62,9 +62,10 @@ class Pipeline:
     ) -> Prediction:
         """All that a client can get wrong fails before its image joins a batch."""
         override = parse_overrides(overrides, self._predictor.manifest)
-        self._predictor.manifest.trust_for(options.get("trust"))
-        row = await self._encode(await self.preprocess(image, roi))
-        return await on(self._explainer, self._explain, row, override, **options)
+        self._predictor.explainer.check(*map(options.get, ("trust", "versus", "locate")))
+        pixels, window = await self._framed(image, roi)
+        row = await self._encode(pixels)
+        return await on(self._explainer, self._explain, row, override, window=window, **options)
 
     async def intervene(self, state: str, overrides: Overrides | None, **options: Any) -> Prediction:
         return await on(self._correctors, self._intervene, state, overrides, **options)
@@ -75,7 +76,7 @@ class Pipeline:
         return encode_state(outputs.state[row], self._predictor.model_id)
 
     async def preprocess(self, image: ImageSource | IO[bytes], roi: Any = None) -> Pixels:
-        return await on(self._decoders, self._preprocess, image, None if roi is None else parse_box(roi))
+        return (await self._framed(image, roi))[0]
 
     async def preview(self, image: IO[bytes], full: bool) -> Preview:
         return await on(self._decoders, self._preview, image, FULL_SIDE if full else THUMBNAIL_SIDE)
@@ -88,6 +89,9 @@ class Pipeline:
     async def answer_states(self, states: Floats, overrides: Floats, trust: Trust) -> Outputs:
         """As `intervene`, but in arrays."""
         return await on(self._correctors, self._answer_states, states, overrides, trust)
+
+    def _framed(self, image: ImageSource | IO[bytes], roi: Any) -> Awaitable[tuple[Pixels, Box]]:
+        return on(self._decoders, self._preprocess, image, None if roi is None else parse_box(roi))
 
     def _encode(self, pixels: Pixels) -> Awaitable[Slot]:
         return asyncio.wrap_future(self._batcher.submit(pixels))
@@ -110,11 +114,11 @@ class Pipeline:
             )
         return outputs
 
-    def _preprocess(self, image: Any, box: Box | None) -> Pixels:
+    def _preprocess(self, image: Any, box: Box | None) -> tuple[Pixels, Box]:
         """An upload is read only now, so that those in the queue wait on disk."""
         source = image.read() if hasattr(image, "read") else image
         with self._metrics.timing("decode"):
-            return self._decoder.pixels(source, box)
+            return self._decoder.framed(source, box)
 
     def _preview(self, image: IO[bytes], side: int) -> Preview:
         content = image.read()

@@ -14,8 +14,7 @@ from types import SimpleNamespace
 import numpy as np
 import onnx
 
-from gcbm_serve.backends.onnx_runtime import cpu_session
-from gcbm_serve.model.contract import MODEL_OUTPUTS
+from gcbm_serve.backends.onnx_runtime import cpu_session, run_graph
 
 
 def names(*members):
@@ -157,7 +156,7 @@ class FakeContext:
             name: at(self.addresses[name], shape, np.uint8 if name == "pixels" else np.float32)
             for name, shape in self.shapes.items()
         }
-        outputs = dict(zip(MODEL_OUTPUTS, self.engine.session.run(MODEL_OUTPUTS, inputs), strict=True))
+        outputs = run_graph(self.engine.session, inputs)
         for name, values in outputs.items():
             at(self.addresses[name], values.shape, np.float32)[:] = values + self.engine.trt.errors.get(
                 name, 0

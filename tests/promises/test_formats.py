@@ -115,7 +115,8 @@ def test_an_old_run_exports_to_the_same_answers_and_the_same_onnx_contract(folde
     assert_answers_as_before(Predictor.load(bundle), folder)
     for graph in ("model.onnx", "head.onnx"):
         old, new = (onnx.load(where / graph).graph for where in (folder / "bundle", bundle))
-        assert list(new.input) == list(old.input)
+        assert list(new.input)[: len(old.input)] == list(old.input)
+        assert {one.name for one in new.input[len(old.input) :]} <= {one.name for one in new.initializer}
         assert list(new.output)[: len(old.output)] == list(old.output)
 
 

@@ -10,7 +10,10 @@ from typing import Any
 import httpx
 
 import gcbm_serve
+from gcbm_serve.bundle.manifest import Manifest
+from gcbm_serve.bundle.opening import open_bundle
 from gcbm_serve.commands.display import show_metrics, show_prediction
+from gcbm_serve.commands.picture import write_picture
 from gcbm_serve.errors import MissingExtraError, OutputError
 from gcbm_serve.model.prediction import Prediction
 from gcbm_serve.system.local_server import LocalServer, ServerError, local_server
@@ -20,7 +23,8 @@ from training.demo.signs import SIGNS, draw_dataset, label_of
 from training.run import open_run
 
 _PER_CLASS = 60
-_IMAGE_SIZE = 96
+_IMAGE_SIZE = 160
+_SHADES = ".:+*#"
 _MARKER = ".gcbm-demo"
 
 
@@ -32,10 +36,9 @@ def run_tour(out: Path | None, encoder: str) -> None:
 
     _step(f"1. Drawing {_PER_CLASS * len(SIGNS)} road signs in {folder}")
     table = draw_dataset(folder, _PER_CLASS)
-    _step("2. Training a Graph CBM on their shape, colour, border and symbol")
-    gcbm_serve.train(
-        table, run, encoder=encoder, image_size=_IMAGE_SIZE, steps=600, calibration_folds=0, force=True
-    )
+    _step("2. Training a Graph CBM to find and read their shape, colour, border and symbol")
+    quickly: dict[str, Any] = {"image_size": _IMAGE_SIZE, "steps": 600, "calibration_folds": 0}
+    gcbm_serve.train(table, run, model="graph-located", encoder=encoder, force=True, **quickly)
     trained = open_run(run)
     show_metrics({name: trained.index.metrics[name] for name in ("class_accuracy", "concept_macro_f1")})
     _step("3. Exporting it to ONNX")
@@ -49,7 +52,9 @@ def run_tour(out: Path | None, encoder: str) -> None:
         say(
             f"The sign is {truth!r}." if first.label != truth else "It found none, so here is its least sure."
         )
-        _step("5. Correcting it, as a person who looked at the image would")
+        _step("5. Asking where it read the concepts")
+        _show_maps(server, image, folder / "where.png", open_bundle(bundle).manifest)
+        _step("6. Correcting it, as a person who looked at the image would")
         overrides = _correct(server, first, truth)
     _step("The service has stopped. Next, try:")
     gcbm = Path(sys.argv[0]).with_name("gcbm") if Path(sys.argv[0]).stem == "gcbm" else "gcbm"
@@ -81,6 +86,18 @@ def _first_mistake(server: LocalServer, images: list[Path]) -> tuple[Path, Predi
         if predictions[image].label != label_of(image):
             return image, predictions[image]
     return min(predictions.items(), key=lambda item: item[1].confidence)
+
+
+def _show_maps(server: LocalServer, image: Path, picture: Path, model: Manifest) -> None:
+    names = json.dumps([question.name for question in model.questions])
+    located = _post(server, "/predict", files={"image": image.read_bytes()}, data={"locate": names})
+    for place in located.locations:
+        say(f"  {place.name}, most at x {place.x:.2f} and y {place.y:.2f}")
+        most = max(map(max, place.map))
+        for row in place.map:
+            say("    " + "".join(2 * _SHADES[round((len(_SHADES) - 1) * weight / most)] for weight in row))
+    write_picture(picture, image, located, model)
+    say(f"The maps lie over the image in {picture}")
 
 
 def _correct(server: LocalServer, prediction: Prediction, truth: str) -> dict[str, str | bool]:

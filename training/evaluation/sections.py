@@ -17,10 +17,12 @@ from training.evaluation.figures import (
     draw_graph,
     draw_roc,
 )
+from training.evaluation.gallery import gallery
 from training.evaluation.subject import Subject
 from training.measuring.classes import class_figures, share
 from training.measuring.fallible import FallibleCurve, fallible_curve
 from training.measuring.interventions import DRAWS, Curve, Interventions
+from training.measuring.leakage import measure_leakage
 from training.measuring.metrics import attribute_f1, headlines, reliability, review_metrics
 from training.measuring.reviewers import WRONG_SHARES, SimulatedReviews
 from training.measuring.robustness import damage_concepts
@@ -118,6 +120,11 @@ def _show_corrections(subject: Subject, metrics: Values) -> Values:
     return {"figure": draw_curves([Curve(**curve) for curve in metrics["policy_curves"]]), "draws": DRAWS}
 
 
+def _leakage(subject: Subject) -> Values:
+    leakage = measure_leakage(subject.answers.concept_probs, subject.dataset)
+    return {"leakage": leakage and leakage.model_dump()}
+
+
 def _calibration(subject: Subject) -> Values:
     dataset, assessment = subject.dataset, subject.assessment
     pairs = zip(dataset.labels.tolist(), assessment.labels.tolist(), strict=True)
@@ -141,6 +148,7 @@ SECTIONS = {
     "classes": Section(_classes, _show_classes),
     "reviewers": Section(_reviewers, _show_reviewers),
     "corrections": Section(_corrections, _show_corrections),
+    "leakage": Section(_leakage),
     "calibration": Section(
         _calibration, lambda _, metrics: {"figure": draw_calibration(metrics["calibration"])}
     ),
@@ -148,6 +156,7 @@ SECTIONS = {
         lambda subject: {"attribute_macro_f1": attribute_f1(subject.answers.concept_probs, subject.dataset)},
         lambda subject, _: {"figure": draw_concept_space(subject.opened, subject.dataset, subject.answers)},
     ),
+    "places": Section(show=lambda subject, _: {"gallery": gallery(subject)}),
     "robustness": Section(
         lambda subject: {"robustness": damage_concepts(subject.opened, subject.dataset, subject.answers)}
     ),

@@ -1,5 +1,6 @@
 """What a report is about: a model's answers for its test images, or out-of-fold answers for all of them."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from itertools import chain
 
@@ -9,12 +10,14 @@ from numpy.typing import NDArray
 from gcbm_serve.bundle.manifest import ModelDescription
 from gcbm_serve.errors import DataError, SettingsError, quoted
 from gcbm_serve.model.calibration import Assessment, Assessor
-from gcbm_serve.model.contract import Outputs
+from gcbm_serve.model.contract import Floats, Outputs
 from gcbm_serve.model.trust import Weighing
 from gcbm_serve.system.terminal import notice
 from training.calibration.fit import Goals, fit_calibration
 from training.calibration.weighing import fit_weighing
 from training.data import Dataset
+from training.features.places import with_places
+from training.fitting.examples import Rows
 from training.inference import TorchHead
 from training.inputs import Inputs
 from training.measuring.folds import Folded, draw_folds, restoring
@@ -35,6 +38,8 @@ class Subject:
     """The class probabilities of simpler models, for the same images."""
     by: str | None
     """The column that the figures are split by."""
+    maps: Callable[[Rows], Floats] | None
+    """For some of the images, `[N, K, rows, columns]`. None if the model can't locate."""
     kind: str = "test"
 
     @property
@@ -52,7 +57,10 @@ def tested(opened: OpenedModel, by: str | None) -> Subject:
             baselines = _baselines_of_test_split(_own_inputs(opened), dataset)
         except DataError as error:
             notice(f"There is no linear probe to compare with. {error}")
-    return Subject(opened, dataset, answers, Assessor(opened.description.triage)(answers), baselines, by)
+    maps = (lambda rows: opened.maps(dataset.take(rows))) if opened.description.places else None
+    return Subject(
+        opened, dataset, answers, Assessor(opened.description.triage)(answers), baselines, by, maps
+    )
 
 
 def cross_validated(opened: OpenedModel, count: int, by: str | None) -> Subject:
@@ -70,6 +78,9 @@ def cross_validated(opened: OpenedModel, count: int, by: str | None) -> Subject:
     folds = draw_folds(dataset, count, opened.settings.seed)
     if folds.max() + 1 < count:
         raise DataError(f"The data has too few images or groups for {count} folds. Give fewer.")
+    if model.places and model.preprocessing:
+        placed = with_places(dataset, opened.settings.data, model.preprocessing, model.places.grid)
+        inputs = replace(inputs, dataset=placed)
     inputs = inputs.with_splits(np.where(dataset.splits == "val", "val", "train"))
     folded = Folded.train(inputs, opened.settings, folds)
     answers = folded(folded.states)
@@ -92,9 +103,9 @@ def cross_validated(opened: OpenedModel, count: int, by: str | None) -> Subject:
         baselines["majority_class"][held] = majority(dataset, others, held)
     head = replace(folded, descriptions=descriptions)
     assessment = _interleaved(assessments, restoring(folds))
-    return Subject(
-        replace(opened, whole_head=head, run=None), dataset, answers, assessment, baselines, by, "out-of-fold"
-    )
+    maps = (lambda rows: folded.maps(features[rows], folds[rows])) if model.places else None
+    opened = replace(opened, whole_head=head, run=None)
+    return Subject(opened, dataset, answers, assessment, baselines, by, maps, "out-of-fold")
 
 
 def _unfit(opened: OpenedModel) -> str | None:

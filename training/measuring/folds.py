@@ -13,6 +13,7 @@ from gcbm_serve.model.trust import Trust
 from training.data import Dataset
 from training.data.duplicates import identical_files
 from training.data.splitting.splits import units
+from training.features.encoding import Features
 from training.fitting.procedure import train_model
 from training.inference import TorchHead
 from training.inputs import Inputs
@@ -71,6 +72,12 @@ class Folded:
             head = TorchHead(self.models[number], self.descriptions[number] if self.descriptions else None)
             parts.append(head(states[rows, :-1], None if override is None else override[rows], trust))
         return replace(Outputs.joined(parts).take(restoring(folds)), state=states)
+
+    def maps(self, features: Features, folds: NDArray[np.intp]) -> Floats:
+        parts = [
+            TorchHead(self.models[number]).maps(features[folds == number]) for number in np.unique(folds)
+        ]
+        return np.concatenate(parts)[restoring(folds)]
 
 
 def restoring(folds: NDArray[np.intp]) -> NDArray[np.intp]:

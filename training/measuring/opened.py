@@ -1,6 +1,6 @@
 """A run or a bundle, opened to be measured: a run through PyTorch, a bundle through its ONNX graphs."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,7 +14,7 @@ from gcbm_serve.images.preprocessing import Pixels
 from gcbm_serve.images.regions import NO_ROI
 from gcbm_serve.inference.predictor import Predictor
 from gcbm_serve.model.concepts import ConceptSchema
-from gcbm_serve.model.contract import Floats, Outputs
+from gcbm_serve.model.contract import MAPS, Floats, Outputs
 from gcbm_serve.model.trust import Trust
 from gcbm_serve.system.storage import StrPath
 from gcbm_serve.system.terminal import notice, progress
@@ -77,7 +77,7 @@ class OpenedModel:
         if self.settings.data.roi and not dataset.roi and not holds_embeddings(self.data):
             notice(NO_ROI)
         if self.predictor and not self.embeddings and not holds_embeddings(self.data):
-            return _states_of_images(self.predictor, dataset.images())
+            return np.concatenate([each.state for each in _outputs_of(self.predictor, dataset.images())])
         if self.run is None:
             raise SettingsError(
                 "Embeddings can stand in for a bundle's encoder only if its run is still beside it."
@@ -99,6 +99,14 @@ class OpenedModel:
         else:
             features = self.run.features(dataset, self.embeddings)
         return self.run.fitting(features)
+
+    def maps(self, dataset: Dataset) -> Floats:
+        """`[N, K, rows, columns]`, of a model that can locate."""
+        if self.predictor:
+            outputs = _outputs_of(self.predictor, dataset.images())
+            return np.concatenate([each.named()[MAPS] for each in outputs])
+        assert self.run is not None
+        return self.run.head.maps(self.features(dataset))
 
     def states_of_pixels(self, pixels: Pixels) -> Floats:
         if self.predictor:
@@ -163,10 +171,9 @@ def _settings_of(manifest: Manifest) -> Settings:
     )
 
 
-def _states_of_images(predictor: Predictor, files: list[ImageFile]) -> Floats:
-    batches, states = [files[at : at + _BATCH] for at in range(0, len(files), _BATCH)], []
+def _outputs_of(predictor: Predictor, files: list[ImageFile]) -> Iterator[Outputs]:
+    batches = [files[at : at + _BATCH] for at in range(0, len(files), _BATCH)]
     with progress("Running the bundle", len(files)) as advance:
         for pixels in decoded_ahead(batches, predictor.manifest.preprocessing):
-            states.append(predictor.run(pixels).state)
+            yield predictor.run(pixels)
             advance(len(pixels))
-    return np.concatenate(states)

@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import replace
 from threading import Semaphore
 from typing import NamedTuple
 
@@ -81,4 +82,7 @@ class ThreadedEncoder:
         if not pixels:
             return Encoded(faults, None)
         with self._running:
-            return Encoded(faults, self._predictor.run(np.stack(pixels)))
+            outputs = self._predictor.run(np.stack(pixels))
+        return Encoded(
+            faults, replace(outputs, concept_maps=None)
+        )  # No column holds them, and they are large.

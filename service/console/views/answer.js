@@ -14,7 +14,7 @@ export function answerView(session) {
   const [image, echo] = [byId("image"), byId("image-echo")];
   image.onload = image.onerror = () => session.changed();
   image.onclick = echo.onclick = () =>
-    document.fullscreenElement ? document.exitFullscreen() : image.requestFullscreen?.();
+    document.fullscreenElement ? document.exitFullscreen() : byId("frame").requestFullscreen?.();
   byId("try-again").onclick = () => {
     image.removeAttribute("src");
     session.refresh();

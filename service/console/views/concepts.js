@@ -76,6 +76,12 @@ export function conceptsView(session) {
   }
 
   list.addEventListener("focusin", (event) => event.target.matches("button") && setStop(event.target));
+  for (const act of ["focusin", "click"]) {
+    list.addEventListener(act, ({ target }) => {
+      const { concept } = rows.find((row) => row.element.contains(target)) ?? {};
+      if (concept) session.focusOn(concept.group?.name ?? concept.name);
+    });
+  }
   list.onkeydown = (event) => {
     const shown = visible();
     const at = shown.findIndex((row) => row.element.contains(event.target));

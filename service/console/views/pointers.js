@@ -35,7 +35,7 @@ export function pointersView(session, reveal) {
       pulling.sort((a, b) => sign * (b.contribution - a.contribution));
       byId(id).replaceChildren(...pulling.slice(0, REASONS).map(reason));
     }
-    byId("reasons").hidden = !answer;
+    byId("reasons").hidden = !answer || session.model.description.contrasts;
     const chips = (answer?.suggestions ?? []).filter(({ worthwhile }) => worthwhile).map(suggestion);
     const wereAsked = answer && answer !== review.first;
     const lead = chips.length > 0 ? "Check next" : wereAsked ? "No further check is worth making." : "";
