@@ -104,13 +104,25 @@ def tune(
     embeddings: Annotated[
         Path | None, typer.Option(help="An .npz of the encoder's features for the images, if you have one.")
     ] = None,
+    unlabelled: Annotated[
+        Path | None,
+        typer.Option(help="A folder of more images, to teach the student and to judge by agreement."),
+    ] = None,
+    max_latency: Annotated[
+        float | None,
+        typer.Option(metavar="MS", help="The most that the slowest path may take, from the file."),
+    ] = None,
+    student: Annotated[
+        str, typer.Option(help="A small encoder to distil the run's into, or none.")
+    ] = "timm:resnet18.a1_in1k",
     encoder: MovedEncoder = None,
     force: Annotated[bool, typer.Option("--force", help="Replace an existing bundle.")] = False,
 ) -> None:
     """Search for the bundle that is fastest on this CPU, among those that answer as well as the run.
 
-    It tries int8, lower resolutions, and sending only unsure images to the full one. It never reads the test
-    split. If nothing passes, it writes the plain export.
+    It tries a small student, int8, lower resolutions, and sending only unsure images to the full model. It
+    never reads the test split. If nothing passes, it writes the plain export. If it stops, the same command
+    goes on with the student's training.
     """
     options = dict(locals())
     from export.tuning import report

@@ -94,9 +94,14 @@ def tune(
     crop: bool = True,
     reduced_jpeg: bool | None = None,
     force: bool = False,
+    unlabelled: StrPath | None = None,
+    max_latency: float | None = None,
+    student: str | None = "timm:resnet18.a1_in1k",
 ) -> Path:
     """Write the fastest bundle that stays within `max_drop` points of a run, and return its folder.
 
+    `student` is a small encoder to distil the run's into, from its images and those in `unlabelled`.
+    `max_latency` bounds the slowest path, in milliseconds from the file to the answer.
     The plans that were tried, and the choice, are in its manifest's `tuning`.
     """
     return cast(Path, call("tune", **locals()))

@@ -1,6 +1,7 @@
 """What may stand in for a run's encoder, at less cost. A linear adapter makes up for the difference."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 
 import numpy as np
 import torch
@@ -9,6 +10,7 @@ from sklearn.model_selection import cross_val_predict
 from torch import Tensor, nn
 
 from gcbm_serve.bundle.tuning import Stage
+from gcbm_serve.images.preprocessing import Pixels
 from gcbm_serve.model.contract import Floats
 from training.run import Run
 
@@ -19,8 +21,8 @@ _FOLDS = 10
 class StandIn(nn.Module):
     """It takes the same `pixels` as the run's encoder, so that nothing outside the graph knows of it."""
 
-    width: int
-    """W: the last dimension of its features."""
+    width: int | None = None
+    """W: the last dimension of its features, if they need an adapter."""
 
 
 class Candidate(Stage, ABC):
@@ -33,6 +35,14 @@ class Candidate(Stage, ABC):
     @abstractmethod
     def work(self, whole: Stage) -> float:
         """A guess at its cost, as a share of the `whole` encoder's. Equal guesses are timed only once."""
+
+    def adapt(self, own: Floats, original: Floats) -> tuple["Adapter | None", Floats]:
+        """What follows it in the graph, and the features to judge it by. See `fit_adapter`."""
+        return fit_adapter(own, original)
+
+    def novel_kept(self, features: Floats, encode: Callable[[Pixels], Floats]) -> float | None:
+        """See `Plan`. None for a candidate that is still the original encoder, and so as wary as that."""
+        return None
 
 
 class Adapter(nn.Module):

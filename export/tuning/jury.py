@@ -1,5 +1,7 @@
 """Judging other features for the pool's images against the original's."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -7,10 +9,12 @@ from gcbm_serve.backends.cascade import sureness
 from gcbm_serve.bundle.tuning import Differences
 from gcbm_serve.model.contract import Floats, Outputs
 from gcbm_serve.model.trust import Trust
+from training.fitting.examples import Rows
+from training.inference import TorchHead
 from training.measuring.intervals import Bootstrap, Measure
 from training.measuring.metrics import decisions
 from training.measuring.reviewers import GATED_SHARE, SimulatedReviews
-from training.measuring.search_set import SearchSet, fold_heads
+from training.measuring.search_set import SearchSet, fold_heads, head_for
 from training.run import Run
 
 _DRAWS = 2  # Of the groups that are corrected.
@@ -19,15 +23,16 @@ _DRAWS = 2  # Of the groups that are corrected.
 class Jury:
     """It judges the first `size` images of the pool, each by a model that never learned from it."""
 
-    def __init__(self, run: Run, pool: SearchSet) -> None:
-        self.by_labels = pool.has_concept_labels
-        validation = pool.dataset.rows("val")
-        if not self.by_labels:  # Agreement needs no stranger's model.
-            self._folds = [(run.head, validation), (run.head, pool.dataset.rows("train"))]
-        elif run.index.settings.fine_tune:  # Its encoder has learned the training images too.
-            self._folds = [(run.head, validation)]
-        else:
+    def __init__(self, run: Run, pool: SearchSet, unseen_only: bool = False) -> None:
+        """With `unseen_only`, those are the images that are kept from a student."""
+        self.by_labels, head = pool.by_labels, head_for(run)
+        # A fine-tuned encoder has learned the training images too, and a located layer is part of the state.
+        if unseen_only or (self.by_labels and (run.index.settings.fine_tune or run.index.places)):
+            self._folds: Sequence[tuple[TorchHead, Rows]] = [(head, np.arange(pool.unseen))]
+        elif self.by_labels:
             self._folds = fold_heads(run, pool)
+        else:  # Agreement needs no stranger's model.
+            self._folds = [(head, np.arange(pool.judged))]
         self.size = sum(len(rows) for _, rows in self._folds)
         self._dataset = pool.dataset.take(np.arange(self.size))
 

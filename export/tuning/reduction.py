@@ -1,14 +1,15 @@
 """The candidates that are the run's own encoder on fewer pixels, and the order in which they are tried."""
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from export.graph.lean_vit import lean
 from export.tuning.candidate import Candidate, StandIn
 from export.tuning.search import Search
+from export.tuning.shrinking import Shrink, rows_for
 from gcbm_serve.bundle.tuning import Plan, Stage
 from gcbm_serve.errors import EncoderError
-from training.encoders import Encoder, reload_encoder
+from training.encoders import Encoder, grid_of, reload_encoder
 from training.run import Run
 
 # Shares of the width of `pixels`.
@@ -64,60 +65,45 @@ def stride_of(encoder: Encoder) -> int:
 
 
 class ReducedEncoder(StandIn):
-    down: Tensor
-    across: Tensor
+    placing: Tensor
 
     def __init__(self, run: Run, stage: Stage) -> None:
         super().__init__()
         assert run.index.encoder is not None
         original, shape = run.encoder(), run.index.feature_shape
-        height, width, _ = original.preprocessing.shape
-        rows, window_rows = stage.size, round(stage.window * height / width)
-        if height != width:
-            stride = stride_of(original)
-            rows = stride * max(1, round(stage.size * height / width / stride))
-        small = reload_encoder(
-            run.index.encoder, original.preprocessing.at_size((stage.size, rows)), run.given_encoder
-        )
+        size = stage.size, rows_for(stage.size, original.preprocessing.shape, stride_of(original))
+        small = reload_encoder(run.index.encoder, original.preprocessing.at_size(size), run.given_encoder)
         # Fine-tuned weights carry over, all but a table of positions, which has another size.
         shapes = {name: tensor.shape for name, tensor in small.state_dict().items()}
         small.load_state_dict(
             {name: t for name, t in original.state_dict().items() if t.shape == shapes.get(name)},
             strict=False,
         )
-        self.small = lean(small, run.grid)
-        self.rows, self.columns = _central(window_rows, height), _central(stage.window, width)
-        self.register_buffer("down", _resampling(window_rows, rows))
-        self.register_buffer("across", _resampling(stage.window, stage.size))
+        self.small, self.shrink = (
+            lean(small, run.grid),
+            Shrink(original.preprocessing.shape, stage.window, size),
+        )
 
-        probe = torch.linspace(0, 255, 3 * rows * stage.size).reshape(1, rows, stage.size, 3)
+        probe = torch.linspace(0, 255, 3 * size[0] * size[1]).reshape(1, size[1], size[0], 3)
         with torch.no_grad():
             pooled, positions = self.small.extract(self.small.normalised(probe))
-            if self.small(probe, run.grid).shape[1:] != shape:
-                raise EncoderError(f"At {stage.size} px, the encoder's map is smaller than the model's grid.")
+            own_shape = tuple(self.small(probe, run.grid).shape[1:])
+        if run.index.places:  # Such a model reads a map of any size.
+            self.register_buffer("placing", self.shrink.placing(grid_of(own_shape), run.grid))
+        elif own_shape != shape:
+            raise EncoderError(f"At {stage.size} px, the encoder's map is smaller than the model's grid.")
         # Beside a class token, the mean patch recovers half a point on wbcatt. A CNN's pooled vector is it.
         mean = positions.mean(1)
         self.adds_mean = len(shape) == 1 and not (mean.shape == pooled.shape and torch.allclose(mean, pooled))
         self.width = shape[-1] + self.adds_mean * mean.shape[-1]
 
     def forward(self, pixels: Tensor, grid: int = 0) -> Tensor:
-        images = pixels.float()[:, self.rows, self.columns]
-        if images.shape[1:] != (len(self.down), len(self.across), 3):
-            # TensorRT has no antialiased resize. With the matrix on the left, int8 leaves the products alone.
-            shorter = self.down @ images.flatten(2)
-            narrower = self.across @ shorter.unflatten(2, (-1, 3)).transpose(1, 2).flatten(2)
-            images = narrower.unflatten(2, (-1, 3)).transpose(1, 2)
+        images = self.shrink(pixels)
         if not self.adds_mean:
             return self.small.forward(images, grid)
         pooled, positions = self.small.extract(self.small.normalised(images))
         return torch.cat([pooled, positions.mean(1)], dim=1)
 
-
-def _central(length: int, whole: int) -> slice:
-    return slice((whole - length) // 2, (whole + length) // 2)
-
-
-def _resampling(window: int, size: int) -> Tensor:
-    """`[size, window]`: antialiased bicubic resizing along one axis."""
-    identity = torch.eye(window)[None, None]
-    return nn.functional.interpolate(identity, (size, window), mode="bicubic", antialias=True)[0, 0]
+    def on_pixels(self, maps: Tensor) -> Tensor:
+        """Its own maps `[B, K, P']`, as maps of the model's grid over the whole of `pixels`."""
+        return maps @ self.placing

@@ -1,5 +1,6 @@
 """A search's results in words: the table for the terminal, and the section for the model card."""
 
+from export.tuning.search import LEAST_NOVEL_KEPT
 from gcbm_serve.bundle.tuning import Plan, Tuning
 from training.measuring.intervals import UNSEEN_IMAGES
 
@@ -20,7 +21,29 @@ def table(tuning: Tuning) -> str:
     return "\n".join(lines) + (
         f"\n\nDifferences from the original in points, with 90% intervals, on {tuning.images:,} images "
         f"against {against}. A plan passes if no interval reaches below -{tuning.max_drop:g}, "
-        f"or for concepts -{tuning.max_concept_drop:g}."
+        f"or for concepts -{tuning.max_concept_drop:g}.{_of_students(tuning)}"
+    )
+
+
+def _of_students(tuning: Tuning) -> str:
+    plan = next((plan for plan in tuning.tried if plan.first.student), None)
+    if plan is None:
+        return ""
+    judged = f" The student is judged on the {plan.images:,} images that it never saw."
+    if plan.novel_kept is None:
+        return judged
+    return (
+        f"{judged} Of the strange frames that the original marks as novel, it marks {plan.novel_kept:.0%}, "
+        f"and must mark {LEAST_NOVEL_KEPT:.0%}."
+    )
+
+
+def too_slow(tuning: Tuning) -> str:
+    fastest = min((plan for plan in tuning.tried if plan.passed), key=lambda plan: plan.slowest)
+    return (
+        f"No plan that answers well enough stays within {tuning.max_latency:g} ms. The nearest is {fastest}, "
+        f"at {tuning.worst_ms(fastest):.3g} ms, of which {tuning.decoding_ms:.2g} go on reading the image. "
+        "Raise --max-latency, --max-drop or --minutes."
     )
 
 
@@ -33,7 +56,16 @@ def verdict(tuning: Tuning) -> str:
             if too_few
             else ""
         )
-    return f"Chose {tuning.chosen}: {1 / tuning.chosen.cost:.1f} times as fast as the plain export."
+    chosen, found = tuning.chosen, tuning.chosen.differences
+    said = f"Chose {chosen}: {1 / chosen.cost:.1f} times as fast as the plain export."
+    if tuning.judged_on == "labels":
+        return said
+    said += (
+        f" It gives the original's class on {100 + found.classes.points:.4g}% of {chosen.images:,} images. "
+        f"That shows a loss of accuracy of at most {-found.classes.low:.2g} points"
+    )
+    more = f", and can't show one within {tuning.max_drop:g}. More images can: give them with --unlabelled."
+    return said + (more if found.classes.low < -tuning.max_drop else ".")
 
 
 def card_section(tuning: Tuning) -> str:
@@ -44,11 +76,12 @@ def card_section(tuning: Tuning) -> str:
 
 
 def _row(plan: Plan, tuning: Tuning) -> tuple[str, ...]:
-    found = plan.differences
+    found, passes = plan.differences, "passes" if tuning.is_in_time(plan) else "too slow"
     return (
         str(plan),
         f"{1 / plan.cost:.2f}x",
-        *(f"{cost * tuning.plain_ms:.3g}" for cost in (plan.cost, plan.slowest)),
+        f"{tuning.decoding_ms + plan.cost * tuning.plain_ms:.3g}",
+        f"{tuning.worst_ms(plan):.3g}",
         *(str(one or "") for one in (found.classes, found.concepts, found.corrected, found.fallible)),
-        "chosen" if plan == tuning.chosen else "passes" if plan.passed else "falls short",
+        "chosen" if plan == tuning.chosen else passes if plan.passed else "falls short",
     )

@@ -27,7 +27,7 @@ from gcbm_serve.bundle.manifest import EncoderSpec
 from gcbm_serve.bundle.tuning import Stage
 from gcbm_serve.errors import DataError, ExportError
 from gcbm_serve.images.preprocessing import Pixels
-from gcbm_serve.model.contract import HEAD_FILE, MODEL_FILE, PIXELS, Floats
+from gcbm_serve.model.contract import HEAD_FILE, MODEL_FILE, PIXELS, STATE, Floats
 from gcbm_serve.system.terminal import notice
 from training.data.regions import ImageFile
 from training.features.encoding import cached_features
@@ -47,6 +47,7 @@ class Workbench:
         self.plain = Stage(size=width, window=width, precision="fp32")
         self.head = finish_head(trace_head(run))
         self.check, self.calibration = self._sample(pool, "val"), self._sample(pool, "train").pixels
+        self._timed_files = pool.dataset.images()[:_ROUNDS]
         self._sessions: dict[Stage, tuple[Any, str]] = {}
 
     def encoder_of(self, stage: Stage) -> nn.Module:
@@ -67,14 +68,29 @@ class Workbench:
 
     def features(self, stage: Stage, files: Sequence[ImageFile]) -> Floats:
         """What the stage's own graph makes of the files, before any adapter."""
-        session, digest = self._session(stage)
-
-        def encode(pixels: Pixels) -> Any:
-            return session.run([FEATURES], {PIXELS: pixels})[0].astype(np.float16)
-
-        spec = EncoderSpec(name="onnx", revision=digest)
-        features = cached_features(files, spec, self._preprocessing, encode, _BATCH)
+        spec = EncoderSpec(name="onnx", revision=self._session(stage)[1])
+        features = cached_features(
+            files,
+            spec,
+            self._preprocessing,
+            lambda pixels: self.encode(stage, pixels).astype(np.float16),
+            _BATCH,
+        )
         return np.asarray(features, np.float32)
+
+    def encode(self, stage: Stage, pixels: Pixels) -> Floats:
+        """As a `SearchSet`'s features, before any adapter."""
+        name = STATE if self.run.index.places else FEATURES
+        return np.asarray(self._session(stage)[0].run([name], {PIXELS: pixels})[0])
+
+    def decoding_seconds(self) -> float:
+        """For one of the slower images to become `pixels`."""
+        seconds = np.empty((2, len(self._timed_files)))
+        for turn, at in np.ndindex(*seconds.shape):
+            start = time.perf_counter()
+            read_sample([self._timed_files[at]], self._preprocessing, 1)
+            seconds[turn, at] = time.perf_counter() - start
+        return float(np.quantile(seconds.min(0), 0.9))
 
     def seconds(self, *stages: Stage) -> list[float]:
         """Each one's time for a lone image. They take turns, so that a busy spell meets all alike."""
@@ -101,7 +117,8 @@ class Workbench:
     def _traced(self, stage: Stage) -> onnx.ModelProto:
         """A candidate's graph has the right features and cost here, but wrong answers."""
         encoder, shape = self.encoder_of(stage), self.run.index.feature_shape
-        adapter = unfitted_adapter(encoder.width, shape) if isinstance(encoder, StandIn) else None
+        width = encoder.width if isinstance(encoder, StandIn) and not self.run.index.places else None
+        adapter = unfitted_adapter(width, shape) if width else None
         return whole_graph(self.run, encoder, adapter, self.head)
 
     def _session(self, stage: Stage) -> tuple[Any, str]:

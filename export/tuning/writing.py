@@ -26,7 +26,7 @@ from gcbm_serve.model.contract import Outputs
 from gcbm_serve.system.terminal import tracked
 from training.calibration.fit import recalibrated
 from training.calibration.novelty import blank_frames, fit_novelty
-from training.measuring.search_set import SearchSet
+from training.measuring.search_set import SearchSet, head_for
 
 # The search has judged these very graphs on far more images, so their fidelity is only recorded.
 _NO_LIMITS = Tolerances(top1_agreement=0, concept_drift=math.inf, override_drift=math.inf)
@@ -66,7 +66,7 @@ def _write_stage(folder: Path, stage: Stage, search: Search) -> tuple[Parity, di
 def _with_jpeg_choice(manifest: Manifest, backend: Backend, pool: SearchSet, forced: bool) -> Manifest:
     assert manifest.tuning is not None
     preprocessing = manifest.preprocessing
-    agreement = jpeg_agreement(pool.dataset.files(), preprocessing, backend.run)
+    agreement = jpeg_agreement(pool.dataset.files()[: pool.judged], preprocessing, backend.run)
     reduced = forced or (agreement is not None and agreement >= LEAST_AGREEMENT)
     return manifest.model_copy(
         update={
@@ -78,18 +78,15 @@ def _with_jpeg_choice(manifest: Manifest, backend: Backend, pool: SearchSet, for
 
 def _refitted(search: Search, backend: Backend) -> dict[str, Any]:
     """The calibration and the baseline: a candidate's answers are spread otherwise than the original's."""
-    plan, index, head, dataset = (
-        search.best,
-        search.bench.run.index,
-        search.bench.run.head,
-        search.pool.dataset,
-    )
-    features = search.fitted[plan.first].features
+    plan, run = search.best, search.bench.run
+    index, head, features = run.index, head_for(run), search.fitted[plan.first].features
+    dataset = search.pool.dataset.take(np.arange(len(features)))
     if plan.cascade:
         features = search.mixed(features, sureness(head(head.states(features))) < plan.cascade.threshold)
     answers, train, val = head(head.states(features)), dataset.rows("train"), dataset.rows("val")
-    blanks = backend.run(blank_frames(search.bench.run.encoder().preprocessing.size)).state
-    novelty = fit_novelty(answers.state[train], answers.state[val], blanks)
+    blanks = backend.run(blank_frames(run.encoder().preprocessing.size)).state
+    held_out, others = np.split(answers.state, [search.pool.unseen])
+    novelty = fit_novelty(others, held_out, blanks)
     # Without labelled images that the model never learned from, the run's own measurements stay.
     if not search.pool.labelled or index.settings.learn_from_validation:
         return {"triage": index.triage and index.triage.model_copy(update={"novelty": novelty})}

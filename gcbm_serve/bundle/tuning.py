@@ -1,6 +1,6 @@
 """What `gcbm tune` records in a manifest: the plans that it tried, and the one that it chose."""
 
-from pydantic import PositiveInt
+from pydantic import Field, PositiveInt
 
 from gcbm_serve.model.record import Record
 
@@ -17,10 +17,12 @@ class Stage(Record):
     size: int
     window: int
     precision: str
+    student: str | None = Field(default=None, exclude_if=lambda name: name is None)
+    """The pretrained network that was taught to stand in for the encoder, if that is not used."""
 
     def __str__(self) -> str:
         side = self.size if self.size == self.window else f"{self.window} to {self.size}"
-        return f"{side} px, {self.precision}"
+        return f"{'student, ' if self.student else ''}{side} px, {self.precision}"
 
 
 class Cascade(Record):
@@ -65,6 +67,11 @@ class Plan(Record):
     """The same for an image that takes the longest way."""
     differences: Differences
     passed: bool
+    """Whether it answers well enough. `Tuning.is_in_time` says whether it is fast enough."""
+    images: int | None = None
+    """How many it was judged on. A student is judged only on those that it never saw."""
+    novel_kept: float | None = None
+    """For a student: of the strange frames that the original marks as novel, the share that it does."""
 
     @property
     def first(self) -> Stage:
@@ -91,3 +98,13 @@ class Tuning(Record):
     """At which an image cost least there."""
     jpeg_agreement: float | None = None
     """The share of large photos whose class reduced decoding left alone. None if there were too few."""
+    max_latency: float | None = None
+    """In milliseconds, from the file to the answer."""
+    decoding_ms: float = 0
+    """What reading and resizing one of the larger images took."""
+
+    def worst_ms(self, plan: Plan) -> float:
+        return self.decoding_ms + plan.slowest * self.plain_ms
+
+    def is_in_time(self, plan: Plan) -> bool:
+        return self.max_latency is None or self.worst_ms(plan) <= self.max_latency

@@ -118,3 +118,22 @@ class Dataset:
             places=None if self.places is None else self.places[rows],
             columns={name: cells[rows] for name, cells in self.columns.items()},
         )
+
+    def joined(self, others: "Dataset") -> Self:
+        """With the `others` after its own rows. They have no groups, regions or places."""
+        room = len(others)
+        return replace(
+            self,
+            paths=(*self.paths, *(file.absolute().as_posix() for file in others.files())),
+            labels=np.concatenate([self.labels, others.labels]),
+            concepts=np.concatenate([self.concepts, others.concepts]),
+            splits=np.concatenate([self.splits, others.splits]),
+            certainty=None
+            if self.certainty is None
+            else np.pad(self.certainty, ((0, room), (0, 0)), constant_values=1),
+            groups=None if self.groups is None else np.pad(self.groups, (0, room), constant_values=""),
+            places=None if self.places is None else np.append(self.places, np.full(room, None)),
+            columns={
+                name: np.pad(cells, (0, room), constant_values="") for name, cells in self.columns.items()
+            },
+        )

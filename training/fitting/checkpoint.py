@@ -31,6 +31,8 @@ class Snapshot(NamedTuple):
     """The gradient scaler's state. Empty unless the encoder learns in fp16."""
     best: Selection | None
     best_weights: Tensors
+    progress: float = 0
+    """The share that is done of a schedule that goes by the clock."""
 
 
 def serialised(tensors: Tensors, metadata: dict[str, str] | None = None) -> bytes:
@@ -56,6 +58,7 @@ class Checkpoint:
             "epoch": snapshot.epoch,
             "best": best,
             "scaler": snapshot.scaler,
+            "progress": snapshot.progress,
         }
         with atomic_file(self.path) as staged:
             staged.write_bytes(serialised(tensors, {"checkpoint": json.dumps(header)}))
@@ -85,4 +88,5 @@ class Checkpoint:
             scaler=header["scaler"],
             best=Selection(**header["best"]) if header["best"] else None,
             best_weights=parts.get("best", {}),
+            progress=header.get("progress", 0),
         )

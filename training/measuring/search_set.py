@@ -1,90 +1,132 @@
 """The images that a search works on, and what the original makes of them. No test image is among them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
 from gcbm_serve.errors import DataError, SettingsError
-from gcbm_serve.images.formats import image_files
 from gcbm_serve.model.contract import Floats
 from gcbm_serve.system.terminal import notice
 from training.data import Dataset
 from training.features.embeddings import holds_embeddings
+from training.features.encoding import Features
 from training.fitting.examples import Rows
 from training.fitting.procedure import train_model
 from training.inference import TorchHead
 from training.inputs import Inputs
 from training.measuring.held_out import tuning_images
+from training.measuring.unlabelled import unlabelled_images
 from training.run import Run
 
 FEWEST_IMAGES = 20
+ENOUGH_LABELLED = 600  # Fewer can't rule out a loss of half a point.
 _FOLDS = 4
+_MOST_LESSONS = 4  # Times the images that are judged.
 
 
 @dataclass(frozen=True)
 class SearchSet:
     dataset: Dataset
-    """Validation images first, then training images, each in random order."""
+    """Validation images first, then the others in random order. One of no split has no labels."""
     features: Floats
-    """The original encoder's."""
+    """What a stand-in must give: the original encoder's features or, if the model locates, the states."""
     labelled: bool
     """If not, the dataset's labels mean nothing."""
+    judged: int
+    """How many of the first images a plan is judged on. The rest only teach students and fold models."""
+    by_labels: bool
+    """Otherwise plans are judged by their agreement with the original."""
 
     @property
-    def has_concept_labels(self) -> bool:
-        return self.labelled and not np.isnan(self.dataset.concepts).all()
+    def unseen(self) -> int:
+        """How many of the first images are kept from a student."""
+        validation = len(self.dataset.rows("val"))
+        return validation if self.by_labels else max(validation, self.judged // 3)
+
+
+class _StateHead(TorchHead):
+    def states(self, features: Features) -> Floats:
+        return np.asarray(features, np.float32)
+
+
+def head_for(run: Run) -> TorchHead:
+    """The run's head, for a `SearchSet`'s features."""
+    return _StateHead(run.model, run.index) if run.index.places else run.head
+
+
+def targets(run: Run, features: Features) -> Floats:
+    """A `SearchSet`'s features, from the encoder's."""
+    return run.head.states(features) if run.index.places else np.asarray(features, np.float32)
 
 
 def gather_pool(
-    run: Run, data: Path | None, images: Path | None, embeddings: Path | None, most: int
+    run: Run,
+    data: Path | None,
+    images: Path | None,
+    embeddings: Path | None,
+    most: int,
+    unlabelled: Path | None = None,
 ) -> SearchSet:
-    """Up to `most` images, of which at most half are validation images."""
-    own = run.index.data
+    """Up to `most` images to judge on, of which at most half are validation images."""
+    own, rng = run.index.data, np.random.default_rng(0)
     source = data or (own.source if own and not holds_embeddings(own.source) else None)
     if source is not None:
         dataset = tuning_images(run, source, images)
-    elif images is not None:
-        dataset = _unlabelled(run, images)
+    elif folder := images or unlabelled:
+        dataset, unlabelled = unlabelled_images(run, folder), unlabelled if images else None
+        dataset = replace(dataset, splits=np.where(np.arange(len(dataset)) % 4, "train", "val"))
     else:
         raise SettingsError(
             f"{run.folder.name} doesn't come with its images. Give the data that it was trained on after it, "
-            "or with --images a folder of images like those that it will see."
+            "or with --unlabelled a folder of images like those that it will see."
         )
-    rng = np.random.default_rng(0)
+    more = unlabelled_images(run, unlabelled, but=dataset, most=most) if unlabelled else None
     validation = rng.permutation(dataset.rows("val"))[: most // 2]
-    rows = np.concatenate([validation, rng.permutation(dataset.rows("train"))])[:most]
+    rows = np.concatenate([validation, rng.permutation(dataset.rows("train"))])
     if len(rows) < FEWEST_IMAGES or not 0 < len(validation) < len(rows):
         raise DataError(
             f"Tuning needs {FEWEST_IMAGES} images or more, from both the training and the validation split. "
             f"{source or images} gives {len(rows) - len(validation)} and {len(validation)}."
         )
-    dataset, recorded = dataset.take(rows), run.index.settings.embeddings
+    has_labels = source is not None and not np.isnan(dataset.concepts[rows]).all()
+    by_labels = has_labels and min(len(rows), most) >= ENOUGH_LABELLED
+    dataset, recorded = (
+        dataset.take(rows[: most * (_MOST_LESSONS if by_labels else 1)]),
+        run.index.settings.embeddings,
+    )
     # The file needn't hold the images that corrections added.
     if embeddings is None and source and recorded and recorded.is_file() and not run.corrections():
         embeddings = recorded
-    return SearchSet(
-        dataset, np.asarray(run.features(dataset, embeddings), np.float32), labelled=source is not None
+    pool = SearchSet(
+        dataset,
+        targets(run, run.features(dataset, embeddings)),
+        labelled=source is not None,
+        judged=min(len(dataset), most),
+        by_labels=by_labels,
+    )
+    return pool if more is None else _with_unlabelled(pool, more, targets(run, run.features(more)), most)
+
+
+def _with_unlabelled(pool: SearchSet, more: Dataset, features: Floats, most: int) -> SearchSet:
+    dataset, features = pool.dataset.joined(more), np.concatenate([pool.features, features])
+    if pool.by_labels:
+        return replace(pool, dataset=dataset, features=features)
+    order = np.lexsort((np.random.default_rng(0).random(len(dataset)), dataset.splits != "val"))
+    return replace(
+        pool, dataset=dataset.take(order), features=features[order], judged=min(len(dataset), most)
     )
 
 
-def _unlabelled(run: Run, folder: Path) -> Dataset:
-    paths = image_files(folder)
-    return Dataset(
-        root=folder,
-        paths=tuple(paths),
-        classes=run.index.classes,
-        labels=np.zeros(len(paths), np.int64),
-        schema=run.index,
-        concepts=np.full((len(paths), len(run.index.concepts)), np.nan, np.float32),
-        splits=np.where(np.arange(len(paths)) % 4, "train", "val"),
-    )
+def fold_heads(run: Run, pool: SearchSet) -> Sequence[tuple[TorchHead, Rows]]:
+    """For the validation images, and each part of the other judged ones, the run's model without them.
 
-
-def fold_heads(run: Run, pool: SearchSet) -> list[tuple[TorchHead, Rows]]:
-    """For the validation images, and each part of the others, the run's model as it is without them."""
-    validation, training = pool.dataset.rows("val"), pool.dataset.rows("train")
-    learned = run.index.settings.learn_from_validation
+    Each learns from all the run's other images, judged or not. A model that has learned from fewer rests less
+    on the fine detail that a stand-in loses, and so would flatter it.
+    """
+    validation = pool.dataset.rows("val")
+    training, learned = np.arange(len(validation), pool.judged), run.index.settings.learn_from_validation
     folds = [] if learned else [(run.head, validation)]
     parts = [validation] * learned + np.array_split(training, min(_FOLDS, len(training)))
     for number, rows in enumerate(parts, 1):
