@@ -43,10 +43,10 @@ _VIP = {
 _LOCATED = {
     "features": "spatial",
     "grid": 16,
-    "steps": 2400,
+    "steps": 1800,
     "batch_size": 48,
-    "feature_noise": 0.5,
-    "layer": {"hidden_size": 256},
+    "feature_noise": 0.6,
+    "concept_weight": 25.0,
 }
 _LABEL_FREE = {
     "concept_weight": 0.0,
