@@ -41,6 +41,12 @@ ENTRY_POINTS = {
     "select-concepts": EntryPoint(
         "Filter and choose concepts in words.", "training.commands.learning:select_concepts", extra="train"
     ),
+    "label": EntryPoint(
+        "Label concepts in words, on the images where an answer teaches most.",
+        "training.commands.labelling:label",
+        "service.labelling:serve_labelling",
+        extra="train,serve",
+    ),
     "evaluate": EntryPoint(
         "Measure a run or bundle on test data.",
         "training.commands.measuring:evaluate",

@@ -17,6 +17,7 @@ from training.models import MODELS, families, family_of
 from training.settings import Settings, path_settings
 
 _RECIPES = Path(__file__).with_name("recipes")
+WORDS_ENCODER = "hf:google/siglip-base-patch16-224"
 _CLIP = "open_clip:ViT-B-16-quickgelu/openai"
 _FINE_TUNING = {"batch_size": 32, "feature_noise": 0.0, "flatten": 0, "learning_rate": 1e-3}
 _FINE_TUNING_EPOCHS = 15
@@ -82,7 +83,7 @@ def _changed(settings: Mapping[str, Any], defaults: Mapping[str, Any]) -> dict[s
 def _defaults(given: Settings, source: Path | None) -> dict[str, Any]:
     """The defaults that depend on other settings."""
     in_words = given.data.concepts is not None
-    implied = "graph-pcbm" if in_words else "graph-located" if given.data.says_where else given.model
+    implied = "pcbm" if in_words else "graph-located" if given.data.says_where else given.model
     model = given.model if "model" in given.model_fields_set else implied
     if model not in MODELS:
         raise SettingsError(f"There is no model {quoted(model)}. Choose one of {', '.join(MODELS)}.")
@@ -91,9 +92,10 @@ def _defaults(given: Settings, source: Path | None) -> dict[str, Any]:
     if any(path and holds_embeddings(path) for path in (source, given.data.concepts)):
         defaults["encoder"] = None
     elif in_words:
-        defaults["encoder"] = _CLIP
-        if family_of(model).imitates and "encoder" in given.model_fields_set and _is_blind(given.encoder):
-            defaults["clip_encoder"] = _CLIP
+        # Programs that bring embeddings and name no encoder have made them with the first default.
+        defaults["encoder"] = _CLIP if given.embeddings else WORDS_ENCODER
+    if in_words:
+        defaults["refit_head"] = True
     if given.fine_tune:
         defaults |= _FINE_TUNING | {
             "epochs": None if "steps" in given.model_fields_set else _FINE_TUNING_EPOCHS
@@ -101,9 +103,11 @@ def _defaults(given: Settings, source: Path | None) -> dict[str, Any]:
     return defaults
 
 
-def _is_blind(encoder: str | None) -> bool:
-    """Whether the encoder has no text tower."""
-    return encoder is not None and not encoder.startswith("open_clip:")
+def needs_words() -> str:
+    return (
+        "Concepts in words need an encoder that knows them: an hf: SigLIP or CLIP, or an open_clip: one. "
+        f"Only {families('imitates')} can imitate it with another. Or give an .npz of their embeddings."
+    )
 
 
 def _check_fit(settings: Settings) -> None:
@@ -119,10 +123,8 @@ def _check_fit(settings: Settings) -> None:
         problem = f"{model} learns from concept labels. With --concepts, choose {families('label_free')}."
     elif family.needs_words and not words:
         problem = f"{model} needs concepts in words. List them in a file, and give --concepts."
-    elif words and not holds_embeddings(words) and _is_blind(settings.clip_encoder or settings.encoder):
-        problem = (
-            f"Concepts in words need an open_clip: encoder. Only {imitators} can imitate it with another."
-        )
+    elif (settings.concepts_per_class or settings.refit_head) and not label_free:
+        problem = f"concepts_per_class and refit_head are for {families('label_free')}."
     elif label_free and settings.flatten:
         problem = f"{model} scores the features as they are, so flatten must be 0."
     elif settings.layer.margin and not family.has_margin:

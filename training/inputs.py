@@ -4,17 +4,19 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gcbm_serve.bundle.manifest import EncoderSpec
 from gcbm_serve.errors import DataError, SettingsError
+from gcbm_serve.images.preprocessing import Size
 from gcbm_serve.model.concepts import ConceptSchema
 from gcbm_serve.model.contract import Floats
 from gcbm_serve.system.terminal import notice
 from gcbm_serve.tables import read_concept_list
+from gcbm_serve.tables.lists import read_phrases
+from training.configuration import WORDS_ENCODER, needs_words
 from training.data import load_dataset
 from training.data.dataset import Dataset
 from training.data.settings import DataSettings
@@ -29,6 +31,7 @@ from training.features.embeddings import (
 from training.features.encoding import Features, encode_files
 from training.features.places import describe_places, with_places
 from training.features.survey import survey
+from training.features.texts import encode_texts
 from training.label_free.selection import words
 from training.label_free.space import JointSpace, read_text_embeddings, unit
 from training.models import family_of
@@ -71,20 +74,22 @@ def gather_inputs(source: Path, settings: Settings, precedent: Precedent | None 
         raise SettingsError("Name the --encoder, or give the images' features with --embeddings.")
     found = survey(dataset, settings, from_embeddings=features is not None or given is not None)
 
-    def load(name: str, *how: Any) -> tuple[Encoder, EncoderSpec]:
-        loaded, spec = load_encoder(name, *how)
+    def load(name: str, size: Size | None = None, crop: float | None = None) -> tuple[Encoder, EncoderSpec]:
+        loaded, spec = load_encoder(name, size, crop, for_words=data.concepts is not None)
         loaded.adopt(found.applied(loaded.preprocessing))
         return loaded, spec
 
     encoder, spec = (
         load(settings.encoder, settings.image_size, settings.crop) if settings.encoder else (None, None)
     )
-    teacher = settings.clip_encoder
+    teacher, in_text = settings.clip_encoder, data.concepts and not holds_embeddings(data.concepts)
+    if in_text and family_of(settings.model).imitates and encoder and not encoder.knows_words:
+        teacher = teacher or WORDS_ENCODER
     clip = load(teacher) if teacher and teacher != settings.encoder else None
     if family_of(settings.model).locates:
         dataset = _located(dataset, encoder, settings)
     # Words come first, since a tokenizer that can't be had should not cost the encoding of every image.
-    text = _embed_words(dataset, data.concepts, clip[0] if clip else encoder) if data.concepts else None
+    text = _embed_words(dataset, data.concepts, *(clip or (encoder, spec))) if data.concepts else None
     if encoder is None or spec is None:
         features = read_embeddings(given, dataset) if features is None and given else features
     elif features is not None:
@@ -141,15 +146,19 @@ def _given_features(
     return features
 
 
-def _embed_words(dataset: Dataset, source: Path, clip: Encoder | None) -> tuple[Floats, dict[str, Floats]]:
+def _embed_words(
+    dataset: Dataset, source: Path, clip: Encoder | None, spec: EncoderSpec | None
+) -> tuple[Floats, dict[str, Floats]]:
     """The concepts in CLIP's space, and those of the classes that can be put there."""
     if holds_embeddings(source):
         known = read_text_embeddings(source)
         by_words = {tuple(words(name)): embedding for name, embedding in known.items()}
         classes = {c: by_words[key] for c in dataset.classes if (key := tuple(words(c))) in by_words}
         return np.stack([known[name] for name in dataset.schema.concepts]), classes
-    if clip is None:
-        raise SettingsError("Concepts in words need an open_clip: --encoder, or an .npz of their embeddings.")
+    if clip is None or spec is None or not clip.knows_words:
+        raise SettingsError(needs_words())
+    phrases = read_phrases(source)
     class_names = [re.sub(r"^\d+\.", "", name).replace("_", " ") for name in dataset.classes]
-    classes = dict(zip(dataset.classes, unit(clip.embed_text(class_names).numpy()), strict=True))
-    return clip.embed_text(dataset.schema.concepts).numpy(), classes
+    texts = encode_texts([*class_names, *(phrases[name] for name in dataset.schema.concepts)], clip, spec)
+    of_classes, of_concepts = np.split(texts, [len(class_names)])
+    return of_concepts, dict(zip(dataset.classes, unit(of_classes), strict=True))

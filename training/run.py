@@ -16,7 +16,7 @@ from torch import nn
 
 from gcbm_serve import __version__
 from gcbm_serve.bundle.artifacts import RUN, locate
-from gcbm_serve.bundle.manifest import Edge, EncoderSpec, ModelDescription
+from gcbm_serve.bundle.manifest import Edge, ModelDescription
 from gcbm_serve.errors import ArtifactError, DataError, EncoderError, first_line
 from gcbm_serve.model.concepts import ConceptSchema
 from gcbm_serve.model.record import Record
@@ -106,8 +106,11 @@ class Run:
         """A run that was trained from embeddings alone, now on the encoder given. Any other, unchanged."""
         if self.index.encoder is not None or (name := self.given_encoder) is None:
             return self
-        encoder, spec = load_encoder(name, self.index.settings.image_size, self.index.settings.crop)
-        encoder.adopt(Survey.as_set(self.index.settings).applied(encoder.preprocessing))
+        settings = self.index.settings
+        encoder, spec = load_encoder(
+            name, settings.image_size, settings.crop, for_words=bool(settings.data.concepts)
+        )
+        encoder.adopt(Survey.as_set(settings).applied(encoder.preprocessing))
         shape, found = self.index.feature_shape, encoder(encoder.blank(), self.grid).shape[1:]
         if found != shape:
             raise EncoderError(f"{name} gives features of shape {tuple(found)}, but the run needs {shape}.")
@@ -126,7 +129,7 @@ class Run:
         encoder, spec = run.encoder(), run.index.encoder
         assert spec is not None
         # Fine-tuned weights make it another encoder, for the cache.
-        spec = EncoderSpec(name=spec.name, revision=spec.revision + self.index.files.get(ENCODER_FILE, ""))
+        spec = spec.model_copy(update={"revision": spec.revision + self.index.files.get(ENCODER_FILE, "")})
         return encode_files(dataset.images(), encoder, spec, self.grid)
 
     def fitting(self, features: Features) -> Features:

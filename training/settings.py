@@ -108,7 +108,7 @@ class Settings(_Table):
     encoder: str | None = "hf:facebook/dinov2-small"
     """None trains from embeddings alone."""
     clip_encoder: str | None = None
-    """`lf-cbm`: the open_clip model to imitate, if it is not the encoder itself."""
+    """`lf-cbm`: the SigLIP or CLIP to imitate. If unset, the encoder if it knows words, or else SigLIP."""
     image_size: Annotated[Size | None, BeforeValidator(_image_size)] = None
     """A square's side, or a width and a height such as "448x224". The encoder's own resolution if unset."""
     crop: Annotated[float, Field(ge=0.1, le=1)] | None = None
@@ -167,6 +167,10 @@ class Settings(_Table):
     """Of the loss that draws a map to its `points` or `masks`."""
     head_penalty: NonNegativeFloat = 0.0
     """The weight of an elastic net on the head, 99% of it L1."""
+    refit_head: bool = False
+    """Label-free models: fit the head again at the end, to convergence. The default for concepts in words."""
+    concepts_per_class: PositiveInt | None = None
+    """Label-free models: each class's logit uses this many concepts (VLG-CBM's NEC). If unset, all."""
     feature_noise: NonNegativeFloat = 0.85
     """The spread of the noise on features in training, as a multiple of their own."""
     blend: Annotated[float, Field(ge=0, le=0.5)] = 0.5

@@ -25,7 +25,7 @@ class Shrink(nn.Module):
         # TensorRT has no antialiased resize. With the matrix on the left, int8 leaves the products alone.
         shorter: Tensor = self.down @ images.flatten(2)
         narrower: Tensor = self.across @ shorter.unflatten(2, (-1, 3)).transpose(1, 2).flatten(2)
-        return narrower.unflatten(2, (-1, 3)).transpose(1, 2)
+        return torch.unflatten(narrower, 2, (-1, 3)).transpose(1, 2)
 
     def placing(self, own_grid: int, grid: int) -> Tensor:
         """`[own_grid², grid²]`: how much of each cell on the window lies in each cell on `pixels`."""

@@ -23,6 +23,8 @@ class EncoderSpec(Record):
     name: str
     revision: str
     """The hub's commit, or `sha256:...` of a local folder's weights and configuration."""
+    projected: bool = Field(default=False, exclude_if=lambda on: not on)
+    """Whether an `hf:` CLIP's pooled vector goes on through its projection, into the space of its texts."""
 
     @property
     def is_local(self) -> bool:

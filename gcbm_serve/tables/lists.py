@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from pathlib import Path
 from typing import IO, NamedTuple
 from zipfile import BadZipFile
 
@@ -39,6 +40,24 @@ def read_concept_list(source: TableSource, name: str | None = None) -> tuple[str
     if not distinct:
         raise DataError(f"{name} lists no concepts. Write one on each line.")
     return tuple(distinct.values())
+
+
+def read_phrases(source: Path) -> dict[str, str]:
+    """The words for each concept: its name, unless a table has a `phrase` column beside that of the names."""
+    phrases = {name: name for name in read_concept_list(source)}
+    if source.name.lower().endswith(TABLE_SUFFIXES):
+        with open_table(source, header_only_with=roles.CONCEPT) as table:
+            name_at, phrase_at, names = (
+                table.find_column(roles.CONCEPT),
+                table.find_column(["phrase"]),
+                Names(phrases),
+            )
+            if name_at is None or phrase_at is None or name_at == phrase_at:
+                return phrases
+            for row in table:
+                if (name := names.find(row.cells[name_at])) and row.cells[phrase_at]:
+                    phrases[name] = row.cells[phrase_at]
+    return phrases
 
 
 def _embedded_names(file: IO[bytes], name: str) -> tuple[str, ...]:

@@ -25,11 +25,11 @@ def openapi_page() -> list[Endpoint]:
     return [_file("/", _OPENAPI_PAGE / "index.html"), _file("/swagger.js", _OPENAPI_PAGE / "swagger.js")]
 
 
-def console() -> list[Endpoint]:
+def console(page: str = "index.html") -> list[Endpoint]:
     """One route for each file, read now. No request's path ever reaches the file system."""
     assets = [file for file in _CONSOLE.rglob("*") if file.suffix in _TYPES and file.suffix != ".html"]
     return [
-        _file("/ui", _CONSOLE / "index.html", needs_key=False),
+        _file("/ui", _CONSOLE / page, needs_key=False),
         # Every address is relative, so that the pages work under a proxy's prefix.
         Endpoint("/ui/", lambda request: RedirectResponse("../ui"), needs_key=False),
         *(_file(f"/ui/{file.relative_to(_CONSOLE).as_posix()}", file, needs_key=False) for file in assets),

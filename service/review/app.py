@@ -6,8 +6,6 @@ from functools import partial
 
 from pydantic import Field, NonNegativeInt, ValidationError
 from starlette.applications import Starlette
-from starlette.exceptions import HTTPException
-from starlette.middleware import Middleware
 from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 
@@ -18,14 +16,13 @@ from service.feedback.case import Standing
 from service.feedback.correction import Said
 from service.http import pages
 from service.http.bodies import PARSED
-from service.http.endpoints import Endpoint, Intake
-from service.http.guards import OwnPagesOnly
+from service.http.endpoints import Endpoint
 from service.http.messages import DecisionsRequest, InterveneRequest, Remark, Reviewed, ServedModel
-from service.http.refusals import ImageChanged, InvalidRequest, NotFound, refuse
+from service.http.own_app import own_app
+from service.http.refusals import ImageChanged, InvalidRequest, NotFound
 from service.review.desk import Desk
 from service.review.ledger import Progress, Reading
 from service.review.queue import QueuedRow
-from service.settings import Limits
 
 PAGE_ROWS = 50
 
@@ -174,13 +171,7 @@ def review_app(desk: Desk, reviewer: str, reviewer_given: bool = False, blind: b
         Endpoint(job + "/rows/{number:int}/image", partial(image, FULL_SIDE)),
         Endpoint(job + "/rows/{number:int}/thumbnail", partial(image, THUMBNAIL_SIDE)),
     ]
-    app = Starlette(
-        routes=[each.route() for each in endpoints],
-        middleware=[Middleware(OwnPagesOnly, ("/", "/ui", "/ui/"))],
-        exception_handlers={HTTPException: _another_review},
-    )
-    app.state.intake = Intake(Limits())
-    return app
+    return own_app(endpoints, "review")
 
 
 def _asked(request: Request) -> Asked:
@@ -188,7 +179,3 @@ def _asked(request: Request) -> Asked:
         return Asked.model_validate({name: value for name, value in request.query_params.items() if value})
     except ValidationError as error:
         raise InvalidRequest(f"{first_line(error)}.") from error
-
-
-def _another_review(request: Request, error: Exception) -> Response:
-    return refuse(NotFound("There is no such route. If this page is of an earlier review, load it again."))

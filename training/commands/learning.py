@@ -35,6 +35,8 @@ class _Flags(DataSettings):
     """An .npz of the encoder's `features` for these `paths`."""
     fine_tune: bool = False
     """Train the encoder too."""
+    concepts_per_class: int | None = None
+    """With concepts in words: how many each class may use. [default: all]"""
     epochs: int | None = None
     """[default: 2,500 updates, or fewer for little data]"""
     device: str = "auto"
@@ -91,7 +93,7 @@ def select_concepts(
     count: Annotated[
         int | None, typer.Option(min=1, help="Choose this many of those that pass the filters.")
     ] = None,
-    encoder: Annotated[str | None, typer.Option(help="An open_clip: encoder.")] = None,
+    encoder: Annotated[str | None, typer.Option(help="A SigLIP or CLIP.")] = None,
     images: Images = None,
     embeddings: Embeddings = None,
     config: Annotated[
@@ -101,8 +103,11 @@ def select_concepts(
     class_similarity: Annotated[float, typer.Option(help="Drop concepts nearer to a class name.")] = 0.85,
     concept_similarity: Annotated[float, typer.Option(help="Drop concepts nearer to an earlier one.")] = 0.9,
     least_presence: Annotated[
-        float, typer.Option(help="Drop concepts whose five best images score less.")
-    ] = 0.25,
+        float | None,
+        typer.Option(
+            help="Drop concepts whose five best images score less. [default: 0.25, or SigLIP's own]"
+        ),
+    ] = None,
     coverage_weight: Annotated[float, typer.Option(min=0, help="Of variety, against specificity.")] = 1.0,
     seed: Annotated[
         int | None, typer.Option(help="Use the seed that you will train with: it draws the splits.")
@@ -112,6 +117,7 @@ def select_concepts(
     """Filter a list of concepts in words, and choose a varied few that tell the classes apart."""
     import numpy as np
 
+    from training.encoders import Encoder
     from training.label_free.selection import Filters, filter_concepts, select_submodular
     from training.train import plan
 
@@ -121,6 +127,8 @@ def select_concepts(
     inputs = plan(data, config, {"model": "pcbm", "seed": seed, **flags}).inputs()
     dataset, space = inputs.dataset, inputs.space
     assert space is not None
+    if least_presence is None:
+        least_presence = (inputs.encoder or Encoder).least_presence
     filters = Filters(max_length, class_similarity, concept_similarity, least_presence)
     dropped = filter_concepts(dataset, space, inputs.class_embeddings, filters)
     for reason, number in Counter(dropped.values()).items():

@@ -6,18 +6,17 @@ from pathlib import Path
 
 from gcbm_serve.errors import DataError, first_line, quoted
 from gcbm_serve.images.formats import is_image_name, is_visible
-from gcbm_serve.model.concepts import ConceptSchema
 from gcbm_serve.system.terminal import notice
-from gcbm_serve.tables import TABLE_SUFFIXES, open_table, read_concept_list, roles
+from gcbm_serve.tables import TABLE_SUFFIXES, open_table, roles
 from gcbm_serve.tables.table import sheets_of
 from training.data.dataset import SPLITS, split_mentioned
 from training.data.findings import some
 from training.data.layouts import find_layout, read_layout
-from training.data.listing import ConceptLabels, Listing, Request
+from training.data.listing import Listing, Request
 from training.data.reading.class_folders import Tree, read_class_folders
 from training.data.reading.class_matrix import with_class_concepts
 from training.data.reading.class_names import chosen_classes
-from training.data.reading.labelled_table import TableFile, read_tables
+from training.data.reading.labelled_table import TableFile, read_tables, schema_in_words
 
 _TABLE_SETTINGS = (
     "sheet",
@@ -48,8 +47,7 @@ def read_source(source: Path, request: Request) -> Listing:
     if settings.class_concepts:
         return with_class_concepts(listing, settings.class_concepts, request)
     if settings.concepts:
-        schema = request.schema or ConceptSchema.from_names(read_concept_list(settings.concepts))
-        return replace(listing, concepts=ConceptLabels.unknown(schema, len(listing.entries)))
+        return replace(listing, concepts=listing.labels.aligned(schema_in_words(request)))
     return listing
 
 

@@ -20,9 +20,16 @@ SOURCES = {
 
 
 def load_encoder(
-    name: str, size: Size | None = None, crop: float | None = None, check: bool = True
+    name: str,
+    size: Size | None = None,
+    crop: float | None = None,
+    check: bool = True,
+    for_words: bool = False,
 ) -> tuple[Encoder, EncoderSpec]:
-    """The frozen encoder, at its own resolution or at `size`, and the record that pins it."""
+    """The frozen encoder, at its own resolution or at `size`, and the record that pins it.
+
+    `for_words`, its pooled vector is in the space of its texts.
+    """
     source, _, location = name.partition(":")
     if source not in SOURCES or not location:
         raise EncoderError(
@@ -42,6 +49,7 @@ def load_encoder(
             pretrained = library.download(location, revision or None)
         built: Built = library.build(location, pretrained.folder, size)
         encoder = built.encoder.eval().requires_grad_(False)
+        projected = for_words and encoder.project()
         if crop:
             encoder.adopt(encoder.preprocessing.with_crop(crop))
         if check:
@@ -53,7 +61,9 @@ def load_encoder(
         raise EncoderError(
             f"Can't load the encoder {name}: {cause}{'' if cause.endswith('?') else '.'}"
         ) from error
-    return encoder, EncoderSpec(name=f"{source}:{location}", revision=pretrained.revision)
+    return encoder, EncoderSpec(
+        name=f"{source}:{location}", revision=pretrained.revision, projected=projected
+    )
 
 
 def reload_encoder(spec: EncoderSpec, preprocessing: Preprocessing, moved_to: str | None = None) -> Encoder:
@@ -63,7 +73,9 @@ def reload_encoder(spec: EncoderSpec, preprocessing: Preprocessing, moved_to: st
     """
     pinned = spec.name if spec.is_local else f"{spec.name}@{spec.revision}"
     try:
-        encoder, found = load_encoder(moved_to or pinned, preprocessing.size, check=False)
+        encoder, found = load_encoder(
+            moved_to or pinned, preprocessing.size, check=False, for_words=spec.projected
+        )
     except EncoderError as error:
         if spec.is_local and not moved_to:
             raise EncoderError(f"{error} If it has moved, name it with --encoder.") from error

@@ -5,6 +5,7 @@ import math
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -12,13 +13,18 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from huggingface_hub import hf_hub_download
+from huggingface_hub.errors import EntryNotFoundError
 from numpy.typing import NDArray
 from PIL import Image
 from torch import Tensor, nn
 
-from gcbm_serve.errors import EncoderError
 from gcbm_serve.images.preprocessing import Preprocessing
 from gcbm_serve.system.storage import file_sha256
+
+_TOKENIZER_FILES = (
+    *("tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json"),
+    *("vocab.txt", "vocab.json", "merges.txt", "spiece.model", "sentencepiece.bpe.model", "tokenizer.model"),
+)
 
 
 class Encoder(nn.Module, ABC):
@@ -29,6 +35,10 @@ class Encoder(nn.Module, ABC):
 
     most_images = sys.maxsize
     """At once. It is lowered when the GPU's memory runs out."""
+
+    knows_words = False
+    least_presence = 0.25
+    """The cosine from which a phrase may be said to fit an image. This is LF-CBM's, for CLIP."""
 
     def __init__(self, preprocessing: Preprocessing) -> None:
         super().__init__()
@@ -45,8 +55,12 @@ class Encoder(nn.Module, ABC):
         """Normalised `[B, 3, H, W]` to the pooled vector `[B, D]` and the P positions `[B, P, D']`."""
 
     def embed_text(self, phrases: Sequence[str]) -> Tensor:
-        """`[K, D]`, in the space of the pooled vector."""
-        raise EncoderError("This encoder can't embed words. Choose an open_clip: encoder.")
+        """`[K, D]`, in the space of the pooled vector, if it `knows_words`."""
+        raise NotImplementedError
+
+    def project(self) -> bool:
+        """Make the pooled vector one of that space. True if it was not."""
+        return False
 
     def blank(self) -> Tensor:
         """The `pixels` of one black image."""
@@ -165,3 +179,8 @@ class Pretrained:
         for name in others:
             hf_hub_download(repository, name, revision=folder.name)
         return cls(folder, folder.name)
+
+    def download_tokenizer(self, repository: str) -> None:
+        for name in _TOKENIZER_FILES:
+            with suppress(EntryNotFoundError):  # Each kind of tokenizer has a few of them.
+                hf_hub_download(repository, name, revision=self.revision)

@@ -2,6 +2,7 @@
 
 import inspect
 import json
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 from types import MethodType
@@ -17,14 +18,20 @@ from transformers.utils import logging
 
 from gcbm_serve.images.preprocessing import Preprocessing, Size, sides, size_of
 from training.encoders.base import Built, Encoder, Pretrained, as_positions
+from training.encoders.hf_text import TextTower
 
 _CONFIGS = ("config.json", "preprocessor_config.json")
 _SHARD_INDEX = "model.safetensors.index.json"
 
 
 class HfEncoder(Encoder):
-    def __init__(self, model: Any, preprocessing: Preprocessing, use_pooler: bool) -> None:
+    def __init__(
+        self, model: Any, preprocessing: Preprocessing, use_pooler: bool, text: TextTower | None = None
+    ) -> None:
         super().__init__(preprocessing)
+        self._text, self.knows_words = text, text is not None
+        self.least_presence = (text and text.least_presence) or self.least_presence
+        self.projection: nn.Module = nn.Identity()
         self.model = model
         self.use_pooler = use_pooler
         parameters = inspect.signature(model.forward).parameters
@@ -55,10 +62,27 @@ class HfEncoder(Encoder):
             pooled, positions = hidden.mean(1), hidden
         if self.use_pooler and getattr(output, "pooler_output", None) is not None:
             pooled = output.pooler_output.flatten(1)
-        return pooled, positions
+        return self.projection(pooled), positions
+
+    def embed_text(self, phrases: Sequence[str]) -> Tensor:
+        assert self._text is not None
+        return self._text(phrases)
+
+    def project(self) -> bool:
+        if self._text is None or self._text.projection is None:
+            return False
+        self.projection = self._text.projection.requires_grad_(False)
+        return True
 
 
 def download(name: str, revision: str | None) -> Pretrained:
+    pretrained = _download_weights(name, revision)
+    if "text_config" in json.loads((pretrained.folder / "config.json").read_bytes()):
+        pretrained.download_tokenizer(name)
+    return pretrained
+
+
+def _download_weights(name: str, revision: str | None) -> Pretrained:
     try:
         return Pretrained.download(name, revision, *_CONFIGS, "model.safetensors")
     except RemoteEntryNotFoundError as single_file_error:
@@ -91,7 +115,9 @@ def build(name: str, folder: Path, size: Size | None) -> Built:
     preprocessing = native.at_size(size or native.size)
     if model.config.model_type == "dinov2":
         _fix_positions(model.embeddings, preprocessing.size)
-    encoder = HfEncoder(getattr(model, "vision_model", model), preprocessing, use_pooler=not missing)
+    encoder = HfEncoder(
+        getattr(model, "vision_model", model), preprocessing, not missing, TextTower.of(model, folder)
+    )
     return Built(encoder, native, partial(_processed, processor))
 
 

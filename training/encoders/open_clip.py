@@ -1,13 +1,11 @@
 """`open_clip:` encoders, as `ARCHITECTURE/TAG`, hub repository or folder."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import open_clip
 import torch
-from huggingface_hub.errors import EntryNotFoundError
 from open_clip.transform import PreprocessCfg, image_transform_v2
 from torch import Tensor
 
@@ -17,14 +15,11 @@ from training.encoders.base import Built, Encoder, Pretrained, as_positions
 
 _CONFIG = "open_clip_config.json"
 _WEIGHTS = "open_clip_model.safetensors"
-# open_clip looks for a Hugging Face tokenizer in the model's own folder.
-_TOKENIZER_FILES = (
-    *("tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json"),
-    *("vocab.txt", "vocab.json", "merges.txt", "spiece.model", "sentencepiece.bpe.model", "tokenizer.model"),
-)
 
 
 class ClipEncoder(Encoder):
+    knows_words = True
+
     def __init__(self, clip: Any, model_name: str, preprocessing: Preprocessing) -> None:
         super().__init__(preprocessing)
         self.visual = clip.visual
@@ -50,9 +45,7 @@ def download(name: str, revision: str | None) -> Pretrained:
     if (tagged := _tagged(name)) is None:
         pretrained = Pretrained.download(name, revision, _CONFIG, _WEIGHTS)
         if "hf_tokenizer_name" in (pretrained.folder / _CONFIG).read_text(encoding="utf-8"):
-            for file in _TOKENIZER_FILES:
-                with suppress(EntryNotFoundError):  # Each kind of tokenizer has a few of them.
-                    Pretrained.download(name, pretrained.revision, file)
+            pretrained.download_tokenizer(name)  # open_clip looks for it in the model's own folder.
         return pretrained
     return Pretrained.download(tagged["hf_hub"].rpartition("/")[0], revision, _WEIGHTS)
 

@@ -19,6 +19,7 @@ from training.evaluation.figures import (
 )
 from training.evaluation.gallery import gallery
 from training.evaluation.subject import Subject
+from training.evaluation.words import measure_words
 from training.measuring.classes import class_figures, share
 from training.measuring.fallible import FallibleCurve, fallible_curve
 from training.measuring.interventions import DRAWS, Curve, Interventions
@@ -146,6 +147,7 @@ def _show_graph(subject: Subject, metrics: Values) -> Values:
 SECTIONS = {
     "summary": Section(_summary, lambda subject, _: {"kind": subject.kind}),
     "classes": Section(_classes, _show_classes),
+    "words": Section(measure_words),
     "reviewers": Section(_reviewers, _show_reviewers),
     "corrections": Section(_corrections, _show_corrections),
     "leakage": Section(_leakage),

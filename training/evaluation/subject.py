@@ -16,6 +16,7 @@ from gcbm_serve.system.terminal import notice
 from training.calibration.fit import Goals, fit_calibration
 from training.calibration.weighing import fit_weighing
 from training.data import Dataset
+from training.features.embeddings import holds_embeddings
 from training.features.places import with_places
 from training.fitting.examples import Rows
 from training.inference import TorchHead
@@ -41,6 +42,8 @@ class Subject:
     maps: Callable[[Rows], Floats] | None
     """For some of the images, `[N, K, rows, columns]`. None if the model can't locate."""
     kind: str = "test"
+    inputs: Inputs | None = None
+    """All of the run's images and their features, if those can serve to train other models."""
 
     @property
     def model(self) -> ModelDescription:
@@ -51,23 +54,22 @@ def tested(opened: OpenedModel, by: str | None) -> Subject:
     dataset = testing_images(opened.read(), opened)
     if by:
         dataset.column(by)  # A wrong name should not cost the encoding of every image.
-    answers, baselines = opened.answers(dataset), {}
-    if opened.on_own_data and not _unfit(opened):
+    answers, baselines, inputs = opened.answers(dataset), {}, None
+    if opened.on_own_data and not _unfit(opened) and not holds_embeddings(opened.data):
         try:
-            baselines = _baselines_of_test_split(_own_inputs(opened), dataset)
+            baselines = _baselines_of_test_split(inputs := _own_inputs(opened), dataset)
         except DataError as error:
             notice(f"There is no linear probe to compare with. {error}")
     maps = (lambda rows: opened.maps(dataset.take(rows))) if opened.description.places else None
-    return Subject(
-        opened, dataset, answers, Assessor(opened.description.triage)(answers), baselines, by, maps
-    )
+    assessment = Assessor(opened.description.triage)(answers)
+    return Subject(opened, dataset, answers, assessment, baselines, by, maps, inputs=inputs)
 
 
 def cross_validated(opened: OpenedModel, count: int, by: str | None) -> Subject:
     """The run's settings, trained anew without each fold. A fold is calibrated on the others' answers."""
     if not isinstance(count, int) or count < 2:
         raise SettingsError(f"--folds takes a whole number from 2 up, not {quoted(count)}.")
-    if reason := _unfit(opened):
+    if reason := _unfit(opened) or (opened.settings.data.concepts and "its concepts are in words"):
         raise SettingsError(f"--folds can't cross-validate {opened.name}: {reason}.")
     assert opened.run is not None
     model, inputs = opened.description, _own_inputs(opened)
@@ -114,9 +116,7 @@ def _unfit(opened: OpenedModel) -> str | None:
         return "its run is no longer beside it"
     if opened.predictor and opened.predictor.manifest.tuning:
         return "it is tuned, so give its run"
-    if opened.settings.fine_tune:
-        return "its encoder has learned from the labels"
-    return "its concepts are in words" if opened.settings.data.concepts else None
+    return "its encoder has learned from the labels" if opened.settings.fine_tune else None
 
 
 def _own_inputs(opened: OpenedModel) -> Inputs:

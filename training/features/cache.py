@@ -45,10 +45,14 @@ class FeatureCache:
 
 
 @contextmanager
-def open_cache(encoder: EncoderSpec, preprocessing: Preprocessing, grid: int) -> Iterator[FeatureCache]:
+def open_cache(
+    encoder: EncoderSpec, preprocessing: Preprocessing | None, grid: int
+) -> Iterator[FeatureCache]:
+    """Without a `preprocessing` it is for texts, which are their own keys."""
     # A local encoder is known by its content, wherever its folder lies.
     name = encoder.name.partition(":")[0] if encoder.is_local else encoder.name
-    key = f"{_VERSION} {name} {encoder.revision} {preprocessing.model_dump_json()} {grid}"
+    key = f"{_VERSION} {name} {encoder.revision} {preprocessing and preprocessing.model_dump_json()} {grid}"
+    key += " projected" * encoder.projected
     path = cache_folder("features") / f"{hashlib.sha256(key.encode()).hexdigest()[:24]}.sqlite"
     try:
         with closing(sqlite3.connect(path, timeout=120)) as database:

@@ -9,6 +9,7 @@ from gcbm_serve.errors import SettingsError
 from gcbm_serve.model.contract import Floats
 from gcbm_serve.model.overrides import LEAVE_ALONE
 from gcbm_serve.tables import read_edge_list
+from training.data.dataset import Split
 from training.device import best_device
 from training.fitting.checkpoint import Checkpoint, Selection
 from training.fitting.examples import Examples, FrozenExamples, in_batches
@@ -17,11 +18,13 @@ from training.fitting.loop import fit, keep_salient
 from training.fitting.objective import Objective
 from training.fitting.rarity import handicaps
 from training.inputs import Inputs
-from training.label_free.directions import concept_vectors, imitate_clip
+from training.label_free.directions import concept_vectors, follow_labels, imitate_clip
+from training.label_free.head import Scored, fit_head
 from training.label_free.space import JointSpace, unit
 from training.models import family_of
 from training.models.model import ConceptModel
 from training.models.scales import ScoreScale
+from training.models.scores import Pcbm
 from training.settings import Settings
 
 _SCALING_SAMPLE = 2048  # Images that the standardiser measures.
@@ -43,9 +46,9 @@ def train_model(inputs: Inputs, settings: Settings, checkpoint: Checkpoint | Non
         inputs = inputs.with_splits(np.where(inputs.dataset.splits == "val", "train", inputs.dataset.splits))
     with torch.random.fork_rng(devices=[] if device.type == "cpu" else [device]):
         torch.manual_seed(settings.seed)
-        directions = None
+        directions = shares = None
         if family_of(settings.model).label_free:
-            inputs, directions = _find_directions(inputs, settings)
+            inputs, directions, shares = _find_directions(inputs, settings)
         examples, dataset = _examples(inputs, settings), inputs.dataset
         count = _SCALING_SAMPLE // (
             8 if settings.fine_tune else 2 if family_of(settings.model).locates else 1
@@ -65,9 +68,9 @@ def train_model(inputs: Inputs, settings: Settings, checkpoint: Checkpoint | Non
         objective.handicaps = torch.from_numpy(
             handicaps(dataset.take(dataset.rows("train")), settings.balance)
         )
-        _fit_scale(objective.to(device), examples)
+        _fit_scale(objective.to(device), examples, shares)
         selection = fit(objective, examples, checkpoint)
-        _finish(objective, examples)
+        _finish(objective, examples, shares)
     return Trained(model, examples, tuple(sample.shape[1:]), selection)
 
 
@@ -78,35 +81,51 @@ def _examples(inputs: Inputs, settings: Settings) -> Examples:
     return ImageExamples(inputs.dataset, inputs.encoder, settings)
 
 
-def _find_directions(inputs: Inputs, settings: Settings) -> tuple[Inputs, Floats]:
+def _find_directions(inputs: Inputs, settings: Settings) -> tuple[Inputs, Floats, Floats | None]:
+    """And what `follow_labels` says of each concept's share."""
     if inputs.features is None or inputs.features.ndim != 2:
         raise SettingsError(f"{settings.model} needs the pooled features of a frozen encoder.")
     features, dataset, space = unit(inputs.features), inputs.dataset, inputs.space
     if space is None:
         vectors = concept_vectors(features, dataset, settings.seed)
-        return replace(inputs, space=JointSpace.of(features, vectors)), vectors
+        return replace(inputs, space=JointSpace.of(features, vectors)), vectors, None
+    texts, shares = follow_labels(space.images, dataset, space.concepts)
     if not family_of(settings.model).imitates:
-        return inputs, space.concepts
+        return inputs, texts, shares
+    inputs = replace(inputs, space=(space := replace(space, concepts=texts)))
     directions, kept = imitate_clip(features, space, dataset, settings)
-    return inputs.with_concepts(kept), directions[kept]
+    return inputs.with_concepts(kept), directions[kept], shares[kept]
 
 
 @torch.no_grad()
-def _fit_scale(objective: Objective, examples: Examples) -> None:
-    model = objective.model
-    if isinstance(model.scale, ScoreScale):
-        readings = [reading for reading, _ in objective.readings(examples, "train")]
-        final = [model.decide(r, torch.full_like(r.logits, LEAVE_ALONE)).concepts.logits for r in readings]
-        model.scale.fit(torch.cat(final))
+def _scored(objective: Objective, examples: Examples, split: Split) -> Scored:
+    """A label-free model's scores, after its graph."""
+    readings, batches = zip(*objective.readings(examples, split), strict=True)
+    final = [
+        objective.model.decide(r, torch.full_like(r.logits, LEAVE_ALONE)).concepts.logits for r in readings
+    ]
+    return Scored(torch.cat(final), torch.cat([batch.classes for batch in batches]))
+
+
+def _fit_scale(objective: Objective, examples: Examples, shares: Floats | None) -> None:
+    if isinstance(scale := objective.model.scale, ScoreScale):
+        scores = _scored(objective, examples, "train").scores
+        scale.fit(scores, None if shares is None else scores.new_tensor(shares))
 
 
 @torch.no_grad()
-def _finish(objective: Objective, examples: Examples) -> None:
+def _finish(objective: Objective, examples: Examples, shares: Floats | None) -> None:
     model, settings = objective.model, objective.settings
     if model.graph is not None and settings.graph.salient:
         readings = objective.readings(examples, examples.judged)
         keep_salient(model.graph, lambda: objective.validation_loss(readings))
-    if settings.head_penalty:  # Gradient steps hover around 0 without ever landing on it.
+    if isinstance(model.layer, Pcbm) and (settings.refit_head or settings.concepts_per_class):
+        train, val = (_scored(objective, examples, split) for split in ("train", examples.judged))
+        head = fit_head(
+            train, val, model.layer.directions, model.head.out_features, settings.concepts_per_class
+        )
+        model.head.load_state_dict(head._asdict())
+    elif settings.head_penalty:  # Gradient steps hover around 0 without ever landing on it.
         weight = model.head.weight
         weight[weight.abs() < _NEGLIGIBLE * weight.abs().max()] = 0
-    _fit_scale(objective, examples)
+    _fit_scale(objective, examples, shares)

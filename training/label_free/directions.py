@@ -8,6 +8,7 @@ from gcbm_serve.errors import DataError
 from gcbm_serve.model.contract import Floats
 from gcbm_serve.system.terminal import notice, tracked
 from training.data.dataset import Dataset
+from training.label_free.learner import Learner, contrasted
 from training.label_free.space import JointSpace
 from training.models.scores import cubed_similarity
 from training.settings import Settings
@@ -35,6 +36,23 @@ def concept_vectors(features: Floats, dataset: Dataset, seed: int) -> Floats:
         svm.fit(scaled[np.concatenate([present, absent])], [True] * len(present) + [False] * len(absent))
         vectors.append(svm.coef_[0])
     return np.array(vectors, np.float32)
+
+
+def follow_labels(features: Floats, dataset: Dataset, texts: Floats) -> tuple[Floats, Floats]:
+    """The directions `[K, D]` of the `texts`, once they have learned from any labels, and for those that have
+    the share of the training images with the concept. It is NaN for the others.
+    """
+    train, directions = dataset.rows("train"), texts.copy()
+    labels, shares = dataset.concepts[train], np.full(len(directions), np.nan, np.float32)
+    if len(labelled := np.flatnonzero(~np.isnan(labels).all(0))):
+        notice(
+            f"{np.isfinite(labels).sum():,} labels teach {len(labelled):,} of the {len(shares):,} concepts."
+        )
+        learner, texts = Learner(features[train], dataset.labels[train]), contrasted(texts, dataset.schema)
+        for k in labelled:
+            belief = learner.believe(texts[k], labels[:, k])
+            directions[k], shares[k] = belief.direction, np.mean(belief.logits > 0)
+    return directions, shares
 
 
 def imitate_clip(

@@ -11,7 +11,7 @@ from gcbm_serve.system.storage import sha256_if_any
 from gcbm_serve.system.terminal import notice
 from training.data import SPLITS, Dataset, Split
 from training.data.duplicates import identical_files
-from training.data.listing import Entry
+from training.data.listing import ConceptLabels, Entry
 from training.data.loading import load_dataset, read_for_model
 from training.data.splitting.splits import assign_splits
 from training.features.embeddings import holds_embeddings
@@ -119,8 +119,9 @@ def tuning_images(run: Run, source: Path, images: Path | None) -> Dataset:
     # As training read it: with the run's corrections, or for a packaged model with the splits of its seed.
     precedent = run.precedent() if index.data else None
     dataset = load_dataset(source, settings, index.settings.seed, need_images=False, precedent=precedent)
-    if settings.concepts:  # Concepts in words have no labels, and training may have dropped some.
-        dataset = replace(dataset, schema=index, concepts=dataset.concepts[:, : len(index.concepts)])
+    if settings.concepts:  # Training may have dropped some.
+        labels = ConceptLabels(dataset.schema, dataset.concepts).aligned(index)
+        dataset = replace(dataset, schema=index, concepts=labels.values)
     if (dataset.classes, dataset.schema.concepts) != (index.classes, index.concepts):
         raise DataError(
             f"{source} has other classes or concepts than {run.folder.name} was trained on. "

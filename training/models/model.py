@@ -43,7 +43,7 @@ class ConceptModel(nn.Module):
         self.scale = self.layer.scale(schema)
         self.graph = ConceptGraph(count, settings.graph) if settings.has_graph else None
         self.head = nn.Linear(count * self.layer.width, class_count)
-        self.concept_count = count
+        self.concept_count, self.is_sparse = count, settings.concepts_per_class is not None
 
     def state(self, features: Tensor) -> Tensor:
         """The encoder's features to the state `[B, S]`."""
@@ -96,4 +96,6 @@ class ConceptModel(nn.Module):
 
     def _centred_head(self) -> tuple[Tensor, Tensor]:
         """Softmax ignores what all classes share. Without it, a contribution's sign means for or against."""
+        if self.is_sparse:  # Centring would give every concept a part in every class.
+            return self.head.weight, self.head.bias
         return self.head.weight - self.head.weight.mean(0), self.head.bias - self.head.bias.mean()

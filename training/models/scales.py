@@ -115,11 +115,21 @@ class ScoreScale(Scale):
         self.register_buffer("low", -torch.ones(len(schema.concepts)))
         self.register_buffer("high", torch.ones(len(schema.concepts)))
 
-    def fit(self, scores: Tensor) -> None:
+    def fit(self, scores: Tensor, shares: Tensor | None = None) -> None:
+        """Where labels tell the share `[K]` of the images that have a concept, so many lie above a half."""
         self.low, high = (
             scores.kthvalue(1 + round(q * (len(scores) - 1)), dim=0).values for q in (0.05, 0.95)
         )
         self.high = torch.maximum(high, self.low + 1e-3)
+        if shares is not None:
+            # A step beyond each end, so that a share of 0 or 1 leaves no image on the wrong side.
+            ranked = torch.cat(
+                [scores.amin(0, True) - 1e-3, scores.sort(0).values, scores.amax(0, True) + 1e-3]
+            )
+            below = (len(scores) * (1 - shares.nan_to_num())).round().long()[None]
+            boundary = (ranked.gather(0, below) + ranked.gather(0, below + 1))[0] / 2
+            shift = torch.where(shares.isnan(), 0, boundary - (self.low + self.high) / 2)
+            self.low, self.high = self.low + shift, self.high + shift
 
     def _alone(self, logits: Tensor) -> Tensor:
         return ((logits - self.low) / (self.high - self.low)).clamp(0, 1)

@@ -53,8 +53,7 @@ def read_corrections(file: Path, data: Listing, request: Request) -> dict[str, A
             path=path,
             # Beside a checked concept, a blank class is an unchecked one. Alone, it is none of the classes.
             label=None if (checked or any_filled) and not name else name,
-            # Concepts in words are scores, which no label teaches.
-            concepts={} if settings.concepts else checked,
+            concepts=checked,
             points=points,
             group=relation,
         )

@@ -10,14 +10,14 @@ from typing import NamedTuple
 
 from gcbm_serve.errors import DataError, quoted
 from gcbm_serve.images.formats import is_image_name
-from gcbm_serve.model.concepts import SEPARATOR
-from gcbm_serve.tables import clean_path, open_table
+from gcbm_serve.model.concepts import SEPARATOR, ConceptSchema
+from gcbm_serve.tables import clean_path, open_table, read_concept_list
 from gcbm_serve.tables.cells import Names, fold, parse_probability
 from gcbm_serve.tables.concept_columns import ConceptColumns
 from gcbm_serve.tables.locating import is_file
 from training.data.dataset import split_named
 from training.data.findings import some
-from training.data.listing import Entry, Listing, Request
+from training.data.listing import ConceptLabels, Entry, Listing, Request
 from training.data.reading.class_column import (
     class_of_rows,
     find_class,
@@ -63,7 +63,9 @@ def read_tables(files: Sequence[TableFile], root: Path, request: Request) -> Lis
     groups = map(fold, group) if group else repeat("")
     paths = map(partial(_path_from, root), folders, image)
     listing = Listing(root, list(map(Entry, sheet.places, paths, label, splits, groups)))
-    if not (settings.concepts or settings.class_concepts):
+    if settings.concepts:
+        listing = replace(listing, concepts=_labels_of_words(sheet, free, request))
+    elif not settings.class_concepts:
         free = (
             sheet.chosen(free, settings)
             if settings.concept_columns
@@ -74,6 +76,19 @@ def read_tables(files: Sequence[TableFile], root: Path, request: Request) -> Lis
             is_concept = ConceptColumns(listing.schema).find
             warn_of_leaks([column for column in free if is_concept(column.name)], label, request)
     return _with_columns(locate_images(listing, request), sheet, root, request)
+
+
+def _labels_of_words(sheet: Sheet, columns: list[Column], request: Request) -> ConceptLabels:
+    """Of concepts in words, the columns that are named for one. Most of their cells may be blank."""
+    schema = schema_in_words(request)
+    is_concept = ConceptColumns(schema).find
+    own = [column for column in columns if is_concept(column.name)]
+    return read_concept_labels(sheet, own, replace(request, schema=schema))
+
+
+def schema_in_words(request: Request) -> ConceptSchema:
+    assert request.settings.concepts is not None
+    return request.schema or ConceptSchema.from_names(read_concept_list(request.settings.concepts))
 
 
 def _with_columns(listing: Listing, sheet: Sheet, folder: Path, request: Request) -> Listing:

@@ -1,0 +1,71 @@
+"""The table that `gcbm label` writes: every image with its class and split, and a column for each concept."""
+
+import csv
+import os
+from pathlib import Path
+
+from gcbm_serve.errors import OutputError, quoted
+from gcbm_serve.system.storage import atomic_file
+from gcbm_serve.tables import clean_path, guard_formula, open_table
+from gcbm_serve.tables.cells import Names
+from training.data.dataset import Dataset, split_named
+
+_OWN = ("path", "label", "split")
+
+Cells = dict[tuple[int, str], str]
+"""By the dataset's row and the column's name. None is blank."""
+
+
+class AnswersTable:
+    """It is the only record of the answers, so whatever an earlier one holds is kept."""
+
+    def __init__(self, file: Path, dataset: Dataset) -> None:
+        if file.suffix.lower() != ".csv":
+            raise OutputError(f"The labels are written as CSV, so {file} must end in .csv.")
+        if clashing := [name for name in dataset.schema.concepts if Names(_OWN).find(name)]:
+            raise OutputError(
+                f"The concept {quoted(clashing[0])} has the name of one of the table's own columns."
+            )
+        self.file, self._dataset, self._columns = file, dataset, list(dataset.schema.concepts)
+        folder = file.parent.resolve()
+        self._files = [image.parent.resolve() / image.name for image in dataset.files()]
+        self._paths = [Path(os.path.relpath(image, folder)).as_posix() for image in self._files]
+        self.splits: list[str] = dataset.splits.tolist()
+        self.cells: Cells = {}
+        if file.exists():
+            self._read()
+
+    def write(self, cells: Cells) -> None:
+        """With these in the place of its own. If that fails, nothing has changed."""
+        dataset = self._dataset
+        with atomic_file(self.file) as staged, staged.open("w", newline="", encoding="utf-8-sig") as text:
+            writer = csv.writer(text, quoting=csv.QUOTE_ALL)  # A spreadsheet may split at ; too.
+            writer.writerow(map(guard_formula, [*_OWN, *self._columns]))
+            for row, (path, label) in enumerate(zip(self._paths, dataset.labels, strict=True)):
+                answers = (cells.get((row, column), "") for column in self._columns)
+                writer.writerow(
+                    map(guard_formula, [path, dataset.classes[label], self.splits[row], *answers])
+                )
+        self.cells = cells
+
+    def _read(self) -> None:
+        """An image stays in its split, so that none that has taught a concept comes to test it."""
+        row_of, known = {image: row for row, image in enumerate(self._files)}, Names(self._columns)
+        with open_table(self.file) as table:
+            own = [table.find_column([name]) for name in _OWN]
+            path, _, split = own
+            if path is None or split is None or None in own:
+                raise OutputError(f"{self.file} exists, and is not from gcbm label. Choose another --out.")
+            others = {at: known.find(name) or name for at, name in enumerate(table.columns) if at not in own}
+            self._columns += [name for name in others.values() if name not in self._columns]
+            for line in table:
+                image = self.file.parent / clean_path(line.cells[path])
+                answers = {name: line.cells[at] for at, name in others.items() if line.cells[at]}
+                if (row := row_of.get(image.parent.resolve() / image.name)) is not None:
+                    self.cells |= {(row, name): cell for name, cell in answers.items()}
+                    self.splits[row] = split_named(line.cells[split]) or self.splits[row]
+                elif answers:
+                    raise OutputError(
+                        f"{table.place(line)} has answers for {quoted(line.cells[path])}, which the data "
+                        "lacks. Remove that row, or choose another --out."
+                    )
