@@ -208,3 +208,9 @@ def exported(made_once, signs, tiny_encoder, tiny_clip, phrases):
         gcbm_serve.export(run, folder / "bundle")
 
     return lambda model: made_once(model, functools.partial(export, model)) / "bundle"
+
+
+@pytest.fixture(scope="session")
+def located(exported):
+    """A bundle that can locate, on a grid of 4 by 4."""
+    return exported("graph-located")

@@ -36,9 +36,8 @@ def desk_of(scores, everything=True, bundle=None, images=None, table=None):
 
 
 @contextmanager
-def reviewing_here(scores, **options):
-    """The same server on every row, in this process, which starts far sooner. Yield the console's address."""
-    app = review_app(desk_of(scores), "login", **options)
+def running(app):
+    """In this process, which starts far sooner. Yield the page's address."""
     server = uvicorn.Server(uvicorn.Config(app, lifespan="off", ws="none", log_config=None))
     with socket.create_server(("127.0.0.1", 0)) as listener:
         thread = threading.Thread(target=server.run, args=[[listener]])
@@ -48,6 +47,10 @@ def reviewing_here(scores, **options):
         finally:
             server.should_exit = server.force_exit = True
             thread.join()
+
+
+def reviewing_here(scores, **options):
+    return running(review_app(desk_of(scores), "login", **options))
 
 
 def rows_of(table):

@@ -81,14 +81,17 @@ class _Wariness:
 
 def try_student(search: Search) -> None:
     """Teach one, and try it alone: in fp32, and then in int8 or before the whole model."""
-    run, name, shape = search.bench.run, search.goal.student, search.bench.check.pixels.shape[1:]
-    if name is None or shape[1] < 1.5 * _SIZE or _seconds_to_teach(search) < _LEAST_SECONDS:
+    run, name = search.bench.run, search.goal.student
+    if name is None or search.whole.size < 1.5 * _SIZE:
+        return
+    if _seconds_to_teach(search) < _LEAST_SECONDS:
+        notice("There is no time to teach a student. Raise --minutes to try one.")
         return
     if run.index.places:
         notice("Leaving the student out. Its maps would not be how it computed the concepts.")
         return
     try:
-        student = _taught(search, name, (_SIZE, rows_for(_SIZE, shape, _STRIDE)))
+        student = _taught(search, name)
     except (EncoderError, ExportError) as error:
         notice(f"Leaving the student out. {error}")
         return
@@ -98,9 +101,10 @@ def try_student(search: Search) -> None:
     search.try_cascades(alone)
 
 
-def _taught(search: Search, name: str, size: tuple[int, int]) -> Student:
+def _taught(search: Search, name: str) -> Student:
     bench, pool, goal = search.bench, search.pool, search.goal
-    run, shape, backbone = bench.run, bench.check.pixels.shape[1:], _backbone(name, size)
+    run, shape = bench.run, bench.check.pixels.shape[1:]
+    backbone = _backbone(name, size := (_SIZE, rows_for(_SIZE, shape, _STRIDE)))
     rows = np.arange(pool.unseen, len(pool.dataset))
     files, features = pool.dataset.take(rows).images(), pool.features[rows]
     windows = [round(share * shape[1]) for share in (_WINDOWS if goal.crop else _WINDOWS[:1])]

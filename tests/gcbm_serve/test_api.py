@@ -13,7 +13,8 @@ from training.settings import Settings
 
 
 @pytest.mark.parametrize(
-    "name", [name for name, e in ENTRY_POINTS.items() if e.function and name not in ("score", "feedback")]
+    "name",
+    [name for name, e in ENTRY_POINTS.items() if e.function and name not in ("score", "feedback", "label")],
 )
 def test_a_function_takes_what_it_passes_on(name):
     keywords = dict.fromkeys(inspect.signature(getattr(gcbm_serve, name)).parameters)

@@ -35,6 +35,12 @@ def test_model_from_images_to_a_corrected_prediction(model, exported, sign_image
         probs = np.array([concept.probability for concept in prediction.concepts])
         assert all(probs[group].sum() == pytest.approx(1, abs=1e-5) for group in manifest.exclusive_positions)
 
+    other = second.classes[-1].name
+    contrast = predictor.intervene(first, overrides, versus=other).contrast
+    assert contrast.bias + sum(one.contribution for one in contrast.concepts) == pytest.approx(
+        contrast.margin, abs=1e-3
+    )
+
     before, after = (np.array([c.probability for c in p.concepts]) for p in (first, second))
     elsewhere = [concept not in question.concepts for concept in manifest.concepts]
     assert (np.abs(after - before)[elsewhere].max() > 1e-5) == model.startswith("graph-")

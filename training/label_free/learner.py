@@ -21,6 +21,7 @@ _WHITENING = 0.35  # From 0 to 1: how far faint components are raised to the siz
 # The prior, in logits: the spread of each part of the sum, and what is expected of the text.
 _OF_COMPONENTS, _OF_CLASSES, _OF_TEXT, _OF_BIAS = 2.5, 4.5, 0.4, 1.5
 _TEXT_WEIGHT = 0.6
+_WIDER, _ENOUGH_TO_WIDEN = (1, 2.5, 6), 24
 _NEWTON_STEPS = 30
 _BLUR = 0.3  # A variance of logits that no label removes.
 
@@ -46,15 +47,20 @@ class Learner:
         to_classes = axes @ ((centred @ axes).T @ members / ridge[:, None])
         parts = ((axes * variances ** (-_WHITENING / 2), _OF_COMPONENTS), (to_classes, _OF_CLASSES))
         self._basis = np.hstack([self._scaled(part, spread) for part, spread in parts])
-        self._inputs = centred @ self._basis
+        self._inputs, self._components = centred @ self._basis, len(variances)
 
     def believe(self, text: Floats | None, labels: Floats) -> Belief:
         """`text` is the concept's embedding `[D]`, and `labels` `[N]` are NaN where there is none."""
         along = np.zeros((len(self._basis), 1)) if text is None else self._scaled(text[:, None], 1)
         scores, known = self._centred @ along, ~np.isnan(labels)
         inputs = np.hstack([self._inputs, _OF_TEXT * scores, np.full_like(scores, _OF_BIAS)])
-        expected = _TEXT_WEIGHT * scores[:, 0]
-        weights, precision = _posterior(inputs[known], expected[known], labels[known])
+        expected, is_component = _TEXT_WEIGHT * scores[:, 0], np.arange(inputs.shape[1]) < self._components
+        # A concept that the classes don't explain needs more of the components, once its labels show that.
+        fits = [
+            _posterior(inputs[known], expected[known], labels[known], np.where(is_component, wider**-2.0, 1))
+            for wider in (_WIDER if known.sum() >= _ENOUGH_TO_WIDEN else _WIDER[:1])
+        ]
+        _, weights, precision = max(fits, key=lambda fit: fit[0])
         direction = self._basis @ weights[:-2] + (_TEXT_WEIGHT + _OF_TEXT * weights[-2]) * along[:, 0]
         spread = inputs @ np.linalg.inv(np.linalg.cholesky(precision)).T
         return Belief(direction, expected + inputs @ weights, spread)
@@ -66,22 +72,22 @@ class Learner:
         )
 
 
-def _posterior(inputs: Doubles, offsets: Doubles, labels: Floats) -> tuple[Doubles, Doubles]:
-    """The likeliest weights under a standard normal prior, and their precision."""
+def _posterior(inputs: Doubles, offsets: Doubles, labels: Floats, prior: Doubles) -> tuple[float, Doubles, Doubles]:
+    """The log evidence for a `prior` of these precisions, the likeliest weights, and their precision."""
 
     def loss(weights: Doubles) -> float:
         logits = offsets + inputs @ weights
-        return float((np.logaddexp(0, logits) - labels * logits).sum() + weights @ weights / 2)
+        return float((np.logaddexp(0, logits) - labels * logits).sum() + prior @ weights**2 / 2)
 
     weights = np.zeros(inputs.shape[1])
     for _ in range(_NEWTON_STEPS):
         probs = expit(offsets + inputs @ weights)
-        precision = np.eye(len(weights)) + (inputs.T * probs * (1 - probs)) @ inputs
-        step = np.linalg.solve(precision, inputs.T @ (labels - probs) - weights)
+        precision = np.diag(prior) + (inputs.T * probs * (1 - probs)) @ inputs
+        step = np.linalg.solve(precision, inputs.T @ (labels - probs) - prior * weights)
         if np.abs(step).max() < 1e-3:
             break
         weights = min((weights + step / 2**halvings for halvings in range(5)), key=loss)
-    return weights, precision
+    return (np.log(prior).sum() - np.linalg.slogdet(precision)[1]) / 2 - loss(weights), weights, precision
 
 
 def most_telling(belief: Belief, is_open: NDArray[np.bool_], count: int) -> tuple[list[int], float]:

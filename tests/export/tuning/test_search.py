@@ -48,14 +48,14 @@ def pool():
         concepts,
         np.where(np.arange(IMAGES) < 200, "val", "train"),
     )
-    return SearchSet(dataset, features.astype(np.float32), labelled=True)
+    return SearchSet(dataset, features.astype(np.float32), labelled=True, judged=IMAGES, by_labels=True)
 
 
 @pytest.fixture(scope="module")
 def run(pool):
     model = train_model(Inputs(pool.dataset, pool.features), SETTINGS).model
     return SimpleNamespace(
-        model=model, head=TorchHead(model), index=SimpleNamespace(settings=SETTINGS, trust=1)
+        model=model, head=TorchHead(model), index=SimpleNamespace(settings=SETTINGS, trust=1, places=None)
     )
 
 
@@ -75,6 +75,7 @@ def searched(pool, judges, monkeypatch):
         max_concept_drop=1,
         blind_to=0,
         explorers=EXPLORERS,
+        max_latency=None,
     ):
         def features(stage, files):
             noise = np.random.default_rng(stage.size).normal(0, noise_of(stage), pool.features.shape)
@@ -83,14 +84,18 @@ def searched(pool, judges, monkeypatch):
 
         bench = SimpleNamespace(
             run=SimpleNamespace(encoder=lambda: None),
+            encode=lambda stage, pixels: pytest.fail("only a student is asked about frames"),
+            decoding_seconds=lambda: 0.002,
             plain=Stage(size=224, window=224, precision="fp32"),
             int8_holds=lambda: True,
             features=features,
             seconds=lambda *stages: [s.size**2 / (2e6 if s.precision == "int8" else 1e6) for s in stages],
         )
         monkeypatch.setattr(reduction, "stride_of", lambda _: 14)
-        goal = search.Goal(max_drop, max_concept_drop, time.monotonic() + 60 * minutes, int8, crop)
-        found = search.Search(bench, pool, judges, goal)
+        goal = search.Goal(
+            max_drop, max_concept_drop, time.monotonic() + 60 * minutes, int8, crop, max_latency
+        )
+        found = search.Search(bench, pool, lambda _: judges, goal)
         found.run(explorers)
         return found
 
@@ -110,6 +115,16 @@ def test_it_sends_unsure_images_on_when_that_is_cheapest(searched):
     assert best.differences.classes.low >= -1 > alone.differences.classes.points
     assert 0.1 <= best.cascade.sent_on <= 0.15
     assert best.cost == pytest.approx(0.125 + 0.5 * best.cascade.sent_on)
+
+
+def test_a_frame_budget_rules_out_a_cascade(searched):
+    def noise_of(stage):
+        return 0.01
+
+    assert searched(noise_of, crop=False, blind_to=0.1, max_latency=70).best.cascade
+    bound = searched(noise_of, crop=False, blind_to=0.1, max_latency=60)
+    assert (bound.best, bound.is_in_time(1)) == (bound.tried[0], True)
+    assert not searched(noise_of, crop=False, blind_to=0.1, max_latency=52).is_in_time(1)  # 50 and decoding
 
 
 @pytest.mark.parametrize(("crop", "window"), [(True, 140), (False, 224)])
@@ -162,8 +177,20 @@ def test_no_image_is_judged_by_a_model_that_learned_from_it(run, pool, monkeypat
     for (_, judged), seen in zip(folds, learned, strict=True):
         assert len(seen) == 750
         assert not np.isin(judged, seen).any()
-    fine_tuned = SimpleNamespace(settings=SETTINGS.model_copy(update={"fine_tune": True}), trust=1)
+    fine_tuned = SimpleNamespace(
+        settings=SETTINGS.model_copy(update={"fine_tune": True}), trust=1, places=None
+    )
     assert jury.Jury(SimpleNamespace(head=run.head, index=fine_tuned), pool).size == 200
+
+
+def test_fold_models_learn_from_the_images_that_are_not_judged_too(run, pool, monkeypatch):
+    """Weaker models would lose less to a stand-in than the run's own does."""
+    sizes = []
+    monkeypatch.setattr(
+        search_set, "train_model", lambda inputs, _: sizes.append(len(inputs.dataset.rows("train"))) or run
+    )
+    assert jury.Jury(run, replace(pool, judged=600)).size == 600
+    assert sizes == [900] * 4
 
 
 def test_a_threshold_is_on_the_scale_of_the_runs_own_model(run, pool):

@@ -75,7 +75,7 @@ def alone(graph, pixels):
 
 def test_the_manifest_records_the_search(model, run, tuned, gcbm):
     tuning, original = model.manifest.tuning, open_run(run).index
-    assert (tuning.judged_on, tuning.images) == ("labels", 160)
+    assert (tuning.judged_on, tuning.images) == ("agreement", 160)
     assert (tuning.chosen.first.size, tuning.chosen.main.size, model.manifest.precision) == (16, 32, "int8")
     assert tuning.chosen.cost == pytest.approx(0.15 + 0.6 * tuning.chosen.cascade.sent_on)
     assert tuning.chosen.slowest == pytest.approx(0.75)
@@ -203,6 +203,7 @@ def test_a_spatial_model_without_its_data_is_judged_on_agreement(
         {"max_drop": float("nan")},
         {"max_concept_drop": "1"},
         {"minutes": -1},
+        {"max_latency": -1},
         {"max_images": 3},
     ],
 )
@@ -232,7 +233,7 @@ def test_mistakes_lose_nothing(run, tuned, gcbm, tmp_path):
     before = json.loads((tuned / "manifest.json").read_text())
     assert "--force" in gcbm("tune", run, "--out", tuned, code=2).err
     refused = gcbm("tune", run, "--out", tuned / "manifest.json/bundle", code=2).err
-    assert ("Can't write" in refused, "Cross-validation" in refused) == (True, False)
+    assert ("Can't write" in refused, "Trying" in refused) == (True, False)
     assert "is a bundle" in gcbm("tune", tuned, "--out", tmp_path / "again", code=2).err
     assert str(tmp_path) in gcbm("tune", run, "--out", tuned, "--force", "--images", tmp_path, code=2).err
     assert json.loads((tuned / "manifest.json").read_text()) == before

@@ -9,6 +9,8 @@ def test_the_demo_corrects_a_mistake_through_the_real_service(gcbm, tiny_encoder
     answers = [line.rpartition(": ")[2] for line in out.splitlines() if line.startswith("POST ")]
     assert not answers[0].startswith(truth)
     assert answers[-1].startswith(truth)
+    assert "symbol, most at x" in out
+    assert (tmp_path / "demo/where.png").read_bytes().startswith(b"\x89PNG")
     assert f"serve {tmp_path / 'demo' / 'bundle'}" in out
     assert set(psutil.Process().children(recursive=True)) <= before
 

@@ -64,7 +64,7 @@ def test_a_run_from_embeddings_alone_exports_once_its_encoder_is_named(
     with pytest.raises(gcbm_serve.EncoderError, match=r"needs \(24,\)"):
         gcbm_serve.export(run, tmp_path / "bundle", encoder=tiny_encoder)
     predictor = Predictor.load(gcbm_serve.export(run, tmp_path / "bundle", encoder=tiny_clip))
-    assert (predictor.manifest.model, predictor.manifest.concept_kind) == ("graph-pcbm", "score")
+    assert (predictor.manifest.model, predictor.manifest.concept_kind) == ("pcbm", "score")
     sure = dict.fromkeys(predictor.concepts, 0) | {"thorns": 1, "Roses": 1}
     assert predictor.predict(sign_images[0], sure).label == "rose"
 
