@@ -28,11 +28,14 @@ SOURCES = {
     "birds": ("cub100/CUB_200_2011", "features/cub100-dinov2s.npz"),
     "blood-cells": ("wbcatt", "features/wbcatt-dinov2s.npz"),
 }
+_FROM_IMAGES = {"blood-cells-located": ("wbcatt", None)}
 
 
-def main(real_data: Path, keep_weights: bool = False) -> None:
-    for name, (data, embeddings) in SOURCES.items():
-        table, features = real_data / data, real_data / embeddings
+def main(real_data: Path, keep_weights: bool = False, only: str | None = None) -> None:
+    for name, (data, embeddings) in {**SOURCES, **_FROM_IMAGES}.items():
+        if only not in (None, name):
+            continue
+        table, features = real_data / data, real_data / embeddings if embeddings else None
         if keep_weights:
             _ship(name, _measured_anew(name, table, features), PACKAGED / name / WEIGHTS_FILE)
             continue
@@ -41,7 +44,7 @@ def main(real_data: Path, keep_weights: bool = False) -> None:
             _ship(name, open_run(run).index, run / WEIGHTS_FILE)
 
 
-def _measured_anew(name: str, data: Path, embeddings: Path) -> RunIndex:
+def _measured_anew(name: str, data: Path, embeddings: Path | None) -> RunIndex:
     index, model = open_run(PACKAGED / name).index, open_model(PACKAGED / name, data, embeddings=embeddings)
     assert index.preprocessing is not None
     dataset = load_dataset(data, index.settings.data, index.settings.seed, need_images=False)

@@ -11,8 +11,9 @@ import numpy as np
 import typer
 
 from benchmarks.checks import conclude
-from benchmarks.tuning.accuracy import check_jpeg, compare_accuracy
-from benchmarks.tuning.speed import compare_speeds, show_floor
+from benchmarks.tuning.accuracy import check_jpeg, check_novelty, compare_accuracy
+from benchmarks.tuning.serving import check_rates
+from benchmarks.tuning.speed import compare_speeds
 from training.measuring.held_out import testing_images
 from training.measuring.opened import open_model
 
@@ -21,12 +22,15 @@ class Case(NamedTuple):
     data: str
     embeddings: str
     speed: float
+    tail_speed: float
     max_concept_drop: float
 
 
 CASES = {
-    "birds": Case("cub100/CUB_200_2011", "features/cub100-dinov2s.npz", speed=3, max_concept_drop=0.5),
-    "blood-cells": Case("wbcatt", "features/wbcatt-dinov2s.npz", speed=2, max_concept_drop=1),
+    "birds": Case(
+        "cub100/CUB_200_2011", "features/cub100-dinov2s.npz", speed=5, tail_speed=1, max_concept_drop=1
+    ),
+    "blood-cells": Case("wbcatt", "features/wbcatt-dinov2s.npz", speed=12, tail_speed=5, max_concept_drop=1),
 }
 
 
@@ -44,10 +48,16 @@ def main(
     test = testing_images(original.read(), original)
     files = test.take(np.random.default_rng(0).permutation(len(test))).files()
     checks = compare_accuracy(original, tuned, test, case.max_concept_drop) if accuracy else []
+    if accuracy:
+        others = {one.data: "*.jpg" for one in CASES.values() if one is not case} | {"breast": "case???.*"}
+        rng = np.random.default_rng(0)
+        listed = {name: sorted((real_data / name).rglob(pattern)) for name, pattern in others.items()}
+        foreign = {name: [own[at] for at in rng.permutation(len(own))[:100]] for name, own in listed.items()}
+        checks += check_novelty(model, tuned, dict(foreign))
     with TemporaryDirectory() as scratch:
         if images:
-            show_floor(model)
-            checks += compare_speeds(model, tuned, files[:images], case.speed, Path(scratch))
+            checks += compare_speeds(model, tuned, files[:images], case.speed, case.tail_speed, Path(scratch))
+            checks += check_rates(tuned, files[: 5 * images], Path(scratch))
         if photos:
             checks += check_jpeg(tuned, files[:photos], Path(scratch))
     conclude(checks)

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from PIL import Image
@@ -70,3 +71,22 @@ def check_jpeg(tuned: str, files: Sequence[Path], scratch: Path) -> list[Check]:
         print(f"Reduced decoding {'on' if reduced else 'off'}: {milliseconds:.0f} ms a photo")
     agreement = jpeg_agreement(photos, model.manifest.preprocessing, model.run)
     return [Check("Classes that reduced decoding leaves alone", agreement or np.nan, ">=", LEAST_AGREEMENT)]
+
+
+def check_novelty(original: str, tuned: str, foreign: dict[str, Sequence[Path]]) -> list[Check]:
+    """On images of other domains, and on blank and noise frames that neither training nor tuning draws."""
+    rng, models = np.random.default_rng(7), [Predictor.load(name, "cpu") for name in (original, tuned)]
+    kinds: dict[str, Sequence[Any]] = {
+        **foreign,
+        "blanks": [np.full((240, 240, 3), rng.integers(256, size=3), np.uint8) for _ in range(25)],
+        "noise": [rng.integers(0, most, (240, 240, 3), np.uint8) for most in rng.integers(30, 257, 25)],
+    }
+    checks = []
+    for kind, images in kinds.items():
+        before, after = (
+            np.array([(one.novelty or 0) > 1 for one in m.predict_batch(images)]) for m in models
+        )
+        checks.append(
+            Check(f"{kind}: still novel, of the {before.sum()} that were", after[before].mean(), ">=", 0.98)
+        )
+    return checks

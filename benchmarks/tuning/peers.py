@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from export.graph.tracing import OPSET, PixelsToState
 from export.tuning.candidate import unfitted_adapter
+from export.tuning.distillation import untaught
 from export.tuning.reduction import ReducedEncoder
 from gcbm_serve.backends.onnx_runtime import CPU_PROVIDER, import_onnxruntime
 from gcbm_serve.bundle.tuning import Stage
@@ -22,14 +23,18 @@ Peer = Callable[[Pixels], object]
 
 
 class Classifier(nn.Module):
-    """The original model, or with a reduced `stage` one of the same cost in fp32."""
+    """The original model, or with a tuned `stage` one of the same cost in fp32."""
 
     def __init__(self, run: Run, stage: Stage | None = None) -> None:
         super().__init__()
         encoder = run.encoder()
         self.to_state, self.concepts = PixelsToState(encoder, run), len(run.index.concepts)
-        if stage and stage.size != self.to_state.shape[1]:
+        if stage and stage.student:
+            features = np.random.default_rng(0).normal(size=(2, *run.index.feature_shape)).astype(np.float32)
+            self.to_state = PixelsToState(untaught(stage, self.to_state.shape, features), run)
+        elif stage and stage.size != self.to_state.shape[1]:
             reduced = ReducedEncoder(run, stage)
+            assert reduced.width is not None
             self.to_state = PixelsToState(
                 reduced, run, unfitted_adapter(reduced.width, run.index.feature_shape)
             )
@@ -65,10 +70,10 @@ def in_onnx_runtime(graph: Path) -> Peer:
     return lambda pixels: session.run(None, {PIXELS: pixels})
 
 
-def in_openvino(graph: Path, shape: tuple[int, ...]) -> Peer:
-    """Compiled for one `shape`, which is its fastest, and kept to fp32."""
+def in_openvino(graph: Path, shape: tuple[int, ...], precision: str = "f32") -> Peer:
+    """Compiled for one `shape`, which is its fastest. An int8 graph stays int8."""
     core = import_module("openvino").Core()
     model = core.read_model(graph)
-    model.reshape(list(shape))
-    compiled = core.compile_model(model, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
-    return lambda pixels: np.array(compiled(pixels)[0])
+    model.reshape({PIXELS: list(shape)})
+    compiled = core.compile_model(model, "CPU", {"INFERENCE_PRECISION_HINT": precision})
+    return lambda pixels: np.array(compiled({PIXELS: pixels})[0])

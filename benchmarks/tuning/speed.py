@@ -8,22 +8,26 @@ from pathlib import Path
 from statistics import fmean
 
 import numpy as np
+import onnx
 import torch
-from torch.utils.flop_counter import FlopCounterMode
 
 import gcbm_serve
 from benchmarks.batch.data_loader import TorchLoop
 from benchmarks.checks import Check
 from benchmarks.tuning.peers import Classifier, Peer, in_onnx_runtime, in_openvino, in_pytorch, plain_export
+from benchmarks.tuning.processor import show_floor
+from export.graph.weighing import load_plain
 from gcbm_serve import Predictor
 from gcbm_serve.backends.cascade import sureness
 from gcbm_serve.backends.cpu import CpuBackend
 from gcbm_serve.bundle.opening import open_bundle
+from gcbm_serve.model.contract import MODEL_FILE
 from training.run import open_run
 
 EAGER, UNTUNED, TUNED = "PyTorch eager", "The plain export", "The tuned bundle"
 _PEERS = (EAGER, "torch.compile", "Plain ONNX Runtime", "OpenVINO")
 _REDUCED = "PyTorch eager, on the tuned plan in fp32"
+_SAME_IN_OPENVINO = "OpenVINO, on the tuned graphs"
 _BATCH = 4
 _TURN = 20
 _PAUSE_S = 0.15  # For the last contender's threads to stop spinning.
@@ -31,21 +35,9 @@ _PAUSE_S = 0.15  # For the last contender's threads to stop spinning.
 Contender = Callable[[Sequence[Path]], object]
 
 
-def show_floor(run: str) -> None:
-    """The time of the model's matrix products, if they all ran at the best rate of this machine."""
-    model, square = Classifier(open_run(run)), torch.randn(2048, 2048)
-    # The counter doesn't know the fused attention of CPUs.
-    with (
-        FlopCounterMode(display=False) as counter,
-        torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.MATH),
-    ):
-        model(torch.zeros(1, *model.to_state.shape, dtype=torch.uint8))
-    rate = 2 * len(square) ** 3 / min(_seconds(lambda: square @ square) for _ in range(10))
-    work = counter.get_total_flops()
-    print(f"The floor: {work / 1e9:.1f} GFLOP at {rate / 1e9:.0f} GFLOP/s is {1e3 * work / rate:.0f} ms.\n")
-
-
-def compare_speeds(run: str, tuned: str, files: Sequence[Path], target: float, scratch: Path) -> list[Check]:
+def compare_speeds(
+    run: str, tuned: str, files: Sequence[Path], target: float, tail_target: float, scratch: Path
+) -> list[Check]:
     untuned = str(gcbm_serve.export(run, scratch / "untuned"))
     lone, batched = _contenders(run, tuned, files, scratch)
     for name, bundle in ((UNTUNED, untuned), (TUNED, tuned)):
@@ -63,7 +55,9 @@ def compare_speeds(run: str, tuned: str, files: Sequence[Path], target: float, s
         mean, median, tail = 1000 * np.array([np.mean(each), *np.percentile(each, [50, 99])])
         in_batches = f"{rates[name]:.1f} | {rates[name] / rates[EAGER]:.2f}x"
         print(f"| {name} | {mean:.1f} | {median:.1f} | {tail:.1f} | {speed[name]:.2f}x | {in_batches} |")
-    checks = []
+    tails = [np.percentile(times[name], 99) for name in (EAGER, TUNED)]
+    checks = [Check("one image, at p99: tuned over PyTorch eager", tails[0] / tails[1], ">=", tail_target)]
+    show_floor(run, tuned, fmean(times[TUNED]))
     for way, found in (("one image", speed), ("gcbm score", rates)):
         fastest = max(found[name] for name in _PEERS)
         checks += [
@@ -94,12 +88,20 @@ def _contenders(
     def from_files(peer: Peer) -> Contender:
         return lambda some: peer(np.stack([prepare(file) for file in some]))
 
-    def tuned_plan(some: Sequence[Path]) -> None:
+    def same_plan(early: Peer, late: Peer) -> Contender:
         """It sends on the very images that the bundle does."""
-        pixels, unsure = np.stack([prepare(file) for file in some]), [sent_on[file] for file in some]
-        reduced(pixels)
-        if any(unsure):
-            eager(pixels[unsure])
+
+        def answer(some: Sequence[Path]) -> None:
+            pixels, unsure = np.stack([prepare(file) for file in some]), [sent_on[file] for file in some]
+            early(pixels)
+            for image in pixels[unsure]:
+                late(image[None])
+
+        return answer
+
+    plain_graphs = [scratch / f"stage{number}.onnx" for number in range(len(bundle.stages()))]
+    for stage, file in zip(bundle.stages(), plain_graphs, strict=True):
+        onnx.save(load_plain(stage.graphs / MODEL_FILE), file)
 
     def of_size(size: int) -> dict[str, Contender]:
         peers = (
@@ -108,7 +110,9 @@ def _contenders(
             in_onnx_runtime(graph),
             in_openvino(graph, (size, *prepare.shape)),
         )
-        return {**dict(zip(_PEERS, map(from_files, peers), strict=True)), _REDUCED: tuned_plan}
+        stages = (in_openvino(plain_graphs[at], (rows, *prepare.shape)) for at, rows in ((0, size), (-1, 1)))
+        plans = {_REDUCED: same_plan(reduced, eager), _SAME_IN_OPENVINO: same_plan(*stages)}
+        return {**dict(zip(_PEERS, map(from_files, peers), strict=True)), **plans}
 
     return of_size(1), of_size(_BATCH)
 

@@ -3,6 +3,7 @@
 import hashlib
 import time
 from collections.abc import Callable, Sequence
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -104,7 +105,7 @@ def try_student(search: Search) -> None:
 def _taught(search: Search, name: str) -> Student:
     bench, pool, goal = search.bench, search.pool, search.goal
     run, shape = bench.run, bench.check.pixels.shape[1:]
-    backbone = _backbone(name, size := (_SIZE, rows_for(_SIZE, shape, _STRIDE)))
+    backbone = _backbone(name, size := _size_for(_SIZE, shape))
     rows = np.arange(pool.unseen, len(pool.dataset))
     files, features = pool.dataset.take(rows).images(), pool.features[rows]
     windows = [round(share * shape[1]) for share in (_WINDOWS if goal.crop else _WINDOWS[:1])]
@@ -114,7 +115,9 @@ def _taught(search: Search, name: str) -> Student:
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(0)
         encoder = StudentEncoder(backbone, shrinks[window], features)
-    student = Student(size=size[0], window=window, precision="fp32", student=name.rpartition("/")[2])
+    source, _, location = name.partition(":")  # A bundle travels, so it names no folder of ours.
+    recorded = f"{source}:{Path(location).name}" if Path(location).expanduser().is_dir() else name
+    student = Student(size=size[0], window=window, precision="fp32", student=recorded)
     student._encoder, student._wariness = encoder, _Wariness(search)
 
     dataset, frames = pool.dataset.take(rows), strange_frames(bench.calibration, _STRANGERS_TAUGHT, seed=0)
@@ -132,6 +135,17 @@ def _taught(search: Search, name: str) -> Student:
     checkpoint = Checkpoint(goal.checkpoint, fingerprint) if goal.checkpoint else None
     teach(encoder, run.model, lessons, strangers, max(_seconds_to_teach(search), _LEAST_SECONDS), checkpoint)
     return student
+
+
+def untaught(stage: Stage, shape: tuple[int, ...], features: Floats) -> StudentEncoder:
+    """An encoder of the same cost as the student of that `stage`, for `pixels` of this `shape`."""
+    assert stage.student is not None
+    size = _size_for(stage.size, shape)
+    return StudentEncoder(_backbone(stage.student, size), Shrink(shape, stage.window, size), features)
+
+
+def _size_for(width: int, shape: tuple[int, ...]) -> tuple[int, int]:
+    return width, rows_for(width, shape, _STRIDE)
 
 
 def _backbone(name: str, size: tuple[int, int]) -> Encoder:

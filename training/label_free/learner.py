@@ -72,7 +72,9 @@ class Learner:
         )
 
 
-def _posterior(inputs: Doubles, offsets: Doubles, labels: Floats, prior: Doubles) -> tuple[float, Doubles, Doubles]:
+def _posterior(
+    inputs: Doubles, offsets: Doubles, labels: Floats, prior: Doubles
+) -> tuple[float, Doubles, Doubles]:
     """The log evidence for a `prior` of these precisions, the likeliest weights, and their precision."""
 
     def loss(weights: Doubles) -> float:

@@ -78,7 +78,7 @@ def test_a_student_resumes_is_judged_on_unseen_images_and_serves(
     assert not (folder / "tuned.checkpoint").exists()
 
     plan = model.manifest.tuning.chosen
-    assert (plan.main.student, plan.cascade, plan.images, taught) == ("student", None, 100, [200, 200])
+    assert (plan.main.student, plan.cascade, plan.images, taught) == ("hf:student", None, 100, [200, 200])
     assert plan.novel_kept > 0.5
     run = open_run(folder / "run")
     pixels = np.stack([model.manifest.preprocessing(image) for image in sign_images])

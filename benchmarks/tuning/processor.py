@@ -1,0 +1,85 @@
+"""What this processor's matrix products reach, in each precision and runtime, and how near a plan comes."""
+
+import timeit
+from collections.abc import Callable
+from functools import partial
+from importlib import import_module
+
+import numpy as np
+import onnx
+import torch
+from torch.utils.flop_counter import FlopCounterMode
+
+from benchmarks.tuning.peers import Classifier
+from export.graph.rewriting import parse
+from gcbm_serve.backends.onnx_runtime import cpu_session
+from gcbm_serve.bundle.opening import open_bundle
+from training.run import open_run
+
+_SIDE = 1024
+_SHAPE = f"[{_SIDE},{_SIDE}]"
+_GRAPHS = {
+    "fp32": f"product (float{_SHAPE} x) => (float{_SHAPE} y) {{ y = MatMul (x, floats) }}",
+    "int8": f"""product (float{_SHAPE} x) => (float{_SHAPE} y) {{
+        counts = QuantizeLinear (x, step, zero)
+        rounded = DequantizeLinear (counts, step, zero)
+        weight = DequantizeLinear (integers, step)
+        y = MatMul (rounded, weight)
+    }}""",
+}
+
+
+def show_floor(run: str, tuned: str, seconds: float) -> None:
+    """`seconds` is the tuned bundle's mean, from the file to the answer."""
+    rates = {
+        name: 2 * _SIDE**3 / min(timeit.repeat(call, number=1, repeat=8))
+        for name, call in _products().items()
+    }
+    print("Billions of operations a second:", {name: round(rate / 1e9) for name, rate in rates.items()})
+    tuning, opened = open_bundle(tuned).manifest.tuning, open_run(run)
+    assert tuning is not None
+    plan, whole = tuning.chosen, _operations(Classifier(opened))
+    work = _operations(Classifier(opened, plan.first)) + (plan.cascade.sent_on * whole if plan.cascade else 0)
+    peak = max(rate for name, rate in rates.items() if name.endswith(plan.first.precision))
+    print(
+        f"The original is {whole / 1e9:.1f} billion operations. The plan is {work / 1e9:.2f}, which takes "
+        f"{1e3 * work / peak:.2g} ms at the best {plan.first.precision} rate: {work / peak / seconds:.0%} of its time.\n"
+    )
+
+
+def _products() -> dict[str, Callable[[], object]]:
+    rng, core = np.random.default_rng(0), import_module("openvino").Core()
+    floats, integers = (
+        rng.normal(size=(_SIDE, _SIDE)).astype(np.float32),
+        rng.integers(-64, 64, (_SIDE, _SIDE), np.int8),
+    )
+    constants = {"floats": floats, "integers": integers, "step": np.float32(0.03), "zero": np.uint8(128)}
+    square = torch.from_numpy(floats)
+    products: dict[str, Callable[[], object]] = {
+        "PyTorch fp32": partial(torch.mm, square, square),
+        "PyTorch bf16": partial(torch.mm, square.bfloat16(), square.bfloat16()),
+    }
+    for precision, text in _GRAPHS.items():
+        opsets = [onnx.helper.make_opsetid("", 20)]
+        graph = onnx.helper.make_model(
+            parse(text, **constants), ir_version=10, opset_imports=opsets
+        ).SerializeToString()
+        products[f"ONNX Runtime {precision}"] = partial(cpu_session(graph).run, None, {"x": floats})
+        hints = {"fp32": "f32", "bf16": "bf16"} if precision == "fp32" else {"int8": "f32"}
+        for name, hint in hints.items():
+            if name != "bf16" or "BF16" in core.get_property("CPU", "OPTIMIZATION_CAPABILITIES"):
+                compiled = core.compile_model(
+                    core.read_model(graph), "CPU", {"INFERENCE_PRECISION_HINT": hint}
+                )
+                products[f"OpenVINO {name}"] = partial(compiled, floats)
+    return products
+
+
+def _operations(model: Classifier) -> int:
+    # The counter doesn't know the fused attention of CPUs.
+    with (
+        FlopCounterMode(display=False) as counter,
+        torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.MATH),
+    ):
+        model(torch.zeros(1, *model.to_state.shape, dtype=torch.uint8))
+    return counter.get_total_flops()
