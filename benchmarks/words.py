@@ -102,7 +102,7 @@ def cells(real_data: Path, scratch: Path) -> Iterator[Check]:
 
 
 def labelling(real_data: Path, scratch: Path) -> Iterator[Check]:
-    """A simulated labeller gives wbcatt's own labels. An answer is a yes or a no, for one image and phrase."""
+    """A simulated labeller gives wbcatt's own labels. An answer is a yes or no, for one image and phrase."""
     sample = _as_folders(real_data, _CELLS, scratch / "folders")
     training = plan(sample.root, None, {**_CELLS.settings, "epochs": 1})
     inputs, row_of = training.inputs(), {path: row for row, path in enumerate(sample.paths)}
@@ -112,10 +112,10 @@ def labelling(real_data: Path, scratch: Path) -> Iterator[Check]:
 
     words, aucs = labeller.taught(np.full_like(truth, np.nan))
     print(
-        f"Words alone: F1 {words[0]:.1f}. {sum(one.near_chance for one in aucs)} of {len(aucs)} are near chance."
+        f"Words alone: F1 {words[0]:.1f}, with {sum(one.near_chance for one in aucs)} phrases near chance."
     )
     print(f"| Answers | Chosen | Its class accuracy | Random | Random, without the words |\n{'|---' * 5}|")
-    found = {}
+    found: dict[int, tuple[Any, ...]] = {}
     for count, chosen in zip(_ANSWERS, labeller.chosen(), strict=True):
         draws = [labeller.random(count, seed) for seed in range(_DRAWS)]
         random = np.mean([labeller.taught(draw)[0][0] for draw in draws])

@@ -43,7 +43,8 @@ def show_floor(run: str, tuned: str, seconds: float) -> None:
     peak = max(rate for name, rate in rates.items() if name.endswith(plan.first.precision))
     print(
         f"The original is {whole / 1e9:.1f} billion operations. The plan is {work / 1e9:.2f}, which takes "
-        f"{1e3 * work / peak:.2g} ms at the best {plan.first.precision} rate: {work / peak / seconds:.0%} of its time.\n"
+        f"{1e3 * work / peak:.2g} ms at the best {plan.first.precision} rate.\n"
+        f"From the file to the answer, it reaches {work / peak / seconds:.0%} of that rate.\n"
     )
 
 
@@ -82,4 +83,4 @@ def _operations(model: Classifier) -> int:
         torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.MATH),
     ):
         model(torch.zeros(1, *model.to_state.shape, dtype=torch.uint8))
-    return counter.get_total_flops()
+    return int(counter.get_total_flops())

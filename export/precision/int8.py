@@ -125,7 +125,8 @@ def _quantise_operands(rewrite: Rewrite, layer: Layer, extent: Range, form: Form
     axis = 0 if layer.is_convolution else 1  # Each output channel has a step of its own.
     others = tuple(other for other in range(weight.ndim) if other != axis)
     steps = np.maximum(np.abs(weight).max(others, keepdims=True), _TINY) / form.largest_weight
-    node.input[1] = _stored(rewrite, f"{name}/weight", weight / steps, steps.ravel(), axis, np.int8)
+    counts = _keeping_sums(weight / steps, form.largest_weight) if layer.is_convolution else weight / steps
+    node.input[1] = _stored(rewrite, f"{name}/weight", counts, steps.ravel(), axis, np.int8)
     if form.whole_convolutions and len(node.input) > 2:
         bias, steps = rewrite.weight(node.input[2]), input_step * steps.ravel()
         node.input[2] = _stored(rewrite, f"{name}/bias", bias / steps, steps, 0, np.int32)
@@ -141,6 +142,18 @@ def _smoothing(extent: Range, weight: Floats) -> Floats:
     weights = np.maximum(np.abs(weight).max(1), _TINY)
     factors: Floats = weights ** (1 - _MIGRATION) / inputs**_MIGRATION
     return factors
+
+
+def _keeping_sums(kernels: Floats, largest: int) -> Floats:
+    """`[O, I, H, W]`, rounded so that each kernel keeps its sum (SQuant, Guo et al. 2022).
+
+    Neighbouring positions hold nearly the same value, so errors that don't cancel within a kernel add up.
+    """
+    flat = kernels.reshape(*kernels.shape[:2], -1)
+    lower = np.floor(flat)
+    ranks = (lower - flat).argsort(-1).argsort(-1)  # From the nearest to the next whole number.
+    raised = ranks < (flat - lower).sum(-1, keepdims=True).round()
+    return np.asarray((lower + raised).clip(-largest, largest).reshape(kernels.shape))
 
 
 def _round(rewrite: Rewrite, source: str, target: str, extent: Range, form: Form) -> float:

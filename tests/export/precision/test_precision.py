@@ -11,7 +11,7 @@ import gcbm_serve
 from export import bundle as bundle_module
 from export.bundle import sample_images
 from export.precision import variants
-from export.precision.int8 import Range
+from export.precision.int8 import Range, _keeping_sums
 from gcbm_serve import Predictor
 from tests.nvidia.real import assert_builds, require
 from training.run import open_run
@@ -146,3 +146,12 @@ def test_the_full_birds_model_builds(tmp_path):
     require("tensorrt_rtx")
     index = assert_builds(gcbm_serve.export("birds", tmp_path / "birds", precision="fp16", check_images=2))
     assert index["inputs"]["pixels"]["shape"] == [-1, 224, 224, 3]
+
+
+def test_a_kernel_keeps_its_sum_when_it_is_rounded():
+    """To the nearest, each of these would be rounded down, and a flat region's answer be short by 3.6."""
+    kernels = np.arange(18, dtype=np.float32).reshape(2, 1, 3, 3) - 9 + 0.4
+    rounded = _keeping_sums(kernels, 64)
+    assert (rounded == rounded.round()).all()
+    assert np.abs(rounded - kernels).max() < 1
+    np.testing.assert_allclose((rounded - kernels).sum((2, 3)), 0.4, atol=1e-4)
