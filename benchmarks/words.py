@@ -111,9 +111,7 @@ def labelling(real_data: Path, scratch: Path) -> Iterator[Check]:
     labeller = _Labeller(inputs, truth, training.settings)
 
     words, aucs = labeller.taught(np.full_like(truth, np.nan))
-    print(
-        f"Words alone: F1 {words[0]:.1f}, with {sum(one.near_chance for one in aucs)} phrases near chance."
-    )
+    print(f"Words alone: F1 {words[0]:.1f}, with {sum(one.near_chance for one in aucs)} phrases near chance.")
     print(f"| Answers | Chosen | Its class accuracy | Random | Random, without the words |\n{'|---' * 5}|")
     found: dict[int, tuple[Any, ...]] = {}
     for count, chosen in zip(_ANSWERS, labeller.chosen(), strict=True):

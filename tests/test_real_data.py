@@ -127,7 +127,7 @@ def test_label_free_models_learn_from_real_clip_embeddings(name, real_data, gcbm
 
 
 def test_packaged_models_hold_only_their_heads():
-    assert list(packaged_runs()) == ["birds", "blood-cells"]
+    assert list(packaged_runs()) == ["birds", "blood-cells", "blood-cells-located"]
     for folder in packaged_runs().values():
         assert sorted(path.name for path in folder.iterdir()) == [
             "README.md",

@@ -47,6 +47,9 @@ class LayerSettings(_Table):
     context: Fraction = 0.8
     """`located`: how often, in training, a concept sees the pooled vector beside its place. With 0 it never
     does, and is read from its map alone."""
+    detail_size: PositiveInt = 96
+    """`located`: the width of a layer that each position goes through before the mean, which would blur what
+    is small."""
     head_reads_logits: bool = False
     """`cbm`: as in a joint CBM. Otherwise the head reads probabilities."""
     embedding_size: PositiveInt = 32

@@ -1,9 +1,9 @@
 """A concept layer that reads each question from a place in the encoder's feature map.
 
 A small network scores each of the P positions for each of the Q questions, and a softmax over the positions
-is the question's map. Its concepts are read from the positions' mean under that map, through one hidden
-layer that all questions share. The pooled vector enters that layer too, as context: without it, fine classes
-cost two points.
+is the question's map. Its concepts are read from the mean, under that map, of the positions and of details
+found in each, through one hidden layer that all questions share. The pooled vector enters that layer too, as
+context: without it, fine classes lose about two points.
 """
 
 import torch
@@ -34,6 +34,8 @@ class Located(ConceptLayer):
         )
         self.place = nn.Linear(width, hidden) if settings.hidden_size else nn.Identity()
         self.context = nn.Linear(width, settings.hidden_size or count, bias=False)
+        self.details = nn.Linear(width, settings.detail_size)
+        self.widen = nn.Linear(settings.detail_size, width, bias=False)
         self.is_linear = not settings.hidden_size
         self.reader = nn.Linear(hidden, count)
 
@@ -51,7 +53,9 @@ class Located(ConceptLayer):
 
     def under(self, maps: Tensor, features: Tensor) -> Tensor:
         """`[B, 1 + Q, D]`: the pooled vector, and what each map shows."""
-        return torch.cat([features[:, :1], maps @ features[:, 1:]], dim=1)
+        positions = features[:, 1:]
+        details = maps @ nn.functional.gelu(self.details(positions))
+        return torch.cat([features[:, :1], maps @ positions + self.widen(details)], dim=1)
 
     def state(self, features: Tensor) -> Tensor:
         pooled, places = features[:, :1], self.place(features[:, 1:])
