@@ -23,7 +23,7 @@ _OF_COMPONENTS, _OF_CLASSES, _OF_TEXT, _OF_BIAS = 2.5, 4.5, 0.4, 1.5
 _TEXT_WEIGHT = 0.6
 _WIDER, _ENOUGH_TO_WIDEN = (1, 2.5, 6), 24
 _NEWTON_STEPS = 30
-_BLUR = 0.3  # A variance of logits that no label removes.
+_BLUR = 2.0  # A variance of logits that no label removes.
 
 
 class Belief(NamedTuple):
@@ -100,13 +100,14 @@ def most_telling(belief: Belief, is_open: NDArray[np.bool_], count: int) -> tupl
     """
     spread, chosen, worth = belief.spread, list[int](), 0.0
     is_open, variances = is_open.copy(), np.square(spread).sum(1)
+    oddness = variances  # Odd images promise most, but follow the model least, and so would mislead it.
     doubt = _doubt(belief.logits / np.sqrt(1 + np.pi / 8 * variances))
     nearness = np.exp(-np.square(belief.logits) / (2 * (variances + _BLUR))) / np.sqrt(variances + _BLUR)
     stakes = (spread.T * nearness) @ spread / len(spread)
     gains, covariance = (spread @ stakes * spread).sum(1), np.eye(spread.shape[1])
     for _ in range(min(count, int(is_open.sum()))):
-        values = np.where(is_open, gains / (variances + 1 / doubt), -1)
-        best = int(values.argmax())
+        values = gains / (variances + 1 / doubt)
+        best = int(np.where(is_open, values / oddness, -1).argmax())
         chosen.append(best)
         worth, is_open[best] = worth + values[best], False
         # What its answer will settle, whichever it is, is taken from every image.
