@@ -102,12 +102,14 @@ def reader(files, quickly, gcbm, tiny_encoder, tiny_clip, tmp_path, monkeypatch)
         return {
             "train": ["--encoder", encoder, "--epochs", quickly["epochs"], "--force"],
             "select-concepts": ["--encoder", encoder, "--least-presence", -1, "--class-similarity", 1],
+            "label": ["--encoder", encoder, "--port", 0],
             "export": ["--force"],
             "tune": ["--max-images", 40, "--minutes", 0, "--force"],
             "compare": ["--max-drop", 100],  # On an encoder with random weights, either may be the better.
             "drift": ["--max-change", 99],
         }.get(words[0], [])
 
+    monkeypatch.setattr("service.labelling.serve_until_stopped", lambda app, listener: None)
     monkeypatch.chdir(shutil.copytree(files, tmp_path / "project"))
     monkeypatch.setattr(gcbm_serve, "train", partial(gcbm_serve.train, **quickly))
     monkeypatch.setattr(gcbm_serve, "export", partial(gcbm_serve.export, force=True))

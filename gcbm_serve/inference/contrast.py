@@ -14,7 +14,6 @@ from gcbm_serve.model.contract import Floats, Outputs, rank_classes
 from gcbm_serve.model.overrides import parse_overrides
 from gcbm_serve.model.prediction import Contrast, Flip, GroupShare, Share
 from gcbm_serve.model.trust import Trust
-from gcbm_serve.tables.cells import Names
 
 Versus = str | bool | None
 """A class, or True for the runner-up."""
@@ -32,7 +31,7 @@ class _Answer(NamedTuple):
 
 class Contraster:
     def __init__(self, head: Head, model: ModelDescription) -> None:
-        self._head, self._model, self._names = head, model, Names(model.classes)
+        self._head, self._model = head, model
         self._offsets = offsets(model.triage.rule if model.triage else (), len(model.classes))
         sizes = np.array([len(q.concepts) if q.exclusive else 2 for q in model.questions], np.float32)
         self._undecided: Floats = np.reciprocal(sizes[model.question_of])
@@ -48,8 +47,8 @@ class Contraster:
             )
         if versus is True:
             return None
-        if (name := self._names.find(str(versus))) is None:
-            nearest = did_you_mean(str(versus), self._model.classes)
+        if (name := str(versus)) not in self._model.classes:
+            nearest = did_you_mean(name, self._model.classes)
             raise SettingsError(f"There is no class {quoted(versus)} for versus.{nearest}")
         return self._model.classes.index(name)
 

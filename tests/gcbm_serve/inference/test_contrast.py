@@ -53,7 +53,7 @@ def test_the_flips_give_the_other_class_and_none_is_spare(model, sign_images):
 def test_the_command_and_mistakes(gcbm, exported, model, predictor, sign_images):
     command = "predict", exported("graph-cbm"), sign_images[0], "--versus"
     other = model.predict(sign_images[0]).classes[1].name
-    assert "Speaks for" in gcbm(*command, other.upper()).out
+    assert "Speaks for" in gcbm(*command, other).out
     assert json.loads(gcbm(*command, other, "--json").out)["contrast"]["class"] == other
     assert "Did you mean 'stop'" in gcbm(*command, "stopp", code=2).err
     with pytest.raises(SettingsError, match="gcbm calibrate"):
