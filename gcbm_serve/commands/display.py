@@ -86,6 +86,7 @@ def _show_contrast(label: str, contrast: Contrast) -> None:
         ),
     )
     flips = ", ".join(f"{flip.name}={flip.value}" for flip in contrast.flips)
+    flips += " (at --trust 1)" * contrast.only_if_trusted
     say(f"  It would be {other} with: {flips}" if flips else f"  No answers were found that make it {other}.")
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
-_DIMMEST = 0.25  # What is left of the image's brightness where a map has no weight.
+_VEIL, _THICKEST = "#788090", 0.8  # Grey, so that what it leaves clear stands out, whether dark or light.
 _MARK, _INK, _PAPER = "#ffd400", "#1b1e25", "white"
 _COLUMNS, _GAP, _TYPE = 3, 12, 14
 
@@ -16,7 +16,7 @@ _COLUMNS, _GAP, _TYPE = 3, 12, 14
 def spotlight(
     image: Image.Image, weights: ArrayLike, window: Sequence[float], peak: Sequence[float], side: int
 ) -> Image.Image:
-    """The image, `side` long, lit as far as the map weighs it and with a ring at its peak.
+    """The image, `side` long, veiled but where the map has weight, and with a ring at its peak.
 
     A colour on top would hide the colours that many concepts are about. `window` and `peak` are fractions.
     """
@@ -27,7 +27,7 @@ def spotlight(
     light.paste(
         lit.resize((max(1, right - left), max(1, bottom - top)), Image.Resampling.BICUBIC), (left, top)
     )
-    drawn = Image.composite(shown, shown.point(lambda value: _DIMMEST * value), light)
+    drawn = Image.composite(shown, Image.blend(shown, Image.new("RGB", shown.size, _VEIL), _THICKEST), light)
     centre = np.multiply(peak, shown.size).tolist()
     ImageDraw.Draw(drawn).circle(centre, side / 40 + 1, outline=_MARK, width=max(1, side // 150))
     return drawn

@@ -61,13 +61,18 @@ class Contraster:
         # The values of a group pull against each other, so only their sum means much, from a fair start.
         start, _ = self._difference(answer.state, self._undecided, 1, label, other)
         sums = np.bincount(model.question_of, shares - start)
+        flips, needed = [], trust
+        for needed in () if other == label else dict.fromkeys((trust, 1)):
+            if flips := self._flips(answer, override, needed, other):
+                break
         return Contrast(
             class_=model.classes[other],
             margin=answer.class_logits[0, label] - answer.class_logits[0, other],
             bias=bias,
             concepts=[Share(name=model.concepts[k], contribution=shares[k]) for k in _largest_first(shares)],
             groups=[self._group_share(q, sums[q], answer.concept_probs[0]) for q in _largest_first(sums)],
-            flips=[] if other == label else self._flips(answer, override, trust, other),
+            flips=flips,
+            only_if_trusted=bool(flips) and needed != trust,
         )
 
     def _difference(

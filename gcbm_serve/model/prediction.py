@@ -81,6 +81,7 @@ class Contrast(Record):
     concepts: list[Share] = Field(description="Every concept, the largest share first.", repr=False)
     groups: list[GroupShare] = Field(description="The same, one for each question.", repr=False)
     flips: list[Flip] = Field(description="The fewest answers found that give this class. Empty if none do.")
+    only_if_trusted: bool = Field(description="Whether the flips give it only when taken at their word.")
 
 
 class Prediction(Record):

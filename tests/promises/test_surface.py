@@ -95,7 +95,7 @@ def python_surface():
             yield from members(value)
     yield from (f"python service:{name}" for name in service.__all__)
     for name, record in inspect.getmembers(prediction, inspect.isclass):
-        yield from (f"field {name}.{field}" for field in record.model_fields)
+        yield from (f"field {name}.{field}" for field in getattr(record, "model_fields", ()))
     yield from fields("field JobSummary", JobSummary)
 
 

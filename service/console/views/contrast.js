@@ -39,7 +39,8 @@ export function contrastView(session, reveal) {
     byId("weaker").lastElementChild.replaceChildren(...lines.slice(LINES));
     const said = ({ name, value }) => `${model.title(name)}: ${model.valueTitle(name, value === true ? 1 : value || 0)}`;
     const turn = flips.length > 0 ? `with ${flips.map(said).join("; ")}` : "with none of the answers tried";
-    setText(byId("flips"), classes ? `It would be ${classes[1]} ${turn}.` : "");
+    const lead = answer?.contrast?.only_if_trusted ? "At your word, it" : "It";
+    setText(byId("flips"), classes ? `${lead} would be ${classes[1]} ${turn}.` : "");
   }
 
   return { render };

@@ -4,7 +4,7 @@ import { byId, html, setText } from "../elements.js";
 import { POINT } from "../sheet.js";
 
 const SIDE = 900; // Of the canvas, whose shape is the image's.
-const DARKEST = 0.75;
+const VEIL = "rgb(120 128 144 / 80%)";
 
 export function placesView(session) {
   const [image, canvas, choice] = [byId("image"), byId("map"), byId("place")];
@@ -50,11 +50,11 @@ export function placesView(session) {
 
 function note(place, point) {
   if (!place) return "Choose a concept to see where the model read it.";
-  const lit = place.taught ? "The model read it from the lit part." : "The model looked at the lit part. Nobody taught it where to.";
+  const lit = place.taught ? "The model read it from the clear part." : "The model looked at the clear part. Nobody taught it where to.";
   return `${lit} ${point ? "Your point will teach the next model." : "Click where it really is, to teach the next model."}`;
 }
 
-/** The image is dimmed, and not tinted, since many concepts are colours. */
+/** The image is veiled in grey, and not tinted, since many concepts are colours. */
 function draw(canvas, { map, x, y }, [left, top, right, bottom], point) {
   const weights = map.flat();
   const most = Math.max(...weights);
@@ -64,7 +64,7 @@ function draw(canvas, { map, x, y }, [left, top, right, bottom], point) {
 
   const { width, height } = canvas;
   const pen = canvas.getContext("2d");
-  pen.fillStyle = `rgb(0 0 0 / ${DARKEST})`;
+  pen.fillStyle = VEIL;
   pen.fillRect(0, 0, width, height);
   pen.globalCompositeOperation = "destination-out";
   pen.drawImage(light, left * width, top * height, (right - left) * width, (bottom - top) * height);

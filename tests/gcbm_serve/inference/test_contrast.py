@@ -35,17 +35,18 @@ def test_a_share_is_the_difference_of_two_rows_of_the_head(overrides, model, exp
 def test_the_flips_give_the_other_class_and_none_is_spare(model, sign_images):
     first, turned = model.predict(sign_images[5]), 0
     for other in set(model.classes) - {first.label}:
-        flips = {flip.name: flip.value for flip in model.intervene(first, None, versus=other).contrast.flips}
+        contrast = model.intervene(first, None, versus=other).contrast
+        flips = {flip.name: flip.value for flip in contrast.flips}
 
-        def turns(names, flips=flips, other=other):
+        def turns(names, flips=flips, other=other, trusts=(1,) if contrast.only_if_trusted else (1, None)):
             given = {name: flips[name] for name in names}
-            return all(model.intervene(first, given, trust=trust).label == other for trust in (1, None))
+            return all(model.intervene(first, given, trust=trust).label == other for trust in trusts)
 
         if flips:
             turned += 1
             assert turns(flips)
             assert not any(map(turns, combinations(flips, len(flips) - 1)))
-    assert turned >= 3
+    assert turned >= 5
     itself = model.intervene(first, None, versus=first.label).contrast
     assert (itself.margin, itself.flips) == (0, [])
 
@@ -58,3 +59,10 @@ def test_the_command_and_mistakes(gcbm, exported, model, predictor, sign_images)
     assert "Did you mean 'stop'" in gcbm(*command, "stopp", code=2).err
     with pytest.raises(SettingsError, match="gcbm calibrate"):
         predictor.predict(sign_images[0], versus="stop")
+
+
+def test_where_answers_count_for_nothing_the_flips_say_that_they_need_trust(model, sign_images):
+    answer = model.predict(sign_images[5], versus=True, trust=0)
+    flips = {flip.name: flip.value for flip in answer.contrast.flips}
+    assert answer.contrast.only_if_trusted
+    assert model.intervene(answer, flips, trust=1).label == answer.contrast.class_

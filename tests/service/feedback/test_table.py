@@ -151,9 +151,9 @@ def test_each_format_opens_whole_and_takes_more(gcbm, file, say, sign_images, tm
     assert len(filled_cells(tmp_path / "as it is.csv")) == len(expected["rows"])
     assert file.read_bytes() == content
     decisions = FeedbackStore.for_writing(file).decisions()
-    assert [each.model_dump(mode="json", include=set(expected["decisions"][0])) for each in decisions] == expected[
-        "decisions"
-    ]
+    assert [
+        each.model_dump(mode="json", include=set(expected["decisions"][0])) for each in decisions
+    ] == expected["decisions"]
 
     say(sign_images[0], label="stop", path="new.jpg")
     gcbm("feedback", file, "--out", tmp_path / "corrections.csv")
