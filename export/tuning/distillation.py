@@ -8,7 +8,8 @@ from pathlib import Path
 import numpy as np
 import torch
 from pydantic import PrivateAttr
-from sklearn.linear_model import RidgeCV
+from sklearn.linear_model import Ridge, RidgeCV
+from sklearn.model_selection import cross_val_predict
 from torch import Tensor, nn
 
 from export.tuning.candidate import Candidate, StandIn
@@ -33,6 +34,7 @@ from training.run import Run
 _SIZE, _STRIDE = 80, 16
 _WINDOWS = (1, 3 / 4, 5 / 8, 1 / 2)  # Shares of the width of `pixels`.
 _PILOT_IMAGES = 800
+_LEAST_START = 0.5
 _SHARE_OF_TIME = 0.6  # Of what is left. The rest is for judging it, and for the other candidates.
 _LEAST_SECONDS = 20
 _STRANGERS_TAUGHT, _STRANGERS_ASKED = 120, 60
@@ -160,15 +162,23 @@ def _backbone(name: str, size: tuple[int, int]) -> Encoder:
 def _best_window(
     run: Run, backbone: Encoder, shrinks: dict[int, Shrink], files: Sequence[ImageFile], features: Floats
 ) -> int:
-    """That from which the untaught student's features best predict the original's concepts."""
-    if len(shrinks) == 1:
-        return next(iter(shrinks))
-    concepts, errors = run.head(run.head.states(features)).concept_probs, []
-    for images in _shrunk(run, files, list(shrinks.values())):
+    """That from which the untaught student's features best predict the original's concepts.
+
+    Raises `EncoderError` if it starts so far behind that the time is better spent on other candidates.
+    """
+    answers, trials = run.head(run.head.states(features)), {}
+    for window, images in zip(shrinks, _shrunk(run, files, list(shrinks.values())), strict=True):
         own = torch.cat([backbone(batch) for batch in images.split(32)]).numpy()
         own = (own - own.mean(0)) / own.std(0).clip(min=1e-6)
-        errors.append(-RidgeCV(np.geomspace(10, 1e4, 7)).fit(own, concepts).best_score_)
-    return list(shrinks)[int(np.argmin(errors))]
+        trials[window] = own, RidgeCV(np.geomspace(10, 1e4, 7)).fit(own, answers.concept_probs)
+    window = max(trials, key=lambda window: trials[window][1].best_score_)
+    own, ridge = trials[window]
+    classes = cross_val_predict(
+        Ridge(ridge.alpha_), own, np.exp(answers.class_log_probs()), cv=min(10, len(own))
+    )
+    if (agreement := np.mean(classes.argmax(1) == answers.winners())) < _LEAST_START:
+        raise EncoderError(f"Untaught, it finds the original's class for only {agreement:.0%} of the images.")
+    return window
 
 
 def _shrunk(run: Run, files: Sequence[ImageFile], shrinks: list[Shrink]) -> list[Tensor]:

@@ -50,6 +50,7 @@ def test_a_student_resumes_is_judged_on_unseen_images_and_serves(
     monkeypatch.setattr(Workbench, "seconds", by_arithmetic)
     monkeypatch.setattr(tune, "EXPLORERS", [distillation.try_student])
     monkeypatch.setattr(distillation, "_SIZE", 16)
+    monkeypatch.setattr(distillation, "_LEAST_START", 0)
     monkeypatch.setattr(student, "_LEAST_STEPS", 300)
     monkeypatch.setattr("export.tuning.search.LEAST_NOVEL_KEPT", 0.5)
     flags = {
@@ -89,6 +90,16 @@ def test_a_student_resumes_is_judged_on_unseen_images_and_serves(
         "of 100 images. That shows a loss of accuracy of at most" in (folder / "tuned/README.md").read_text()
     )
     assert_builds(folder / "tuned")
+
+
+def test_a_student_that_starts_far_behind_is_not_taught(folder, tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(tune, "EXPLORERS", [distillation.try_student])
+    monkeypatch.setattr(distillation, "_SIZE", 16)
+    monkeypatch.setattr(distillation, "_LEAST_START", 0.99)
+    monkeypatch.setattr(tune, "write_tuned", lambda *_: None)
+    gcbm_serve.tune(folder / "run", tmp_path / "tuned", student=f"hf:{folder / 'student'}", int8=False)
+    assert "Leaving the student out. Untaught, it finds" in capsys.readouterr().err
+    assert not (tmp_path / "tuned.checkpoint").exists()
 
 
 def test_a_frame_budget_that_nothing_meets_writes_nothing(folder, tmp_path):
