@@ -10,7 +10,7 @@ import numpy as np
 
 import gcbm_serve
 from benchmarks.checks import Check
-from benchmarks.load.client import Client
+from benchmarks.load.client import Client, Reply, in_turn
 from gcbm_serve import Predictor
 from gcbm_serve.system.local_server import local_server
 
@@ -26,12 +26,11 @@ def check_rates(tuned: str, files: Sequence[Path], scratch: Path) -> list[Check]
         shutil.copyfile(file, folder / f"{number}{file.suffix}")
     model, images, rates = Predictor.load(tuned, "cpu"), [file.read_bytes() for file in files], []
 
-    async def served(client: Client) -> None:
-        async def ask(share: list[bytes]) -> None:
-            for image in share:
-                (await client.predict(image)).checked()
+    async def served(client: Client) -> float:
+        async def send(number: int) -> Reply:
+            return (await client.predict(images[number])).checked()
 
-        await asyncio.gather(*(ask(images[first::_CLIENTS]) for first in range(_CLIENTS)))
+        return await in_turn(_CLIENTS, len(images), send)
 
     async def measure() -> None:
         with local_server(tuned) as server:
@@ -39,9 +38,7 @@ def check_rates(tuned: str, files: Sequence[Path], scratch: Path) -> list[Check]
                 for _ in range(_ROUNDS):
                     began = time.perf_counter()
                     model.predict_batch(images)
-                    between = time.perf_counter()
-                    await served(client)
-                    seconds = [between - began, time.perf_counter() - between]
+                    seconds = [time.perf_counter() - began, await served(client)]
                     job = gcbm_serve.score(
                         tuned, folder, scratch / "rates.parquet", force=True, backend="cpu"
                     )
