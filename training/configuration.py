@@ -125,6 +125,12 @@ def _check_fit(settings: Settings) -> None:
         problem = f"{model} needs concepts in words. List them in a file, and give --concepts."
     elif (settings.concepts_per_class or settings.refit_head) and not label_free:
         problem = f"concepts_per_class and refit_head are for {families('label_free')}."
+    elif (
+        words
+        and not (holds_embeddings(words) or family.imitates)
+        and str(settings.encoder).startswith("timm:")
+    ):
+        problem = needs_words()  # Whether an hf: encoder knows words shows only once it is loaded.
     elif label_free and settings.flatten:
         problem = f"{model} scores the features as they are, so flatten must be 0."
     elif settings.layer.margin and not family.has_margin:

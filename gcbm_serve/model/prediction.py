@@ -1,5 +1,7 @@
 """A prediction. It has the same fields in Python, in `--json` and over HTTP."""
 
+from typing import Any
+
 from pydantic import ConfigDict, Field
 
 from gcbm_serve.model.record import Record
@@ -84,6 +86,11 @@ class Contrast(Record):
     only_if_trusted: bool = Field(description="Whether the flips give it only when taken at their word.")
 
 
+def _or_null(schema: dict[str, Any]) -> None:
+    """Of an `anyOf`, BentoML's client knows only the first, and would take a null for a list or an object."""
+    schema["oneOf"] = schema.pop("anyOf")
+
+
 class Prediction(Record):
     label: str
     confidence: float
@@ -112,12 +119,15 @@ class Prediction(Record):
     concepts: list[ConceptPrediction] = Field(description="Every concept, in the model's order.", repr=False)
     propagated: list[PropagatedChange] = Field(description="The largest change first.", repr=False)
     suggestions: list[Suggestion] = Field(description="Empty unless asked for. The best first.", repr=False)
-    contrast: Contrast | None = Field(default=None, description="Null without `versus`.", repr=False)
+    contrast: Contrast | None = Field(
+        default=None, description="Null without `versus`.", repr=False, json_schema_extra=_or_null
+    )
     locations: list[Location] = Field(default=[], description="Empty without `locate`.", repr=False)
     window: list[float] | None = Field(
         default=None,
         description="With `locate`: the left, top, right and bottom that each map covers, in fractions of "
         "the upright original. Padding lies outside 0 to 1.",
+        json_schema_extra=_or_null,
         repr=False,
     )
     model_id: str

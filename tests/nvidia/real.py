@@ -35,6 +35,7 @@ def assert_builds(bundle):
         "contributions": floats(concepts),
         "bias": floats(),
         "state": floats(manifest.state_size),
+        **({"concept_maps": floats(concepts, *[manifest.places.grid] * 2)} if manifest.places else {}),
     }
     assert (folder / "model.engine").stat().st_size > (bundle / "head.onnx").stat().st_size / 2
     return index

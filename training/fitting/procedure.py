@@ -22,9 +22,9 @@ from training.label_free.directions import concept_vectors, follow_labels, imita
 from training.label_free.head import Scored, fit_head
 from training.label_free.space import JointSpace, unit
 from training.models import family_of
+from training.models.layer import Reading
 from training.models.model import ConceptModel
 from training.models.scales import ScoreScale
-from training.models.scores import Pcbm
 from training.settings import Settings
 
 _SCALING_SAMPLE = 2048  # Images that the standardiser measures.
@@ -101,10 +101,19 @@ def _find_directions(inputs: Inputs, settings: Settings) -> tuple[Inputs, Floats
 def _scored(objective: Objective, examples: Examples, split: Split) -> Scored:
     """A label-free model's scores, after its graph."""
     readings, batches = zip(*objective.readings(examples, split), strict=True)
-    final = [
-        objective.model.decide(r, torch.full_like(r.logits, LEAVE_ALONE)).concepts.logits for r in readings
-    ]
+    final = [_final(objective.model, reading) for reading in readings]
     return Scored(torch.cat(final), torch.cat([batch.classes for batch in batches]))
+
+
+def _final(model: ConceptModel, reading: Reading) -> torch.Tensor:
+    return model.decide(reading, torch.full_like(reading.logits, LEAVE_ALONE)).concepts.logits
+
+
+def _directions(model: ConceptModel) -> torch.Tensor:
+    """`[K, S]`: those of the same scores, which a graph has mixed."""
+    axes = torch.eye(model.layer.state_size + 1, model.layer.state_size, device=model.head.weight.device)
+    scores = _final(model, model.layer.read(axes))  # The last row is the origin.
+    return (scores[:-1] - scores[-1]).T
 
 
 def _fit_scale(objective: Objective, examples: Examples, shares: Floats | None) -> None:
@@ -119,11 +128,9 @@ def _finish(objective: Objective, examples: Examples, shares: Floats | None) -> 
     if model.graph is not None and settings.graph.salient:
         readings = objective.readings(examples, examples.judged)
         keep_salient(model.graph, lambda: objective.validation_loss(readings))
-    if isinstance(model.layer, Pcbm) and (settings.refit_head or settings.concepts_per_class):
+    if settings.refit_head or settings.concepts_per_class:
         train, val = (_scored(objective, examples, split) for split in ("train", examples.judged))
-        head = fit_head(
-            train, val, model.layer.directions, model.head.out_features, settings.concepts_per_class
-        )
+        head = fit_head(train, val, _directions(model), model.head.out_features, settings.concepts_per_class)
         model.head.load_state_dict(head._asdict())
     elif settings.head_penalty:  # Gradient steps hover around 0 without ever landing on it.
         weight = model.head.weight

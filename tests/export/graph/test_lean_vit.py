@@ -41,7 +41,7 @@ def test_it_gives_the_same_features_and_leaves_the_original_alone(model_type, ch
 @pytest.mark.parametrize(
     ("model_type", "changes", "grid"),
     [
-        ("dinov2", {}, 2),
+        ("dinov2", {"use_swiglu_ffn": True}, 2),
         ("dinov2", {"use_swiglu_ffn": True}, 0),
         ("vit", {"hidden_act": "relu"}, 0),
         ("vit", {"use_pooler": True}, 0),
@@ -51,3 +51,10 @@ def test_it_gives_the_same_features_and_leaves_the_original_alone(model_type, ch
 def test_what_it_would_get_wrong_is_left_as_it_is(model_type, changes, grid):
     encoder = encoder_of(model_type, **changes)
     assert lean(encoder, grid) is encoder
+
+
+def test_it_gives_the_whole_map_where_that_is_read():
+    encoder = encoder_of("dinov2")
+    restated, pixels = lean(encoder, 2), torch.randint(256, (2, *encoder.preprocessing.shape))
+    assert restated is not encoder
+    torch.testing.assert_close(restated(pixels, 2), encoder(pixels, 2), atol=1e-3, rtol=0)

@@ -3,6 +3,7 @@
 import json
 import shutil
 
+import bentoml
 import httpx
 import pytest
 from playwright.sync_api import expect
@@ -73,6 +74,10 @@ def test_the_service_locates_and_contrasts_as_python_does(page, located, sign_im
             (one.name, one.x, one.y) for one in expected.locations
         ]
         assert "to locate" in client.post("/predict", files=files, data={"locate": '["wheels"]'}).text
+
+        with bentoml.SyncHTTPClient(server.url) as own:
+            found = own.predict(image=sign_images[0], locate=["shape"], versus="stop")
+        assert (found["locations"][0]["name"], found["contrast"]["class"]) == ("shape", "stop")
 
         add_images(page, server, sign_images[:1])
         page.get_by_label("The concept whose map is shown").select_option("symbol")

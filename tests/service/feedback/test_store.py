@@ -99,7 +99,7 @@ def test_a_deleted_store_takes_nothing(file, add):
 
 def newer(file):
     FeedbackStore.for_writing(file)
-    execute(file, "PRAGMA user_version = 3")
+    execute(file, "PRAGMA user_version = 99")
 
 
 @pytest.mark.parametrize(
@@ -107,7 +107,7 @@ def newer(file):
     [
         (lambda file: file.write_text("path,label\n" * 100), "not a database"),
         (lambda file: execute(file, "CREATE TABLE corrections (note)"), "not a feedback store"),
-        (newer, "format 3, which is newer"),
+        (newer, "format 99, which is newer"),
     ],
 )
 @pytest.mark.parametrize("use", [FeedbackStore.for_writing, labels])

@@ -106,8 +106,9 @@ def test_the_images_being_decoded_share_the_limit_of_pixels(predictor, monkeypat
     def decode(self, source, max_pixels):
         entered.put(source)
         assert gate.acquire(timeout=PATIENCE)
+        return source, None
 
-    monkeypatch.setattr(type(predictor.manifest.preprocessing), "__call__", decode)
+    monkeypatch.setattr(type(predictor.manifest.preprocessing), "framed", decode)
     pipeline = Pipeline(predictor, Settings(threads=4, max_pixels=250), Metrics(CollectorRegistry()))
 
     async def scenario():

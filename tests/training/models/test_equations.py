@@ -69,8 +69,9 @@ def test_the_default_graph_spreads_only_corrections_and_along_its_edges():
 @pytest.mark.parametrize("layer", [{}, {"intervention": "anchor", "head_reads_logits": True}])
 def test_choosing_one_value_of_a_group_is_the_same_as_also_denying_the_others(name, layer):
     schema = ConceptSchema.from_names(["g::a", "g::b", "g::c", "d"], exclusive=["g"])
-    model = ConceptModel(Settings(model=name, layer=layer), schema, (5,), 3)
-    reading = model.layer.read(model.state(torch.randn(20, 5)))._replace(logits=0.3 * torch.randn(20, 4))
+    shape = (5, 5) if FAMILIES[name].locates else (5,)
+    model = ConceptModel(Settings(model=name, layer=layer), schema, shape, 3)
+    reading = model.layer.read(model.state(torch.randn(20, *shape)))._replace(logits=0.3 * torch.randn(20, 4))
     one, all_three = (torch.tensor([row]).expand(20, -1) for row in ([1.0, -1, -1, -1], [1.0, 0, 0, -1]))
     answer = model.decide(reading, one)
     torch.testing.assert_close(answer.head_input, model.decide(reading, all_three).head_input)
