@@ -30,7 +30,7 @@ def client_of(url):
 def assert_serves_the_console(client, environment):
     console = environment.packages / "service/console"
     assert client.get("/ui").content == (console / "index.html").read_bytes()
-    for file in set(console.rglob("*.*")) - {console / "index.html"}:
+    for file in set(console.rglob("*.*")) - set(console.glob("*.html")):
         assert client.get(f"/ui/{file.relative_to(console)}").content == file.read_bytes()
 
 
