@@ -7,7 +7,7 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
-from export.graph.rewriting import rename
+from export.graph.rewriting import remove_added, rename
 from gcbm_serve.model.contract import EXPLAINED
 
 _SCOPE = "explained/"
@@ -26,10 +26,7 @@ def add_explained(graph: onnx.GraphProto) -> None:
 
 def remove_explained(graph: onnx.GraphProto) -> None:
     """From a graph that has no branches."""
-    for entries in (graph.node, graph.initializer, graph.input):
-        for at in reversed(range(len(entries))):
-            if entries[at].name.startswith(_SCOPE) or entries[at].name == EXPLAINED:
-                del entries[at]
+    remove_added(graph, _SCOPE, EXPLAINED)
     rename(graph, {name: name.removeprefix(_WINNER) for node in graph.node for name in node.output})
 
 

@@ -107,3 +107,11 @@ def rename(graph: onnx.GraphProto, names: Mapping[str, str]) -> None:
     for node in graph.node:
         node.input[:] = [names.get(name, name) for name in node.input]
         node.output[:] = [names.get(name, name) for name in node.output]
+
+
+def remove_added(graph: onnx.GraphProto, scope: str, *names: str) -> None:
+    """The nodes, weights, inputs and outputs that are named within `scope`, or have one of these `names`."""
+    for entries in (graph.node, graph.initializer, graph.input, graph.output):
+        for at in reversed(range(len(entries))):
+            if entries[at].name.startswith(scope) or entries[at].name in names:
+                del entries[at]

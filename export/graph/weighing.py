@@ -11,7 +11,7 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper
 
 from export.graph.explaining import remove_explained
-from export.graph.rewriting import rename
+from export.graph.rewriting import remove_added, rename
 from export.graph.symbols import Symbol, Tape
 from gcbm_serve.bundle.manifest import ModelDescription
 from gcbm_serve.errors import ExportError
@@ -67,10 +67,7 @@ def load_plain(file: Any) -> onnx.ModelProto:
     """The graph in `file`, less all that equipping adds."""
     model = onnx.load(file)
     graph = model.graph
-    for entries in (graph.node, graph.initializer, graph.input, graph.output):
-        for at in reversed(range(len(entries))):
-            if entries[at].name.startswith(_SCOPE) or entries[at].name in (TRUST, *TRUST_OUTPUTS):
-                del entries[at]
+    remove_added(graph, _SCOPE, TRUST, *TRUST_OUTPUTS)
     rename(graph, {inner: name for name, inner in _TRUSTED.items()})
     remove_explained(graph)
     return model

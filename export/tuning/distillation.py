@@ -109,7 +109,8 @@ def _taught(search: Search, name: str) -> Student:
     run, shape = bench.run, bench.check.pixels.shape[1:]
     backbone = _backbone(name, size := _size_for(_SIZE, shape))
     rows = np.arange(pool.unseen, len(pool.dataset))
-    files, features = pool.dataset.take(rows).images(), pool.features[rows]
+    dataset, features = pool.dataset.take(rows), pool.features[rows]
+    files = dataset.images()
     windows = [round(share * shape[1]) for share in (_WINDOWS if goal.crop else _WINDOWS[:1])]
     shrinks = {window: Shrink(shape, window, size) for window in windows}
     window = _best_window(run, backbone, shrinks, files[:_PILOT_IMAGES], features[:_PILOT_IMAGES])
@@ -122,7 +123,7 @@ def _taught(search: Search, name: str) -> Student:
     student = Student(size=size[0], window=window, precision="fp32", student=recorded)
     student._encoder, student._wariness = encoder, _Wariness(search)
 
-    dataset, frames = pool.dataset.take(rows), strange_frames(bench.calibration, _STRANGERS_TAUGHT, seed=0)
+    frames = strange_frames(bench.calibration, _STRANGERS_TAUGHT, seed=0)
     (images,) = _shrunk(run, files, [encoder.shrink])
     lessons = _lessons(run, images, features)
     if pool.labelled:
