@@ -28,7 +28,7 @@ test: $(INSTALLED)
 # Each lower bound in pyproject.toml is pinned, so that one that can't be installed fails instead of being raised.
 test-oldest: $(INSTALLED)
 	$(BIN)/uv venv --allow-existing --python $(BIN)/python $(OLDEST)
-	sed -E 's/\[[a-z,]+\]//g' pyproject.toml | grep -oE '[a-z0-9-]+>=[0-9.]+' | sed 's/>=/==/' >$(OLDEST)/bounds.txt
+	sed -E 's/\[[a-z,]+\]//g' pyproject.toml | grep -oE '[a-z0-9-]+>=[0-9.b]+' | sed 's/>=/==/' >$(OLDEST)/bounds.txt
 	$(BIN)/uv pip install --python $(OLDEST) --constraint $(OLDEST)/bounds.txt --editable ".[$(EXTRAS),tensorrt-rtx]"
 	OMP_NUM_THREADS=1 $(OLDEST)/bin/python -m pytest $(TESTS)
 

@@ -4,6 +4,7 @@ import io
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from typing import IO
 
 from PIL import Image
 
@@ -15,6 +16,9 @@ FULL_SIDE = 4096
 THUMBNAIL_SIDE = 132  # Three device pixels for each that the list gives it.
 
 _JPEG = "image/jpeg"
+_LIGHT_BYTES, _LIGHT_PIXELS = 128 * 1024, 400 * 400
+# Each scan goes over the whole image. A progressive JPEG has ten, but a small file can hold thousands.
+_SCAN, _LIGHT_SCANS = b"\xff\xda", 16
 _LOSSLESS_PIXELS = 4_000_000  # A larger PNG takes too long to make and to send.
 
 
@@ -32,6 +36,10 @@ class Decoder:
     def framed(self, source: ImageSource, roi: Roi | None = None) -> tuple[Pixels, Box]:
         with self._room_for(source):
             return self._preprocessing.framed(Region(source, roi), self._max_pixels)
+
+    def framed_at_once(self, light: bytes, roi: Roi | None = None) -> tuple[Pixels, Box]:
+        """A `light_jpeg` needs too little room to wait for it."""
+        return self._preprocessing.framed(Region(light, roi), self._max_pixels)
 
     def checked(self, content: bytes) -> bytes:
         """`content`, if the model can read it."""
@@ -68,11 +76,24 @@ class Decoder:
                 self._freed.notify()
 
 
+def light_jpeg(source: ImageSource | IO[bytes]) -> bytes | None:
+    """Its bytes, if it is a JPEG that decodes in about a millisecond. An upload is left at its start."""
+    if hasattr(source, "seek") and hasattr(source, "read"):
+        upload, source = source, source.read(_LIGHT_BYTES + 1)
+        upload.seek(0)
+    if not isinstance(source, bytes) or len(source) > _LIGHT_BYTES or source.count(_SCAN) > _LIGHT_SCANS:
+        return None
+    header = _plain_header(source)
+    return source if header and header.width * header.height <= _LIGHT_PIXELS else None
+
+
 def is_plain_jpeg(content: bytes) -> bool:
     """Whether a browser shows the file itself as the model decodes it."""
-    with (
-        suppress(OSError, Image.DecompressionBombError),
-        Image.open(io.BytesIO(content), formats=["JPEG"]) as image,
-    ):
-        return image.mode in ("RGB", "L") and "icc_profile" not in image.info
-    return False
+    return _plain_header(content) is not None
+
+
+def _plain_header(content: bytes) -> Image.Image | None:
+    """A damaged one fails with errors of many types. The decoder will say what is wrong with it."""
+    with suppress(Exception), Image.open(io.BytesIO(content), formats=["JPEG"]) as image:
+        return image if image.mode in ("RGB", "L") and "icc_profile" not in image.info else None
+    return None

@@ -50,6 +50,9 @@ class Settings(Limits):
     """Processes, each with a copy of the model."""
     threads: PositiveInt | None = None
     """Each worker's encoder threads. If unset, workers share the physical cores that they may use."""
+    passes: PositiveInt | None = None
+    """Passes of the encoder at once, which share those threads. If unset, one for each thread with a bundle
+    that was tuned to under 10 ms, on a CPU, and otherwise 1."""
     batch_size: PositiveInt | None = None
     """Images in one pass of the encoder. If unset, the backend's own. On a CPU, large batches are slower."""
     feedback: Path | None = None

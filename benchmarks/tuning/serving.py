@@ -15,7 +15,7 @@ from gcbm_serve import Predictor
 from gcbm_serve.system.local_server import local_server
 
 _CLIENTS = 16
-_ROUNDS = 3
+_ROUNDS = 7
 _LEAST_SHARE = 0.85
 
 
@@ -47,7 +47,9 @@ def check_rates(tuned: str, files: Sequence[Path], scratch: Path) -> list[Check]
     asyncio.run(measure())
     own, service, job = np.median(rates, axis=0)
     print(f"Images a second: {own:.0f} in this process, {service:.0f} over HTTP and {job:.0f} in gcbm score")
+    shares = np.array([each[1:] / each[0] for each in rates])  # In each round, as the machine's speed drifts.
+    print(f"The service's share ranged from {shares[:, 0].min():.0%} to {shares[:, 0].max():.0%}")
     return [
-        Check(f"{name}, as a share of the rate in this process", rate / own, ">=", _LEAST_SHARE)
-        for name, rate in (("The service", service), ("gcbm score", job))
+        Check(f"{name}, as a share of the rate in this process", share, ">=", _LEAST_SHARE)
+        for name, share in zip(("The service", "gcbm score"), np.median(shares, axis=0), strict=True)
     ]

@@ -83,7 +83,7 @@ class Search:
         self._choose_precision()
         for explore in explorers:
             explore(self)
-        if self.may_win(self._whole_cost) and self._affords(self.whole, self._whole_cost):
+        if self._may_win(self._whole_cost) and self._affords(self.whole, self._whole_cost):
             everything = np.ones(self._jury(False).size, bool)
             self._add(self._judged(self.whole, self._whole_cost, self.mixed(self._features, everything)))
 
@@ -101,7 +101,7 @@ class Search:
         if not self.goal.int8 or not self._has_time(0) or not self.bench.int8_holds():
             return
         stage = self.bench.plain.model_copy(update={"precision": "int8"})
-        if (cost := self.cost(stage)) < _WORTHWHILE:
+        if (cost := self._cost(stage)) < _WORTHWHILE:
             self.whole, self._whole_cost = stage, cost
             self._whole_known[:] = False
         else:
@@ -116,11 +116,11 @@ class Search:
         twins = (fit for other, fit in self.fitted.items() if type(other) is type(stage) and fit.work == work)
         cost = next((fit.alone.cost for fit in twins), None)
         estimate = cost or self._whole_cost * work
-        if not (cost or self.may_win(estimate)) or not (paid_for or self._affords(stage, estimate)):
+        if not (cost or self._may_win(estimate)) or not (paid_for or self._affords(stage, estimate)):
             return None
         notice(f"Trying {stage}")
         try:
-            cost = cost or self.cost(stage)
+            cost = cost or self._cost(stage)
             reduced = self.bench.features(stage, self._files)
         except (EncoderError, ExportError) as error:
             notice(f"Leaving it out. {error}")
@@ -179,11 +179,11 @@ class Search:
         self.tried.append(plan)
         return plan
 
-    def cost(self, stage: Stage) -> float:
+    def _cost(self, stage: Stage) -> float:
         ours, plain = self.bench.seconds(stage, self.bench.plain)
         return ours / plain
 
-    def may_win(self, cost: float) -> bool:
+    def _may_win(self, cost: float) -> bool:
         return cost < _WORTHWHILE * self.best.cost and self.is_in_time(cost / 2)  # A cost may be a guess.
 
     def _affords(self, stage: Stage, cost: float) -> bool:

@@ -128,10 +128,11 @@ class Preprocessing(Record):
 
         It is in fractions of the image's sides, and reaches past 0 or 1 where there is padding.
         """
-        span = np.subtract(kept[2:], kept[:2])
-        width, height, *corner = self.placement(*span.tolist())
-        corners = np.array([corner, np.add(corner, sides(self.size))]) / (width, height)
-        return Box(*((kept[:2] + corners * span) / size).ravel().tolist())
+        across, down = round(kept.right - kept.left), round(kept.bottom - kept.top)
+        width, height, left, top = self.placement(across, down)
+        x0, x1 = ((kept.left + x / width * across) / size[0] for x in (left, left + self.shape[1]))
+        y0, y1 = ((kept.top + y / height * down) / size[1] for y in (top, top + self.shape[0]))
+        return Box(x0, y0, x1, y1)
 
     def framed(self, source: ImageSource | Region, max_pixels: int = MAX_PIXELS) -> tuple[Pixels, Box]:
         """One image's `pixels`, and their `window`."""

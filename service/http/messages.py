@@ -61,15 +61,16 @@ class Options(Message):
     )
 
     def keywords(self) -> dict[str, Any]:
-        return {
-            name: getattr(self, name) for name in ImageOptions.model_fields if name in type(self).model_fields
-        }
+        return {name: getattr(self, name) for name in Options.model_fields}
 
 
 class ImageOptions(Options):
     locate: StrictBool | list[str] = Field(
         False, description="Asks for `locations`: true, or a list of the names of concepts and groups."
     )
+
+    def keywords(self) -> dict[str, Any]:
+        return {**super().keywords(), "locate": self.locate}
 
 
 class PredictRequest(ImageOptions):

@@ -10,7 +10,6 @@ from starlette.datastructures import UploadFile
 
 from gcbm_serve.errors import GcbmError, ImageError, OverrideError
 from gcbm_serve.images.regions import is_box
-from gcbm_serve.inference.predictor import Predictor
 from gcbm_serve.model.overrides import Overrides
 from gcbm_serve.model.prediction import Prediction
 from service.feedback.case import Standing
@@ -33,6 +32,7 @@ from service.http.refusals import Failure, FeedbackOff
 from service.settings import EXAMPLE_MODEL, Limits, Settings, variable
 from service.worker.assembly import GuardedService, api
 from service.worker.bento import ChosenBundle, bundle_inside, container_image
+from service.worker.loading import load_model
 from service.worker.metrics import Metrics
 from service.worker.open_inference import TensorModel, model_names
 from service.worker.pipeline import Pipeline
@@ -72,9 +72,9 @@ class ConceptService:
         end_with_supervisor()
         settings = Settings.from_environment()
         threads = settings.threads_per_worker
-        predictor = Predictor.load(settings.model_source, settings.backend, threads=threads)
+        predictor, passes = load_model(settings)
         metrics = Metrics()
-        self._pipeline = Pipeline(predictor, settings, metrics)
+        self._pipeline = Pipeline(predictor, settings, metrics, passes)
         self._pipeline.warm_up()
         self._recorder = Recorder(predictor, self._pipeline, settings, metrics) if settings.feedback else None
         self.tensor_models = {
@@ -93,7 +93,8 @@ class ConceptService:
             contrasts=predictor.explainer.head.explains_any_class,
         )
         log.info(
-            "Warmed up model %s on %s with %d thread(s).", predictor.model_id, predictor.backend, threads
+            "Warmed up model %s on %s with %d thread(s), for %d pass(es) at once.",
+            *(predictor.model_id, predictor.backend, threads, passes),
         )
 
     @api()

@@ -11,6 +11,7 @@ from typing import Any, cast, get_type_hints
 
 import bentoml
 from bentoml._internal.server.http.traffic import TimeoutMiddleware
+from opentelemetry.instrumentation.asgi import OpenTelemetryMiddleware
 from pydantic import BaseModel
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
@@ -79,7 +80,7 @@ class GuardedService(bentoml.Service[Any]):
         app.user_middleware = [
             Middleware(KnownPaths, {*theirs, *(each.path for each in endpoints), *pages.SWAGGER_FILES}),
             # Its 504 leaves the work running, and a slow upload can cause one. `Intake` bounds the wait.
-            *(layer for layer in app.user_middleware if TimeoutMiddleware not in layer),
+            *(_lightened(layer) for layer in app.user_middleware if TimeoutMiddleware not in layer),
             *([Middleware(RequireKey, settings.api_key, open_paths)] if settings.api_key else []),
         ]
         return app
@@ -87,6 +88,14 @@ class GuardedService(bentoml.Service[Any]):
     def _apis(self) -> list[Endpoint]:
         """In the order in which they are written."""
         return [vars(self.apis[name].func)["endpoint"] for name in vars(self.inner) if name in self.apis]
+
+
+def _lightened(layer: Middleware) -> Middleware:
+    """A request keeps its span. One more for each piece of it would cost a tenth of the HTTP's time."""
+    if OpenTelemetryMiddleware in layer:
+        options: dict[str, Any] = {**layer.kwargs, "exclude_spans": ["receive", "send"]}
+        return Middleware(OpenTelemetryMiddleware, **options)
+    return layer
 
 
 async def _explain_routing(request: Request, error: Exception) -> Response:

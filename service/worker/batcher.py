@@ -1,6 +1,8 @@
-"""Merging concurrent images into batches for one encoder thread."""
+"""Merging concurrent images into batches for the encoder."""
 
+import os
 import queue
+import sys
 import threading
 import time
 from collections.abc import Callable
@@ -14,6 +16,8 @@ from gcbm_serve.images.preprocessing import Pixels
 from gcbm_serve.model.contract import Outputs
 from service.worker.metrics import Metrics
 
+_NICENESS = 5
+
 Slot = tuple[Outputs, int]
 """A batch's outputs, and one image's position in them."""
 
@@ -26,12 +30,16 @@ class _Job:
 
 
 class Batcher:
-    """Each batch is whatever queued up while the last one ran. With no timer, a lone image never waits."""
+    """Each batch is whatever queued up while all `passes` ran. With no timer, a lone image never waits."""
 
-    def __init__(self, run: Callable[[Pixels], Outputs], batch_size: int, metrics: Metrics) -> None:
+    def __init__(
+        self, run: Callable[[Pixels], Outputs], batch_size: int, metrics: Metrics, passes: int = 1
+    ) -> None:
         self._run, self._batch_size, self._metrics = run, batch_size, metrics
+        self._gives_way = passes > 1 and sys.platform == "linux"  # Elsewhere, threads share one priority.
         self._jobs: queue.SimpleQueue[_Job] = queue.SimpleQueue()
-        threading.Thread(target=self._work, name="encoder", daemon=True).start()
+        for _ in range(passes):
+            threading.Thread(target=self._work, name="encoder", daemon=True).start()
 
     def submit(self, pixels: Pixels) -> Future[Slot]:
         job = _Job(pixels)
@@ -39,6 +47,9 @@ class Batcher:
         return job.answer
 
     def _work(self) -> None:
+        if self._gives_way:  # A pass on every core would hold up the event loop, which feeds them all.
+            with suppress(OSError):
+                os.nice(_NICENESS)
         while True:
             if batch := [job for job in self._take() if job.answer.set_running_or_notify_cancel()]:
                 self._answer(batch)

@@ -1,9 +1,12 @@
-"""From an image or a state to a prediction, without blocking the event loop.
+"""From an image or a state to a prediction, with all long work off the event loop.
 
-    predict:    decode (a few threads) -> encoder (one thread, in batches) -> explain (one thread)
+    predict:    decode (a few threads) -> encoder (a thread a pass, in batches) -> explain (one thread)
     intervene:  the head, on threads of its own
 
 The encoder runs without overrides. Each request's own are applied afterwards, by the tiny head.
+
+Handing work to a thread costs a third of a millisecond, and the threads then compete for the interpreter. So
+the loop itself decodes a light JPEG and builds a plain answer, each in about a millisecond or less.
 """
 
 import asyncio
@@ -25,7 +28,7 @@ from gcbm_serve.model.overrides import Overrides, parse_overrides
 from gcbm_serve.model.prediction import Prediction
 from gcbm_serve.model.state import encode_state
 from gcbm_serve.model.trust import Trust
-from service.decoding import FULL_SIDE, THUMBNAIL_SIDE, Decoder, is_plain_jpeg
+from service.decoding import FULL_SIDE, THUMBNAIL_SIDE, Decoder, is_plain_jpeg, light_jpeg
 from service.http.messages import Preview
 from service.settings import Settings
 from service.worker.batcher import Batcher, Slot
@@ -41,12 +44,12 @@ def on(threads: ThreadPoolExecutor, work: Callable[..., T], *args: Any, **keywor
 
 
 class Pipeline:
-    def __init__(self, predictor: Predictor, settings: Settings, metrics: Metrics) -> None:
+    def __init__(self, predictor: Predictor, settings: Settings, metrics: Metrics, passes: int = 1) -> None:
         self._predictor, self._metrics = predictor, metrics
         self._decoder = Decoder(predictor.manifest.preprocessing, settings.max_pixels)
         self._decoders = ThreadPoolExecutor(min(settings.threads_per_worker, _MOST_DECODERS), "decode")
         self._batch_size = settings.batch_size or predictor.batch_size
-        self._batcher = Batcher(predictor.run, self._batch_size, metrics)
+        self._batcher = Batcher(predictor.run, self._batch_size, metrics, passes)
         self._explainer = ThreadPoolExecutor(1, "explain")
         self._correctors = ThreadPoolExecutor(2, "intervene")
         self._count_image = metrics.watch(predictor.manifest)
@@ -65,7 +68,9 @@ class Pipeline:
         self._predictor.explainer.check(*map(options.get, ("trust", "versus", "locate")))
         pixels, window = await self._framed(image, roi)
         row = await self._encode(pixels)
-        return await on(self._explainer, self._explain, row, override, window=window, **options)
+        if overrides or any(map(options.get, ("suggest", "versus", "locate"))):
+            return await on(self._explainer, self._explain, row, override, window=window, **options)
+        return self._explain(row, override, **options)
 
     async def intervene(self, state: str, overrides: Overrides | None, **options: Any) -> Prediction:
         return await on(self._correctors, self._intervene, state, overrides, **options)
@@ -90,8 +95,12 @@ class Pipeline:
         """As `intervene`, but in arrays."""
         return await on(self._correctors, self._answer_states, states, overrides, trust)
 
-    def _framed(self, image: ImageSource | IO[bytes], roi: Any) -> Awaitable[tuple[Pixels, Box]]:
-        return on(self._decoders, self._preprocess, image, None if roi is None else parse_box(roi))
+    async def _framed(self, image: ImageSource | IO[bytes], roi: Any) -> tuple[Pixels, Box]:
+        box = None if roi is None else parse_box(roi)
+        if light := light_jpeg(image):
+            with self._metrics.timing("decode"):
+                return self._decoder.framed_at_once(light, box)
+        return await on(self._decoders, self._preprocess, image, box)
 
     def _encode(self, pixels: Pixels) -> Awaitable[Slot]:
         return asyncio.wrap_future(self._batcher.submit(pixels))

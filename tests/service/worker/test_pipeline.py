@@ -2,11 +2,14 @@
 
 import asyncio
 import io
+import os
 import queue
+import sys
 import threading
 
 import numpy as np
 import pytest
+from PIL import Image
 from prometheus_client import CollectorRegistry
 
 from gcbm_serve import ImageError, Predictor
@@ -60,6 +63,27 @@ def test_the_batcher_outlives_a_failed_pass_and_skips_cancelled_work():
     encoder.gate.set()
     assert isinstance(failing.exception(PATIENCE), ZeroDivisionError)
     assert sound.result(PATIENCE) == ([0.5], 0)
+
+
+def test_several_passes_run_at_once_and_each_image_gets_its_own_answer():
+    encoder = GatedEncoder(lambda batch: batch[:, 0, 0, 0])
+    batcher, answers = Batcher(encoder.run, 4, Metrics(CollectorRegistry()), passes=2), []
+    for value in range(2):
+        answers.append(batcher.submit(pixels(value)))
+        assert encoder.next_size() == 1
+    answers += [batcher.submit(pixels(value)) for value in range(2, 12)]
+    assert encoder.sizes.empty()
+    encoder.gate.set()
+    assert [outputs[row] for outputs, row in (answer.result(PATIENCE) for answer in answers)] == [*range(12)]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="Only Linux gives each thread a priority.")
+@pytest.mark.parametrize(("passes", "step"), [(1, 0), (2, 5)])
+def test_only_several_passes_give_way_to_the_event_loop(passes, step):
+    own = os.nice(0)
+    batcher = Batcher(lambda batch: os.nice(0), 1, Metrics(CollectorRegistry()), passes)
+    assert batcher.submit(pixels(0)).result(PATIENCE)[0] == min(own + step, 19)
+    assert os.nice(0) == own
 
 
 @pytest.fixture
@@ -123,3 +147,71 @@ def test_the_images_being_decoded_share_the_limit_of_pixels(predictor, monkeypat
         await decoding
 
     asyncio.run(scenario())
+
+
+def saved(side=64, kind="JPEG", mode="RGB", **options):
+    file = io.BytesIO()
+    Image.radial_gradient("L").resize((side, side)).convert(mode).save(file, kind, **options)
+    return file.getvalue()
+
+
+def with_many_scans(progressive):
+    last_scan = progressive[progressive.rindex(b"\xff\xda") : -2]
+    return progressive[:-2] + 50 * last_scan + progressive[-2:]
+
+
+@pytest.fixture
+def on_the_loop(predictor, monkeypatch):
+    """Predict, and say which stages the event loop did itself."""
+    pipeline, stages = Pipeline(predictor, Settings(threads=1), Metrics(CollectorRegistry())), set()
+
+    def watch(owner, name):
+        original = getattr(owner, name)
+
+        def watched(*args, **keywords):
+            if threading.current_thread() is threading.main_thread():
+                stages.add(name)
+            return original(*args, **keywords)
+
+        monkeypatch.setattr(owner, name, watched)
+
+    def predict(content, overrides=None, **options):
+        expected = predictor.predict(content, overrides, **options)
+        watch(type(predictor.manifest.preprocessing), "framed")
+        watch(type(predictor.explainer), "explain")
+        assert asyncio.run(pipeline.predict(io.BytesIO(content), overrides, **options)) == expected
+        return stages
+
+    return predict
+
+
+@pytest.mark.parametrize(
+    ("content", "is_light"),
+    [
+        pytest.param(saved(), True, id="small"),
+        pytest.param(saved(mode="L", progressive=True), True, id="grey and progressive"),
+        pytest.param(saved(401), False, id="many pixels"),
+        pytest.param(saved() + bytes(200_000), False, id="many bytes"),
+        pytest.param(with_many_scans(saved(progressive=True)), False, id="many scans"),
+        pytest.param(saved(mode="CMYK"), False, id="colours to convert"),
+        pytest.param(saved(kind="TIFF"), False, id="another format"),
+    ],
+)
+def test_the_loop_decodes_only_a_light_jpeg(on_the_loop, content, is_light):
+    assert on_the_loop(content, roi=[0, 0, 0.5, 1]) == ({"framed", "explain"} if is_light else {"explain"})
+
+
+@pytest.mark.parametrize("asked", [{"suggest": 1}, {"overrides": {"red_border": True}}])
+def test_an_answer_that_needs_the_head_is_built_off_the_loop(on_the_loop, asked):
+    assert on_the_loop(saved(), **asked) == {"framed"}
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [(saved()[:30], "Can't read the image"), (saved()[:-200], "truncated"), (saved(101), "10,000")],
+    ids=["cut in the header", "cut in the data", "past the limit"],
+)
+def test_a_small_jpeg_is_refused_like_any_other_image(predictor, content, cause):
+    pipeline = Pipeline(predictor, Settings(max_pixels=10_000), Metrics(CollectorRegistry()))
+    with pytest.raises(ImageError, match=cause):
+        asyncio.run(pipeline.predict(io.BytesIO(content), None))
