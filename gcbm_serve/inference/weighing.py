@@ -134,6 +134,7 @@ class Weigher:
         # The image's own reading of a concept counts as far as the class is still the image's.
         kept = np.minimum(posterior, np.exp(image)).sum(1, keepdims=True)
         expected = kept * plain.concept_probs + (1 - kept) * (looks @ self.profiles)
+        expected = np.minimum(np.maximum(expected, 0), 1)  # Rounding can take `kept` past 1.
         believed = self._believed(override, expected, evidence, used)
         shares = self.temperature * self._shared(pulls, override)
         return Verdict(logits, explained, (won * logits).sum(1), reviewers, used, shares, expected, believed)

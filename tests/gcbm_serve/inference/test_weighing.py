@@ -3,12 +3,14 @@
 import csv
 import json
 import shutil
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 import gcbm_serve
 from gcbm_serve import Predictor, SettingsError
+from gcbm_serve.inference.weighing import Weigher
 from training.demo.signs import label_of
 
 
@@ -110,3 +112,18 @@ def test_answers_teach_which_questions_are_hard(calibrated, rows, sign_images, t
         return sum(one.label == label_of(image) for one, image in zip(answers, sign_images[::4], strict=True))
 
     assert kept_right(Predictor.load(bundle)) > kept_right(Predictor.load(calibrated))
+
+
+@pytest.mark.parametrize("trust", [0.9, -1])
+def test_contradicting_what_is_certain_gives_probabilities(model, trust):
+    """Class probabilities may sum to a hair over 1, which must not push a concept past 0 or 1."""
+    manifest, random = model.manifest, np.random.default_rng(0)
+    classes, concepts = len(manifest.classes), len(manifest.concepts)
+    certain = (random.random((500, concepts)) < 0.5).astype(np.float32)
+    plain = SimpleNamespace(
+        class_logits=random.normal(0, 20, (500, classes)).astype(np.float32), concept_probs=certain
+    )
+    override = np.where(np.eye(concepts)[random.integers(concepts, size=500)], 1 - certain, np.float32(-1))
+    verdict = Weigher(manifest, manifest.weighing, 1).judge(plain, override, np.full(500, trust, np.float32))
+    for probs in (verdict.expected, verdict.believed[override >= 0]):
+        assert ((probs >= 0) & (probs <= 1)).all()
