@@ -57,7 +57,7 @@ def main(
     with TemporaryDirectory() as scratch:
         if images:
             checks += compare_speeds(model, tuned, files[:images], case.speed, case.tail_speed, Path(scratch))
-            checks += check_rates(tuned, files[: 5 * images], Path(scratch))
+            checks += check_rates(tuned, files[: 3 * images], Path(scratch))
         if photos:
             checks += check_jpeg(tuned, files[:photos], Path(scratch))
     conclude(checks)

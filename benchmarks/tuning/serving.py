@@ -15,7 +15,7 @@ from gcbm_serve import Predictor
 from gcbm_serve.system.local_server import local_server
 
 _CLIENTS = 16
-_ROUNDS = 7
+_ROUNDS = 21  # Short ones, since a shared machine's speed can change by a fifth within seconds.
 _LEAST_SHARE = 0.85
 
 
