@@ -1,6 +1,8 @@
 """From inputs to a trained model: build it, start it from the data, fit it, and finish it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cache, partial
 
 import numpy as np
 import torch
@@ -68,7 +70,7 @@ def train_model(inputs: Inputs, settings: Settings, checkpoint: Checkpoint | Non
         objective.handicaps = torch.from_numpy(
             handicaps(dataset.take(dataset.rows("train")), settings.balance)
         )
-        _fit_scale(objective.to(device), examples, shares)
+        _fit_scale(model, partial(_scored, objective.to(device), examples), shares)
         selection = fit(objective, examples, checkpoint)
         _finish(objective, examples, shares)
     return Trained(model, examples, tuple(sample.shape[1:]), selection)
@@ -116,9 +118,9 @@ def _directions(model: ConceptModel) -> torch.Tensor:
     return (scores[:-1] - scores[-1]).T
 
 
-def _fit_scale(objective: Objective, examples: Examples, shares: Floats | None) -> None:
-    if isinstance(scale := objective.model.scale, ScoreScale):
-        scores = _scored(objective, examples, "train").scores
+def _fit_scale(model: ConceptModel, scored: Callable[[Split], Scored], shares: Floats | None) -> None:
+    if isinstance(scale := model.scale, ScoreScale):
+        scores = scored("train").scores
         scale.fit(scores, None if shares is None else scores.new_tensor(shares))
 
 
@@ -128,11 +130,12 @@ def _finish(objective: Objective, examples: Examples, shares: Floats | None) -> 
     if model.graph is not None and settings.graph.salient:
         readings = objective.readings(examples, examples.judged)
         keep_salient(model.graph, lambda: objective.validation_loss(readings))
+    scored = cache(partial(_scored, objective, examples))
     if settings.refit_head or settings.concepts_per_class:
-        train, val = (_scored(objective, examples, split) for split in ("train", examples.judged))
+        train, val = scored("train"), scored(examples.judged)
         head = fit_head(train, val, _directions(model), model.head.out_features, settings.concepts_per_class)
         model.head.load_state_dict(head._asdict())
     elif settings.head_penalty:  # Gradient steps hover around 0 without ever landing on it.
         weight = model.head.weight
         weight[weight.abs() < _NEGLIGIBLE * weight.abs().max()] = 0
-    _fit_scale(objective, examples, shares)
+    _fit_scale(model, scored, shares)
