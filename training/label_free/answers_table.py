@@ -2,6 +2,7 @@
 
 import csv
 import os
+import unicodedata
 from pathlib import Path
 
 from gcbm_serve.errors import OutputError, quoted
@@ -50,22 +51,39 @@ class AnswersTable:
 
     def _read(self) -> None:
         """An image stays in its split, so that none that has taught a concept comes to test it."""
-        row_of, known = {image: row for row, image in enumerate(self._files)}, Names(self._columns)
+        known = Names(self._columns)
+        # macOS spells the accents in a file's name in another way. The exact spelling wins.
+        row_of = {
+            spelling(image): row for spelling in (_composed, str) for row, image in enumerate(self._files)
+        }
         with open_table(self.file) as table:
             own = [table.find_column([name]) for name in _OWN]
             path, _, split = own
             if path is None or split is None or None in own:
-                raise OutputError(f"{self.file} exists, and is not from gcbm label. Choose another --out.")
+                raise OutputError(
+                    f"{self.file} exists, and is not from gcbm label: it has no column "
+                    f"{_OWN[own.index(None)]!r}. Choose another --out."
+                )
             others = {at: known.find(name) or name for at, name in enumerate(table.columns) if at not in own}
             self._columns += [name for name in others.values() if name not in self._columns]
             for line in table:
                 image = self.file.parent / clean_path(line.cells[path])
+                image = image.parent.resolve() / image.name
                 answers = {name: line.cells[at] for at, name in others.items() if line.cells[at]}
-                if (row := row_of.get(image.parent.resolve() / image.name)) is not None:
-                    self.cells |= {(row, name): cell for name, cell in answers.items()}
+                if (row := row_of.get(str(image), row_of.get(_composed(image)))) is not None:
+                    for name, cell in answers.items():
+                        if self.cells.setdefault((row, name), cell) != cell:
+                            raise OutputError(
+                                f"{table.place(line)} gives {quoted(line.cells[path])} a second, different "
+                                f"answer for {quoted(name)}. Remove one of them."
+                            )
                     self.splits[row] = split_named(line.cells[split]) or self.splits[row]
                 elif answers:
                     raise OutputError(
                         f"{table.place(line)} has answers for {quoted(line.cells[path])}, which the data "
                         "lacks. Remove that row, or choose another --out."
                     )
+
+
+def _composed(image: Path) -> str:
+    return unicodedata.normalize("NFC", str(image))

@@ -95,7 +95,11 @@ def test_answers_are_saved_resumed_and_trained_on(label, page, tiny_clip, tmp_pa
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        ("name,age\nAda,36\n", "is not from gcbm label"),
+        ("name,age\nAda,36\n", "is not from gcbm label: it has no column 'path'"),
+        (
+            "path,label,split,round\nphotos/stop/0000.jpg,stop,train,yes\nphotos/stop/0000.jpg,stop,train,no\n",
+            "a second, different answer for 'round'",
+        ),
         ("path,label,split,round\ngone.jpg,stop,train,yes\n", "which the data lacks"),
         ("path,label,split,round\nphotos/stop/0000.jpg,stop,train,perhaps\n", "'round' is 'perhaps'"),
     ],
@@ -104,3 +108,11 @@ def test_a_table_that_it_would_spoil_is_left_alone(text, cause, label, tmp_path)
     (tmp_path / "labels.csv").write_text(text)
     assert cause in label(print, code=2).err
     assert (tmp_path / "labels.csv").read_text() == text
+
+
+def test_a_table_from_macos_keeps_its_answers(label, tmp_path):
+    (tmp_path / "photos/stop/0000.jpg").rename(tmp_path / "photos/stop/arr\u00eat.jpg")
+    table = tmp_path / "labels.csv"
+    table.write_text("path,label,split,round\nphotos/stop/arre\u0302t.jpg,stop,train,yes\n", encoding="utf-8")
+    label(print)
+    assert answers(table, "round") == {"arr\u00eat.jpg": ("yes", "train")}
