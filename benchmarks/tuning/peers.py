@@ -29,7 +29,8 @@ class Classifier(nn.Module):
         super().__init__()
         encoder = run.encoder()
         self.to_state, self.concepts = PixelsToState(encoder, run), len(run.index.concepts)
-        if stage and stage.student:
+        assert run.index.encoder is not None
+        if stage and stage.student not in (None, run.index.encoder.name):
             features = np.random.default_rng(0).normal(size=(2, *run.index.feature_shape)).astype(np.float32)
             self.to_state = PixelsToState(untaught(stage, self.to_state.shape, features), run)
         elif stage and stage.size != self.to_state.shape[1]:

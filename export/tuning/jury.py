@@ -1,7 +1,5 @@
 """Judging other features for the pool's images against the original's."""
 
-from collections.abc import Sequence
-
 import numpy as np
 from numpy.typing import NDArray
 
@@ -9,8 +7,6 @@ from gcbm_serve.backends.cascade import sureness
 from gcbm_serve.bundle.tuning import Differences
 from gcbm_serve.model.contract import Floats, Outputs
 from gcbm_serve.model.trust import Trust
-from training.fitting.examples import Rows
-from training.inference import TorchHead
 from training.measuring.intervals import Bootstrap, Measure
 from training.measuring.metrics import decisions
 from training.measuring.reviewers import GATED_SHARE, SimulatedReviews
@@ -26,13 +22,8 @@ class Jury:
     def __init__(self, run: Run, pool: SearchSet, unseen_only: bool = False) -> None:
         """With `unseen_only`, those are the images that are kept from a student."""
         self.by_labels, head = pool.by_labels, head_for(run)
-        # A fine-tuned encoder has learned the training images too, and a located layer is part of the state.
-        if unseen_only or (self.by_labels and (run.index.settings.fine_tune or run.index.places)):
-            self._folds: Sequence[tuple[TorchHead, Rows]] = [(head, np.arange(pool.unseen))]
-        elif self.by_labels:
-            self._folds = fold_heads(run, pool)
-        else:  # Agreement needs no stranger's model.
-            self._folds = [(head, np.arange(pool.judged))]
+        count = pool.unseen if unseen_only or (pool.by_labels and not pool.can_fold) else pool.judged
+        self._folds = fold_heads(run, pool, count) if pool.can_fold else [(head, np.arange(count))]
         self.size = sum(len(rows) for _, rows in self._folds)
         self._dataset = pool.dataset.take(np.arange(self.size))
 

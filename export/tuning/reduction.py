@@ -39,9 +39,9 @@ def try_reductions(search: Search) -> None:
     half, window = trial(_FIRST_SIZE, 1), 1.0
     for narrower in _WINDOWS if search.goal.crop else ():  # For as long as that helps.
         found = half and trial(_FIRST_SIZE, narrower)
-        if half is None or found is None or _quality(found) < _quality(half):
+        if half is None or found is None or quality(found) < quality(half):
             break
-        half, window = (found, narrower) if _quality(found) > _quality(half) else (half, window)
+        half, window = (found, narrower) if quality(found) > quality(half) else (half, window)
     if half and half.passed:
         for size in _SMALLER_SIZES:
             if not ((found := trial(size, window)) and found.passed):
@@ -53,7 +53,7 @@ def try_reductions(search: Search) -> None:
             search.try_cascades(trial(size, max(size, window)))
 
 
-def _quality(plan: Plan) -> float:
+def quality(plan: Plan) -> float:
     return plan.differences.classes.points + plan.differences.concepts.points
 
 
@@ -98,7 +98,9 @@ class ReducedEncoder(StandIn):
         self.width = shape[-1] + self.adds_mean * mean.shape[-1]
 
     def forward(self, pixels: Tensor, grid: int = 0) -> Tensor:
-        images = self.shrink(pixels)
+        return self.features(self.shrink(pixels), grid)
+
+    def features(self, images: Tensor, grid: int) -> Tensor:
         if not self.adds_mean:
             return self.small.forward(images, grid)
         pooled, positions = self.small.extract(self.small.normalised(images))

@@ -26,7 +26,7 @@ def table(tuning: Tuning) -> str:
 
 
 def _of_students(tuning: Tuning) -> str:
-    plan = next((plan for plan in tuning.tried if plan.first.student), None)
+    plan = next((plan for plan in (tuning.chosen, *tuning.tried) if plan.first.student), None)
     if plan is None:
         return ""
     judged = f" The student is judged on the {plan.images:,} images that it never saw."

@@ -64,6 +64,8 @@ class Search:
         unchanged = Differences(classes=same, concepts=same, corrected=same, fallible=same)
         self.tried = [Plan(main=bench.plain, cost=1, slowest=1, differences=unchanged, passed=True)]
         self.fitted: dict[Stage, Fitted] = {}
+        self.checkpoints: list[Path] = []
+        """Those of the students that were taught."""
         self.whole, self._whole_cost = bench.plain, 1.0
         # In int8, the whole model sees only those images that some plan sends on to it.
         self._whole_features, self._whole_known = self._features.copy(), np.ones(len(self._files), bool)
@@ -73,6 +75,10 @@ class Search:
         """The plain export, if no plan that passed is in time."""
         good = (plan for plan in self.tried if plan.passed and self.is_in_time(plan.slowest))
         return min(good, key=lambda plan: plan.cost, default=self.tried[0])
+
+    @property
+    def seconds_left(self) -> float:
+        return self.goal.deadline - time.monotonic()
 
     def is_in_time(self, cost: float) -> bool:
         limit = self.goal.max_latency
@@ -192,4 +198,4 @@ class Search:
         return affords
 
     def _has_time(self, seconds: float) -> bool:
-        return time.monotonic() + seconds < self.goal.deadline
+        return seconds < self.seconds_left

@@ -1,7 +1,8 @@
-"""A small pretrained network that stands in for a run's encoder, and its training."""
+"""A network that learns to stand in for a run's encoder, and its training."""
 
 import math
 import time
+from abc import ABC, abstractmethod
 from typing import NamedTuple
 
 import torch
@@ -21,7 +22,7 @@ from training.models.model import ConceptModel
 
 _BATCH, _STRANGERS = 32, 2  # The latter join every batch.
 _EPOCHS, _LEAST_STEPS = 16, 600
-_RATE, _WARM_UP = 1.5e-3, 0.05
+_WARM_UP = 0.05
 _CONCEPT_WEIGHT, _CLASS_WEIGHT = 8, 0.3  # Against the squared error of the state, which is of unit spread.
 _SHIFT = 1 / 16
 
@@ -41,8 +42,24 @@ class Lessons(NamedTuple):
         return Lessons(*(part[rows] for part in self))
 
 
-class StudentEncoder(StandIn):
+class Learner(StandIn, ABC):
+    shrink: Shrink
+    rate: float
+    """Its peak learning rate."""
+
+    def forward(self, pixels: Tensor, grid: int = 0) -> Tensor:
+        return self.features(self.shrink(pixels))
+
+    @abstractmethod
+    def features(self, images: Tensor) -> Tensor:
+        """Such as the original's, from `[B, H, W, 3]` at its own size."""
+
+
+class StudentEncoder(Learner):
+    """A small pretrained network."""
+
     mean: Tensor
+    rate = 1.5e-3
 
     def __init__(self, backbone: Encoder, shrink: Shrink, features: Floats) -> None:
         """It will give such `features` as the original's."""
@@ -52,16 +69,13 @@ class StudentEncoder(StandIn):
         self.projection = nn.Linear(backbone(backbone.blank()).shape[1], self.mean.numel())
         nn.init.zeros_(self.projection.weight)
 
-    def forward(self, pixels: Tensor, grid: int = 0) -> Tensor:
-        return self.features(self.shrink(pixels))
-
     def features(self, images: Tensor) -> Tensor:
         projected: Tensor = self.projection(self.backbone(images))
         return self.mean + self.spread * projected.view(-1, *self.mean.shape)
 
 
 def teach(
-    student: StudentEncoder,
+    student: Learner,
     model: ConceptModel,
     lessons: Lessons,
     strangers: Lessons,
@@ -73,7 +87,7 @@ def teach(
     """
     device, count = best_device(), len(lessons.images)
     student.to(device, memory_format=torch.channels_last).train().requires_grad_()  # type: ignore[call-overload]
-    optimizer = torch.optim.AdamW(student.parameters(), _RATE, weight_decay=0.02, fused=True)
+    optimizer = torch.optim.AdamW(student.parameters(), student.rate, weight_decay=0.02, fused=True)
     epoch, done = 0, 0.0
     if checkpoint and (snapshot := checkpoint.load()):
         epoch, done = snapshot.epoch, snapshot.progress
@@ -90,7 +104,7 @@ def teach(
                     time.monotonic(),
                     torch.randint(len(strangers.images), (_STRANGERS,), generator=generator),
                 )
-                rate = _RATE * min(1, 0.01 + done / _WARM_UP) * (1 + math.cos(math.pi * done)) / 2
+                rate = student.rate * min(1, 0.01 + done / _WARM_UP) * (1 + math.cos(math.pi * done)) / 2
                 optimizer.param_groups[0]["lr"] = rate
                 batch = Lessons(
                     *(
@@ -127,7 +141,7 @@ def _augmented(images: Tensor, generator: torch.Generator) -> Tensor:
     return torch.where(mirrored, shifted.flip(2), shifted)
 
 
-def _loss(student: StudentEncoder, model: ConceptModel, batch: Lessons) -> Tensor:
+def _loss(student: Learner, model: ConceptModel, batch: Lessons) -> Tensor:
     with mixed_precision(batch.images.device):
         features = student.features(batch.images)
     state = model.state(features.float())

@@ -8,6 +8,7 @@ from pathlib import Path
 from export.checks import GateError
 from export.tuning.distillation import try_student
 from export.tuning.jury import Jury
+from export.tuning.own_student import try_own_student
 from export.tuning.reduction import try_reductions
 from export.tuning.report import too_slow
 from export.tuning.search import Goal, Search
@@ -21,7 +22,7 @@ from gcbm_serve.system.storage import StrPath, atomic_folder
 from training.measuring.search_set import FEWEST_IMAGES, gather_pool
 from training.run import open_run
 
-EXPLORERS = (try_student, try_reductions)
+EXPLORERS = (try_student, try_reductions, try_own_student)
 """Each proposes one kind of `Candidate` to the search."""
 
 
@@ -77,8 +78,8 @@ def tune(
         if not tuning.is_in_time(tuning.chosen):
             raise GateError(f"{too_slow(tuning)} No bundle was written.")
         write_tuned(staged, folder, search, tuning, reduced_jpeg)
-    if student and any(plan.first.student for plan in tuning.tried):
-        checkpoint.unlink(missing_ok=True)
+    for finished in search.checkpoints:
+        finished.unlink(missing_ok=True)
     return folder
 
 

@@ -18,7 +18,7 @@ class Stage(Record):
     window: int
     precision: str
     student: str | None = Field(default=None, exclude_if=lambda name: name is None)
-    """The pretrained network that was taught to stand in for the encoder, if that is not used."""
+    """The pretrained network, perhaps the encoder itself, that was taught to stand in for the encoder."""
 
     def __str__(self) -> str:
         side = self.size if self.size == self.window else f"{self.window} to {self.size}"

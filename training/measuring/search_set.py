@@ -1,5 +1,6 @@
 """The images that a search works on, and what the original makes of them. No test image is among them."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -23,6 +24,7 @@ from training.run import Run
 FEWEST_IMAGES = 20
 ENOUGH_LABELLED = 600  # Fewer can't rule out a loss of half a point.
 _FOLDS = 4
+_ENOUGH_UNSEEN, _MOST_UNSEEN = 1000, 0.4  # The latter is a share of the judged images.
 _MOST_LESSONS = 4  # Times the images that are judged.
 
 
@@ -38,11 +40,16 @@ class SearchSet:
     """How many of the first images a plan is judged on. The rest only teach students and fold models."""
     by_labels: bool
     """Otherwise plans are judged by their agreement with the original."""
+    can_fold: bool = False
+    """Whether `fold_heads` can judge training images by their labels. They can't if the features have learned
+    them, as those of a fine-tuned encoder or a located layer have."""
 
     @property
     def unseen(self) -> int:
         """How many of the first images are kept from a student."""
         validation = len(self.dataset.rows("val"))
+        if self.can_fold:
+            return max(validation, min(_ENOUGH_UNSEEN, int(_MOST_UNSEEN * self.judged)))
         return validation if self.by_labels else max(validation, self.judged // 3)
 
 
@@ -105,6 +112,7 @@ def gather_pool(
         labelled=source is not None,
         judged=min(len(dataset), most),
         by_labels=by_labels,
+        can_fold=by_labels and not (run.index.settings.fine_tune or run.index.places),
     )
     return pool if more is None else _with_unlabelled(pool, more, targets(run, run.features(more)), most)
 
@@ -119,16 +127,17 @@ def _with_unlabelled(pool: SearchSet, more: Dataset, features: Floats, most: int
     )
 
 
-def fold_heads(run: Run, pool: SearchSet) -> Sequence[tuple[TorchHead, Rows]]:
-    """For the validation images, and each part of the other judged ones, the run's model without them.
+def fold_heads(run: Run, pool: SearchSet, count: int) -> Sequence[tuple[TorchHead, Rows]]:
+    """For the validation images, and each part of the rest of the first `count`, the model without them.
 
     Each learns from all the run's other images, judged or not. A model that has learned from fewer rests less
     on the fine detail that a stand-in loses, and so would flatter it.
     """
     validation = pool.dataset.rows("val")
-    training, learned = np.arange(len(validation), pool.judged), run.index.settings.learn_from_validation
+    training, learned = np.arange(len(validation), count), run.index.settings.learn_from_validation
     folds = [] if learned else [(run.head, validation)]
-    parts = [validation] * learned + np.array_split(training, min(_FOLDS, len(training)))
+    pieces = math.ceil(_FOLDS * len(training) / (pool.judged - len(validation)))
+    parts = [validation] * learned + (np.array_split(training, pieces) if pieces else [])
     for number, rows in enumerate(parts, 1):
         notice(f"Cross-validation, fold {number} of {len(parts)}")
         splits = pool.dataset.splits.copy()

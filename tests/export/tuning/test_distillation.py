@@ -1,6 +1,7 @@
 """A student from end to end. It is a tiny ResNet with random weights, which learns the tiny encoder."""
 
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -9,7 +10,7 @@ import transformers as hf
 from PIL import Image
 
 import gcbm_serve
-from export.tuning import distillation, student, tune
+from export.tuning import distillation, own_student, reduction, schooling, student, tune
 from export.tuning.workbench import Workbench
 from gcbm_serve import ExportError, Predictor
 from tests.export.tuning.test_tune import by_arithmetic
@@ -44,6 +45,15 @@ def test_unlabelled_images_join_the_pool_but_no_copy_of_a_test_image(folder):
     assert (pool.dataset.splits[: len(pool.dataset.rows("val"))] == "val").all()
 
 
+@pytest.mark.parametrize("fine_tune", [False, True])
+def test_an_encoder_that_learned_the_training_images_is_not_judged_on_them(folder, monkeypatch, fine_tune):
+    monkeypatch.setattr("training.measuring.search_set.ENOUGH_LABELLED", 100)
+    run = open_run(folder / "run")
+    monkeypatch.setitem(vars(run.index.settings), "fine_tune", fine_tune)
+    pool = gather_pool(run, None, None, None, 1000)
+    assert (pool.by_labels, pool.can_fold) == (True, not fine_tune)
+
+
 def test_a_student_resumes_is_judged_on_unseen_images_and_serves(
     folder, gcbm, sign_images, monkeypatch, capsys
 ):
@@ -69,7 +79,7 @@ def test_a_student_resumes_is_judged_on_unseen_images_and_serves(
         taught.append(len(lessons.images))
         student.teach(encoder, model, lessons, *more)
 
-    monkeypatch.setattr(distillation, "teach", teach)
+    monkeypatch.setattr(schooling, "teach", teach)
     with monkeypatch.context() as patch:
         patch.setattr(Checkpoint, "save", save_and_stop)
         with pytest.raises(KeyboardInterrupt):
@@ -90,6 +100,43 @@ def test_a_student_resumes_is_judged_on_unseen_images_and_serves(
         "of 100 images. That shows a loss of accuracy of at most" in (folder / "tuned/README.md").read_text()
     )
     assert_builds(folder / "tuned")
+
+
+def test_the_encoder_itself_is_taught_at_a_size_that_fell_short(folder, sign_images, tmp_path, monkeypatch):
+    def try_half_size(search):
+        search.try_alone(reduction.Reduction(size=16, window=32, precision="fp32"))
+        monkeypatch.setattr(search, "goal", replace(search.goal, max_drop=100, max_concept_drop=100))
+
+    def teach(encoder, model, lessons, *more):
+        def error():
+            return (model.state(encoder.features(lessons.images.float())) - lessons.states).square().mean()
+
+        before = error()
+        student.teach(encoder, model, lessons, *more)
+        assert len(lessons.images) == 200
+        assert before < lessons.states.var(0).mean()  # The adapter gives it a start.
+        assert not torch.isclose(error(), before, rtol=0.01)
+        encoders.append(encoder)
+
+    encoders = []
+    monkeypatch.setattr(schooling, "teach", teach)
+    monkeypatch.setattr(Workbench, "seconds", by_arithmetic)
+    monkeypatch.setattr(tune, "EXPLORERS", [try_half_size, own_student.try_own_student])
+    monkeypatch.setattr(student, "_LEAST_STEPS", 20)
+    monkeypatch.setattr(student, "_EPOCHS", 3)
+    monkeypatch.setattr(own_student.OwnEncoder, "rate", 1e-3)  # The tiny encoder has nothing to forget.
+    monkeypatch.setattr("export.tuning.search.LEAST_NOVEL_KEPT", 0)
+    flags = {"unlabelled": folder / "more", "int8": False, "max_drop": 0}
+    model = Predictor.load(gcbm_serve.tune(folder / "run", tmp_path / "tuned", **flags))
+
+    _, untaught, taught = model.manifest.tuning.tried
+    assert (untaught.passed, model.manifest.tuning.chosen) == (False, taught)
+    assert (str(taught), taught.images) == ("student, 32 to 16 px, fp32", 100)
+    assert "/" not in taught.main.student
+    pixels = model.manifest.preprocessing(sign_images[0])[None]
+    expected = open_run(folder / "run").head.states(encoders[0](torch.tensor(pixels)).numpy())
+    np.testing.assert_allclose(model.run(pixels).state, expected, atol=1e-3)
+    assert [file.name for file in tmp_path.iterdir()] == ["tuned"]
 
 
 def test_a_student_that_starts_far_behind_is_not_taught(folder, tmp_path, monkeypatch, capsys):

@@ -12,6 +12,7 @@ from PIL import Image
 
 from export.tuning import jury, reduction, search
 from export.tuning.candidate import Candidate, fit_adapter
+from export.tuning.schooling import why_no_student
 from export.tuning.tune import EXPLORERS
 from export.tuning.writing import jpeg_agreement
 from gcbm_serve.backends.cascade import sureness
@@ -48,7 +49,9 @@ def pool():
         concepts,
         np.where(np.arange(IMAGES) < 200, "val", "train"),
     )
-    return SearchSet(dataset, features.astype(np.float32), labelled=True, judged=IMAGES, by_labels=True)
+    return SearchSet(
+        dataset, features.astype(np.float32), labelled=True, judged=IMAGES, by_labels=True, can_fold=True
+    )
 
 
 @pytest.fixture(scope="module")
@@ -177,10 +180,25 @@ def test_no_image_is_judged_by_a_model_that_learned_from_it(run, pool, monkeypat
     for (_, judged), seen in zip(folds, learned, strict=True):
         assert len(seen) == 750
         assert not np.isin(judged, seen).any()
-    fine_tuned = SimpleNamespace(
-        settings=SETTINGS.model_copy(update={"fine_tune": True}), trust=1, places=None
+    assert jury.Jury(run, replace(pool, can_fold=False)).size == 200
+
+
+def test_training_images_make_up_for_a_small_validation_split_in_judging_a_student(run, pool, monkeypatch):
+    learned = []
+    monkeypatch.setattr(
+        search_set, "train_model", lambda inputs, _: learned.append(inputs.dataset.rows("train")) or run
     )
-    assert jury.Jury(SimpleNamespace(head=run.head, index=fine_tuned), pool).size == 200
+    (_, validation), *folds = jury.Jury(run, pool, unseen_only=True)._folds
+    assert np.concatenate([validation, *(rows for _, rows in folds)]).tolist() == list(range(pool.unseen))
+    assert [np.isin(rows, seen).any() for (_, rows), seen in zip(folds, learned, strict=True)] == [False] * 2
+    assert (pool.unseen, replace(pool, can_fold=False).unseen) == (480, 200)
+
+
+@pytest.mark.parametrize(("max_drop", "is_taught"), [(0.5, False), (0.7, True)])
+def test_no_student_is_taught_that_too_few_images_could_never_pass(run, pool, max_drop, is_taught):
+    goal = search.Goal(max_drop, 1, 0, int8=False, crop=False)
+    objection = why_no_student(SimpleNamespace(pool=pool, goal=goal, bench=SimpleNamespace(run=run)))
+    assert objection is None if is_taught else "480 images" in objection
 
 
 def test_fold_models_learn_from_the_images_that_are_not_judged_too(run, pool, monkeypatch):
