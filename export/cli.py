@@ -113,16 +113,17 @@ def tune(
         typer.Option(metavar="MS", help="The most that the slowest path may take, from the file."),
     ] = None,
     student: Annotated[
-        str, typer.Option(help="A small encoder to distil the run's into, or none.")
+        str,
+        typer.Option(help="A small encoder to distil the run's into. With none, no encoder is taught."),
     ] = "timm:resnet18.a1_in1k",
     encoder: MovedEncoder = None,
     force: Annotated[bool, typer.Option("--force", help="Replace an existing bundle.")] = False,
 ) -> None:
     """Search for the bundle that is fastest on this CPU, among those that answer as well as the run.
 
-    It tries a small student, int8, lower resolutions, and sending only unsure images to the full model. It
-    never reads the test split. If nothing passes, it writes the plain export. If it stops, the same command
-    goes on with the student's training.
+    It tries a small student, int8, lower resolutions, teaching the run's own encoder to do with fewer pixels,
+    and sending only unsure images to the full model. It never reads the test split. If nothing passes, it
+    writes the plain export. If it stops, the same command goes on with a student's training.
     """
     options = dict(locals())
     from export.tuning import report

@@ -101,6 +101,7 @@ def tune(
     """Write the fastest bundle that stays within `max_drop` points of a run, and return its folder.
 
     `student` is a small encoder to distil the run's into, from its images and those in `unlabelled`.
+    The run's own encoder is taught too, on fewer pixels, unless `student` is None.
     `max_latency` bounds the slowest path, in milliseconds from the file to the answer.
     The plans that were tried, and the choice, are in its manifest's `tuning`.
     """

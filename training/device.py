@@ -53,6 +53,13 @@ def mixed_precision(device: torch.device) -> torch.autocast:
     return torch.autocast(device.type, dtype if is_mixed else None, enabled=is_mixed)
 
 
+def quickest_precision(device: torch.device) -> torch.autocast:
+    """For training whose result is judged afterwards. A CPU takes bf16 if it has the instructions."""
+    if device.type == "cpu" and torch.cpu._is_avx512_bf16_supported():
+        return torch.autocast("cpu", torch.bfloat16)
+    return mixed_precision(device)
+
+
 @cache
 def _device(name: str) -> torch.device:
     if name == "cpu" or (name == "auto" and not torch.cuda.is_available()):

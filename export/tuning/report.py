@@ -1,6 +1,6 @@
 """A search's results in words: the table for the terminal, and the section for the model card."""
 
-from export.tuning.search import LEAST_NOVEL_KEPT
+from export.tuning.search import LEAST_NOVEL_KEPT, is_wary
 from gcbm_serve.bundle.tuning import Plan, Tuning
 from training.measuring.intervals import UNSEEN_IMAGES
 
@@ -76,12 +76,20 @@ def card_section(tuning: Tuning) -> str:
 
 
 def _row(plan: Plan, tuning: Tuning) -> tuple[str, ...]:
-    found, passes = plan.differences, "passes" if tuning.is_in_time(plan) else "too slow"
+    found = plan.differences
     return (
         str(plan),
         f"{1 / plan.cost:.2f}x",
         f"{tuning.decoding_ms + plan.cost * tuning.plain_ms:.3g}",
         f"{tuning.worst_ms(plan):.3g}",
         *(str(one or "") for one in (found.classes, found.concepts, found.corrected, found.fallible)),
-        "chosen" if plan == tuning.chosen else passes if plan.passed else "falls short",
+        _outcome(plan, tuning),
     )
+
+
+def _outcome(plan: Plan, tuning: Tuning) -> str:
+    if plan == tuning.chosen:
+        return "chosen"
+    if plan.passed:
+        return "passes" if tuning.is_in_time(plan) else "too slow"
+    return "falls short" if is_wary(plan.novel_kept) else f"marks only {plan.novel_kept:.0%} as novel"

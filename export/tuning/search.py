@@ -54,6 +54,11 @@ class Fitted:
     work: float
 
 
+def is_wary(novel_kept: float | None) -> bool:
+    """Whether a stage marks enough strange frames as novel. See `Plan.novel_kept`."""
+    return novel_kept is None or novel_kept >= LEAST_NOVEL_KEPT
+
+
 class Search:
     def __init__(self, bench: Workbench, pool: SearchSet, jury: Callable[[bool], Jury], goal: Goal) -> None:
         """`jury` is told whether the plan has a student. Cross-validation is paid for only if need be."""
@@ -142,7 +147,7 @@ class Search:
         """Send on more and more of the least sure images, until that passes or no longer pays."""
         if alone is None or alone.passed or any(p.cascade and p.first == alone.main for p in self.tried):
             return
-        if not self.is_in_time(alone.cost + self._whole_cost):
+        if not is_wary(alone.novel_kept) or not self.is_in_time(alone.cost + self._whole_cost):
             return
         features, plan = self.fitted[alone.main].features, None
         for share in _SENT_ON:
@@ -167,7 +172,7 @@ class Search:
         # Few images can't rule out a small loss whatever they show, so then the loss that was seen decides.
         slack = 0 if jury.by_labels or jury.size >= ENOUGH_LABELLED else 100 * UNSEEN_IMAGES / jury.size
         passed = all(one.points >= -limit and one.low >= -(limit + slack) for one, limit in limits)
-        passed &= novel_kept is None or novel_kept >= LEAST_NOVEL_KEPT
+        passed &= is_wary(novel_kept)
         return Plan(
             main=first,
             cost=cost,

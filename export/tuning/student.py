@@ -14,7 +14,7 @@ from gcbm_serve.errors import EncoderError
 from gcbm_serve.model.contract import Floats
 from gcbm_serve.model.overrides import LEAVE_ALONE
 from gcbm_serve.system.terminal import progress
-from training.device import best_device, mixed_precision
+from training.device import best_device, quickest_precision
 from training.encoders import Encoder
 from training.fitting.checkpoint import Checkpoint, Snapshot
 from training.fitting.objective import concept_loss
@@ -142,7 +142,7 @@ def _augmented(images: Tensor, generator: torch.Generator) -> Tensor:
 
 
 def _loss(student: Learner, model: ConceptModel, batch: Lessons) -> Tensor:
-    with mixed_precision(batch.images.device):
+    with quickest_precision(batch.images.device):
         features = student.features(batch.images)
     state = model.state(features.float())
     answer = model.decide(model.layer.read(state), torch.full_like(batch.concepts, LEAVE_ALONE))

@@ -6,7 +6,7 @@ import torch
 
 from gcbm_serve import EncoderError, SettingsError
 from training import device
-from training.device import best_device, computing, encoder_dtype
+from training.device import best_device, computing, encoder_dtype, quickest_precision
 from training.encoders import load_encoder
 from training.features.encoding import encode_files, encode_pixels
 
@@ -58,6 +58,13 @@ def test_the_environment_names_the_device_and_bf16_needs_ampere(gpu, monkeypatch
         pass
     monkeypatch.setenv("GCBM_DEVICE", "cpu")
     assert best_device().type == "cpu"
+
+
+@pytest.mark.parametrize(("has_bf16", "dtype"), [(True, torch.bfloat16), (False, torch.float32)])
+def test_a_student_is_taught_in_bf16_only_on_a_cpu_that_has_it(has_bf16, dtype, monkeypatch):
+    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: has_bf16)
+    with computing("cpu", "auto"), quickest_precision(best_device()):
+        assert (torch.eye(2) @ torch.eye(2)).dtype == dtype
 
 
 def test_the_batch_shrinks_until_it_fits(tiny_encoder):
