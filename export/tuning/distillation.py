@@ -46,7 +46,7 @@ def try_student(search: Search) -> None:
     alone = search.try_alone(student, paid_for=True)
     if alone and alone.passed and search.goal.int8:
         search.try_alone(student.model_copy(update={"precision": "int8"}), paid_for=True)
-    search.try_cascades(alone)
+    search.try_cascades(alone, paid_for=True)
 
 
 def _taught(search: Search, name: str) -> Student:

@@ -28,7 +28,8 @@ from training.measuring.intervals import UNSEEN_IMAGES
 from training.run import Run
 
 LEAST_SECONDS = 20
-_STRANGERS_TAUGHT, _STRANGERS_ASKED = 120, 60
+_STRANGERS_TAUGHT = 120
+_STRANGERS_ASKED = 150  # Of fewer than 50 that count, 98% would mean all, and one frame would decide.
 _PLAINLY_NOVEL = 1.1  # Nearer to the limit, the original's own verdict is a matter of chance.
 
 

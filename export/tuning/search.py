@@ -1,8 +1,8 @@
 """Trying candidates, alone and before the whole model, and keeping the plans that come of them.
 
 Tried on DINOv2-small and left out: pruning or merging tokens keeps no more of the state than a lower
-resolution, dropping blocks costs points, dynamic int8 ties an answer to its batch, and fused attention and
-OpenVINO are no faster.
+resolution, dropping blocks costs points, dynamic int8 ties an answer to its batch, and fused attention is
+no faster.
 """
 
 import time
@@ -143,7 +143,7 @@ class Search:
         self.fitted[stage] = Fitted(adapter, features, alone, work)
         return alone
 
-    def try_cascades(self, alone: Plan | None) -> None:
+    def try_cascades(self, alone: Plan | None, paid_for: bool = False) -> None:
         """Send on more and more of the least sure images, until that passes or no longer pays."""
         if alone is None or alone.passed or any(p.cascade and p.first == alone.main for p in self.tried):
             return
@@ -153,7 +153,7 @@ class Search:
         for share in _SENT_ON:
             sent_on, threshold = self._jury(bool(alone.main.student)).least_sure(features, share)
             cost = alone.cost + sent_on.mean() * self._whole_cost
-            if cost >= min(self.best.cost, self._whole_cost) or not self._has_time(0):
+            if cost >= min(self.best.cost, self._whole_cost) or not (paid_for or self._has_time(0)):
                 break
             cascade = Cascade(first=alone.main, threshold=threshold, sent_on=sent_on.mean())
             plan = self._judged(alone.main, cost, self.mixed(features, sent_on), alone.novel_kept).model_copy(

@@ -10,13 +10,13 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from export.tuning import jury, reduction, search
+from export.tuning import jury, reduction, report, search
 from export.tuning.candidate import Candidate, fit_adapter
 from export.tuning.schooling import why_no_student
 from export.tuning.tune import EXPLORERS
 from export.tuning.writing import jpeg_agreement
 from gcbm_serve.backends.cascade import sureness
-from gcbm_serve.bundle.tuning import Stage
+from gcbm_serve.bundle.tuning import Stage, Tuning
 from gcbm_serve.model.concepts import ConceptSchema
 from training.data import Dataset
 from training.fitting.procedure import train_model
@@ -165,6 +165,40 @@ def test_concepts_have_a_limit_of_their_own(searched):
 def test_a_trial_that_would_overrun_is_not_started(searched, capsys):
     assert len(searched(lambda stage: 0.01, minutes=0.1).tried) == 1
     assert "no time left for 224 to 112 px" in capsys.readouterr().err
+
+
+def test_what_was_paid_for_is_tried_in_a_cascade_though_the_time_is_up(searched):
+    def late(paid_for):
+        def explore(found):
+            stage = reduction.Reduction(size=112, window=224, precision="fp32")
+            found.try_cascades(found.try_alone(stage, paid_for=True), paid_for)
+
+        return searched(lambda stage: 0.01, minutes=0, blind_to=0.1, explorers=[explore]).best
+
+    assert (late(True).first.size, late(False).first.size) == (112, 224)
+
+
+def test_a_stage_that_misses_strange_frames_joins_no_cascade_and_the_table_says_why(searched):
+    class Unwary(reduction.Reduction):
+        def novel_kept(self, features, encode):
+            return 0.9
+
+    stage = Unwary(size=112, window=224, precision="fp32")
+    found = searched(lambda stage: 0.01, explorers=[lambda found: found.try_cascades(found.try_alone(stage))])
+    plain, unwary = found.tried
+    tuning = Tuning(
+        chosen=found.best,
+        tried=found.tried,
+        original_model_id="a",
+        judged_on="labels",
+        images=IMAGES,
+        max_drop=1,
+        max_concept_drop=1,
+        plain_ms=50,
+        batch_size=1,
+    )
+    assert (found.best, unwary.differences.classes.points) == (plain, 0)
+    assert "| marks only 90% as novel |" in report.table(tuning)
 
 
 def test_no_image_is_judged_by_a_model_that_learned_from_it(run, pool, monkeypatch):
