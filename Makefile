@@ -1,5 +1,5 @@
 PYTHON ?= python3
-EXTRAS ?= cpu,train,serve,batch,ray,dev
+EXTRAS ?= cpu,train,serve,batch,ray,openvino,dev
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 OLDEST ?= .venv-oldest

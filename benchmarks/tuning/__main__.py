@@ -1,7 +1,4 @@
-"""`python -m benchmarks.tuning MODEL TUNED REAL_DATA`: a packaged model's tuned bundle on its test split.
-
-OpenVINO is needed. `pip install --no-deps openvino` leaves its telemetry package out.
-"""
+"""`python -m benchmarks.tuning MODEL TUNED REAL_DATA`: a packaged model's tuned bundle on its test split."""
 
 from pathlib import Path
 from tempfile import TemporaryDirectory

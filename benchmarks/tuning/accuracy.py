@@ -12,6 +12,7 @@ from benchmarks.checks import Check
 from export.tuning.writing import LEAST_AGREEMENT, jpeg_agreement
 from gcbm_serve import Predictor
 from gcbm_serve.model.calibration import Assessor
+from gcbm_serve.model.contract import Outputs
 from training.data import Dataset
 from training.measuring.intervals import Bootstrap, Measure
 from training.measuring.interventions import Interventions
@@ -29,11 +30,24 @@ def compare_accuracy(run: OpenedModel, tuned: str, test: Dataset, max_concept_dr
     print(f"| On {len(test):,} test images | Original | Tuned | Difference, 90% interval |\n{'|---' * 4}|")
     for name, difference in found.items():
         print(f"| {name} | {100 * old[name][0]:.2f} | {100 * new[name][0]:.2f} | {difference} |")
-    print()
+    elsewhere = _in_openvino(tuned, test, bootstrap)
+    there = {name: bootstrap.difference(elsewhere[name], old[name]) for name in elsewhere}
+    print("\nIn OpenVINO:", {name: str(difference) for name, difference in there.items()}, end="\n\n")
     return [
-        Check("Points of accuracy lost", -found["Accuracy"].points, "<=", 0.5),
-        Check("Points of concept macro F1 lost", -found["Concept macro F1"].points, "<=", max_concept_drop),
+        Check(f"{name}: points lost on the {backend} backend", -lost[name].points, "<=", limit)
+        for backend, lost in (("cpu", found), ("openvino", there))
+        for name, limit in (("Accuracy", 0.5), ("Concept macro F1", max_concept_drop))
     ]
+
+
+def _in_openvino(tuned: str, test: Dataset, bootstrap: Bootstrap) -> dict[str, Measure]:
+    """Tuning judged the graphs in ONNX Runtime, which rounds int8 a little otherwise."""
+    model = Predictor.load(tuned, "openvino")
+    answers = Outputs.joined(model.run(model.manifest.preprocessing(file)[None]) for file in test.files())
+    return {
+        "Accuracy": bootstrap.mean(answers.winners() == test.labels),
+        "Concept macro F1": bootstrap.concept_macro_f1(answers.concept_probs, test),
+    }
 
 
 def _measures(model: OpenedModel, test: Dataset, bootstrap: Bootstrap) -> dict[str, Measure]:

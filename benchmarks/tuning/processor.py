@@ -3,16 +3,16 @@
 import timeit
 from collections.abc import Callable
 from functools import partial
-from importlib import import_module
 
 import numpy as np
 import onnx
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
-from benchmarks.tuning.peers import Classifier
+from benchmarks.tuning.peers import Classifier, has_bf16
 from export.graph.rewriting import parse
 from gcbm_serve.backends.onnx_runtime import cpu_session
+from gcbm_serve.backends.openvino import import_openvino
 from gcbm_serve.bundle.opening import open_bundle
 from training.run import open_run
 
@@ -49,7 +49,7 @@ def show_floor(run: str, tuned: str, seconds: float) -> None:
 
 
 def _products() -> dict[str, Callable[[], object]]:
-    rng, core = np.random.default_rng(0), import_module("openvino").Core()
+    rng, core = np.random.default_rng(0), import_openvino().Core()
     floats, integers = (
         rng.normal(size=(_SIDE, _SIDE)).astype(np.float32),
         rng.integers(-64, 64, (_SIDE, _SIDE), np.int8),
@@ -68,7 +68,7 @@ def _products() -> dict[str, Callable[[], object]]:
         products[f"ONNX Runtime {precision}"] = partial(cpu_session(graph).run, None, {"x": floats})
         hints = {"fp32": "f32", "bf16": "bf16"} if precision == "fp32" else {"int8": "f32"}
         for name, hint in hints.items():
-            if name != "bf16" or "BF16" in core.get_property("CPU", "OPTIMIZATION_CAPABILITIES"):
+            if name != "bf16" or has_bf16():
                 compiled = core.compile_model(
                     core.read_model(graph), "CPU", {"INFERENCE_PRECISION_HINT": hint}
                 )

@@ -8,26 +8,32 @@ from pathlib import Path
 from statistics import fmean
 
 import numpy as np
-import onnx
 import torch
 
 import gcbm_serve
 from benchmarks.batch.data_loader import TorchLoop
 from benchmarks.checks import Check
-from benchmarks.tuning.peers import Classifier, Peer, in_onnx_runtime, in_openvino, in_pytorch, plain_export
+from benchmarks.tuning.peers import (
+    Classifier,
+    Peer,
+    has_bf16,
+    in_onnx_runtime,
+    in_openvino,
+    in_pytorch,
+    plain_export,
+)
 from benchmarks.tuning.processor import show_floor
-from export.graph.weighing import load_plain
 from gcbm_serve import Predictor
 from gcbm_serve.backends.cascade import sureness
 from gcbm_serve.backends.cpu import CpuBackend
 from gcbm_serve.bundle.opening import open_bundle
-from gcbm_serve.model.contract import MODEL_FILE
 from training.run import open_run
 
 EAGER, UNTUNED, TUNED = "PyTorch eager", "The plain export", "The tuned bundle"
 _PEERS = (EAGER, "torch.compile", "Plain ONNX Runtime", "OpenVINO")
 _REDUCED = "PyTorch eager, on the tuned plan in fp32"
-_SAME_IN_OPENVINO = "OpenVINO, on the tuned graphs"
+_SAME_IN_OPENVINO = "The tuned bundle in OpenVINO"
+_BF16 = "OpenVINO in bf16"
 _BATCH = 4
 _TURN = 20
 _PAUSE_S = 0.15  # For the last contender's threads to stop spinning.
@@ -40,13 +46,14 @@ def compare_speeds(
 ) -> list[Check]:
     untuned = str(gcbm_serve.export(run, scratch / "untuned"))
     lone, batched = _contenders(run, tuned, files, scratch)
-    for name, bundle in ((UNTUNED, untuned), (TUNED, tuned)):
-        model = Predictor.load(bundle, "cpu")
+    ours = {UNTUNED: (untuned, "cpu"), TUNED: (tuned, "cpu"), _SAME_IN_OPENVINO: (tuned, "openvino")}
+    for name, (bundle, backend) in ours.items():
+        model = Predictor.load(bundle, backend)
         lone[name] = lambda some, model=model: model.predict(some[0])  # type: ignore[misc]
     times = _take_turns(lone, files, 1)
     rates = {name: _BATCH / fmean(each) for name, each in _take_turns(batched, files[::2], _BATCH).items()}
     loop = TorchLoop(run, files[::2])
-    jobs = _job_rates({UNTUNED: untuned, TUNED: tuned}, files, loop, scratch)
+    jobs = _job_rates(ours, files, loop, scratch)
     rates |= jobs | {EAGER: max(rates[EAGER], jobs[EAGER])}
 
     speed = {name: fmean(times[EAGER]) / fmean(each) for name, each in times.items()}
@@ -88,31 +95,21 @@ def _contenders(
     def from_files(peer: Peer) -> Contender:
         return lambda some: peer(np.stack([prepare(file) for file in some]))
 
-    def same_plan(early: Peer, late: Peer) -> Contender:
+    def same_plan(some: Sequence[Path]) -> None:
         """It sends on the very images that the bundle does."""
-
-        def answer(some: Sequence[Path]) -> None:
-            pixels, unsure = np.stack([prepare(file) for file in some]), [sent_on[file] for file in some]
-            early(pixels)
-            for image in pixels[unsure]:
-                late(image[None])
-
-        return answer
-
-    plain_graphs = [scratch / f"stage{number}.onnx" for number in range(len(bundle.stages()))]
-    for stage, file in zip(bundle.stages(), plain_graphs, strict=True):
-        onnx.save(load_plain(stage.graphs / MODEL_FILE), file)
+        pixels, unsure = np.stack([prepare(file) for file in some]), [sent_on[file] for file in some]
+        reduced(pixels)
+        for image in pixels[unsure]:
+            eager(image[None])
 
     def of_size(size: int) -> dict[str, Contender]:
-        peers = (
-            eager,
-            compiled,
-            in_onnx_runtime(graph),
-            in_openvino(graph, (size, *prepare.shape)),
+        shape = (size, *prepare.shape)
+        peers = dict(
+            zip(_PEERS, (eager, compiled, in_onnx_runtime(graph), in_openvino(graph, shape)), strict=True)
         )
-        stages = (in_openvino(plain_graphs[at], (rows, *prepare.shape)) for at, rows in ((0, size), (-1, 1)))
-        plans = {_REDUCED: same_plan(reduced, eager), _SAME_IN_OPENVINO: same_plan(*stages)}
-        return {**dict(zip(_PEERS, map(from_files, peers), strict=True)), **plans}
+        if has_bf16():
+            peers[_BF16] = in_openvino(graph, shape, "bf16")
+        return {**{name: from_files(peer) for name, peer in peers.items()}, _REDUCED: same_plan}
 
     return of_size(1), of_size(_BATCH)
 
@@ -130,7 +127,7 @@ def _take_turns(contenders: dict[str, Contender], files: Sequence[Path], size: i
 
 
 def _job_rates(
-    bundles: dict[str, str], files: Sequence[Path], loop: TorchLoop, scratch: Path
+    bundles: dict[str, tuple[str, str]], files: Sequence[Path], loop: TorchLoop, scratch: Path
 ) -> dict[str, float]:
     """`gcbm score`, in turns with a DataLoader loop over every other file. Loading is off the clock."""
     folder = scratch / "images"
@@ -140,8 +137,10 @@ def _job_rates(
     rates = defaultdict(list)
     for _ in range(2):
         rates[EAGER].append(len(files[::2]) / loop.seconds())
-        for name, bundle in bundles.items():
-            summary = gcbm_serve.score(bundle, folder, scratch / "scores.parquet", force=True, backend="cpu")
+        for name, (bundle, backend) in bundles.items():
+            summary = gcbm_serve.score(
+                bundle, folder, scratch / "scores.parquet", force=True, backend=backend
+            )
             rates[name].append(len(files) / summary.scoring_seconds)
     return {name: fmean(each) for name, each in rates.items()}
 

@@ -11,7 +11,7 @@ import numpy as np
 from export.checks.fidelity import check_backend
 from export.checks.images import bundle_sample
 from export.qualification.report import Result, Timing
-from gcbm_serve.backends import open_backend, open_stage
+from gcbm_serve.backends import ON_CPU, open_backend, open_stage
 from gcbm_serve.backends.base import Backend, NotSetUpError
 from gcbm_serve.backends.cuda_runtime import Stream, current_gpu
 from gcbm_serve.backends.tensorrt_library import load_tensorrt
@@ -74,7 +74,7 @@ def try_backend(name: str, folder: Path, images: Path | None) -> Result:
             alone = open_stage(name, stage) if bundle.manifest.cascade else backend
             checks.append(check_backend(alone, stage, sample, f"The {name} backend", ADVICE))
         worst = max(checks, key=lambda fidelity: fidelity.concept_drift)
-        return Result(on_gpu=name != "cpu", fidelity=worst, timing=time_backend(backend, sample.pixels))
+        return Result(on_gpu=name not in ON_CPU, fidelity=worst, timing=time_backend(backend, sample.pixels))
 
 
 def time_backend(backend: Backend, pixels: Pixels) -> Timing:

@@ -19,7 +19,7 @@ from gcbm_serve.system.terminal import notice
 
 _LIBRARIES = (
     *("torch", "timm", "transformers", "onnx", "onnxscript", "onnxruntime", "onnxruntime-gpu"),
-    *("cuda-bindings", "tensorrt", "tensorrt-rtx"),
+    *("cuda-bindings", "tensorrt", "tensorrt-rtx", "openvino"),
 )
 
 

@@ -8,12 +8,15 @@ from gcbm_serve.bundle.opening import Bundle
 from gcbm_serve.errors import BackendError, MissingExtraError, quoted
 from gcbm_serve.system.terminal import notice
 
-# Best first. Each is called with the bundle and a thread count, and raises BackendError if it can't run.
+# Each is called with the bundle and a thread count, and raises BackendError if it can't run.
 BACKENDS = {
     "tensorrt": "gcbm_serve.backends.tensorrt:TensorRtBackend",
     "cuda": "gcbm_serve.backends.cuda:CudaBackend",
     "cpu": "gcbm_serve.backends.cpu:CpuBackend",
+    "openvino": "gcbm_serve.backends.openvino:OpenVinoBackend",
 }
+ON_CPU = ("cpu", "openvino")
+_AUTO = ("tensorrt", "cuda", "cpu")  # Best first. OpenVINO wins on some processors only, so it must be named.
 
 
 def check_backend_name(name: str) -> None:
@@ -37,7 +40,7 @@ def open_stage(name: str, stage: Bundle, threads: int | None = None) -> Backend:
 
 
 def _best(bundle: Bundle, threads: int | None) -> Backend:
-    *preferred, last_resort = BACKENDS
+    *preferred, last_resort = _AUTO
     passed_over = []
     for name in preferred:
         try:

@@ -48,7 +48,7 @@ class Options:
     max_error_rate: Annotated[float, Field(ge=0, le=1)] = 0.0
     """Exit with 1 if more than this share of the rows failed."""
     backend: str = "auto"
-    """auto, or one that gcbm doctor lists, such as cpu, cuda or tensorrt."""
+    """auto, or one that gcbm doctor lists, such as cpu, openvino, cuda or tensorrt."""
     threads: Count = None
     """The cores to use: all by default. On Ray, those of each actor."""
     readers: Count = None

@@ -56,7 +56,7 @@ def examine_machine() -> Iterator[Finding]:
 
 
 def examine_bundle(bundle: Bundle) -> Iterator[Finding]:
-    """Run the test image through each backend, best first."""
+    """Run the test image through each backend."""
     preprocessing, expected = bundle.manifest.preprocessing, read_expected(bundle.folder)
     pixels = preprocessing(bundle.folder / IMAGE_FILE if expected else draw_image(preprocessing))[None]
     if expected and digest(pixels) != expected.pixels_sha256:

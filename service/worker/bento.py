@@ -1,4 +1,4 @@
-"""What `bentoml build` adds to the code: the chosen bundle, and an ONNX Runtime for the chosen backend."""
+"""What `bentoml build` adds to the code: the chosen bundle, and what the chosen backend needs."""
 
 import shutil
 from typing import Any
@@ -15,12 +15,12 @@ from service.settings import Settings
 from service.worker.startup import exit_on_mistake, warn_of_example
 
 _STORE_NAME = "gcbm-bundle"
+_RUNTIMES = {"cuda": ["onnxruntime-gpu[cuda,cudnn]"], "openvino": ["onnxruntime", "openvino"]}
 
 
 def container_image(settings: Settings) -> Image:
     """pyproject.toml lists the other requirements. The two ONNX Runtimes overwrite each other."""
-    runtime = "onnxruntime-gpu[cuda,cudnn]" if settings.backend == "cuda" else "onnxruntime"
-    image: Image = Image().python_packages(runtime)
+    image: Image = Image().python_packages(*_RUNTIMES.get(settings.backend, ["onnxruntime"]))
     return image
 
 

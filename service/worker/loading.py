@@ -1,7 +1,6 @@
 """Loading a worker's model, and sharing its threads between passes of the encoder."""
 
-from gcbm_serve.backends import open_backend
-from gcbm_serve.backends.cpu import CpuBackend
+from gcbm_serve.backends import ON_CPU, open_backend
 from gcbm_serve.bundle.opening import open_bundle
 from gcbm_serve.bundle.tuning import Tuning
 from gcbm_serve.inference.predictor import Predictor
@@ -21,7 +20,7 @@ def load_model(settings: Settings) -> tuple[Predictor, int]:
     passes = settings.passes or (threads if _is_quick(bundle.manifest.tuning) else 1)
     backend = open_backend(settings.backend, bundle, max(1, threads // passes))
     # A GPU does best with one pass of all the images that wait.
-    return Predictor(bundle, backend), passes if backend.name == CpuBackend.name else settings.passes or 1
+    return Predictor(bundle, backend), passes if backend.name in ON_CPU else settings.passes or 1
 
 
 def _is_quick(tuning: Tuning | None) -> bool:

@@ -74,6 +74,7 @@ def test_the_packed_gpu_check_passes_on_the_cpu(tiny_encoder):
     steps = json.loads(Path("qualification.json").read_text())["steps"]
     timed = [step["step"] for step in steps if step["status"] == "passed" and step["timing"]]
     assert timed == [
-        *("frozen fp32: PyTorch", "frozen fp32: cpu", "frozen fp16: cpu", "frozen int8: cpu"),
-        *("fine-tuned fp32: PyTorch", "fine-tuned fp32: cpu"),
+        *("frozen fp32: PyTorch", "frozen fp32: cpu", "frozen fp32: openvino"),
+        *("frozen fp16: cpu", "frozen fp16: openvino", "frozen int8: cpu", "frozen int8: openvino"),
+        *("fine-tuned fp32: PyTorch", "fine-tuned fp32: cpu", "fine-tuned fp32: openvino"),
     ]

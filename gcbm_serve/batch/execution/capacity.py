@@ -4,6 +4,7 @@ import socket
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
+from gcbm_serve.backends import ON_CPU
 from gcbm_serve.errors import BackendError, SettingsError, first_line, quoted
 
 # A task is a few seconds of an actor's work on a small ViT, as that much is lost with the actor.
@@ -44,7 +45,7 @@ def plan_pool(
     """An actor for each GPU of the `nodes`, with its share of their cores, or else one for each core."""
     sizes = [(int(node.get("CPU", 0)), int(node.get("GPU", 0))) for node in nodes]
     with_gpus = [(cores, gpus) for cores, gpus in sizes if cores and gpus]
-    if backend == "cpu" or (backend == "auto" and not with_gpus):
+    if backend in ON_CPU or (backend == "auto" and not with_gpus):
         cores, gpus = threads or 1, 0
         room = sum(total // cores for total, _ in sizes)
     else:

@@ -12,6 +12,7 @@ from export import bundle as bundle_module
 from export.bundle import sample_images
 from export.precision import variants
 from export.precision.int8 import Range, _keeping_sums
+from export.qualification.backends import try_backend
 from gcbm_serve import Predictor
 from tests.nvidia.real import assert_builds, require
 from training.run import open_run
@@ -95,6 +96,7 @@ def test_int8_has_a_form_for_cpus_and_one_for_tensorrt(
     assert operators_run(tmp_path / "out/model.onnx", tmp_path).count("MatMulIntegerToFloat") == products
     assert_suits_tensorrt(tmp_path / "out/model.tensorrt.onnx")
     assert assert_builds(tmp_path / "out")["graph_sha256"] == manifest.files["model.tensorrt.onnx"]
+    assert try_backend("openvino", tmp_path / "out", sign_images[0].parent).status == "passed"
 
 
 def test_int8_convolutions(signs, tmp_path):

@@ -89,6 +89,7 @@ def test_a_job_on_ray_loses_a_worker_resumes_and_gives_the_local_rows(
         ("auto", None, None, Capacity(actors=5, cores=8, gpus=1)),
         ("cuda", 2, 4, Capacity(actors=2, cores=4, gpus=1)),
         ("cpu", None, None, Capacity(actors=52, cores=1, gpus=0)),
+        ("openvino", None, None, Capacity(actors=52, cores=1, gpus=0)),
         ("cpu", None, 8, Capacity(actors=6, cores=8, gpus=0)),
     ],
 )

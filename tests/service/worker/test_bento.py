@@ -45,3 +45,4 @@ def test_a_bento_holds_its_bundle_needs_no_torch_and_serves(tiny_bundle, predict
 
 def test_an_image_gets_one_onnx_runtime():
     assert container_image(Settings(backend="cuda")).python_requirements == "onnxruntime-gpu[cuda,cudnn]\n"
+    assert container_image(Settings(backend="openvino")).python_requirements == "onnxruntime\nopenvino\n"

@@ -17,6 +17,7 @@ from service.worker import loading
         (2, "cpu", 1, 1, 4),
         (80, "cpu", 2, 2, 2),
         (80, "cpu", 6, 6, 1),
+        (2, "openvino", None, 4, 1),
         (2, "cuda", None, 1, 1),
         (2, "cuda", 2, 2, 2),
     ],
