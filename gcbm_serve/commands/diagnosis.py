@@ -27,6 +27,7 @@ _EXTRAS = {
     "train": ("torch", "transformers", "timm", "open-clip-torch", "onnxscript"),
     "serve": ("bentoml",),
     "dicom": ("pydicom",),
+    "openvino": ("openvino",),
     "batch": ("pyarrow", "fsspec"),
     "ray": ("ray", "pandas", "pyarrow", "fsspec"),  # A plain `pip install ray` leaves out Ray Data's needs.
 }
