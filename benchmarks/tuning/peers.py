@@ -12,7 +12,7 @@ from export.tuning.candidate import unfitted_adapter
 from export.tuning.distillation import untaught
 from export.tuning.reduction import ReducedEncoder
 from gcbm_serve.backends.onnx_runtime import CPU_PROVIDER, import_onnxruntime
-from gcbm_serve.backends.openvino import import_openvino
+from gcbm_serve.backends.openvino import shared_core
 from gcbm_serve.bundle.tuning import Stage
 from gcbm_serve.images.preprocessing import Pixels
 from gcbm_serve.model.contract import PIXELS
@@ -72,12 +72,12 @@ def in_onnx_runtime(graph: Path) -> Peer:
 
 
 def has_bf16() -> bool:
-    return "BF16" in import_openvino().Core().get_property("CPU", "OPTIMIZATION_CAPABILITIES")
+    return "BF16" in shared_core().get_property("CPU", "OPTIMIZATION_CAPABILITIES")
 
 
 def in_openvino(graph: Path, shape: tuple[int, ...], precision: str = "f32") -> Peer:
     """Compiled for one `shape`, which is its fastest."""
-    core = import_openvino().Core()
+    core = shared_core()
     model = core.read_model(graph)
     model.reshape({PIXELS: list(shape)})
     compiled = core.compile_model(model, "CPU", {"INFERENCE_PRECISION_HINT": precision})

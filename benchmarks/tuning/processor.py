@@ -12,7 +12,7 @@ from torch.utils.flop_counter import FlopCounterMode
 from benchmarks.tuning.peers import Classifier, has_bf16
 from export.graph.rewriting import parse
 from gcbm_serve.backends.onnx_runtime import cpu_session
-from gcbm_serve.backends.openvino import import_openvino
+from gcbm_serve.backends.openvino import shared_core
 from gcbm_serve.bundle.opening import open_bundle
 from training.run import open_run
 
@@ -49,7 +49,7 @@ def show_floor(run: str, tuned: str, seconds: float) -> None:
 
 
 def _products() -> dict[str, Callable[[], object]]:
-    rng, core = np.random.default_rng(0), import_openvino().Core()
+    rng, core = np.random.default_rng(0), shared_core()
     floats, integers = (
         rng.normal(size=(_SIDE, _SIDE)).astype(np.float32),
         rng.integers(-64, 64, (_SIDE, _SIDE), np.int8),

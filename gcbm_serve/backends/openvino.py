@@ -2,6 +2,7 @@
 
 import sys
 from dataclasses import replace
+from functools import cache
 from importlib import import_module
 from typing import Any
 
@@ -48,7 +49,7 @@ class OpenVinoBackend:
             source.override_all_outputs([source.get_place_by_tensor_name(name) for name in self._names])
             encoder = reader.convert(source)
             encoder.reshape({PIXELS: [1, *bundle.manifest.preprocessing.shape]})
-            self._compiled = openvino.Core().compile_model(encoder, "CPU", options)
+            self._compiled = shared_core().compile_model(encoder, "CPU", options)
         except Exception as error:  # Its exceptions share no base class, and give their cause last.
             raise BackendError(f"OpenVINO can't load {graph}: {' '.join(str(error).split())}") from error
 
@@ -57,6 +58,12 @@ class OpenVinoBackend:
         rows = [request.infer([image[None]]).to_tuple() for image in pixels]
         found = dict(zip(self._names, map(np.concatenate, zip(*rows, strict=True)), strict=True))
         return replace(self._head(found[STATE], override), concept_maps=found.get(MAPS))
+
+
+@cache
+def shared_core() -> Any:
+    """Each core swaps in a signal stack. If two end out of order, the next signal crashes the process."""
+    return import_openvino().Core()
 
 
 def import_openvino() -> Any:

@@ -59,3 +59,16 @@ def test_its_telemetry_is_never_imported(tiny_bundle, tmp_path):
     for program, said in ((code, "openvino"), ("import openvino", "reported")):
         done = subprocess.run([sys.executable, "-c", program], cwd=tmp_path, capture_output=True, text=True)
         assert (done.stdout + done.stderr).strip() == said
+
+
+def test_a_signal_is_handled_after_models_have_come_and_gone(tiny_bundle):
+    program = f"""
+import gc, signal, gcbm_serve
+models = [gcbm_serve.Predictor.load({str(tiny_bundle)!r}, "openvino") for _ in range(2)]
+while models:
+    del models[0]
+    gc.collect()
+signal.signal(signal.SIGTERM, lambda *_: print("handled"))
+signal.raise_signal(signal.SIGTERM)
+"""
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "handled\n"
