@@ -43,10 +43,10 @@ def try_student(search: Search) -> None:
     except (EncoderError, ExportError) as error:
         notice(f"Leaving the student out. {error}")
         return
-    alone = search.try_alone(student, paid_for=True)
+    alone = search.try_alone(student)
     if alone and alone.passed and search.goal.int8:
-        search.try_alone(student.model_copy(update={"precision": "int8"}), paid_for=True)
-    search.try_cascades(alone, paid_for=True)
+        search.try_alone(student.model_copy(update={"precision": "int8"}))
+    search.try_cascades(alone)
 
 
 def _taught(search: Search, name: str) -> Student:

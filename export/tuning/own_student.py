@@ -67,7 +67,7 @@ def try_own_student(search: Search) -> None:
     except (EncoderError, ExportError) as error:
         notice(f"Leaving the taught encoder out. {error}")
         return
-    search.try_cascades(search.try_alone(student, paid_for=True), paid_for=True)
+    search.try_cascades(search.try_alone(student))
 
 
 def _taught(search: Search, start: Reduction) -> OwnStudent:

@@ -118,8 +118,8 @@ class Search:
         else:
             notice("Leaving int8 out. It is no faster here.")
 
-    def try_alone(self, stage: Candidate, paid_for: bool = False) -> Plan | None:
-        """None if it is not worth a trial, or can't be built. If it is `paid_for`, time is no object."""
+    def try_alone(self, stage: Candidate) -> Plan | None:
+        """None if it is not worth a trial, or can't be built. A student is tried even after the deadline."""
         if stage in self.fitted:
             return self.fitted[stage].alone
         # Candidates of the same work cost the same, and compete on quality alone. Others must promise a gain.
@@ -127,7 +127,7 @@ class Search:
         twins = (fit for other, fit in self.fitted.items() if type(other) is type(stage) and fit.work == work)
         cost = next((fit.alone.cost for fit in twins), None)
         estimate = cost or self._whole_cost * work
-        if not (cost or self._may_win(estimate)) or not (paid_for or self._affords(stage, estimate)):
+        if not (cost or self._may_win(estimate)) or not (stage.student or self._affords(stage, estimate)):
             return None
         notice(f"Trying {stage}")
         try:
@@ -143,7 +143,7 @@ class Search:
         self.fitted[stage] = Fitted(adapter, features, alone, work)
         return alone
 
-    def try_cascades(self, alone: Plan | None, paid_for: bool = False) -> None:
+    def try_cascades(self, alone: Plan | None) -> None:
         """Send on more and more of the least sure images, until that passes or no longer pays."""
         if alone is None or alone.passed or any(p.cascade and p.first == alone.main for p in self.tried):
             return
@@ -153,7 +153,7 @@ class Search:
         for share in _SENT_ON:
             sent_on, threshold = self._jury(bool(alone.main.student)).least_sure(features, share)
             cost = alone.cost + sent_on.mean() * self._whole_cost
-            if cost >= min(self.best.cost, self._whole_cost) or not (paid_for or self._has_time(0)):
+            if cost >= min(self.best.cost, self._whole_cost) or not (alone.main.student or self._has_time(0)):
                 break
             cascade = Cascade(first=alone.main, threshold=threshold, sent_on=sent_on.mean())
             plan = self._judged(alone.main, cost, self.mixed(features, sent_on), alone.novel_kept).model_copy(

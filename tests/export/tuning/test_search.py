@@ -167,15 +167,16 @@ def test_a_trial_that_would_overrun_is_not_started(searched, capsys):
     assert "no time left for 224 to 112 px" in capsys.readouterr().err
 
 
-def test_what_was_paid_for_is_tried_in_a_cascade_though_the_time_is_up(searched):
-    def late(paid_for):
+def test_a_student_is_tried_in_a_cascade_though_the_time_is_up(searched, monkeypatch):
+    def late(student):
         def explore(found):
-            stage = reduction.Reduction(size=112, window=224, precision="fp32")
-            found.try_cascades(found.try_alone(stage, paid_for=True), paid_for)
+            stage = reduction.Reduction(size=112, window=224, precision="fp32", student=student)
+            monkeypatch.setattr(found, "_affords", lambda *_: not student)  # Either is tried alone.
+            found.try_cascades(found.try_alone(stage))
 
         return searched(lambda stage: 0.01, minutes=0, blind_to=0.1, explorers=[explore]).best
 
-    assert (late(True).first.size, late(False).first.size) == (112, 224)
+    assert (late("taught").first.size, late(None).first.size) == (112, 224)
 
 
 def test_a_stage_that_misses_strange_frames_joins_no_cascade_and_the_table_says_why(searched):
