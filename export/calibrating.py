@@ -118,7 +118,13 @@ def _store(kind: Kind, folder: Path, before: AnyIndex, after: AnyIndex) -> None:
         metrics |= dict.fromkeys(metrics.keys() & stale)
     with ExitStack() as staging:  # No file is replaced until all are written.
         staged = staging.enter_context(atomic_file(path))
-        if kind is BUNDLE and (before.weighing, before.temperature) != (after.weighing, after.temperature):
+        written = before.format_version, before.weighing, before.temperature, before.trust
+        if kind is BUNDLE and written != (
+            kind.format_version,
+            after.weighing,
+            after.temperature,
+            after.trust,
+        ):
             bundle = Bundle(folder, Manifest.model_validate(index))
             index |= equip(bundle, lambda graph: staging.enter_context(atomic_file(graph)))
         staged.write_text(json.dumps(index, indent=1, ensure_ascii=False) + "\n", encoding="utf-8")

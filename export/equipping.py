@@ -2,16 +2,18 @@
 
 from collections.abc import Callable
 from pathlib import Path, PurePosixPath
+from typing import Any
 
 from export.graph.explaining import add_explained
 from export.graph.finishing import save_graph
 from export.graph.weighing import add_weighing, load_plain
+from gcbm_serve.bundle.artifacts import BUNDLE
 from gcbm_serve.bundle.opening import Bundle
 from gcbm_serve.model.contract import HEAD_FILE, MODEL_FILE
 from gcbm_serve.system.storage import file_sha256
 
 
-def equip(bundle: Bundle, destination: Callable[[Path], Path] = Path) -> dict[str, dict[str, str]]:
+def equip(bundle: Bundle, destination: Callable[[Path], Path] = Path) -> dict[str, Any]:
     """Write each graph to its `destination`, and return the fields of the manifest that change."""
     manifest = bundle.manifest
     head, files, plain = load_plain(bundle.folder / HEAD_FILE).graph, dict(manifest.files), {}
@@ -23,4 +25,4 @@ def equip(bundle: Bundle, destination: Callable[[Path], Path] = Path) -> dict[st
                 add_explained(model.graph)
             save_graph(model, path)
             files[name], plain[name] = file_sha256(path), manifest.plain_files.get(name, sha256)
-    return {"files": files, "plain_files": plain}
+    return {"format_version": BUNDLE.format_version, "files": files, "plain_files": plain}

@@ -65,8 +65,7 @@ class TorchHead:
         assert model is not None
         assert model.weighing is not None
         weigh = Weigher(model, model.weighing, model.temperature)
-        levels = np.full(len(state), trust_input(trust), np.float32)
-        return weigh(partial(self._pass, state), trusted, override, levels)
+        return weigh(partial(self._pass, state), trusted, override, trust_input(trust, len(state)))
 
     @torch.inference_mode()
     def _pass(self, state: Floats, override: Floats, winner: Any = None) -> Outputs:

@@ -9,27 +9,19 @@ from export.checks import GateError
 from export.checks.images import Sample
 from gcbm_serve.backends.base import Backend
 from gcbm_serve.backends.head import Head
-from gcbm_serve.backends.onnx_runtime import CPU_PROVIDER, open_session
-from gcbm_serve.bundle.engines import TENSORRT_GRAPH_FILE, source_graph
+from gcbm_serve.backends.self_test import head_objection, reference_session
+from gcbm_serve.bundle.engines import source_graph
 from gcbm_serve.bundle.manifest import Fidelity
 from gcbm_serve.bundle.opening import Bundle
 from gcbm_serve.images.preprocessing import Pixels
 from gcbm_serve.model.concepts import ConceptSchema
-from gcbm_serve.model.contract import (
-    HEAD_FILE,
-    HEAD_OUTPUTS,
-    MODEL_FILE,
-    MODEL_OUTPUTS,
-    PIXELS,
-    STATE,
-    Floats,
-    Outputs,
-)
+from gcbm_serve.model.contract import HEAD_FILE, MODEL_FILE, PIXELS, STATE, Floats, Outputs
 from gcbm_serve.model.overrides import LEAVE_ALONE
+from gcbm_serve.model.trust import AUTO, Trust
 from gcbm_serve.system.terminal import tracked
 
 _SPLITS = (1, 3, 6, 10)  # Batches of 1, 2, 3, 4 and 18: each CUDA graph, and one past the default profile.
-_HEAD_TOLERANCE = 2e-3
+_TRUSTS: tuple[Trust, ...] = (1, AUTO)
 
 
 class Tolerances(NamedTuple):
@@ -61,8 +53,7 @@ _BACKEND_LIMITS = {
 
 
 def states_of(graph: Path, pixels: Pixels, description: str) -> Floats:
-    # x86's integer kernels would saturate on the 8-bit weights of TensorRT's form, which a GPU does not.
-    session = open_session(graph, [CPU_PROVIDER], integer_kernels=graph.name != TENSORRT_GRAPH_FILE)
+    session = reference_session(graph)
     return np.concatenate(
         [session.run([STATE], {PIXELS: image[None]})[0] for image in tracked(description, pixels)]
     )
@@ -87,18 +78,6 @@ def compare(found: Floats, expected: Floats, head: Head, schema: ConceptSchema, 
     )
 
 
-def differences(found: Outputs, expected: Outputs) -> dict[str, float]:
-    """The largest absolute difference in each output."""
-    # Contributions and bias explain the winner, which in a near tie may rightly be either class.
-    same_winner = found.winners() == expected.winners()
-    largest = {}
-    for name in MODEL_OUTPUTS:
-        ours, theirs = getattr(found, name), getattr(expected, name)
-        rows = same_winner if name in ("contributions", "bias") else slice(None)
-        largest[name] = float(np.abs(ours[rows] - theirs[rows]).max(initial=0))
-    return largest
-
-
 def random_overrides(schema: ConceptSchema, rows: int, rng: np.random.Generator) -> Floats:
     """`[rows, K]` with a third of the concepts set, some surely and some not, as a person validly could."""
     values = rng.choice([0.0, 1.0, 0.3, 0.8], (rows, len(schema.concepts)))
@@ -112,28 +91,30 @@ def _agreement(ours: Outputs, theirs: Outputs) -> float:
 
 
 def check_backend(
-    backend: Backend, stage: Bundle, sample: Sample, subject: str, advice: str, precision: str | None = None
+    backend: Backend,
+    stage: Bundle,
+    sample: Sample,
+    subject: str,
+    advice: str,
+    precision: str | None = None,
+    weighs: bool = True,
 ) -> Fidelity:
-    """Raise `GateError` if `backend` strays from the CPU's further than `precision`, or the bundle's, may."""
+    """Raise `GateError` if `backend` strays from the CPU's further than `precision`, or the bundle's, may.
+
+    If it `weighs`, it must do that as the bundle does now.
+    """
     manifest, head, rng = stage.manifest, Head(stage.folder / HEAD_FILE), np.random.default_rng(0)
+    trusts = _TRUSTS if weighs and manifest.weighing else _TRUSTS[:1]
     states = []
     for batch in filter(len, np.split(sample.pixels, _SPLITS)):
-        for override in (None, random_overrides(manifest, len(batch), rng)):
-            found = backend.run(batch, override)
-            _check_head(found, head(found.state, override), subject, advice)
+        override = random_overrides(manifest, len(batch), rng)
+        for given, trust in [(None, trusts[0]), *((override, trust) for trust in trusts)]:
+            found = backend.run(batch, given, trust)
+            if objection := head_objection(found, head(found.state, given, trust)):
+                raise GateError(f"{subject} is refused: {objection}. {advice}")
         states.append(found.state)
     graph = source_graph(stage) if backend.name == "tensorrt" else MODEL_FILE
     expected = states_of(stage.graphs / graph, sample.pixels, "Checking")
     fidelity = compare(np.concatenate(states), expected, head, manifest, sample.synthetic)
     _BACKEND_LIMITS[precision or manifest.precision].enforce(fidelity, subject, advice)
     return fidelity
-
-
-def _check_head(found: Outputs, expected: Outputs, subject: str, advice: str) -> None:
-    """The head is fp32 in every precision, so from the backend's own state it must match `head.onnx`."""
-    for name, difference in differences(found, expected).items():
-        if name in HEAD_OUTPUTS and not difference <= _HEAD_TOLERANCE:
-            raise GateError(
-                f"{subject} is refused: its {name} differs from that of {HEAD_FILE} by {difference:.2g}, "
-                f"where {_HEAD_TOLERANCE:g} is allowed. {advice}"
-            )

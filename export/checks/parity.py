@@ -6,11 +6,12 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from export.checks.fidelity import differences, random_overrides
+from export.checks.fidelity import random_overrides
 from export.checks.images import Sample
 from export.graph.tracing import PixelsToState
 from gcbm_serve.backends.head import Head
 from gcbm_serve.backends.onnx_runtime import cpu_session, run_graph
+from gcbm_serve.backends.self_test import differences
 from gcbm_serve.bundle.manifest import ModelDescription, Parity
 from gcbm_serve.errors import ExportError
 from gcbm_serve.model.concepts import ConceptSchema

@@ -2,10 +2,16 @@
 
 from pathlib import Path
 
+import onnx
+
+from export.checks import GateError
 from export.checks.fidelity import check_backend
 from export.checks.images import Sample, bundle_sample
 from export.engine.plan import compile_plan
+from export.graph.defaults import require_inputs
+from export.graph.weighing import add_weighing, load_plain, straighten
 from gcbm_serve.backends.cuda_runtime import current_gpu
+from gcbm_serve.backends.self_test import objection_to
 from gcbm_serve.backends.tensorrt import TensorRtBackend
 from gcbm_serve.backends.tensorrt_library import Library, load_tensorrt
 from gcbm_serve.bundle.artifacts import ENGINES_FOLDER
@@ -22,6 +28,7 @@ from gcbm_serve.bundle.engines import (
 )
 from gcbm_serve.bundle.opening import Bundle, open_bundle
 from gcbm_serve.errors import BackendError, SettingsError
+from gcbm_serve.model.contract import HEAD_FILE
 from gcbm_serve.system.storage import StrPath, atomic_folder, cache_folder, file_sha256
 from gcbm_serve.system.terminal import notice
 
@@ -47,13 +54,13 @@ def _build_stage(
     folder, graph = bundle.graphs / ENGINES_FOLDER / host.slug, bundle.graphs / source_graph(bundle)
     with atomic_folder(folder, ENGINE.index_file, force=True) as staged:
         notice(f"Building {graph} in {bundle.manifest.precision} with {host.library} {host.version}")
-        plan = compile_plan(library, graph, options, host, timing_cache)
+        plan = compile_plan(library, _engine_graph(bundle), options, host, timing_cache)
         (staged / PLAN_FILE).write_bytes(plan.serialized)
         index = EngineIndex(
             format_version=ENGINE.format_version,
             host=host,
             options=options,
-            graph_sha256=file_sha256(graph),
+            graph_sha256=bundle.sha256(source_graph(bundle)),
             inputs=plan.inputs,
             outputs=plan.outputs,
             files={PLAN_FILE: file_sha256(staged / PLAN_FILE)},
@@ -61,12 +68,22 @@ def _build_stage(
         if host.gpu:
             backend = TensorRtBackend(bundle, engine=Engine(staged, index))
             fidelity = check_backend(backend, bundle, sample, "The engine", _ADVICE)
+            if objection := objection_to(backend, bundle):
+                raise GateError(f"The engine is refused: {objection}. {_ADVICE}")
             index = index.model_copy(update={"fidelity": fidelity})
             notice(f"The engine against ONNX Runtime: {fidelity}.")
         else:
-            notice("There is no GPU here, so the engine has not been run or checked against ONNX Runtime.")
+            notice("There is no GPU here, so the engine has not been run. It is checked when it is loaded.")
         ENGINE.write_index(staged, index)
     return folder
+
+
+def _engine_graph(bundle: Bundle) -> onnx.ModelProto:
+    model = load_plain(bundle.graphs / source_graph(bundle))
+    add_weighing(model, load_plain(bundle.folder / HEAD_FILE).graph, bundle.manifest)
+    straighten(model.graph)
+    require_inputs(model.graph)
+    return model
 
 
 def _check_options(options: BuildOptions, library: Library) -> None:

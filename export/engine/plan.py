@@ -10,13 +10,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+import onnx
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TaskID, TextColumn, TimeElapsedColumn
 
-from export.graph.weighing import load_plain
 from gcbm_serve.backends.tensorrt_library import Library
 from gcbm_serve.bundle.engines import BuildOptions, Hardware, Host, Tensor
 from gcbm_serve.errors import BackendError, ExportError, SettingsError, first_line
-from gcbm_serve.model.contract import OVERRIDE, PIXELS
 from gcbm_serve.system.storage import atomic_file
 from gcbm_serve.system.terminal import notice, stderr
 
@@ -28,7 +27,7 @@ class BuiltEngine(NamedTuple):
 
 
 def compile_plan(
-    library: Library, graph: Path, options: BuildOptions, host: Host, timings: Path
+    library: Library, graph: onnx.ModelProto, options: BuildOptions, host: Host, timings: Path
 ) -> BuiltEngine:
     trt = library.trt
     try:
@@ -38,8 +37,8 @@ def compile_plan(
     flags = 1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED)
     network = library.checked(builder.create_network(flags), "create a network")
     parser = trt.OnnxParser(network, library.logger)  # It owns the weights until the build ends.
-    if not parser.parse(_with_required_override(graph)):
-        raise ExportError(f"TensorRT can't read {graph}: {_complaints(parser)}.")
+    if not parser.parse(graph.SerializeToString()):
+        raise ExportError(f"TensorRT can't read the bundle's graph: {_complaints(parser)}.")
     inputs = _described(trt, [network.get_input(at) for at in range(network.num_inputs)])
     outputs = _described(trt, [network.get_output(at) for at in range(network.num_outputs)])
 
@@ -75,17 +74,6 @@ def _load_lean_runtime(version: str) -> bool:
         ctypes.CDLL(f"libnvinfer_lean.so.{version.partition('.')[0]}")
         return True
     return False
-
-
-def _with_required_override(graph: Path) -> bytes:
-    """The parser silently drops an input that has a default. Without one, it takes a row for each image."""
-    model = load_plain(graph)
-    defaults = model.graph.initializer
-    del defaults[[tensor.name for tensor in defaults].index(OVERRIDE)]
-    rows = {value.name: value.type.tensor_type.shape.dim[0] for value in model.graph.input}
-    rows[OVERRIDE].dim_param = rows[PIXELS].dim_param
-    serialized: bytes = model.SerializeToString()
-    return serialized
 
 
 def _complaints(parser: Any) -> str:

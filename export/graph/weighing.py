@@ -1,7 +1,7 @@
 """Adding the `trust` input to a finished graph, and taking it out again.
 
-The graph stays whole and computes what it did. The weighing follows it, in a branch that runs only for a
-trust below 1. So it needs neither the run nor PyTorch, and an engine is built from the graph without it.
+The graph stays whole and computes what it did. The weighing follows it, in a branch that runs only for
+overrides at a trust below 1. So it needs neither the run nor PyTorch.
 """
 
 from typing import Any
@@ -17,8 +17,10 @@ from gcbm_serve.bundle.manifest import ModelDescription
 from gcbm_serve.errors import ExportError
 from gcbm_serve.inference.weighing import Weigher
 from gcbm_serve.model.contract import HEAD_OUTPUTS, MAPS, OVERRIDE, STATE, TRUST, TRUST_OUTPUTS, Outputs
+from gcbm_serve.model.trust import AUTO, trust_input
 
 _SCOPE = "trust/"
+_BRANCH = f"{_SCOPE}If"
 _TRUSTED = {name: f"{_SCOPE}trusted/{name}" for name in HEAD_OUTPUTS}
 _RESULTS = (*HEAD_OUTPUTS, *TRUST_OUTPUTS)
 
@@ -45,15 +47,21 @@ def add_weighing(model: onnx.ModelProto, head: onnx.GraphProto, description: Mod
         Symbol(weigh, trust.name),
     )
     skip = Tape(helper.make_graph([], "skip", [], []), f"{_SCOPE}skip/")
-    at_its_word = [*trusted.values(), trust, skip.node("Mul", override, 0), trusted["class_logits"]]
+    given: Any = Symbol(skip, trust.name)
+    presumed = np.where(given < 0, description.presumed(AUTO), given)
+    at_its_word = [*trusted.values(), presumed, skip.node("Mul", override, 0), trusted["class_logits"]]
     _finish(weigh, [getattr(weighed, name) for name in _RESULTS])
     _finish(skip, at_its_word)
-    wanted = tape.node("ReduceMin", trust, keepdims=False) < 1
+    least, most = (
+        tape.node("ReduceMin", trust, keepdims=False),
+        tape.node("ReduceMax", override, keepdims=False),
+    )
+    wanted = (least < 1) & (most >= 0)
     branches = {"then_branch": weigh.graph, "else_branch": skip.graph}
-    graph.node.append(helper.make_node("If", [wanted.name], _RESULTS, f"{_SCOPE}If", **branches))
+    graph.node.append(helper.make_node("If", [wanted.name], _RESULTS, _BRANCH, **branches))
 
     graph.input.append(helper.make_tensor_value_info(TRUST, TensorProto.FLOAT, ["trust_rows"]))
-    graph.initializer.append(numpy_helper.from_array(np.ones(1, np.float32), TRUST))
+    graph.initializer.append(numpy_helper.from_array(trust_input(description.trust), TRUST))
     first = sum(output.name != MAPS for output in graph.output)  # The maps came later, so they stay last.
     sizes: tuple[list[int], ...] = ([], [len(description.concepts)], [len(description.classes)])
     for at, (name, size) in enumerate(zip(TRUST_OUTPUTS, sizes, strict=True), first):
@@ -61,6 +69,23 @@ def add_weighing(model: onnx.ModelProto, head: onnx.GraphProto, description: Mod
     # A rewrite for another precision may have dropped a weight of the head, or given it another name.
     held = {tensor.name for tensor in graph.initializer}
     graph.node[-1].attribute[1].g.initializer.extend(one for one in head.initializer if one.name not in held)
+
+
+def straighten(graph: onnx.GraphProto) -> None:
+    """Let the weighing that was added last always run, and on every concept, to the same result.
+
+    TensorRT has no Compress, and a CUDA graph can't hold a branch, for which the host would have to wait.
+    """
+    if graph.node[-1].name != _BRANCH:
+        return
+    weigh = helper.get_node_attr_value(graph.node.pop(), "then_branch")
+    for node in weigh.node:
+        if node.op_type == "Compress":
+            node.CopyFrom(helper.make_node("Identity", node.input[:1], node.output, node.name))
+    _drop_unneeded(weigh)
+    rename(weigh, dict(zip((output.name for output in weigh.output), _RESULTS, strict=True)))
+    graph.node.extend(weigh.node)
+    graph.initializer.extend(weigh.initializer)
 
 
 def load_plain(file: Any) -> onnx.ModelProto:
@@ -114,14 +139,17 @@ def _copy_of_head(
 
 
 def _finish(branch: Tape, results: list[Symbol]) -> None:
-    """Give a branch its outputs, and drop the nodes that they don't need."""
-    needed = set()
+    """Give a branch its outputs."""
     for result in results:
         name = branch.node("Identity", result).name
         branch.graph.output.append(helper.make_tensor_value_info(name, TensorProto.FLOAT, None))
-        needed.add(name)
-    for at in reversed(range(len(branch.graph.node))):
-        if needed.isdisjoint(branch.graph.node[at].output):
-            del branch.graph.node[at]
+    _drop_unneeded(branch.graph)
+
+
+def _drop_unneeded(branch: onnx.GraphProto) -> None:
+    needed = {output.name for output in branch.output}
+    for at in reversed(range(len(branch.node))):
+        if needed.isdisjoint(branch.node[at].output):
+            del branch.node[at]
         else:
-            needed.update(branch.graph.node[at].input)
+            needed.update(branch.node[at].input)

@@ -72,7 +72,9 @@ def try_backend(name: str, folder: Path, images: Path | None) -> Result:
         checks = []
         for stage in bundle.stages():
             alone = open_stage(name, stage) if bundle.manifest.cascade else backend
-            checks.append(check_backend(alone, stage, sample, f"The {name} backend", ADVICE))
+            # An engine's weighing is checked as it is built. The bundle may have been calibrated since.
+            subject, weighs = f"The {name} backend", name != "tensorrt"
+            checks.append(check_backend(alone, stage, sample, subject, ADVICE, weighs=weighs))
         worst = max(checks, key=lambda fidelity: fidelity.concept_drift)
         return Result(on_gpu=name not in ON_CPU, fidelity=worst, timing=time_backend(backend, sample.pixels))
 

@@ -24,6 +24,7 @@ from gcbm_serve.bundle.opening import open_bundle
 from gcbm_serve.images.preprocessing import Pixels
 from gcbm_serve.model.contract import MODEL_FILE, MODEL_OUTPUTS, Floats, Outputs
 from gcbm_serve.model.overrides import LEAVE_ALONE
+from gcbm_serve.model.trust import Trust
 from training.device import best_device
 from training.run import open_run
 from training.train import train
@@ -77,7 +78,7 @@ def try_pytorch(run: Path, folder: Path, images: Path | None, precision: str, co
     bundle, backend = open_bundle(folder), _PyTorchBackend(run, precision == "fp16", compiled)
     sample = bundle_sample(bundle, images)
     with torch.compiler.set_stance("force_eager"):  # Or each of the check's batch sizes would be compiled.
-        fidelity = check_backend(backend, bundle, sample, "PyTorch", ADVICE, precision)
+        fidelity = check_backend(backend, bundle, sample, "PyTorch", ADVICE, precision, weighs=False)
     return Result(on_gpu=on_gpu, fidelity=fidelity, timing=time_backend(backend, sample.pixels))
 
 
@@ -94,7 +95,8 @@ class _PyTorchBackend:
         )
 
     @torch.no_grad()
-    def run(self, pixels: Pixels, override: Floats | None = None) -> Outputs:
+    def run(self, pixels: Pixels, override: Floats | None = None, trust: Trust = 1) -> Outputs:
+        assert trust == 1
         inputs = (pixels, self._untouched if override is None else override)
         outputs = self._answer(*(torch.from_numpy(array).to(self._device) for array in inputs))
         return Outputs.of(

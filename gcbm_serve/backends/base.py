@@ -5,6 +5,7 @@ from typing import Protocol
 from gcbm_serve.errors import BackendError
 from gcbm_serve.images.preprocessing import Pixels
 from gcbm_serve.model.contract import Floats, Outputs
+from gcbm_serve.model.trust import Trust
 
 
 class NotSetUpError(BackendError):
@@ -18,5 +19,5 @@ class Backend(Protocol):
     batch_size: int
     """The batch at which an image costs least."""
 
-    def run(self, pixels: Pixels, override: Floats | None = None) -> Outputs:
+    def run(self, pixels: Pixels, override: Floats | None = None, trust: Trust = 1) -> Outputs:
         """`pixels` is uint8 `[B, H, W, 3]`; `override` is `[1, K]` or `[B, K]`."""

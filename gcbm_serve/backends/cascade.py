@@ -10,6 +10,7 @@ from gcbm_serve.backends.head import Head
 from gcbm_serve.bundle.opening import Bundle
 from gcbm_serve.images.preprocessing import Pixels
 from gcbm_serve.model.contract import HEAD_FILE, Floats, Outputs
+from gcbm_serve.model.trust import Trust
 
 
 def sureness(outputs: Outputs) -> NDArray[np.float64]:
@@ -27,7 +28,7 @@ class CascadeBackend:
         self._threshold = bundle.manifest.cascade.threshold
         self._head = Head(bundle.folder / HEAD_FILE)
 
-    def run(self, pixels: Pixels, override: Floats | None = None) -> Outputs:
+    def run(self, pixels: Pixels, override: Floats | None = None, trust: Trust = 1) -> Outputs:
         outputs = self._first.run(pixels)
         unsure = ~(sureness(outputs) >= self._threshold)  # Written so that NaN goes on.
         if unsure.any():
@@ -35,4 +36,4 @@ class CascadeBackend:
         # Overrides come last, so that they can't change which stage's state an image gets.
         if override is None:
             return outputs
-        return replace(self._head(outputs.state, override), concept_maps=outputs.concept_maps)
+        return replace(self._head(outputs.state, override, trust), concept_maps=outputs.concept_maps)

@@ -1,9 +1,10 @@
 """ONNX Runtime on the CPU."""
 
-from gcbm_serve.backends.onnx_runtime import cpu_session, run_graph
+from gcbm_serve.backends.onnx_runtime import cpu_session, run_graph, takes
 from gcbm_serve.bundle.opening import Bundle
 from gcbm_serve.images.preprocessing import Pixels
-from gcbm_serve.model.contract import MODEL_FILE, OVERRIDE, PIXELS, Floats, Outputs
+from gcbm_serve.model.contract import MODEL_FILE, OVERRIDE, PIXELS, TRUST, Floats, Outputs
+from gcbm_serve.model.trust import Trust, trust_input
 
 _BATCH_SIZE = 2  # Larger batches fall out of the caches: 8 cost 6 to 18% more for each image.
 
@@ -13,8 +14,9 @@ class CpuBackend:
 
     def __init__(self, bundle: Bundle, threads: int | None = None) -> None:
         self._session = cpu_session(bundle.graphs / MODEL_FILE, threads)
-        tuning = bundle.manifest.tuning
+        self._weighs, tuning = takes(self._session, TRUST), bundle.manifest.tuning
         self.batch_size = tuning.batch_size if tuning else _BATCH_SIZE
 
-    def run(self, pixels: Pixels, override: Floats | None = None) -> Outputs:
-        return Outputs.of(run_graph(self._session, {PIXELS: pixels, OVERRIDE: override}))
+    def run(self, pixels: Pixels, override: Floats | None = None, trust: Trust = 1) -> Outputs:
+        level = trust_input(trust) if self._weighs else None
+        return Outputs.of(run_graph(self._session, {PIXELS: pixels, OVERRIDE: override, TRUST: level}))

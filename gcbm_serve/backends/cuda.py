@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 
 from gcbm_serve.backends.base import NotSetUpError
-from gcbm_serve.backends.onnx_runtime import import_onnxruntime, open_session
+from gcbm_serve.backends.onnx_runtime import import_onnxruntime, open_session, takes
 from gcbm_serve.bundle.opening import Bundle
 from gcbm_serve.errors import BackendError, MissingExtraError, first_line
 from gcbm_serve.images.preprocessing import Pixels
-from gcbm_serve.model.contract import MODEL_FILE, OVERRIDE, PIXELS, Floats, Outputs
+from gcbm_serve.model.contract import MODEL_FILE, OVERRIDE, PIXELS, TRUST, Floats, Outputs
+from gcbm_serve.model.trust import Trust, trust_input
 
 _PROVIDER = "CUDAExecutionProvider"
 _OPTIONS = {
@@ -28,12 +29,17 @@ class CudaBackend:
     def __init__(self, bundle: Bundle, threads: int | None = None) -> None:
         self._session = cuda_session(bundle.graphs / MODEL_FILE, threads)
         self._wrap = import_onnxruntime().OrtValue.ortvalue_from_numpy
+        self._weighs = takes(self._session, TRUST)
         shape, self._outputs = bundle.manifest.preprocessing.shape, bundle.manifest.plain_outputs
         self.run(np.zeros((1, *shape), np.uint8))  # A missing cuDNN shows only at the first run.
 
-    def run(self, pixels: Pixels, override: Floats | None = None) -> Outputs:
-        inputs = {PIXELS: pixels} if override is None else {PIXELS: pixels, OVERRIDE: override}
-        values = {name: self._wrap(np.ascontiguousarray(array)) for name, array in inputs.items()}
+    def run(self, pixels: Pixels, override: Floats | None = None, trust: Trust = 1) -> Outputs:
+        inputs = {PIXELS: pixels, OVERRIDE: override, TRUST: trust_input(trust) if self._weighs else None}
+        values = {
+            name: self._wrap(np.ascontiguousarray(array))
+            for name, array in inputs.items()
+            if array is not None
+        }
         try:
             binding = self._session.io_binding()  # Threads may share a session, but not a binding.
             for name, value in values.items():  # bind_cpu_input doesn't know of optional inputs.

@@ -2,9 +2,7 @@
 
 from pathlib import Path
 
-import numpy as np
-
-from gcbm_serve.backends.onnx_runtime import cpu_session, run_graph
+from gcbm_serve.backends.onnx_runtime import cpu_session, run_graph, takes
 from gcbm_serve.model.contract import EXPLAINED, OVERRIDE, STATE, TRUST, Floats, Outputs
 from gcbm_serve.model.trust import Trust, trust_input
 
@@ -17,9 +15,7 @@ class Head:
         state, (classes, concepts, *_) = self._session.get_inputs()[0], self._session.get_outputs()
         self.sizes: tuple[int, int, int] = state.shape[1], classes.shape[1], concepts.shape[1]
         """S, C and K"""
-        self.explains_any_class = any(
-            optional.name == EXPLAINED for optional in self._session.get_overridable_initializers()
-        )
+        self.explains_any_class, self._weighs = takes(self._session, EXPLAINED), takes(self._session, TRUST)
 
     def __call__(
         self, state: Floats, override: Floats | None = None, trust: Trust = 1, explained: Floats | None = None
@@ -28,7 +24,7 @@ class Head:
 
         The contributions and the bias are those of the classes `explained` `[B]`, or else of the winners.
         """
-        level = None if trust == 1 else np.array([trust_input(trust)], np.float32)
+        level = trust_input(trust) if self._weighs else None
         arrays = run_graph(
             self._session, {STATE: state, OVERRIDE: override, TRUST: level, EXPLAINED: explained}
         )

@@ -31,6 +31,10 @@ def run_graph(session: Any, inputs: Mapping[str, Any]) -> dict[str, Any]:
     return {output.name: array for output, array in zip(session.get_outputs(), arrays, strict=True)}
 
 
+def takes(session: Any, optional: str) -> bool:
+    return any(one.name == optional for one in session.get_overridable_initializers())
+
+
 def open_session(
     graph: Path | bytes, providers: list[Any], threads: int | None = None, *, integer_kernels: bool = True
 ) -> Any:

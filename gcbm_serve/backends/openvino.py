@@ -23,6 +23,7 @@ from gcbm_serve.model.contract import (
     Floats,
     Outputs,
 )
+from gcbm_serve.model.trust import Trust
 from gcbm_serve.system.processes import usable_cores
 
 _OPTIONS = {
@@ -53,11 +54,11 @@ class OpenVinoBackend:
         except Exception as error:  # Its exceptions share no base class, and give their cause last.
             raise BackendError(f"OpenVINO can't load {graph}: {' '.join(str(error).split())}") from error
 
-    def run(self, pixels: Pixels, override: Floats | None = None) -> Outputs:
+    def run(self, pixels: Pixels, override: Floats | None = None, trust: Trust = 1) -> Outputs:
         request = self._compiled.create_infer_request()  # Threads may share a model, but not a request.
         rows = [request.infer([image[None]]).to_tuple() for image in pixels]
         found = dict(zip(self._names, map(np.concatenate, zip(*rows, strict=True)), strict=True))
-        return replace(self._head(found[STATE], override), concept_maps=found.get(MAPS))
+        return replace(self._head(found[STATE], override, trust), concept_maps=found.get(MAPS))
 
 
 @cache

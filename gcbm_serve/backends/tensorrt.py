@@ -12,16 +12,17 @@ from numpy.typing import NDArray
 
 from gcbm_serve.backends.base import NotSetUpError
 from gcbm_serve.backends.cuda_runtime import Stream, current_gpu
+from gcbm_serve.backends.self_test import objection_to
 from gcbm_serve.backends.tensorrt_library import load_tensorrt
 from gcbm_serve.bundle.engines import PLAN_FILE, BuildOptions, Engine, choose_engine, engine_folders
 from gcbm_serve.bundle.opening import Bundle
 from gcbm_serve.errors import BackendError
 from gcbm_serve.images.preprocessing import Pixels
-from gcbm_serve.model.contract import OVERRIDE, PIXELS, Floats, Outputs
+from gcbm_serve.model.contract import OVERRIDE, PIXELS, TRUST, Floats, Outputs
 from gcbm_serve.model.overrides import LEAVE_ALONE
+from gcbm_serve.model.trust import Trust, trust_input
 from gcbm_serve.system.terminal import notice
 
-_INPUTS = (PIXELS, OVERRIDE)
 _GRAPHED_BATCHES = 4  # A CUDA graph saves the time of launching kernels, which matters in small batches.
 
 
@@ -38,39 +39,51 @@ class TensorRtBackend:
     name = "tensorrt"
 
     def __init__(self, bundle: Bundle, threads: int | None = None, *, engine: Engine | None = None) -> None:
+        """It tries the bundle's own engine on the test image. Whoever names an `engine` must check it."""
         if engine is None and not engine_folders(bundle):
             command = BuildOptions().command(bundle.folder)
             raise NotSetUpError(f"{bundle.folder} has no TensorRT engine. Build one with: {command}")
         self._library, gpu = load_tensorrt(), current_gpu()
         self._library.check_runs_on(gpu)
-        engine = engine or choose_engine(bundle, self._library.host(gpu))
-        self.batch_size = engine.index.options.max_batch
+        chosen = engine or choose_engine(bundle, self._library.host(gpu))
+        self.batch_size = chosen.index.options.max_batch
         self._lock, self._outputs = threading.Lock(), bundle.manifest.plain_outputs
+        self._inputs = tuple(chosen.index.inputs)
         with ExitStack() as resources:
             try:
-                self._load(engine, resources)
+                self._load(chosen, resources)
+                if engine is None and (objection := objection_to(self, bundle)):
+                    raise BackendError(f"The engine {chosen.folder.name} is refused: {objection}.")
             except BackendError as error:
-                command = engine.index.options.command(bundle.folder)
+                command = chosen.index.options.command(bundle.folder)
                 raise BackendError(
                     f"{error} If the engine is at fault, rebuild it with: {command}"
                 ) from error
             weakref.finalize(self, resources.pop_all().close)
 
-    def run(self, pixels: Pixels, override: Floats | None = None) -> Outputs:
-        image, row = (self._buffers[name].host.shape[1:] for name in _INPUTS)
+    def run(self, pixels: Pixels, override: Floats | None = None, trust: Trust = 1) -> Outputs:
+        image, row = (self._buffers[name].host.shape[1:] for name in (PIXELS, OVERRIDE))
         if pixels.dtype != np.uint8 or pixels.shape[1:] != image or not len(pixels):
             raise ValueError(
                 f"pixels must be uint8 images of shape {image}, not {pixels.dtype} {pixels.shape}"
             )
         rows = np.broadcast_to(LEAVE_ALONE if override is None else override, (len(pixels), *row))
+        given: dict[str, NDArray[Any]] = {
+            PIXELS: pixels,
+            OVERRIDE: rows,
+            TRUST: trust_input(trust, len(pixels)),
+        }
         chunks = [slice(start, start + self.batch_size) for start in range(0, len(pixels), self.batch_size)]
-        return Outputs.joined([self._run_chunk(pixels[chunk], rows[chunk]) for chunk in chunks])
+        return Outputs.joined(
+            [self._run_chunk({name: given[name][chunk] for name in self._inputs}) for chunk in chunks]
+        )
 
-    def _run_chunk(self, pixels: Pixels, override: NDArray[Any]) -> Outputs:
-        batch = len(pixels)
+    def _run_chunk(self, inputs: dict[str, NDArray[Any]]) -> Outputs:
+        batch = len(inputs[PIXELS])
         with self._lock:
             self._stream.activate()
-            self._buffers[PIXELS].host[:batch], self._buffers[OVERRIDE].host[:batch] = pixels, override
+            for name, values in inputs.items():
+                self._buffers[name].host[:batch] = values
             try:
                 if batch in self._graphs:
                     self._graphs[batch]()
@@ -88,8 +101,9 @@ class TensorRtBackend:
         plan = (engine.folder / PLAN_FILE).read_bytes()
         self._engine = checked(runtime.deserialize_cuda_engine(plan), "load the engine")
         self._stream = Stream(resources)
-        self._buffers = {name: self._allocate(name) for name in (*_INPUTS, *self._outputs)}
-        self._buffers[PIXELS].host[:], self._buffers[OVERRIDE].host[:] = 0, LEAVE_ALONE
+        self._buffers = {name: self._allocate(name) for name in (*self._inputs, *engine.index.outputs)}
+        for name in self._inputs:
+            self._buffers[name].host[:] = 0
         self._graphs: dict[int, Callable[[], None]] = {}
         if self._library.is_rtx:
             self._context = self._self_graphing_context()
@@ -140,12 +154,12 @@ class TensorRtBackend:
         self._stream.wait()
 
     def _set_batch(self, context: Any, batch: int) -> None:
-        for name in _INPUTS:
+        for name in self._inputs:
             shape = self._buffers[name].host[:batch].shape
             self._library.checked(context.set_input_shape(name, shape), f"give {name} the shape {shape}")
 
     def _enqueue(self, context: Any, batch: int) -> None:
-        for name in _INPUTS:
+        for name in self._inputs:
             self._stream.upload(self._buffers[name].host[:batch], self._buffers[name].device)
         self._library.checked(context.execute_async_v3(self._stream.handle), "run the engine")
         for name in self._outputs:

@@ -84,7 +84,7 @@ class Kind:
 
 
 RUN = Kind("run", "run.json", format_version=1)
-BUNDLE = Kind("bundle", "manifest.json", format_version=1, extras=(ENGINES_FOLDER, EXAMPLE_FOLDER))
+BUNDLE = Kind("bundle", "manifest.json", format_version=2, extras=(ENGINES_FOLDER, EXAMPLE_FOLDER))
 
 
 def packaged_runs() -> dict[str, Path]:

@@ -13,7 +13,7 @@ from gcbm_serve.errors import ArtifactError, BackendError
 from gcbm_serve.model.contract import MODEL_FILE
 from gcbm_serve.model.record import Record
 
-ENGINE = Kind("engine", "engine.json", format_version=1)
+ENGINE = Kind("engine", "engine.json", format_version=2)
 PLAN_FILE = "model.engine"
 TENSORRT_GRAPH_FILE = "model.tensorrt.onnx"
 """In an int8 bundle, the form of `model.onnx` that TensorRT accepts."""
@@ -87,6 +87,7 @@ class EngineIndex(Record):
     host: Host
     options: BuildOptions
     graph_sha256: str
+    """Of its source graph less the weighing, or in format 1 perhaps with it."""
     inputs: dict[str, Tensor]
     outputs: dict[str, Tensor]
     fidelity: Fidelity | None = None
@@ -101,9 +102,9 @@ class Engine:
 
     def objection(self, bundle: Bundle, here: Host) -> str | None:
         """Why this engine must not run `bundle` on `here`, if it must not."""
-        built, options = self.index.host, self.index.options
-        if self.index.graph_sha256 != bundle.sha256(source_graph(bundle)):
-            return f"was built from another {source_graph(bundle)}"
+        built, options, graph = self.index.host, self.index.options, source_graph(bundle)
+        if self.index.graph_sha256 not in (bundle.sha256(graph), bundle.manifest.files[bundle.listed(graph)]):
+            return f"was built from another {graph}"
         if built.platform != here.platform:
             return f"was built on {built.platform}, and this is {here.platform}"
         upgraded = built.release[0] == here.release[0] and built.release <= here.release

@@ -1,6 +1,7 @@
 """A bundle's test image and the outputs that it must give, by which any deployment can be checked."""
 
 import hashlib
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,8 @@ from gcbm_serve.system.storage import write_text
 
 IMAGE_FILE = f"{EXAMPLE_FOLDER}/image.png"
 EXPECTED_FILE = f"{EXAMPLE_FOLDER}/expected.json"
+TOLERANCE = 0.02
+"""Of a concept's probability, in fp32 and fp16."""
 
 
 class Expected(Record):
@@ -28,7 +31,8 @@ class Expected(Record):
 
     @classmethod
     def of(cls, model: ModelDescription, pixels_sha256: str, outputs: Outputs) -> "Expected":
-        tensors = AnswerTensors(model)(outputs)
+        presumed = np.full(1, model.presumed(model.trust), np.float32)
+        tensors = AnswerTensors(model)(replace(outputs, trust_used=presumed))
         return cls(
             pixels_sha256=pixels_sha256, outputs={name: row.tolist()[0] for name, row in tensors.items()}
         )

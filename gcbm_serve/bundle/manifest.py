@@ -14,7 +14,7 @@ from gcbm_serve.model.contract import MAPS, MODEL_OUTPUTS
 from gcbm_serve.model.places import Places
 from gcbm_serve.model.rates import Rate
 from gcbm_serve.model.record import Record
-from gcbm_serve.model.trust import Trust, Weighing, parse_trust
+from gcbm_serve.model.trust import AUTO, Trust, Weighing, parse_trust
 
 
 class EncoderSpec(Record):
@@ -143,6 +143,13 @@ class ModelDescription(ConceptSchema):
     def plain_outputs(self) -> tuple[str, ...]:
         """What a backend gives, which weighs nothing."""
         return (*MODEL_OUTPUTS, MAPS) if self.places else MODEL_OUTPUTS
+
+    def presumed(self, trust: Trust) -> float:
+        """The `trust` that an answer reports when there are no overrides to judge."""
+        if trust != AUTO:
+            return trust
+        assert self.weighing is not None
+        return self.weighing.reliability
 
     def trust_for(self, asked: Trust | str | None) -> Trust:
         """The trust of a call that asks for `asked`, which is checked."""

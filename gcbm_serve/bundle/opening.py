@@ -18,7 +18,7 @@ from gcbm_serve.system.processes import gcbm_command, last_words
 from gcbm_serve.system.storage import StrPath, cache_folder, file_sha256
 from gcbm_serve.system.terminal import notice
 
-_EDITION = "b"  # Change it when export gives the graphs more to do, so that cached bundles are made anew.
+_EDITION = "a"  # Change it when export gives the graphs more to do, so that cached bundles are made anew.
 
 
 @dataclass(frozen=True)
@@ -39,10 +39,12 @@ class Bundle:
         return [replace(self, stage=FIRST_STAGE), self] if self.manifest.cascade else [self]
 
     def sha256(self, file: str) -> str | None:
-        """The hash of this stage's `file`, if it has one, less the weighing, which no engine holds."""
-        return (self.manifest.files | self.manifest.plain_files).get(
-            PurePosixPath(self.stage, file).as_posix()
-        )
+        """The hash of this stage's `file`, if it has one, less the weighing, which calibration replaces."""
+        return (self.manifest.files | self.manifest.plain_files).get(self.listed(file))
+
+    def listed(self, file: str) -> str:
+        """What the manifest calls this stage's `file`."""
+        return PurePosixPath(self.stage, file).as_posix()
 
 
 def open_bundle(source: StrPath) -> Bundle:

@@ -14,12 +14,11 @@ from gcbm_serve.backends.cuda import cuda_session
 from gcbm_serve.backends.cuda_runtime import current_gpu
 from gcbm_serve.backends.onnx_runtime import cpu_session, import_onnxruntime
 from gcbm_serve.backends.tensorrt_library import load_tensorrt
-from gcbm_serve.bundle.example import IMAGE_FILE, Expected, digest, draw_image, read_expected
+from gcbm_serve.bundle.example import IMAGE_FILE, TOLERANCE, Expected, digest, draw_image, read_expected
 from gcbm_serve.bundle.opening import Bundle
 from gcbm_serve.errors import BackendError, GcbmError, MissingExtraError, first_line
 from gcbm_serve.model.contract import Outputs
 
-_TOLERANCE = 0.02
 _LEAST_DRIVER = 580  # For CUDA 13, which the wheels of PyTorch, ONNX Runtime and TensorRT are built for.
 _CUDA_PACKAGES = ("nvidia-cuda-runtime", "cuda-bindings")  # Their versions are CUDA's.
 _RUNTIMES = {"onnxruntime": "cpu", "onnxruntime-gpu": "gpu"}
@@ -82,7 +81,7 @@ def _judge(subject: str, bundle: Bundle, outputs: Outputs, expected: Expected | 
     off = np.abs(outputs.concept_probs - expected.model_outputs().concept_probs).max()
     # What int8 gives depends on the processor, and most for an image unlike those it was calibrated on.
     is_int8 = "int8" in (precision, cascade and cascade.first.precision)
-    status: Literal["ok", "broken"] = "ok" if is_int8 or off <= _TOLERANCE else "broken"
+    status: Literal["ok", "broken"] = "ok" if is_int8 or off <= TOLERANCE else "broken"
     return Finding(subject, status, f"{runs}. On the test image, a concept is off by up to {off:.1g}.")
 
 

@@ -4,10 +4,12 @@ from contextlib import suppress
 from numbers import Real
 from typing import Final, Literal
 
+import numpy as np
 from pydantic import Field, model_validator
 from typing_extensions import Self
 
 from gcbm_serve.errors import SettingsError, quoted
+from gcbm_serve.model.contract import Floats
 from gcbm_serve.model.packed import Packed
 from gcbm_serve.model.record import Record
 
@@ -77,5 +79,6 @@ def parse_trust(value: object) -> Trust:
     raise SettingsError(f"trust is {AUTO!r} or a number from 0 to 1, not {quoted(value)}.")
 
 
-def trust_input(trust: Trust) -> float:
-    return JUDGE if trust == AUTO else trust
+def trust_input(trust: Trust, rows: int = 1) -> Floats:
+    """`[rows]`"""
+    return np.full(rows, JUDGE if trust == AUTO else trust, np.float32)

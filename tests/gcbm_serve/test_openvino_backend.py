@@ -7,9 +7,10 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from export.checks.fidelity import differences, random_overrides
+from export.checks.fidelity import random_overrides
 from gcbm_serve import BackendError, Predictor
 from gcbm_serve.backends.openvino import OpenVinoBackend
+from gcbm_serve.backends.self_test import differences
 from gcbm_serve.bundle.opening import Bundle, open_bundle
 from tests.conftest import FORMAT_1
 from tests.nvidia.variants import variant_of

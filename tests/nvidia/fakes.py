@@ -235,10 +235,11 @@ class FakeTensorRt:
         def parse(graph):
             network.graph = graph
             session = cpu_session(graph, 1)  # Like the real parser, it omits an input that has a default.
-            inputs = [
-                SimpleNamespace(name=t.name, dtype=t.type, shape=(-1, *t.shape[1:]))
-                for t in session.get_inputs()
-            ]
+            inputs, outputs = (
+                [SimpleNamespace(name=t.name, dtype=t.type, shape=(-1, *t.shape[1:])) for t in side]
+                for side in (session.get_inputs(), session.get_outputs())
+            )
+            network.num_outputs, network.get_output = len(outputs), outputs.__getitem__
             network.num_inputs, network.get_input = len(inputs), inputs.__getitem__
             return bool(onnx.load_from_string(graph).graph.node)
 
@@ -257,7 +258,7 @@ class FakeTensorRt:
             return bytes([config.shapes["pixels"][-1][0]]) + network.graph
 
         return SimpleNamespace(
-            create_network=lambda flags: SimpleNamespace(num_outputs=0),
+            create_network=lambda flags: SimpleNamespace(),
             create_builder_config=lambda: self.config,
             create_optimization_profile=lambda: self.config,
             build_serialized_network=build,

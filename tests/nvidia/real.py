@@ -25,9 +25,15 @@ def assert_builds(bundle):
     def floats(*shape):
         return {"dtype": "float32", "shape": [-1, *shape]}
 
+    weighed = {
+        "trust_used": floats(),
+        "answer_doubt": floats(concepts),
+        "class_logits_if_trusted": floats(len(manifest.classes)),
+    }
     assert index["inputs"] == {
         "pixels": {"dtype": "uint8", "shape": [-1, side, side, 3]},
         "concept_override": floats(concepts),
+        **({"trust": floats()} if manifest.weighing else {}),
     }
     assert index["outputs"] == {
         "class_logits": floats(len(manifest.classes)),
@@ -35,6 +41,7 @@ def assert_builds(bundle):
         "contributions": floats(concepts),
         "bias": floats(),
         "state": floats(manifest.state_size),
+        **(weighed if manifest.weighing else {}),
         **({"concept_maps": floats(concepts, *[manifest.places.grid] * 2)} if manifest.places else {}),
     }
     assert (folder / "model.engine").stat().st_size > (bundle / "head.onnx").stat().st_size / 2

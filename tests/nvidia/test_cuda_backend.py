@@ -4,8 +4,9 @@ import numpy as np
 import onnxruntime
 import pytest
 
-from export.checks.fidelity import differences, random_overrides
+from export.checks.fidelity import random_overrides
 from gcbm_serve import BackendError, Predictor
+from gcbm_serve.backends.self_test import differences
 
 CUDA, CPU = "CUDAExecutionProvider", "CPUExecutionProvider"
 

@@ -8,9 +8,10 @@ import pytest
 import torch
 
 import gcbm_serve
-from export.checks.fidelity import differences, random_overrides
+from export.checks.fidelity import random_overrides
 from export.engine.build import build
 from gcbm_serve import Predictor
+from gcbm_serve.backends.self_test import differences
 from gcbm_serve.bundle.engines import BuildOptions
 from tests.nvidia.variants import variant_of
 from training.models import MODELS

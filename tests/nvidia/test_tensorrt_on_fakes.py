@@ -8,9 +8,10 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from export.checks.fidelity import differences, random_overrides
+from export.checks.fidelity import random_overrides
 from export.engine.build import build
 from gcbm_serve import BackendError, Predictor
+from gcbm_serve.backends.self_test import differences
 from gcbm_serve.backends.tensorrt_library import load_tensorrt
 from gcbm_serve.bundle.engines import BuildOptions
 from tests.nvidia.real import require

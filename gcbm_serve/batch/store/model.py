@@ -46,6 +46,7 @@ def bundle_digest(bundle: Bundle) -> str:
     """
     fields = json.loads((bundle.folder / BUNDLE.index_file).read_bytes())
     fields["files"] |= fields.pop("plain_files", {})
+    fields["format_version"] = 1  # Format 2 differs in the weighing alone.
     return digest_of([{name: value for name, value in fields.items() if name not in _NO_EFFECT_ON_ROWS}])
 
 

@@ -12,12 +12,13 @@ import pytest
 from PIL import Image
 
 import gcbm_serve
-from export.checks.fidelity import differences, random_overrides
+from export.checks.fidelity import random_overrides
 from export.engine.build import build
 from export.tuning import reduction, search
 from export.tuning.workbench import Workbench
 from gcbm_serve import ArtifactError, ModelMismatchError, Predictor, SettingsError
 from gcbm_serve.backends.cascade import sureness
+from gcbm_serve.backends.self_test import differences
 from gcbm_serve.bundle.artifacts import RUN
 from gcbm_serve.bundle.engines import BuildOptions
 from gcbm_serve.images.preprocessing import Preprocessing
