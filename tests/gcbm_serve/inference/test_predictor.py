@@ -134,7 +134,7 @@ def edit_manifest(folder, **changes):
         (lambda folder: (folder / "model.onnx").write_bytes(b"x"), "model.onnx doesn't match its hash"),
         (lambda folder: (folder / "manifest.json").write_text("{"), "can't be read"),
         (lambda folder: (folder / "manifest.json").write_text("[]"), "no valid format_version"),
-        (lambda folder: edit_manifest(folder, format_version=2, classes=None), "newer than this release"),
+        (lambda folder: edit_manifest(folder, format_version=99, classes=None), "newer than this release"),
         (lambda folder: edit_manifest(folder, classes=None), "classes"),
         (lambda folder: edit_manifest(folder, classes=["a", "b"]), "doesn't describe"),
         (lambda folder: edit_manifest(folder, files={}), "doesn't match its hash"),
