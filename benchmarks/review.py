@@ -135,7 +135,7 @@ def measure_cost(source: str, rounds: int) -> tuple[float, float]:
             start = time.perf_counter()
             outputs = one.run(one.manifest.preprocessing(photos[turn % len(photos)])[None])
             encoded = time.perf_counter()
-            one.explainer.explain(outputs, 0, parse_overrides(None, one.manifest))
+            one.explainer.explain(outputs, parse_overrides(None, one.manifest)[None])
             seconds.append((encoded - start, time.perf_counter() - encoded))
     (encoding, without), (_, with_fields) = np.median(np.reshape(seconds, (-1, 2, 2))[1:], axis=0)
     return encoding + without, with_fields - without

@@ -49,8 +49,14 @@ def sample_images(run: Run, count: int, images: Path | None, calibrate: bool) ->
         run.encoder().preprocessing,
         checking_files(run, root) if root else ([], []),
     )
-    if root and not validation:
-        files = training or shuffled_files(root)  # A packaged model lists no images, so any will do.
+    if preprocessing.needs_roi and not training and (calibrate or images):
+        table = run.index.data.source if run.index.data else "its table"
+        raise DataError(
+            f"This model is checked on its regions, and {table}, which gives them, is gone. "
+            "Put it beside the images, and name that folder with --images."
+        )
+    if root and not validation and (training or not preprocessing.needs_roi):
+        files = training or [*shuffled_files(root)]  # A packaged model lists no images, so any will do.
         validation, training = files[::2], files[1::2]
     check = read_sample(validation, preprocessing, count)
     if check is None and images:

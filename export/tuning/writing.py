@@ -45,7 +45,7 @@ def write_tuned(staged: Path, final: Path, search: Search, tuning: Tuning, reduc
         run, staged, final, parity, precision=plan.main.precision, fidelity=fidelity, tuning=tuning
     )
     backend = open_backend("cpu", Bundle(staged, manifest))
-    if reduced_jpeg is not False:
+    if reduced_jpeg is not False and not manifest.preprocessing.needs_roi:  # A region is decoded whole.
         manifest = _with_jpeg_choice(manifest, backend, search.pool, forced=bool(reduced_jpeg))
     if plan.first in search.fitted:
         manifest = manifest.model_copy(update=_refitted(search, backend))

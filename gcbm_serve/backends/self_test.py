@@ -37,7 +37,8 @@ def head_objection(found: Outputs, expected: Outputs) -> str | None:
     """`expected` is what `head.onnx` gives for the states that were `found`."""
     for name, off in differences(found, expected).items():
         if name in HEAD_OUTPUTS and not off <= HEAD_TOLERANCE:
-            return f"its {name} differs from that of {HEAD_FILE} by {off:.2g}, where {HEAD_TOLERANCE:g} is allowed"
+            allowed = f"where {HEAD_TOLERANCE:g} is allowed"
+            return f"its {name} differs from that of {HEAD_FILE} by {off:.2g}, {allowed}"
     return None
 
 

@@ -47,8 +47,8 @@ class TensorRtBackend:
         self._library.check_runs_on(gpu)
         chosen = engine or choose_engine(bundle, self._library.host(gpu))
         self.batch_size = chosen.index.options.max_batch
-        self._lock, self._outputs = threading.Lock(), bundle.manifest.plain_outputs
-        self._inputs = tuple(chosen.index.inputs)
+        self._inputs, self._outputs = tuple(chosen.index.inputs), tuple(chosen.index.outputs)
+        self._lock = threading.Lock()
         with ExitStack() as resources:
             try:
                 self._load(chosen, resources)
@@ -101,7 +101,7 @@ class TensorRtBackend:
         plan = (engine.folder / PLAN_FILE).read_bytes()
         self._engine = checked(runtime.deserialize_cuda_engine(plan), "load the engine")
         self._stream = Stream(resources)
-        self._buffers = {name: self._allocate(name) for name in (*self._inputs, *engine.index.outputs)}
+        self._buffers = {name: self._allocate(name) for name in (*self._inputs, *self._outputs)}
         for name in self._inputs:
             self._buffers[name].host[:] = 0
         self._graphs: dict[int, Callable[[], None]] = {}

@@ -22,7 +22,6 @@ from gcbm_serve.batch.store.planning import Step, check_output, next_step, part_
 from gcbm_serve.batch.store.record import FORMAT_VERSION, Completion, JobRecord
 from gcbm_serve.bundle.opening import open_bundle
 from gcbm_serve.errors import ArtifactError, DataError, OutputError, SettingsError
-from gcbm_serve.images.regions import NO_ROI
 from gcbm_serve.inference.explainer import Explainer
 from gcbm_serve.inference.predictor import Predictor
 from gcbm_serve.system.processes import usable_cores
@@ -76,9 +75,11 @@ class _Job:
         )
         if self._kept and options.roi:
             raise SettingsError("Kept states were made with their job's regions. Leave out --roi.")
-        self._listing = list_job(self._kept, options.images) if self._kept else list_input(options, database)
-        if manifest.preprocessing.roi_margin is not None and not (options.roi or self._kept):
-            notice(NO_ROI)
+        self._listing = (
+            list_job(self._kept, options.images)
+            if self._kept
+            else list_input(options, database, manifest.preprocessing.needs_roi)
+        )
         self._builder = RowBuilder(self._explainer, options, self._listing.table_columns, trust, decides)
         self._wanted = JobRecord(
             format_version=1 if options.overrides and not decides else FORMAT_VERSION,

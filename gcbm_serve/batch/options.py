@@ -13,6 +13,8 @@ Count = Annotated[int | None, Field(ge=1)]
 
 
 def _several(names: object) -> object:
+    if isinstance(names, list | tuple) and names and all(isinstance(one, int | float) for one in names):
+        names = ",".join(map(str, names))  # A box.
     return (names,) if isinstance(names, str) else names
 
 
@@ -36,7 +38,7 @@ class Options:
     image_column: str | None = None
     """The column of a table that holds the paths."""
     roi: Annotated[tuple[str, ...], BeforeValidator(_several), Field(title="COLUMN")] = ()
-    """A table's column of masks or boxes, or four that are a box. Repeat for those."""
+    """A table's column of masks or boxes; four that are a box, by repeating this; or one box for all."""
     top_k: Annotated[int, Field(ge=1)] = 5
     """List this many classes."""
     keep_state: bool = False

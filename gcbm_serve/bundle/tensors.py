@@ -9,6 +9,7 @@ from gcbm_serve.bundle.manifest import ModelDescription
 from gcbm_serve.model.calibration import Assessor
 from gcbm_serve.model.contract import MODEL_OUTPUTS, TRUST_OUTPUTS, Outputs
 
+Tensors = dict[str, NDArray[Any]]
 Layout = dict[str, tuple[np.dtype[Any], tuple[int, ...]]]
 """Each array's type, and its shape after the batch."""
 
@@ -24,7 +25,7 @@ class AnswerTensors:
         blank = self(Outputs(*(np.zeros(shape, np.float32) for shape in shapes)))
         self.layout: Layout = {name: (array.dtype, array.shape[1:]) for name, array in blank.items()}
 
-    def __call__(self, outputs: Outputs) -> dict[str, NDArray[Any]]:
+    def __call__(self, outputs: Outputs) -> Tensors:
         """A model that has not been calibrated has no `novelty`."""
         class_probs, novelty, reasons, labels, _ = self._assess(outputs)
         arrays = outputs.completed().named()

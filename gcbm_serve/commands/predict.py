@@ -11,7 +11,7 @@ from gcbm_serve.backends import BACKENDS
 from gcbm_serve.commands.display import show_prediction
 from gcbm_serve.commands.picture import check_picture, write_picture
 from gcbm_serve.errors import ImageError, SettingsError
-from gcbm_serve.images.regions import NO_ROI, Box, Roi
+from gcbm_serve.images.regions import NO_ROI, Roi
 from gcbm_serve.inference.explainer import TOP_CLASSES
 from gcbm_serve.inference.predictor import Predictor
 from gcbm_serve.model.overrides import parse_assignments
@@ -100,9 +100,6 @@ def _one_each(rois: list[str], count: int, model: Predictor) -> Sequence[Roi | N
             f"--roi is given {len(rois)} times for {count} images. Give one for all or one for each, "
             "with commas between a box's numbers."
         )
-    if rois:
-        return rois * (count // len(rois))
-    if model.manifest.preprocessing.roi_margin is None:
-        return [None] * count
-    notice(NO_ROI)
-    return [Box(0, 0, 1, 1)] * count
+    if not rois and model.manifest.preprocessing.needs_roi:
+        raise SettingsError(NO_ROI.replace("a roi", "--roi"))
+    return rois * (count // len(rois)) if rois else [None] * count

@@ -1,6 +1,7 @@
-"""Preprocessing in other processes, so that a file that crashes its decoder takes nothing else with it.
+"""Preprocessing in other processes, so that a file that crashes its decoder takes nothing else with it, and
+so that the decoders' Python doesn't hold up this process's.
 
-A process waits for its next image between calls, and ends with its parent, whose pipe then closes.
+A process waits for its next batch between calls, and ends with its parent, whose pipe then closes.
 """
 
 import os
@@ -8,24 +9,34 @@ import pickle
 import subprocess
 import sys
 from collections import defaultdict
+from collections.abc import Sequence
 from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
 
 from gcbm_serve.errors import BackendError, ImageError
-from gcbm_serve.images.preprocessing import Pixels, Preprocessing
+from gcbm_serve.images.batches import Frames
+from gcbm_serve.images.preprocessing import Preprocessing
 from gcbm_serve.images.regions import Region
 
+_PROTOCOL = 5  # It reads an array straight into its place.
+_PIPE_BYTES = 1 << 20  # With the usual 64 kB, the reader would wake three times for each image.
 _idle: dict[int, list[subprocess.Popen[bytes]]] = defaultdict(list)  # By parent, since a fork copies this.
 
 
-def preprocess(preprocessing: Preprocessing, region: Region) -> Pixels:
-    """Threads can share it, and each gets a process to itself."""
-    idle = _idle[os.getpid()]
+def frames_of(preprocessing: Preprocessing, regions: Sequence[Region]) -> Frames:
+    """As `Frames.of`. Threads can share it, and each gets a process to itself."""
+    idle, question = _idle[os.getpid()], pickle.dumps((Path.cwd(), preprocessing, regions), _PROTOCOL)
     with suppress(IndexError, ChildProcessError):  # One that has waited may have ended for another cause.
-        return _ask(idle.pop(), preprocessing, region)
+        return _ask(idle.pop(), question)
     try:
-        return _ask(_started(), preprocessing, region)
+        return _ask(_started(), question)
     except ChildProcessError as error:
-        raise ImageError(f"Can't read the image: it crashed the decoder ({error}).") from error
+        if len(regions) > 1:
+            return Frames.joined(frames_of(preprocessing, [region]) for region in regions)
+        crash = ImageError(f"Can't read the image: it crashed the decoder ({error}).")
+        return Frames(np.empty((0, *preprocessing.shape), np.uint8), [crash])
 
 
 def _started() -> subprocess.Popen[bytes]:
@@ -42,25 +53,28 @@ def _started() -> subprocess.Popen[bytes]:
         start_new_session=True,  # Ctrl-C is for the parent.
     )
     assert process.stdout is not None
+    if sys.platform == "linux":
+        import fcntl
+
+        with suppress(OSError):  # A user has only so much of such room.
+            fcntl.fcntl(process.stdout, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
     if not process.stdout.read(1):  # Otherwise every image would get the blame.
         raise BackendError(f"Can't start a process to decode images: exit code {process.wait()}.")
     return process
 
 
-def _ask(process: subprocess.Popen[bytes], *question: object) -> Pixels:
+def _ask(process: subprocess.Popen[bytes], question: bytes) -> Frames:
     assert process.stdin is not None
     assert process.stdout is not None
     try:
-        pickle.dump(question, process.stdin)
+        process.stdin.write(question)
         process.stdin.flush()
-        answer: Pixels | ImageError = pickle.load(process.stdout)
+        answer: Frames = pickle.load(process.stdout)
     except (OSError, EOFError, pickle.UnpicklingError) as error:
         process.kill()
         process.communicate()
         raise ChildProcessError(f"exit code {process.returncode}") from error
     _idle[os.getpid()].append(process)
-    if isinstance(answer, ImageError):
-        raise answer
     return answer
 
 
@@ -71,8 +85,6 @@ def serve() -> None:
         answers.write(b".")
         while True:
             answers.flush()
-            preprocessing, region = pickle.load(sys.stdin.buffer)
-            try:
-                pickle.dump(preprocessing(region), answers)
-            except ImageError as error:
-                pickle.dump(error, answers)
+            folder, preprocessing, regions = pickle.load(sys.stdin.buffer)
+            os.chdir(folder)
+            pickle.dump(Frames.of(preprocessing, regions), answers, _PROTOCOL)

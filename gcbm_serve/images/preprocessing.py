@@ -10,7 +10,7 @@ from pydantic import Field, PositiveInt, model_validator
 from typing_extensions import Self
 
 from gcbm_serve.images.decoding import MAX_PIXELS, ImageSource, decode_image
-from gcbm_serve.images.regions import Box, Region, pixel_box
+from gcbm_serve.images.regions import WHOLE, Box, Region, pixel_box
 from gcbm_serve.images.samples import Window
 from gcbm_serve.model.record import Record
 
@@ -70,6 +70,15 @@ class Preprocessing(Record):
         """Of one image's `pixels`: `[H, W, 3]`."""
         width, height = sides(self.size)
         return height, width, 3
+
+    @property
+    def needs_roi(self) -> bool:
+        return self.roi_margin is not None
+
+    @property
+    def whole(self) -> Box | None:
+        """The `roi` that asks this model about a whole image."""
+        return WHOLE if self.needs_roi else None
 
     @property
     def fill(self) -> tuple[int, ...]:
@@ -135,19 +144,21 @@ class Preprocessing(Record):
         return Box(x0, y0, x1, y1)
 
     def framed(self, source: ImageSource | Region, max_pixels: int = MAX_PIXELS) -> tuple[Pixels, Box]:
-        """One image's `pixels`, and their `window`."""
-        whole, kept = self._opened(source, max_pixels)
+        """The `pixels` of an image to answer for, and their `window`. A model that `needs_roi` gets one."""
+        whole, kept = self._opened(source, max_pixels, self.needs_roi)
         return self._fitted(_cut(whole, kept)), self.window(whole.size, kept)
 
     def __call__(self, source: ImageSource | Region, max_pixels: int = MAX_PIXELS) -> Pixels:
-        """Decode, resize and crop or pad one image to uint8 `shape`."""
+        """Decode, resize and crop or pad one image to uint8 `shape`. Without a region, it is all of it."""
         return self._fitted(self.seen(source, max_pixels))
 
-    def _opened(self, source: ImageSource | Region, max_pixels: int) -> tuple[Image.Image, Box]:
+    def _opened(
+        self, source: ImageSource | Region, max_pixels: int, needs_roi: bool = False
+    ) -> tuple[Image.Image, Box]:
         image, roi = (source.image, source.roi) if isinstance(source, Region) else (source, None)
         least_side = 2 * max(sides(self.resize)) if self.reduced_jpeg and roi is None else None
         whole = self.decode(image, max_pixels, least_side)
-        return whole, pixel_box(roi, whole.size, self.roi_margin or 0, max_pixels)
+        return whole, pixel_box(roi, whole.size, self.roi_margin or 0, max_pixels, needs_roi)
 
     def _fitted(self, image: Image.Image) -> Pixels:
         width, height, left, top = self.placement(*image.size)

@@ -35,17 +35,14 @@ Roi = Sequence[float] | ImageSource
 class Region:
     image: ImageSource
     roi: Roi | None
-    """None is the whole image, and so is a mask that marks nothing."""
+    """None, like a mask that marks nothing, gives no region."""
 
     def __str__(self) -> str:
         return str(self.image)
 
 
-NO_ROI = "This model was trained on regions, and is given whole images. It may answer worse without a roi."
-
-
-class RegionWarning(UserWarning):
-    """A model that was trained on regions is given none."""
+WHOLE = Box(0, 0, 1, 1)
+NO_ROI = f"This model was trained on regions, so it needs a roi. To ask about the whole image, give {WHOLE}."
 
 
 def parse_box(given: Any) -> Box:
@@ -65,13 +62,21 @@ def is_box(roi: object) -> bool:
     return _numbers(roi) is not None
 
 
-def pixel_box(roi: Roi | None, size: tuple[int, int], margin: float = 0, max_pixels: int = MAX_PIXELS) -> Box:
-    """The whole pixels that are kept of an upright image of this size.
+def pixel_box(
+    roi: Roi | None,
+    size: tuple[int, int],
+    margin: float = 0,
+    max_pixels: int = MAX_PIXELS,
+    required: bool = False,
+) -> Box:
+    """The whole pixels that are kept of an upright image of this size: all, if there is no region.
 
     The `margin` is added all round, as a share of the region's longer side, as far as the image goes.
     """
     width, height = size
     box = None if roi is None else _in_pixels(roi, size, max_pixels)
+    if box is None and required:
+        raise ImageError(NO_ROI if roi is None else f"The mask marks nothing. {NO_ROI}")
     if box is None:
         return Box(0, 0, width, height)
     # A detector's box may overhang a little. One that is mostly outside was drawn on another image.

@@ -1,6 +1,9 @@
 """From a state and overrides to a prediction. It needs `head.onnx` alone, and no image."""
 
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 
@@ -10,18 +13,18 @@ from gcbm_serve.bundle.opening import Bundle
 from gcbm_serve.errors import SettingsError, StateError, quoted
 from gcbm_serve.images.regions import Box
 from gcbm_serve.inference.contrast import Contraster, Versus
+from gcbm_serve.inference.describing import describe
 from gcbm_serve.inference.locating import Locate, locations, wanted_places
 from gcbm_serve.inference.suggestions import expected_change, expected_evidence
 from gcbm_serve.inference.weighing import Weigher
-from gcbm_serve.model.calibration import DISPUTED, Assessor
-from gcbm_serve.model.contract import HEAD_FILE, Floats, Outputs, rank_classes
+from gcbm_serve.model.calibration import Assessor
+from gcbm_serve.model.contract import HEAD_FILE, Floats, Outputs
 from gcbm_serve.model.overrides import Overrides, parse_overrides
 from gcbm_serve.model.prediction import Prediction, Suggestion
-from gcbm_serve.model.state import decode_state, encode_state
-from gcbm_serve.model.trust import AUTO, Trust
+from gcbm_serve.model.state import decode_state
+from gcbm_serve.model.trust import Trust
 
 TOP_CLASSES = 5
-_LEAST_MOVE = 0.001  # A smaller change of probability is left out of `propagated`.
 _WORTHWHILE = 0.01  # In nats. No answer can tell that much of a class that is 99.9% sure.
 _REMEMBERED = 64  # A reviewer corrects one image several times, and its uncorrected answer stays the same.
 
@@ -51,6 +54,17 @@ class Explainer:
         np.copyto(outputs.concept_probs, overrides, where=overrides >= 0)
         return outputs
 
+    def corrected(self, plain: Outputs, overrides: Floats, trust: Trust) -> Outputs:
+        """A pass without overrides, in which the rows that have any are answered again."""
+        answered = (overrides >= 0).any(1)
+        if answered.all():
+            return self.correct(plain.state, overrides, trust)
+        if not answered.any():
+            return plain
+        outputs = replace(plain, concept_maps=None).completed().take(np.arange(len(answered)))
+        outputs.put(answered, self.correct(plain.state[answered], overrides[answered], trust).completed())
+        return outputs
+
     def intervene(
         self,
         token: str,
@@ -64,41 +78,48 @@ class Explainer:
         """The prediction for the `state` of an earlier one."""
         plain = self._recall(token) if isinstance(token, str) else self._uncorrected(token)
         override = parse_overrides(overrides, self.manifest)
-        return self.explain(plain, 0, override, suggest=suggest, top_k=top_k, trust=trust, versus=versus)
+        return self.explain(plain, override[None], suggest=suggest, top_k=top_k, trust=trust, versus=versus)[
+            0
+        ]
 
     def explain(
         self,
         plain: Outputs,
-        row: int,
-        override: Floats,
+        overrides: Floats,
+        windows: Sequence[Box] = (),
         *,
         suggest: int = 0,
         top_k: int = TOP_CLASSES,
         trust: Trust | str | None = None,
         versus: Versus = None,
         locate: Locate = False,
-        window: Box | None = None,
-    ) -> Prediction:
-        """The prediction for one row of a pass without overrides, under the parsed `override` `[K]`.
+    ) -> list[Prediction]:
+        """The predictions for a pass without overrides, under the parsed `overrides` `[B, K]`.
 
-        To `locate`, the pass must be a backend's, and `window` that of the row's image.
+        To `locate`, the pass must be a backend's, and the `windows` those of its images.
         """
         check_count("suggest", suggest, least=0)
         check_count("top_k", top_k, least=1)
-        trust, before = self.manifest.trust_for(trust), plain.take(slice(row, row + 1))
-        after = self.correct(before.state, override[None], trust) if (override >= 0).any() else before
-        used = self._judged(after, override) if trust == AUTO else trust
-        suggestions = self._suggest(after, override, used, suggest) if suggest else None
-        prediction = self._describe(before, after, override, used, top_k, suggestions)
-        if versus is not None and versus is not False:
-            contrast = self.contrast(after, override, trust, versus)
-            prediction = prediction.model_copy(update={"contrast": contrast})
-        if wanted := wanted_places(locate, self.manifest):
-            assert before.concept_maps is not None
-            assert window is not None
-            found = locations(prediction, before.concept_maps[0], window, wanted, self.manifest)
-            prediction = prediction.model_copy(update={"locations": found, "window": list(window)})
-        return prediction
+        model, trust = self.manifest, self.manifest.trust_for(trust)
+        after, wanted = self.corrected(plain, overrides, trust), wanted_places(locate, model)
+        contrasts = versus is not None and versus is not False
+        predictions = describe(model, plain, after, self.assess(after), overrides, trust, top_k)
+        for row, prediction in enumerate(predictions if suggest or contrasts or wanted else ()):
+            own, added = after.take(slice(row, row + 1)), dict[str, Any]()
+            if suggest:
+                suggestions = self._suggest(own, overrides[row], prediction.trust, suggest)
+                added |= {
+                    "suggestions": suggestions,
+                    "worth_checking": any(s.worthwhile for s in suggestions),
+                }
+            if contrasts:
+                added["contrast"] = self.contrast(own, overrides[row], trust, versus)
+            if wanted:
+                assert plain.concept_maps is not None
+                found = locations(prediction, plain.concept_maps[row], windows[row], wanted, model)
+                added |= {"locations": found, "window": list(windows[row])}
+            predictions[row] = prediction.model_copy(update=added)
+        return predictions
 
     def check(self, trust: Trust | str | None, versus: Versus, locate: Locate) -> None:
         """Raise what `explain` would for these, before an image is encoded in vain."""
@@ -111,72 +132,6 @@ class Explainer:
         if not plain.is_finite():
             raise StateError("This state holds values that no image gives. Predict the image again.")
         return plain
-
-    def _judged(self, outputs: Outputs, override: Floats) -> float:
-        assert self.manifest.weighing is not None
-        if outputs.trust_used is None or (override < 0).all():
-            return self.manifest.weighing.reliability
-        return float(outputs.trust_used[0])
-
-    def _describe(
-        self,
-        before: Outputs,
-        after: Outputs,
-        override: Floats,
-        trust: float,
-        top_k: int,
-        suggestions: list[Suggestion] | None,
-    ) -> Prediction:
-        model, overridden = self.manifest, override >= 0
-        (class_probs,), novelty, (reason,), (label,), (if_trusted,) = self.assess(after)
-        ranking = rank_classes(after.class_logits)[0, :top_k]
-        earlier, probabilities = before.concept_probs[0].tolist(), after.concept_probs[0].tolist()
-        for k in np.flatnonzero(overridden):
-            probabilities[k] = float(str(override[k]))  # 0.8 as it was given, not 0.800000011920929
-        moves = np.where(overridden, 0, np.abs(after.concept_probs - before.concept_probs)[0])
-        moved = np.argsort(-moves, kind="stable")[: np.count_nonzero(moves >= _LEAST_MOVE)].tolist()
-        concepts = zip(
-            model.concepts,
-            probabilities,
-            overridden.tolist(),
-            after.disputed()[0].tolist(),
-            after.contributions[0].tolist(),
-            strict=True,
-        )
-        # One validation of plain data is several times faster than building each record by itself.
-        return Prediction.model_validate(
-            {
-                "label": model.classes[label],
-                "confidence": class_probs[label],
-                "by_rule": bool(label != ranking[0]),
-                "logit": after.class_logits[0, ranking[0]],
-                "bias": after.bias[0],
-                "novelty": None if novelty is None else novelty[0],
-                "needs_review": reason is not None,
-                "review_reason": reason,
-                "trust": trust,
-                "label_if_trusted": model.classes[if_trusted] if reason == DISPUTED else None,
-                "worth_checking": None if suggestions is None else any(one.worthwhile for one in suggestions),
-                "classes": [{"name": model.classes[c], "probability": class_probs[c]} for c in ranking],
-                "concepts": [
-                    {
-                        "name": name,
-                        "probability": probability,
-                        "overridden": given,
-                        "disputed": disputed,
-                        "contribution": share,
-                    }
-                    for name, probability, given, disputed, share in concepts
-                ],
-                "propagated": [
-                    {"name": model.concepts[k], "before": earlier[k], "after": probabilities[k]}
-                    for k in moved
-                ],
-                "suggestions": suggestions or [],
-                "model_id": model.model_id,
-                "state": encode_state(after.state[0], model.model_id),
-            }
-        )
 
     def _suggest(self, outputs: Outputs, override: Floats, trust: float, count: int) -> list[Suggestion]:
         if self._weigher and trust < 1:

@@ -1,8 +1,8 @@
 """Predict, and correct a prediction, without PyTorch."""
 
 import os
-import warnings
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import closing
 from functools import partial
 from typing import Any
 
@@ -14,21 +14,23 @@ from gcbm_serve.backends.base import Backend
 from gcbm_serve.bundle.opening import Bundle, open_bundle
 from gcbm_serve.errors import ImageError, OverrideError
 from gcbm_serve.images.decoding import ImageSource
-from gcbm_serve.images.preprocessing import Pixels
-from gcbm_serve.images.regions import NO_ROI, Box, Region, RegionWarning, Roi, is_box
+from gcbm_serve.images.regions import NO_ROI, Region, Roi, is_box
 from gcbm_serve.inference.contrast import Versus
 from gcbm_serve.inference.explainer import TOP_CLASSES, Explainer, check_count
+from gcbm_serve.inference.feeding import passes
 from gcbm_serve.inference.locating import Locate
 from gcbm_serve.model.overrides import Overrides, parse_overrides
 from gcbm_serve.model.prediction import Prediction
 from gcbm_serve.model.trust import Trust
+from gcbm_serve.system.processes import usable_cores
 from gcbm_serve.system.storage import StrPath
 
 
 class Predictor:
     """A bundle's backend and its explainer. Threads can share it."""
 
-    def __init__(self, bundle: Bundle, backend: Backend) -> None:
+    def __init__(self, bundle: Bundle, backend: Backend, threads: int | None = None) -> None:
+        self._cores = threads or usable_cores()
         self.manifest, self.explainer = bundle.manifest, Explainer(bundle)
         self.run, self.batch_size, self._backend = backend.run, backend.batch_size, backend.name
 
@@ -38,7 +40,7 @@ class Predictor:
         if threads is not None:
             check_count("threads", threads, least=1)
         opened = open_bundle(bundle)
-        return cls(opened, open_backend(backend, opened, threads))
+        return cls(opened, open_backend(backend, opened, threads), threads)
 
     @property
     def backend(self) -> str:
@@ -72,15 +74,15 @@ class Predictor:
         """Classify one image: a path, a file's bytes, a PIL image or an RGB array.
 
         `roi` is the part to look at: `[left, top, right, bottom]` in pixels or fractions, or a mask.
+        A model that was trained on regions needs one, and `[0, 0, 1, 1]` is the whole image.
         `suggest` asks for that many questions worth checking next, and `top_k` for that many classes.
         `trust` is how reliable the overrides are: 1 takes them at their word, and "auto" judges from them.
         `versus` names a class to set the label against, and `locate` asks where the concepts were read.
         """
         override = parse_overrides(overrides, self.manifest)
-        self._expect(roi)
         explain = self._explaining(suggest, top_k, trust, versus, locate)
         pixels, window = self.manifest.preprocessing.framed(Region(image, roi))
-        return explain(self.run(pixels[None]), 0, override, window=window)
+        return explain(self.run(pixels[None]), override[None], [window])[0]
 
     def predict_batch(
         self,
@@ -98,20 +100,20 @@ class Predictor:
         one_array = isinstance(images, np.ndarray) and images.shape[2:] in [(), (1,), (3,), (4,)]
         if one_array or isinstance(images, str | bytes | os.PathLike) or not isinstance(images, Iterable):
             raise ImageError("predict_batch takes a list of images. For a single one, call predict.")
-        self._expect(roi)
+        if roi is None and self.manifest.preprocessing.needs_roi:
+            raise ImageError(NO_ROI)
         sources = _regions(list(images), roi)
         each: Sequence[Any] = overrides if isinstance(overrides, list | tuple) else [overrides] * len(sources)
         if len(each) != len(sources):
             raise OverrideError(f"There are {len(sources)} images but {len(each)} sets of overrides.")
-        rows = [parse_overrides(one, self.manifest) for one in each]
-        explain, predictions = self._explaining(suggest, top_k, trust, versus, locate), []
-        for start in range(0, len(sources), self.batch_size):
-            chunk = range(start, min(start + self.batch_size, len(sources)))
-            pixels, windows = zip(*(self._framed(sources, position) for position in chunk), strict=True)
-            outputs = self.run(np.stack(pixels))
-            predictions += [
-                explain(outputs, at, rows[start + at], window=one) for at, one in enumerate(windows)
-            ]
+        distinct = {id(one): one for one in each}
+        parsed = {key: parse_overrides(one, self.manifest) for key, one in distinct.items()}
+        explain, predictions = self._explaining(suggest, top_k, trust, versus, locate), list[Prediction]()
+        encoded = passes(sources, self.manifest.preprocessing, self.run, self.batch_size, self._cores)
+        with closing(encoded):
+            for outputs, windows in encoded:
+                rows = each[len(predictions) : len(predictions) + len(windows)]
+                predictions += explain(outputs, np.array([parsed[id(one)] for one in rows]), windows)
         return predictions
 
     def intervene(
@@ -135,21 +137,11 @@ class Predictor:
 
     def _explaining(
         self, suggest: int, top_k: int, trust: Trust | None, versus: Versus, locate: Locate
-    ) -> Callable[..., Prediction]:
+    ) -> Callable[..., list[Prediction]]:
         self.explainer.check(trust, versus, locate)
         return partial(
             self.explainer.explain, suggest=suggest, top_k=top_k, trust=trust, versus=versus, locate=locate
         )
-
-    def _expect(self, roi: object) -> None:
-        if roi is None and self.manifest.preprocessing.roi_margin is not None:
-            warnings.warn(NO_ROI, RegionWarning, stacklevel=3)
-
-    def _framed(self, sources: Sequence[Region], position: int) -> tuple[Pixels, Box]:
-        try:
-            return self.manifest.preprocessing.framed(sources[position])
-        except ImageError as error:
-            raise ImageError(f"Image {position + 1} of {len(sources)}: {error}") from error
 
 
 def _regions(images: Sequence[ImageSource], roi: Any) -> list[Region]:

@@ -13,8 +13,11 @@ HEAD_FILE = "head.onnx"
 
 WHOLE_MODEL, HEAD_MODEL = "gcbm", "gcbm_head"
 """What an inference server calls the two."""
+RESIZE_MODEL, IMAGE_MODEL = "gcbm_resize", "gcbm_image"
+"""In Triton, what makes `pixels` of an image, and that with the whole model after it."""
 
 IMAGE = "image"
+ROI = "roi"
 PIXELS = "pixels"
 STATE = "state"
 OVERRIDE = "concept_override"

@@ -4,6 +4,7 @@ from typing import Any
 
 from pydantic import ConfigDict, Field
 
+from gcbm_serve.model.deferred import DeferredList
 from gcbm_serve.model.record import Record
 
 
@@ -116,7 +117,10 @@ class Prediction(Record):
         default=None, description="Whether any further check is worth making. Null without `suggest`."
     )
     classes: list[ClassProbability] = Field(description="The likeliest classes, in order.")
-    concepts: list[ConceptPrediction] = Field(description="Every concept, in the model's order.", repr=False)
+    # A hundred records take longer to make than a GPU takes to encode the image, and many callers read none.
+    concepts: DeferredList[ConceptPrediction] = Field(
+        description="Every concept, in the model's order.", repr=False
+    )
     propagated: list[PropagatedChange] = Field(description="The largest change first.", repr=False)
     suggestions: list[Suggestion] = Field(description="Empty unless asked for. The best first.", repr=False)
     contrast: Contrast | None = Field(

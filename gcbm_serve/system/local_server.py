@@ -11,6 +11,7 @@ from http import HTTPStatus
 from http.client import HTTPConnection, HTTPException
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import NamedTuple
 
 from gcbm_serve.errors import GcbmError
 from gcbm_serve.system.processes import gcbm_command
@@ -24,6 +25,17 @@ class ServerError(GcbmError):
     """A local server ended, or hung, before it was ready."""
 
     code = "server_failed"
+
+
+class Program(NamedTuple):
+    """How a server is told where to listen, and says that it is ready."""
+
+    host_flag: str
+    port_flag: str
+    probe: str
+
+
+_BENTOML = Program("--host", "--port", "/readyz")
 
 
 @dataclass(frozen=True)
@@ -69,15 +81,16 @@ def serving(
     *,
     env: Mapping[str, str] | None = None,
     cwd: Path | None = None,
+    program: Program = _BENTOML,
 ) -> Iterator[LocalServer]:
-    """The same for any `command` that takes `--host` and `--port` and answers `/readyz`."""
+    """The same for any `command` that starts such a `program`."""
     port = _free_port()
     inherited = {name: value for name, value in os.environ.items() if name != "GCBM_API_KEY"}
     with TemporaryDirectory(prefix="gcbm-server-") as folder:
         log_file = Path(folder, "log")
         with log_file.open("ab") as log:
             process = subprocess.Popen(
-                [*command, "--host", _HOST, "--port", str(port)],
+                [*command, program.host_flag, _HOST, program.port_flag, str(port)],
                 env={**inherited, **(env or {})},
                 cwd=cwd,
                 stdin=subprocess.DEVNULL,
@@ -86,7 +99,7 @@ def serving(
             )
         try:
             server = LocalServer(port, process, log_file)
-            _wait_until_ready(server)
+            _wait_until_ready(server, program.probe)
             yield server
         finally:
             process.terminate()
@@ -102,9 +115,9 @@ def _free_port() -> int:
         return int(probe.getsockname()[1])
 
 
-def _wait_until_ready(server: LocalServer) -> None:
+def _wait_until_ready(server: LocalServer, probe: str) -> None:
     deadline = time.monotonic() + _START_SECONDS
-    while not _is_ready(server.port):
+    while not _is_ready(server.port, probe):
         if (code := server.process.poll()) is not None:
             raise ServerError(f"The server ended with code {code}. Its log:\n{server.log().rstrip()}")
         if time.monotonic() > deadline:
@@ -112,11 +125,11 @@ def _wait_until_ready(server: LocalServer) -> None:
         time.sleep(0.1)
 
 
-def _is_ready(port: int) -> bool:
+def _is_ready(port: int, probe: str) -> bool:
     # Not urllib, which would go through a proxy that the environment names.
     with closing(HTTPConnection(_HOST, port, timeout=2)) as connection:
         try:
-            connection.request("GET", "/readyz")
+            connection.request("GET", probe)
             return connection.getresponse().status == HTTPStatus.OK
         except (OSError, HTTPException):
             return False

@@ -28,7 +28,8 @@ class Wanted(Record):
 
 class RequestParameters(Record):
     binary_data_output: bool = False
-    trust: AskedTrust = Field(1.0, description=TRUST)
+    trust: AskedTrust | None = Field(None, description=f"{TRUST} Left out, it is the model's own.")
+    model_id: str | None = Field(None, description="That of the answer from which a `state` was taken.")
 
 
 class InferRequest(Record):

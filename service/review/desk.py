@@ -69,7 +69,7 @@ class Desk:
         model = self.explainer.manifest
         outputs, window = self._encode(self.whereabouts.read(row.position, row.path), row.position)
         names = [question.name for question in model.questions]
-        return self.explainer.explain(outputs, 0, parse_overrides(None, model), locate=names, window=window)
+        return self.explainer.explain(outputs, parse_overrides(None, model)[None], [window], locate=names)[0]
 
     def decide(self, row: QueuedRow, remark: Remark, seen: str | None = None) -> Correction:
         """Return once the decision is on the disk. `seen` is the hash of the image that the reviewer saw."""
@@ -114,7 +114,8 @@ class Desk:
         return content, RowPrediction(**dict(answer), image_sha256=sha256, replaced=replaced)
 
     def _encode_anew(self, content: bytes, position: int) -> tuple[Outputs, Box]:
-        pixels, window = self.decoder.framed(content, self.job.roi(position))
+        roi = self.job.roi(position) or self.explainer.manifest.preprocessing.whole
+        pixels, window = self.decoder.framed(content, roi)
         return self._predictor.run(pixels[None]), window
 
     @cached_property

@@ -2,15 +2,12 @@
 
 import asyncio
 import os
-from typing import Any
 
 import bentoml
 from bentoml._internal.utils.analytics.usage_stats import do_not_track
-from starlette.datastructures import UploadFile
 
 from gcbm_serve.errors import GcbmError, ImageError, OverrideError
 from gcbm_serve.images.regions import is_box
-from gcbm_serve.model.overrides import Overrides
 from gcbm_serve.model.prediction import Prediction
 from service.feedback.case import Standing
 from service.feedback.correction import Correction
@@ -115,13 +112,11 @@ class ConceptService:
         if len(boxes) != len(images):
             raise ImageError(f"There are {len(images)} images but {len(boxes)} boxes in roi.")
 
-        async def result(image: UploadFile, own: Overrides | None, box: Any) -> Prediction | Failure:
-            try:
-                return await self._pipeline.predict(image.file, own, box, **asked.keywords())
-            except GcbmError as error:
-                return Failure.of(error)
-
-        return BatchResponse(results=await asyncio.gather(*map(result, images, each, boxes)))
+        files = (image.file for image in images)
+        results = await self._pipeline.predict_batch(zip(files, each, boxes, strict=True), **asked.keywords())
+        return BatchResponse(
+            results=[Failure.of(one) if isinstance(one, GcbmError) else one for one in results]
+        )
 
     @api(refuses={409: "The state comes from another model. Predict the image again."})
     async def intervene(self, asked: InterveneRequest) -> Prediction:

@@ -18,14 +18,11 @@ from service.worker.metrics import Metrics
 
 _NICENESS = 5
 
-Slot = tuple[Outputs, int]
-"""A batch's outputs, and one image's position in them."""
-
 
 @dataclass(frozen=True)
 class _Job:
     pixels: Pixels
-    answer: Future[Slot] = field(default_factory=Future)
+    answer: Future[Outputs] = field(default_factory=Future)
     queued: float = field(default_factory=time.perf_counter)
 
 
@@ -41,7 +38,8 @@ class Batcher:
         for _ in range(passes):
             threading.Thread(target=self._work, name="encoder", daemon=True).start()
 
-    def submit(self, pixels: Pixels) -> Future[Slot]:
+    def submit(self, pixels: Pixels) -> Future[Outputs]:
+        """The outputs are the image's one row."""
         job = _Job(pixels)
         self._jobs.put(job)
         return job.answer
@@ -71,4 +69,4 @@ class Batcher:
                 job.answer.set_exception(error)
         else:
             for row, job in enumerate(batch):
-                job.answer.set_result((outputs, row))
+                job.answer.set_result(outputs.take(slice(row, row + 1)))

@@ -1,19 +1,20 @@
 """What the service adds to BentoML's `/metrics`. Every label's values come from the model, not a client."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager
 from functools import partial
 from typing import Literal
 
 import numpy as np
+from numpy.typing import ArrayLike
 from prometheus_client import REGISTRY, CollectorRegistry, Counter, Gauge, Histogram
 
 from gcbm_serve.bundle.manifest import ModelDescription
-from gcbm_serve.model.contract import Outputs
-from gcbm_serve.model.prediction import Prediction
+from gcbm_serve.model.contract import Floats, Outputs
 from gcbm_serve.model.rates import Tally
 from gcbm_serve.monitoring.snapshots import IMAGES, OBSERVED, STARTED
 
+Kind = Literal["predict", "intervene"]
 Stage = Literal["decode", "queue", "encoder", "explain", "intervene", "feedback"]
 
 _SECONDS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10)
@@ -38,8 +39,8 @@ class Metrics:
         self._baseline_images = gauge("gcbm_baseline_images", "The images behind the baseline.", _OF_SUBJECT)
         self._baseline_observed = gauge("gcbm_baseline_observed", "Those in which it was so.", _OF_SUBJECT)
 
-    def watch(self, model: ModelDescription) -> Callable[[Outputs, int, float | None], None]:
-        """Publish the baseline, and return the function that counts a row of outputs with its novelty."""
+    def watch(self, model: ModelDescription) -> Callable[[Outputs, ArrayLike | None], None]:
+        """Publish the baseline, and return the function that counts a pass's outputs with their novelty."""
         tally, images = Tally(model.classes, model.concepts), self._images.labels(model.model_id)
         # Every series starts at 0, or Prometheus would miss its first increase.
         observed = [self._observed.labels(model.model_id, *subject) for subject in tally.subjects]
@@ -48,12 +49,12 @@ class Metrics:
             self._baseline_images.labels(model.model_id, *rate.subject).set(rate.images)
             self._baseline_observed.labels(model.model_id, *rate.subject).set(rate.count)
 
-        def count(outputs: Outputs, row: int, novelty: float | None) -> None:
-            winner, concept_probs = outputs.winners()[row], outputs.concept_probs[row]
-            holds, _ = tally.observe([winner], [concept_probs], None if novelty is None else [novelty])
-            images.inc()
-            for subject in np.flatnonzero(holds):
-                observed[subject].inc()
+        def count(outputs: Outputs, novelty: ArrayLike | None) -> None:
+            counts = tally.observe(outputs.winners(), outputs.concept_probs, novelty)[0].sum(0).tolist()
+            images.inc(len(outputs.state))
+            for counter, found in zip(observed, counts, strict=True):
+                if found:
+                    counter.inc(found)
 
         return count
 
@@ -66,8 +67,11 @@ class Metrics:
         for wait in waits:
             self._seconds.labels("queue").observe(wait)
 
-    def count_answer(self, kind: Literal["predict", "intervene"], prediction: Prediction) -> None:
-        self._predictions.labels(kind, prediction.label).inc()
-        for concept in prediction.concepts:
-            if concept.overridden:
-                self._overrides.labels(concept.name).inc()
+    def count_answers(
+        self, kind: Kind, labels: Iterable[str], overrides: Floats, concepts: Sequence[str]
+    ) -> None:
+        """`overrides` is `[B, K]`."""
+        for label in labels:
+            self._predictions.labels(kind, label).inc()
+        for k in np.nonzero(overrides >= 0)[1]:
+            self._overrides.labels(concepts[k]).inc()

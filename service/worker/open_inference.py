@@ -2,9 +2,10 @@
 
 import asyncio
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Any
+from itertools import count
+from typing import Any, NamedTuple, TypeVar
 
 import bentoml
 import numpy as np
@@ -14,11 +15,12 @@ from starlette.responses import Response
 
 from gcbm_serve import __version__
 from gcbm_serve.bundle.manifest import Manifest
-from gcbm_serve.bundle.tensors import AnswerTensors
-from gcbm_serve.errors import ImageError, quoted
+from gcbm_serve.bundle.tensors import AnswerTensors, Tensors
+from gcbm_serve.errors import ImageError, ModelMismatchError, quoted
 from gcbm_serve.images.preprocessing import Pixels
-from gcbm_serve.model.contract import IMAGE, OVERRIDE, PIXELS, STATE, Floats, Outputs
-from gcbm_serve.model.overrides import LEAVE_ALONE, parse_overrides
+from gcbm_serve.model.contract import IMAGE, OVERRIDE, PIXELS, ROI, STATE, TRUST, Floats
+from gcbm_serve.model.overrides import parse_overrides
+from gcbm_serve.model.trust import AUTO, Trust
 from service.http.bodies import PARSED
 from service.http.endpoints import Endpoint, constant
 from service.http.infer_messages import (
@@ -26,6 +28,7 @@ from service.http.infer_messages import (
     InferReader,
     InferResponse,
     ModelMetadata,
+    RequestParameters,
     TensorMetadata,
     Wanted,
 )
@@ -37,6 +40,17 @@ from service.worker.pipeline import Pipeline
 VERSION = "1"
 _ANY = -1
 _SERVER = {"name": "gcbm-serve", "version": __version__, "extensions": ["binary_tensor_data"]}
+
+T = TypeVar("T")
+
+
+class _Asked(NamedTuple):
+    source: str
+    """The input that the request starts from. It has the rows `values`, and the others have as many."""
+    values: Any
+    overrides: Floats
+    trusts: list[Trust]
+    boxes: list[list[float] | None]
 
 
 def model_names(settings: Settings) -> dict[str, bool]:
@@ -84,11 +98,12 @@ class TensorModel:
     """With `encodes` it takes `image` or `pixels`, and otherwise `state`."""
 
     def __init__(self, name: str, encodes: bool, manifest: Manifest, pipeline: Pipeline) -> None:
-        self._manifest, self._pipeline, self._tensors = manifest, pipeline, AnswerTensors(manifest)
+        self._manifest, self._pipeline, self._layout = manifest, pipeline, AnswerTensors(manifest).layout
         whole = {IMAGE: (BYTES, ()), PIXELS: ("UINT8", manifest.preprocessing.shape)}
         self._sources = whole if encodes else {STATE: ("FP32", (manifest.state_size,))}
-        self._inputs = self._sources | {OVERRIDE: ("FP32", (len(manifest.concepts),))}
-        outputs = {name: (DATATYPES[dtype], shape) for name, (dtype, shape) in self._tensors.layout.items()}
+        self._inputs = self._sources | {OVERRIDE: ("FP32", (len(manifest.concepts),)), TRUST: ("FP32", ())}
+        self._inputs |= {ROI: ("FP32", (4,))} if encodes else {}
+        outputs = {name: (DATATYPES[dtype], shape) for name, (dtype, shape) in self._layout.items()}
         self.metadata = ModelMetadata(
             name=name,
             versions=[VERSION],
@@ -99,9 +114,9 @@ class TensorModel:
 
     async def infer(self, inference: Inference) -> Response:
         request = inference.request
-        wanted = request.outputs or [Wanted(name=name) for name in self._tensors.layout]
-        _check_names("output", [one.name for one in wanted], self._tensors.layout)
-        tensors = self._tensors(await self._answer(inference))
+        wanted = request.outputs or [Wanted(name=name) for name in self._layout]
+        _check_names("output", [one.name for one in wanted], self._layout)
+        tensors = await self._answer(inference)
         unique = {one.name: request.is_binary(one) for one in wanted}
         written = [write_tensor(name, tensors[name], binary) for name, binary in unique.items()]
         response = InferResponse(
@@ -116,43 +131,67 @@ class TensorModel:
             return Response(text, media_type="application/json")
         return Response(text + binary, 200, {JSON_LENGTH: str(len(text))}, "application/octet-stream")
 
-    async def _answer(self, inference: Inference) -> Outputs:
-        parameters = inference.request.parameters
-        trust = self._manifest.trust_for(parameters.trust if parameters else 1)  # 1, as in the graph
-        source, values, overrides = await asyncio.to_thread(self._read, inference)
+    async def _answer(self, inference: Inference) -> Tensors:
+        source, values, overrides, trusts, boxes = await asyncio.to_thread(self._read, inference)
         if source == STATE:
-            return await self._pipeline.answer_states(values, overrides, trust)
+            return await self._pipeline.answer_states(values, overrides, trusts)
         if source == IMAGE:
             # All must end before a failure is told, since they hold the request's places in the queue.
-            decoding = (self._preprocess(image, at) for at, image in enumerate(values, 1))
+            decoding = map(self._preprocess, values, boxes, count(1))
             values = await asyncio.gather(*decoding, return_exceptions=True)
             if failure := next((one for one in values if isinstance(one, BaseException)), None):
                 raise failure
-        return await self._pipeline.answer_pixels(values, overrides, trust)
+        return await self._pipeline.answer_pixels(values, overrides, trusts)
 
-    async def _preprocess(self, image: Any, number: int) -> Pixels:
+    async def _preprocess(self, image: Any, box: list[float] | None, number: int) -> Pixels:
         try:
-            return await self._pipeline.preprocess(image)
+            return await self._pipeline.preprocess(image, box)
         except ImageError as error:
             raise ImageError(f"Image {number}: {error}") from error
 
-    def _read(self, inference: Inference) -> tuple[str, Any, Floats]:
-        """Which input the request starts from, its rows, and as many rows of overrides."""
-        _check_names("input", list(inference.inputs), self._inputs)
-        given = [name for name in self._sources if name in inference.inputs]
+    def _read(self, inference: Inference) -> _Asked:
+        inputs, parameters = inference.inputs, inference.request.parameters or RequestParameters()
+        _check_names("input", list(inputs), self._inputs)
+        given = [name for name in self._sources if name in inputs]
         if len(given) != 1:
             raise InvalidRequest(
                 f"Give {'either ' * (len(given) > 1)}{' or '.join(self._sources)} as an input."
             )
-        values, width = self._rows(given[0], inference), len(self._manifest.concepts)
-        overrides = np.full((1, width), LEAVE_ALONE, np.float32)
-        if OVERRIDE in inference.inputs:
-            overrides = np.stack([self._checked(row) for row in self._rows(OVERRIDE, inference)])
-        if len(overrides) not in (1, len(values)):
+        if ROI in inputs and IMAGE not in inputs:
+            raise InvalidRequest(f"{ROI} goes with {IMAGE}. {PIXELS} are cut out already.")
+        if TRUST in inputs and parameters.trust is not None:
+            raise InvalidRequest(f"Give {TRUST} as an input or as a parameter, not as both.")
+        values = self._rows(source := given[0], inference)
+        if source == STATE:
+            self._check_maker(parameters.model_id)
+
+        def each(name: str, read: Callable[[Any], T], default: T) -> list[T]:
+            rows = list(map(read, self._rows(name, inference))) if name in inputs else [default]
+            if len(rows) not in (1, len(values)):
+                raise InvalidRequest(
+                    f"{name} has {len(rows)} rows. Give 1, or {len(values)} as for {source}."
+                )
+            return rows * (len(values) // len(rows))
+
+        overrides = each(OVERRIDE, self._checked, parse_overrides(None, self._manifest))
+        trusts = each(TRUST, self._trust, self._manifest.trust_for(parameters.trust))
+        return _Asked(source, values, np.stack(overrides), trusts, each(ROI, _as_written, None))
+
+    def _check_maker(self, model_id: str | None) -> None:
+        """Nothing in a state's numbers tells which model made them."""
+        if model_id is None:
             raise InvalidRequest(
-                f"{OVERRIDE} has {len(overrides)} rows. Give 1, or {len(values)} as for {given[0]}."
+                f"Say which model this {STATE} comes from: send the `parameters` of its answer, which hold "
+                "the model_id."
             )
-        return given[0], values, np.broadcast_to(overrides, (len(values), width)).copy()
+        if model_id != self._manifest.model_id:
+            raise ModelMismatchError(
+                f"This state comes from another model ({quoted(model_id)}, not {self._manifest.model_id!r}). "
+                "Predict the image again."
+            )
+
+    def _trust(self, row: NDArray[np.float32]) -> Trust:
+        return self._manifest.trust_for(AUTO if row.item() < 0 else row.item())
 
     def _rows(self, name: str, inference: Inference) -> Any:
         (tensor, binary), (datatype, shape) = inference.inputs[name], self._inputs[name]
@@ -160,6 +199,7 @@ class TensorModel:
         if rows and name == IMAGE and tensor.datatype == BYTES and rest in ([], [1]):
             return read_files(tensor, binary)
         is_decoded = name == IMAGE and tensor.datatype == "UINT8" and rest[2:] == [3]
+        rest = [] if name == TRUST and rest == [1] else rest  # As Triton has it.
         if rows and (is_decoded or (tensor.datatype, tuple(rest)) == (datatype, shape)):
             return read_numbers(tensor, binary)
         other = ", or UINT8 [B, height, width, 3]" if name == IMAGE else ""
@@ -172,6 +212,11 @@ class TensorModel:
         """By way of the names, so that it meets the same rules as on every other route."""
         named = zip(self._manifest.concepts, row.tolist(), strict=True)
         return parse_overrides({name: value for name, value in named if not value < 0}, self._manifest)
+
+
+def _as_written(box: NDArray[np.float32]) -> list[float] | None:
+    """0.1, and not 0.10000000149, which could reach into another pixel."""
+    return [float(str(edge)) for edge in box]
 
 
 def _described(tensors: dict[str, Any]) -> list[TensorMetadata]:

@@ -6,7 +6,8 @@
 The encoder runs without overrides. Each request's own are applied afterwards, by the tiny head.
 
 Handing work to a thread costs a third of a millisecond, and the threads then compete for the interpreter. So
-the loop itself decodes a light JPEG and builds a plain answer, each in about a millisecond or less.
+for a lone image, the loop itself decodes a light JPEG and builds a plain answer, each in about a millisecond
+or less. The images of one request are explained at once.
 """
 
 import asyncio
@@ -14,11 +15,13 @@ import base64
 import hashlib
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import IO, Any, TypeVar
+from itertools import groupby
+from typing import IO, Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from gcbm_serve.errors import StateError
+from gcbm_serve.bundle.tensors import AnswerTensors, Tensors
+from gcbm_serve.errors import GcbmError, StateError
 from gcbm_serve.images.decoding import ImageSource
 from gcbm_serve.images.preprocessing import Pixels
 from gcbm_serve.images.regions import Box, parse_box
@@ -31,8 +34,8 @@ from gcbm_serve.model.trust import Trust
 from service.decoding import FULL_SIDE, THUMBNAIL_SIDE, Decoder, is_plain_jpeg, light_jpeg
 from service.http.messages import Preview
 from service.settings import Settings
-from service.worker.batcher import Batcher, Slot
-from service.worker.metrics import Metrics
+from service.worker.batcher import Batcher
+from service.worker.metrics import Kind, Metrics
 
 _MOST_DECODERS = 4
 
@@ -43,42 +46,64 @@ def on(threads: ThreadPoolExecutor, work: Callable[..., T], *args: Any, **keywor
     return asyncio.wrap_future(threads.submit(work, *args, **keywords))
 
 
+class _Encoded(NamedTuple):
+    outputs: Outputs
+    override: Floats
+    window: Box
+
+
 class Pipeline:
     def __init__(self, predictor: Predictor, settings: Settings, metrics: Metrics, passes: int = 1) -> None:
-        self._predictor, self._metrics = predictor, metrics
+        self._predictor, self._model, self._metrics = predictor, predictor.manifest, metrics
+        self._tensors = AnswerTensors(self._model)
         self._decoder = Decoder(predictor.manifest.preprocessing, settings.max_pixels)
         self._decoders = ThreadPoolExecutor(min(settings.threads_per_worker, _MOST_DECODERS), "decode")
         self._batch_size = settings.batch_size or predictor.batch_size
         self._batcher = Batcher(predictor.run, self._batch_size, metrics, passes)
         self._explainer = ThreadPoolExecutor(1, "explain")
         self._correctors = ThreadPoolExecutor(2, "intervene")
-        self._count_image = metrics.watch(predictor.manifest)
+        self._count_images = metrics.watch(predictor.manifest)
 
     def warm_up(self) -> None:
         """Pay the first passes' cost, and claim the largest batch's memory, before any request comes."""
         blank = np.zeros((self._batch_size, *self._predictor.manifest.preprocessing.shape), np.uint8)
         self._predictor.run(blank)
-        self._predictor.intervene(self._predictor.predict(blank[0]), None, suggest=1)
+        first = self._predictor.predict(blank[0], roi=self._model.preprocessing.whole)
+        self._predictor.intervene(first, None, suggest=1)
 
     async def predict(
         self, image: IO[bytes], overrides: Overrides | None, roi: Any = None, **options: Any
     ) -> Prediction:
-        """All that a client can get wrong fails before its image joins a batch."""
-        override = parse_overrides(overrides, self._predictor.manifest)
-        self._predictor.explainer.check(*map(options.get, ("trust", "versus", "locate")))
-        pixels, window = await self._framed(image, roi)
-        row = await self._encode(pixels)
+        self._check(options)
+        encoded = [await self._encoded(image, overrides, roi, alone=True)]
         if overrides or any(map(options.get, ("suggest", "versus", "locate"))):
-            return await on(self._explainer, self._explain, row, override, window=window, **options)
-        return self._explain(row, override, **options)
+            return (await on(self._explainer, self._explain, encoded, **options))[0]
+        return self._explain(encoded, **options)[0]
+
+    async def predict_batch(
+        self, asked: Iterable[tuple[IO[bytes], Overrides | None, Any]], **options: Any
+    ) -> list[Prediction | GcbmError]:
+        """For each image with its overrides and its box, the prediction or the client's mistake."""
+
+        async def attempt(image: IO[bytes], overrides: Overrides | None, roi: Any) -> _Encoded | GcbmError:
+            try:
+                self._check(options)
+                return await self._encoded(image, overrides, roi)
+            except GcbmError as error:
+                return error
+
+        results = await asyncio.gather(*(attempt(*one) for one in asked))
+        sound = [one for one in results if isinstance(one, _Encoded)]
+        answers = iter(await on(self._explainer, self._explain, sound, **options) if sound else ())
+        return [next(answers) if isinstance(one, _Encoded) else one for one in results]
 
     async def intervene(self, state: str, overrides: Overrides | None, **options: Any) -> Prediction:
         return await on(self._correctors, self._intervene, state, overrides, **options)
 
     async def state_of(self, image: IO[bytes], roi: Any = None) -> str:
         """The state alone, which counts as no prediction."""
-        outputs, row = await self._encode(await self.preprocess(image, roi))
-        return encode_state(outputs.state[row], self._predictor.model_id)
+        outputs = await self._encode(await self.preprocess(image, roi))
+        return encode_state(outputs.state[0], self._predictor.model_id)
 
     async def preprocess(self, image: ImageSource | IO[bytes], roi: Any = None) -> Pixels:
         return (await self._framed(image, roi))[0]
@@ -86,42 +111,57 @@ class Pipeline:
     async def preview(self, image: IO[bytes], full: bool) -> Preview:
         return await on(self._decoders, self._preview, image, FULL_SIDE if full else THUMBNAIL_SIDE)
 
-    async def answer_pixels(self, pixels: Iterable[Pixels], overrides: Floats, trust: Trust) -> Outputs:
-        """As `predict`, but in arrays. `overrides` has a parsed row for each image."""
-        rows = await asyncio.gather(*map(self._encode, pixels))
-        return await on(self._explainer, self._answer_rows, rows, overrides, trust)
+    async def answer_pixels(
+        self, pixels: Iterable[Pixels], overrides: Floats, trusts: Sequence[Trust]
+    ) -> Tensors:
+        """As `predict`, but in arrays. Each image has a parsed row of `overrides`, and a trust."""
+        plain = Outputs.joined(await asyncio.gather(*map(self._encode, pixels)))
+        return await on(self._explainer, self._answer_pass, plain, overrides, trusts)
 
-    async def answer_states(self, states: Floats, overrides: Floats, trust: Trust) -> Outputs:
+    async def answer_states(self, states: Floats, overrides: Floats, trusts: Sequence[Trust]) -> Tensors:
         """As `intervene`, but in arrays."""
-        return await on(self._correctors, self._answer_states, states, overrides, trust)
+        return await on(self._correctors, self._answer_states, "intervene", states, overrides, trusts)
 
-    async def _framed(self, image: ImageSource | IO[bytes], roi: Any) -> tuple[Pixels, Box]:
+    def _check(self, options: dict[str, Any]) -> None:
+        self._predictor.explainer.check(*map(options.get, ("trust", "versus", "locate")))
+
+    async def _encoded(
+        self, image: IO[bytes], overrides: Overrides | None, roi: Any, alone: bool = False
+    ) -> _Encoded:
+        """All that a client can get wrong fails before its image joins a batch."""
+        override = parse_overrides(overrides, self._model)
+        pixels, window = await self._framed(image, roi, alone)
+        return _Encoded(await self._encode(pixels), override, window)
+
+    async def _framed(
+        self, image: ImageSource | IO[bytes], roi: Any, alone: bool = False
+    ) -> tuple[Pixels, Box]:
         box = None if roi is None else parse_box(roi)
-        if light := light_jpeg(image):
+        if alone and (light := light_jpeg(image)):
             with self._metrics.timing("decode"):
                 return self._decoder.framed_at_once(light, box)
         return await on(self._decoders, self._preprocess, image, box)
 
-    def _encode(self, pixels: Pixels) -> Awaitable[Slot]:
+    def _encode(self, pixels: Pixels) -> Awaitable[Outputs]:
         return asyncio.wrap_future(self._batcher.submit(pixels))
 
-    def _answer_rows(self, rows: Sequence[Slot], overrides: Floats, trust: Trust) -> Outputs:
-        for row, override in zip(rows, overrides, strict=True):
-            self._explain(row, override, top_k=1, trust=trust)  # For the metrics.
-        return self._predictor.explainer.head(
-            np.stack([outputs.state[at] for outputs, at in rows]), overrides, trust
-        )
+    def _answer_pass(self, plain: Outputs, overrides: Floats, trusts: Sequence[Trust]) -> Tensors:
+        tensors = self._answer_states("predict", plain.state, overrides, trusts)
+        self._count_images(plain, tensors.get("novelty"))
+        return tensors
 
-    def _answer_states(self, states: Floats, overrides: Floats, trust: Trust) -> Outputs:
-        with self._metrics.timing("intervene"):
-            outputs = self._predictor.explainer.head(states, overrides, trust)
-        if not outputs.is_finite():
-            raise StateError("A state holds values that no image gives. Predict the image again.")
-        for at, override in enumerate(overrides):
-            self._metrics.count_answer(
-                "intervene", self._predictor.explainer.explain(outputs, at, override, top_k=1, trust=trust)
-            )
-        return outputs
+    def _answer_states(
+        self, kind: Kind, states: Floats, overrides: Floats, trusts: Sequence[Trust]
+    ) -> Tensors:
+        alike = ((trust, list(rows)) for trust, rows in groupby(range(len(states)), trusts.__getitem__))
+        with self._metrics.timing("intervene" if kind == "intervene" else "explain"):
+            correct = self._predictor.explainer.correct
+            outputs = Outputs.joined(correct(states[rows], overrides[rows], trust) for trust, rows in alike)
+            if not outputs.is_finite():
+                raise StateError("A state holds values that no image gives. Predict the image again.")
+            tensors = self._tensors(outputs)
+        self._metrics.count_answers(kind, tensors["label"], overrides, self._model.concepts)
+        return tensors
 
     def _preprocess(self, image: Any, box: Box | None) -> tuple[Pixels, Box]:
         """An upload is read only now, so that those in the queue wait on disk."""
@@ -138,15 +178,19 @@ class Pipeline:
             is_plain=is_plain_jpeg(content),
         )
 
-    def _explain(self, row: Slot, override: Floats, **options: Any) -> Prediction:
+    def _explain(self, encoded: Sequence[_Encoded], **options: Any) -> list[Prediction]:
+        rows, given, windows = zip(*encoded, strict=True)
+        plain, overrides = Outputs.joined(rows), np.array(given)
         with self._metrics.timing("explain"):
-            prediction = self._predictor.explainer.explain(*row, override, **options)
-        self._metrics.count_answer("predict", prediction)
-        self._count_image(*row, prediction.novelty)
-        return prediction
+            predictions = self._predictor.explainer.explain(plain, overrides, windows, **options)
+        labels = [one.label for one in predictions]
+        self._metrics.count_answers("predict", labels, overrides, self._model.concepts)
+        self._count_images(plain, np.array([one.novelty for one in predictions], float))
+        return predictions
 
     def _intervene(self, state: str, overrides: Overrides | None, **options: Any) -> Prediction:
         with self._metrics.timing("intervene"):
             prediction = self._predictor.intervene(state, overrides, **options)
-        self._metrics.count_answer("intervene", prediction)
+        given = parse_overrides(overrides, self._model)[None]
+        self._metrics.count_answers("intervene", [prediction.label], given, self._model.concepts)
         return prediction

@@ -5,6 +5,7 @@ import hashlib
 from concurrent.futures import ThreadPoolExecutor
 
 from gcbm_serve.errors import ArtifactError
+from gcbm_serve.images.regions import WHOLE
 from gcbm_serve.inference.predictor import Predictor
 from service.feedback.case import Standing
 from service.feedback.correction import Correction, correction_of
@@ -30,7 +31,7 @@ class Recorder:
 
     async def record(self, request: FeedbackRequest) -> Correction:
         if request.image is not None and request.state:
-            await self._pipeline.preprocess(request.image.file)  # Only a sound image is kept.
+            await self._pipeline.preprocess(request.image.file, WHOLE)  # Only a sound image is kept.
             state = request.state
         elif request.image is not None:
             state = await self._pipeline.state_of(request.image.file, request.roi)

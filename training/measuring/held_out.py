@@ -13,6 +13,7 @@ from training.data import SPLITS, Dataset, Split
 from training.data.duplicates import identical_files
 from training.data.listing import ConceptLabels, Entry
 from training.data.loading import load_dataset, read_for_model
+from training.data.regions import ImageFile
 from training.data.splitting.splits import assign_splits
 from training.features.embeddings import holds_embeddings
 from training.measuring.opened import OpenedModel
@@ -100,10 +101,20 @@ def holds_nothing_out(model: OpenedModel) -> bool:
     return np.array_equal(np.sort(labels), np.sort(calibration.evidence.labels.unpack()))
 
 
-def checking_files(run: Run, root: Path) -> tuple[list[Path], list[Path]]:
-    """The files of the validation and the training split, each shuffled. A packaged model lists none."""
-    splits, rng = run.splits(), np.random.default_rng(0)
-    validation, training = ([root / path for path in rng.permutation(splits[s])] for s in ("val", "train"))
+def checking_files(run: Run, root: Path) -> tuple[list[ImageFile], list[ImageFile]]:
+    """What the model sees of the validation and the training split, each shuffled. A packaged one has none.
+
+    Regions come from the run's table, which is looked for in `root` too. If it is gone, there are none.
+    """
+    files: dict[str, list[ImageFile]] = {s: [root / path for path in run.splits()[s]] for s in SPLITS}
+    if run.index.settings.data.roi:
+        tables = [run.index.data.source, root / run.index.data.source.name] if run.index.data else []
+        if not (table := next(filter(Path.exists, tables), None)):
+            return [], []
+        dataset = tuning_images(run, table, root)
+        files = {split: dataset.take(dataset.rows(split)).images() for split in SPLITS}
+    rng = np.random.default_rng(0)
+    validation, training = ([files[s][at] for at in rng.permutation(len(files[s]))] for s in ("val", "train"))
     return validation, training
 
 

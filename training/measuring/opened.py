@@ -2,22 +2,23 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
 from gcbm_serve.bundle.artifacts import RUN, locate
 from gcbm_serve.bundle.manifest import Manifest, ModelDescription
-from gcbm_serve.errors import ArtifactError, DataError, SettingsError
+from gcbm_serve.errors import ArtifactError, DataError, SettingsError, quoted
 from gcbm_serve.images.preprocessing import Pixels
-from gcbm_serve.images.regions import NO_ROI
+from gcbm_serve.images.regions import WHOLE
 from gcbm_serve.inference.predictor import Predictor
 from gcbm_serve.model.concepts import ConceptSchema
 from gcbm_serve.model.contract import MAPS, Floats, Outputs
 from gcbm_serve.model.trust import Trust
 from gcbm_serve.system.storage import StrPath
-from gcbm_serve.system.terminal import notice, progress
+from gcbm_serve.system.terminal import progress
+from gcbm_serve.tables.cells import Names
 from training.data import Dataset, DataSettings, read_for_model
 from training.data.regions import ImageFile
 from training.features.embeddings import (
@@ -74,10 +75,9 @@ class OpenedModel:
 
     def states(self, dataset: Dataset) -> Floats:
         """`[N, S]`. A bundle is judged on what its own encoder makes of the images, unless told otherwise."""
-        if self.settings.data.roi and not dataset.roi and not holds_embeddings(self.data):
-            notice(NO_ROI)
         if self.predictor and not self.embeddings and not holds_embeddings(self.data):
-            return np.concatenate([each.state for each in _outputs_of(self.predictor, dataset.images())])
+            outputs = _outputs_of(self.predictor, self._as_seen(dataset).images())
+            return np.concatenate([each.state for each in outputs])
         if self.run is None:
             raise SettingsError(
                 "Embeddings can stand in for a bundle's encoder only if its run is still beside it."
@@ -97,13 +97,13 @@ class OpenedModel:
         elif not self.embeddings and recorded and recorded.is_file() and self.on_own_data:
             features = read_embeddings(recorded, dataset)  # Training has checked them.
         else:
-            features = self.run.features(dataset, self.embeddings)
+            features = self.run.features(self._as_seen(dataset), self.embeddings)
         return self.run.fitting(features)
 
     def maps(self, dataset: Dataset) -> Floats:
         """`[N, K, rows, columns]`, of a model that can locate."""
         if self.predictor:
-            outputs = _outputs_of(self.predictor, dataset.images())
+            outputs = _outputs_of(self.predictor, self._as_seen(dataset).images())
             return np.concatenate([each.named()[MAPS] for each in outputs])
         assert self.run is not None
         return self.run.head.maps(self.features(dataset))
@@ -120,6 +120,18 @@ class OpenedModel:
     def answers(self, dataset: Dataset) -> Outputs:
         """Without overrides."""
         return self.head(self.states(dataset))
+
+    def _as_seen(self, dataset: Dataset) -> Dataset:
+        """With this model's regions, though the data may have been read for another model."""
+        roi, columns = self.settings.data.roi, Names(dataset.columns)
+        if missing := [name for name in roi if not columns.find(name)]:
+            if self.embeddings:
+                return dataset
+            raise DataError(
+                f"{self.name} was trained on regions, and {self.data} has no column {quoted(missing[0])} "
+                f"to give them. For whole images, fill one with {WHOLE}."
+            )
+        return replace(dataset, roi=roi)
 
 
 def open_model(

@@ -17,6 +17,8 @@ def unlabelled_images(run: Run, folder: Path, but: Dataset | None = None, most: 
     """In random order, and in no split. Copies of the images of `but`, its test split too, are left out."""
     if not folder.is_dir():
         raise DataError(f"{folder} is not a folder of images.")
+    if run.index.settings.data.roi:
+        raise DataError(f"This model was trained on regions, and the images in {folder} come without any.")
     paths = np.random.default_rng(0).permutation(image_files(folder)).tolist()
     known = [str(file.absolute()) for file in but.files()] if but else []
     same = identical_files(folder, [*known, *paths])

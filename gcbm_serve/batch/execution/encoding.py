@@ -1,13 +1,9 @@
 """From items to the model's outputs, on this machine."""
 
-from collections import deque
 from collections.abc import Callable, Generator, Iterable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 from threading import Semaphore
 from typing import NamedTuple
-
-import numpy as np
 
 from gcbm_serve.batch.inputs.items import Item, batched
 from gcbm_serve.batch.inputs.places import Place
@@ -16,6 +12,7 @@ from gcbm_serve.errors import ImageError
 from gcbm_serve.images import isolated
 from gcbm_serve.inference.predictor import Predictor
 from gcbm_serve.model.contract import Outputs
+from gcbm_serve.system.overlap import ahead
 
 
 class Encoded(NamedTuple):
@@ -56,33 +53,27 @@ class ThreadedEncoder:
         self._decoding, self._running = Semaphore(cores), Semaphore(cores)
 
     def __call__(self, items: Iterable[Item | None], _start: int = 0) -> Generator[Encoded, None, None]:
-        pool = ThreadPoolExecutor(self._threads)
-        waiting: deque[Future[Encoded]] = deque()
-        try:
-            for batch in batched(items, self._predictor.batch_size):
-                waiting.append(pool.submit(self._encode, batch))
-                if len(waiting) > 4 * self._threads:  # Enough to keep the cores busy during a commit.
-                    yield waiting.popleft().result()
-            while waiting:
-                yield waiting.popleft().result()
-        finally:
-            pool.shutdown(cancel_futures=True)
+        batches = batched(items, self._predictor.batch_size)
+        return ahead(self._encode, batches, self._threads, 4 * self._threads)  # Enough to outlast a commit.
 
     def _encode(self, batch: Sequence[Item | None]) -> Encoded:
+        preprocessing = self._predictor.manifest.preprocessing
         faults: list[str | None] = [None] * len(batch)
-        pixels = []
+        regions = {}
         for at, item in enumerate(batch):
             try:
                 if item is not None:
-                    region = self._read.region(item)
-                    with self._decoding:
-                        pixels.append(isolated.preprocess(self._predictor.manifest.preprocessing, region))
+                    regions[at] = self._read.region(item, preprocessing.whole)
             except ImageError as error:
                 faults[at] = str(error)
-        if not pixels:
+        if not regions:
+            return Encoded(faults, None)
+        with self._decoding:
+            pixels, windows = isolated.frames_of(preprocessing, list(regions.values()))
+        for at, window in zip(regions, windows, strict=True):
+            faults[at] = str(window) if isinstance(window, ImageError) else None
+        if not len(pixels):
             return Encoded(faults, None)
         with self._running:
-            outputs = self._predictor.run(np.stack(pixels))
-        return Encoded(
-            faults, replace(outputs, concept_maps=None)
-        )  # No column holds them, and they are large.
+            outputs = self._predictor.run(pixels)
+        return Encoded(faults, replace(outputs, concept_maps=None))  # They are large, and in no column.

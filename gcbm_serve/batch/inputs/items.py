@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import marshal
 import sqlite3
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
@@ -117,15 +118,13 @@ class Spool:
         self, database: sqlite3.Connection, name: str, items: Iterable[Item], *, sort: bool = False
     ) -> None:
         self._database = database
-        self._select = f"SELECT location, fields FROM {name} ORDER BY {'location' if sort else 'rowid'}"
-        database.execute(f"CREATE TABLE {name} (location BLOB, fields TEXT)")
-        rows = ((item.location, json.dumps([item.path, *item[2:]])) for item in items)
+        self._select = f"SELECT fields FROM {name} ORDER BY {'location' if sort else 'rowid'}"
+        database.execute(f"CREATE TABLE {name} (location BLOB, fields BLOB)")
+        rows = ((item.location, marshal.dumps(tuple(item))) for item in items)
         self._length = database.executemany(f"INSERT INTO {name} VALUES (?, ?)", rows).rowcount
 
     def __len__(self) -> int:
         return self._length
 
     def __iter__(self) -> Iterator[Item]:
-        for location, fields in self._database.execute(self._select):
-            path, *others = json.loads(fields)
-            yield Item(path, location, *others)
+        return (Item._make(marshal.loads(fields)) for (fields,) in self._database.execute(self._select))

@@ -8,7 +8,8 @@ import sqlite3
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from fsspec.utils import glob_translate
@@ -19,7 +20,7 @@ from gcbm_serve.batch.inputs.places import Place, is_url
 from gcbm_serve.batch.options import Options
 from gcbm_serve.errors import DataError, ImageError, SettingsError, quoted
 from gcbm_serve.images.formats import is_image_name
-from gcbm_serve.images.regions import Box, is_box
+from gcbm_serve.images.regions import NO_ROI, WHOLE, Box, is_box, parse_box
 from gcbm_serve.system.terminal import notice, progress
 from gcbm_serve.tables import Table, clean_path, open_table
 from gcbm_serve.tables.locating import find_images, likeliest_root
@@ -45,15 +46,40 @@ class JobInput:
         return cores + (_STORE_REQUESTS if self.is_remote else cores)
 
 
-def list_input(options: Options, database: sqlite3.Connection) -> JobInput:
-    """List a folder, a glob, a shard, an image or a table."""
+def list_input(options: Options, database: sqlite3.Connection, needs_roi: bool = False) -> JobInput:
+    """List a folder, a glob, a shard, an image or a table, for a model that perhaps `needs_roi`."""
+    if len(options.roi) == 1 and "," in options.roi[0] and is_box(options.roi[0]):
+        box = parse_box(options.roi[0])
+        listing = _list(replace(options, roi=()), database)
+        if box == WHOLE:
+            return listing
+        boxed = partial(_each, listing, lambda item: item._replace(roi=_spelled(box)))
+        return replace(listing, digest=digest_of([listing.digest, box]), items=boxed)
+    if needs_roi and not options.roi:
+        raise SettingsError(
+            "This model was trained on regions. Give a table of images, and name its column of masks or "
+            f"boxes with --roi. To score whole images, give --roi {WHOLE}."
+        )
+    listing = _list(options, database)
+    return replace(listing, items=partial(_each, listing, _with_region)) if needs_roi else listing
+
+
+def _each(listing: JobInput, change: Callable[[Item], Item]) -> Iterator[Item]:
+    return map(change, listing.items())
+
+
+def _with_region(item: Item) -> Item:
+    return item if item.roi or item.fault else item._replace(fault=f"Its roi is blank. {NO_ROI}")
+
+
+def _list(options: Options, database: sqlite3.Connection) -> JobInput:
     place = Place.of(options.input)
     is_file = place.is_file()
     if is_file and not _is_scored(place.name):
         return _list_table(place, options, database)
     if options.images is not None or options.image_column is not None or options.roi:
         raise SettingsError(
-            f"--images, --image-column and --roi are for a table of paths, which {place} is not."
+            f"--images, --image-column and a column as --roi are for a table of paths, which {place} is not."
         )
     if is_file:
         return _list_files(

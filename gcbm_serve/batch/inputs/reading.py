@@ -8,7 +8,7 @@ import threading
 import zlib
 from contextlib import suppress
 from functools import lru_cache
-from pathlib import Path
+from io import FileIO
 from typing import IO
 
 from tenacity import Retrying, retry_if_exception, stop_after_attempt, wait_exponential
@@ -16,7 +16,7 @@ from tenacity import Retrying, retry_if_exception, stop_after_attempt, wait_expo
 from gcbm_serve.batch.inputs.items import Item, printable
 from gcbm_serve.batch.inputs.places import Place
 from gcbm_serve.errors import ImageError, OutputError, first_line
-from gcbm_serve.images.regions import Region, is_box
+from gcbm_serve.images.regions import Box, Region, is_box
 
 MAX_FILE_BYTES = 1 << 30
 """More than an uncompressed 16-bit image of `MAX_PIXELS` takes."""
@@ -51,11 +51,11 @@ class ImageReader:
             cause = "there is no such file" if isinstance(error, FileNotFoundError) else first_line(error)
             raise ImageError(f"Can't read the image: {printable(cause)}.") from error
 
-    def region(self, item: Item) -> Region:
-        """The image with its box, or with the bytes of its mask."""
+    def region(self, item: Item, otherwise: Box | None = None) -> Region:
+        """The image with its box, with the bytes of its mask, or with `otherwise`."""
         image = self(item)
         if item.roi is None or is_box(item.roi):
-            return Region(image, item.roi)
+            return Region(image, item.roi or otherwise)
         try:
             return Region(image, self(Item(item.roi, os.fsencode(item.roi))))
         except ImageError as error:
@@ -63,7 +63,7 @@ class ImageReader:
 
     def _read(self, place: Place, item: Item) -> bytes:
         if item.offset is None or item.size is None:
-            return _read_file(Path(place.path)) if place.is_local else bytes(place.fs.cat_file(place.path))
+            return _read_file(place.path) if place.is_local else bytes(place.fs.cat_file(place.path))
         _check_size(item.size)
         if not item.compressed:
             return bytes(place.fs.cat_file(place.path, start=item.offset, end=item.offset + item.size))
@@ -73,12 +73,13 @@ class ImageReader:
             return file.read(item.size)
 
 
-def _read_file(path: Path) -> bytes:
-    status = path.stat()
+def _read_file(path: str) -> bytes:
+    status = os.stat(path)  # noqa: PTH116 - called for every image
     if not stat.S_ISREG(status.st_mode):  # Reading a pipe would wait for ever.
         raise ValueError("it is not a file")
     _check_size(status.st_size)
-    return path.read_bytes()
+    with FileIO(path) as file:
+        return file.readall()
 
 
 def _check_size(size: int) -> None:

@@ -11,19 +11,19 @@ from tests.gcbm_serve.batch.jobs import rows_of
 
 
 def test_one_core_decodes_the_next_batch_while_the_model_runs(score, predictor, photos, monkeypatch):
-    decoded, decode, run = threading.Semaphore(0), isolated.preprocess, CpuBackend.run
+    decoded, decode, run = threading.Semaphore(0), isolated.frames_of, CpuBackend.run
     waits = [2 * predictor.batch_size]
 
-    def counting(preprocessing, region):
-        pixels = decode(preprocessing, region)
-        decoded.release()
-        return pixels
+    def counting(preprocessing, regions):
+        frames = decode(preprocessing, regions)
+        decoded.release(len(regions))
+        return frames
 
     def waiting(self, pixels):
         assert all(decoded.acquire(timeout=60) for _ in range(waits.pop() if waits else 0))
         return run(self, pixels)
 
-    monkeypatch.setattr(isolated, "preprocess", counting)
+    monkeypatch.setattr(isolated, "frames_of", counting)
     monkeypatch.setattr(CpuBackend, "run", waiting)
     assert score(photos, "out", threads=1).scored == 20
 
@@ -39,8 +39,8 @@ def test_only_a_few_items_are_taken_ahead(predictor, photos):
 def test_a_file_that_crashes_its_decoder_gets_an_error_row(score, photos, tmp_path, monkeypatch):
     (photos / "03.jpg").write_bytes(b"deadly")
     (tmp_path / "sitecustomize.py").write_text(
-        "import os\nfrom gcbm_serve.images.preprocessing import Preprocessing as P\ncall = P.__call__\n"
-        "P.__call__ = lambda self, it: os.kill(os.getpid(), 9) if it.image == b'deadly' else call(self, it)\n"
+        "import os\nfrom gcbm_serve.images.preprocessing import Preprocessing as P\ncall = P.framed\n"
+        "P.framed = lambda self, it: os.kill(os.getpid(), 9) if it.image == b'deadly' else call(self, it)\n"
     )
     monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
     monkeypatch.setattr(isolated, "_idle", defaultdict(list))

@@ -1,0 +1,97 @@
+"""From a batch of the head's arrays to predictions."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import TypeAdapter
+
+from gcbm_serve.bundle.manifest import ModelDescription
+from gcbm_serve.model.calibration import DISPUTED, Assessment
+from gcbm_serve.model.contract import Floats, Outputs, rank_classes
+from gcbm_serve.model.deferred import Deferred
+from gcbm_serve.model.prediction import ConceptPrediction, Prediction
+from gcbm_serve.model.state import encode_state
+from gcbm_serve.model.trust import AUTO, Trust
+
+_LEAST_MOVE = 0.001  # A smaller change of probability is left out of `propagated`.
+
+# One validation of plain data is several times faster than building each record by itself.
+_PREDICTIONS, _CONCEPTS = TypeAdapter(list[Prediction]), TypeAdapter(list[ConceptPrediction])
+
+
+def describe(
+    model: ModelDescription,
+    before: Outputs,
+    after: Outputs,
+    assessment: Assessment,
+    overrides: Floats,
+    trust: Trust,
+    top_k: int,
+) -> list[Prediction]:
+    """`before` is the pass without `overrides` `[B, K]`. `after` is that with them, which was assessed."""
+    class_probs, novelty, reasons, labels, if_trusted = assessment
+    ranking, rows = rank_classes(after.class_logits)[:, :top_k], np.arange(len(overrides))
+    answered, disputed, classes = (overrides >= 0).any(1), after.disputed(), model.classes
+    used = np.full(len(rows), model.presumed(trust), np.float64)
+    if trust == AUTO and after.trust_used is not None:
+        used[answered] = after.trust_used[answered]
+    top = zip(ranking.tolist(), class_probs[rows[:, None], ranking].tolist(), strict=True)
+    columns = {
+        "label": [classes[label] for label in labels.tolist()],
+        "confidence": assessment.confidence.tolist(),
+        "by_rule": (labels != ranking[:, 0]).tolist(),
+        "logit": after.class_logits[rows, ranking[:, 0]].tolist(),
+        "bias": after.bias.tolist(),
+        "novelty": [None] * len(rows) if novelty is None else novelty.tolist(),
+        "needs_review": [reason is not None for reason in reasons],
+        "review_reason": reasons,
+        "trust": used.tolist(),
+        "label_if_trusted": [
+            classes[if_trusted[row]] if reason == DISPUTED else None for row, reason in enumerate(reasons)
+        ],
+        "classes": [
+            [{"name": classes[c], "probability": probability} for c, probability in zip(*one, strict=True)]
+            for one in top
+        ],
+        "concepts": [
+            Deferred(partial(_concepts, model.concepts, *arrays))
+            for arrays in zip(after.concept_probs, overrides, disputed, after.contributions, strict=True)
+        ],
+        "propagated": [
+            _moved(model.concepts, before.concept_probs[row], after.concept_probs[row], overrides[row])
+            if is_answered
+            else []
+            for row, is_answered in enumerate(answered.tolist())
+        ],
+        "suggestions": [[]] * len(rows),
+        "model_id": [model.model_id] * len(rows),
+        "state": [encode_state(state, model.model_id) for state in after.state],
+    }
+    return _PREDICTIONS.validate_python(
+        [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+    )
+
+
+def _concepts(
+    names: Sequence[str], probs: Floats, override: Floats, disputed: NDArray[np.bool_], shares: Floats
+) -> list[ConceptPrediction]:
+    overridden, probabilities = override >= 0, probs.tolist()
+    for k in np.flatnonzero(overridden):
+        probabilities[k] = float(str(override[k]))  # 0.8 as it was given, not 0.800000011920929
+    rows = zip(names, probabilities, overridden.tolist(), disputed.tolist(), shares.tolist(), strict=True)
+    return _CONCEPTS.validate_python(
+        [
+            {"name": name, "probability": p, "overridden": given, "disputed": doubted, "contribution": share}
+            for name, p, given, doubted, share in rows
+        ]
+    )
+
+
+def _moved(names: Sequence[str], before: Floats, after: Floats, override: Floats) -> list[dict[str, Any]]:
+    moves = np.where(override >= 0, 0, np.abs(after - before))
+    moved = np.argsort(-moves, kind="stable")[: np.count_nonzero(moves >= _LEAST_MOVE)]
+    changes = zip(moved.tolist(), before[moved].tolist(), after[moved].tolist(), strict=True)
+    return [{"name": names[k], "before": then, "after": now} for k, then, now in changes]
