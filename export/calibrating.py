@@ -8,6 +8,7 @@ from typing import Any
 
 from export.equipping import equip
 from gcbm_serve.bundle.artifacts import BUNDLE, Kind, locate, packaged_runs
+from gcbm_serve.bundle.engines import engine_folders
 from gcbm_serve.bundle.example import Expected, read_expected
 from gcbm_serve.bundle.manifest import AnyIndex, Manifest
 from gcbm_serve.bundle.opening import Bundle
@@ -15,6 +16,7 @@ from gcbm_serve.entry_points import call
 from gcbm_serve.errors import OutputError, SettingsError, quoted
 from gcbm_serve.model.trust import Weighing
 from gcbm_serve.system.storage import StrPath, atomic_file
+from gcbm_serve.system.terminal import notice
 from training.calibration.answers import reliabilities, with_answers
 from training.calibration.fit import Goals, with_goals
 from training.measuring.sensitivities import Sensitivities, parse_sensitivities
@@ -105,6 +107,11 @@ def _offsets(model: AnyIndex) -> dict[str, float]:
     return {one.name: one.offset for one in model.triage.rule if one.offset} if model.triage else {}
 
 
+def _weighs(model: AnyIndex) -> tuple[object, ...]:
+    """All of a model's index that its graphs hold."""
+    return model.weighing, model.temperature, model.trust
+
+
 def _store(kind: Kind, folder: Path, before: AnyIndex, after: AnyIndex) -> None:
     """The index is edited as plain JSON, so that it keeps whatever a later release put in it."""
     path = folder / kind.index_file
@@ -118,13 +125,10 @@ def _store(kind: Kind, folder: Path, before: AnyIndex, after: AnyIndex) -> None:
         metrics |= dict.fromkeys(metrics.keys() & stale)
     with ExitStack() as staging:  # No file is replaced until all are written.
         staged = staging.enter_context(atomic_file(path))
-        written = before.format_version, before.weighing, before.temperature, before.trust
-        if kind is BUNDLE and written != (
-            kind.format_version,
-            after.weighing,
-            after.temperature,
-            after.trust,
-        ):
+        is_current = before.format_version == kind.format_version and _weighs(before) == _weighs(after)
+        if kind is BUNDLE and not is_current:
             bundle = Bundle(folder, Manifest.model_validate(index))
             index |= equip(bundle, lambda graph: staging.enter_context(atomic_file(graph)))
+            if engine_folders(bundle):
+                notice("Its engines stay valid. If your own program runs one, repeat gcbm build-engine.")
         staged.write_text(json.dumps(index, indent=1, ensure_ascii=False) + "\n", encoding="utf-8")

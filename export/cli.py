@@ -67,9 +67,7 @@ def export(
     if portable:
         print(f"Wrote the portable graph {portable}.")
     if triton:
-        print(
-            f"Wrote the model repository {triton}. Such repositories have not been tried on a Triton server."
-        )
+        print(f"Wrote the model repository {triton}.")
     if out:
         print(f"Wrote the bundle {out}.")
         notice(f"Next: gcbm predict {out} IMAGE, or gcbm serve {out}")

@@ -10,6 +10,7 @@ from export.deployment.portable import check_portable_destination, write_portabl
 from export.deployment.triton import check_repository, write_repository
 from gcbm_serve import api
 from gcbm_serve.bundle.artifacts import BUNDLE, locate
+from gcbm_serve.bundle.manifest import Manifest
 from gcbm_serve.bundle.opening import open_bundle
 from gcbm_serve.errors import OutputError, SettingsError
 from gcbm_serve.system.storage import StrPath
@@ -32,8 +33,12 @@ def export(
         raise SettingsError("Say what to write: --out BUNDLE, --portable FILE.onnx or --triton FOLDER.")
     kind, source = locate(run)
     from_bundle, defaults = kind is BUNDLE and bundle is None, api.export.__kwdefaults__ or {}
-    if from_bundle and (changed := [name for name in how if how[name] != defaults[name]]):
-        raise SettingsError(f"--{changed[0].replace('_', '-')} is for a run, and {run} is a bundle already.")
+    if kind is BUNDLE and (changed := [name for name in how if how[name] != defaults[name]]):
+        is_tuned = "precision" in changed and kind.read_index(source, Manifest).tuning
+        raise SettingsError(
+            f"--{changed[0].replace('_', '-')} is for a run, and {run} is a bundle already."
+            + (" A tuned bundle is fp32 or int8, as gcbm tune has judged it." if is_tuned else "")
+        )
     _check_apart([source, *targets] if from_bundle else targets)
     if graph:
         check_portable_destination(graph, force)

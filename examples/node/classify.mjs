@@ -1,32 +1,39 @@
-// node classify.mjs PORTABLE.onnx MANIFEST.json IMAGE...
+// node classify.mjs PORTABLE.onnx MANIFEST.json IMAGE... [--set NAME=VALUE]... [--trust 0.8] [--roi 10,20,110,90]
 // Prints one line of JSON for each image.
 import { readFileSync } from "node:fs";
+import { parseArgs } from "node:util";
 import sharp from "sharp";
+import { Model, parseOverrides } from "./model.mjs";
 
 process.env.ORT_DISABLE_TELEMETRY ??= "1"; // It is read when the library loads.
-const { InferenceSession, Tensor } = (await import("onnxruntime-node")).default;
+const ort = (await import("onnxruntime-node")).default;
 
-const [graph, manifest, ...images] = process.argv.slice(2);
-const { concepts } = JSON.parse(readFileSync(manifest, "utf8"));
-const session = await InferenceSession.create(graph, { logSeverityLevel: 3 });
+/** To upright 8-bit RGB on white, through the file's colour profile if the model was trained so. */
+async function decode(path, { declared }) {
+  const file = sharp(path, { autoOrient: true, ignoreIcc: !declared });
+  if ((await file.metadata()).depth !== "uchar") {
+    throw new Error(`${path} has more than 8 bits. Convert it through the manifest's preprocessing.windows.`);
+  }
+  const rgb = file.flatten({ background: "white" }).toColourspace("srgb");
+  const { data, info } = await rgb.raw().toBuffer({ resolveWithObject: true });
+  return { data, width: info.width, height: info.height };
+}
 
-for (const path of images) {
-  // Decode only, to upright 8-bit RGB on white. The graph resizes, crops and normalises.
-  const { data, info } = await sharp(path, { autoOrient: true, ignoreIcc: true })
-    .flatten({ background: "white" })
-    .toColourspace("srgb")
-    .raw()
-    .toBuffer({ resolveWithObject: true });
+try {
+  const text = { type: "string" };
+  const options = { set: { ...text, multiple: true, default: [] }, trust: text, roi: text };
+  const { values, positionals } = parseArgs({ options, allowPositionals: true });
+  const [graph, manifestFile, ...images] = positionals;
+  if (images.length === 0) throw new Error("Give the portable graph, its manifest.json and an image.");
 
-  const outputs = await session.run({ image: new Tensor("uint8", data, [1, info.height, info.width, 3]) });
-
-  const answer = {
-    path,
-    label: outputs.label.data[0],
-    confidence: Math.max(...outputs.class_probs.data),
-    novelty: outputs.novelty?.data[0] ?? null,
-    needs_review: Boolean(outputs.needs_review.data[0]),
-    concepts: Object.fromEntries(concepts.map((name, k) => [name, outputs.concept_probs.data[k]])),
-  };
-  console.log(JSON.stringify(answer));
+  const manifest = JSON.parse(readFileSync(manifestFile, "utf8"));
+  const model = await Model.load(ort, graph, manifest);
+  const asked = { overrides: parseOverrides(values.set), trust: values.trust, roi: values.roi?.split(",").map(Number) };
+  for (const path of images) {
+    const { state, ...answer } = await model.predict(await decode(path, manifest.preprocessing), asked);
+    console.log(JSON.stringify({ path, ...answer }));
+  }
+} catch (error) {
+  console.error(`Error: ${error.message}`);
+  process.exitCode = 2;
 }

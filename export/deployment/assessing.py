@@ -2,10 +2,13 @@
 
 import numpy as np
 import onnx
+from onnx import helper
 
 from export.graph.rewriting import attach, parse
 from gcbm_serve.bundle.manifest import Manifest
+from gcbm_serve.bundle.tensors import AnswerTensors
 from gcbm_serve.model.calibration import offsets
+from gcbm_serve.model.contract import MAPS
 from gcbm_serve.model.novelty import Distance, Gaussian
 
 _CLASSES = """
@@ -73,7 +76,21 @@ dispute (winner, class_logits_if_trusted) => (undisputed) {
 
 
 def add_assessing(graph: onnx.GraphProto, manifest: Manifest) -> None:
-    """Add the nodes that follow `class_logits` and `state`. An uncalibrated model gets no `novelty`."""
+    """Give a bundle's graph the outputs of `AnswerTensors`, but for its own input. Maps stay last."""
+    inputs, maps = {value.name for value in graph.input}, [one for one in graph.output if one.name == MAPS]
+    batch = graph.input[0].type.tensor_type.shape.dim[0].dim_param
+    outputs = [
+        helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(dtype), [batch, *shape])
+        for name, (dtype, shape) in AnswerTensors(manifest).layout.items()
+        if name not in inputs
+    ]
+    del graph.output[:]
+    graph.output.extend([*outputs, *maps])
+    _add_nodes(graph, manifest)
+
+
+def _add_nodes(graph: onnx.GraphProto, manifest: Manifest) -> None:
+    """Those that follow `class_logits` and `state`. An uncalibrated model gets no `novelty`."""
     calibration, names = manifest.triage, np.array(manifest.classes, object)
     added = offsets(calibration.rule if calibration else (), len(names))
     classes = parse(_CLASSES, temperature=manifest.temperature, names=names, offsets=added, across=[1])

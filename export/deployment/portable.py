@@ -10,19 +10,23 @@ from onnx import helper
 from export.checks import GateError
 from export.checks.fidelity import random_overrides
 from export.deployment.assessing import add_assessing
-from export.deployment.resizing import add_resizing
+from export.deployment.cropping import add_framing
 from export.deployment.whole import whole_model
+from export.graph.defaults import declare_optional
 from export.graph.finishing import save_graph
 from gcbm_serve.backends import open_backend
-from gcbm_serve.backends.onnx_runtime import cpu_session
+from gcbm_serve.backends.head import Head
+from gcbm_serve.backends.onnx_runtime import cpu_session, run_graph
 from gcbm_serve.bundle.example import draw_image
 from gcbm_serve.bundle.opening import Bundle
 from gcbm_serve.bundle.tensors import AnswerTensors
 from gcbm_serve.errors import OutputError
-from gcbm_serve.model.contract import IMAGE, MAPS, OVERRIDE, PIXELS
+from gcbm_serve.images.regions import Box, Region
+from gcbm_serve.model.contract import HEAD_FILE, IMAGE, OVERRIDE, ROI
 from gcbm_serve.system.storage import atomic_file
 
 _TOLERANCE = 1e-3
+_BOX = Box(0.3, 0.2, 0.7, 0.9)
 
 
 def check_portable_destination(path: Path, force: bool) -> None:
@@ -40,22 +44,15 @@ def write_portable(bundle: Bundle, path: Path) -> None:
 
 def portable_model(bundle: Bundle) -> onnx.ModelProto:
     manifest, model = bundle.manifest, whole_model(bundle)
-    image = helper.make_tensor_value_info(
-        IMAGE, onnx.TensorProto.UINT8, ["batch", "image_height", "image_width", 3]
-    )
-    inputs = [image, *(value for value in model.graph.input if value.name != PIXELS)]
-    outputs = [
-        helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(dtype), ["batch", *shape])
-        for name, (dtype, shape) in AnswerTensors(manifest).layout.items()
-    ]
-    outputs += [output for output in model.graph.output if output.name == MAPS]
-    graph = helper.make_graph([], "portable", inputs, outputs)
-    add_resizing(graph, manifest.preprocessing)
+    add_assessing(model.graph, manifest)
+    declare_optional(model.graph)
+    pixels, *others = model.graph.input
+    graph = helper.make_graph([], "portable", others, model.graph.output)
+    add_framing(graph, manifest.preprocessing)
     graph.node.extend(model.graph.node)
     graph.initializer.extend(model.graph.initializer)
     # The rewrites of ONNX Runtime need these shapes, which it can't infer through the resizing.
-    graph.value_info.extend([*model.graph.value_info, *(v for v in model.graph.input if v.name == PIXELS)])
-    add_assessing(graph, manifest)
+    graph.value_info.extend([*model.graph.value_info, pixels])
     portable = helper.make_model(graph, ir_version=model.ir_version, opset_imports=model.opset_import)
     names = {"classes": json.dumps(manifest.classes), "concepts": json.dumps(manifest.concepts)}
     helper.set_model_props(portable, {"model_id": manifest.model_id, **names})
@@ -65,13 +62,17 @@ def portable_model(bundle: Bundle) -> onnx.ModelProto:
 def _check(path: Path, bundle: Bundle) -> None:
     """Against the runtime: on a wide image, and with overrides on a small and tall one."""
     manifest, session = bundle.manifest, cpu_session(path)
-    backend, tensors = open_backend("cpu", bundle), AnswerTensors(manifest)
-    wide = np.asarray(draw_image(manifest.preprocessing))
+    backend, head = open_backend("cpu", bundle), Head(bundle.folder / HEAD_FILE)
+    wide, roi = (
+        np.asarray(draw_image(manifest.preprocessing)),
+        _BOX if manifest.preprocessing.needs_roi else None,
+    )
+    boxes = None if roi is None else np.array([roi], np.float32)
     override = random_overrides(manifest, 1, np.random.default_rng(0))
-    for image, given in ((wide, {}), (wide[::2, ::3].copy(), {OVERRIDE: override})):
-        expected = tensors(backend.run(manifest.preprocessing(image)[None], given.get(OVERRIDE)))
-        found = session.run(list(expected), {IMAGE: image[None], **given})
-        for (name, theirs), ours in zip(expected.items(), found, strict=True):
-            is_number = theirs.dtype == np.float32
+    for image, given in ((wide, None), (wide[::2, ::3].copy(), override)):
+        state = backend.run(manifest.preprocessing(Region(image, roi))[None]).state
+        found = run_graph(session, {IMAGE: image[None], OVERRIDE: given, ROI: boxes})
+        for name, theirs in AnswerTensors(manifest)(head(state, given, manifest.trust)).items():
+            ours, is_number = found[name], theirs.dtype == np.float32
             if not (np.allclose(ours, theirs, _TOLERANCE, _TOLERANCE) if is_number else ours == theirs):
                 raise GateError(f"The portable graph is refused: its {name} differs from the bundle's.")

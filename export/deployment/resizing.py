@@ -189,17 +189,19 @@ _CONSTANTS = {
 }
 
 
-def add_resizing(graph: onnx.GraphProto, preprocessing: Preprocessing) -> None:
+def add_resizing(
+    graph: onnx.GraphProto, preprocessing: Preprocessing, image: str = IMAGE, pixels: str = PIXELS
+) -> None:
     """Add the nodes from `image` `[B, H, W, 3]` to `pixels`."""
     modes = {mode: preprocessing.mode == mode for mode in ("squash", "pad")}
     resize = np.array(sides(preprocessing.resize)[::-1])
     sizes = parse(_SIZES, resize=resize, **modes, first=0, second=1, swapped=[1, 0])
     across, down = (_axis(preprocessing, size) for size in sides(preprocessing.size))
-    attach(graph, sizes, "sizes")
-    attach(graph, parse(_SWAP), "rows_first", source=IMAGE, result="rows")
+    attach(graph, sizes, "sizes", image=image)
+    attach(graph, parse(_SWAP), "rows_first", source=image, result="rows")
     attach(graph, across, "across", source="rows", resized="width", result="columns")
     attach(graph, down, "down", source="columns", resized="height", result="square")
-    attach(graph, parse(_SWAP), "images_first", source="square", result=PIXELS)
+    attach(graph, parse(_SWAP), "images_first", source="square", result=pixels)
 
 
 def _axis(preprocessing: Preprocessing, size: int) -> onnx.GraphProto:

@@ -5,8 +5,9 @@ from onnx import helper
 from onnx.utils import Extractor
 
 from export.graph.rewriting import attach, parse
-from export.graph.weighing import add_weighing, load_plain
+from export.graph.weighing import load_plain, weighed
 from gcbm_serve.bundle.opening import Bundle
+from gcbm_serve.bundle.tuning import Cascade
 from gcbm_serve.model.contract import HEAD_FILE, MAPS, MODEL_FILE, PIXELS, STATE
 
 # As in `CascadeBackend`, NaN goes on.
@@ -31,8 +32,12 @@ mix (first, better, unsure) => (mixed) {
 
 
 def whole_model(bundle: Bundle) -> onnx.ModelProto:
-    if (cascade := bundle.manifest.cascade) is None:
-        return onnx.load(bundle.folder / MODEL_FILE)
+    cascade = bundle.manifest.cascade
+    plain = _both_stages(bundle, cascade) if cascade else load_plain(bundle.folder / MODEL_FILE)
+    return weighed(plain, bundle)
+
+
+def _both_stages(bundle: Bundle, cascade: Cascade) -> onnx.ModelProto:
     first, main = (load_plain(stage.graphs / MODEL_FILE) for stage in bundle.stages())
     graph = helper.make_graph([], "cascade", main.graph.input, main.graph.output)
     mixed = [STATE, MAPS] if bundle.manifest.places else [STATE]
@@ -54,9 +59,7 @@ def whole_model(bundle: Bundle) -> onnx.ModelProto:
     graph.node.extend(head.node)
     graph.initializer.extend(head.initializer)
     opsets = {opset.domain: opset for model in (first, main) for opset in model.opset_import}
-    whole = helper.make_model(graph, ir_version=main.ir_version, opset_imports=list(opsets.values()))
-    add_weighing(whole, head, bundle.manifest)
-    return whole
+    return helper.make_model(graph, ir_version=main.ir_version, opset_imports=list(opsets.values()))
 
 
 def _from_pixels(model: onnx.ModelProto, *outputs: str) -> onnx.GraphProto:

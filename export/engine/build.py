@@ -9,7 +9,7 @@ from export.checks.fidelity import check_backend
 from export.checks.images import Sample, bundle_sample
 from export.engine.plan import compile_plan
 from export.graph.defaults import require_inputs
-from export.graph.weighing import add_weighing, load_plain, straighten
+from export.graph.weighing import load_plain, straighten, weighed
 from gcbm_serve.backends.cuda_runtime import current_gpu
 from gcbm_serve.backends.self_test import objection_to
 from gcbm_serve.backends.tensorrt import TensorRtBackend
@@ -28,7 +28,6 @@ from gcbm_serve.bundle.engines import (
 )
 from gcbm_serve.bundle.opening import Bundle, open_bundle
 from gcbm_serve.errors import BackendError, SettingsError
-from gcbm_serve.model.contract import HEAD_FILE
 from gcbm_serve.system.storage import StrPath, atomic_folder, cache_folder, file_sha256
 from gcbm_serve.system.terminal import notice
 
@@ -79,8 +78,7 @@ def _build_stage(
 
 
 def _engine_graph(bundle: Bundle) -> onnx.ModelProto:
-    model = load_plain(bundle.graphs / source_graph(bundle))
-    add_weighing(model, load_plain(bundle.folder / HEAD_FILE).graph, bundle.manifest)
+    model = weighed(load_plain(bundle.graphs / source_graph(bundle)), bundle)
     straighten(model.graph)
     require_inputs(model.graph)
     return model

@@ -12,9 +12,10 @@ from export.graph.rewriting import attach, parse, rename
 _GIVEN_OR_DEFAULT = """
 choose (given) => (chosen) {
     is_given = OptionalHasElement (given)
+    fallback = Identity (default)
     chosen = If (is_given) <
         then_branch = present () => (own) { own = OptionalGetElement (given) },
-        else_branch = absent () => (usual) { usual = Identity (default) }
+        else_branch = absent () => (usual) { usual = Identity (fallback) }
     >
 }"""
 

@@ -14,9 +14,19 @@ from export.graph.explaining import remove_explained
 from export.graph.rewriting import remove_added, rename
 from export.graph.symbols import Symbol, Tape
 from gcbm_serve.bundle.manifest import ModelDescription
+from gcbm_serve.bundle.opening import Bundle
 from gcbm_serve.errors import ExportError
 from gcbm_serve.inference.weighing import Weigher
-from gcbm_serve.model.contract import HEAD_OUTPUTS, MAPS, OVERRIDE, STATE, TRUST, TRUST_OUTPUTS, Outputs
+from gcbm_serve.model.contract import (
+    HEAD_FILE,
+    HEAD_OUTPUTS,
+    MAPS,
+    OVERRIDE,
+    STATE,
+    TRUST,
+    TRUST_OUTPUTS,
+    Outputs,
+)
 from gcbm_serve.model.trust import AUTO, trust_input
 
 _SCOPE = "trust/"
@@ -40,7 +50,7 @@ def add_weighing(model: onnx.ModelProto, head: onnx.GraphProto, description: Mod
     weigh = Tape(helper.make_graph([], "weigh", [], []), f"{_SCOPE}weigh/")
     within: Any = {name: Symbol(weigh, inner) for name, inner in _TRUSTED.items()}
     changing = _changing_nodes(head, graph)
-    weighed = weigher(
+    results = weigher(
         lambda given, classes: _copy_of_head(weigh, changing, given, classes),
         Outputs(**within, state=np.empty(0, np.float32)),
         Symbol(weigh, override.name),
@@ -50,7 +60,7 @@ def add_weighing(model: onnx.ModelProto, head: onnx.GraphProto, description: Mod
     given: Any = Symbol(skip, trust.name)
     presumed = np.where(given < 0, description.presumed(AUTO), given)
     at_its_word = [*trusted.values(), presumed, skip.node("Mul", override, 0), trusted["class_logits"]]
-    _finish(weigh, [getattr(weighed, name) for name in _RESULTS])
+    _finish(weigh, [getattr(results, name) for name in _RESULTS])
     _finish(skip, at_its_word)
     least, most = (
         tape.node("ReduceMin", trust, keepdims=False),
@@ -69,6 +79,12 @@ def add_weighing(model: onnx.ModelProto, head: onnx.GraphProto, description: Mod
     # A rewrite for another precision may have dropped a weight of the head, or given it another name.
     held = {tensor.name for tensor in graph.initializer}
     graph.node[-1].attribute[1].g.initializer.extend(one for one in head.initializer if one.name not in held)
+
+
+def weighed(plain: onnx.ModelProto, bundle: Bundle) -> onnx.ModelProto:
+    """`plain`, a graph of the bundle, with the weighing that the manifest has now."""
+    add_weighing(plain, load_plain(bundle.folder / HEAD_FILE).graph, bundle.manifest)
+    return plain
 
 
 def straighten(graph: onnx.GraphProto) -> None:

@@ -12,11 +12,12 @@ from onnx import TensorProto, helper
 from PIL import Image
 
 import gcbm_serve
-from export.deployment import portable, resizing
-from gcbm_serve import ExportError, Predictor
+from export.deployment import cropping, resizing
+from gcbm_serve import ExportError, ImageError, Predictor
 from gcbm_serve.backends.cpu import CpuBackend
 from gcbm_serve.backends.onnx_runtime import cpu_session
 from gcbm_serve.images.preprocessing import Interpolation, Preprocessing
+from gcbm_serve.images.regions import Region
 
 
 def outputs_of(graph, images, **inputs):
@@ -46,6 +47,39 @@ def test_resizing_gives_the_very_pixels_of_the_runtime(interpolation, mode):
     check()
 
 
+@pytest.mark.parametrize("margin", [0, 0.1, 0.25])
+def test_a_region_gives_the_very_pixels_of_the_runtime_or_is_refused_as_there(margin):
+    how = Preprocessing(size=16, resize=16, mode="pad", mean=[0.5] * 3, std=[1] * 3, roi_margin=margin)
+    graph = helper.make_graph(
+        [], "framing", [], [helper.make_tensor_value_info("pixels", TensorProto.UINT8, None)]
+    )
+    cropping.add_framing(graph, how)
+    model = helper.make_model(graph, ir_version=10, opset_imports=[helper.make_opsetid("", 20)])
+    session = cpu_session(model.SerializeToString())
+    images = np.random.default_rng(0).integers(256, size=(2, 90, 300, 3), dtype=np.uint8)
+
+    def boxes(low, high, widest, unit):
+        corner, side = st.integers(low, high), st.integers(-1, widest)
+        numbers = st.tuples(corner, corner, side, side)
+        return numbers.map(lambda n: [edge / unit for edge in (n[0], n[1], n[0] + n[2], n[1] + n[3])])
+
+    @settings(max_examples=150)
+    @given(
+        st.lists(boxes(-9, 70, 250, 1) | boxes(0, 6, 4, 10) | boxes(0, 50, 50, 100), min_size=1, max_size=2)
+    )
+    def check(rois):
+        feeds = {"image": images, "roi": np.float32(rois)}
+        try:
+            expected = [how(Region(image, roi)) for image, roi in zip(images, rois * 2, strict=False)]
+        except ImageError:
+            with pytest.raises(Exception, match="A roi is empty, too thin, or mostly outside"):
+                session.run(None, feeds)
+        else:
+            np.testing.assert_array_equal(session.run(None, feeds)[0], expected)
+
+    check()
+
+
 @pytest.mark.parametrize("name", ["tiny_bundle", "calibrated", "cascade_bundle"])
 def test_it_answers_as_the_predictor(name, request, sign_images, tmp_path):
     bundle = request.getfixturevalue(name)
@@ -53,14 +87,16 @@ def test_it_answers_as_the_predictor(name, request, sign_images, tmp_path):
     signs = [np.asarray(Image.open(file).resize((90, 70))) for file in sign_images[::5]]
     images = np.stack([*signs, np.zeros_like(signs[0])])
     override = np.where(np.array(predictor.concepts) == "red_border", 0.8, -1).astype(np.float32)[None]
-    cases = [({}, None, 1), ({"concept_override": override}, {"red_border": 0.8}, 1)]
+    cases = [({}, None, None), ({"concept_override": override}, {"red_border": 0.8}, None)]
     if name == "calibrated":
         cases.insert(
             0, ({"concept_override": override, "trust": np.float32([0.6])}, {"red_border": 0.8}, 0.6)
         )
+    reasons = set()
     for inputs, overrides, trust in cases:
         found = outputs_of(graph, images, **inputs)
         expected = predictor.predict_batch(list(images), overrides, trust=trust)
+        reasons |= {one.review_reason for one in expected}
         assert found["label"].tolist() == [one.label for one in expected]
         assert found["needs_review"].tolist() == [one.needs_review for one in expected]
         assert found["class_probs"].max(1) == pytest.approx([one.confidence for one in expected], abs=1e-4)
@@ -70,7 +106,7 @@ def test_it_answers_as_the_predictor(name, request, sign_images, tmp_path):
             assert found["novelty"] == pytest.approx([one.novelty for one in expected], abs=1e-4)
     assert ("novelty" in found) == (name != "tiny_bundle")
     if name == "calibrated":
-        assert {one.review_reason for one in expected} == {None, "novel", "low_confidence"}
+        assert reasons == {None, "novel", "low_confidence", "disputed"}
 
 
 def test_a_cascades_rows_come_from_both_stages(cascade_bundle, sign_images, tmp_path, monkeypatch):
@@ -93,7 +129,7 @@ def test_a_graph_that_resizes_otherwise_is_refused(tiny_bundle, tmp_path, monkey
     def wrongly(graph, how):
         resizing.add_resizing(graph, how.model_copy(update={"interpolation": "nearest"}))
 
-    monkeypatch.setattr(portable, "add_resizing", wrongly)
+    monkeypatch.setattr(cropping, "add_resizing", wrongly)
     with pytest.raises(ExportError, match="differs from the bundle's"):
         gcbm_serve.export(tiny_bundle, portable=tmp_path / "p.onnx")
     assert not list(tmp_path.iterdir())
