@@ -6,7 +6,7 @@ OLDEST ?= .venv-oldest
 # Two workers with one thread each are faster on these small models than one worker with all threads.
 TESTS ?= --numprocesses 2 --dist loadgroup --no-loadscope-reorder
 
-.PHONY: install demo test test-oldest release-check lint format
+.PHONY: install demo test test-doors test-oldest release-check lint format
 
 install: $(INSTALLED)
 
@@ -24,6 +24,10 @@ demo: $(INSTALLED)
 
 test: $(INSTALLED)
 	OMP_NUM_THREADS=1 $(BIN)/python -m pytest $(TESTS)
+
+# Every kind of model in every precision at every door. `make test` covers each pair of those.
+test-doors: $(INSTALLED)
+	EVERY_DOOR=1 OMP_NUM_THREADS=1 $(BIN)/python -m pytest $(TESTS) tests/doors
 
 # Each lower bound in pyproject.toml is pinned, so that one that can't be installed fails instead of being raised.
 test-oldest: $(INSTALLED)

@@ -1,13 +1,16 @@
 import functools
 import gc
+import hashlib
+import inspect
 import json
 import os
 import shutil
 import sys
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 from filelock import FileLock
 from hypothesis import settings
@@ -19,7 +22,7 @@ from training.demo.signs import draw_dataset
 
 FORMAT_1 = Path(__file__).parent / "formats" / "1"
 NO_REAL_DATA = "GCBM_TEST_DATA doesn't name the folder of real test data (see docs/development.md)"
-LONGEST_FIRST = ("training/test_registry.py", "service/", "export/", "test_", "training/")
+LONGEST_FIRST = ("training/test_registry.py", "service/", "doors/", "export/", "test_", "training/")
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
@@ -36,9 +39,9 @@ def pytest_collection_modifyitems(config, items):
     files = {item: item.nodeid.partition("::")[0].removeprefix("tests/") for item in items}
     items.sort(key=lambda item: [not files[item].startswith(start) for start in LONGEST_FIRST])
     for item, file in files.items():
-        item.add_marker(
-            pytest.mark.xdist_group("service" if file.startswith("service/") else Path(file).stem)
-        )
+        if not item.get_closest_marker("xdist_group"):
+            group = "service" if file.startswith("service/") else Path(file).stem
+            item.add_marker(pytest.mark.xdist_group(group))
 
 
 def pytest_collection_finish():
@@ -194,6 +197,35 @@ def gcbm(capsys):
     return run
 
 
+@contextmanager
+def tracing_once(made_once):
+    """Within it, a model that is exported again, or in another precision, takes its first trace."""
+    from export.graph import tracing  # It brings PyTorch, which many tests do without.
+
+    trace = inspect.unwrap(tracing._trace)
+
+    @functools.wraps(trace)
+    def once(module, inputs, outputs):
+        shapes = [tensor.shape for tensor in inputs.values()]
+        digest = hashlib.sha256(repr((module, shapes, outputs)).encode())
+        for tensor in (*module.parameters(), *module.buffers()):
+            digest.update(tensor.detach().numpy().tobytes())
+        folder = made_once(
+            digest.hexdigest(), lambda new: onnx.save(trace(module, inputs, outputs), new / "g")
+        )
+        return onnx.load(folder / "g")
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(tracing, "_trace", once)
+        yield
+
+
+@pytest.fixture(scope="module")
+def traced(made_once):
+    with tracing_once(made_once):
+        yield
+
+
 @pytest.fixture(scope="session")
 def exported(made_once, signs, tiny_encoder, tiny_clip, phrases):
     """The bundle of any model, trained briefly on the signs. Its run lies beside it, as `run`."""
@@ -205,7 +237,8 @@ def exported(made_once, signs, tiny_encoder, tiny_clip, phrases):
         elif model.endswith("cdm") or model == "graph-pcbm":  # Plain pcbm covers fitted concept vectors.
             options = {"concepts": phrases, "encoder": tiny_clip}
         run = gcbm_serve.train(signs, folder / "run", model=model, epochs=10, calibration_folds=2, **options)
-        gcbm_serve.export(run, folder / "bundle")
+        with tracing_once(made_once):
+            gcbm_serve.export(run, folder / "bundle")
 
     return lambda model: made_once(model, functools.partial(export, model)) / "bundle"
 

@@ -1,6 +1,5 @@
 """The manual's examples run, all that it names exists, and its links lead somewhere."""
 
-import copy
 import csv
 import re
 import shutil
@@ -12,7 +11,6 @@ import pytest
 from PIL import Image
 
 import gcbm_serve
-from export.graph import tracing
 from scripts import write_reference
 from service import settings as service_settings
 from tests.manual.markdown import PAGES, ROOT, Block, blocks, spans
@@ -23,23 +21,6 @@ from training.demo.signs import draw_dataset, label_of
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
 _AS_CELLS = {",shape,": ",nucleus_shape,", ",triangle,": ",irregular,", ",stop,": ",Basophil,"}
-
-
-@pytest.fixture(scope="module")
-def traced():
-    """The pages export the same model again and again. It is traced once."""
-    graphs, trace = {}, tracing._trace
-
-    def once(module, inputs, outputs):
-        weights = [tensor.numpy().tobytes() for tensor in module.state_dict().values()]
-        key = (repr(module), *weights, *(tensor.shape for tensor in inputs.values()))
-        if key not in graphs:
-            graphs[key] = trace(module, inputs, outputs)
-        return copy.deepcopy(graphs[key])
-
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(tracing, "_trace", once)
-        yield
 
 
 @pytest.fixture(scope="module")

@@ -1,29 +1,34 @@
-"""The steps that need no PyTorch: the machine, the CUDA runtime and each backend."""
+"""The steps that need no PyTorch: the machine, the CUDA runtime, each backend and each door."""
 
-import shutil
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
+from itertools import cycle, islice
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import numpy as np
+from PIL import Image
 
 from export.checks.fidelity import check_backend
 from export.checks.images import bundle_sample
+from export.qualification.doors import DOORS
+from export.qualification.doors.judging import check_door
+from export.qualification.doors.site import Site
 from export.qualification.report import Result, Timing
 from gcbm_serve.backends import ON_CPU, open_backend, open_stage
 from gcbm_serve.backends.base import Backend, NotSetUpError
 from gcbm_serve.backends.cuda_runtime import Stream, current_gpu
-from gcbm_serve.backends.tensorrt_library import load_tensorrt
-from gcbm_serve.bundle.engines import BuildOptions, engine_folders
-from gcbm_serve.bundle.opening import Bundle, open_bundle
+from gcbm_serve.bundle.engines import engine_folders
+from gcbm_serve.bundle.opening import open_bundle
 from gcbm_serve.commands.diagnosis import examine_machine
-from gcbm_serve.errors import BackendError, MissingExtraError
+from gcbm_serve.errors import BackendError, GcbmError, MissingExtraError
 from gcbm_serve.images.preprocessing import Pixels
+from gcbm_serve.inference.predictor import Predictor
 
 ADVICE = "Don't use it on this machine."
 _WARM_UP, _LEAST_ROUNDS, _MOST_ROUNDS = 3, 10, 500
 _SECONDS = 2.0
+_PHOTO_SIZE = (320, 240)
+_DOOR_IMAGES, _FED_IMAGES = 6, 512
 
 
 def examine() -> Result:
@@ -60,12 +65,11 @@ def try_cuda_runtime() -> Result:
 
 
 def try_backend(name: str, folder: Path, images: Path | None) -> Result:
-    bundle = open_bundle(folder)
-    sample = bundle_sample(bundle, images)
-    with ExitStack() as resources:
+    with Site(folder, images) as site:
+        bundle, sample = site.bundle, bundle_sample(site.bundle, images)
         try:
             if name == "tensorrt" and not engine_folders(bundle):
-                bundle = _with_engine(bundle, Path(resources.enter_context(TemporaryDirectory())), images)
+                bundle = open_bundle(site.with_engine)
             backend = open_backend(name, bundle)
         except NotSetUpError as error:
             return Result(status="skipped", detail=str(error))
@@ -76,7 +80,48 @@ def try_backend(name: str, folder: Path, images: Path | None) -> Result:
             subject, weighs = f"The {name} backend", name != "tensorrt"
             checks.append(check_backend(alone, stage, sample, subject, ADVICE, weighs=weighs))
         worst = max(checks, key=lambda fidelity: fidelity.concept_drift)
-        return Result(on_gpu=name not in ON_CPU, fidelity=worst, timing=time_backend(backend, sample.pixels))
+        timing = time_backend(backend, sample.pixels)
+        if on_gpu := name not in ON_CPU:
+            rate = _rate_from_files(Predictor(bundle, backend), _photos(site, sample.pixels, ".jpg"))
+            timing = timing.model_copy(update={"files_per_second": rate})
+        return Result(on_gpu=on_gpu, fidelity=worst, timing=timing)
+
+
+def try_doors(folder: Path, images: Path | None) -> Result:
+    """Each door that this machine has. Where an engine can be built, those that choose a backend get it."""
+    passed, absent, faults = [], [], []
+    with Site(folder, images) as site:
+        photos = _photos(site, bundle_sample(site.bundle, images).pixels[:_DOOR_IMAGES], ".png")
+        with suppress(NotSetUpError):
+            site.folder = site.with_engine
+        for name, door in DOORS.items():
+            try:
+                check_door(door, site, photos)
+                passed.append(name)
+            except (NotSetUpError, MissingExtraError):
+                absent.append(name)
+            except GcbmError as error:
+                faults.append(f"{name}: {error}")
+        on_gpu = site.predictor("auto").backend not in ON_CPU
+    summary = f"The same answers from {', '.join(passed)}." + f" Not here: {', '.join(absent)}." * bool(
+        absent
+    )
+    return Result(status="failed" if faults else "passed", on_gpu=on_gpu, detail=" ".join([*faults, summary]))
+
+
+def _photos(site: Site, pixels: Pixels, suffix: str) -> list[Path]:
+    folder = site.new_folder()
+    for number, image in enumerate(pixels):
+        Image.fromarray(image).resize(_PHOTO_SIZE).save(folder / f"{number}{suffix}")
+    return sorted(folder.iterdir())
+
+
+def _rate_from_files(model: Predictor, photos: list[Path]) -> float:
+    """Whether the host can feed the GPU. The first round starts the decoders."""
+    for _ in range(2):
+        start = time.perf_counter()
+        model.predict_batch(islice(cycle(photos), _FED_IMAGES), roi=model.manifest.preprocessing.whole)
+    return _FED_IMAGES / (time.perf_counter() - start)
 
 
 def time_backend(backend: Backend, pixels: Pixels) -> Timing:
@@ -103,20 +148,3 @@ def _seconds(backend: Backend, pixels: Pixels, batch_size: int) -> list[float]:
         if len(times) >= _LEAST_ROUNDS and sum(times) > _SECONDS:
             break
     return times
-
-
-def _with_engine(bundle: Bundle, scratch: Path, images: Path | None) -> Bundle:
-    """A copy of the bundle with an engine, which leaves the user's own as it was."""
-    try:
-        load_tensorrt()
-    except MissingExtraError as error:
-        raise NotSetUpError(str(error)) from error
-    try:
-        current_gpu()
-    except BackendError as error:
-        raise NotSetUpError(str(error)) from error
-    from export.engine.build import build  # It needs onnx, which comes with TensorRT's extra.
-
-    copy = shutil.copytree(bundle.folder, scratch / "bundle")
-    build(copy, BuildOptions(), images=images)
-    return open_bundle(copy)

@@ -20,6 +20,7 @@ from export.checks.images import bundle_sample
 from export.graph.tracing import PixelsToState
 from export.qualification.backends import ADVICE, time_backend
 from export.qualification.report import Result
+from gcbm_serve.api import calibrate
 from gcbm_serve.bundle.opening import open_bundle
 from gcbm_serve.images.preprocessing import Pixels
 from gcbm_serve.model.contract import MODEL_FILE, MODEL_OUTPUTS, Floats, Outputs
@@ -31,6 +32,8 @@ from training.train import train
 
 # The tints vary in few directions, so flattening those would leave mostly rounding errors.
 _FROZEN: dict[str, Any] = {"steps": 400, "flatten": 0}
+# It has all that a deployment could get wrong: maps, regions, and later a sensitivity target.
+_FROZEN |= {"model": "graph-located", "grid": 4, "roi": ["box"]}
 _FINE_TUNED: dict[str, Any] = {
     "fine_tune": True,
     "image_size": 64,
@@ -53,6 +56,8 @@ def train_on_tints(folder: Path, encoder: str | None, fine_tune: bool, gpu_expec
     table = _tints(folder)
     run = train(table, folder / "run", encoder=encoder or stand_in(folder / "encoder"), **settings)
     accuracy = open_run(run).index.metrics["class_accuracy"] or 0
+    if not fine_tune:
+        calibrate(run, sensitivity={"tint 0": 0.9})
     return Result(
         status="passed" if accuracy >= _LEAST_ACCURACY else "failed",
         on_gpu=torch.cuda.is_initialized() and torch.cuda.max_memory_allocated() > 0,
@@ -112,12 +117,12 @@ class _PyTorchBackend:
 
 def _tints(folder: Path) -> Path:
     """Write images that even a random encoder tells apart, and return their table."""
-    rng, rows = np.random.default_rng(0), ["path,label,red,green,blue"]
+    rng, rows = np.random.default_rng(0), ["path,label,box,red,green,blue"]
     (folder / "images").mkdir(parents=True)
     for number, lit in enumerate(list(product((0, 1), repeat=3)) * _PER_CLASS):
         blotches = rng.integers(0, 100, (6, 8, 3)) + 150 * np.array(lit)
         Image.fromarray(blotches.astype(np.uint8)).resize((160, 120)).save(folder / f"images/{number}.png")
-        rows.append(",".join([f"images/{number}.png", f"tint {number % 8}", *map(str, lit)]))
+        rows.append(",".join([f"images/{number}.png", f"tint {number % 8}", "20 10 130 100", *map(str, lit)]))
     (folder / "tints.csv").write_text("\n".join(rows), encoding="utf-8")
     return folder / "tints.csv"
 

@@ -19,6 +19,8 @@ class Timing(Record):
     """How many single images the two were taken from."""
     batch_size: int
     images_per_second: float
+    files_per_second: float | None = None
+    """On a GPU: from small JPEG files to predictions, through `predict_batch`."""
 
 
 class Result(Record):
@@ -46,7 +48,8 @@ class Report(Record):
 
 
 def show_report(report: Report) -> None:
-    show_table(("Step", "Result", "On", "Drift", "p50 ms", "p99 ms", "Images/s"), map(_cells, report.steps))
+    columns = ("Step", "Result", "On", "Drift", "p50 ms", "p99 ms", "Images/s", "Files/s")
+    show_table(columns, map(_cells, report.steps))
     say()
     for result in report.steps:  # Not in the table: a command that is wrapped can't be pasted.
         if result.detail:
@@ -64,4 +67,5 @@ def _cells(result: Result) -> list[str]:
     cells = [result.step, result.status, place, f"{fidelity.concept_drift:.0e}" if fidelity else ""]
     if timing:
         cells += [f"{timing.p50_ms:.2f}", f"{timing.p99_ms:.2f}", f"{timing.images_per_second:,.0f}"]
+        cells += [f"{timing.files_per_second:,.0f}"] if timing.files_per_second else []
     return cells

@@ -111,6 +111,7 @@ class _Sequence:
                 self._backends.remove(name)
                 if name in self._options.require:
                     self._results[-1] = result.model_copy(update={"status": "failed"})
+        self.take(f"{title}: doors", "backends:try_doors", folder=folder, images=images)
 
     def take(self, step: str, function: str, **arguments: object) -> Result:
         notice(f"\n== {step}")

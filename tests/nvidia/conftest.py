@@ -2,10 +2,11 @@ import shutil
 import sys
 
 import numpy as np
+import onnxruntime
 import pytest
 
 from gcbm_serve.backends.tensorrt_library import load_tensorrt
-from tests.nvidia.fakes import FakeCudart, FakeTensorRt
+from tests.nvidia.fakes import CPU, CUDA, FakeCudart, FakeTensorRt
 
 
 @pytest.fixture
@@ -24,6 +25,25 @@ def fake_trt(monkeypatch, fake_gpu, tmp_path):
     load_tensorrt.cache_clear()
     yield trt
     load_tensorrt.cache_clear()
+
+
+@pytest.fixture
+def fake_cuda(monkeypatch):
+    """Returns the providers that a session claims to have started."""
+    started, bind_output = [CUDA, CPU], onnxruntime.IOBinding.bind_output
+
+    class FakeSession(onnxruntime.InferenceSession):
+        def __init__(self, graph, options, providers):
+            super().__init__(graph, options, providers=[CPU])
+
+        def get_providers(self):
+            return started
+
+    monkeypatch.setattr(onnxruntime, "InferenceSession", FakeSession)
+    monkeypatch.setattr(onnxruntime, "get_available_providers", lambda: [CUDA, CPU])
+    monkeypatch.setattr(onnxruntime, "preload_dlls", lambda: print("Loading CUDA"))
+    monkeypatch.setattr(onnxruntime.IOBinding, "bind_output", lambda self, name, _: bind_output(self, name))
+    return started
 
 
 @pytest.fixture

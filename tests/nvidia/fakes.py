@@ -14,7 +14,9 @@ from types import SimpleNamespace
 import numpy as np
 import onnx
 
-from gcbm_serve.backends.onnx_runtime import cpu_session, run_graph
+from gcbm_serve.backends.onnx_runtime import cpu_session, open_session, run_graph
+
+CUDA, CPU = "CUDAExecutionProvider", "CPUExecutionProvider"
 
 
 def names(*members):
@@ -167,7 +169,8 @@ class FakeEngine:
     device_memory_size_v2 = 64
 
     def __init__(self, trt, plan):
-        self.trt, self.max_batch, self.session = trt, plan[0], cpu_session(plan[1:], 1)
+        self.trt, self.max_batch = trt, plan[0]
+        self.session = open_session(plan[1:], [CPU], 1, integer_kernels=False)  # A GPU's don't saturate.
 
     def get_tensor_shape(self, name):
         (tensor,) = (t for t in (*self.session.get_inputs(), *self.session.get_outputs()) if t.name == name)

@@ -7,27 +7,7 @@ import pytest
 from export.checks.fidelity import random_overrides
 from gcbm_serve import BackendError, Predictor
 from gcbm_serve.backends.self_test import differences
-
-CUDA, CPU = "CUDAExecutionProvider", "CPUExecutionProvider"
-
-
-@pytest.fixture
-def fake_cuda(monkeypatch):
-    """Returns the providers that a session claims to have started."""
-    started, bind_output = [CUDA, CPU], onnxruntime.IOBinding.bind_output
-
-    class FakeSession(onnxruntime.InferenceSession):
-        def __init__(self, graph, options, providers):
-            super().__init__(graph, options, providers=[CPU])
-
-        def get_providers(self):
-            return started
-
-    monkeypatch.setattr(onnxruntime, "InferenceSession", FakeSession)
-    monkeypatch.setattr(onnxruntime, "get_available_providers", lambda: [CUDA, CPU])
-    monkeypatch.setattr(onnxruntime, "preload_dlls", lambda: print("Loading CUDA"))
-    monkeypatch.setattr(onnxruntime.IOBinding, "bind_output", lambda self, name, _: bind_output(self, name))
-    return started
+from tests.nvidia.fakes import CPU, CUDA
 
 
 def test_bound_inputs_give_the_cpus_answers(predictor, pixels, tiny_bundle, fake_cuda, capsys):

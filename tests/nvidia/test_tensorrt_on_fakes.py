@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
@@ -10,10 +11,13 @@ import pytest
 
 from export.checks.fidelity import random_overrides
 from export.engine.build import build
+from export.qualification import backends as qualification
+from export.qualification.doors import DOORS
 from gcbm_serve import BackendError, Predictor
 from gcbm_serve.backends.self_test import differences
 from gcbm_serve.backends.tensorrt_library import load_tensorrt
 from gcbm_serve.bundle.engines import BuildOptions
+from gcbm_serve.system.storage import file_sha256
 from tests.nvidia.real import require
 
 
@@ -123,6 +127,63 @@ def test_rtx_on_a_gpu_that_it_doesnt_support(bundle, fake_gpu, gcbm):
         Predictor.load(bundle, "tensorrt")
     fake_gpu.gpu.major, fake_gpu.gpu.minor = 8, 9
     assert cause[:14] not in gcbm("doctor").out
+
+
+@pytest.fixture
+def new_bundle(exported, tmp_path):
+    return shutil.copytree(exported("graph-cbm"), tmp_path / "new")
+
+
+def test_a_new_bundle_keeps_its_engine_when_it_is_calibrated(new_bundle, fake_trt, signs, tmp_path, gcbm):
+    build(new_bundle, BuildOptions())
+    assert Predictor.load(new_bundle).backend == "tensorrt"
+    (tmp_path / "few.csv").write_text("\n".join(signs.read_text().splitlines()[::3]))
+    assert (
+        "gcbm build-engine"
+        in gcbm("calibrate", new_bundle, tmp_path / "few.csv", "--images", signs.parent).err
+    )
+    assert Predictor.load(new_bundle).backend == "tensorrt"
+
+
+def test_an_engine_of_format_1_loads(new_bundle, fake_trt, monkeypatch, sign_images):
+    """It has no weighing, and the hash of the graph that has."""
+    monkeypatch.setattr("export.engine.build.weighed", lambda plain, bundle: plain)
+    monkeypatch.setattr("export.checks.fidelity._TRUSTS", (1,))
+    changes = {"format_version": 1, "graph_sha256": file_sha256(new_bundle / "model.onnx")}
+    edit_index(build(new_bundle, BuildOptions()), lambda index: index.update(changes))
+    found, expected = (
+        Predictor.load(new_bundle, on).predict(sign_images[0], {"shape": "square"})
+        for on in ("tensorrt", "cpu")
+    )
+    assert found.logit == pytest.approx(expected.logit, abs=1e-4)
+
+
+@pytest.mark.parametrize("has_test_image", [True, False])
+@pytest.mark.parametrize(
+    ("output", "error"), [("concept_probs", 0.1), ("state", 1), ("class_logits", np.nan)]
+)
+def test_an_engine_that_was_built_blind_and_answers_wrongly_is_never_chosen(
+    output, error, has_test_image, new_bundle, fake_trt, capsys
+):
+    edit_index(build(new_bundle, BuildOptions(max_batch=1)), lambda index: index.update(fidelity=None))
+    if not has_test_image:
+        shutil.rmtree(new_bundle / "example")
+    assert Predictor.load(new_bundle).backend == "tensorrt"
+    fake_trt.errors[output] = error
+    with pytest.raises(BackendError, match="is refused"):
+        Predictor.load(new_bundle, "tensorrt")
+    assert Predictor.load(new_bundle).backend == "cpu"
+    assert "is refused" in capsys.readouterr().err
+
+
+def test_qualify_times_a_gpu_from_files_and_takes_its_engine_to_the_doors(new_bundle, fake_trt, monkeypatch):
+    monkeypatch.setattr(qualification, "_SECONDS", 0)
+    monkeypatch.setattr(qualification, "_FED_IMAGES", 8)
+    monkeypatch.setattr(qualification, "DOORS", {name: DOORS[name] for name in ("gcbm score", "engine")})
+    assert qualification.try_backend("tensorrt", new_bundle, None).timing.files_per_second > 0
+    result = qualification.try_doors(new_bundle, None)
+    assert (result.status, result.on_gpu) == ("passed", True)
+    assert not (new_bundle / "engines").exists()
 
 
 def test_pixels_of_another_shape_are_refused(bundle, engine, pixels):

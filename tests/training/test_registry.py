@@ -46,14 +46,6 @@ def test_model_from_images_to_a_corrected_prediction(model, exported, sign_image
     assert (np.abs(after - before)[elsewhere].max() > 1e-5) == model.startswith("graph-")
 
 
-@pytest.mark.parametrize("model", MODELS)
-def test_model_runs_in_openvino(model, exported, sign_images):
-    found, expected = (
-        Predictor.load(exported(model), on).predict(sign_images[0]) for on in ("openvino", "cpu")
-    )
-    assert found.logit == pytest.approx(expected.logit, abs=1e-3)
-
-
 @pytest.mark.parametrize("precision", ["fp32", "fp16"])
 @pytest.mark.parametrize("model", MODELS)
 def test_model_builds_as_an_engine(model, precision, exported, sign_images, tmp_path):

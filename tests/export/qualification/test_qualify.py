@@ -7,45 +7,63 @@ import pytest
 
 # Each step is a new process, which gets these backends as it starts.
 _BACKENDS = """
-import dataclasses, os, signal, time
+import dataclasses, os, signal, sys, time
 from gcbm_serve.backends import BACKENDS
 from gcbm_serve.backends.cpu import CpuBackend
 
 class Mirrored(CpuBackend):
-    def run(self, pixels, override=None):
-        return super().run(pixels[..., ::-1].copy(), override)
+    def run(self, pixels, override=None, trust=1):
+        return super().run(pixels[..., ::-1].copy(), override, trust)
 
 class Deaf(CpuBackend):
-    def run(self, pixels, override=None):
+    def run(self, pixels, override=None, trust=1):
         return super().run(pixels)
 
+class Trusting(CpuBackend):
+    def run(self, pixels, override=None, trust=1):
+        return super().run(pixels, override)
+
 class Overflowing(CpuBackend):
-    def run(self, pixels, override=None):
-        outputs = super().run(pixels, override)
+    def run(self, pixels, override=None, trust=1):
+        outputs = super().run(pixels, override, trust)
         return dataclasses.replace(outputs, state=outputs.state * float("nan"))
 
 class Crashing(CpuBackend):
-    def run(self, pixels, override=None):
+    def run(self, pixels, override=None, trust=1):
         os.kill(os.getpid(), signal.SIGKILL)
 
 class Hanging(CpuBackend):
-    def run(self, pixels, override=None):
+    def run(self, pixels, override=None, trust=1):
         time.sleep(600)
 
 BACKENDS.update({kind.__name__: f"sitecustomize:{kind.__name__}" for kind in CpuBackend.__subclasses__()})
+
+def deaf(site, trial):
+    return DOORS["Python on cpu"](site, trial._replace(overrides={}))
+
+def doors():
+    from export.qualification.doors import DOORS as every
+    global DOORS
+    DOORS = dict(every, deaf=deaf)
+    every.clear()
+    every.update({name: DOORS[name] for name in os.environ["DOORS"].split(",")})
+
+if "--multiprocessing-fork" in sys.orig_argv:
+    doors()
 """
 
 
 @pytest.fixture
-def qualify(gcbm, tiny_bundle, tmp_path, monkeypatch):
+def qualify(gcbm, exported, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     Path("sitecustomize.py").write_text(_BACKENDS)
 
-    def run(backends, *flags, code):
+    def run(backends, *flags, code, doors="Python on cpu"):
+        monkeypatch.setenv("DOORS", doors)
         monkeypatch.setattr("export.qualification.sequence.BACKENDS", dict.fromkeys(backends))
-        table = gcbm("qualify", tiny_bundle, *flags, code=code).out
+        table = gcbm("qualify", exported("graph-cbm"), *flags, code=code).out
         report = json.loads(Path("qualification.json").read_text())
         assert (report["finished"], report["passed"]) == (True, code == 0)
         return table, {step["step"].removeprefix("bundle: "): step for step in report["steps"]}
@@ -54,7 +72,8 @@ def qualify(gcbm, tiny_bundle, tmp_path, monkeypatch):
 
 
 def test_a_backend_is_checked_and_timed_and_an_absent_one_is_skipped(qualify):
-    table, steps = qualify(["tensorrt", "cuda", "cpu"], code=0)
+    table, steps = qualify(["tensorrt", "cuda", "cpu"], code=0, doors="gcbm score,engine")
+    assert steps["doors"]["detail"] == "The same answers from gcbm score. Not here: engine."
     assert [steps[name]["status"] for name in ("tensorrt", "cuda", "cpu")] == ["skipped", "skipped", "passed"]
     assert 0 < steps["cpu"]["timing"]["p50_ms"] <= steps["cpu"]["timing"]["p99_ms"]
     assert steps["cpu"]["fidelity"]["concept_drift"] < 1e-5
@@ -65,16 +84,18 @@ def test_wrong_answers_and_a_crash_fail_and_the_rest_goes_on(qualify):
     causes = {
         "Mirrored": "concept drift is",
         "Deaf": "differs from that of head.onnx",
+        "Trusting": "differs from that of head.onnx",
         "Overflowing": "by nan",
         "Crashing": "Its process died: Killed",
         "cuda": "needs onnxruntime-gpu",
     }
-    table, steps = qualify([*causes, "cpu"], "--require", "cuda", code=1)
+    table, steps = qualify([*causes, "cpu"], "--require", "cuda", code=1, doors="deaf,gcbm predict")
+    causes["doors"] = "deaf: With the overrides"
     for name, cause in causes.items():
         assert steps[name]["status"] == "failed"
         assert cause in steps[name]["detail"]
     assert steps["cpu"]["status"] == "passed"
-    assert "5 of 8 steps failed" in table
+    assert "7 of 10 steps failed" in table
 
 
 def test_a_step_that_hangs_is_stopped(qualify):

@@ -1,0 +1,66 @@
+"""Whether a door answers as `Predictor` does on the CPU."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from export.checks import GateError
+from export.checks.fidelity import LIMITS
+from export.qualification.doors.local import python
+from export.qualification.doors.site import Site
+from export.qualification.doors.trials import Answer, Door, RefusalError, Trial, trials_of
+from gcbm_serve.errors import ImageError, SettingsError
+from gcbm_serve.model.contract import ROI
+from gcbm_serve.model.state import encode_state
+
+_TOLERANCE = 2e-3
+
+
+def check_door(door: Door, site: Site, images: Sequence[Path]) -> None:
+    """Raise `GateError` unless it gives the same answers, and the same refusal for want of a region."""
+    trials = trials_of(site.model, images)
+    for trial in trials:
+        found, expected = door(site, trial), python("cpu", site, trial)
+        if fault := _drift(site, found, expected) or _misjudged(site, trial, found, expected):
+            raise GateError(f"With the overrides {trial.overrides} and the trust {trial.trust}, {fault}.")
+    if site.model.preprocessing.needs_roi:
+        try:
+            door(site, trials[0]._replace(roi=None))
+        except (RefusalError, ImageError, SettingsError) as error:
+            if ROI not in str(error):
+                raise
+        else:
+            raise GateError("It answers without a region, though the model was trained on regions.")
+
+
+def _drift(site: Site, found: list[Answer], expected: list[Answer]) -> str | None:
+    """Two runtimes round fp16 and int8 differently, and each may lie as far from fp32 as export allows."""
+    cascade, moves = site.model.cascade, np.abs(_concepts(found) - _concepts(expected))
+    precisions = {site.model.precision, cascade and cascade.first.precision}
+    limits = [2 * limit.concept_drift for precision, limit in LIMITS.items() if precision in precisions]
+    off, limit = (moves.mean(), max(limits)) if limits else (moves.max(), _TOLERANCE)
+    return None if off <= limit else f"its concepts are off by {off:.2g}, where {limit:g} is allowed"
+
+
+def _misjudged(site: Site, trial: Trial, found: list[Answer], expected: list[Answer]) -> str | None:
+    """That rounding is the encoder's alone. From the door's own state on, all must be the same."""
+    for image, ours, theirs in zip(trial.images, found, expected, strict=True):
+        if ours.state is not None:
+            token = encode_state(ours.state, site.model.model_id)
+            theirs = Answer.of(
+                site.predictor("cpu").intervene(token, trial.overrides, trust=trial.trust), site.model
+            )
+        for name in ("label", "needs_review"):
+            if getattr(ours, name) != getattr(theirs, name):
+                return f"its {name} for {image.name} is {getattr(ours, name)}, not {getattr(theirs, name)}"
+        moves = np.subtract(
+            [ours.confidence, *ours.concept_probs], [theirs.confidence, *theirs.concept_probs]
+        )
+        if not (off := np.abs(moves).max()) <= _TOLERANCE:
+            return f"a probability for {image.name} is off by {off:.2g}, where {_TOLERANCE:g} is allowed"
+    return None
+
+
+def _concepts(answers: list[Answer]) -> np.typing.NDArray[np.float64]:
+    return np.array([answer.concept_probs for answer in answers], float)

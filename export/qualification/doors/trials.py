@@ -1,0 +1,94 @@
+"""What every door is asked, and what it answers."""
+
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from export.qualification.doors.site import Site
+from gcbm_serve.bundle.manifest import Manifest
+from gcbm_serve.errors import GcbmError
+from gcbm_serve.images.regions import Box
+from gcbm_serve.model.concepts import SEPARATOR
+from gcbm_serve.model.contract import IMAGE, OVERRIDE, ROI, STATE, TRUST, Floats
+from gcbm_serve.model.overrides import parse_overrides
+from gcbm_serve.model.prediction import Prediction
+from gcbm_serve.model.state import decode_state
+from gcbm_serve.model.trust import Trust, trust_input
+
+_BOX = Box(0.1, 0.15, 0.7, 0.9)
+
+
+class RefusalError(GcbmError):
+    """A door that has no exceptions of ours would not answer."""
+
+
+class Trial(NamedTuple):
+    images: Sequence[Path]
+    """Of one size, so that a graph takes them as a batch."""
+    roi: Box | None
+    overrides: dict[str, Any]
+    trust: Trust | None
+    """None leaves it to the door."""
+
+    def tensors(self, model: Manifest) -> dict[str, Any]:
+        """With a row for each image. What the trial leaves out has none."""
+        rows = len(self.images)
+        tensors = {
+            IMAGE: np.stack([model.preprocessing.decode(image) for image in self.images]),
+            ROI: None if self.roi is None else np.tile(np.array(self.roi, np.float32), (rows, 1)),
+            OVERRIDE: np.tile(parse_overrides(self.overrides, model), (rows, 1)) if self.overrides else None,
+            TRUST: None if self.trust is None else trust_input(self.trust, rows),
+        }
+        return {name: tensor for name, tensor in tensors.items() if tensor is not None}
+
+    def required_tensors(self, model: Manifest) -> dict[str, Any]:
+        """For a door without defaults, whose caller takes them from the manifest."""
+        rows = len(self.images)
+        defaults = {OVERRIDE: np.tile(parse_overrides(None, model), (rows, 1))}
+        defaults |= {TRUST: trust_input(model.trust, rows)} if model.weighing else {}
+        return defaults | self.tensors(model)
+
+
+class Answer(NamedTuple):
+    label: str
+    confidence: float
+    needs_review: bool
+    concept_probs: Sequence[float]
+    state: Floats | None
+    """None at a door that gives none."""
+
+    @classmethod
+    def of(cls, prediction: Prediction, model: Manifest) -> "Answer":
+        probs = [concept.probability for concept in prediction.concepts]
+        state = decode_state(prediction.state, model.model_id, model.state_size)
+        return cls(prediction.label, prediction.confidence, prediction.needs_review, probs, state)
+
+    @classmethod
+    def each_of(cls, tensors: Mapping[str, Any], model: Manifest) -> list["Answer"]:
+        labels, marks = (np.ravel(tensors[name]).tolist() for name in ("label", "needs_review"))
+        rows = zip(
+            labels, tensors["class_probs"], marks, tensors["concept_probs"], tensors[STATE], strict=True
+        )
+        return [
+            cls(label, classes[model.classes.index(label)], marked, concepts, np.asarray(state, np.float32))
+            for label, classes, marked, concepts, state in rows
+        ]
+
+
+Door = Callable[[Site, Trial], list[Answer]]
+"""It raises `NotSetUpError` or `MissingExtraError` if this machine doesn't have it."""
+
+
+def trials_of(model: Manifest, images: Sequence[Path]) -> list[Trial]:
+    """Without overrides, and with two of them at each kind of trust."""
+    first, last = model.questions[0], model.questions[-1]
+    overrides: dict[str, Any] = {last.concepts[0]: 0.2} if last != first else {}
+    if first.exclusive:
+        overrides[first.name] = first.concepts[-1].removeprefix(first.name + SEPARATOR)
+    else:
+        overrides[first.concepts[-1]] = True
+    plain = Trial(images, _BOX if model.preprocessing.needs_roi else None, {}, None)
+    trusts: tuple[Trust | None, ...] = (None, 1, 0.7) if model.weighing else (None,)
+    return [plain, *(plain._replace(overrides=overrides, trust=trust) for trust in trusts)]

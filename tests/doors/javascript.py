@@ -1,0 +1,60 @@
+"""The doors of examples/node: the portable graph in Node.js, and in a browser."""
+
+import json
+import subprocess
+import threading
+from contextlib import contextmanager
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+
+import numpy as np
+from playwright.sync_api import expect
+
+from export.qualification.doors.local import flags
+from export.qualification.doors.trials import Answer, RefusalError
+
+
+def in_node(example, site, trial):
+    command = ["node", example / "classify.mjs", site.portable, site.folder / "manifest.json", *trial.images]
+    result = subprocess.run([*command, *flags(trial)], capture_output=True, text=True, check=False)
+    if result.returncode:
+        raise RefusalError(result.stderr)
+    return [_answer(json.loads(line)) for line in result.stdout.splitlines()]
+
+
+def in_browser(page, site, trial):
+    if not page.locator("[name=graph]").input_value():
+        page.get_by_label("Portable graph").set_input_files(site.portable)
+        page.get_by_label("manifest").set_input_files(site.folder / "manifest.json")
+    given = [flag.partition("=")[::2] for flag in flags(trial)]
+    for label, flag in (("Overrides", "--set"), ("Trust", "--trust"), ("Region", "--roi")):
+        page.get_by_label(label).fill("\n".join(value for name, value in given if name == flag))
+    answers = []
+    for image in trial.images:
+        page.get_by_label("Image").set_input_files(image)
+        page.get_by_label("Trust").press("Enter")
+        expect(page.get_by_role("status")).not_to_be_empty()
+        if (text := page.get_by_role("status").text_content()).startswith("Error"):
+            raise RefusalError(text)
+        answers.append(_answer(json.loads(text)))
+    return answers
+
+
+@contextmanager
+def hosted(folder):
+    """Yield its URL."""
+
+    class Quiet(SimpleHTTPRequestHandler):
+        def log_message(self, *_):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), partial(Quiet, directory=folder)) as server:
+        threading.Thread(target=server.serve_forever, args=[0.05], daemon=True).start()
+        yield f"http://127.0.0.1:{server.server_port}"
+        server.shutdown()
+
+
+def _answer(fields):
+    state = np.float32(fields["state"]) if "state" in fields else None
+    concepts = list(fields["concepts"].values())
+    return Answer(fields["label"], fields["confidence"], fields["needs_review"], concepts, state)

@@ -1,0 +1,132 @@
+"""Every kind of model, trained afresh, and its bundle in each precision."""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+import torch
+import transformers as hf
+
+import gcbm_serve
+from export.checks.fidelity import LIMITS
+from export.qualification.doors.trials import trials_of
+from export.tuning import distillation, reduction, search, student, tune
+from export.tuning.workbench import Workbench
+from gcbm_serve import Predictor
+from tests.export.tuning.test_tune import by_arithmetic
+from tests.training.encoders.test_processors import saved
+from training.models import FAMILIES
+
+VARIANTS = ["fp32", *LIMITS]
+_QUICKLY = {"epochs": 10, "calibration_folds": 2, "layer": {"hidden_size": 16}}
+
+
+class Workshop:
+    """Each kind is a method that takes a variant and a folder, in which it leaves `bundle`."""
+
+    def __init__(self, made_once, exported, signs, encoder):
+        self._once, self._exported, self._signs, self._encoder = made_once, exported, signs, encoder
+
+    def bundle(self, kind, variant, images):
+        def make(folder):
+            KINDS[kind](self, variant, folder)
+            _halve_the_marks(folder / "bundle", images)
+
+        return self._once(f"doors-{kind}-{variant}", make) / "bundle"
+
+    def family(self, model, variant, folder):
+        if variant == "fp32":
+            shutil.copytree(self._exported(model), folder / "bundle")
+        else:
+            _export(self._exported(model).with_name("run"), variant, folder)
+
+    def fine_tuned(self, variant, folder):
+        _export(self._run("fine-tuned", lambda _: self._signs, fine_tune=True, epochs=2), variant, folder)
+
+    def on_regions(self, variant, folder):
+        _export(self._run("regions", self._with_boxes, roi=["box"]), variant, folder)
+
+    def with_target(self, variant, folder):
+        self.family("graph-cbm", variant, folder)
+        gcbm_serve.calibrate(folder / "bundle", self._signs, sensitivity={"stop": 0.3})
+
+    def cascade(self, variant, folder):
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(tune, "EXPLORERS", [reduction.try_reductions])
+            patch.setattr(reduction, "_LARGER_SIZES", ())
+            self._tune(variant, folder, lambda plan: plan.cascade, max_drop=0, crop=False)
+
+    def student(self, variant, folder):
+        torch.manual_seed(0)
+        config = hf.ResNetConfig(embedding_size=16, hidden_sizes=[32], depths=[1], layer_type="basic")
+        saved(folder / "small", hf.ResNetModel(config), hf.ConvNextImageProcessor(size={"shortest_edge": 32}))
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(tune, "EXPLORERS", [distillation.try_student])
+            patch.setattr(distillation, "_SIZE", 16)
+            patch.setattr(distillation, "_LEAST_START", 0)
+            patch.setattr(student, "_LEAST_STEPS", 100)
+            options = {"student": f"hf:{folder / 'small'}", "max_drop": 100}
+            self._tune(variant, folder, lambda plan: plan.main.student, **options)
+
+    def _tune(self, variant, folder, is_wanted, **options):
+        """The wanted plan is written, whether or not it passes. Tuning itself chooses fp32 or int8."""
+        if variant not in ("fp32", "int8"):
+            fp32 = self._once(f"doors-{'student' if 'student' in options else 'cascade'}-fp32", None)
+            return gcbm_serve.export(fp32 / "bundle", folder / "bundle", precision=variant)
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(Workbench, "seconds", by_arithmetic)
+            patch.setattr(Workbench, "int8_holds", lambda _: True)
+            best = property(lambda found: max(found.tried, key=lambda plan: bool(is_wanted(plan))))
+            patch.setattr(search.Search, "best", best)
+            run = self._exported("graph-cbm").with_name("run")
+            bundle = gcbm_serve.tune(run, folder / "bundle", int8=variant == "int8", **options)
+        manifest = Predictor.load(bundle, "cpu").manifest
+        assert (manifest.precision, bool(is_wanted(manifest.tuning.chosen))) == (variant, True)
+        return bundle
+
+    def _run(self, name, table_in, **options):
+        def train(folder):
+            gcbm_serve.train(table_in(folder), folder / "run", encoder=self._encoder, **(_QUICKLY | options))
+
+        return self._once(f"doors-{name}", train) / "run"
+
+    def _with_boxes(self, folder):
+        table = shutil.copytree(self._signs.parent, folder / "data") / self._signs.name
+        header, *rows = table.read_text().splitlines()
+        boxes = [f'{row},"{12 + at % 7},{14 + at % 5},{96 + at % 9},104"' for at, row in enumerate(rows)]
+        table.write_text("\n".join([f"{header},box", *boxes]))
+        return table
+
+
+def _family(model):
+    return lambda workshop, variant, folder: workshop.family(model, variant, folder)
+
+
+KINDS = {
+    "cbm": _family("cbm"),
+    **{f"graph-{name}": _family(f"graph-{name}") for name in FAMILIES},
+    "fine-tuned": Workshop.fine_tuned,
+    "regions": Workshop.on_regions,
+    "target": Workshop.with_target,
+    "cascade": Workshop.cascade,
+    "student": Workshop.student,
+}
+REFUSED = {(kind, "fp16"): "tuned bundle is fp32 or int8" for kind in ("cascade", "student")}
+"""The pairs that can't be, with the reason that export must give."""
+
+
+def _export(run, variant, folder):
+    # Barely trained models are full of near ties, so drift alone decides.
+    gate = {} if variant == "fp32" else {"min_agreement": 0, "check_images": 24}
+    gcbm_serve.export(run, folder / "bundle", precision=variant, **gate)
+
+
+def _halve_the_marks(bundle, images):
+    """Such models reach no target, and would mark every answer. A door that did so would then pass."""
+    model, file = Predictor.load(bundle, "cpu"), bundle / "manifest.json"
+    answers = model.predict_batch(images, roi=trials_of(model.manifest, images)[0].roi)
+    familiar = [one.confidence for one in answers if one.novelty <= 1 and not one.by_rule]
+    manifest = json.loads(file.read_text())
+    manifest["triage"]["threshold"] |= {"confidence": np.mean(familiar), "bands": []}
+    file.write_text(json.dumps(manifest))
