@@ -17,6 +17,7 @@ from gcbm_serve.batch.inputs.listing import list_input
 from gcbm_serve.batch.options import JobSummary, Options
 from gcbm_serve.batch.store.carried import carry_over
 from gcbm_serve.batch.store.folder import JobFolder
+from gcbm_serve.batch.store.lease import OutputTaken
 from gcbm_serve.batch.store.model import bundle_digest, bundle_name, open_head, weighing_digest
 from gcbm_serve.batch.store.planning import Step, check_output, next_step, part_rows, write_plan
 from gcbm_serve.batch.store.record import FORMAT_VERSION, Completion, JobRecord
@@ -162,5 +163,7 @@ class _Job:
 def _resumable() -> Iterator[None]:
     try:
         yield
+    except OutputTaken:
+        raise
     except OutputError as error:
         raise OutputError(f"{error} Nothing is lost: mend that, and the same command resumes.") from error

@@ -4,9 +4,9 @@ import os
 import posixpath
 import re
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, Any
 
@@ -31,6 +31,8 @@ class Place:
     """As `fs` spells it."""
     url: str
     """What `Place.of` takes to find it again, from any folder."""
+    guard: Callable[[], None] | None = field(default=None, compare=False)
+    """It may forbid an upload or a removal, by raising. The places that are found from this one keep it."""
 
     @classmethod
     def of(cls, source: StrPath) -> Self:
@@ -53,7 +55,7 @@ class Place:
         """`name` below this folder, unless it is a URL or an absolute path."""
         if is_url(name) or os.path.isabs(name):  # noqa: PTH117 - called for every image
             return Place.of(name)
-        return Place(self.fs, posixpath.join(self.path, name), posixpath.join(self.url, name))
+        return Place(self.fs, posixpath.join(self.path, name), posixpath.join(self.url, name), self.guard)
 
     @property
     def is_local(self) -> bool:
@@ -65,7 +67,7 @@ class Place:
 
     @property
     def parent(self) -> "Place":
-        return Place(self.fs, posixpath.dirname(self.path), self.url.removesuffix(self.name))
+        return Place(self.fs, posixpath.dirname(self.path), self.url.removesuffix(self.name), self.guard)
 
     def is_file(self) -> bool:
         return self.size() is not None
@@ -103,6 +105,8 @@ class Place:
             return bytes(self.fs.cat_file(self.path))
 
     def remove(self) -> None:
+        if self.guard:
+            self.guard()
         with self.explained("remove", OutputError), suppress(FileNotFoundError):
             self.fs.rm_file(self.path)
 
@@ -127,6 +131,8 @@ class Place:
         with self.explained("write", OutputError), tempfile.TemporaryDirectory(prefix="gcbm-") as folder:
             yield Path(folder, "staged")
             before = self.size()
+            if self.guard:
+                self.guard()
             try:
                 self._upload(Path(folder, "staged"))
             except BaseException:

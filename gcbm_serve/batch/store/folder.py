@@ -6,6 +6,7 @@ _job/job.json                 the `JobRecord`
 _job/inputs/00000000.parquet  the `Item` behind each row of that part
 _job/pieces/                  the rows of the part that is being filled
 _job/carried.sqlite           earlier answers, while --incremental is at work
+_job/lease/                   in a remote store, the `Lease` of the job that is running
 """
 
 import json
@@ -13,6 +14,7 @@ import os
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from itertools import chain, count
 from pathlib import Path, PurePosixPath
 from typing import TypeVar
@@ -23,6 +25,7 @@ from filelock import FileLock, Timeout
 
 from gcbm_serve.batch.inputs.items import Item, from_table
 from gcbm_serve.batch.inputs.places import Place, is_url
+from gcbm_serve.batch.store.lease import Lease, OutputTaken
 from gcbm_serve.batch.store.record import FORMAT_VERSION, Completion, JobRecord
 from gcbm_serve.errors import ArtifactError, OutputError, first_line
 from gcbm_serve.model.record import Record
@@ -37,7 +40,7 @@ Stored = TypeVar("Stored", bound=Record)
 
 class JobFolder:
     def __init__(self, out: StrPath) -> None:
-        self.output = Place.of(out)
+        self.output = replace(Place.of(out), guard=lambda: self._lease.check())
         is_folder = os.fspath(out).endswith("/") or self.output.is_folder()
         self.format = None if is_folder else FORMATS.get(PurePosixPath(self.output.name).suffix.lower())
         """That of the single file, or None if the output is this folder."""
@@ -48,6 +51,7 @@ class JobFolder:
         self.inputs = self.private / "inputs"
         self.pieces = self.private / "pieces"
         self.carried = self.private / "carried.sqlite"
+        self._lease: Lease = Lease(replace(self.private / "lease", guard=None), str(self.output))
 
     def part(self, number: int) -> Place:
         return self.place / f"part-{number:08}.parquet"
@@ -102,9 +106,10 @@ class JobFolder:
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """Keep other jobs out. A store has no lock that ends with its process, so it gets none."""
+        """Keep other jobs out. In a store, every write and removal first checks that they still are."""
         if not self.place.is_local:
-            yield
+            with self._lease.held():
+                yield
             return
         private = Path(self.private.path)
         created = [folder for folder in (private, *private.parents) if not folder.exists()]
@@ -114,9 +119,7 @@ class JobFolder:
             try:
                 lock.acquire()
             except Timeout as error:
-                raise OutputError(
-                    f"Another job is writing {self.output}. Wait for it, or choose another --out."
-                ) from error
+                raise OutputTaken.by_running_job(str(self.output)) from error
         try:
             for folder in (self.place, self.private, self.inputs, self.pieces):
                 remove_staged(Path(folder.path))

@@ -9,7 +9,7 @@ import pytest
 import gcbm_serve
 from gcbm_serve.backends.cpu import CpuBackend
 from gcbm_serve.batch.execution import running
-from gcbm_serve.batch.store import planning
+from gcbm_serve.batch.store import lease, planning
 from tests.gcbm_serve.batch.stores import FlatStore
 
 
@@ -60,6 +60,13 @@ def altered_bundle(tiny_bundle, tmp_path):
         return folder
 
     return alter
+
+
+@pytest.fixture
+def lapsed(monkeypatch):
+    """Whatever lease a job finds has lapsed, and its own gets no beat."""
+    for name, seconds in {"_LAPSE_SECONDS": 0, "_POLL_SECONDS": 0, "_BEAT_SECONDS": 1000}.items():
+        monkeypatch.setattr(lease, name, seconds)
 
 
 @pytest.fixture

@@ -2,6 +2,7 @@
 
 import os
 import signal
+from contextlib import suppress
 from pathlib import Path
 from urllib.parse import quote, unquote
 
@@ -28,7 +29,8 @@ class FlatStore(AbstractFileSystem):
             key = unquote(file.name)
             if key == path or key.startswith(f"{path}/"):
                 name = "/".join(key.split("/")[: path.count("/") + 2])
-                entries[name] = self.info(name) if name == key else _folder(name)
+                with suppress(FileNotFoundError):  # Another thread has just removed it.
+                    entries[name] = self.info(name) if name == key else _folder(name)
         if not entries:
             raise FileNotFoundError(path)
         return list(entries.values() if detail else entries)

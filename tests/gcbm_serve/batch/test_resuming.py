@@ -96,7 +96,7 @@ def test_a_disk_that_fills_at_any_write(score, photos, expected):
 
 
 @pytest.mark.parametrize(("incremental", "fault"), [(False, ConnectionError), (True, Stopped)])
-def test_a_store_that_fails_at_any_request(score, photos, flat, incremental, fault):
+def test_a_store_that_fails_at_any_request(score, photos, flat, lapsed, incremental, fault):
     """After a `Stopped`, no request gets through, so a torn upload stays."""
     out, options = "flat://bucket/out.csv", {"incremental": incremental}
     if incremental:

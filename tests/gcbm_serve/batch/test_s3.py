@@ -14,6 +14,7 @@ from moto.server import ThreadedMotoServer
 
 import gcbm_serve
 from gcbm_serve import GcbmError
+from gcbm_serve.batch.store import lease
 from gcbm_serve.batch.store.results import open_job
 from tests.gcbm_serve.batch.jobs import column, rows_of, tar_of
 
@@ -25,9 +26,10 @@ import sys, time
 from pathlib import Path
 import gcbm_serve
 from gcbm_serve.batch.execution import running
-from gcbm_serve.batch.store import parts, planning
+from gcbm_serve.batch.store import lease, parts, planning
 
 planning._MOST_PART_ROWS, running.COMMIT_ROWS, running.COMMIT_SECONDS = 8, 6, 1000
+lease._BEAT_SECONDS = 0.1
 commit = parts.Parts.commit
 
 def stalling(self, rows):
@@ -90,21 +92,27 @@ def test_a_listing_of_several_pages_with_awkward_keys(s3, score, photos):
     assert answers(rows_of("remote.parquet")) == answers(rows_of("local.parquet"))
 
 
-def test_a_killed_job_resumes_where_it_was(s3, score, tiny_bundle, encoded):
+def test_a_job_keeps_others_out_until_it_is_killed(s3, score, tiny_bundle, encoded, monkeypatch):
     with subprocess.Popen(
         [sys.executable, "-c", _STALLING, tiny_bundle, "s3://lab/photos", "s3://lab/out/"]
     ) as job:
         while job.poll() is None and not Path("stalled").exists():
             time.sleep(0.05)
-        job.kill()
+        try:
+            with pytest.raises(GcbmError, match="Another job is writing s3://lab/out"):
+                score("s3://lab/photos", "s3://lab/out/", force=True)
+        finally:
+            job.kill()
     assert job.returncode == -signal.SIGKILL
+    assert s3.find("lab/out/_job/lease")
+    monkeypatch.setattr(lease, "_LAPSE_SECONDS", 0)
     with pytest.raises(GcbmError, match="is not finished"):
         open_job("s3://lab/out/")
     score("s3://lab/photos", "s3://lab/out/")
     assert sum(encoded) == 20 - 12
     score("photos", "local.parquet")
     assert answers(open_job("s3://lab/out/").rows()) == answers(rows_of("local.parquet"))
-    assert not s3.find("lab/out/_job/pieces")
+    assert not s3.find("lab/out/_job/pieces") + s3.find("lab/out/_job/lease")
     assert gcbm_serve.drift(tiny_bundle, "s3://lab/out/", baseline="local.parquet")["images"] == 20
 
 
