@@ -8,11 +8,12 @@ from functools import partial
 
 from gcbm_serve.backends import check_backend_name, open_backend
 from gcbm_serve.batch.execution.corrections import Corrections
+from gcbm_serve.batch.execution.earlier_answers import check_none_dropped
 from gcbm_serve.batch.execution.encoding import Encoder, ThreadedEncoder
 from gcbm_serve.batch.execution.kept_states import encode_kept, find_kept, list_job
 from gcbm_serve.batch.execution.rows import RowBuilder
 from gcbm_serve.batch.execution.running import finish, run
-from gcbm_serve.batch.inputs.items import Item, Spool, scratch_database
+from gcbm_serve.batch.inputs.items import Item, Spool, digest_of, scratch_database
 from gcbm_serve.batch.inputs.listing import list_input
 from gcbm_serve.batch.options import JobSummary, Options
 from gcbm_serve.batch.store.carried import carry_over
@@ -64,8 +65,7 @@ class _Job:
         self._stored = stored = self._read_record()
         # The same command goes on with a job as it began, whatever the defaults have become since.
         begun = stored if stored and stored.overrides_digest and not options.force else None
-        trust = manifest.trust_for(begun.trust if begun and options.trust is None else options.trust)
-        trust, decides = (trust, True) if options.overrides else (1, False)
+        decides = bool(options.overrides)
         if decides and begun and begun.format_version == 1 and not options.incremental:
             notice(
                 f"{folder.output} is from a release that ignored reviewers' classes. --incremental adds them."
@@ -74,10 +74,16 @@ class _Job:
         self._corrections = (
             Corrections(options.overrides, manifest, database, decides) if options.overrides else None
         )
+        said = self._corrections.digest if self._corrections else None
+        if earlier := self._answered_job(said):
+            said, decides = digest_of([earlier.overrides_digest, said]), True
+        before = begun or earlier
+        trust = manifest.trust_for(before.trust if before and options.trust is None else options.trust)
+        trust = trust if said else 1
         if self._kept and options.roi:
             raise SettingsError("Kept states were made with their job's regions. Leave out --roi.")
         self._listing = (
-            list_job(self._kept, options.images)
+            list_job(self._kept, options.images, with_answers=earlier is not None)
             if self._kept
             else list_input(options, database, manifest.preprocessing.needs_roi)
         )
@@ -89,7 +95,7 @@ class _Job:
             model_id=manifest.model_id,
             bundle_digest=bundle_digest(self._bundle),
             input_digest=self._listing.digest,
-            overrides_digest=self._corrections.digest if self._corrections else None,
+            overrides_digest=said,
             trust=trust,
             weighing_digest=weighing_digest(self._bundle, trust),
             top_k=options.top_k,
@@ -110,7 +116,7 @@ class _Job:
         if step is Step.RESUME and stored:
             record, items = stored, None if folder.count_inputs() >= stored.parts else self._plan()[1]
         else:
-            record, items = self._plan()
+            record, items = self._plan(replaces_answers=bool(stored and stored.overrides_digest))
         with self._encoder() as encoder, _resumable():
             if step is Step.UPDATE and stored and not self._kept:
                 carry_over(folder, stored, self._builder.answer_schema)
@@ -133,12 +139,31 @@ class _Job:
                 return None
             raise
 
-    def _plan(self) -> tuple[JobRecord, Iterable[Item]]:
+    def _answered_job(self, table_digest: str | None) -> JobRecord | None:
+        """That of the kept states, if people's answers carry over from it."""
+        kept, stored, options = self._kept, self._stored, self._options
+        if kept is None or kept.record.overrides_digest is None:
+            return None
+        if stored and stored.overrides_digest == table_digest and not (options.force or options.incremental):
+            notice(
+                f"{self._folder.output} was begun without people's answers in {kept.folder.output}. "
+                "--incremental adds them."
+            )
+            return None
+        notice(f"People's answers in {kept.folder.output} carry over.")
+        return kept.record
+
+    def _plan(self, replaces_answers: bool = False) -> tuple[JobRecord, Iterable[Item]]:
         items = Spool(self._database, "items", self._listing.items())
         if not items:
             raise DataError(f"There are no images in {self._options.input}.")
         record = self._wanted.model_copy(update={"rows": len(items)})
-        return record, self._corrections.applied(items, self._listing.root) if self._corrections else items
+        planned = self._corrections.applied(items, self._listing.root) if self._corrections else items
+        if replaces_answers:
+            planned = Spool(self._database, "planned", planned)
+            pairs = zip(items, planned, strict=True)
+            check_none_dropped(self._folder, pairs, self._bundle.manifest, self._options, self._database)
+        return record, planned
 
     @contextmanager
     def _encoder(self) -> Iterator[Encoder]:

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from typing import Any
 
+from gcbm_serve.batch.execution.earlier_answers import overlaid
 from gcbm_serve.batch.inputs.items import Item, digest_of, printable
 from gcbm_serve.batch.inputs.places import Place, is_url
 from gcbm_serve.bundle.manifest import ModelDescription
@@ -36,7 +37,7 @@ class Corrections:
     ) -> None:
         """Unless it `decides`, the table's classes are passed over, as they were in a job of format 1."""
         classes = model.classes if decides else ()
-        self._table, self._database = Place.of(source), database
+        self._table, self._model, self._database = Place.of(source), model, database
         self._real_folder = lru_cache(maxsize=1024)(os.path.realpath)
         database.executescript(_TABLES)
         with self._table.explained("read"):
@@ -54,7 +55,7 @@ class Corrections:
         self.digest = digest_of(row if decides else row[:2] for row in said)
 
     def applied(self, items: Iterable[Item], root: Place) -> Iterator[Item]:
-        """Match the rows now, and give the `items` with their overrides in a second pass."""
+        """Match the rows now, and give the `items` in a second pass, with these answers over their own."""
         self._database.executemany("INSERT INTO fits VALUES (?, ?, ?, ?)", self._fits(items, root))
         self._database.execute(
             "DELETE FROM fits WHERE kind > (SELECT min(kind) FROM fits AS own WHERE own.number = fits.number)"
@@ -62,8 +63,15 @@ class Corrections:
         self._refuse_doubt()
         self._report_unused()
         query = "SELECT max(overrides), max(decision) FROM fits JOIN given USING (number) WHERE position = ?"
-        said = ((item, self._one(query, position)) for position, item in enumerate(items))
-        return (item._replace(overrides=overrides, decision=decision) for item, (overrides, decision) in said)
+        return (self._answered(item, *self._one(query, position)) for position, item in enumerate(items))
+
+    def _answered(self, item: Item, overrides: str | None, decision: str | None) -> Item:
+        return item._replace(
+            overrides=_json(overlaid(item.overrides, overrides, self._model))
+            if overrides
+            else item.overrides,
+            decision=item.decision if decision is None else decision,
+        )
 
     def _fits(self, items: Iterable[Item], root: Place) -> Iterator[tuple[int, int, str, int]]:
         for position, item in enumerate(items):

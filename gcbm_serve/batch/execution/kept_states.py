@@ -43,11 +43,12 @@ def encode_kept(
             yield Encoded(batch["error"].to_pylist(), explainer.head(np.stack(states)) if states else None)
 
 
-def list_job(job: FinishedJob, images: StrPath | None) -> JobInput:
-    """The items of an earlier job, without its corrections."""
+def list_job(job: FinishedJob, images: StrPath | None, with_answers: bool) -> JobInput:
+    """The items of an earlier job. The digest is the same with people's answers and without."""
 
     def items() -> Iterator[Item]:
-        return (item._replace(overrides=None, decision=None) for item in job.folder.items(job.record))
+        for item in job.folder.items(job.record):
+            yield item if with_answers else item._replace(overrides=None, decision=None)
 
     digest = digest_of([job.record.input_digest, job.record.bundle_digest, job.completion.failed])
     return JobInput(job.root if images is None else Place.of(images), digest, items, job.record.table_columns)

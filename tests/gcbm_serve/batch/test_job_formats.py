@@ -61,8 +61,9 @@ def test_it_is_updated(written, score):
     assert_same_answers(list(open_job("scores.csv").rows())[:-1], written)
 
 
-def test_its_states_are_scored_again(written, score):
+@pytest.mark.parametrize("overrides", ["fixes.csv", None])
+def test_its_states_are_scored_again(written, score, overrides):
     shutil.rmtree("images")
-    score("scores.csv", "again", **OPTIONS)
+    score("scores.csv", "again", overrides=overrides, keep_state=True)
     assert_same_answers(rows_of("again"), written)
     assert column(rows_of("again"), "state") == [row["state"] or None for row in written]
