@@ -49,8 +49,10 @@ class TextTower:
             "padding": _PADDING[config.model_type],
             "max_length": config.text_config.max_position_embeddings,
         }
+        # All of these models learned from lower case. SigLIP 2 alone has a tokenizer that doesn't lower it.
+        lowered = [phrase.lower() for phrase in phrases]
         for at in range(0, len(phrases), _BATCH):
-            tokens = tokenizer(list(phrases[at : at + _BATCH]), **how, truncation=True, return_tensors="pt")
+            tokens = tokenizer(lowered[at : at + _BATCH], **how, truncation=True, return_tensors="pt")
             if config.model_type == "siglip":
                 tokens.pop("attention_mask", None)
             batches.append(self._model.get_text_features(**tokens).pooler_output)

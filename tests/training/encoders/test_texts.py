@@ -15,6 +15,8 @@ import gcbm_serve
 from gcbm_serve import EncoderError, Predictor, SettingsError
 from tests.training.encoders.test_processors import SMALL, SQUARE, VIT
 from training.encoders import load_encoder
+from training.features import cache
+from training.features.texts import encode_texts
 from training.run import open_run
 
 PHRASES = ["A red circle", "an arrow, white on blue!", "a cross " * 20]
@@ -92,6 +94,25 @@ def test_the_scores_are_the_librarys_own(towers, sign_images):
         ours = torch.cosine_similarity(seen, texts)
         np.testing.assert_allclose(ours, (theirs.image_embeds @ theirs.text_embeds.T)[0], atol=1e-4)
     assert ours.std() > 1e-3
+
+
+def test_siglip_2_gets_lower_case_and_none_of_the_embeddings_that_were_cached_without(tmp_path, monkeypatch):
+    """Its fixed-size checkpoints are SigLIP's model with Gemma's tokenizer, which keeps capitals."""
+    model, processor, _ = siglip(tmp_path)
+    (tmp_path / "spiece.model").unlink()
+    tokens = ["<pad>", "<eos>", "<bos>", "<unk>", "<mask>", "▁", *string.ascii_letters]
+    tokenizer = hf.GemmaTokenizer(vocab={token: at for at, token in enumerate(tokens)}, merges=[])
+    assert tokenizer("Red").input_ids != tokenizer("red").input_ids
+    for part in (model, processor.image_processor, tokenizer):
+        part.save_pretrained(tmp_path)
+    encoder, spec = load_encoder(f"hf:{tmp_path}", for_words=True)
+    with monkeypatch.context() as patch:
+        patch.setattr(cache, "_TEXT_VERSION", 2)
+        with cache.open_cache(spec, None, grid=0) as earlier:
+            earlier.update({"Red": np.zeros(16, np.float16)})
+    capital, lower, other = encode_texts(["Red", "red", "blue"], encoder, spec)
+    np.testing.assert_allclose(capital, lower, atol=1e-5)
+    assert np.abs(lower - other).max() > 1e-3
 
 
 def test_for_concept_labels_the_features_are_those_of_earlier_releases(towers):
