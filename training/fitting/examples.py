@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
@@ -14,6 +13,7 @@ from training.data.dataset import Dataset, Split
 from training.device import best_device
 from training.encoders import Encoder
 from training.features.encoding import Features
+from training.fitting.device_arrays import DeviceArrays
 
 Rows = NDArray[np.intp]
 
@@ -37,12 +37,13 @@ class Examples(ABC):
     def __init__(self, dataset: Dataset, joint: Floats | None = None) -> None:
         self.dataset, self.device = dataset, best_device()
         certainty = 1 if dataset.certainty is None else np.nan_to_num(dataset.certainty, nan=1)
-        self._labels = (
+        labels = (
             dataset.labels,
             np.nan_to_num(dataset.concepts),
             (~np.isnan(dataset.concepts) * certainty).astype(np.float32),
             np.empty((len(dataset), 0), np.float32) if joint is None else joint,
         )
+        self._labels = DeviceArrays(labels, self.device)
 
     @property
     def judged(self) -> Split:
@@ -54,18 +55,18 @@ class Examples(ABC):
         """The float32 features of each group of rows."""
 
     def batches(self, groups: Sequence[Rows], training: bool = False) -> Iterator[Batch]:
-        for rows, features in zip(groups, self.features(groups, training), strict=True):
-            yield Batch(features, *(torch.from_numpy(array[rows]).to(self.device) for array in self._labels))
+        for features, labels in zip(self.features(groups, training), self._labels.take(groups), strict=True):
+            yield Batch(features, *labels)
 
 
 class FrozenExamples(Examples):
     def __init__(self, dataset: Dataset, features: Features, joint: Floats | None = None) -> None:
         super().__init__(dataset, joint)
-        self._features = features
+        self._features = DeviceArrays([features], self.device)
 
     def features(self, groups: Sequence[Rows], training: bool = False) -> Iterator[Tensor]:
-        for rows in groups:
-            yield torch.from_numpy(np.asarray(self._features[rows])).to(self.device).float()
+        for taken in self._features.take(groups):
+            yield taken.pop().float()  # Popped, so that the float16 copy is freed before the step.
 
 
 def in_batches(rows: Rows, size: int) -> list[Rows]:

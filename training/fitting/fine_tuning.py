@@ -13,6 +13,7 @@ from training.data.dataset import Dataset
 from training.device import mixed_precision
 from training.encoders import Encoder
 from training.features.encoding import decoded_ahead
+from training.fitting.device_arrays import uploaded
 from training.fitting.examples import Examples, Rows
 from training.settings import Settings
 
@@ -68,7 +69,7 @@ class ImageExamples(Examples):
         seed = int(torch.randint(2**31, ())) if training else None
         for pixels in decoded_ahead(groups, lambda row: self._pixels(row, seed)):
             with torch.set_grad_enabled(training), mixed_precision(self.device):
-                features = self.tuned(torch.from_numpy(pixels).to(self.device), self._settings.encoder_grid)
+                features = self.tuned(uploaded(pixels, self.device), self._settings.encoder_grid)
             yield features.float()
 
     def _pixels(self, row: int, seed: int | None) -> Pixels:

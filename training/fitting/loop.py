@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from gcbm_serve.errors import SettingsError
 from gcbm_serve.system.terminal import notice, progress, tracked
@@ -44,7 +44,12 @@ def fit(objective: Objective, examples: Examples, checkpoint: Checkpoint | None 
         examples.device.type, enabled=settings.fine_tune and encoder_dtype() == torch.float16
     )
 
-    between_validations = max(1, epochs // _VALIDATIONS) if examples.judged == "val" else epochs
+    # To read a loss, the host must wait for the device. So it reads them as seldom as it would validate.
+    losses, between_looks = (
+        torch.zeros(epochs, batches, device=examples.device),
+        max(1, epochs // _VALIDATIONS),
+    )
+    between_validations = between_looks if examples.judged == "val" else epochs
     done, best = 0, None
     best_weights: Tensors = {}
     if checkpoint and (snapshot := checkpoint.load()):
@@ -66,13 +71,14 @@ def fit(objective: Objective, examples: Examples, checkpoint: Checkpoint | None 
                 for group, rate in zip(optimizer.param_groups, rates, strict=True):
                     group["lr"] = rate * _schedule(step, epochs * batches)
                 loss = objective(batch) + settings.point_weight * pointing.loss(objective.model)
-                if not loss.isfinite():
-                    raise SettingsError(f"Training diverged in epoch {epoch}. Lower learning_rate.")
+                losses[divmod(step, batches)] = loss.detach()
                 optimizer.zero_grad()
                 scaler.scale(loss).backward()
                 scaler.step(optimizer)
                 scaler.update()
                 advance(1)
+            if checkpoint or (epochs - epoch) % between_looks == 0:
+                _check_finite(losses)
             graph_is_final = prune_by_magnitude(objective.model.graph, done=epoch / epochs)
             if graph_is_final and (epochs - epoch) % between_validations == 0:
                 loss = objective.validation_loss(objective.readings(examples, examples.judged))
@@ -86,6 +92,14 @@ def fit(objective: Objective, examples: Examples, checkpoint: Checkpoint | None 
     learners.load_state_dict(best_weights)
     learners.eval()
     return best
+
+
+def _check_finite(losses: Tensor) -> None:
+    """`losses` has a row for each epoch."""
+    if not (is_sound := losses.isfinite().all(1)).all():
+        raise SettingsError(
+            f"Training diverged in epoch {is_sound.tolist().index(False) + 1}. Lower learning_rate."
+        )
 
 
 def _optimizer(objective: Objective, examples: Examples, settings: Settings) -> torch.optim.Optimizer:
@@ -119,7 +133,7 @@ def prune_by_magnitude(graph: ConceptGraph | None, done: float) -> bool:
     goal = min(most, graph.settings.edges_per_concept * len(graph.mask))
     strength = torch.where(graph.mask, graph.adjacency().abs().sum(0), -1).flatten()
     kept = torch.zeros_like(strength, dtype=torch.bool)
-    kept[strength.topk(round(goal + left**3 * (most - goal))).indices] = True
+    kept.index_fill_(0, strength.topk(round(goal + left**3 * (most - goal))).indices, True)
     graph.mask &= kept.view_as(graph.mask)
     return left == 0
 

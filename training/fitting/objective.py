@@ -6,6 +6,7 @@ from torch import Tensor, nn
 from gcbm_serve.model.concepts import ConceptSchema
 from gcbm_serve.model.overrides import LEAVE_ALONE
 from training.data.dataset import Split
+from training.fitting.device_arrays import uploaded
 from training.fitting.examples import Batch, Examples, in_batches
 from training.label_free.space import JointSpace
 from training.models import family_of
@@ -107,19 +108,22 @@ class Objective(nn.Module):
     @torch.no_grad()
     def validation_loss(self, readings: Readings) -> float:
         """The class and concept losses of the model as it will be used: with some overrides."""
-        same_overrides, total = torch.Generator().manual_seed(0), 0.0
+        same_overrides, losses = torch.Generator().manual_seed(0), []
         for reading, batch in readings:
             override = self._random_override(batch, same_overrides)
             answer = self.model.decide(reading, override)
-            total += nn.functional.cross_entropy(answer.class_logits, batch.classes).item()
-            total += self._concept_loss(answer.propagation.logits, override, batch).item()
-        return total / len(readings)
+            losses.append(nn.functional.cross_entropy(answer.class_logits, batch.classes))
+            losses.append(self._concept_loss(answer.propagation.logits, override, batch))
+        return torch.stack(losses).double().sum().item() / len(readings)
 
     def _random_override(self, batch: Batch, generator: torch.Generator | None = None) -> Tensor:
         """True labels for some concepts, `[B, K]`. A model that never saw corrections is hurt by them."""
 
         def uniform(columns: int) -> Tensor:
-            return torch.rand(len(batch.classes), columns, generator=generator).to(batch.classes.device)
+            shape, device = (len(batch.classes), columns), batch.classes.device
+            if generator is None:
+                return torch.rand(shape, device=device)
+            return uploaded(torch.rand(shape, generator=generator).numpy(), device)  # The same on any device.
 
         if self.settings.random_overrides == "questions":
             # Squared, because a person more often answers a few questions than most of them.
@@ -165,7 +169,7 @@ class Objective(nn.Module):
         scale = self.model.scale
         override = torch.full_like(logits, LEAVE_ALONE) if override is None else override
         logits = self.model.layer.with_margin(logits, batch.concepts)
-        shares = scale.probabilities(logits, override) if scale.exclusive.any() else None
+        shares = scale.probabilities(logits, override) if len(scale.members) else None
         loss = concept_loss(logits, shares, scale.exclusive, batch.concepts, batch.weights * (override < 0))
         return self.settings.concept_weight * loss
 
