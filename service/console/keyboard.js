@@ -9,6 +9,7 @@ export function listenForKeys(session) {
     ["a", () => session.accept()],
     ["u", () => session.undo()],
     ["c", () => byId("class-search").select()],
+    ["r", () => byId("region-form").hidden || byId("box").select()],
     ["w", () => byId("doubt").hidden || session.toggleTrust()],
     ["s", () => byId("suggestions").querySelector("button")?.click()],
     ["/", () => byId("filter").select()],

@@ -16,6 +16,7 @@ import { pagerView } from "./views/pager.js";
 import { placesView } from "./views/places.js";
 import { pointersView } from "./views/pointers.js";
 import { queueView } from "./views/queue.js";
+import { regionView } from "./views/region.js";
 import { savingView } from "./views/saving.js";
 import { truthView } from "./views/truth.js";
 
@@ -29,6 +30,7 @@ const views = [
   pagerView(session),
   answerView(session),
   placesView(session),
+  regionView(session),
   contrastView(session, concepts.reveal),
   truthView(session),
   othersView(session),

@@ -13,6 +13,8 @@ export class Model {
     this.description = description;
     this.id = description.model_id;
     this.classes = description.classes;
+    /** Whether it was trained on regions, and so answers only for one. */
+    this.takesRegion = (description.preprocessing.roi_margin ?? null) !== null;
 
     const groupOf = new Map(
       description.groups.flatMap((group) => group.concepts.map((name) => [name, group])),

@@ -7,6 +7,9 @@ const NOTHING = new Map();
 export class Review {
   /** The prediction without overrides. Its `state` answers every correction. */
   first = null;
+  /** The box that a person gave an upload, as `/predict` takes it, and the one that `first` is for. */
+  region = null;
+  firstRegion = null;
   /** The prediction under the checks, and the question that it answers. */
   answer = null;
   answered = null;
@@ -20,8 +23,9 @@ export class Review {
   /** Addresses of the image as the model decodes it. */
   url = null;
   thumbnail = null;
-  /** Of an uploaded file as it is. */
+  /** The address of an uploaded file as it is, and its hash. */
   original = null;
+  sha256 = null;
   /** Whether the image and its answer have been on the screen since it was selected. */
   seen = false;
   /** Whether it has an edit that the service should have, and hasn't acknowledged. */
@@ -60,8 +64,9 @@ export class Review {
     return { overrides: model.overrides(this.answers), ...(this.trust && { trust: this.trust }) };
   }
 
-  /** Whether `answer` is that of `model` for the checks as they stand. */
+  /** Whether `answer` is that of `model` for the region and the checks as they stand. */
   isAnsweredBy(model) {
+    if (this.firstRegion !== this.region) return false;
     return this.answer?.model_id === model.id && this.answered === JSON.stringify(this.question(model));
   }
 

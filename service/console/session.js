@@ -124,6 +124,18 @@ export class Session extends EventTarget {
     this.update(this.selected);
   }
 
+  /** Whether an upload has to wait until a person says where to look. */
+  lacksRegion(review) {
+    return Boolean(this.model?.takesRegion) && !this.job && !review.region;
+  }
+
+  /** Predict the image on show for this box. What was said of the image stays. */
+  setRegion(box) {
+    this.selected.region = box;
+    this.uploads.stay();
+    this.update(this.selected);
+  }
+
   /** Have the checks taken at the reviewer's word, or weighed again. */
   toggleTrust() {
     this.selected.trust = this.selected.trust ? null : 1;
@@ -197,9 +209,11 @@ export class Session extends EventTarget {
   async #catchUp(review) {
     await (this.model || this.loadModel());
     for (let changes = 0, step; (step = this.#nextStep(review)); ) {
+      const { region } = review;
       try {
         await step();
       } catch (error) {
+        if (review.region !== region) continue; // It may have been about a box that is gone.
         if (error.code !== "model_mismatch" || ++changes > MODEL_CHANGES) throw error;
         await this.loadModel();
       }
@@ -211,6 +225,12 @@ export class Session extends EventTarget {
   #nextStep(review) {
     const { sheet } = review;
     const isSelected = review === this.selected;
+    const lacksRegion = this.lacksRegion(review);
+    if (lacksRegion || review.firstRegion !== review.region) review.first = review.answer = review.located = null;
+    if (!this.job && !review.sha256) return () => this.uploads.preview(review);
+    const fetchImage = isSelected && !review.url ? () => this.uploads.fetchImage(review) : null;
+    // The image comes first, since it takes the image to draw a box, or to mend one that was refused.
+    if (lacksRegion || (review.region && fetchImage)) return fetchImage;
     if (review.first?.model_id !== this.model.id || this.job?.isSuspect(review)) return () => this.#open(review);
     if (sheet.busy) return () => sheet.busy;
     const isOthers = sheet.reading !== this.reading && !review.unsaved;
@@ -219,7 +239,7 @@ export class Session extends EventTarget {
     const lacksSuggestions = isSelected && review.answer === review.first;
     if (!review.isAnsweredBy(this.model) || lacksSuggestions) return () => this.#intervene(review);
     if (review.unsaved) return () => this.#alone(sheet, this.#save(review));
-    if (isSelected && !review.url) return () => this.uploads.fetchImage(review);
+    if (fetchImage) return fetchImage;
     if (isSelected && this.focus && !review.located) return async () => (review.located = await this.job.locate(review));
     return null;
   }
@@ -230,11 +250,11 @@ export class Session extends EventTarget {
   }
 
   async #open(review) {
-    const { model } = this;
+    const [{ model }, { region }] = [this, review];
     const { first, sha256 } = await this.source.open(review);
     if (first.model_id !== model.id) throw new ApiError("model_mismatch", "The model keeps changing.");
     if (review.first?.model_id !== model.id) review.answer = null;
-    Object.assign(review, { first, sheet: this.sheetOf(sha256) }, first.window && { located: first });
+    Object.assign(review, { first, firstRegion: region, sheet: this.sheetOf(sha256) }, first.window && { located: first });
   }
 
   async #intervene(review) {

@@ -1,5 +1,6 @@
 // The images that a person has added, all in one list.
 
+import { ApiError } from "./api.js";
 import { Review } from "./review.js";
 
 const UPLOADS_AT_ONCE = 4;
@@ -47,7 +48,7 @@ export class Uploads {
     const some = (test) => reviews.filter(test).length;
     return {
       total: reviews.length,
-      waiting: some((review) => !review.answer && !review.error),
+      waiting: some((review) => !review.answer && !review.error && !this.#session.lacksRegion(review)),
       done: some((review) => review.isDone),
       conflicts: some((review) => review.status === "conflict"),
     };
@@ -88,14 +89,24 @@ export class Uploads {
     this.#queue([this.#session.selected ?? [], this.listed].flat());
   }
 
-  async open(review) {
-    const file = this.#files.get(review);
-    const preview = await this.#api.upload("preview", file);
-    review.thumbnail = preview.url;
+  async preview(review) {
+    const preview = await this.#api.upload("preview", this.#files.get(review));
+    Object.assign(review, { thumbnail: preview.url, sha256: preview.image_sha256 });
     if (preview.is_plain) review.url = review.original;
-    const { questions, description } = this.#session.model;
-    const fields = description.places ? { locate: questions.map(({ name }) => name) } : {};
-    return { first: await this.#api.upload("predict", file, fields), sha256: preview.image_sha256 };
+  }
+
+  async open(review) {
+    const { model } = this.#session;
+    const fields = {
+      ...(model.description.places && { locate: model.questions.map(({ name }) => name) }),
+      ...(model.takesRegion && { roi: review.region }),
+    };
+    const first = await this.#api.upload("predict", this.#files.get(review), fields).catch(async (error) => {
+      // The model may have been replaced by one that wants a region.
+      if (error.code === "invalid_image") await this.#session.loadModel();
+      throw this.#session.model === model ? error : new ApiError("model_mismatch", error.message);
+    });
+    return { first, sha256: review.sha256 };
   }
 
   /** For a file that a browser can't show, or might show otherwise than the model sees it. */

@@ -1,6 +1,7 @@
 """One job under review: its images, the model's answers for them, and the saving of decisions."""
 
 import hashlib
+from contextlib import suppress
 from functools import cached_property, lru_cache
 from pathlib import Path
 
@@ -8,9 +9,9 @@ import numpy as np
 
 from gcbm_serve.batch.store.results import FinishedJob
 from gcbm_serve.bundle.opening import Bundle
-from gcbm_serve.errors import ArtifactError, OutputError
-from gcbm_serve.images.decoding import MAX_PIXELS
-from gcbm_serve.images.regions import Box
+from gcbm_serve.errors import ArtifactError, ImageError, OutputError
+from gcbm_serve.images.decoding import MAX_PIXELS, image_size
+from gcbm_serve.images.regions import Box, pixel_box
 from gcbm_serve.inference.explainer import Explainer
 from gcbm_serve.inference.predictor import Predictor
 from gcbm_serve.model.contract import Outputs
@@ -37,6 +38,8 @@ class RowPrediction(Prediction):
     image_sha256: str
     replaced: bool
     """Whether that is another image than the job scored."""
+    region: list[float] | None = None
+    """The row's box, or that round its mask, in fractions of the image's sides."""
 
 
 class Desk:
@@ -62,7 +65,14 @@ class Desk:
         self.write_table()
 
     def predict(self, row: QueuedRow) -> RowPrediction:
-        return self._open(row)[1]
+        content, prediction = self._open(row)
+        with suppress(ImageError):  # A mask that has gone is no reason to withhold a kept answer.
+            roi = self.job.roi(row.position)
+            if roi is not None or self.explainer.manifest.preprocessing.roi_margin is not None:
+                size = image_size(content, upright=True)
+                region = np.divide(pixel_box(roi, size), size * 2).tolist()
+                return prediction.model_copy(update={"region": region})
+        return prediction
 
     def locate(self, row: QueuedRow) -> Prediction:
         """With every question's map. No state holds those, so the image is encoded again."""

@@ -49,7 +49,8 @@ export function answerView(session) {
     setText(byId("dismiss"), review.dismissed ? "Take it up again" : "Dismiss, next");
 
     const label = answer && model.classTitle(answer.label);
-    setText(byId("label"), label ?? (review.error ? "No answer" : "Predicting…"));
+    const wait = session.lacksRegion(review) ? "Choose a region" : "Predicting…";
+    setText(byId("label"), label ?? (review.error ? "No answer" : wait));
     setText(byId("confidence"), answer ? percent(answer.confidence) : "");
     setText(byId("answer-echo"), answer ? `${percent(answer.confidence)} ${label}` : "");
     const isCorrected = answer?.concepts.some(({ overridden }) => overridden);

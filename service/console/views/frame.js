@@ -22,7 +22,7 @@ export function frameView(session) {
     main.hidden = document.querySelector("footer").hidden = !review;
     main.setAttribute(
       "aria-busy",
-      Boolean(review && !review.error && !(model && review.isAnsweredBy(model))),
+      Boolean(review && !review.error && !session.lacksRegion(review) && !(model && review.isAnsweredBy(model))),
     );
 
     const decided = session.uploads.decided.length;

@@ -38,7 +38,7 @@ export function queueView(session) {
       else list.insertBefore(row, place);
       const before = review.first ?? review.row;
       if (review.thumbnail && !thumbnail.src) thumbnail.src = review.thumbnail;
-      setText(label, title(model, review));
+      setText(label, title(model, review, session.lacksRegion(review) ? "Needs a region" : "Waiting…"));
       setText(detail, `${before ? `${doubt(before, review.answers.size > 0)} · ` : ""}${review.path}`);
       const unresolved = review.error ? "failed" : (before?.review_reason ?? "");
       button.className = review.status === "open" ? unresolved : review.status;
@@ -55,10 +55,10 @@ export function queueView(session) {
   return { render };
 }
 
-function title(model, { sheet, trueClass, answer, row, error }) {
+function title(model, { sheet, trueClass, answer, row, error }, wait) {
   const listed = row?.decision?.none_of_these ? NO_CLASS : row?.decision?.label;
   const name = (sheet ? trueClass : listed) ?? (error && !answer ? null : (answer ?? row)?.label) ?? null;
-  return name === null ? (error ? "Failed" : "Waiting…") : model.classTitle(name);
+  return name === null ? (error ? "Failed" : wait) : model.classTitle(name);
 }
 
 function progress({ total, done, waiting, conflicts }) {
