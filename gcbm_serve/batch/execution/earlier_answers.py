@@ -18,7 +18,7 @@ _CLASS = ""  # The topic of a decision. No concept has this name.
 def overlaid(earlier: str | None, later: str | None, schema: ConceptSchema) -> dict[str, float | str]:
     """One image's `later` overrides, and those `earlier` ones whose topic they don't touch. Both are JSON."""
     old, new = json.loads(earlier or "{}"), json.loads(later or "{}")
-    touched = {_topic(*answer, schema) for answer in new.items()}
+    touched = {_topic(name, value, schema) for name, value in new.items()}
     kept: dict[str, float | str] = {}
     for name, value in old.items():
         if (topic := _topic(name, value, schema)) not in touched:
@@ -72,9 +72,9 @@ def _stored(folder: JobFolder) -> Iterator[Item]:
 def _answers(item: Item, schema: ConceptSchema) -> dict[str, str]:
     """By topic, as text to compare."""
     answers = {} if item.decision is None else {_CLASS: item.decision}
-    for answer in json.loads(item.overrides or "{}").items():
-        topic = _topic(*answer, schema)
-        answers[topic] = answers.get(topic, "") + repr(answer)
+    for name, value in json.loads(item.overrides or "{}").items():
+        topic = _topic(name, value, schema)
+        answers[topic] = answers.get(topic, "") + repr((name, value))
     return answers
 
 
