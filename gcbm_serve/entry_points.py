@@ -104,6 +104,12 @@ ENTRY_POINTS = {
         "service.feedback.extraction:write_answers",  # For `calibrate --answers`.
     ),
     "serve": EntryPoint("Serve a bundle over HTTP.", "service.cli:serve", extra="serve"),
+    "store": EntryPoint("Copy a bundle into BentoML's model store.", "service.cli:store", extra="serve"),
+    "build-bento": EntryPoint(
+        "Pack a bundle and the service into a bento, for a container.",
+        "service.cli:build_bento",
+        extra="serve",
+    ),
     "inspect": EntryPoint("Describe a run or bundle.", "gcbm_serve.commands.inspect:inspect"),
     "doctor": EntryPoint(
         "Say what works on this machine, and how to mend the rest.", "gcbm_serve.commands.doctor:doctor"

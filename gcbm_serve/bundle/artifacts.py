@@ -8,6 +8,7 @@ from typing import TypeVar
 
 from pydantic import BaseModel, ValidationError
 
+from gcbm_serve.bundle.model_store import is_tag, stored_folder
 from gcbm_serve.errors import ArtifactError, OutputError, first_line, quoted
 from gcbm_serve.system.storage import StrPath, check_destination, file_sha256
 
@@ -64,12 +65,15 @@ class Kind:
             if file_sha256(folder / name) != hashes.get(name):
                 raise self.damaged(folder, f"{name} doesn't match its hash in {self.index_file}")
 
+    def own_names(self, listed: Iterable[str]) -> set[str]:
+        """What may lie at the top of a folder of this kind, whose index has `listed` these files."""
+        return {self.index_file, CARD_FILE, *self.extras, *(Path(name).parts[0] for name in listed)}
+
     def check_replaceable(self, folder: Path, force: bool) -> None:
         """Refuse to write where that would lose anything but, with `force`, an earlier one of this kind."""
         if self.holds(folder):
             try:
-                listed = json.loads((folder / self.index_file).read_bytes())["files"]
-                ours = {self.index_file, CARD_FILE, *self.extras, *(Path(name).parts[0] for name in listed)}
+                ours = self.own_names(json.loads((folder / self.index_file).read_bytes())["files"])
             except (OSError, ValueError, LookupError, TypeError):
                 ours = set()
             if others := {path.name for path in folder.iterdir()} - ours - {".DS_Store"}:
@@ -93,8 +97,10 @@ def packaged_runs() -> dict[str, Path]:
 
 
 def locate(source: StrPath) -> tuple[Kind, Path]:
-    """Find a run or bundle by path or packaged name. A user's own model wins over a packaged one."""
+    """Find a run or bundle by path, by tag in BentoML's model store, or by packaged name, in that order."""
     folder = Path(source).expanduser()
+    if is_tag(source) and not folder.is_dir():
+        folder = stored_folder(str(source))
     for kind in (BUNDLE, RUN):
         if kind.holds(folder):
             return kind, folder
@@ -103,5 +109,6 @@ def locate(source: StrPath) -> tuple[Kind, Path]:
         return RUN, packaged[str(source)]
     raise ArtifactError(
         f"{quoted(str(source), 300)} is not a bundle or a run: it is not a folder with a {BUNDLE.index_file} "
-        f"or a {RUN.index_file}, nor a packaged model ({', '.join(packaged)})."
+        f"or a {RUN.index_file}, nor the tag NAME:VERSION of one, nor a packaged model "
+        f"({', '.join(packaged)})."
     )

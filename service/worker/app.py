@@ -28,7 +28,7 @@ from service.http.messages import (
 from service.http.refusals import Failure, FeedbackOff
 from service.settings import EXAMPLE_MODEL, Limits, Settings, variable
 from service.worker.assembly import GuardedService, api
-from service.worker.bento import ChosenBundle, bundle_inside, container_image
+from service.worker.bento import ChosenBundle, bento_options, bundle_inside
 from service.worker.loading import load_model
 from service.worker.metrics import Metrics
 from service.worker.open_inference import TensorModel, model_names
@@ -49,7 +49,7 @@ def _keeps_corrections() -> None:
 
 
 @bentoml.service(  # type: ignore[operator]  # mypy takes this for the module of the same name.
-    name="gcbm", service_class=GuardedService, workers=_SETTINGS.workers, image=container_image(_SETTINGS)
+    name="gcbm", service_class=GuardedService, workers=_SETTINGS.workers, **bento_options(_SETTINGS)
 )
 class ConceptService:
     """Classifies an image, says why in named concepts, and answers again when a person corrects them."""

@@ -13,7 +13,6 @@ from pathlib import Path
 
 import psutil
 
-from gcbm_serve.bundle.artifacts import BUNDLE, locate
 from gcbm_serve.bundle.opening import open_bundle
 from gcbm_serve.commands.main import USER_MISTAKE
 from gcbm_serve.entry_points import PACKAGES_ROOT
@@ -37,22 +36,19 @@ def exit_on_mistake() -> Iterator[None]:
         sys.exit(USER_MISTAKE)
 
 
-def warn_of_example(settings: Settings) -> None:
-    if settings.model is None:
-        log.warning("GCBM_MODEL is not set, so the model is the packaged example %r.", EXAMPLE_MODEL)
-
-
 def prepare_workers() -> None:
     """Make sure that the store opens and the model loads, and that workers find them from anywhere."""
     settings = Settings.from_environment()
-    warn_of_example(settings)
+    if settings.model is None:
+        log.warning("GCBM_MODEL is not set, so the model is the packaged example %r.", EXAMPLE_MODEL)
     if settings.feedback:
         _make_absolute(variable("feedback"))
         _try_writing(Path(os.environ[variable("feedback")]))
-    if settings.model and locate(settings.model)[0] is BUNDLE:
-        _make_absolute(variable("model"))
     _make_absolute("GCBM_CACHE")
-    _try_loading(open_bundle(settings.model_source).folder.absolute(), settings.backend)
+    folder = open_bundle(settings.model_source).folder.absolute()
+    if settings.model:  # Not a tag: a worker that restarts must not move on to a newer `latest` alone.
+        os.environ[variable("model")] = str(folder)
+    _try_loading(folder, settings.backend)
     os.environ[_SUPERVISOR] = str(os.getpid())
 
 

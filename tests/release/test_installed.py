@@ -73,14 +73,29 @@ def test_bentoml_serves_the_packaged_model_and_the_console(full, tiny_bundle):
 
 
 @pytest.mark.usefixtures("namesakes")
+def test_a_bento_gets_the_installed_code_and_none_of_the_users_files(full, tiny_bundle):
+    assert full.gcbm("build-bento", tiny_bundle, "--backend", "cuda", "--version", "v1") == "gcbm-serve:v1\n"
+    bento = Path("bentoml/bentos/gcbm-serve/v1")
+    assert {path.name for path in (bento / "src").iterdir()} == {"gcbm_serve", "service", "bentofile.yaml"}
+    for file in ("gcbm_serve/__init__.py", "service/worker/app.py", "service/console/index.html"):
+        assert (bento / "src" / file).read_bytes() == (full.packages / file).read_bytes()
+    needed = (bento / "env/python/requirements.txt").read_text()
+    assert all(name in needed for name in ("onnxruntime-gpu[cuda,cudnn]", "pillow", "pydicom"))
+    assert '; sys_platform != "win32"' in needed  # Markers are left for the container to decide.
+    assert "ARG GCBM_BACKEND=cuda" in (bento / "env/docker/Dockerfile").read_text()
+
+
+@pytest.mark.usefixtures("namesakes")
 def test_the_commands_work_beside_namesakes(full, signs, sign_images, tiny_encoder, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", ".")  # They now come before ours, as under `python -m gcbm_serve`.
     full.gcbm("train", signs, "--encoder", tiny_encoder, "--epochs", 10, "--out", "run")
     full.gcbm("export", "run", "--out", "bundle")
     full.gcbm("tune", "run", "--max-images", 40, "--minutes", 0.05, "--out", "tuned")
     full.gcbm("score", "bundle", sign_images[0].parent, "--out", "scores.csv")
-    with serving([full.program("gcbm"), "serve", "tuned"]) as server, client_of(server.url) as client:
+    tag = full.gcbm("store", "tuned", "signs").strip()
+    with serving([full.program("gcbm"), "serve", tag]) as server, client_of(server.url) as client:
         assert "label" in client.post("/predict", files={"image": sign_images[0].read_bytes()}).json()
+    assert not Path("bentoml/prometheus_multiproc_dir").exists()  # Servers would share it.
     monkeypatch.setattr("sys.executable", full.program("python"))
     with reviewing("scores.csv", "--all") as (_, url), client_of(url.removesuffix("/ui")) as client:
         assert client.get("/model").json()["job"]["rows"] == len(sign_images)

@@ -8,6 +8,7 @@ from gcbm_serve.batch.store.folder import JobFolder
 from gcbm_serve.batch.store.results import FinishedJob
 from gcbm_serve.bundle.artifacts import BUNDLE, locate
 from gcbm_serve.bundle.manifest import Manifest
+from gcbm_serve.bundle.model_store import is_tag, stored_tag
 from gcbm_serve.bundle.opening import Bundle, open_bundle
 from gcbm_serve.errors import ModelMismatchError
 from gcbm_serve.model.contract import HEAD_FILE
@@ -34,8 +35,13 @@ def open_head(source: StrPath, kept: FinishedJob) -> Bundle:
 
 
 def bundle_name(source: StrPath, job: JobFolder) -> str:
-    """For the job's record. A packaged model keeps its name, as its bundle lies in a cache."""
+    """For the job's record. A packaged model keeps its name, as its bundle lies in a cache.
+
+    A tag gets its version, as `latest` moves on.
+    """
     kind, folder = locate(source)
+    if is_tag(source) and (tag := stored_tag(folder)):
+        return tag
     return job.relative(Place.of(folder)) if kind is BUNDLE else folder.name
 
 
