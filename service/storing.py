@@ -29,7 +29,7 @@ def store_bundle(bundle: Bundle, name: str) -> str:
             "and underscores, and begins and ends with a letter or digit."
         ) from error
     if tag.version == "latest":  # BentoML's pointer to the newest version has that name.
-        tag = bentoml.Tag(tag.name)
+        tag = bentoml.Tag(tag.name, None)
     try:
         with bentoml.models.create(tag, labels={"model_id": bundle.manifest.model_id}) as stored:
             for file in _files(bundle.folder, bundle):
