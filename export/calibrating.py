@@ -11,6 +11,7 @@ from gcbm_serve.bundle.artifacts import BUNDLE, Kind, locate, packaged_runs
 from gcbm_serve.bundle.engines import engine_folders
 from gcbm_serve.bundle.example import Expected, read_expected
 from gcbm_serve.bundle.manifest import AnyIndex, Manifest
+from gcbm_serve.bundle.model_store import check_not_stored
 from gcbm_serve.bundle.opening import Bundle
 from gcbm_serve.entry_points import call
 from gcbm_serve.errors import OutputError, SettingsError, quoted
@@ -45,6 +46,7 @@ def recalibrate(
             f"The target accuracy must lie between 0 and 1, as 0.99 does, not {quoted(target_accuracy)}."
         )
     kind, folder = locate(model)
+    check_not_stored(folder)
     if folder.resolve() in map(Path.resolve, packaged_runs().values()):
         raise OutputError(
             f"{folder.name} comes with the package, and stays as it is. "

@@ -139,7 +139,7 @@ def tune(
 
 
 def build_engine(
-    bundle: Annotated[str, typer.Argument(help="A bundle's folder, or a packaged model's name.")],
+    bundle: Annotated[str, typer.Argument(help="A bundle's folder or tag, or a packaged model's name.")],
     max_batch: Annotated[
         int, typer.Option(min=1, max=4096, help="The largest batch of one pass. Larger ones are split.")
     ] = _DEFAULT.max_batch,

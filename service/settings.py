@@ -40,7 +40,7 @@ class Limits(Record):
 class Settings(Limits):
     # An empty value is a mistake, such as a secret that a template left out. It must not mean "unset".
     model: Annotated[str, Field(min_length=1)] | None = None
-    """A bundle's folder, or a packaged model's name. `birds` if unset."""
+    """A bundle's folder or tag, or a packaged model's name. `birds` if unset."""
     api_key: Annotated[str, Field(min_length=1)] | None = Field(None, repr=False)
     """The key that clients must send."""
     model_name: str = Field(WHOLE_MODEL, pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]*$")

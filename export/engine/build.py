@@ -26,6 +26,7 @@ from gcbm_serve.bundle.engines import (
     Host,
     source_graph,
 )
+from gcbm_serve.bundle.model_store import check_not_stored
 from gcbm_serve.bundle.opening import Bundle, open_bundle
 from gcbm_serve.errors import BackendError, SettingsError
 from gcbm_serve.system.storage import StrPath, atomic_folder, cache_folder, file_sha256
@@ -38,9 +39,11 @@ def build(
     source: StrPath, options: BuildOptions, timing_cache: Path | None = None, images: Path | None = None
 ) -> Path:
     """Return the engine's folder. An earlier engine for this machine stays until this one is accepted."""
+    bundle = open_bundle(source)
+    check_not_stored(bundle.folder)
     library = load_tensorrt()
     _check_options(options, library)
-    bundle, host = open_bundle(source), library.host(_gpu(library))
+    host = library.host(_gpu(library))
     sample = bundle_sample(bundle, images)
     timing_cache = timing_cache or cache_folder("tensorrt") / f"{host.slug}.timings"
     folders = [_build_stage(stage, library, host, options, timing_cache, sample) for stage in bundle.stages()]

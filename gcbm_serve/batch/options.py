@@ -32,7 +32,7 @@ class Options:
     overrides: Annotated[StrPath | None, Field(title="TABLE")] = None
     """Corrections: a path column, concept columns and the reviewer's class."""
     trust: str | float | None = None
-    """How reliable the overrides are: 0 to 1, or auto. By default the bundle's."""
+    """How reliable the overrides are: 0 to 1, or auto. By default an earlier job's, or the bundle's."""
     images: Annotated[StrPath | None, Field(title="DIR")] = None
     """The folder that a table's paths start from."""
     image_column: str | None = None

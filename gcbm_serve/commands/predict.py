@@ -19,7 +19,7 @@ from gcbm_serve.system.terminal import notice
 
 
 def predict(
-    bundle: Annotated[str, typer.Argument(help="A bundle's folder, or a packaged model's name.")],
+    bundle: Annotated[str, typer.Argument(help="A bundle's folder or tag, or a packaged model's name.")],
     images: Annotated[list[Path], typer.Argument(help="Image files.", readable=False)],
     assignments: Annotated[
         list[str] | None,

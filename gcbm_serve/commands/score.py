@@ -14,7 +14,7 @@ INTERRUPTED = 130
 
 @with_flags(Options)
 def score(
-    bundle: Annotated[str, typer.Argument(help="A bundle's folder, or a packaged model's name.")],
+    bundle: Annotated[str, typer.Argument(help="A bundle's folder or tag, or a packaged model's name.")],
     input: Annotated[
         str,
         typer.Argument(

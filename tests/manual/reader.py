@@ -24,8 +24,9 @@ from training.settings import Settings
 _SERVICE = re.compile(r"(localhost|127\.0\.0\.1):3000")
 _OUT_OF_REACH = re.compile(
     r"\w://(?!localhost:3000|127\.0\.0\.1:)|--ray|ray=|build-engine|qualify|--backend (?!cpu)"
+    r"|gcbm store|build-bento|:latest"
 )
-"""What needs another host, a cluster or a GPU. It is checked, and not run."""
+"""What needs another host, a cluster, a GPU or BentoML's home. It is checked, and not run."""
 
 _SHELL_PROGRAMS = ("cat", "curl", "jq")
 _OTHERS_PROGRAMS = (".", "cd", "docker", "git", "node", "npm", "ray")

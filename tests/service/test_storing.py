@@ -12,7 +12,7 @@ from bentoml._internal.configuration.containers import BentoMLContainer
 from bentoml._internal.models import ModelStore
 
 import gcbm_serve
-from gcbm_serve import ArtifactError, MissingExtraError, OutputError, Predictor
+from gcbm_serve import ArtifactError, MissingExtraError, Predictor
 from gcbm_serve.batch.store.model import open_head
 from gcbm_serve.batch.store.results import open_job
 from gcbm_serve.bundle.artifacts import locate
@@ -94,8 +94,9 @@ def test_a_stored_version_never_changes(gcbm, bundle):
     gcbm("store", bundle, "signs:v1")
     folder = locate("signs:v1")[1]
     assert "already exists" in gcbm("store", bundle, "signs:v1", code=2).err
-    with pytest.raises(OutputError, match=r"signs:v1 is in BentoML's model store.*gcbm store COPY signs"):
-        check_not_stored(folder)
+    for command in ("calibrate", "build-engine"):
+        for source in ("signs:v1", folder):
+            assert "gcbm store COPY signs" in gcbm(command, source, code=2).err
     check_not_stored(shutil.copytree(folder, Path("copy")))
 
 
