@@ -60,7 +60,14 @@ def main(
 
         def job(photos: list[Path]) -> None:
             out = Path(scratch, "scores")
-            score(bundle, photos[0].parent, out, backend=FreeBackend.name, roi=whole or (), force=True)
+            score(
+                bundle,
+                photos[0].parent,
+                out,
+                backend=FreeBackend.name,
+                roi=(str(whole),) if whole else (),
+                force=True,
+            )
 
         few = _written(Path(scratch, "few"), draw_photos(), 32)
         contenders: dict[str, Callable[[list[Path]], object]] = {

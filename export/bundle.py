@@ -52,8 +52,8 @@ def sample_images(run: Run, count: int, images: Path | None, calibrate: bool) ->
     if preprocessing.needs_roi and not training and (calibrate or images):
         table = run.index.data.source if run.index.data else "its table"
         raise DataError(
-            f"This model is checked on its regions, and {table}, which gives them, is gone. "
-            "Put it beside the images, and name that folder with --images."
+            f"This model is checked on its regions, which can't be read from {table} and {root}. "
+            "Put the table beside the images, and name that folder with --images."
         )
     if root and not validation and (training or not preprocessing.needs_roi):
         files = training or [*shuffled_files(root)]  # A packaged model lists no images, so any will do.

@@ -58,7 +58,7 @@ def add_weighing(model: onnx.ModelProto, head: onnx.GraphProto, description: Mod
     )
     skip = Tape(helper.make_graph([], "skip", [], []), f"{_SCOPE}skip/")
     given: Any = Symbol(skip, trust.name)
-    presumed = np.where(given < 0, description.presumed(AUTO), given)
+    presumed: Any = np.where(given < 0, description.presumed(AUTO), given)
     at_its_word = [*trusted.values(), presumed, skip.node("Mul", override, 0), trusted["class_logits"]]
     _finish(weigh, [getattr(results, name) for name in _RESULTS])
     _finish(skip, at_its_word)

@@ -34,7 +34,7 @@ def describe(
     """`before` is the pass without `overrides` `[B, K]`. `after` is that with them, which was assessed."""
     class_probs, novelty, reasons, labels, if_trusted = assessment
     ranking, rows = rank_classes(after.class_logits)[:, :top_k], np.arange(len(overrides))
-    answered, disputed, classes = (overrides >= 0).any(1), after.disputed(), model.classes
+    answered, disputed, classes = overrides.max(1) >= 0, after.disputed(), model.classes
     used = np.full(len(rows), model.presumed(trust), np.float64)
     if trust == AUTO and after.trust_used is not None:
         used[answered] = after.trust_used[answered]

@@ -56,7 +56,7 @@ class Explainer:
 
     def corrected(self, plain: Outputs, overrides: Floats, trust: Trust) -> Outputs:
         """A pass without overrides, in which the rows that have any are answered again."""
-        answered = (overrides >= 0).any(1)
+        answered = overrides.max(1) >= 0
         if answered.all():
             return self.correct(plain.state, overrides, trust)
         if not answered.any():

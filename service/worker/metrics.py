@@ -73,5 +73,5 @@ class Metrics:
         """`overrides` is `[B, K]`."""
         for label in labels:
             self._predictions.labels(kind, label).inc()
-        for k in np.nonzero(overrides >= 0)[1]:
+        for k in np.nonzero(overrides >= 0)[1].tolist():
             self._overrides.labels(concepts[k]).inc()

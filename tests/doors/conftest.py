@@ -5,9 +5,15 @@ from pathlib import Path
 import pytest
 from PIL import Image
 
+from tests.doors.kinds import Workshop
 from tests.nvidia.conftest import fake_cuda, fake_gpu, fake_trt  # noqa: F401
 
 EXAMPLE = Path(__file__).parents[2] / "examples/node"
+
+
+@pytest.fixture(scope="module")
+def workshop(made_once, exported, signs, tiny_encoder, traced):
+    return Workshop(made_once, exported, signs, tiny_encoder)
 
 
 @pytest.fixture(scope="session")

@@ -19,7 +19,7 @@ from export.qualification.doors.trials import trials_of
 from gcbm_serve import GcbmError, SettingsError
 from gcbm_serve.backends.cuda_runtime import current_gpu
 from tests.doors import javascript, triton
-from tests.doors.kinds import KINDS, REFUSED, VARIANTS, Workshop
+from tests.doors.kinds import KINDS, REFUSED, VARIANTS
 
 pytest_plugins = ["tests.browser"]
 
@@ -38,11 +38,6 @@ def every_pair():
         for (at, variant), door in product(enumerate(variants), ALL_DOORS):
             if (number + turns.index(parts[door])) % len(variants) == at:
                 yield kind, variant, door
-
-
-@pytest.fixture(scope="module")
-def workshop(made_once, exported, signs, tiny_encoder, traced):
-    return Workshop(made_once, exported, signs, tiny_encoder)
 
 
 @pytest.fixture(scope="module")

@@ -1,5 +1,6 @@
 """Which images a model may be tested, calibrated, tuned or checked on. Only the first uses the test split."""
 
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -104,14 +105,12 @@ def holds_nothing_out(model: OpenedModel) -> bool:
 def checking_files(run: Run, root: Path) -> tuple[list[ImageFile], list[ImageFile]]:
     """What the model sees of the validation and the training split, each shuffled. A packaged one has none.
 
-    Regions come from the run's table, which is looked for in `root` too. If it is gone, there are none.
+    Regions come from the run's table, which is looked for in `root` too. Without it, there are none.
     """
     files: dict[str, list[ImageFile]] = {s: [root / path for path in run.splits()[s]] for s in SPLITS}
     if run.index.settings.data.roi:
-        tables = [run.index.data.source, root / run.index.data.source.name] if run.index.data else []
-        if not (table := next(filter(Path.exists, tables), None)):
+        if (dataset := _with_regions(run, root)) is None:
             return [], []
-        dataset = tuning_images(run, table, root)
         files = {split: dataset.take(dataset.rows(split)).images() for split in SPLITS}
     rng = np.random.default_rng(0)
     validation, training = ([files[s][at] for at in rng.permutation(len(files[s]))] for s in ("val", "train"))
@@ -139,6 +138,13 @@ def tuning_images(run: Run, source: Path, images: Path | None) -> Dataset:
             "Give the data that it was trained on, or for a packaged model only --images."
         )
     return dataset
+
+
+def _with_regions(run: Run, root: Path) -> Dataset | None:
+    for table in (run.index.data.source, root / run.index.data.source.name) if run.index.data else ():
+        with suppress(DataError):
+            return tuning_images(run, table, root)
+    return None
 
 
 def _copies(dataset: Dataset, run: Run | None, *splits: Split) -> NDArray[np.bool_]:

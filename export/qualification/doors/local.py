@@ -4,6 +4,7 @@ import csv
 import io
 import json
 from contextlib import redirect_stderr, redirect_stdout
+from itertools import takewhile
 
 from export.qualification.doors.site import Site
 from export.qualification.doors.trials import Answer, RefusalError, Trial
@@ -20,12 +21,9 @@ def python(backend: str, site: Site, trial: Trial) -> list[Answer]:
 
 
 def flags(trial: Trial) -> list[str]:
-    given = [("roi", trial.roi), ("trust", trial.trust)]
-    given += [
-        ("set", f"{name}={str(value).lower() if value is True else value}")
-        for name, value in trial.overrides.items()
-    ]
-    return [f"--{name}={value}" for name, value in given if value is not None]
+    given = {"roi": trial.roi, "trust": trial.trust}
+    sets = [f"--set={name}={value}" for name, value in trial.overrides.items()]
+    return [f"--{name}={value}" for name, value in given.items() if value is not None] + sets
 
 
 def command(site: Site, trial: Trial) -> list[Answer]:
@@ -47,11 +45,19 @@ def batch_job(site: Site, trial: Trial) -> list[Answer]:
     with table.open("w", newline="", encoding="utf-8") as file:
         cells = ({"roi": trial.roi} if trial.roi else {}) | trial.overrides
         csv.writer(file).writerows([["path", *cells], *([one, *cells.values()] for one in trial.images)])
-    given = {"overrides": table if trial.overrides else None, "roi": ("roi",) if trial.roi else ()}
-    api.score(site.folder, table, out, image_column="path", trust=trial.trust, keep_state=True, **given)
-    from gcbm_serve.batch.execution.rows import concept_columns  # It needs the batch extra.
-
-    columns, rows = concept_columns(model, top_k=1), list(map(json.loads, out.read_bytes().splitlines()))
+    api.score(
+        site.folder,
+        table,
+        out,
+        image_column="path",
+        overrides=table if trial.overrides else None,
+        roi=("roi",) if trial.roi else (),
+        trust=trial.trust,
+        keep_state=True,
+    )
+    rows = list(map(json.loads, out.read_bytes().splitlines()))
+    # The concepts come just before the overrides. One whose name is taken has another.
+    columns = list(takewhile(lambda name: name != "overrides", rows[0]))[-len(model.concepts) :]
     if fault := next((row["error"] for row in rows if row["error"]), None):
         raise RefusalError(fault)
     return [

@@ -36,7 +36,7 @@ class Trial(NamedTuple):
         """With a row for each image. What the trial leaves out has none."""
         rows = len(self.images)
         tensors = {
-            IMAGE: np.stack([model.preprocessing.decode(image) for image in self.images]),
+            IMAGE: np.stack([np.asarray(model.preprocessing.decode(image)) for image in self.images]),
             ROI: None if self.roi is None else np.tile(np.array(self.roi, np.float32), (rows, 1)),
             OVERRIDE: np.tile(parse_overrides(self.overrides, model), (rows, 1)) if self.overrides else None,
             TRUST: None if self.trust is None else trust_input(self.trust, rows),
@@ -88,7 +88,7 @@ def trials_of(model: Manifest, images: Sequence[Path]) -> list[Trial]:
     if first.exclusive:
         overrides[first.name] = first.concepts[-1].removeprefix(first.name + SEPARATOR)
     else:
-        overrides[first.concepts[-1]] = True
+        overrides[first.concepts[-1]] = 1
     plain = Trial(images, _BOX if model.preprocessing.needs_roi else None, {}, None)
     trusts: tuple[Trust | None, ...] = (None, 1, 0.7) if model.weighing else (None,)
     return [plain, *(plain._replace(overrides=overrides, trust=trust) for trust in trusts)]

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-import marshal
+import pickle
 import sqlite3
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
@@ -120,11 +120,11 @@ class Spool:
         self._database = database
         self._select = f"SELECT fields FROM {name} ORDER BY {'location' if sort else 'rowid'}"
         database.execute(f"CREATE TABLE {name} (location BLOB, fields BLOB)")
-        rows = ((item.location, marshal.dumps(tuple(item))) for item in items)
+        rows = ((item.location, pickle.dumps(tuple(item))) for item in items)
         self._length = database.executemany(f"INSERT INTO {name} VALUES (?, ?)", rows).rowcount
 
     def __len__(self) -> int:
         return self._length
 
     def __iter__(self) -> Iterator[Item]:
-        return (Item._make(marshal.loads(fields)) for (fields,) in self._database.execute(self._select))
+        return (Item._make(pickle.loads(fields)) for (fields,) in self._database.execute(self._select))

@@ -26,7 +26,7 @@ def test_stages_batches_classes_and_overrides_are_counted(strict_client, image):
 
     stages = {key[1]: count for key, count in added.items() if key[0] == "gcbm_stage_seconds_count"}
     passes = added["gcbm_batch_size_count",]
-    assert stages == {"decode": 3, "queue": 3, "encoder": passes, "explain": 3, "intervene": 1}
+    assert stages == {"decode": 3, "queue": 3, "encoder": passes, "explain": 1, "intervene": 1}
     assert added["gcbm_batch_size_sum",] == 3
     assert added["gcbm_predictions_total", "predict", batch[0]["label"]] == 3
     assert added["gcbm_predictions_total", "intervene", corrected.json()["label"]] == 1

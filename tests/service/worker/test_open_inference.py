@@ -74,6 +74,8 @@ def test_health_and_metadata(nvidia, reference):
         "image": ("BYTES", [-1]),
         "pixels": ("UINT8", [-1, 32, 32, 3]),
         "concept_override": ("FP32", [-1, len(reference.concepts)]),
+        "trust": ("FP32", [-1]),
+        "roi": ("FP32", [-1, 4]),
     }
     given = nvidia.infer("gcbm", tensors(pixels=np.zeros((2, 32, 32, 3), np.uint8))).get_response()["outputs"]
     assert [(one["name"], one["datatype"], [-1, *one["shape"][1:]]) for one in given] == [
@@ -117,14 +119,26 @@ def test_overrides_for_all_for_each_and_on_the_head(nvidia, reference, sign_imag
     override[0, reference.concepts.index("red_border")] = 0.9
     images, named = files(*(photo.read_bytes() for photo in photos)), {"red_border": 0.9}
     for_all = nvidia.infer("gcbm", tensors(image=images, concept_override=override[:1]))
-    assert_answers(for_all, reference.predict_batch(photos, named, trust=1))
-    expected = reference.predict_batch(photos, [named, None], trust=1)
-    assert_answers(nvidia.infer("gcbm", tensors(image=images, concept_override=override)), expected)
-    again = tensors(state=for_all.as_numpy("state"), concept_override=override)
-    assert_answers(nvidia.infer("gcbm_head", again, model_version="1"), expected)
-    weighed = reference.predict_batch(photos, [named, None], trust="auto")
-    assert weighed[0].label != expected[0].label
-    assert_answers(nvidia.infer("gcbm_head", again, parameters={"trust": "auto"}), weighed)
+    assert_answers(for_all, reference.predict_batch(photos, named))
+    weighed, trusted = (reference.predict_batch(photos, [named, None], trust=one) for one in (None, 1))
+    assert weighed[0].label != trusted[0].label
+    assert_answers(nvidia.infer("gcbm", tensors(image=images, concept_override=override)), weighed)
+    again = {"state": for_all.as_numpy("state"), "concept_override": override}
+    maker = for_all.get_response()["parameters"]
+    assert_answers(nvidia.infer("gcbm_head", tensors(**again), model_version="1", parameters=maker), weighed)
+    assert_answers(nvidia.infer("gcbm_head", tensors(**again), parameters=maker | {"trust": 1}), trusted)
+    each = tensors(state=again["state"][[0, 0]], concept_override=override[:1], trust=np.float32([[1], [-1]]))
+    assert_answers(nvidia.infer("gcbm_head", each, parameters=maker), [trusted[0], weighed[0]])
+
+
+@pytest.mark.parametrize(
+    ("parameters", "status", "cause"),
+    [({"model_id": "beef"}, "409", "another model"), ({}, "422", "model_id")],
+)
+def test_a_state_must_be_this_models(nvidia, parameters, status, cause):
+    with pytest.raises(InferenceServerException, match=cause) as raised:
+        nvidia.infer("gcbm_head", tensors(state=np.zeros((1, 32), np.float32)), parameters=parameters)
+    assert raised.value.status() == status
 
 
 def test_an_uncalibrated_model_has_no_novelty(server, image):
@@ -165,6 +179,9 @@ def overriding(*values, rows=1):
         (overriding(2), "'shape::circle' takes true, false or a number from 0 to 1"),
         (overriding(1, 1), "exclude each other"),
         (overriding(rows=2), "has 2 rows"),
+        ({"inputs": [PIXELS, in_json("roi", "FP32", [1, 4], [0, 0, 1, 1])]}, "cut out already"),
+        ({"inputs": [PIXELS, in_json("trust", "FP32", [1], [2])]}, "from 0 to 1"),
+        ({"inputs": [PIXELS, in_json("trust", "FP32", [1], [1])], "parameters": {"trust": 1}}, "not as both"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -189,9 +206,10 @@ def test_a_wrong_binary_part(client):
         assert (response.status_code, cause in response.json()["error"]) == (status, True)
 
 
-def test_a_state_that_no_image_gives(nvidia):
+def test_a_state_that_no_image_gives(nvidia, reference):
+    state = tensors(state=np.full((1, 32), np.nan, np.float32))
     with pytest.raises(InferenceServerException, match="that no image gives"):
-        nvidia.infer("gcbm_head", tensors(state=np.full((1, 32), np.nan, np.float32)))
+        nvidia.infer("gcbm_head", state, parameters={"model_id": reference.model_id})
 
 
 def test_the_key_and_the_limits_are_those_of_the_other_routes(strict_server, api_key, image, hold_request):

@@ -13,6 +13,7 @@ from PIL import Image
 from prometheus_client import CollectorRegistry
 
 from gcbm_serve import ImageError, Predictor
+from gcbm_serve.model.contract import Outputs
 from service.settings import Settings
 from service.worker.batcher import Batcher
 from service.worker.metrics import Metrics
@@ -42,19 +43,23 @@ def pixels(value):
     return np.full((2, 2, 3), value, np.uint8)
 
 
+def outputs_of(values):
+    return Outputs(*[np.array(values)] * 5)
+
+
 def test_a_lone_image_goes_at_once_and_those_behind_it_are_merged():
-    encoder = GatedEncoder(lambda batch: batch[:, 0, 0, 0])
+    encoder = GatedEncoder(lambda batch: outputs_of(batch[:, 0, 0, 0]))
     batcher = Batcher(encoder.run, 4, Metrics(CollectorRegistry()))
     answers = [batcher.submit(pixels(0))]
     assert encoder.next_size() == 1
     answers += [batcher.submit(pixels(value)) for value in range(1, 7)]
     encoder.gate.set()
     assert [encoder.next_size(), encoder.next_size()] == [4, 2]
-    assert [outputs[row] for outputs, row in (answer.result(PATIENCE) for answer in answers)] == [*range(7)]
+    assert [answer.result(PATIENCE).state.item() for answer in answers] == [*range(7)]
 
 
 def test_the_batcher_outlives_a_failed_pass_and_skips_cancelled_work():
-    encoder = GatedEncoder(lambda batch: [1 / int(value) for value in batch[:, 0, 0, 0]])
+    encoder = GatedEncoder(lambda batch: outputs_of([1 / int(value) for value in batch[:, 0, 0, 0]]))
     batcher = Batcher(encoder.run, 4, Metrics(CollectorRegistry()))
     failing = batcher.submit(pixels(0))
     assert encoder.next_size() == 1
@@ -62,11 +67,11 @@ def test_the_batcher_outlives_a_failed_pass_and_skips_cancelled_work():
     sound = batcher.submit(pixels(2))
     encoder.gate.set()
     assert isinstance(failing.exception(PATIENCE), ZeroDivisionError)
-    assert sound.result(PATIENCE) == ([0.5], 0)
+    assert sound.result(PATIENCE).state.item() == 0.5
 
 
 def test_several_passes_run_at_once_and_each_image_gets_its_own_answer():
-    encoder = GatedEncoder(lambda batch: batch[:, 0, 0, 0])
+    encoder = GatedEncoder(lambda batch: outputs_of(batch[:, 0, 0, 0]))
     batcher, answers = Batcher(encoder.run, 4, Metrics(CollectorRegistry()), passes=2), []
     for value in range(2):
         answers.append(batcher.submit(pixels(value)))
@@ -74,15 +79,15 @@ def test_several_passes_run_at_once_and_each_image_gets_its_own_answer():
     answers += [batcher.submit(pixels(value)) for value in range(2, 12)]
     assert encoder.sizes.empty()
     encoder.gate.set()
-    assert [outputs[row] for outputs, row in (answer.result(PATIENCE) for answer in answers)] == [*range(12)]
+    assert [answer.result(PATIENCE).state.item() for answer in answers] == [*range(12)]
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="Only Linux gives each thread a priority.")
 @pytest.mark.parametrize(("passes", "step"), [(1, 0), (2, 5)])
 def test_only_several_passes_give_way_to_the_event_loop(passes, step):
     own = os.nice(0)
-    batcher = Batcher(lambda batch: os.nice(0), 1, Metrics(CollectorRegistry()), passes)
-    assert batcher.submit(pixels(0)).result(PATIENCE)[0] == min(own + step, 19)
+    batcher = Batcher(lambda batch: outputs_of([os.nice(0)]), 1, Metrics(CollectorRegistry()), passes)
+    assert batcher.submit(pixels(0)).result(PATIENCE).state.item() == min(own + step, 19)
     assert os.nice(0) == own
 
 

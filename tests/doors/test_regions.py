@@ -1,0 +1,92 @@
+"""A model that was trained on regions never takes a whole image for one, unless it is told to."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import gcbm_serve
+from export.bundle import sample_images
+from gcbm_serve import DataError, ImageError, Predictor
+from training.data.loading import load_dataset
+from training.demo.signs import draw_dataset
+from training.run import open_run
+
+pytestmark = pytest.mark.xdist_group("doors-regions")
+
+
+@pytest.fixture(scope="module")
+def bundle(workshop, images):
+    return workshop.bundle("regions", "fp32", images)
+
+
+@pytest.fixture(scope="module")
+def run(bundle):
+    return open_run(bundle / Predictor.load(bundle).manifest.provenance.run)
+
+
+def rows_of(file):
+    return list(map(json.loads, file.read_text().splitlines()))
+
+
+def test_no_region_is_refused_however_it_is_left_out(bundle, images):
+    model = Predictor.load(bundle)
+    for ask in (
+        lambda: model.predict(images[0]),
+        lambda: model.predict(images[0], roi=Image.new("L", Image.open(images[0]).size)),
+        lambda: model.predict_batch(images[:2], roi=[[0, 0, 1, 1], None]),
+    ):
+        with pytest.raises(ImageError, match="whole image, give 0,0,1,1"):
+            ask()
+
+
+def test_a_job_fails_a_blank_region_and_takes_one_box_for_all(bundle, images, tmp_path, gcbm):
+    (tmp_path / "t.csv").write_text(f'path,box\n{images[0]},"0,0,1,1"\n{images[1]},\n')
+    gcbm("score", bundle, tmp_path / "t.csv", "--roi", "box", "--out", tmp_path / "t.jsonl", code=1)
+    assert ["roi is blank" in (row["error"] or "") for row in rows_of(tmp_path / "t.jsonl")] == [False, True]
+    for box in ([0, 0, 1, 1], [10, 10, 60, 70]):
+        gcbm_serve.score(bundle, images[0].parent, tmp_path / "all.jsonl", roi=box, incremental=True)
+        expected = [one.confidence for one in Predictor.load(bundle).predict_batch(images, roi=box)]
+        assert [row["confidence"] for row in rows_of(tmp_path / "all.jsonl")] == pytest.approx(
+            expected, abs=1e-5
+        )
+
+
+def test_int8_is_calibrated_and_checked_on_regions(run):
+    dataset = load_dataset(run.index.data.source, run.index.settings.data, 0)
+    regions = {run.index.preprocessing(region).tobytes() for region in dataset.images()}
+    check, calibration = sample_images(run, 8, None, calibrate=True)
+    assert {image.tobytes() for image in np.concatenate([check.pixels, calibration])} <= regions
+
+
+def test_int8_needs_the_table_and_finds_it_beside_moved_images(run, tmp_path, monkeypatch):
+    moved = shutil.copytree(run.index.data.images, tmp_path / "moved")
+    (tmp_path / "gone").mkdir()
+    table = shutil.copy(run.index.data.source, tmp_path / "gone")
+    monkeypatch.setitem(vars(run.index.data), "images", tmp_path / "gone")
+    monkeypatch.setitem(vars(run.index.data), "source", Path(table))
+    for _ in ("the images are gone", "the table too"):
+        assert sample_images(run, 8, None, calibrate=False).check.synthetic
+        with pytest.raises(DataError, match="--images"):
+            sample_images(run, 8, None, calibrate=True)
+        Path(table).unlink(missing_ok=True)
+    assert len(sample_images(run, 8, moved, calibrate=True).calibration) == 8
+
+
+def test_it_is_not_measured_or_tuned_on_images_without_regions(bundle, run, tmp_path):
+    table = draw_dataset(tmp_path / "other", per_class=2, seed=5)
+    with pytest.raises(DataError, match="no column 'box'"):
+        gcbm_serve.evaluate(bundle, table)
+    with pytest.raises(DataError, match="come without any"):
+        gcbm_serve.tune(run.folder, tmp_path / "tuned", unlabelled=table.parent)
+
+
+def test_each_model_of_a_comparison_sees_what_it_was_trained_on(bundle, run, exported):
+    table, whole = run.index.data.source, exported("graph-cbm")
+    for old, new in ((whole, bundle), (bundle, whole)):
+        accuracy = gcbm_serve.compare(old, new, table, max_drop=100)["metrics"]["class_accuracy"]
+        alone = [gcbm_serve.evaluate(one, table)["class_accuracy"] for one in (old, new)]
+        assert [accuracy["old"], accuracy["new"]] == pytest.approx(alone)
