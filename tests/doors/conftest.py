@@ -12,8 +12,8 @@ EXAMPLE = Path(__file__).parents[2] / "examples/node"
 
 
 @pytest.fixture(scope="module")
-def workshop(made_once, exported, signs, tiny_encoder, traced):
-    return Workshop(made_once, exported, signs, tiny_encoder)
+def workshop(made_once, exported, signs, tiny_encoder, images, traced):
+    return Workshop(made_once, exported, signs, tiny_encoder, images)
 
 
 @pytest.fixture(scope="session")

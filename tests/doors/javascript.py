@@ -8,7 +8,6 @@ from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import numpy as np
-from playwright.sync_api import expect
 
 from export.qualification.doors.local import flags
 from export.qualification.doors.trials import Answer, RefusalError
@@ -29,15 +28,12 @@ def in_browser(page, site, trial):
     given = [flag.partition("=")[::2] for flag in flags(trial)]
     for label, flag in (("Overrides", "--set"), ("Trust", "--trust"), ("Region", "--roi")):
         page.get_by_label(label).fill("\n".join(value for name, value in given if name == flag))
-    answers = []
-    for image in trial.images:
-        page.get_by_label("Image").set_input_files(image)
-        page.get_by_label("Trust").press("Enter")
-        expect(page.get_by_role("status")).not_to_be_empty()
-        if (text := page.get_by_role("status").text_content()).startswith("Error"):
-            raise RefusalError(text)
-        answers.append(_answer(json.loads(text)))
-    return answers
+    page.get_by_label("Images").set_input_files(trial.images)
+    page.get_by_label("Trust").press("Enter")
+    text = page.wait_for_function("document.querySelector('pre').textContent").json_value()
+    if text.startswith("Error"):
+        raise RefusalError(text)
+    return list(map(_answer, json.loads(text)))
 
 
 @contextmanager

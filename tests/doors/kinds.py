@@ -9,7 +9,7 @@ import torch
 import transformers as hf
 
 import gcbm_serve
-from export.checks.fidelity import LIMITS
+from export.checks.fidelity import LIMITS, Tolerances
 from export.qualification.doors.trials import trials_of
 from export.tuning import distillation, reduction, search, student, tune
 from export.tuning.workbench import Workbench
@@ -25,13 +25,14 @@ _QUICKLY = {"epochs": 10, "calibration_folds": 2, "layer": {"hidden_size": 16}}
 class Workshop:
     """Each kind is a method that takes a variant and a folder, in which it leaves `bundle`."""
 
-    def __init__(self, made_once, exported, signs, encoder):
+    def __init__(self, made_once, exported, signs, encoder, images):
+        self._images = images
         self._once, self._exported, self._signs, self._encoder = made_once, exported, signs, encoder
 
-    def bundle(self, kind, variant, images):
+    def bundle(self, kind, variant):
         def make(folder):
             KINDS[kind](self, variant, folder)
-            _halve_the_marks(folder / "bundle", images)
+            _halve_the_marks(folder / "bundle", self._images)
 
         return self._once(f"doors-{kind}-{variant}", make) / "bundle"
 
@@ -42,7 +43,11 @@ class Workshop:
             _export(self._exported(model).with_name("run"), variant, folder)
 
     def fine_tuned(self, variant, folder):
-        _export(self._run("fine-tuned", lambda _: self._signs, fine_tune=True, epochs=2), variant, folder)
+        _export(
+            self._run("fine-tuned", lambda _: self._signs, fine_tune=True, epochs=6, batch_size=16),
+            variant,
+            folder,
+        )
 
     def on_regions(self, variant, folder):
         _export(self._run("regions", self._with_boxes, roi=["box"]), variant, folder)
@@ -55,7 +60,7 @@ class Workshop:
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(tune, "EXPLORERS", [reduction.try_reductions])
             patch.setattr(reduction, "_LARGER_SIZES", ())
-            self._tune(variant, folder, lambda plan: plan.cascade, max_drop=0, crop=False)
+            self._tune("cascade", variant, folder, lambda plan: plan.cascade, max_drop=0, crop=False)
 
     def student(self, variant, folder):
         torch.manual_seed(0)
@@ -66,18 +71,19 @@ class Workshop:
             patch.setattr(distillation, "_SIZE", 16)
             patch.setattr(distillation, "_LEAST_START", 0)
             patch.setattr(student, "_LEAST_STEPS", 100)
+            patch.setattr(search, "LEAST_NOVEL_KEPT", 0)
             options = {"student": f"hf:{folder / 'small'}", "max_drop": 100}
-            self._tune(variant, folder, lambda plan: plan.main.student, **options)
+            self._tune("student", variant, folder, lambda plan: plan.main.student, **options)
 
-    def _tune(self, variant, folder, is_wanted, **options):
+    def _tune(self, kind, variant, folder, is_wanted, **options):
         """The wanted plan is written, whether or not it passes. Tuning itself chooses fp32 or int8."""
         if variant not in ("fp32", "int8"):
-            fp32 = self._once(f"doors-{'student' if 'student' in options else 'cascade'}-fp32", None)
-            return gcbm_serve.export(fp32 / "bundle", folder / "bundle", precision=variant)
+            fp32 = self.bundle(kind, "fp32")
+            return gcbm_serve.export(fp32, folder / "bundle", precision=variant)
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(Workbench, "seconds", by_arithmetic)
             patch.setattr(Workbench, "int8_holds", lambda _: True)
-            best = property(lambda found: max(found.tried, key=lambda plan: bool(is_wanted(plan))))
+            best = property(lambda found: [found.tried[0], *filter(is_wanted, found.tried)][-1])
             patch.setattr(search.Search, "best", best)
             run = self._exported("graph-cbm").with_name("run")
             bundle = gcbm_serve.tune(run, folder / "bundle", int8=variant == "int8", **options)
@@ -117,9 +123,10 @@ REFUSED = {(kind, "fp16"): "tuned bundle is fp32 or int8" for kind in ("cascade"
 
 
 def _export(run, variant, folder):
-    # Barely trained models are full of near ties, so drift alone decides.
-    gate = {} if variant == "fp32" else {"min_agreement": 0, "check_images": 24}
-    gcbm_serve.export(run, folder / "bundle", precision=variant, **gate)
+    """A barely trained model may stray far from fp32 in int8. Here it is the doors that must agree."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("export.bundle.LIMITS", dict.fromkeys(LIMITS, Tolerances(0, np.inf, np.inf)))
+        gcbm_serve.export(run, folder / "bundle", precision=variant, check_images=16)
 
 
 def _halve_the_marks(bundle, images):

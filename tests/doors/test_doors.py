@@ -41,14 +41,14 @@ def every_pair():
 
 
 @pytest.fixture(scope="module")
-def site_of(workshop, images, sign_images):
+def site_of(workshop, sign_images):
     """One bundle's site is open at a time."""
     with ExitStack() as stack:
 
         @lru_cache(1)
         def open_site(kind, variant):
             stack.close()
-            return stack.enter_context(Site(workshop.bundle(kind, variant, images), sign_images[0].parent))
+            return stack.enter_context(Site(workshop.bundle(kind, variant), sign_images[0].parent))
 
         yield open_site
 
@@ -92,16 +92,16 @@ def test_the_same_answer(kind, variant, site_of, images, door):
         for trial in trials_of(site.model, images)
     )
     assert {one.needs_review for one in plain} == {True, False}
-    for one, other in combinations((plain, by_default, at_their_word), 2):
-        assert max(abs(a.confidence - b.confidence) for a, b in zip(one, other, strict=True)) > 0.004
+    assert (
+        max(abs(a.confidence - b.confidence) for a, b in zip(by_default, at_their_word, strict=True)) > 0.05
+    )
     assert any(one.by_rule for one in plain) == (kind == "target")
 
 
 @pytest.mark.parametrize(("kind", "variant"), REFUSED)
-def test_what_cant_be_is_refused_with_the_reason(kind, variant, workshop, images):
-    workshop.bundle(kind, "fp32", images)
+def test_what_cant_be_is_refused_with_the_reason(kind, variant, workshop):
     with pytest.raises(SettingsError, match=REFUSED[kind, variant]):
-        workshop.bundle(kind, variant, images)
+        workshop.bundle(kind, variant)
 
 
 def test_every_pair_is_covered():

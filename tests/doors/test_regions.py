@@ -19,8 +19,8 @@ pytestmark = pytest.mark.xdist_group("doors-regions")
 
 
 @pytest.fixture(scope="module")
-def bundle(workshop, images):
-    return workshop.bundle("regions", "fp32", images)
+def bundle(workshop):
+    return workshop.bundle("regions", "fp32")
 
 
 @pytest.fixture(scope="module")
