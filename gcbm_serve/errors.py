@@ -114,7 +114,7 @@ def first_line(error: BaseException) -> str:
     """The gist of a library's exception, to quote as a cause."""
     if isinstance(error, ValidationError):
         problem = error.errors()[0]
-        field = ".".join(str(part) for part in problem["loc"])
+        field = ".".join(str(part)[:200] for part in problem["loc"])
         return f"{field}: {problem['msg']}" if field else problem["msg"]
     if isinstance(error, OSError) and error.strerror:
         return error.strerror

@@ -5,13 +5,12 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Protocol
 
-from pydantic import StrictBool
+from pydantic import Field, StrictBool
 from starlette.applications import Starlette
 from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 
 from gcbm_serve.errors import ImageError, first_line
-from gcbm_serve.images.decoding import MAX_PIXELS
 from gcbm_serve.images.preprocessing import Preprocessing
 from gcbm_serve.model.labelling import Grid
 from gcbm_serve.model.record import Record
@@ -38,12 +37,12 @@ class Labelling(Protocol):
 
 class Wish(Message):
     concept: str | None = None
-    skipped: frozenset[str] = frozenset()
+    skipped: frozenset[str] = Field(frozenset(), fail_fast=True)
 
 
 class Answers(Message):
     concept: str
-    answers: dict[int, StrictBool | None]
+    answers: dict[int, StrictBool | None] = Field(fail_fast=True)
 
 
 class Start(Record):
@@ -63,7 +62,7 @@ def serve_labelling(prepare: Callable[[], Labelling], port: int, browser: bool) 
 
 
 def labelling_app(labelling: Labelling) -> Starlette:
-    decoder, key = Decoder(labelling.preprocessing, MAX_PIXELS), uuid.uuid4().hex
+    decoder, key = Decoder(labelling.preprocessing), uuid.uuid4().hex
 
     def grid(request: Request) -> Grid:
         wish: Wish = request.scope[PARSED]

@@ -24,10 +24,18 @@ class Limits(Record):
 
     max_body_bytes: PositiveInt = Field(32 * _MIB, description="A request's body.")
     max_json_bytes: PositiveInt = Field(_MIB, description="A JSON body, or a form's `overrides`.")
-    max_pixels: PositiveInt = Field(
-        50_000_000, description="An image's width times its height, and that of all being decoded at once."
+    max_pixels: PositiveInt = Field(52_000_000, description="An image's width times its height.")
+    max_decode_bytes: PositiveInt = Field(
+        175_000_000, description="The memory for decoding an image, and for all that are decoded at once."
+    )
+    work_seconds: PositiveFloat = Field(
+        8, description="The time for decoding and explaining one request's images. Those left get an error."
     )
     max_images: PositiveInt = Field(32, description="The images of one request.")
+    max_map_values: PositiveInt = Field(
+        3_000_000, description="In the maps that `locate` asks of a batch: images x concepts x cells."
+    )
+    max_rows: PositiveInt = Field(10_000, description="The rows of one request to `/table`.")
     max_queue: PositiveInt = Field(64, description="Images, and apart from them corrections, in progress.")
     upload_seconds: PositiveFloat = Field(30, description="The time that a body may take to arrive.")
 

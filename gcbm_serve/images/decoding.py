@@ -3,25 +3,27 @@
 import io
 import os
 import stat
+import sys
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 from pathlib import Path
-from typing import IO, Any, NamedTuple
+from typing import IO, Any, NamedTuple, cast
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import ExifTags, Image, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageFile, UnidentifiedImageError
 
 from gcbm_serve.errors import ImageError, first_line
-from gcbm_serve.images import tiff
-from gcbm_serve.images.colour import to_srgb
+from gcbm_serve.images import jpeg, tiff
 from gcbm_serve.images.dicom import is_dicom, open_dicom
-from gcbm_serve.images.formats import FORMATS, why_unread
+from gcbm_serve.images.footprint import decoding_bytes
+from gcbm_serve.images.formats import FORMATS, Format, why_unread
+from gcbm_serve.images.picture import QUARTER_TURNS, UPRIGHT, Picture
 from gcbm_serve.images.samples import Samples, Windows, warned_if_flat
 
-ImageSource = str | os.PathLike[str] | bytes | Image.Image | NDArray[Any]
+ImageSource = str | os.PathLike[str] | bytes | io.RawIOBase | Image.Image | NDArray[Any]
 
 MAX_PIXELS = 120_000_000
 """Room for the 108-megapixel cameras of phones."""
@@ -30,17 +32,8 @@ MAX_ASPECT_RATIO = 100
 
 _PHONE_DECODERS = ("AVIF", "HEIF")
 _DECODERS = tuple(one.decoder for one in FORMATS if one.decoder and one.decoder not in _PHONE_DECODERS)
+_PLAIN_EXIF_BYTES = 1 << 16  # What a JPEG's segment holds.
 _ENDINGS = {"JPEG": b"\xff\xd9", "PNG": b"IEND\xaeB`\x82"}
-_UPRIGHT = {
-    2: Image.Transpose.FLIP_LEFT_RIGHT,
-    3: Image.Transpose.ROTATE_180,
-    4: Image.Transpose.FLIP_TOP_BOTTOM,
-    5: Image.Transpose.TRANSPOSE,
-    6: Image.Transpose.ROTATE_270,
-    7: Image.Transpose.TRANSVERSE,
-    8: Image.Transpose.ROTATE_90,
-}
-_QUARTER_TURNS = [_UPRIGHT[orientation] for orientation in (5, 6, 7, 8)]
 
 # Pillow warns from 89 megapixels on. `max_pixels` is the limit here.
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
@@ -52,6 +45,15 @@ class _Unusual(NamedTuple):
     size: tuple[int, int]
     info: Mapping[str, Any]
     read: Callable[[], Samples]
+    peak_bytes: int
+
+
+class Header(NamedTuple):
+    size: tuple[int, int]
+    peak_bytes: int
+    """An estimate of the memory that `decode_picture` will take."""
+    may_go_on: bool = False
+    """Whether more of it may follow the pixels, as a PNG's chunks do."""
 
 
 def decode_image(
@@ -68,21 +70,55 @@ def decode_image(
     file is decoded at a half, a quarter or an eighth of its size, if both sides stay that long.
     `Preprocessing` explains `windows` and `declared`, and its `decode` gives a model's own.
     """
-    with _opened(source, max_pixels) as opened:
+    picture = decode_picture(source, max_pixels, least_side, windows=windows, declared=declared)
+    image = picture.crop((0, 0, *picture.size))
+    if image is not source:
+        image.info = {}  # Without the tags, decoding the result again changes nothing.
+    return image
+
+
+def decode_picture(
+    source: ImageSource,
+    max_pixels: int = MAX_PIXELS,
+    least_side: int | None = None,
+    *,
+    windows: Windows | None = None,
+    declared: bool = True,
+) -> Picture:
+    """The same image, for a caller that needs only a part of it at a time."""
+    with _opened(source, max_pixels, least_side) as opened:
+        image: Image.Image
         if isinstance(opened, _Unusual):
             if isinstance(source, np.ndarray) and not declared:
                 image = Image.fromarray(_undeclared_bytes(_as_image_array(source)))
             else:
                 image = _windowed(opened.read(), windows or {})
+        elif opened is not source and jpeg.is_worth_packing(opened):
+            (file := _file_of(opened)).seek(0)
+            (image := jpeg.PackedJpeg(file)).load()
         else:
-            if least_side and opened is not source:
-                opened.draft(None, (least_side, least_side))
             image = _as_declared(opened, windows or {}) if declared else _undeclared(opened)
-        image = _on_white(to_srgb(image, opened.info) if declared else image)
-        image = image if (turn := _turn_of(opened)) is None else image.transpose(turn)
-        if image is not source:
-            image.info = {}  # Without the tags, decoding the result again changes nothing.
-        return image
+        picture = Picture(image, opened.info if declared else {}, _turn_of(opened))
+        if image.mode != "RGB" or "transparency" in image.info:
+            picture.crop((0, 0, 1, 1))  # What can't become RGB is to fail here, as the file's fault.
+        return picture
+
+
+def read_header(source: ImageSource, max_pixels: int = MAX_PIXELS, least_side: int | None = None) -> Header:
+    """Of a file or an array. It refuses some that only cost too much."""
+    if isinstance(source, io.RawIOBase):
+        with _as_image_error(source):
+            jpeg.check_exif(cast(IO[bytes], source))
+    with _opened(source, max_pixels, least_side) as opened:
+        if isinstance(opened, _Unusual):
+            return Header(opened.size, opened.peak_bytes)
+        return Header(opened.size, decoding_bytes(opened, _file_of(opened)), opened.format == "PNG")
+
+
+def format_of(content: bytes) -> Format:
+    with _opened(content, sys.maxsize) as opened:
+        decoder = None if is_dicom(content) else "TIFF" if isinstance(opened, _Unusual) else opened.format
+        return next(one for one in FORMATS if one.decoder == ("JPEG" if decoder == "MPO" else decoder))
 
 
 def decode_mask(source: ImageSource, max_pixels: int = MAX_PIXELS) -> Image.Image:
@@ -106,7 +142,7 @@ def decode_mask(source: ImageSource, max_pixels: int = MAX_PIXELS) -> Image.Imag
 def image_size(source: ImageSource, max_pixels: int = MAX_PIXELS, upright: bool = False) -> tuple[int, int]:
     """The width and height as stored, from the header alone. To find them `upright`, a PNG is decoded."""
     with _opened(source, max_pixels) as opened:
-        if upright and getattr(opened, "format", None) != "TIFF" and _turn_of(opened) in _QUARTER_TURNS:
+        if upright and getattr(opened, "format", None) != "TIFF" and _turn_of(opened) in QUARTER_TURNS:
             return opened.size[::-1]
         return opened.size  # Pillow gives a TIFF's size upright.
 
@@ -136,27 +172,39 @@ def check_image(path: Path, max_pixels: int = MAX_PIXELS, thorough: bool = False
 
 
 @contextmanager
-def _opened(source: object, max_pixels: int) -> Iterator[Image.Image | _Unusual]:
-    """An image within the limits, of which only the header was read. Any error becomes an `ImageError`."""
+def _opened(
+    source: object, max_pixels: int, least_side: int | None = None
+) -> Iterator[Image.Image | _Unusual]:
+    """An image within the limits, of which only the header was read."""
+    with _as_image_error(source), ExitStack() as stack:
+        opened: Image.Image | _Unusual
+        if isinstance(source, Image.Image):
+            opened = source
+        elif isinstance(source, np.ndarray):
+            opened = _open_array(_as_image_array(source))
+        elif isinstance(source, bytes | bytearray | memoryview):
+            opened = _open_file(io.BytesIO(source), max_pixels)
+        elif isinstance(source, io.RawIOBase):
+            source.seek(0)
+            opened = _open_file(cast(IO[bytes], source), max_pixels)
+        elif isinstance(source, str | os.PathLike):
+            if not stat.S_ISREG(Path(source).stat().st_mode):
+                raise ValueError("it is not a file")
+            opened = _open_file(stack.enter_context(Path(source).open("rb")), max_pixels)
+        else:
+            raise TypeError(
+                f"expected a path, bytes, a PIL image or a NumPy array, not {type(source).__name__}"
+            )
+        _check_size(opened.size, max_pixels)
+        if least_side and isinstance(opened, Image.Image) and opened is not source:
+            opened.draft(None, (least_side, least_side))
+        yield opened
+
+
+@contextmanager
+def _as_image_error(source: object) -> Iterator[None]:
     try:
-        with ExitStack() as stack:
-            opened: Image.Image | _Unusual
-            if isinstance(source, Image.Image):
-                opened = source
-            elif isinstance(source, np.ndarray):
-                opened = _open_array(_as_image_array(source))
-            elif isinstance(source, bytes | bytearray | memoryview):
-                opened = _open_file(io.BytesIO(source), max_pixels)
-            elif isinstance(source, str | os.PathLike):
-                if not stat.S_ISREG(Path(source).stat().st_mode):
-                    raise ValueError("it is not a file")
-                opened = _open_file(stack.enter_context(Path(source).open("rb")), max_pixels)
-            else:
-                raise TypeError(
-                    f"expected a path, bytes, a PIL image or a NumPy array, not {type(source).__name__}"
-                )
-            _check_size(opened.size, max_pixels)
-            yield opened
+        yield
     except Exception as error:  # Decoders meet damaged files with errors of nearly every type.
         name = os.fspath(source) if isinstance(source, str | os.PathLike) else "the image"
         raise ImageError(f"Can't read {name}: {first_line(error)}.") from error
@@ -167,6 +215,8 @@ def _open_file(file: IO[bytes], max_pixels: int) -> Image.Image | _Unusual:
         raise ValueError("the file is empty")
     if is_dicom(head):
         return _Unusual(*open_dicom(file))
+    if tiff.is_tiff(head):
+        tiff.check_tags(file, head)
     try:
         image = Image.open(file, formats=_phone_formats() if head[4:8] == b"ftyp" else _DECODERS)
     except UnidentifiedImageError as error:
@@ -177,6 +227,10 @@ def _open_file(file: IO[bytes], max_pixels: int) -> Image.Image | _Unusual:
         limit = min(max_pixels, 2 * (Image.MAX_IMAGE_PIXELS or max_pixels))
         raise ValueError(f"it has more than the limit of {limit:,} pixels") from error
     return _Unusual(*tiff.open_unusual(file)) if tiff.is_misread(image) else image
+
+
+def _file_of(image: Image.Image) -> IO[bytes]:
+    return cast(IO[bytes], cast(ImageFile.ImageFile, image).fp)
 
 
 @cache
@@ -204,7 +258,8 @@ def _as_image_array(array: NDArray[Any]) -> NDArray[Any]:
 def _open_array(array: NDArray[Any]) -> _Unusual:
     """An array declares nothing, and its integers are mostly bytes that arithmetic has widened."""
     span = None if array.dtype.kind == "u" and array.itemsize == 2 else (0, 256)
-    return _Unusual((array.shape[1], array.shape[0]), {}, lambda: Samples.of(array, span=span))
+    size = array.shape[1], array.shape[0]
+    return _Unusual(size, {}, lambda: Samples.of(array, span=span), 2 * array.size + 4 * size[0] * size[1])
 
 
 def _check_size(size: tuple[int, int], max_pixels: int) -> None:
@@ -219,9 +274,11 @@ def _check_size(size: tuple[int, int], max_pixels: int) -> None:
 
 def _turn_of(image: Image.Image | _Unusual) -> Image.Transpose | None:
     if isinstance(image, _Unusual):
-        return _UPRIGHT.get(image.info.get("orientation") or 1)
+        return UPRIGHT.get(image.info.get("orientation") or 1)
     with suppress(Exception):  # Damaged metadata is no reason to refuse sound pixels.
-        return _UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+        if len(exif := image.info.get("exif", b"").removeprefix(b"Exif\0\0")) > _PLAIN_EXIF_BYTES:
+            tiff.check_tags(io.BytesIO(exif), exif[:16])
+        return UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation, 1))
     return None
 
 
@@ -237,15 +294,6 @@ def _windowed(samples: Samples, windows: Windows) -> Image.Image:
     if samples.alpha is not None:
         image.putalpha(Image.fromarray(samples.alpha))
     return image
-
-
-def _on_white(image: Image.Image) -> Image.Image:
-    if image.has_transparency_data:
-        layer = image.convert({"La": "LA"}.get(image.mode, "RGBA")).convert("RGBA")
-        white = Image.new("RGB", image.size, "white")
-        white.paste(layer, mask=layer)
-        return white
-    return image if image.mode == "RGB" else image.convert("RGB")
 
 
 def _undeclared(image: Image.Image) -> Image.Image:

@@ -1,13 +1,15 @@
 """DICOM, through pydicom: the first frame, as a viewer shows it."""
 
+import io
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gcbm_serve.errors import MissingExtraError, first_line
-from gcbm_serve.images.samples import Samples
+from gcbm_serve.images.samples import Samples, row_slices
 
 _FAR = 1e9  # Past any window, on either side.
 
@@ -17,8 +19,8 @@ def is_dicom(head: bytes) -> bool:
     return head[128:132] == b"DICM" or (head[:2] in (b"\2\0", b"\x08\0") and head[3:4] == b"\0")
 
 
-def open_dicom(file: Any) -> tuple[tuple[int, int], dict[str, Any], Callable[[], Samples]]:
-    """Its size, its `info`, and what decodes it."""
+def open_dicom(file: Any) -> tuple[tuple[int, int], dict[str, Any], Callable[[], Samples], int]:
+    """Its size, its `info`, what decodes it, and the bytes that this needs."""
     try:
         import pydicom
     except ModuleNotFoundError as error:
@@ -36,7 +38,15 @@ def open_dicom(file: Any) -> tuple[tuple[int, int], dict[str, Any], Callable[[],
     dataset.file_meta.TransferSyntaxUID = syntax
     if "Rows" not in dataset or "Columns" not in dataset:
         raise ValueError("it is DICOM without an image, such as a report or an index, or it is damaged")
-    return (dataset.Columns, dataset.Rows), {}, lambda: _samples(dataset)
+    _lift_frame_settings(dataset)
+    # For each sample: two copies, or four of compressed ones, and what they are turned into.
+    sample = (4 if syntax.is_compressed else 2) * max(1, dataset.get("BitsAllocated", 8) // 8)
+    colours = dataset.get("PhotometricInterpretation", "")
+    is_in_floats = colours.startswith("YBR") or ("RescaleSlope" in dataset and not _has_view(dataset))
+    sample += 24 if colours == "PALETTE COLOR" else 12 if is_in_floats else 3
+    samples = dataset.Columns * dataset.Rows * dataset.get("SamplesPerPixel", 1)
+    peak = file.seek(0, io.SEEK_END) + samples * sample
+    return (dataset.Columns, dataset.Rows), {}, lambda: _samples(dataset), peak
 
 
 def _samples(dataset: Any) -> Samples:
@@ -51,12 +61,21 @@ def _samples(dataset: Any) -> Samples:
         ) from error
     if dataset.PhotometricInterpretation == "PALETTE COLOR":
         return Samples.of(pixels.apply_color_lut(stored, dataset))
+    if stored.ndim == 2 and _has_view(
+        dataset
+    ):  # pydicom makes several copies in floats, so a few rows at a time.
+        return Samples.of(np.concatenate([_viewed(stored[rows], dataset) for rows in row_slices(stored)]))
+    return _rescaled(stored, dataset)
+
+
+def _rescaled(stored: NDArray[Any], dataset: Any) -> Samples:
+    from pydicom import pixels
+
     samples = Samples.of(
         stored, dataset.get("BitsStored"), dataset.PhotometricInterpretation == "MONOCHROME1"
     )
     if stored.ndim == 3:
         return samples
-    _lift_frame_settings(dataset)
     if dataset.get("ModalityLUTSequence"):
         looked_up = pixels.apply_modality_lut(stored, dataset)
         samples = Samples.of(looked_up, dataset.ModalityLUTSequence[0].LUTDescriptor[2], samples.inverted)
@@ -66,17 +85,27 @@ def _samples(dataset: Any) -> Samples:
             samples = Samples(
                 pixels.apply_modality_lut(stored, dataset), "rescaled", (low, high), samples.inverted
             )
+    return samples
+
+
+def _has_view(dataset: Any) -> bool:
+    has_window = dataset.get("WindowCenter") is not None and dataset.get("WindowWidth")
+    return bool(dataset.get("VOILUTSequence") or has_window)
+
+
+def _viewed(stored: NDArray[Any], dataset: Any) -> NDArray[np.uint8]:
+    from pydicom import pixels
+
+    samples = _rescaled(stored, dataset)
     if dataset.get("VOILUTSequence"):
         shown = pixels.apply_voi_lut(samples.values.astype(np.int64), dataset)
         low, high = 0, 2 ** dataset.VOILUTSequence[0].LUTDescriptor[2]
-    elif dataset.get("WindowCenter") is not None and dataset.get("WindowWidth"):
+    else:
         with np.errstate(over="ignore"):
             shown, (low, high) = (
                 pixels.apply_windowing(v, dataset) for v in (samples.values, np.array([-_FAR, _FAR]))
             )
-    else:
-        return samples
-    return Samples.of(replace(samples, values=shown).scaled((low, high)))
+    return replace(samples, values=shown).scaled((low, high))
 
 
 def _lift_frame_settings(dataset: Any) -> None:

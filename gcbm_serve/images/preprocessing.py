@@ -9,7 +9,8 @@ from PIL import Image
 from pydantic import Field, PositiveInt, model_validator
 from typing_extensions import Self
 
-from gcbm_serve.images.decoding import MAX_PIXELS, ImageSource, decode_image
+from gcbm_serve.images.decoding import MAX_PIXELS, ImageSource, decode_image, decode_picture
+from gcbm_serve.images.picture import Picture
 from gcbm_serve.images.regions import WHOLE, Box, Region, pixel_box
 from gcbm_serve.images.samples import Window
 from gcbm_serve.model.record import Record
@@ -116,6 +117,12 @@ class Preprocessing(Record):
         """The whole image as the model sees it before any resizing: upright, in RGB, through its window."""
         return decode_image(source, max_pixels, least_side, windows=self.windows, declared=self.declared)
 
+    def picture(
+        self, source: ImageSource, max_pixels: int = MAX_PIXELS, least_side: int | None = None
+    ) -> Picture:
+        """The same, to be read in parts."""
+        return decode_picture(source, max_pixels, least_side, windows=self.windows, declared=self.declared)
+
     def placement(self, width: int, height: int) -> tuple[int, int, int, int]:
         """An image's new width and height, and the left and top of `pixels` in it: below 0 to pad."""
         across, down = sides(self.resize)
@@ -130,7 +137,7 @@ class Preprocessing(Record):
     def seen(self, source: ImageSource | Region, max_pixels: int = MAX_PIXELS) -> Image.Image:
         """What is then resized: the decoded image, or its region with the margin."""
         whole, kept = self._opened(source, max_pixels)
-        return _cut(whole, kept)
+        return whole.crop(kept)
 
     def window(self, size: tuple[int, int], kept: Box) -> Box:
         """What `pixels` covers of an upright image of this `size`, of which the pixels `kept` are resized.
@@ -146,31 +153,28 @@ class Preprocessing(Record):
     def framed(self, source: ImageSource | Region, max_pixels: int = MAX_PIXELS) -> tuple[Pixels, Box]:
         """The `pixels` of an image to answer for, and their `window`. A model that `needs_roi` gets one."""
         whole, kept = self._opened(source, max_pixels, self.needs_roi)
-        return self._fitted(_cut(whole, kept)), self.window(whole.size, kept)
+        return self._fitted(whole, kept), self.window(whole.size, kept)
 
     def __call__(self, source: ImageSource | Region, max_pixels: int = MAX_PIXELS) -> Pixels:
         """Decode, resize and crop or pad one image to uint8 `shape`. Without a region, it is all of it."""
-        return self._fitted(self.seen(source, max_pixels))
+        return self._fitted(*self._opened(source, max_pixels))
 
     def _opened(
         self, source: ImageSource | Region, max_pixels: int, needs_roi: bool = False
-    ) -> tuple[Image.Image, Box]:
+    ) -> tuple[Picture, Box]:
         image, roi = (source.image, source.roi) if isinstance(source, Region) else (source, None)
         least_side = 2 * max(sides(self.resize)) if self.reduced_jpeg and roi is None else None
-        whole = self.decode(image, max_pixels, least_side)
+        whole = self.picture(image, max_pixels, least_side)
         return whole, pixel_box(roi, whole.size, self.roi_margin or 0, max_pixels, needs_roi)
 
-    def _fitted(self, image: Image.Image) -> Pixels:
-        width, height, left, top = self.placement(*image.size)
+    def _fitted(self, whole: Picture, box: Box) -> Pixels:
+        across, down = round(box.right - box.left), round(box.bottom - box.top)
+        width, height, left, top = self.placement(across, down)
         # Each pass rounds, and which one Pillow would take first depends on its version.
         resample, kept = Image.Resampling[self.interpolation.upper()], min(width, self.shape[1])
-        strip = image.resize((width, image.height), resample).crop(
-            (max(left, 0), 0, max(left, 0) + kept, image.height)
-        )
+        strip = Image.new("RGB", (kept, down))
+        for at, band in whole.bands(box):
+            strip.paste(band.resize((width, band.height), resample), (-max(left, 0), at))
         frame = Image.new("RGB", sides(self.size), self.fill)
         frame.paste(strip.resize((kept, height), resample), (max(-left, 0), -top))
         return np.asarray(frame)
-
-
-def _cut(image: Image.Image, kept: Box) -> Image.Image:
-    return image if kept == (0, 0, *image.size) else image.crop(kept)

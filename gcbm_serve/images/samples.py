@@ -16,7 +16,7 @@ Windows = Mapping[str, Window]
 _STRAY_SHARE = 0.01  # Of an image. Fewer values than this past their type's range are clipped.
 _FEWEST_LEVELS = 24
 _EXAMINED = 256  # Pixels a side
-_ROWS = 256  # At once, so that a large image needs no copy in floats.
+_AT_ONCE = 1 << 17  # Samples, so that a large image needs no copy in floats.
 
 
 class ContrastWarning(UserWarning):
@@ -63,10 +63,10 @@ class Samples:
         if self.values.dtype == np.uint8 and (low, high) == (0, 256) and not self.inverted:
             return self.values
         levels = np.empty(self.values.shape, np.uint8)
-        for top in range(0, len(levels), _ROWS):
-            steps = (self.values[top : top + _ROWS].astype(np.float64) - low) * (256 / (high - low))
-            levels[top : top + _ROWS] = np.nan_to_num(steps, copy=False).clip(0, 255)
-        return 255 - levels if self.inverted else levels
+        for rows in row_slices(self.values):
+            steps = (self.values[rows].astype(np.float64) - low) * (256 / (high - low))
+            levels[rows] = np.nan_to_num(steps, copy=False).clip(0, 255)
+        return np.invert(levels, out=levels) if self.inverted else levels
 
     def as_bytes(self, windows: Windows) -> NDArray[np.uint8]:
         """Through the window for its kind. Without one, an image that lies outside the span is refused."""
@@ -80,6 +80,11 @@ class Samples:
                 "or train on such images, which chooses a window for them"
             )
         return warned_if_flat(self.scaled(window), self.values)
+
+
+def row_slices(values: NDArray[Any]) -> list[slice]:
+    step = max(1, _AT_ONCE // values[0].size)
+    return [slice(top, top + step) for top in range(0, len(values), step)]
 
 
 def warned_if_flat(levels: NDArray[np.uint8], values: NDArray[Any]) -> NDArray[np.uint8]:

@@ -1,10 +1,13 @@
 """What Pillow doesn't give of a file: a TIFF's depth, sign, polarity and bands, and colour's low bytes."""
 
+import io
 import math
+import struct
 import zlib
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
+from itertools import islice
 from typing import IO, Any
 
 import numpy as np
@@ -17,10 +20,13 @@ _BITS, _PHOTOMETRIC, _ORIENTATION, _BANDS, _LARGEST = 258, 262, 274, 277, 281
 _EXTRA_BANDS, _SAMPLE_FORMAT, _PROFILE, _NO_DATA = 338, 339, 34675, 42113
 _WHITE_IS_ZERO, _BLACK_IS_ZERO, _RGB = 0, 1, 2
 _SIGNED = 2
-_PLANES = 284
-_DEFLATE = (8, 32946)
+_PLANES, _STRIP_ROWS, _TILE_WIDTH, _TILE_HEIGHT = 284, 278, 322, 323
+_OFFSETS = (273, 324)  # Of the strips, and of the tiles
+_COMPRESSION, _JPEG, _DEFLATE = 259, (6, 7), (8, 32946)
 _COMPRESSIONS = (1, 5, 32773, *_DEFLATE)  # None, LZW and PackBits too. Others could inflate without bound.
 _MOST_BYTES = 32  # Of a pixel
+_MOST_NUMBERS = 250_000  # In its tags: room for a 16-bit palette, or for the offsets of 100,000 tiles.
+_BYTES_AND_TEXT, _DIRECTORIES = (1, 2, 7), (34665, 34853, 40965)  # EXIF's, GPS's and interoperability's
 
 Tags = Mapping[int, Any]
 
@@ -29,9 +35,44 @@ def is_tiff(head: bytes) -> bool:
     return head.startswith((b"II*\0", b"MM\0*", b"II+\0", b"MM\0+"))
 
 
+def check_tags(file: IO[bytes], head: bytes) -> None:
+    """Opening a TIFF makes up to 300 bytes of each number in its tags, such as a strip's offset."""
+    order, is_big = "<" if head.startswith(b"II") else ">", b"+" in head[2:4]
+    count, entry = (struct.Struct(order + layout) for layout in (("Q", "HHQQ") if is_big else ("H", "HHII")))
+    numbers = 0
+    with suppress(struct.error, OverflowError, OSError):  # The decoders say what is wrong with such a one.
+        offsets = list(struct.unpack_from(order + ("8xQ" if is_big else "4xI"), head))
+        for offset in islice(offsets, 1 + len(_DIRECTORIES)):
+            file.seek(offset)
+            for _ in range(min(count.unpack(file.read(count.size))[0], 1 << 16)):
+                code, kind, length, value = entry.unpack(file.read(entry.size))
+                numbers += 0 if kind in _BYTES_AND_TEXT and code not in _OFFSETS else length
+                offsets += [value] * (code in _DIRECTORIES)
+    if numbers > _MOST_NUMBERS:
+        raise ValueError(f"it is a TIFF that is damaged, or whose tags hold over {_MOST_NUMBERS:,} numbers")
+
+
 def has_stray_band(image: Image.Image) -> bool:
     """Whether Pillow takes for alpha a fourth band, such as infrared, that the file doesn't call so."""
     return image.mode == "RGBA" and image.format == "TIFF" and _EXTRA_BANDS not in _tags(image)
+
+
+def is_deep(image: Image.Image) -> bool:
+    """Whether `deep_samples` may find any."""
+    tiles = getattr(image, "tile", None) or [None]
+    is_signed = _first(_tags(image), _SAMPLE_FORMAT) == _SIGNED
+    return image.mode.startswith(("I", "F")) or is_signed or ";16" in str(tiles[0])
+
+
+def buffer_bytes(image: Image.Image, stored: int) -> int:
+    """What decoding holds besides an image of `stored` bytes a pixel: a strip or a tile, and any copy."""
+    tags, pixels = _tags(image), image.width * image.height
+    strip = min(pixels, (_first(tags, _STRIP_ROWS) or pixels) * max(image.size))
+    piece = (_first(tags, _TILE_WIDTH) or 0) * (_first(tags, _TILE_HEIGHT) or 0) or strip
+    pixel = max(stored, math.ceil(tags.get(_BANDS, 1) * (_first(tags, _BITS) or 1) / 8))
+    is_copied = tags.get(_ORIENTATION, 1) != 1 or has_stray_band(image)
+    # One that is a progressive JPEG keeps two bytes for each sample too.
+    return int(piece * pixel * (3 if tags.get(_COMPRESSION) in _JPEG else 1) + is_copied * pixels * stored)
 
 
 def deep_samples(image: Image.Image) -> Samples | None:
@@ -53,8 +94,8 @@ def deep_samples(image: Image.Image) -> Samples | None:
     return _declared(values[..., :3] if has_stray_band(image) else values, tags)
 
 
-def open_unusual(file: IO[bytes]) -> tuple[tuple[int, int], dict[str, Any], Callable[[], Samples]]:
-    """A TIFF that Pillow can't open, or would misread: its size, its `info`, and what decodes it."""
+def open_unusual(file: IO[bytes]) -> tuple[tuple[int, int], dict[str, Any], Callable[[], Samples], int]:
+    """A TIFF that Pillow can't open, or would misread: its size, `info`, decoder and peak of memory."""
     import tifffile
 
     file.seek(0)
@@ -86,7 +127,9 @@ def open_unusual(file: IO[bytes]) -> tuple[tuple[int, int], dict[str, Any], Call
         return _declared(values[..., 0] if values.shape[2] == 1 else values, tags)
 
     info = {"icc_profile": page.tags.valueof(_PROFILE), "orientation": tags.get(_ORIENTATION)}
-    return (page.imagewidth, page.imagelength), info, read
+    # The strips, the planes, a copy, and then the levels and Pillow's image.
+    peak = 2 * file.seek(0, io.SEEK_END) + 3 * max(page.nbytes, math.prod(page.chunks) * page.dtype.itemsize)
+    return (page.imagewidth, page.imagelength), info, read, peak + 8 * page.imagewidth * page.imagelength
 
 
 def is_misread(image: Image.Image) -> bool:
@@ -101,7 +144,10 @@ def _check_inflation(page: Any, file: IO[bytes]) -> None:
     for offset, size in zip(page.dataoffsets, page.databytecounts, strict=False):
         if page.compression in _DEFLATE and size:
             file.seek(offset)
-            room -= len(zlib.decompressobj().decompress(file.read(size), room))
+            inflater, data = zlib.decompressobj(), file.read(size)
+            while data and room > 0:
+                room -= len(inflater.decompress(data, 1 << 22))
+                data = b"" if inflater.eof else inflater.unconsumed_tail
         if room <= 0 or math.prod(page.chunks) > 4 * page.size + (1 << 22):
             raise ValueError("it is a TIFF that holds far more than its header says")
 
@@ -132,7 +178,11 @@ def _both_bytes(image: Image.Image) -> NDArray[np.uint16] | None:
     again.seek(image.tell())
     again.tile = [tile._replace(args=(other, *args[1:])) for tile, args in zip(tiles, layouts, strict=True)]
     low = np.asarray(again)
-    return np.asarray(np.asarray(image, np.uint16) << 8 | low)
+    del again
+    values = np.asarray(image).astype(np.uint16)
+    values <<= 8
+    values |= low
+    return values
 
 
 def _tags(image: Image.Image) -> Tags:

@@ -1,5 +1,6 @@
 """Why this class and not that one, and the fewest answers that would change it."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -21,6 +22,7 @@ Versus = str | bool | None
 _SHORTLIST = 24  # Of the answers that help most by themselves. Only these are combined.
 _BEAM = 3
 _NO_NEWS = 0.02  # An answer this near to the model's own belief is not tried.
+_WEIGHED_AT_ONCE = 1 << 20  # Rows x profiles x concepts. The head takes up to 35 bytes for each, measured.
 
 
 class _Answer(NamedTuple):
@@ -33,6 +35,8 @@ class Contraster:
     def __init__(self, head: Head, model: ModelDescription) -> None:
         self._head, self._model = head, model
         self._offsets = offsets(model.triage.rule if model.triage else (), len(model.classes))
+        profiles = math.prod(model.weighing.shares.shape) if model.weighing else len(model.classes)
+        self._rows_at_once = max(1, _WEIGHED_AT_ONCE // (profiles * len(model.concepts)))
         sizes = np.array([len(q.concepts) if q.exclusive else 2 for q in model.questions], np.float32)
         self._undecided: Floats = np.reciprocal(sizes[model.question_of])
 
@@ -97,7 +101,9 @@ class Contraster:
             for row, chosen in zip(rows, sets, strict=True):
                 given = np.max([answers[at].override for at in chosen], axis=0)
                 np.copyto(row, given, where=given >= 0)
-            return self._lead(self._head(answer.state.repeat(len(sets), 0), rows, trust), target)
+            parts = np.array_split(rows, math.ceil(len(rows) / self._rows_at_once))
+            passes = (self._head(answer.state.repeat(len(part), 0), part, trust) for part in parts)
+            return np.concatenate([self._lead(outputs, target) for outputs in passes])
 
         sets: list[tuple[int, ...]] = [(at,) for at in range(len(answers))]
         shortlist: list[int] = []

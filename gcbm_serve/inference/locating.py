@@ -49,7 +49,9 @@ def locations(
         wanted = [c.name for rank, c in enumerate(ranked) if rank < _STRONGEST or c.probability >= 0.5]
     questions = {name: model.questions[model.question_by_name[name]] for name in wanted}
     own = maps[[model.index[question.concepts[0]] for question in questions.values()]]
-    grids = own.astype(np.float64).round(_DIGITS).tolist()
+    # Cells of one weight share their float, which halves the memory of an answer with many maps.
+    weights, at = np.unique(own.astype(np.float64).round(_DIGITS), return_inverse=True)
+    grids = weights.astype(object)[at].reshape(own.shape).tolist()
     found = zip(questions.items(), peaks(own, window).tolist(), grids, strict=True)
     return [
         Location(name=name, x=x, y=y, map=grid, taught=question.name in model.places.taught)

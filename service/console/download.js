@@ -6,8 +6,9 @@ export function offerDownload(session, api) {
   /** More rows than one request may hold become several tables. */
   async function tablesOf(rows) {
     const size = new Blob([JSON.stringify({ rows })]).size;
-    const { max_json_bytes: json, max_body_bytes: body } = session.model.description.limits;
-    if (size <= Math.min(json, body) || rows.length < 2) return [await api.post("table", { rows })];
+    const { max_json_bytes: json, max_body_bytes: body, max_rows: most } = session.model.description.limits;
+    const fits = size <= Math.min(json, body) && rows.length <= most;
+    if (fits || rows.length < 2) return [await api.post("table", { rows })];
     const half = Math.ceil(rows.length / 2);
     return [...(await tablesOf(rows.slice(0, half))), ...(await tablesOf(rows.slice(half)))];
   }

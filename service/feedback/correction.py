@@ -2,6 +2,7 @@
 
 from datetime import datetime, timezone
 
+import numpy as np
 from pydantic import Field
 from typing_extensions import Self
 
@@ -105,11 +106,12 @@ def now() -> str:
 
 def as_columns(overrides: Overrides | None, schema: ConceptSchema) -> dict[str, float | str]:
     """Checked `overrides` in their one spelling, which is that of a table's columns."""
+    row = parse_overrides(overrides, schema)
     # Through text, 0.8 stays as it was given and doesn't become 0.800000011920929.
-    row = [float(str(value)) for value in parse_overrides(overrides, schema)]
+    values = {k: float(str(row[k])) for k in np.flatnonzero(row >= 0).tolist()}
     columns: dict[str, float | str] = {}
-    for question in schema.questions:
-        given = {name: value for name in question.concepts if (value := row[schema.index[name]]) >= 0}
+    for question in (schema.questions[q] for q in sorted({schema.question_of[k] for k in values})):
+        given = {name: values[k] for name in question.concepts if (k := schema.index[name]) in values}
         chosen = [name for name, value in given.items() if value == 1]
         if question.exclusive and chosen:
             columns[question.name] = chosen[0].removeprefix(question.name + SEPARATOR)

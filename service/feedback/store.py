@@ -4,7 +4,6 @@ Every call opens the file anew. So threads share nothing, a store that was delet
 store is one file that can be copied.
 """
 
-import io
 import json
 import sqlite3
 from collections.abc import Iterator, Sequence
@@ -12,10 +11,10 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from PIL import Image
 from typing_extensions import Self
 
 from gcbm_serve.errors import ArtifactError, OutputError, SettingsError, first_line, quoted
+from gcbm_serve.images.decoding import format_of
 from gcbm_serve.images.formats import IMAGE_SUFFIXES
 from gcbm_serve.model.concepts import ConceptSchema
 from service.feedback.case import Case, exclusive_groups
@@ -25,7 +24,6 @@ FORMAT_VERSION = 3
 
 _APPLICATION_ID = int.from_bytes(b"gcbm", "big")
 _BUSY_SECONDS = 30
-_SUFFIXES = {"JPEG": ".jpg", "MPO": ".jpg"}  # Any other format's name is its suffix.
 _JSON_COLUMNS = ("overrides", "points", "settles", "before", "after")
 _MARK = f"PRAGMA application_id = {_APPLICATION_ID}"
 _FORMAT_1 = (
@@ -95,8 +93,7 @@ class StoredImage(NamedTuple):
     @classmethod
     def of(cls, content: bytes) -> Self:
         """The caller has decoded it: only a sound image may get into a training set."""
-        kind = Image.open(io.BytesIO(content)).format or ""
-        return cls(_SUFFIXES.get(kind, f".{kind.lower()}"), content)
+        return cls(format_of(content).suffixes[0], content)
 
 
 class FeedbackStore:

@@ -3,7 +3,7 @@
 BentoML's own parser has no size limit, and fetches text in a file field as a URL.
 """
 
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Sized
 from contextlib import AsyncExitStack, suppress
 from difflib import get_close_matches
 from tempfile import SpooledTemporaryFile
@@ -21,6 +21,7 @@ from typing_extensions import Self
 from gcbm_serve.errors import first_line, quoted
 from service.http.refusals import InvalidRequest, Malformed, TooLarge, TooManyImages, WrongMediaType
 from service.settings import Limits, variable
+from service.uploads import Clock, Upload
 
 PARSED = "gcbm.message"
 """The key of the ASGI scope under which an endpoint finds its request's message."""
@@ -58,7 +59,7 @@ class Message(IODescriptor):
     async def read(cls, request: Request, limits: Limits, held: AsyncExitStack) -> tuple[Self, int]:
         media_type = _media_type(request)
         if not cls.has_images(request):
-            return cls._from_fields(await cls._body_fields(request, limits)), 1
+            return cls._from_fields(await cls._body_fields(request, limits), limits), 1
         if media_type == FORM:
             form = await _read_form(request, limits)
             held.push_async_callback(form.close)
@@ -68,7 +69,7 @@ class Message(IODescriptor):
         else:
             bare = ", or as the body with a type such as image/jpeg" if cls.takes_bare_image else ""
             raise WrongMediaType(f"Upload images as {FORM} (curl -F){bare}, not {quoted(media_type)}.")
-        message = cls._from_fields(await cls._form_fields(form, limits))
+        message = cls._from_fields(await cls._form_fields(form, limits), limits)
         return message, len(form.getlist(cls.upload_field or ""))
 
     @classmethod
@@ -78,7 +79,12 @@ class Message(IODescriptor):
         return message
 
     @classmethod
-    def _from_fields(cls, fields: dict[str, Any]) -> Self:
+    def check_lengths(cls, fields: dict[str, Any], limits: Limits) -> None:
+        """Refuse a list that is too long, before anything is made of its elements."""
+
+    @classmethod
+    def _from_fields(cls, fields: dict[str, Any], limits: Limits) -> Self:
+        cls.check_lengths(fields, limits)
         # Unknown fields are ignored, but a misspelt `overrides` must not pass for none.
         absent = cls.model_fields.keys() - fields.keys()
         for name in fields.keys() - cls.model_fields.keys():
@@ -102,16 +108,15 @@ class Message(IODescriptor):
         fields = _json("The body", body or b"{}", Malformed)
         if not isinstance(fields, dict):
             raise InvalidRequest(f"The body must be a JSON object, not {quoted(fields)}.")
-        if len(fields) > _MOST_FIELDS:
-            raise InvalidRequest(
-                f"The body has more than {_MOST_FIELDS} fields. Concepts go inside `overrides`."
-            )
+        _check_count(fields)
         return fields
 
     @classmethod
     async def _form_fields(cls, form: FormData, limits: Limits) -> dict[str, Any]:
         """The uploads as they are, and the other fields as the values that they hold."""
+        _check_count(form)
         fields: dict[str, Any] = {}
+        left, clock = limits.max_json_bytes, Clock()
         for name in form:
             parts, is_upload = form.getlist(name), name == cls.upload_field
             if name not in cls.model_fields:
@@ -124,15 +129,29 @@ class Message(IODescriptor):
             elif is_upload and cls.takes_several:
                 if len(parts) > limits.longest_batch:
                     raise too_many(limits)
-                fields[name] = parts
+                fields[name] = [_watched(part, clock) for part in parts]
             elif len(parts) > 1:
                 hint = " For several, use /predict_batch." if is_upload and cls.takes_bare_image else ""
                 raise InvalidRequest(f"{name} is given {len(parts)} times, but takes one value.{hint}")
             elif is_upload:
-                fields[name] = parts[0]
+                fields[name] = _watched(parts[0], clock)
             elif text := (await _text(name, parts[0], limits)).strip():
+                if (left := left - len(text)) < 0:
+                    raise too_large("The text of all fields together", limits, "max_json_bytes")
                 fields[name] = _plain(text) if name in cls.text_fields else _json(name, text, InvalidRequest)
         return fields
+
+
+def _check_count(fields: Sized) -> None:
+    if len(fields) > _MOST_FIELDS:
+        raise InvalidRequest(
+            f"The request has more than {_MOST_FIELDS} fields. Concepts go inside `overrides`."
+        )
+
+
+def _watched(part: Any, clock: Clock) -> UploadFile:
+    file: Any = Upload(part.file, clock)
+    return UploadFile(file)
 
 
 async def spool_body(request: Request, limits: Limits, held: AsyncExitStack) -> UploadFile:

@@ -178,11 +178,10 @@ async def _while_connected(request: Request, work: Awaitable[Any]) -> Any:
 
 
 def as_response(result: BaseModel | Response) -> Response:
-    return (
-        result
-        if isinstance(result, Response)
-        else Response(result.model_dump_json(), media_type="application/json")
-    )
+    if isinstance(result, Response):
+        return result
+    # As bytes at once. By way of text, a large answer would be held twice more.
+    return Response(result.__pydantic_serializer__.to_json(result), media_type="application/json")
 
 
 def constant(

@@ -34,8 +34,8 @@ class RequestParameters(Record):
 
 class InferRequest(Record):
     id: str | None = None
-    inputs: list[Input] = Field(min_length=1)
-    outputs: list[Wanted] | None = Field(None, description="Left out, every output is given.")
+    inputs: list[Input] = Field(min_length=1, fail_fast=True)
+    outputs: list[Wanted] | None = Field(None, fail_fast=True, description="Left out, every output is given.")
     parameters: RequestParameters | None = None
 
     def is_binary(self, wanted: Wanted) -> bool:

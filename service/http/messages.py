@@ -10,6 +10,7 @@ from pydantic import (
     StrictBool,
     StrictStr,
     WithJsonSchema,
+    field_validator,
     model_validator,
 )
 from pydantic.json_schema import SkipJsonSchema
@@ -28,8 +29,8 @@ from gcbm_serve.model.trust import parse_trust
 from service.feedback.correction import Decision, Said, as_columns, by_question
 from service.feedback.table import CorrectionsTable, as_csv
 from service.http.bodies import Message
-from service.http.refusals import Failure
-from service.settings import Limits
+from service.http.refusals import Failure, InvalidRequest
+from service.settings import Limits, variable
 
 # "file" is how BentoML's client knows to send a form. The OpenAPI document respells it.
 _FILE = WithJsonSchema({"type": "file", "format": "binary"})
@@ -40,7 +41,11 @@ OverrideMap = SkipValidation[dict[str, bool | float | str | None] | None]
 BoxGiven = SkipValidation[list[float] | str | None]
 AskedTrust = Annotated[float | Literal["auto"], BeforeValidator(parse_trust)]
 Revision = Annotated[int, Field(ge=0, strict=True)]
+# Without `fail_fast`, a megabyte of wrong elements becomes a million errors.
+Names = Annotated[list[str], Field(fail_fast=True)]
+Points = Annotated[dict[str, Point], Field(fail_fast=True)]
 
+_BOX_LETTERS = 200
 _SHA256 = "^[0-9a-fA-F]{64}$"
 _OVERRIDES = "A concept's name to true, false or a number from 0 to 1, or a group's name to its value."
 TRUST = "How reliable the overrides are, from 0 to 1. 1 takes them at their word, and auto judges them."
@@ -65,9 +70,15 @@ class Options(Message):
 
 
 class ImageOptions(Options):
-    locate: StrictBool | list[str] = Field(
+    locate: StrictBool | Names = Field(
         False, description="Asks for `locations`: true, or a list of the names of concepts and groups."
     )
+
+    @field_validator("locate")
+    @classmethod
+    def _each_once(cls, locate: bool | list[str]) -> bool | list[str]:
+        """Each image of a batch goes through them."""
+        return list(dict.fromkeys(locate)) if isinstance(locate, list) else locate
 
     def keywords(self) -> dict[str, Any]:
         return {**super().keywords(), "locate": self.locate}
@@ -87,13 +98,27 @@ class BatchRequest(ImageOptions):
     upload_field = "images"
     takes_several = True
 
-    images: list[Upload] = Field(min_length=1)
+    images: list[Upload] = Field(min_length=1, fail_fast=True)
     overrides: SkipValidation[list[OverrideMap] | OverrideMap] = Field(
         None, description="A list with one set of overrides, or null, for each image; or one set for all."
     )
     roi: SkipValidation[list[BoxGiven] | BoxGiven] = Field(
         None, description=f"A list with one box, or null, for each image; or one box for all. {_ROI}"
     )
+
+    @classmethod
+    def check_lengths(cls, fields: dict[str, Any], limits: Limits) -> None:
+        if len(str(fields.get("roi"))) > _BOX_LETTERS * limits.longest_batch:  # Each image would parse it.
+            raise InvalidRequest("roi is far too long for a box, or for a list of one for each image.")
+
+    def check_maps(self, model: Manifest, limits: Limits) -> None:
+        maps = len(self.locate) if isinstance(self.locate, list) else len(model.concepts) * self.locate
+        values = len(self.images) * maps * (model.places.grid**2 if model.places else 0)
+        if values > limits.max_map_values:
+            raise InvalidRequest(
+                f"The maps could have {values:,} values, past the limit of {limits.max_map_values:,} "
+                f"({variable('max_map_values')}). Send fewer images, or name fewer concepts to locate."
+            )
 
 
 class InterveneRequest(Options):
@@ -111,12 +136,12 @@ class Remark(Reviewed):
     overrides: OverrideMap = Field(None, description=f"Every concept that they checked. {_OVERRIDES}")
     label: str | None = Field(None, description="The true class, if the reviewer gave or confirmed one.")
     none_of_these: bool = Field(False, strict=True, description="The image is of none of the classes.")
-    points: dict[str, Point] | None = Field(None, description=_POINTS)
+    points: Points | None = Field(None, description=_POINTS)
     based_on: Revision | None = Field(
         None,
         description="The `own_revision` of /decisions. If the reviewer has decided since, this is refused.",
     )
-    settles: dict[str, Revision] | None = Field(
+    settles: Annotated[dict[str, Revision], Field(fail_fast=True)] | None = Field(
         None,
         description="Each topic on which this overrules others, to the `revision` of /decisions.",
     )
@@ -124,6 +149,9 @@ class Remark(Reviewed):
     def decision(
         self, image_sha256: str, path: str | None, schema: ConceptSchema, location: str | None = None
     ) -> Decision:
+        # Each later reading of the image goes through them. Those of an earlier model may be among them.
+        if len(self.settles or ()) > 2 * (len(schema.concepts) + 1):
+            raise InvalidRequest("`settles` has far more topics than the model. Give those of /decisions.")
         return Decision(
             image_sha256=image_sha256,
             path=path,
@@ -176,7 +204,7 @@ class TableRow(Record):
     label: str | None = None
     none_of_these: bool = False
     overrides: OverrideMap = None
-    points: dict[str, Point] | None = Field(None, description=_POINTS)
+    points: Points | None = Field(None, description=_POINTS)
 
 
 class TableFile(Record):
@@ -185,7 +213,14 @@ class TableFile(Record):
 
 
 class TableRequest(Message):
-    rows: list[TableRow]
+    rows: list[TableRow] = Field(fail_fast=True)
+
+    @classmethod
+    def check_lengths(cls, fields: dict[str, Any], limits: Limits) -> None:
+        if isinstance(rows := fields.get("rows"), list) and len(rows) > limits.max_rows:
+            raise InvalidRequest(
+                f"One request takes at most {limits.max_rows:,} rows ({variable('max_rows')})."
+            )
 
     def written(self, schema: ConceptSchema) -> TableFile:
         table = CorrectionsTable([schema])

@@ -12,6 +12,7 @@ from pydantic import Field
 from gcbm_serve.errors import first_line, quoted
 from gcbm_serve.model.record import Record
 from service.http.refusals import InvalidRequest
+from service.uploads import Clock, Upload
 
 JSON_LENGTH = "Inference-Header-Content-Length"
 BYTES = "BYTES"
@@ -41,7 +42,7 @@ class Output(Record):
 
 
 class Input(Output):
-    shape: tuple[Count, ...] = Field(min_length=1, max_length=4)
+    shape: tuple[Count, ...] = Field(min_length=1, max_length=4, fail_fast=True)
 
     @property
     def binary_size(self) -> int | None:
@@ -53,7 +54,10 @@ def read_numbers(tensor: Input, binary: memoryview) -> NDArray[Any]:
     try:
         if tensor.data is None:
             return np.frombuffer(binary, dtype).reshape(tensor.shape)
-        given = np.array(tensor.data).reshape(tensor.shape)
+        # Left to choose, NumPy would make every element as long as the longest text among them.
+        elements = np.array(tensor.data, object).reshape(tensor.shape)
+        are_numbers = set(map(type, elements.ravel())) <= {int, float, bool}
+        given = np.array(elements.tolist()) if are_numbers else elements
     except (ValueError, OverflowError) as error:
         raise _misfit(tensor) from error
     if given.dtype.kind not in "iuf":
@@ -65,7 +69,7 @@ def read_numbers(tensor: Input, binary: memoryview) -> NDArray[Any]:
     return values
 
 
-def read_files(tensor: Input, binary: memoryview) -> list[bytes | memoryview]:
+def read_files(tensor: Input, binary: memoryview) -> list[Upload]:
     """The elements of a BYTES tensor. Those of `binary` are not copied."""
     count, files = math.prod(tensor.shape), list[bytes | memoryview]()
     if tensor.data is not None:
@@ -85,7 +89,8 @@ def read_files(tensor: Input, binary: memoryview) -> list[bytes | memoryview]:
         binary = binary[end:]
     if len(files) != count or len(binary):
         raise _misfit(tensor)
-    return files
+    clock = Clock()
+    return [Upload(file, clock) for file in files]
 
 
 def write_tensor(name: str, values: NDArray[Any], binary: bool) -> tuple[Output, bytes]:
@@ -102,5 +107,5 @@ def write_tensor(name: str, values: NDArray[Any], binary: bool) -> tuple[Output,
 
 def _misfit(tensor: Input) -> InvalidRequest:
     return InvalidRequest(
-        f"The data of {quoted(tensor.name)} doesn't fill {list(tensor.shape)} with {tensor.datatype}."
+        f"The data of {quoted(tensor.name)} doesn't fill {quoted(list(tensor.shape))} with {tensor.datatype}."
     )

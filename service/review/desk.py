@@ -10,7 +10,7 @@ import numpy as np
 from gcbm_serve.batch.store.results import FinishedJob
 from gcbm_serve.bundle.opening import Bundle
 from gcbm_serve.errors import ArtifactError, ImageError, OutputError
-from gcbm_serve.images.decoding import MAX_PIXELS, image_size
+from gcbm_serve.images.decoding import image_size
 from gcbm_serve.images.regions import Box, pixel_box
 from gcbm_serve.inference.explainer import Explainer
 from gcbm_serve.inference.predictor import Predictor
@@ -46,7 +46,7 @@ class Desk:
     def __init__(self, job: FinishedJob, queue: Queue, bundle: Bundle, table: Path) -> None:
         self.job, self.queue, self.table, self._bundle = job, queue, table, bundle
         self.explainer = Explainer(bundle)
-        self.decoder = Decoder(bundle.manifest.preprocessing, MAX_PIXELS)
+        self.decoder = Decoder(bundle.manifest.preprocessing)
         if not job.record.keep_state:
             notice(
                 "The job kept no states, so each image is encoded again. gcbm score --keep-state spares that."

@@ -102,6 +102,7 @@ class ConceptService:
     @api()
     async def predict_batch(self, asked: BatchRequest) -> BatchResponse:
         """Classify several images. A bad image, or bad overrides for it, fail only its own result."""
+        asked.check_maps(self._manifest, self._info.limits)
         images = asked.images
         each = asked.overrides if isinstance(asked.overrides, list) else [asked.overrides] * len(images)
         if len(each) != len(images):

@@ -7,7 +7,7 @@ The encoder runs without overrides. Each request's own are applied afterwards, b
 
 Handing work to a thread costs a third of a millisecond, and the threads then compete for the interpreter. So
 for a lone image, the loop itself decodes a light JPEG and builds a plain answer, each in about a millisecond
-or less. The images of one request are explained at once.
+or less. The plain answers of one request are built at once.
 """
 
 import asyncio
@@ -31,9 +31,10 @@ from gcbm_serve.model.overrides import Overrides, parse_overrides
 from gcbm_serve.model.prediction import Prediction
 from gcbm_serve.model.state import encode_state
 from gcbm_serve.model.trust import Trust
-from service.decoding import FULL_SIDE, THUMBNAIL_SIDE, Decoder, is_plain_jpeg, light_jpeg
+from service.decoding import FULL_SIDE, THUMBNAIL_SIDE, Decoder, light_jpeg
 from service.http.messages import Preview
 from service.settings import Settings
+from service.uploads import Clock, Upload
 from service.worker.batcher import Batcher
 from service.worker.metrics import Kind, Metrics
 
@@ -46,6 +47,18 @@ def on(threads: ThreadPoolExecutor, work: Callable[..., T], *args: Any, **keywor
     return asyncio.wrap_future(threads.submit(work, *args, **keywords))
 
 
+async def _or_mistake(work: Awaitable[T]) -> T | GcbmError:
+    try:
+        return await work
+    except GcbmError as error:
+        return error
+
+
+def _is_elaborate(options: dict[str, Any]) -> bool:
+    """Whether each image's answer takes work of its own, which counts against the request's time."""
+    return any(map(options.get, ("suggest", "versus", "locate")))
+
+
 class _Encoded(NamedTuple):
     outputs: Outputs
     override: Floats
@@ -55,8 +68,8 @@ class _Encoded(NamedTuple):
 class Pipeline:
     def __init__(self, predictor: Predictor, settings: Settings, metrics: Metrics, passes: int = 1) -> None:
         self._predictor, self._model, self._metrics = predictor, predictor.manifest, metrics
-        self._tensors = AnswerTensors(self._model)
-        self._decoder = Decoder(predictor.manifest.preprocessing, settings.max_pixels)
+        self._tensors, self._work_seconds = AnswerTensors(self._model), settings.work_seconds
+        self._decoder = Decoder(self._model.preprocessing, settings)
         self._decoders = ThreadPoolExecutor(min(settings.threads_per_worker, _MOST_DECODERS), "decode")
         self._batch_size = settings.batch_size or predictor.batch_size
         self._batcher = Batcher(predictor.run, self._batch_size, metrics, passes)
@@ -74,25 +87,20 @@ class Pipeline:
     async def predict(
         self, image: IO[bytes], overrides: Overrides | None, roi: Any = None, **options: Any
     ) -> Prediction:
-        self._check(options)
-        encoded = [await self._encoded(image, overrides, roi, alone=True)]
-        if overrides or any(map(options.get, ("suggest", "versus", "locate"))):
-            return (await on(self._explainer, self._explain, encoded, **options))[0]
-        return self._explain(encoded, **options)[0]
+        encoded = await self._encoded(image, overrides, roi, options, alone=True)
+        if overrides or _is_elaborate(options):
+            return await on(
+                self._explainer, self._explain_in_time, Upload.of(image).clock, encoded, **options
+            )
+        return self._explain([encoded], **options)[0]
 
     async def predict_batch(
         self, asked: Iterable[tuple[IO[bytes], Overrides | None, Any]], **options: Any
     ) -> list[Prediction | GcbmError]:
         """For each image with its overrides and its box, the prediction or the client's mistake."""
-
-        async def attempt(image: IO[bytes], overrides: Overrides | None, roi: Any) -> _Encoded | GcbmError:
-            try:
-                self._check(options)
-                return await self._encoded(image, overrides, roi)
-            except GcbmError as error:
-                return error
-
-        results = await asyncio.gather(*(attempt(*one) for one in asked))
+        if _is_elaborate(options):
+            return await asyncio.gather(*(_or_mistake(self.predict(*one, **options)) for one in asked))
+        results = await asyncio.gather(*(_or_mistake(self._encoded(*one, options)) for one in asked))
         sound = [one for one in results if isinstance(one, _Encoded)]
         answers = iter(await on(self._explainer, self._explain, sound, **options) if sound else ())
         return [next(answers) if isinstance(one, _Encoded) else one for one in results]
@@ -122,14 +130,17 @@ class Pipeline:
         """As `intervene`, but in arrays."""
         return await on(self._correctors, self._answer_states, "intervene", states, overrides, trusts)
 
-    def _check(self, options: dict[str, Any]) -> None:
-        self._predictor.explainer.check(*map(options.get, ("trust", "versus", "locate")))
-
     async def _encoded(
-        self, image: IO[bytes], overrides: Overrides | None, roi: Any, alone: bool = False
+        self,
+        image: IO[bytes],
+        overrides: Overrides | None,
+        roi: Any,
+        options: dict[str, Any],
+        alone: bool = False,
     ) -> _Encoded:
         """All that a client can get wrong fails before its image joins a batch."""
         override = parse_overrides(overrides, self._model)
+        self._predictor.explainer.check(*map(options.get, ("trust", "versus", "locate")))
         pixels, window = await self._framed(image, roi, alone)
         return _Encoded(await self._encode(pixels), override, window)
 
@@ -164,18 +175,16 @@ class Pipeline:
         return tensors
 
     def _preprocess(self, image: Any, box: Box | None) -> tuple[Pixels, Box]:
-        """An upload is read only now, so that those in the queue wait on disk."""
-        source = image.read() if hasattr(image, "read") else image
         with self._metrics.timing("decode"):
-            return self._decoder.framed(source, box)
+            return self._decoder.framed(image, box)
 
     def _preview(self, image: IO[bytes], side: int) -> Preview:
-        content = image.read()
-        shown, media_type = self._decoder.shown(content, side)
+        sha256 = hashlib.sha256(image.read()).hexdigest()
+        shown, media_type = self._decoder.shown(image, side)
         return Preview(
-            image_sha256=hashlib.sha256(content).hexdigest(),
+            image_sha256=sha256,
             url=f"data:{media_type};base64,{base64.b64encode(shown).decode()}",
-            is_plain=is_plain_jpeg(content),
+            is_plain=self._decoder.is_plain(image),
         )
 
     def _explain(self, encoded: Sequence[_Encoded], **options: Any) -> list[Prediction]:
@@ -187,6 +196,10 @@ class Pipeline:
         self._metrics.count_answers("predict", labels, overrides, self._model.concepts)
         self._count_images(plain, np.array([one.novelty for one in predictions], float))
         return predictions
+
+    def _explain_in_time(self, clock: Clock, encoded: _Encoded, **options: Any) -> Prediction:
+        with clock.running(self._work_seconds):
+            return self._explain([encoded], **options)[0]
 
     def _intervene(self, state: str, overrides: Overrides | None, **options: Any) -> Prediction:
         with self._metrics.timing("intervene"):

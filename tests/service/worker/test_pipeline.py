@@ -129,7 +129,7 @@ def test_warm_up_runs_the_largest_batch_and_a_lone_image(gated):
     assert [encoder.next_size(), encoder.next_size()] == [6, 1]
 
 
-def test_the_images_being_decoded_share_the_limit_of_pixels(predictor, monkeypatch):
+def test_the_images_being_decoded_share_the_limit_of_memory(predictor, monkeypatch):
     entered, gate = queue.SimpleQueue(), threading.Semaphore(0)
 
     def decode(self, source, max_pixels):
@@ -138,7 +138,9 @@ def test_the_images_being_decoded_share_the_limit_of_pixels(predictor, monkeypat
         return source, None
 
     monkeypatch.setattr(type(predictor.manifest.preprocessing), "framed", decode)
-    pipeline = Pipeline(predictor, Settings(threads=4, max_pixels=250), Metrics(CollectorRegistry()))
+    pipeline = Pipeline(
+        predictor, Settings(threads=4, max_decode_bytes=10_000_000), Metrics(CollectorRegistry())
+    )
 
     async def scenario():
         decoding = asyncio.gather(*(pipeline.preprocess(np.zeros((10, 10, 3), np.uint8)) for _ in range(4)))

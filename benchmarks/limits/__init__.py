@@ -1,0 +1,1 @@
+"""What one request within the limits can cost a worker."""

@@ -1,0 +1,46 @@
+"""The app of `gcbm review` on a real job, or of `gcbm label` on a stand-in. `/readyz` lists its routes."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import typer
+from starlette.responses import JSONResponse
+from starlette.routing import Route
+
+from gcbm_serve.batch.store.results import open_job
+from gcbm_serve.images.preprocessing import Preprocessing
+from gcbm_serve.model.labelling import Grid
+from service.http.listening import listen, serve_until_stopped
+from service.labelling import labelling_app
+from service.review.app import review_app
+from service.review.opening import open_desk
+from service.review.queue import Queue
+
+
+@dataclass
+class _Labelling:
+    """The real one needs an encoder of text."""
+
+    files: Sequence[Path]
+    preprocessing: Preprocessing
+
+    def grid(self, concept: str | None, skipped: frozenset[str]) -> Grid:
+        return Grid(concept=None, phrase=None, images=[], tallies=[], table="", checking=False)
+
+    def answer(self, concept: str, answers: Mapping[int, bool | None]) -> None:
+        pass
+
+
+def main(command: str, scores: str, image: Path, host: str = "", port: int = 0) -> None:
+    job = open_job(scores, None)
+    desk = open_desk(job, Queue(job, True), None, None)
+    stand_in = _Labelling([image], desk.explainer.manifest.preprocessing)
+    app = review_app(desk, "") if command == "review" else labelling_app(stand_in)
+    routes = {route.path: sorted(route.methods or ()) for route in app.routes if isinstance(route, Route)}
+    app.add_route("/readyz", lambda request: JSONResponse(routes))
+    serve_until_stopped(app, listen(host, port, "--port"))
+
+
+if __name__ == "__main__":
+    typer.run(main)
