@@ -72,7 +72,7 @@ class Decoder:
 
     def checked(self, content: bytes) -> bytes:
         """`content`, if the model can read it."""
-        self.framed(content)
+        self.framed(content, self._preprocessing.whole)
         return content
 
     def shown(self, content: bytes | IO[bytes], side: int) -> tuple[bytes, str]:

@@ -11,7 +11,6 @@ import sys
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
-from pathlib import Path
 
 import numpy as np
 
@@ -26,8 +25,8 @@ _idle: dict[int, list[subprocess.Popen[bytes]]] = defaultdict(list)  # By parent
 
 
 def frames_of(preprocessing: Preprocessing, regions: Sequence[Region]) -> Frames:
-    """As `Frames.of`. Threads can share it, and each gets a process to itself."""
-    idle, question = _idle[os.getpid()], pickle.dumps((Path.cwd(), preprocessing, regions), _PROTOCOL)
+    """As `Frames.of`, for bytes and absolute paths. Each thread that calls it gets a process to itself."""
+    idle, question = _idle[os.getpid()], pickle.dumps((preprocessing, regions), _PROTOCOL)
     with suppress(IndexError, ChildProcessError):  # One that has waited may have ended for another cause.
         return _ask(idle.pop(), question)
     try:
@@ -85,6 +84,5 @@ def serve() -> None:
         answers.write(b".")
         while True:
             answers.flush()
-            folder, preprocessing, regions = pickle.load(sys.stdin.buffer)
-            os.chdir(folder)
+            preprocessing, regions = pickle.load(sys.stdin.buffer)
             pickle.dump(Frames.of(preprocessing, regions), answers, _PROTOCOL)

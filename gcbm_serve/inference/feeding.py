@@ -4,6 +4,8 @@ import os
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing
 from functools import partial
+from pathlib import Path
+from typing import Any
 
 from PIL import Image
 
@@ -11,7 +13,7 @@ from gcbm_serve.errors import ImageError
 from gcbm_serve.images import isolated
 from gcbm_serve.images.batches import Frames
 from gcbm_serve.images.preprocessing import Pixels, Preprocessing
-from gcbm_serve.images.regions import Box, Region
+from gcbm_serve.images.regions import Box, Region, is_box
 from gcbm_serve.model.contract import Outputs
 from gcbm_serve.system.overlap import ahead
 
@@ -29,12 +31,23 @@ def passes(
     """Each batch's outputs and windows, in order. The first image that can't be read raises."""
     decoders = 1 if _shares_a_picture(regions) else min(cores, _MOST_DECODERS)
     size = max(1, min(batch_size, -(-len(regions) // decoders)))  # A short list is shared out too.
-    are_files = all(isinstance(region.image, str | bytes | os.PathLike) for region in regions)
+    decode = partial(Frames.of, preprocessing)
     is_long = decoders > 1 and len(regions) >= _WORTH_A_PROCESS
-    decode = partial(isolated.frames_of if are_files and is_long else Frames.of, preprocessing)
+    if is_long and all(isinstance(region.image, str | bytes | os.PathLike) for region in regions):
+        decode = partial(_decoded_apart, preprocessing)
     batches = (regions[at : at + size] for at in range(0, len(regions), size))
     with closing(ahead(decode, batches, decoders, 2 * decoders)) as frames:
         yield from ahead(lambda sound: (run(sound[0]), sound[1]), _sound(frames, len(regions)), 1, 1)
+
+
+def _decoded_apart(preprocessing: Preprocessing, regions: Sequence[Region]) -> Frames:
+    """A decoder's process may have started in another folder."""
+
+    def rooted(part: Any) -> Any:
+        return str(Path(part).absolute()) if isinstance(part, str | os.PathLike) else part
+
+    absolute = [Region(rooted(one.image), one.roi if is_box(one.roi) else rooted(one.roi)) for one in regions]
+    return isolated.frames_of(preprocessing, absolute)
 
 
 def _sound(batches: Iterator[Frames], count: int) -> Iterator[tuple[Pixels, list[Box]]]:

@@ -11,6 +11,7 @@ from PIL import Image
 import gcbm_serve
 from export.bundle import sample_images
 from gcbm_serve import DataError, ImageError, Predictor
+from service.decoding import Decoder
 from training.data.loading import load_dataset
 from training.demo.signs import draw_dataset
 from training.run import open_run
@@ -41,6 +42,11 @@ def test_no_region_is_refused_however_it_is_left_out(bundle, images):
     ):
         with pytest.raises(ImageError, match="whole image, give 0,0,1,1"):
             ask()
+
+
+def test_an_image_that_is_only_kept_needs_no_region(bundle, images):
+    content = images[0].read_bytes()
+    assert Decoder(Predictor.load(bundle).manifest.preprocessing).checked(content) == content
 
 
 def test_a_job_fails_a_blank_region_and_takes_one_box_for_all(bundle, images, tmp_path, gcbm):

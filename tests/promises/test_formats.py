@@ -33,7 +33,11 @@ STORED = {
 }
 """Where each format's version is set, its frozen samples, and how one of them gives its version."""
 
-UNPROMISED = {"training/features/cache.py:_VERSION", "export/graph/finishing.py:IR_VERSION"}
+UNPROMISED = {
+    "training/features/cache.py:_VERSION",
+    "training/features/cache.py:_TEXT_VERSION",
+    "export/graph/finishing.py:IR_VERSION",
+}
 """A cache fills itself again, and ONNX's format is not ours."""
 
 

@@ -109,7 +109,7 @@ def test_places_are_in_the_upright_original_whatever_the_region(bundle, marks):
 
 
 @pytest.mark.parametrize("mode", ["shorter_side", "squash", "pad"])
-@pytest.mark.parametrize("roi", [None, (40, 10, 200, 150)])
+@pytest.mark.parametrize("roi", [(0, 0, 1, 1), (40, 10, 200, 150)])
 def test_a_window_is_what_the_pixels_show(mode, roi):
     how = Preprocessing(
         size=(48, 32), resize=(60, 40), mode=mode, mean=(0, 0, 0), std=(1, 1, 1), roi_margin=0.1

@@ -1,9 +1,11 @@
 """From image files to features, through the cache."""
 
 import tempfile
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from functools import partial
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +17,8 @@ from gcbm_serve.bundle.manifest import EncoderSpec
 from gcbm_serve.errors import EncoderError, ImageError, first_line
 from gcbm_serve.images.preprocessing import Pixels, Preprocessing
 from gcbm_serve.images.regions import Region
+from gcbm_serve.system.overlap import ahead
+from gcbm_serve.system.processes import usable_cores
 from gcbm_serve.system.storage import cache_folder, file_sha256
 from gcbm_serve.system.terminal import notice, progress
 from training.data.regions import ImageFile
@@ -91,14 +95,10 @@ def encode_pixels(pixels: Pixels, encoder: Encoder, grid: int) -> NDArray[np.flo
     return features
 
 
-def decoded_ahead(batches: Sequence[Iterable[Any]], decode: Callable[[Any], Pixels]) -> Iterator[Pixels]:
+def decoded_ahead(batches: Sequence[Collection[Any]], decode: Callable[[Any], Pixels]) -> Iterator[Pixels]:
     """Each batch's pixels. Threads decode the next while the caller works on this one."""
-    with ThreadPoolExecutor() as pool:
-        upcoming = pool.map(decode, batches[0])
-        for following in [*batches[1:], ()]:
-            pixels = np.stack(list(upcoming))
-            upcoming = pool.map(decode, following)
-            yield pixels
+    with closing(ahead(decode, chain(*batches), usable_cores(), len(batches[0]))) as decoded:
+        yield from (np.stack(list(islice(decoded, len(batch)))) for batch in batches)
 
 
 def _digest(file: Any) -> str:

@@ -71,7 +71,9 @@ def pixels(model, sign_images):
 
 
 def alone(graph, pixels):
-    return Outputs(*onnxruntime.InferenceSession(graph).run(None, {"pixels": pixels}))
+    return Outputs(
+        *onnxruntime.InferenceSession(graph).run(None, {"pixels": pixels, "trust": np.float32([1])})
+    )
 
 
 def test_the_manifest_records_the_search(model, run, tuned, gcbm):

@@ -71,7 +71,7 @@ def test_a_long_list_is_decoded_in_other_processes_from_the_present_folder(model
     monkeypatch.chdir(sign_images[0].parent)
     names = [image.name for image in sign_images[:6]]
     assert_alike(model.predict_batch(names), expected)
-    with pytest.raises(ImageError, match=r"Image 7 of 8: Can't read gone\.jpg"):
+    with pytest.raises(ImageError, match=r"Image 7 of 8: Can't read .*gone\.jpg"):
         model.predict_batch([*names, "gone.jpg", "lost.jpg"])
     assert isolated._idle
 
