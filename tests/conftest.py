@@ -1,12 +1,11 @@
 import functools
 import gc
 import hashlib
-import inspect
 import json
 import os
 import shutil
 import sys
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -197,17 +196,24 @@ def gcbm(capsys):
     return run
 
 
-@contextmanager
-def tracing_once(made_once):
-    """Within it, a model that is exported again, or in another precision, takes its first trace."""
-    from export.graph import tracing  # It brings PyTorch, which many tests do without.
+@pytest.fixture(scope="session", autouse=True)
+def traced_once(made_once):
+    """Tracing is most of an export's time. A model that is exported again takes its first trace."""
+    if not (tracing := sys.modules.get("export.graph.tracing")):  # PyTorch is not loaded just for this.
+        yield
+        return
 
-    trace = inspect.unwrap(tracing._trace)
-
-    @functools.wraps(trace)
-    def once(module, inputs, outputs):
+    def once(module, inputs, outputs, trace=tracing._trace):
         shapes = [tensor.shape for tensor in inputs.values()]
-        digest = hashlib.sha256(repr((module, shapes, outputs)).encode())
+        plain = [
+            {
+                name: value
+                for name, value in vars(part).items()
+                if isinstance(value, int | float | str | tuple)
+            }
+            for part in module.eval().modules()
+        ]
+        digest = hashlib.sha256(repr((module, plain, shapes, outputs)).encode())
         for tensor in (*module.parameters(), *module.buffers()):
             digest.update(tensor.detach().numpy().tobytes())
         folder = made_once(
@@ -217,12 +223,6 @@ def tracing_once(made_once):
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(tracing, "_trace", once)
-        yield
-
-
-@pytest.fixture(scope="module")
-def traced(made_once):
-    with tracing_once(made_once):
         yield
 
 
@@ -237,8 +237,7 @@ def exported(made_once, signs, tiny_encoder, tiny_clip, phrases):
         elif model.endswith("cdm") or model == "graph-pcbm":  # Plain pcbm covers fitted concept vectors.
             options = {"concepts": phrases, "encoder": tiny_clip}
         run = gcbm_serve.train(signs, folder / "run", model=model, epochs=10, calibration_folds=2, **options)
-        with tracing_once(made_once):
-            gcbm_serve.export(run, folder / "bundle")
+        gcbm_serve.export(run, folder / "bundle")
 
     return lambda model: made_once(model, functools.partial(export, model)) / "bundle"
 

@@ -46,7 +46,7 @@ def _write_workbook(folder, signs):
 
 
 @pytest.fixture(scope="module")
-def files(traced, quickly, signs, tiny_bundle, phrases, tmp_path_factory):
+def files(quickly, signs, tiny_bundle, phrases, tmp_path_factory):
     """What the pages take for granted. Their cells are road signs under other names."""
     folder = shutil.copytree(signs.parent, tmp_path_factory.mktemp("manual"), dirs_exist_ok=True)
     table = signs.read_text()

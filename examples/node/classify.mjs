@@ -3,7 +3,7 @@
 import { readFileSync } from "node:fs";
 import { parseArgs } from "node:util";
 import sharp from "sharp";
-import { Model, parseOverrides } from "./model.mjs";
+import { Model, parseBox, parseOverrides } from "./model.mjs";
 
 process.env.ORT_DISABLE_TELEMETRY ??= "1"; // It is read when the library loads.
 const ort = (await import("onnxruntime-node")).default;
@@ -28,7 +28,7 @@ try {
 
   const manifest = JSON.parse(readFileSync(manifestFile, "utf8"));
   const model = await Model.load(ort, graph, manifest);
-  const asked = { overrides: parseOverrides(values.set), trust: values.trust, roi: values.roi?.split(",").map(Number) };
+  const asked = { overrides: parseOverrides(values.set), trust: values.trust, roi: values.roi && parseBox(values.roi) };
   for (const path of images) {
     const { state, ...answer } = await model.predict(await decode(path, manifest.preprocessing), asked);
     console.log(JSON.stringify({ path, ...answer }));

@@ -17,11 +17,10 @@ export class Model {
   async predict({ data, width, height }, { overrides = {}, trust = this.manifest.trust ?? 1, roi } = {}) {
     const { Tensor, session, manifest } = this;
     const takes = (name) => session.inputNames.includes(name);
+    if (!takes("image")) throw new Error("This is no portable graph. Write one with gcbm export --portable.");
     const level = trust === "auto" ? -1 : fraction("trust", trust);
     if (level !== 1 && !takes("trust")) throw new Error("This model takes answers only at a trust of 1.");
-    if (takes("roi") && roi?.length !== 4) {
-      throw new Error("This model needs a roi: left, top, right and bottom. 0,0,1,1 is the whole image.");
-    }
+    if (takes("roi") && !roi) throw new Error("This model needs a roi. 0,0,1,1 is the whole image.");
     if (roi && !takes("roi")) throw new Error("This model takes no roi. Crop the image instead.");
 
     // JavaScript must feed every input of the graph, even one that other languages may leave out.
@@ -75,6 +74,13 @@ export function parseOverrides(texts) {
     return [parts[1].trim(), parts[2].trim()];
   });
   return Object.fromEntries(pairs);
+}
+
+/** A box from text such as `10,20,110,90`. The graph refuses a bad one too, but less clearly. */
+export function parseBox(text) {
+  const box = text.trim().split(/[\s,;]+/).map(Number);
+  if (box.length === 4 && box[0] < box[2] && box[1] < box[3]) return box;
+  throw new Error(`The roi "${text}" is not left, top, right and bottom. It takes no size, and no mask.`);
 }
 
 function fraction(name, value) {

@@ -48,7 +48,7 @@ def write_variant(
         found = states_of(folder / file, sample.pixels, f"Measuring {file}")
         measured[file] = compare(found, expected, head, schema, sample.synthetic)
         limits.enforce(
-            measured[file], f"The variant's {file}", "No bundle was written. Use a higher precision."
+            measured[file], f"In this precision, {file}", "No bundle was written. Use a higher --precision."
         )
         notice(f"{file} against fp32: {measured[file]}.")
     return measured

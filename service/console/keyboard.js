@@ -6,7 +6,7 @@ export function listenForKeys(session) {
   const shortcuts = new Map([
     ["j", () => session.step(1)],
     ["k", () => session.step(-1)],
-    ["a", () => session.accept()],
+    ["a", () => (document.fullscreenElement ? document.exitFullscreen() : session.accept())], // Not unseen.
     ["u", () => session.undo()],
     ["c", () => byId("class-search").select()],
     ["r", () => byId("region-form").hidden || byId("box").select()],

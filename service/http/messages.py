@@ -125,6 +125,13 @@ class InterveneRequest(Options):
     state: str = Field(description="The `state` of an earlier prediction.")
     overrides: OverrideMap = Field(None, description=f"The complete set. {_OVERRIDES}")
 
+    @model_validator(mode="before")
+    @classmethod
+    def _has_no_region(cls, fields: Any) -> Any:
+        if isinstance(fields, dict) and fields.get("roi") is not None:
+            raise ValueError("a state is of the roi that it was predicted with. For another, use /predict")
+        return fields
+
 
 class Reviewed(Message):
     reviewer: str | None = Field(None, min_length=1, max_length=200)

@@ -16,7 +16,7 @@ from starlette.responses import Response
 from gcbm_serve import __version__
 from gcbm_serve.bundle.manifest import Manifest
 from gcbm_serve.bundle.tensors import AnswerTensors, Tensors
-from gcbm_serve.errors import ImageError, ModelMismatchError, quoted
+from gcbm_serve.errors import ImageError, ModelMismatchError, OverrideError, quoted
 from gcbm_serve.images.preprocessing import Pixels
 from gcbm_serve.model.contract import IMAGE, OVERRIDE, PIXELS, ROI, STATE, TRUST, Floats
 from gcbm_serve.model.overrides import parse_overrides
@@ -211,7 +211,10 @@ class TensorModel:
     def _checked(self, row: NDArray[np.float32]) -> Floats:
         """By way of the names, so that it meets the same rules as on every other route."""
         named = zip(self._manifest.concepts, row.tolist(), strict=True)
-        return parse_overrides({name: value for name, value in named if not value < 0}, self._manifest)
+        try:
+            return parse_overrides({name: value for name, value in named if not value < 0}, self._manifest)
+        except OverrideError as error:
+            raise OverrideError(f"{error} In {OVERRIDE}, -1 leaves a concept alone.") from error
 
 
 def _as_written(box: NDArray[np.float32]) -> list[float] | None:

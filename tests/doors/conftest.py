@@ -12,7 +12,7 @@ EXAMPLE = Path(__file__).parents[2] / "examples/node"
 
 
 @pytest.fixture(scope="module")
-def workshop(made_once, exported, signs, tiny_encoder, images, traced):
+def workshop(made_once, exported, signs, tiny_encoder, images):
     return Workshop(made_once, exported, signs, tiny_encoder, images)
 
 

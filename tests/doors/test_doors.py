@@ -59,8 +59,8 @@ def door(request):
     if name == "Node.js":
         return partial(javascript.in_node, fixture("example"))
     if name == "browser":
-        fixture("page").goto(f"{fixture('example_url')}/browser.html")
-        return partial(javascript.in_browser, fixture("page"))
+        fixture("example_page").evaluate("document.querySelector('form').reset()")
+        return partial(javascript.in_browser, fixture("example_page"))
     if name == "Triton" and not shutil.which("tritonserver"):
         return partial(triton.by_the_rules, lru_cache(triton.Repository))
     if name in _FAKES and not _has_gpu():
@@ -69,9 +69,11 @@ def door(request):
 
 
 @pytest.fixture(scope="module")
-def example_url(example):
-    with javascript.hosted(example) as url:
-        yield url
+def example_page(example, browser):
+    """One for all, as its WebAssembly takes seconds to compile."""
+    with javascript.hosted(example) as url, browser.new_page() as page:
+        page.goto(f"{url}/browser.html")
+        yield page
 
 
 @pytest.mark.parametrize(

@@ -53,6 +53,7 @@ def test_it_decodes_as_the_predictor(site, example, sign_images, tmp_path):
         ({"overrides": {"shap": "circle"}}, "no concept or group"),
         ({"overrides": {"shape::circle": 0.8, "shape::square": 0.8}}, "must sum to 1"),
         ({"trust": 80}, "from 0 to 1"),
+        ({"roi": "200,150,80,60"}, "takes no size"),
     ],
 )
 def test_a_mistake_is_named(changes, cause, site, example, sign_images):

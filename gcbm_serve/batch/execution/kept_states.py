@@ -25,10 +25,12 @@ def find_kept(source: StrPath) -> FinishedJob | None:
     job = open_job(source)
     check_unedited(job.folder, job.completion)
     if not job.record.keep_state:
-        raise DataError(
-            f"{job.folder.output} is a job that kept no states. "
-            "Give its images as INPUT, and add --keep-state to be able to do without them next time."
+        advice = (
+            "Repeat its command with --keep-state and --force. The images alone lack its corrections."
+            if job.record.overrides_digest
+            else "Give its images as INPUT, and add --keep-state to be able to do without them next time."
         )
+        raise DataError(f"{job.folder.output} is a job that kept no states. {advice}")
     return job
 
 

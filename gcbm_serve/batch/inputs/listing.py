@@ -58,7 +58,7 @@ def list_input(options: Options, database: sqlite3.Connection, needs_roi: bool =
     if needs_roi and not options.roi:
         raise SettingsError(
             "This model was trained on regions. Give a table of images, and name its column of masks or "
-            f"boxes with --roi. To score whole images, give --roi {WHOLE}."
+            f"boxes with --roi. Or give it one box for all: {WHOLE} is the whole image."
         )
     listing = _list(options, database)
     return replace(listing, items=partial(_each, listing, _with_region)) if needs_roi else listing

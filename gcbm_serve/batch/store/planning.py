@@ -116,7 +116,7 @@ def _other_settings(stored: JobRecord, wanted: JobRecord) -> str | None:
 
 def _other_inputs(stored: JobRecord, wanted: JobRecord) -> str | None:
     if (stored.root, stored.input_digest) != (wanted.root, wanted.input_digest):
-        return "another input (files or rows were added, changed, moved or removed)"
+        return "another input (files, rows or regions were added, changed, moved or removed)"
     if stored.overrides_digest != wanted.overrides_digest:
         return "other overrides"
     if stored.trust != wanted.trust:

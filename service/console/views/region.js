@@ -41,8 +41,9 @@ export function regionView(session) {
     const { review, box } = drag ?? {};
     drag = null;
     const hasArea = box && box[0] < box[2] && box[1] < box[3];
-    if (type === "pointerup" && hasArea && review === session.selected) session.setRegion(box);
-    else session.changed();
+    if (type !== "pointerup" || !hasArea || review !== session.selected) return session.changed();
+    if (document.fullscreenElement) document.exitFullscreen(); // The answer is beside the image.
+    session.setRegion(box);
   };
 
   /** Of the image's sides. A point beside the image counts as on its edge. */
@@ -54,6 +55,7 @@ export function regionView(session) {
 
   function fault(box) {
     if (box.length !== 4 || !box.every(Number.isFinite)) return "Type four numbers: left, top, right and bottom.";
+    if (box[0] >= box[2] || box[1] >= box[3]) return "A box is left, top, right and bottom, not a width and a height.";
     const { url, original } = session.selected;
     const isReduced = url !== original && Math.max(image.naturalWidth, image.naturalHeight) >= FULL_SIDE;
     return isReduced && inPixels(box) ? "This image is shown at a reduced size, so give fractions of its sides." : "";
@@ -74,7 +76,7 @@ export function regionView(session) {
     frame.classList.toggle("drawable", !isOff && !image.hidden && !session.job);
     byId("region-form").hidden = byId("region-key").hidden = isOff || Boolean(session.job);
     if (isOff) return;
-    setText(byId("region-note"), session.job ? noteOnRow(review.first) : noteOnUpload(region));
+    setText(byId("region-note"), session.job ? noteOnRow(review.first) : noteOnUpload(review));
     draw((drag?.review === review && drag.box) || region);
     if (shown[0] === review && shown[1] === region) return;
     shown = [review, region];
@@ -89,8 +91,8 @@ function inPixels(box) {
   return Math.max(...box) > 1;
 }
 
-function noteOnUpload(region) {
-  return region
+function noteOnUpload({ region, error }) {
+  return region && !error
     ? "The answer is for the outlined region. Drag or type another to predict again."
     : "This model looks at a region. Drag a box on the image, or type one in pixels or fractions.";
 }

@@ -84,6 +84,7 @@ def test_an_image_is_answered_for_the_region_on_show(page, table, tiny_encoder, 
         page.keyboard.type("500 0 600 64\n")
         expect(page.locator("#failure")).to_contain_text("outside the image")
         expect(page.locator("#label")).to_have_text("No answer")
+        expect(page.locator("#region-note")).not_to_contain_text("The answer is")
         page.keyboard.press("r")
         page.keyboard.type("96, 8, 128, 56\n")
         expect_answer(page, model.predict(image, roi=[96, 8, 128, 56]))
@@ -92,6 +93,13 @@ def test_an_image_is_answered_for_the_region_on_show(page, table, tiny_encoder, 
             page.keyboard.press(key)
         expect_answer(page, model.predict(image, roi=[0, 0, 1, 1]))
         expect_outline(page, 0, 0, *SIZE)
+
+        for act in (lambda: page.keyboard.press("a"), lambda: drag(page, (0.5, 0.1), (0.9, 0.9))):
+            button(page, "Enlarge").click()
+            expect(page.locator(":fullscreen")).to_have_count(1)
+            act()
+            expect(page.locator(":fullscreen")).to_have_count(0)
+        expect(page.locator("#finished")).to_be_hidden()
 
     table.write_text("path,box\n1.png,80 8 128 56\n")
     gcbm_serve.score(bundle, table, tmp_path / "scores.csv", roi="box", keep_state=True)

@@ -22,6 +22,8 @@ def test_a_roi_is_a_box_and_never_a_file(client, predictor, image, sign_images):
     answer = client.post("/predict", files={"image": image}, data={"roi": "[4, 6, 40, 44]"}).json()
     assert answer["logit"] == pytest.approx(predictor.predict(image, roi=[4, 6, 40, 44]).logit, abs=1e-3)
     assert answer["logit"] != pytest.approx(predictor.predict(image).logit, abs=1e-3)
+    again = client.post("/intervene", json={"state": answer["state"], "roi": [0, 0, 1, 1]})
+    assert (again.status_code, "use /predict" in again.text) == (422, True)
     for roi in (str(sign_images[0]), "[40, 6, 4, 44]"):
         refused = client.post("/predict", files={"image": image}, data={"roi": roi})
         assert (refused.status_code, "roi" in refused.text) == (422, True)
