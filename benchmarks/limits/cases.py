@@ -140,7 +140,7 @@ def forms(grid: int) -> Iterator[Case]:
     yield Case("/feedback", "a plain form of many fields", {"content": fields, "headers": kind})
 
 
-def tensors(state_size: int) -> Iterator[Case]:
+def tensors(state_size: int, model_id: str) -> Iterator[Case]:
     for model, name, datatype, shape in (
         ("gcbm", "image", "UINT8", [1, 100, 100, 3]),
         ("gcbm", "image", "BYTES", [1]),
@@ -165,12 +165,21 @@ def tensors(state_size: int) -> Iterator[Case]:
     yield _json(route, "empty inputs", inputs=_most({}))
     state = tensor | {"data": [0] * state_size}
     yield _json(route, "empty outputs", inputs=[state], outputs=_most({}))
-    yield _json(route, "one output many times", True, inputs=[state], outputs=_most({"name": "label"}))
+    maker = {"model_id": model_id}
+    yield _json(
+        route,
+        "one output many times",
+        True,
+        inputs=[state],
+        outputs=_most({"name": "label"}),
+        parameters=maker,
+    )
     yield _json(
         route,
         "many states",
         True,
         inputs=[tensor | {"shape": [_MANY, state_size], "data": [0] * _MANY * state_size}],
+        parameters=maker,
     )
 
 
@@ -208,7 +217,7 @@ def tables() -> Iterator[Case]:
 
 
 def of_the_service(state: str, model: Manifest) -> Iterator[Case]:
-    yield from tensors(model.state_size)
+    yield from tensors(model.state_size, model.model_id)
     yield from corrections(state, "/feedback", {"state": state, "image_sha256": _HASH})
     yield from tables()
     yield from forms(model.places.grid if model.places else 1)
