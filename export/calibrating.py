@@ -132,5 +132,5 @@ def _store(kind: Kind, folder: Path, before: AnyIndex, after: AnyIndex) -> None:
             bundle = Bundle(folder, Manifest.model_validate(index))
             index |= equip(bundle, lambda graph: staging.enter_context(atomic_file(graph)))
             if engine_folders(bundle):
-                notice("Its engines stay valid. If your own program runs one, repeat gcbm build-engine.")
+                notice("If your own program runs one of its engines, repeat gcbm build-engine.")
         staged.write_text(json.dumps(index, indent=1, ensure_ascii=False) + "\n", encoding="utf-8")

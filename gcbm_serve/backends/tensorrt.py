@@ -18,7 +18,7 @@ from gcbm_serve.bundle.engines import PLAN_FILE, BuildOptions, Engine, choose_en
 from gcbm_serve.bundle.opening import Bundle
 from gcbm_serve.errors import BackendError
 from gcbm_serve.images.preprocessing import Pixels
-from gcbm_serve.model.contract import OVERRIDE, PIXELS, TRUST, Floats, Outputs
+from gcbm_serve.model.contract import OVERRIDE, PIXELS, TRUST, TRUST_OUTPUTS, Floats, Outputs
 from gcbm_serve.model.overrides import LEAVE_ALONE
 from gcbm_serve.model.trust import Trust, trust_input
 from gcbm_serve.system.terminal import notice
@@ -47,8 +47,8 @@ class TensorRtBackend:
         self._library.check_runs_on(gpu)
         chosen = engine or choose_engine(bundle, self._library.host(gpu))
         self.batch_size = chosen.index.options.max_batch
-        self._inputs, self._outputs = tuple(chosen.index.inputs), tuple(chosen.index.outputs)
-        self._lock = threading.Lock()
+        self._lock, self._inputs = threading.Lock(), tuple(chosen.index.inputs)
+        self._outputs = bundle.manifest.plain_outputs + (TRUST_OUTPUTS if TRUST in self._inputs else ())
         with ExitStack() as resources:
             try:
                 self._load(chosen, resources)
