@@ -1,5 +1,5 @@
 // node classify.mjs PORTABLE.onnx MANIFEST.json IMAGE... [--set NAME=VALUE]... [--trust 0.8] [--roi 10,20,110,90]
-// Prints one line of JSON for each image.
+// Prints one line of JSON for each image. --state adds the numbers that head.onnx takes.
 import { readFileSync } from "node:fs";
 import { parseArgs } from "node:util";
 import sharp from "sharp";
@@ -21,7 +21,7 @@ async function decode(path, { declared }) {
 
 try {
   const text = { type: "string" };
-  const options = { set: { ...text, multiple: true, default: [] }, trust: text, roi: text };
+  const options = { set: { ...text, multiple: true, default: [] }, trust: text, roi: text, state: { type: "boolean" } };
   const { values, positionals } = parseArgs({ options, allowPositionals: true });
   const [graph, manifestFile, ...images] = positionals;
   if (images.length === 0) throw new Error("Give the portable graph, its manifest.json and an image.");
@@ -31,7 +31,7 @@ try {
   const asked = { overrides: parseOverrides(values.set), trust: values.trust, roi: values.roi && parseBox(values.roi) };
   for (const path of images) {
     const { state, ...answer } = await model.predict(await decode(path, manifest.preprocessing), asked);
-    console.log(JSON.stringify({ path, ...answer }));
+    console.log(JSON.stringify({ path, ...answer, ...(values.state && { state: [...state] }) }));
   }
 } catch (error) {
   console.error(`Error: ${error.message}`);

@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 from PIL import Image
 
+from tests.doors import javascript
 from tests.doors.kinds import Workshop
 from tests.nvidia.conftest import fake_cuda, fake_gpu, fake_trt  # noqa: F401
 
@@ -29,6 +30,14 @@ def example(made_once):
         )
 
     return made_once("node", install)
+
+
+@pytest.fixture(scope="module")
+def example_page(example, browser):
+    """One for all, as its WebAssembly takes seconds to compile."""
+    with javascript.hosted(example) as url, browser.new_page() as page:
+        page.goto(f"{url}/browser.html")
+        yield page
 
 
 @pytest.fixture(scope="session")

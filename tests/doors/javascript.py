@@ -15,7 +15,7 @@ from export.qualification.doors.trials import Answer, RefusalError
 
 def in_node(example, site, trial):
     command = ["node", example / "classify.mjs", site.portable, site.folder / "manifest.json", *trial.images]
-    result = subprocess.run([*command, *flags(trial)], capture_output=True, text=True, check=False)
+    result = subprocess.run([*command, "--state", *flags(trial)], capture_output=True, text=True, check=False)
     if result.returncode:
         raise RefusalError(result.stderr)
     return [_answer(json.loads(line)) for line in result.stdout.splitlines()]
@@ -51,6 +51,5 @@ def hosted(folder):
 
 
 def _answer(fields):
-    state = np.float32(fields["state"]) if "state" in fields else None
-    concepts = list(fields["concepts"].values())
+    concepts, state = list(fields["concepts"].values()), np.float32(fields["state"])
     return Answer(fields["label"], fields["confidence"], fields["needs_review"], concepts, state)

@@ -68,14 +68,6 @@ def door(request):
     return DOORS[name]
 
 
-@pytest.fixture(scope="module")
-def example_page(example, browser):
-    """One for all, as its WebAssembly takes seconds to compile."""
-    with javascript.hosted(example) as url, browser.new_page() as page:
-        page.goto(f"{url}/browser.html")
-        yield page
-
-
 @pytest.mark.parametrize(
     ("kind", "variant", "door"),
     [

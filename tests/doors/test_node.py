@@ -1,4 +1,4 @@
-"""The Node.js example, on files that a decoder can read in more ways than one, and on mistakes."""
+"""The JavaScript examples, on files that a decoder can read in more ways than one, and on mistakes."""
 
 import struct
 
@@ -9,7 +9,9 @@ from PIL import ExifTags, Image, ImageCms
 from export.qualification.doors.local import python
 from export.qualification.doors.site import Site
 from export.qualification.doors.trials import RefusalError, Trial
-from tests.doors.javascript import in_node
+from tests.doors.javascript import in_browser, in_node
+
+pytest_plugins = ["tests.browser"]
 
 
 @pytest.fixture(scope="module")
@@ -29,7 +31,7 @@ def swapped_profile():
     )
 
 
-def test_it_decodes_as_the_predictor(site, example, sign_images, tmp_path):
+def test_they_decode_as_the_predictor(site, example, example_page, sign_images, tmp_path):
     image, exif = Image.open(sign_images[0]), Image.Exif()
     exif[ExifTags.Base.Orientation] = 6
     image.rotate(90, expand=True).save(tmp_path / "turned.jpg", exif=exif)
@@ -39,10 +41,10 @@ def test_it_decodes_as_the_predictor(site, example, sign_images, tmp_path):
     image.putalpha(Image.linear_gradient("L").resize(image.size))
     image.save(tmp_path / "transparent.png")
     trial = Trial([*sign_images[:20], *tmp_path.iterdir()], None, {}, None)
-    found, expected = in_node(example, site, trial), python("cpu", site, trial)
-    np.testing.assert_allclose(
-        *([one.concept_probs for one in side] for side in (found, expected)), atol=0.005
-    )
+    expected = python("cpu", site, trial)
+    for found in (in_node(example, site, trial), in_browser(example_page, site, trial)):
+        ours, theirs = ([one.concept_probs for one in side] for side in (found, expected))
+        np.testing.assert_allclose(ours, theirs, atol=0.005)
     profiled = expected[trial.images.index(tmp_path / "profiled.jpg")]
     assert np.abs(np.subtract(profiled.concept_probs, expected[0].concept_probs)).max() > 0.02
 

@@ -22,7 +22,7 @@ def check_door(door: Door, site: Site, images: Sequence[Path]) -> None:
     trials = trials_of(site.model, images)
     for trial in trials:
         found, expected = door(site, trial), python("cpu", site, trial)
-        if fault := _drift(site, found, expected) or _misjudged(site, trial, found, expected):
+        if fault := _drift(site, found, expected) or _misjudged(site, trial, found):
             raise GateError(f"With the overrides {trial.overrides} and the trust {trial.trust}, {fault}.")
     if site.model.preprocessing.needs_roi:
         try:
@@ -43,14 +43,13 @@ def _drift(site: Site, found: list[Answer], expected: list[Answer]) -> str | Non
     return None if off <= limit else f"its concepts are off by {off:.2g}, where {limit:g} is allowed"
 
 
-def _misjudged(site: Site, trial: Trial, found: list[Answer], expected: list[Answer]) -> str | None:
+def _misjudged(site: Site, trial: Trial, found: list[Answer]) -> str | None:
     """That rounding is the encoder's alone. From the door's own state on, all must be the same."""
-    for image, ours, theirs in zip(trial.images, found, expected, strict=True):
-        if ours.state is not None:
-            token = encode_state(ours.state, site.model.model_id)
-            theirs = Answer.of(
-                site.predictor("cpu").intervene(token, trial.overrides, trust=trial.trust), site.model
-            )
+    for image, ours in zip(trial.images, found, strict=True):
+        token = encode_state(ours.state, site.model.model_id)
+        theirs = Answer.of(
+            site.predictor("cpu").intervene(token, trial.overrides, trust=trial.trust), site.model
+        )
         for name in ("label", "needs_review"):
             if getattr(ours, name) != getattr(theirs, name):
                 return f"its {name} for {image.name} is {getattr(ours, name)}, not {getattr(theirs, name)}"

@@ -80,6 +80,8 @@ class Site(ExitStack):
         """Its URL."""
         if not (program := shutil.which("tritonserver")):
             raise NotSetUpError("tritonserver is not on the PATH.")
+        if find_spec("httpx") is None:
+            raise MissingExtraError.of("Asking Triton", "serve", "httpx")
         command = [
             program,
             f"--model-repository={self.repository}",

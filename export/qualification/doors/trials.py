@@ -56,8 +56,7 @@ class Answer(NamedTuple):
     confidence: float
     needs_review: bool
     concept_probs: Sequence[float]
-    state: Floats | None
-    """None at a door that gives none."""
+    state: Floats
 
     @classmethod
     def of(cls, prediction: Prediction, model: Manifest) -> "Answer":
