@@ -55,7 +55,7 @@ class _Method(nn.Module):
         super().__init__()
         self.module, self._name = module, name
 
-    def forward(self, *inputs: Tensor) -> Any:
+    def forward(self, inputs: Sequence[Tensor]) -> Any:
         return getattr(self.module, self._name)(*inputs)
 
 
@@ -79,7 +79,7 @@ def _trace(module: nn.Module, inputs: dict[str, Tensor], outputs: Sequence[str])
             warnings.simplefilter("ignore")
             program = torch.onnx.export(
                 module.eval(),
-                tuple(inputs.values()),
+                (tuple(inputs.values()),),
                 input_names=list(inputs),
                 output_names=list(outputs),
                 dynamic_shapes=[tuple({0: batch} for _ in inputs)],
