@@ -41,7 +41,7 @@ def fake_cuda(monkeypatch):
 
     monkeypatch.setattr(onnxruntime, "InferenceSession", FakeSession)
     monkeypatch.setattr(onnxruntime, "get_available_providers", lambda: [CUDA, CPU])
-    monkeypatch.setattr(onnxruntime, "preload_dlls", lambda: print("Loading CUDA"))
+    monkeypatch.setattr(onnxruntime, "preload_dlls", lambda: print("Loading CUDA"), raising=False)
     monkeypatch.setattr(onnxruntime.IOBinding, "bind_output", lambda self, name, _: bind_output(self, name))
     return started
 
