@@ -36,10 +36,10 @@ def allowed(extra, package, versions, machine):
 
 
 @pytest.mark.parametrize(
-    ("machine", "newest"), [(JETPACK_6, "12.9"), (JETPACK_7, "13.0"), (UBUNTU_22, "13.0")]
+    ("machine", "newest"), [(JETPACK_6, "12.9.4"), (JETPACK_7, "13.0"), (UBUNTU_22, "13.0")]
 )
 def test_cudas_bindings_suit_the_jetpack(machine, newest):
-    assert allowed("tensorrt", "cuda-bindings", ["12.9", "13.0"], machine)[-1] == newest
+    assert allowed("tensorrt", "cuda-bindings", ["12.9.4", "13.0"], machine)[-1] == newest
 
 
 @pytest.mark.parametrize("package", ["tensorrt", "tensorrt-lean"])
@@ -57,6 +57,6 @@ def test_no_arm_board_gets_an_onnx_runtime_that_aborts_there(extra, package):
 
 
 def test_on_python_3_10_pytorch_is_for_cuda_12_as_onnx_runtime_is():
-    versions = ["2.9.0", "2.10.0", "2.11.0"]
-    assert allowed("train", "torch", versions, UBUNTU_22) == ["2.9.0", "2.10.0"]
+    versions = ["2.10.0", "2.11.0"]
+    assert allowed("train", "torch", versions, UBUNTU_22) == ["2.10.0"]
     assert allowed("train", "torch", versions, UBUNTU_24) == versions
