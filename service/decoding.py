@@ -27,10 +27,8 @@ _JPEG = "image/jpeg"
 _LIGHT_BYTES, _LIGHT_PIXELS = 128 * 1024, 400 * 400
 # Each scan goes over the whole image. A progressive JPEG has ten, but a small file can hold thousands.
 _SCAN, _LIGHT_SCANS = b"\xff\xda", 16
-_MARKER, _LIGHT_MARKERS = (
-    b"\xff",
-    4096,
-)  # Pillow reads each in Python. In a scan, one byte in 256 looks like one.
+_MARKER = b"\xff"
+_LIGHT_MARKERS = 4096  # Pillow reads each in Python. In a scan, one byte in 256 looks like one.
 _LOSSLESS_PIXELS = 4_000_000  # A larger PNG takes too long to make and to send.
 _PASSED_ON_BYTES = 16_000_000  # As is, a file is copied four times on its way into a `data:` URL.
 _LEAST_FULL_SIDE = 2800  # It halves a JPEG of 48 megapixels, which then has 4000 across, but none of 24.

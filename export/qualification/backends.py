@@ -103,9 +103,9 @@ def try_doors(folder: Path, images: Path | None) -> Result:
             except GcbmError as error:
                 faults.append(f"{name}: {error}")
         on_gpu = site.predictor("auto").backend not in ON_CPU
-    summary = f"The same answers from {', '.join(passed)}." + f" Not here: {', '.join(absent)}." * bool(
-        absent
-    )
+    summary = f"The same answers from {', '.join(passed)}."
+    if absent:
+        summary += f" Not here: {', '.join(absent)}."
     return Result(status="failed" if faults else "passed", on_gpu=on_gpu, detail=" ".join([*faults, summary]))
 
 

@@ -61,9 +61,8 @@ def _samples(dataset: Any) -> Samples:
         ) from error
     if dataset.PhotometricInterpretation == "PALETTE COLOR":
         return Samples.of(pixels.apply_color_lut(stored, dataset))
-    if stored.ndim == 2 and _has_view(
-        dataset
-    ):  # pydicom makes several copies in floats, so a few rows at a time.
+    if stored.ndim == 2 and _has_view(dataset):
+        # pydicom makes several copies in floats, so a few rows at a time.
         return Samples.of(np.concatenate([_viewed(stored[rows], dataset) for rows in row_slices(stored)]))
     return _rescaled(stored, dataset)
 

@@ -68,7 +68,7 @@ class Desk:
         content, prediction = self._open(row)
         with suppress(ImageError):  # A mask that has gone is no reason to withhold a kept answer.
             roi = self.job.roi(row.position)
-            if roi is not None or self.explainer.manifest.preprocessing.roi_margin is not None:
+            if roi is not None or self.explainer.manifest.preprocessing.needs_roi:
                 size = image_size(content, upright=True)
                 region = np.divide(pixel_box(roi, size), size * 2).tolist()
                 return prediction.model_copy(update={"region": region})
