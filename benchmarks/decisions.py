@@ -19,10 +19,10 @@ from benchmarks.checks import Check, conclude
 from gcbm_serve.batch.store.results import open_job
 from service.http.messages import Remark
 from service.review.app import PAGE_ROWS, review_app
-from service.review.desk import Desk
 from service.review.ledger import Reading
 from service.review.opening import open_desk
 from service.review.queue import Queue
+from service.review.session import Desk
 
 _BUNDLE = Path(__file__).parents[1] / "tests/formats/1/bundle"
 _FEW = 100

@@ -23,7 +23,7 @@ from gcbm_serve import Predictor
 from gcbm_serve.bundle.artifacts import BUNDLE
 from gcbm_serve.bundle.opening import open_bundle
 from gcbm_serve.images.decoding import decode_image
-from gcbm_serve.model.contract import IMAGE, WHOLE_MODEL
+from gcbm_serve.records.contract import IMAGE, WHOLE_MODEL
 from gcbm_serve.system.local_server import local_server
 from gcbm_serve.tables import is_image_name
 

@@ -15,15 +15,15 @@ import typer
 
 import gcbm_serve
 from benchmarks.checks import Check, conclude
-from gcbm_serve.model.calibration import Assessor
-from gcbm_serve.model.contract import Outputs
-from gcbm_serve.model.rates import Tally
 from gcbm_serve.monitoring.comparison import compare_rates
+from gcbm_serve.records.calibration import Assessor
+from gcbm_serve.records.contract import Outputs
+from gcbm_serve.records.rates import Tally
 from scripts.package_models import SOURCES
 from training.data import Dataset, DataSettings, read_for_model
 from training.features.embeddings import read_embeddings
-from training.inference import TorchHead
-from training.run import RunIndex, open_run
+from training.models.inference import TorchHead
+from training.runs.run import RunIndex, open_run
 
 _IMAGES = {"blood-cells": 300, "birds": 1000}
 _MODELS, _BATCHES, _BATCH = 20, 20, 500

@@ -18,7 +18,7 @@ import typer
 from benchmarks.checks import Check, conclude
 from benchmarks.photos import draw_photos
 from gcbm_serve.bundle.opening import open_bundle
-from gcbm_serve.entry_points import PACKAGES_ROOT
+from gcbm_serve.system.entry_points import PACKAGES_ROOT
 
 _OFFLINE = ("unshare", "--map-root-user", "--net")
 

@@ -14,13 +14,13 @@ from torch import Tensor
 
 from benchmarks.checks import Check, conclude
 from benchmarks.memory import peak_megabytes
-from gcbm_serve.model.concepts import ConceptSchema
-from training.configuration import resolve_settings
+from gcbm_serve.records.concepts import ConceptSchema
 from training.fitting.examples import Batch
 from training.fitting.objective import Objective
-from training.label_free.space import JointSpace
 from training.models.graph import ConceptGraph, renormalise
 from training.models.model import ConceptModel
+from training.settings.configuration import resolve_settings
+from training.words.space import JointSpace
 
 CONCEPTS, BATCH, SIZE, CLASSES = 370, 512, 512, 200
 _ROUNDS = 3

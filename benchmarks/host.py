@@ -24,8 +24,8 @@ from gcbm_serve.backends.cpu import CpuBackend
 from gcbm_serve.bundle.example import draw_image
 from gcbm_serve.bundle.opening import Bundle
 from gcbm_serve.images.preprocessing import Pixels
-from gcbm_serve.model.contract import Floats, Outputs
-from gcbm_serve.model.trust import Trust
+from gcbm_serve.records.contract import Floats, Outputs
+from gcbm_serve.records.trust import Trust
 from gcbm_serve.system.processes import usable_cores
 from gcbm_serve.system.terminal import stderr
 

@@ -29,7 +29,7 @@ from benchmarks.photos import draw_photos
 from gcbm_serve import Predictor
 from gcbm_serve.bundle.artifacts import packaged_runs
 from gcbm_serve.bundle.opening import open_bundle
-from gcbm_serve.model.overrides import LEAVE_ALONE
+from gcbm_serve.records.overrides import LEAVE_ALONE
 from gcbm_serve.system.local_server import local_server
 
 _BATCH = 8
@@ -42,7 +42,7 @@ def _eager(run: str) -> Callable[[list[bytes]], object]:
     import torch
 
     from export.graph.tracing import PixelsToState
-    from training.run import open_run
+    from training.runs.run import open_run
 
     opened = open_run(run)
     encoder = opened.encoder()

@@ -20,15 +20,15 @@ from benchmarks.small_data import BREAST
 from gcbm_serve.images.decoding import decode_mask, image_size
 from gcbm_serve.images.regions import Box
 from gcbm_serve.inference.locating import peaks
-from gcbm_serve.model.contract import Floats
+from gcbm_serve.records.contract import Floats
 from training.features.encoding import encode_pixels
 from training.fitting.examples import Rows
-from training.inference import TorchHead
-from training.inputs import Inputs
-from training.measuring.folds import draw_folds
-from training.measuring.metrics import summarise
-from training.suiting import train_suited
-from training.train import Training, plan
+from training.fitting.folds import draw_folds
+from training.fitting.inputs import Inputs
+from training.metrics.summary import summarise
+from training.models.inference import TorchHead
+from training.pipeline.small_data import train_suited
+from training.pipeline.train import Training, plan
 
 _MODEL = "graph-located"
 _POINTED_IMAGES = 30

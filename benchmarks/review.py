@@ -20,15 +20,15 @@ from benchmarks.photos import draw_photos
 from gcbm_serve import Predictor
 from gcbm_serve.backends import open_backend
 from gcbm_serve.bundle.opening import Bundle, open_bundle
-from gcbm_serve.model.calibration import NOVEL, Assessor
-from gcbm_serve.model.contract import Outputs
-from gcbm_serve.model.overrides import parse_overrides
+from gcbm_serve.records.calibration import NOVEL, Assessor
+from gcbm_serve.records.contract import Outputs
+from gcbm_serve.records.overrides import parse_overrides
 from scripts.package_models import SOURCES
 from training.data import Dataset, DataSettings, read_for_model
 from training.features.embeddings import read_embeddings
 from training.features.encoding import Features, encode_pixels
-from training.inference import TorchHead
-from training.run import Run, open_run
+from training.models.inference import TorchHead
+from training.runs.run import Run, open_run
 
 
 class Separation(NamedTuple):

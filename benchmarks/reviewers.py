@@ -14,15 +14,15 @@ from scipy.special import logsumexp, softmax
 from benchmarks.checks import Check, conclude
 from gcbm_serve.inference.suggestions import expected_change, expected_evidence
 from gcbm_serve.inference.weighing import Weigher
-from gcbm_serve.model.contract import Floats
-from gcbm_serve.model.overrides import LEAVE_ALONE
-from gcbm_serve.model.trust import AUTO, JUDGE, Trust
+from gcbm_serve.records.contract import Floats
+from gcbm_serve.records.overrides import LEAVE_ALONE
+from gcbm_serve.records.trust import AUTO, JUDGE, Trust
 from scripts.package_models import SOURCES
 from training.data import load_dataset
-from training.measuring.fallible import reviewed
-from training.measuring.metrics import concept_errors
-from training.measuring.opened import open_model
-from training.measuring.reviewers import WRONG_SHARES, SimulatedReviews
+from training.metrics.fallible import reviewed
+from training.metrics.reviewers import WRONG_SHARES, SimulatedReviews
+from training.metrics.summary import concept_errors
+from training.runs.opened import open_model
 
 _TARGETS = {"birds": (99.2, 98.6, 98.0), "blood-cells": (99.0, 98.9, 98.7)}
 _LISTENS = {"birds": 97, "blood-cells": 80}

@@ -1,6 +1,6 @@
 """`python -m benchmarks.small_data REAL_DATA [PART]...`: default training on little data, against a probe.
 
-The probe is `training.measuring.probe`, on the same features and the same images. The exit code is 1 if a
+The probe is `training.metrics.probe`, on the same features and the same images. The exit code is 1 if a
 target is missed.
 """
 
@@ -15,23 +15,23 @@ from numpy.typing import NDArray
 from sklearn.metrics import roc_auc_score
 
 from benchmarks.checks import Check, conclude
-from gcbm_serve.model.calibration import decide
-from gcbm_serve.model.contract import Outputs
+from gcbm_serve.records.calibration import decide
+from gcbm_serve.records.contract import Outputs
 from scripts.package_models import SOURCES
 from training.calibration.classes import fit_rule
-from training.configuration import resolver
 from training.data.listing import Entry
-from training.data.settings import DataSettings
 from training.data.splitting.splits import assign_splits
 from training.fitting.examples import Rows
-from training.inference import TorchHead
-from training.inputs import Inputs
-from training.measuring.classes import balanced_accuracy
-from training.measuring.folds import draw_folds
-from training.measuring.metrics import summarise
-from training.measuring.probe import probe
-from training.suiting import train_suited
-from training.train import plan
+from training.fitting.folds import draw_folds
+from training.fitting.inputs import Inputs
+from training.metrics.classes import balanced_accuracy
+from training.metrics.probe import probe
+from training.metrics.summary import summarise
+from training.models.inference import TorchHead
+from training.pipeline.small_data import train_suited
+from training.pipeline.train import plan
+from training.settings.configuration import resolver
+from training.settings.data import DataSettings
 
 _PER_CLASS = {"birds": (5, 10, 25), "blood-cells": (10, 25, 100)}
 BREAST = {

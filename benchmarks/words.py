@@ -17,20 +17,20 @@ import typer
 import gcbm_serve
 from benchmarks.checks import Check, conclude
 from benchmarks.models.datasets import CUB
-from gcbm_serve.model.contract import Floats
+from gcbm_serve.records.contract import Floats
 from gcbm_serve.system.local_server import local_server
 from training.data import Dataset, DataSettings, load_dataset
 from training.data.listing import ConceptLabels
+from training.fitting.inputs import Inputs
 from training.fitting.procedure import train_model
-from training.inference import TorchHead
-from training.inputs import Inputs
-from training.label_free.labelling import Chooser
-from training.label_free.learner import Learner
-from training.measuring.metrics import attribute_f1
-from training.measuring.words import concept_aucs
-from training.run import open_run
-from training.settings import Settings
-from training.train import plan
+from training.labelling.session import Chooser
+from training.metrics.summary import attribute_f1
+from training.metrics.words import concept_aucs
+from training.models.inference import TorchHead
+from training.pipeline.train import plan
+from training.runs.run import open_run
+from training.settings.run import Settings
+from training.words.learner import Learner
 
 _PHRASES = Path(__file__).with_name("wbcatt_phrases.csv")
 _ANSWERS = (200, 500, 1000, 2000)

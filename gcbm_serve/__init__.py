@@ -28,7 +28,7 @@ from gcbm_serve.errors import (
 
 if TYPE_CHECKING:
     from gcbm_serve.inference.predictor import Predictor
-    from gcbm_serve.model.prediction import Prediction
+    from gcbm_serve.records.prediction import Prediction
 
 __version__ = "0.1.0"
 
@@ -65,7 +65,7 @@ os.environ.setdefault("BENTOML_DO_NOT_TRACK", "True")  # "1" has no effect.
 
 # NumPy and Pillow load with these, which `gcbm --help` need not wait for.
 _LAZY = {
-    "Prediction": "gcbm_serve.model.prediction:Prediction",
+    "Prediction": "gcbm_serve.records.prediction:Prediction",
     "Predictor": "gcbm_serve.inference.predictor:Predictor",
 }
 

@@ -8,8 +8,8 @@ from typing import Any, ParamSpec, cast
 from pydantic import ValidationError
 
 from gcbm_serve.batch.options import JobSummary, Options
-from gcbm_serve.entry_points import call
 from gcbm_serve.errors import SettingsError, first_line
+from gcbm_serve.system.entry_points import call
 from gcbm_serve.system.storage import StrPath
 
 _Arguments = ParamSpec("_Arguments")

@@ -16,10 +16,10 @@ import typer
 
 import gcbm_serve
 from gcbm_serve.bundle.artifacts import RUN
-from gcbm_serve.model.overrides import Overrides
+from gcbm_serve.records.overrides import Overrides
 from training.demo.signs import draw_dataset
-from training.models import FAMILIES
-from training.run import open_run
+from training.runs.run import open_run
+from training.settings.families import FAMILIES
 
 ENCODER = Path(__file__).resolve().parent.parent / "tests/formats/1/encoder"
 OVERRIDES: Overrides = {"shape": "triangle", "colour::red": 0.25, "red_border": True}

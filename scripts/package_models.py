@@ -13,16 +13,16 @@ import typer
 
 import gcbm_serve
 from gcbm_serve.bundle.artifacts import CARD_FILE, PACKAGED, RUN
-from gcbm_serve.model.trust import AUTO
+from gcbm_serve.records.trust import AUTO
 from gcbm_serve.system.storage import atomic_folder
 from training.calibration.fit import recalibrated
 from training.calibration.novelty import blank_frames, fit_novelty, sample_rows
 from training.calibration.weighing import fit_weighing
-from training.card import model_card
 from training.data import SPLITS, load_dataset
-from training.measuring.metrics import summarise
-from training.measuring.opened import open_model
-from training.run import WEIGHTS_FILE, RunIndex, open_run
+from training.metrics.summary import summarise
+from training.runs.card import model_card
+from training.runs.opened import open_model
+from training.runs.run import WEIGHTS_FILE, RunIndex, open_run
 
 SOURCES = {
     "birds": ("cub100/CUB_200_2011", "features/cub100-dinov2s.npz"),

@@ -15,10 +15,10 @@ from pydantic import BaseModel
 
 from gcbm_serve import errors
 from gcbm_serve.commands.main import build_app
-from gcbm_serve.entry_points import ENTRY_POINTS
-from gcbm_serve.model.prediction import Prediction
-from service import settings as service_settings
-from training.settings import Settings
+from gcbm_serve.records.prediction import Prediction
+from gcbm_serve.system.entry_points import ENTRY_POINTS
+from service.intake import settings as service_settings
+from training.settings.run import Settings
 
 FOLDER = Path(__file__).resolve().parents[1] / "docs" / "reference"
 _NOTICE = "<!-- Written by scripts/write_reference.py. Edit the code, not this page. -->"

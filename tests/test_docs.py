@@ -12,7 +12,7 @@ from PIL import Image
 
 import gcbm_serve
 from scripts import write_reference
-from service import settings as service_settings
+from service.intake import settings as service_settings
 from tests.manual.markdown import PAGES, ROOT, Block, blocks, spans
 from tests.manual.reader import Reader
 from tests.manual.spelling import CHECKS
@@ -90,7 +90,7 @@ def reader(files, quickly, gcbm, tiny_encoder, tiny_clip, tmp_path, monkeypatch)
             "drift": ["--max-change", 99],
         }.get(words[0], [])
 
-    monkeypatch.setattr("service.labelling.serve_until_stopped", lambda app, listener: None)
+    monkeypatch.setattr("service.labelling.app.serve_until_stopped", lambda app, listener: None)
     monkeypatch.chdir(shutil.copytree(files, tmp_path / "project"))
     monkeypatch.setattr(gcbm_serve, "train", partial(gcbm_serve.train, **quickly))
     monkeypatch.setattr(gcbm_serve, "export", partial(gcbm_serve.export, force=True))

@@ -4,7 +4,7 @@ import pytest
 import tomli
 from packaging.requirements import Requirement
 
-from gcbm_serve.entry_points import PACKAGES_ROOT
+from gcbm_serve.system.entry_points import PACKAGES_ROOT
 
 EXTRAS = tomli.loads((PACKAGES_ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
 

@@ -3,7 +3,7 @@
 import ast
 from graphlib import TopologicalSorter
 
-from gcbm_serve.entry_points import PACKAGES_ROOT
+from gcbm_serve.system.entry_points import PACKAGES_ROOT
 
 MODULES = {
     ".".join(file.relative_to(PACKAGES_ROOT).with_suffix("").parts).removesuffix(".__init__"): file

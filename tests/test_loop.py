@@ -11,7 +11,7 @@ from gcbm_serve import Predictor
 from gcbm_serve.system.local_server import local_server
 from tests.reviewing import button, expect_answer, reviewing
 from training.demo.signs import SIGNS, draw_dataset, label_of
-from training.run import open_run
+from training.runs.run import open_run
 
 pytest_plugins = ["tests.browser"]
 

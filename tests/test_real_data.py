@@ -18,11 +18,11 @@ from gcbm_serve import Predictor
 from gcbm_serve.backends.head import Head
 from gcbm_serve.bundle.artifacts import packaged_runs
 from scripts.package_models import SOURCES
-from training.card import card_of
-from training.inference import TorchHead
-from training.measuring.interventions import Interventions
-from training.measuring.metrics import summarise
-from training.run import open_run
+from training.metrics.interventions import Interventions
+from training.metrics.summary import summarise
+from training.models.inference import TorchHead
+from training.runs.card import card_of
+from training.runs.run import open_run
 
 
 def held_out(run, real_data, name):

@@ -11,9 +11,9 @@ from torch.utils.data import DataLoader, Dataset
 
 from export.graph.tracing import PixelsToState
 from gcbm_serve.images.preprocessing import Preprocessing
-from gcbm_serve.model.overrides import LEAVE_ALONE
+from gcbm_serve.records.overrides import LEAVE_ALONE
 from gcbm_serve.system.processes import usable_cores
-from training.run import open_run
+from training.runs.run import open_run
 
 _BATCH_SIZES = (2, 8)
 _TRIAL_IMAGES = 24

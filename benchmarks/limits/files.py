@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from PIL import Image, ImageCms
 
 from gcbm_serve.images.decoding import read_header
-from service.settings import Limits
+from service.intake.settings import Limits
 
 LIMITS = Limits()
 SAMPLES = Path(__file__).with_name("samples")

@@ -10,9 +10,9 @@ from starlette.routing import Route
 
 from gcbm_serve.batch.store.results import open_job
 from gcbm_serve.images.preprocessing import Preprocessing
-from gcbm_serve.model.labelling import Grid
+from gcbm_serve.records.labelling import Grid
 from service.http.listening import listen, serve_until_stopped
-from service.labelling import labelling_app
+from service.labelling.app import labelling_app
 from service.review.app import review_app
 from service.review.opening import open_desk
 from service.review.queue import Queue

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import aiohttp
 from typing_extensions import Self
 
-from gcbm_serve.model.overrides import Overrides
+from gcbm_serve.records.overrides import Overrides
 from gcbm_serve.system.local_server import LocalServer
 
 _BOUNDARY = b"a6f1d0c8e4b24f7b9c35"

@@ -8,8 +8,8 @@ import bentoml
 import torch
 
 from export.graph.tracing import PixelsToState
-from gcbm_serve.model.overrides import LEAVE_ALONE
-from training.run import open_run
+from gcbm_serve.records.overrides import LEAVE_ALONE
+from training.runs.run import open_run
 
 
 @bentoml.service  # type: ignore[operator]

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from training.configuration import resolve_settings
-from training.inputs import Inputs, gather_inputs
-from training.label_free.selection import Filters, filter_concepts, select_submodular
-from training.settings import Settings
+from training.fitting.inputs import Inputs, gather_inputs
+from training.settings.configuration import resolve_settings
+from training.settings.run import Settings
+from training.words.selection import Filters, filter_concepts, select_submodular
 
 CUB = "cub100/CUB_200_2011"
 _NOUNS = "clip/text_lvis1203.npz"

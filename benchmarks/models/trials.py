@@ -12,17 +12,17 @@ from sklearn.linear_model import LogisticRegression
 
 from benchmarks.models.datasets import load_inputs, settings_for
 from gcbm_serve.bundle.manifest import Edge
-from gcbm_serve.model.record import Record
+from gcbm_serve.records.record import Record
 from gcbm_serve.system.storage import atomic_file, cache_folder
 from gcbm_serve.system.terminal import stderr
 from training.data import SPLITS, Split
 from training.fitting.examples import in_batches
+from training.fitting.inputs import Inputs
 from training.fitting.procedure import Trained, train_model
-from training.inference import TorchHead
-from training.inputs import Inputs
-from training.measuring.interventions import Interventions
-from training.measuring.metrics import concept_errors, summarise
-from training.run import list_edges
+from training.metrics.interventions import Interventions
+from training.metrics.summary import concept_errors, summarise
+from training.models.inference import TorchHead
+from training.runs.run import list_edges
 
 PROBE = "linear probe"
 

@@ -11,8 +11,8 @@ from benchmarks.checks import conclude
 from benchmarks.tuning.accuracy import check_jpeg, check_novelty, compare_accuracy
 from benchmarks.tuning.serving import check_rates
 from benchmarks.tuning.speed import compare_speeds
-from training.measuring.held_out import testing_images
-from training.measuring.opened import open_model
+from training.runs.held_out import testing_images
+from training.runs.opened import open_model
 
 
 class Case(NamedTuple):

@@ -11,12 +11,12 @@ from PIL import Image
 from benchmarks.checks import Check
 from export.tuning.writing import LEAST_AGREEMENT, jpeg_agreement
 from gcbm_serve import Predictor
-from gcbm_serve.model.calibration import Assessor
-from gcbm_serve.model.contract import Outputs
+from gcbm_serve.records.calibration import Assessor
+from gcbm_serve.records.contract import Outputs
 from training.data import Dataset
-from training.measuring.intervals import Bootstrap, Measure
-from training.measuring.interventions import Interventions
-from training.measuring.opened import OpenedModel, open_model
+from training.metrics.intervals import Bootstrap, Measure
+from training.metrics.interventions import Interventions
+from training.runs.opened import OpenedModel, open_model
 
 _PHOTO_SIDE = 2304
 _DRAWS = 5

@@ -9,15 +9,15 @@ from torch import Tensor, nn
 
 from export.graph.tracing import OPSET, PixelsToState
 from export.tuning.candidate import unfitted_adapter
-from export.tuning.distillation import untaught
 from export.tuning.reduction import ReducedEncoder
+from export.tuning.small_student import untaught
 from gcbm_serve.backends.onnx_runtime import CPU_PROVIDER, import_onnxruntime
 from gcbm_serve.backends.openvino import shared_core
 from gcbm_serve.bundle.tuning import Stage
 from gcbm_serve.images.preprocessing import Pixels
-from gcbm_serve.model.contract import PIXELS
-from gcbm_serve.model.overrides import LEAVE_ALONE
-from training.run import Run
+from gcbm_serve.records.contract import PIXELS
+from gcbm_serve.records.overrides import LEAVE_ALONE
+from training.runs.run import Run
 
 Peer = Callable[[Pixels], object]
 

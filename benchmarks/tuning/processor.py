@@ -14,7 +14,7 @@ from export.graph.rewriting import parse
 from gcbm_serve.backends.onnx_runtime import cpu_session
 from gcbm_serve.backends.openvino import shared_core
 from gcbm_serve.bundle.opening import open_bundle
-from training.run import open_run
+from training.runs.run import open_run
 
 _SIDE = 1024
 _SHAPE = f"[{_SIDE},{_SIDE}]"

@@ -27,7 +27,7 @@ from gcbm_serve import Predictor
 from gcbm_serve.backends.cascade import sureness
 from gcbm_serve.backends.cpu import CpuBackend
 from gcbm_serve.bundle.opening import open_bundle
-from training.run import open_run
+from training.runs.run import open_run
 
 EAGER, UNTUNED, TUNED = "PyTorch eager", "The plain export", "The tuned bundle"
 _PEERS = (EAGER, "torch.compile", "Plain ONNX Runtime", "OpenVINO")

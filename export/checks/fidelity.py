@@ -14,10 +14,10 @@ from gcbm_serve.bundle.engines import source_graph
 from gcbm_serve.bundle.manifest import Fidelity
 from gcbm_serve.bundle.opening import Bundle
 from gcbm_serve.images.preprocessing import Pixels
-from gcbm_serve.model.concepts import ConceptSchema
-from gcbm_serve.model.contract import HEAD_FILE, MODEL_FILE, PIXELS, STATE, Floats, Outputs
-from gcbm_serve.model.overrides import LEAVE_ALONE
-from gcbm_serve.model.trust import AUTO, Trust
+from gcbm_serve.records.concepts import ConceptSchema
+from gcbm_serve.records.contract import HEAD_FILE, MODEL_FILE, PIXELS, STATE, Floats, Outputs
+from gcbm_serve.records.overrides import LEAVE_ALONE
+from gcbm_serve.records.trust import AUTO, Trust
 from gcbm_serve.system.terminal import tracked
 
 _SPLITS = (1, 3, 6, 10)  # Batches of 1, 2, 3, 4 and 18: each CUDA graph, and one past the default profile.

@@ -14,8 +14,8 @@ from gcbm_serve.backends.onnx_runtime import cpu_session, run_graph
 from gcbm_serve.backends.self_test import differences
 from gcbm_serve.bundle.manifest import ModelDescription, Parity
 from gcbm_serve.errors import ExportError
-from gcbm_serve.model.concepts import ConceptSchema
-from gcbm_serve.model.contract import (
+from gcbm_serve.records.concepts import ConceptSchema
+from gcbm_serve.records.contract import (
     HEAD_FILE,
     MAPS,
     MODEL_FILE,
@@ -25,10 +25,10 @@ from gcbm_serve.model.contract import (
     Floats,
     Outputs,
 )
-from gcbm_serve.model.trust import AUTO
+from gcbm_serve.records.trust import AUTO
 from gcbm_serve.system.terminal import notice
-from training.inference import TorchHead
-from training.run import Run
+from training.models.inference import TorchHead
+from training.runs.run import Run
 
 TOLERANCE = 1e-3
 BATCH_SIZES = (1, 2, 5)  # Tracing used 2, so the others show that the batch is free.

@@ -8,7 +8,7 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper
 
 from export.graph.rewriting import remove_added, rename
-from gcbm_serve.model.contract import EXPLAINED
+from gcbm_serve.records.contract import EXPLAINED
 
 _SCOPE = "explained/"
 _WINNER, _IS_GIVEN, _GIVEN, _ZERO = (_SCOPE + name for name in ("winner/", "is_given", "given", "zero"))

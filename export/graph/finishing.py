@@ -9,8 +9,8 @@ from onnx import compose, helper, numpy_helper
 
 from export.graph.rewriting import FEATURES, Rewrite
 from gcbm_serve.errors import ExportError
-from gcbm_serve.model.contract import HEAD_OUTPUTS, MAPS, MODEL_OUTPUTS, OVERRIDE, PIXELS, STATE
-from gcbm_serve.model.overrides import LEAVE_ALONE
+from gcbm_serve.records.contract import HEAD_OUTPUTS, MAPS, MODEL_OUTPUTS, OVERRIDE, PIXELS, STATE
+from gcbm_serve.records.overrides import LEAVE_ALONE
 
 IR_VERSION = 10  # onnx writes a newer one by default, which ONNX Runtime may not read yet.
 _PROTOBUF_LIMIT = 2**31 - 1

@@ -11,8 +11,8 @@ from torch import Tensor, nn
 
 from export.graph.rewriting import FEATURES
 from gcbm_serve.errors import ExportError, first_line
-from gcbm_serve.model.contract import HEAD_OUTPUTS, MAPS, OVERRIDE, PIXELS, STATE
-from training.run import Run
+from gcbm_serve.records.contract import HEAD_OUTPUTS, MAPS, OVERRIDE, PIXELS, STATE
+from training.runs.run import Run
 
 BATCH = "batch"
 OPSET = 20  # 17 gives an invalid graph without raising, and 23 emits an Attention that TensorRT can't build.

@@ -17,7 +17,7 @@ from gcbm_serve.bundle.manifest import ModelDescription
 from gcbm_serve.bundle.opening import Bundle
 from gcbm_serve.errors import ExportError
 from gcbm_serve.inference.weighing import Weigher
-from gcbm_serve.model.contract import (
+from gcbm_serve.records.contract import (
     HEAD_FILE,
     HEAD_OUTPUTS,
     MAPS,
@@ -27,7 +27,7 @@ from gcbm_serve.model.contract import (
     TRUST_OUTPUTS,
     Outputs,
 )
-from gcbm_serve.model.trust import AUTO, trust_input
+from gcbm_serve.records.trust import AUTO, trust_input
 
 _SCOPE = "trust/"
 _BRANCH = f"{_SCOPE}If"

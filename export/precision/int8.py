@@ -14,7 +14,7 @@ from onnx import TensorProto, helper
 from export.graph.rewriting import Rewrite
 from gcbm_serve.backends.onnx_runtime import cpu_session
 from gcbm_serve.images.preprocessing import Pixels
-from gcbm_serve.model.contract import PIXELS, Floats
+from gcbm_serve.records.contract import PIXELS, Floats
 from gcbm_serve.system.terminal import tracked
 
 _FEWEST_CHANNELS = 8  # Leaves out the first convolution and depthwise ones, which lose most and gain least.

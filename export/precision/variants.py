@@ -14,8 +14,8 @@ from gcbm_serve.bundle.engines import TENSORRT_GRAPH_FILE
 from gcbm_serve.bundle.manifest import Fidelity
 from gcbm_serve.errors import ExportError
 from gcbm_serve.images.preprocessing import Pixels
-from gcbm_serve.model.concepts import ConceptSchema
-from gcbm_serve.model.contract import HEAD_FILE, MODEL_FILE
+from gcbm_serve.records.concepts import ConceptSchema
+from gcbm_serve.records.contract import HEAD_FILE, MODEL_FILE
 from gcbm_serve.system.terminal import notice
 
 

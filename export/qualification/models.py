@@ -14,7 +14,7 @@ from torch import Tensor
 from transformers import Dinov2Config, Dinov2Model
 from transformers.utils import logging
 
-from export.bundle import export_run
+from export.bundle.writing import export_run
 from export.checks.fidelity import check_backend
 from export.checks.images import bundle_sample
 from export.graph.tracing import PixelsToState
@@ -23,12 +23,12 @@ from export.qualification.report import Result
 from gcbm_serve.api import calibrate
 from gcbm_serve.bundle.opening import open_bundle
 from gcbm_serve.images.preprocessing import Pixels
-from gcbm_serve.model.contract import MODEL_FILE, MODEL_OUTPUTS, Floats, Outputs
-from gcbm_serve.model.overrides import LEAVE_ALONE
-from gcbm_serve.model.trust import Trust
-from training.device import best_device
-from training.run import open_run
-from training.train import train
+from gcbm_serve.records.contract import MODEL_FILE, MODEL_OUTPUTS, Floats, Outputs
+from gcbm_serve.records.overrides import LEAVE_ALONE
+from gcbm_serve.records.trust import Trust
+from training.encoders.device import best_device
+from training.pipeline.train import train
+from training.runs.run import open_run
 
 # The tints vary in few directions, so flattening those would leave mostly rounding errors.
 _FROZEN: dict[str, Any] = {"steps": 400, "flatten": 0}

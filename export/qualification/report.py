@@ -6,7 +6,7 @@ from rich.text import Text
 
 from gcbm_serve.bundle.manifest import Fidelity
 from gcbm_serve.commands.display import show_table
-from gcbm_serve.model.record import Record
+from gcbm_serve.records.record import Record
 from gcbm_serve.system.terminal import say
 
 

@@ -11,8 +11,8 @@ from torch import Tensor, nn
 
 from gcbm_serve.bundle.tuning import Stage
 from gcbm_serve.images.preprocessing import Pixels
-from gcbm_serve.model.contract import Floats
-from training.run import Run
+from gcbm_serve.records.contract import Floats
+from training.runs.run import Run
 
 _PENALTIES = np.geomspace(0.003, 3, 7)  # For each row, on inputs of unit spread.
 _FOLDS = 10

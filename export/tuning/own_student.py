@@ -6,13 +6,13 @@ from torch import Tensor, nn
 from typing_extensions import Self
 
 from export.tuning.candidate import fit_adapter
+from export.tuning.distillation import LEAST_SECONDS, Student, educate, recorded, why_no_student
 from export.tuning.reduction import ReducedEncoder, Reduction, quality
-from export.tuning.schooling import LEAST_SECONDS, Student, educate, recorded, why_no_student
 from export.tuning.search import Search
 from export.tuning.student import Learner
 from gcbm_serve.bundle.tuning import Stage
 from gcbm_serve.errors import EncoderError, ExportError
-from gcbm_serve.model.contract import Floats
+from gcbm_serve.records.contract import Floats
 from gcbm_serve.system.terminal import notice
 
 _PROMISING = 0.75  # Its cost as a share of the best plan's. It will still send some images on.

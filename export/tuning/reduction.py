@@ -10,7 +10,7 @@ from export.tuning.shrinking import Shrink, rows_for
 from gcbm_serve.bundle.tuning import Plan, Stage
 from gcbm_serve.errors import EncoderError
 from training.encoders import Encoder, grid_of, reload_encoder
-from training.run import Run
+from training.runs.run import Run
 
 # Shares of the width of `pixels`.
 _FIRST_SIZE = 1 / 2

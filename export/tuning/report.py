@@ -2,7 +2,7 @@
 
 from export.tuning.search import LEAST_NOVEL_KEPT, is_wary
 from gcbm_serve.bundle.tuning import Plan, Tuning
-from training.measuring.intervals import UNSEEN_IMAGES
+from training.metrics.intervals import UNSEEN_IMAGES
 
 _MEASURES = {
     "labels": ("Accuracy", "Concept F1", "Accuracy, corrected", "10% wrong"),

@@ -15,14 +15,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from export.tuning.candidate import Adapter, Candidate
-from export.tuning.jury import Jury
-from export.tuning.workbench import Workbench
+from export.tuning.gate import Jury
+from export.tuning.profiler import Workbench
 from gcbm_serve.bundle.tuning import Cascade, Difference, Differences, Plan, Stage
 from gcbm_serve.errors import EncoderError, ExportError
-from gcbm_serve.model.contract import Floats
+from gcbm_serve.records.contract import Floats
 from gcbm_serve.system.terminal import notice
-from training.measuring.intervals import UNSEEN_IMAGES
-from training.measuring.search_set import ENOUGH_LABELLED, SearchSet
+from training.metrics.intervals import UNSEEN_IMAGES
+from training.runs.search_set import ENOUGH_LABELLED, SearchSet
 
 LEAST_NOVEL_KEPT = 0.98
 _SENT_ON = (0.02, 0.04, 0.06, 0.08, 0.1, 0.12, 0.15, 0.2, 0.25, 0.3, 0.4, 0.5)

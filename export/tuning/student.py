@@ -11,11 +11,11 @@ from torch import Tensor, nn
 from export.tuning.candidate import StandIn
 from export.tuning.shrinking import Shrink
 from gcbm_serve.errors import EncoderError
-from gcbm_serve.model.contract import Floats
-from gcbm_serve.model.overrides import LEAVE_ALONE
+from gcbm_serve.records.contract import Floats
+from gcbm_serve.records.overrides import LEAVE_ALONE
 from gcbm_serve.system.terminal import progress
-from training.device import best_device, quickest_precision
 from training.encoders import Encoder
+from training.encoders.device import best_device, quickest_precision
 from training.fitting.checkpoint import Checkpoint, Snapshot
 from training.fitting.objective import concept_loss
 from training.models.model import ConceptModel

@@ -6,21 +6,21 @@ from functools import partial
 from pathlib import Path
 
 from export.checks import GateError
-from export.tuning.distillation import try_student
-from export.tuning.jury import Jury
+from export.tuning.gate import Jury
 from export.tuning.own_student import try_own_student
+from export.tuning.profiler import Workbench
 from export.tuning.reduction import try_reductions
 from export.tuning.report import too_slow
 from export.tuning.search import Goal, Search
-from export.tuning.workbench import Workbench
+from export.tuning.small_student import try_student
 from export.tuning.writing import write_tuned
 from gcbm_serve.bundle.artifacts import BUNDLE
 from gcbm_serve.bundle.tuning import Tuning
 from gcbm_serve.errors import SettingsError, quoted
 from gcbm_serve.inference.explainer import check_count
 from gcbm_serve.system.storage import StrPath, atomic_folder
-from training.measuring.search_set import FEWEST_IMAGES, gather_pool
-from training.run import open_run
+from training.runs.run import open_run
+from training.runs.search_set import FEWEST_IMAGES, gather_pool
 
 EXPLORERS = (try_student, try_reductions, try_own_student)
 """Each proposes one kind of `Candidate` to the search."""

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from export.bundle import Samples, describe, finish_bundle, write_graphs
+from export.bundle.writing import Samples, describe, finish_bundle, write_graphs
 from export.checks.fidelity import Tolerances
 from export.tuning.report import card_section
 from export.tuning.search import Search
@@ -22,11 +22,11 @@ from gcbm_serve.bundle.manifest import Fidelity, Manifest, Parity
 from gcbm_serve.bundle.opening import Bundle
 from gcbm_serve.bundle.tuning import FIRST_STAGE, Stage, Tuning
 from gcbm_serve.images.preprocessing import Pixels, Preprocessing, sides
-from gcbm_serve.model.contract import Outputs
+from gcbm_serve.records.contract import Outputs
 from gcbm_serve.system.terminal import tracked
 from training.calibration.fit import recalibrated
 from training.calibration.novelty import blank_frames, fit_novelty
-from training.measuring.search_set import SearchSet, head_for
+from training.runs.search_set import SearchSet, head_for
 
 # The search has judged these very graphs on far more images, so their fidelity is only recorded.
 _NO_LIMITS = Tolerances(top1_agreement=0, concept_drift=math.inf, override_drift=math.inf)

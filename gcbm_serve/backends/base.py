@@ -4,8 +4,8 @@ from typing import Protocol
 
 from gcbm_serve.errors import BackendError
 from gcbm_serve.images.preprocessing import Pixels
-from gcbm_serve.model.contract import Floats, Outputs
-from gcbm_serve.model.trust import Trust
+from gcbm_serve.records.contract import Floats, Outputs
+from gcbm_serve.records.trust import Trust
 
 
 class NotSetUpError(BackendError):

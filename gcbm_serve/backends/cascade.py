@@ -9,8 +9,8 @@ from gcbm_serve.backends.base import Backend
 from gcbm_serve.backends.head import Head
 from gcbm_serve.bundle.opening import Bundle
 from gcbm_serve.images.preprocessing import Pixels
-from gcbm_serve.model.contract import HEAD_FILE, Floats, Outputs
-from gcbm_serve.model.trust import Trust
+from gcbm_serve.records.contract import HEAD_FILE, Floats, Outputs
+from gcbm_serve.records.trust import Trust
 
 
 def sureness(outputs: Outputs) -> NDArray[np.float64]:

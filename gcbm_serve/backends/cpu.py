@@ -3,8 +3,8 @@
 from gcbm_serve.backends.onnx_runtime import cpu_session, run_graph, takes
 from gcbm_serve.bundle.opening import Bundle
 from gcbm_serve.images.preprocessing import Pixels
-from gcbm_serve.model.contract import MODEL_FILE, OVERRIDE, PIXELS, TRUST, Floats, Outputs
-from gcbm_serve.model.trust import Trust, trust_input
+from gcbm_serve.records.contract import MODEL_FILE, OVERRIDE, PIXELS, TRUST, Floats, Outputs
+from gcbm_serve.records.trust import Trust, trust_input
 
 _BATCH_SIZE = 2  # Larger batches fall out of the caches: 8 cost 6 to 18% more for each image.
 

@@ -12,8 +12,8 @@ from gcbm_serve.backends.onnx_runtime import import_onnxruntime, open_session, t
 from gcbm_serve.bundle.opening import Bundle
 from gcbm_serve.errors import BackendError, MissingExtraError, first_line
 from gcbm_serve.images.preprocessing import Pixels
-from gcbm_serve.model.contract import MODEL_FILE, OVERRIDE, PIXELS, TRUST, Floats, Outputs
-from gcbm_serve.model.trust import Trust, trust_input
+from gcbm_serve.records.contract import MODEL_FILE, OVERRIDE, PIXELS, TRUST, Floats, Outputs
+from gcbm_serve.records.trust import Trust, trust_input
 
 _PROVIDER = "CUDAExecutionProvider"
 _OPTIONS = {

@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from gcbm_serve.backends.onnx_runtime import cpu_session, run_graph, takes
-from gcbm_serve.model.contract import EXPLAINED, OVERRIDE, STATE, TRUST, Floats, Outputs
-from gcbm_serve.model.trust import Trust, trust_input
+from gcbm_serve.records.contract import EXPLAINED, OVERRIDE, STATE, TRUST, Floats, Outputs
+from gcbm_serve.records.trust import Trust, trust_input
 
 
 class Head:

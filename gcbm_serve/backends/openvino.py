@@ -13,7 +13,7 @@ from gcbm_serve.backends.head import Head
 from gcbm_serve.bundle.opening import Bundle
 from gcbm_serve.errors import BackendError, MissingExtraError
 from gcbm_serve.images.preprocessing import Pixels
-from gcbm_serve.model.contract import (
+from gcbm_serve.records.contract import (
     HEAD_FILE,
     HEAD_OUTPUTS,
     MAPS,
@@ -23,7 +23,7 @@ from gcbm_serve.model.contract import (
     Floats,
     Outputs,
 )
-from gcbm_serve.model.trust import Trust
+from gcbm_serve.records.trust import Trust
 from gcbm_serve.system.processes import usable_cores
 
 _OPTIONS = {

@@ -12,7 +12,7 @@ from gcbm_serve.bundle.engines import TENSORRT_GRAPH_FILE, source_graph
 from gcbm_serve.bundle.example import TOLERANCE, draw_image, read_expected
 from gcbm_serve.bundle.opening import Bundle
 from gcbm_serve.images.preprocessing import Pixels
-from gcbm_serve.model.contract import HEAD_FILE, HEAD_OUTPUTS, MODEL_OUTPUTS, PIXELS, STATE, Floats, Outputs
+from gcbm_serve.records.contract import HEAD_FILE, HEAD_OUTPUTS, MODEL_OUTPUTS, PIXELS, STATE, Floats, Outputs
 
 HEAD_TOLERANCE = 2e-3
 """The head is fp32 in every precision, so from a backend's own state it must match `head.onnx`."""

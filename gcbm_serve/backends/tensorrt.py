@@ -18,9 +18,9 @@ from gcbm_serve.bundle.engines import PLAN_FILE, BuildOptions, Engine, choose_en
 from gcbm_serve.bundle.opening import Bundle
 from gcbm_serve.errors import BackendError
 from gcbm_serve.images.preprocessing import Pixels
-from gcbm_serve.model.contract import OVERRIDE, PIXELS, TRUST, TRUST_OUTPUTS, Floats, Outputs
-from gcbm_serve.model.overrides import LEAVE_ALONE
-from gcbm_serve.model.trust import Trust, trust_input
+from gcbm_serve.records.contract import OVERRIDE, PIXELS, TRUST, TRUST_OUTPUTS, Floats, Outputs
+from gcbm_serve.records.overrides import LEAVE_ALONE
+from gcbm_serve.records.trust import Trust, trust_input
 from gcbm_serve.system.terminal import notice
 
 _GRAPHED_BATCHES = 4  # A CUDA graph saves the time of launching kernels, which matters in small batches.

@@ -6,7 +6,7 @@ from typing import Annotated
 from pydantic import BeforeValidator, ConfigDict, Field, SkipValidation
 from pydantic.dataclasses import dataclass
 
-from gcbm_serve.model.record import Record
+from gcbm_serve.records.record import Record
 from gcbm_serve.system.storage import StrPath
 
 Count = Annotated[int | None, Field(ge=1)]

@@ -10,8 +10,8 @@ from gcbm_serve.bundle.artifacts import ENGINES_FOLDER, Kind
 from gcbm_serve.bundle.manifest import Fidelity
 from gcbm_serve.bundle.opening import Bundle
 from gcbm_serve.errors import ArtifactError, BackendError
-from gcbm_serve.model.contract import MODEL_FILE
-from gcbm_serve.model.record import Record
+from gcbm_serve.records.contract import MODEL_FILE
+from gcbm_serve.records.record import Record
 
 ENGINE = Kind("engine", "engine.json", format_version=2)
 PLAN_FILE = "model.engine"

@@ -13,8 +13,8 @@ from gcbm_serve.bundle.manifest import ModelDescription
 from gcbm_serve.bundle.tensors import AnswerTensors
 from gcbm_serve.errors import first_line
 from gcbm_serve.images.preprocessing import Pixels, Preprocessing, sides
-from gcbm_serve.model.contract import MODEL_OUTPUTS, Outputs
-from gcbm_serve.model.record import Record
+from gcbm_serve.records.contract import MODEL_OUTPUTS, Outputs
+from gcbm_serve.records.record import Record
 from gcbm_serve.system.storage import write_text
 
 IMAGE_FILE = f"{EXAMPLE_FOLDER}/image.png"

@@ -8,13 +8,13 @@ from typing_extensions import Self
 from gcbm_serve.bundle.tuning import Cascade, Tuning
 from gcbm_serve.errors import SettingsError
 from gcbm_serve.images.preprocessing import Preprocessing
-from gcbm_serve.model.calibration import Calibration
-from gcbm_serve.model.concepts import ConceptSchema
-from gcbm_serve.model.contract import MAPS, MODEL_OUTPUTS
-from gcbm_serve.model.places import Places
-from gcbm_serve.model.rates import Rate
-from gcbm_serve.model.record import Record
-from gcbm_serve.model.trust import AUTO, Trust, Weighing, parse_trust
+from gcbm_serve.records.calibration import Calibration
+from gcbm_serve.records.concepts import ConceptSchema
+from gcbm_serve.records.contract import MAPS, MODEL_OUTPUTS
+from gcbm_serve.records.places import Places
+from gcbm_serve.records.rates import Rate
+from gcbm_serve.records.record import Record
+from gcbm_serve.records.trust import AUTO, Trust, Weighing, parse_trust
 
 
 class EncoderSpec(Record):

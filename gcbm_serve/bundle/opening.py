@@ -13,7 +13,7 @@ from gcbm_serve.bundle.artifacts import BUNDLE, RUN, locate, packaged_runs
 from gcbm_serve.bundle.manifest import Manifest
 from gcbm_serve.bundle.tuning import FIRST_STAGE
 from gcbm_serve.errors import ArtifactError, ExportError, MissingExtraError
-from gcbm_serve.model.contract import HEAD_FILE, MODEL_FILE
+from gcbm_serve.records.contract import HEAD_FILE, MODEL_FILE
 from gcbm_serve.system.processes import gcbm_command, last_words
 from gcbm_serve.system.storage import StrPath, cache_folder, file_sha256
 from gcbm_serve.system.terminal import notice

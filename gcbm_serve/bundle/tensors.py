@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gcbm_serve.bundle.manifest import ModelDescription
-from gcbm_serve.model.calibration import Assessor
-from gcbm_serve.model.contract import MODEL_OUTPUTS, TRUST_OUTPUTS, Outputs
+from gcbm_serve.records.calibration import Assessor
+from gcbm_serve.records.contract import MODEL_OUTPUTS, TRUST_OUTPUTS, Outputs
 
 Tensors = dict[str, NDArray[Any]]
 Layout = dict[str, tuple[np.dtype[Any], tuple[int, ...]]]

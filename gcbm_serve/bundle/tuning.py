@@ -2,7 +2,7 @@
 
 from pydantic import Field, PositiveInt
 
-from gcbm_serve.model.record import Record
+from gcbm_serve.records.record import Record
 
 FIRST_STAGE = "first_stage"
 """The folder, in a bundle, of the graphs that are tried first."""

@@ -17,7 +17,7 @@ from gcbm_serve.backends.tensorrt_library import load_tensorrt
 from gcbm_serve.bundle.example import IMAGE_FILE, TOLERANCE, Expected, digest, draw_image, read_expected
 from gcbm_serve.bundle.opening import Bundle
 from gcbm_serve.errors import BackendError, GcbmError, MissingExtraError, first_line
-from gcbm_serve.model.contract import Outputs
+from gcbm_serve.records.contract import Outputs
 
 _LEAST_DRIVER = 580  # For CUDA 13, which the wheels of PyTorch, ONNX Runtime and TensorRT are built for.
 _CUDA_PACKAGES = ("nvidia-cuda-runtime", "cuda-bindings")  # Their versions are CUDA's.

@@ -6,9 +6,9 @@ from rich.table import Table
 from rich.text import Text
 
 from gcbm_serve.bundle.manifest import ModelDescription, edge_weights
-from gcbm_serve.model.calibration import NOVEL, Calibration, Leaning
-from gcbm_serve.model.concepts import SEPARATOR
-from gcbm_serve.model.prediction import Contrast, GroupShare, Location, Prediction
+from gcbm_serve.records.calibration import NOVEL, Calibration, Leaning
+from gcbm_serve.records.concepts import SEPARATOR
+from gcbm_serve.records.prediction import Contrast, GroupShare, Location, Prediction
 from gcbm_serve.system.terminal import say, stdout
 
 _ROWS = 8

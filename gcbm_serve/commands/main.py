@@ -8,8 +8,8 @@ from typing import Annotated
 import typer
 
 from gcbm_serve import __version__
-from gcbm_serve.entry_points import ENTRY_POINTS, entered
 from gcbm_serve.errors import GcbmError
+from gcbm_serve.system.entry_points import ENTRY_POINTS, entered
 
 USER_MISTAKE = 2
 

@@ -8,7 +8,7 @@ from gcbm_serve.bundle.manifest import Manifest
 from gcbm_serve.errors import OutputError
 from gcbm_serve.images.decoding import ImageSource
 from gcbm_serve.images.overlay import contact_sheet, spotlight
-from gcbm_serve.model.prediction import Prediction
+from gcbm_serve.records.prediction import Prediction
 from gcbm_serve.system.storage import atomic_file
 
 _SUFFIXES = (".png", ".jpg", ".jpeg", ".webp")

@@ -14,7 +14,7 @@ from gcbm_serve.errors import ImageError, SettingsError
 from gcbm_serve.images.regions import NO_ROI, Roi
 from gcbm_serve.inference.explainer import TOP_CLASSES
 from gcbm_serve.inference.predictor import Predictor
-from gcbm_serve.model.overrides import parse_assignments
+from gcbm_serve.records.overrides import parse_assignments
 from gcbm_serve.system.terminal import notice
 
 

@@ -13,7 +13,7 @@ from gcbm_serve.images.decoding import MAX_PIXELS, ImageSource, decode_image, de
 from gcbm_serve.images.picture import Picture
 from gcbm_serve.images.regions import WHOLE, Box, Region, pixel_box
 from gcbm_serve.images.samples import Window
-from gcbm_serve.model.record import Record
+from gcbm_serve.records.record import Record
 
 Pixels = NDArray[np.uint8]
 Fit = Literal["crop", "pad", "squash"]

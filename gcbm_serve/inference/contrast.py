@@ -9,12 +9,12 @@ from numpy.typing import NDArray
 from gcbm_serve.backends.head import Head
 from gcbm_serve.bundle.manifest import ModelDescription
 from gcbm_serve.errors import SettingsError, did_you_mean, quoted
-from gcbm_serve.model.calibration import offsets
-from gcbm_serve.model.concepts import SEPARATOR
-from gcbm_serve.model.contract import Floats, Outputs, rank_classes
-from gcbm_serve.model.overrides import parse_overrides
-from gcbm_serve.model.prediction import Contrast, Flip, GroupShare, Share
-from gcbm_serve.model.trust import Trust
+from gcbm_serve.records.calibration import offsets
+from gcbm_serve.records.concepts import SEPARATOR
+from gcbm_serve.records.contract import Floats, Outputs, rank_classes
+from gcbm_serve.records.overrides import parse_overrides
+from gcbm_serve.records.prediction import Contrast, Flip, GroupShare, Share
+from gcbm_serve.records.trust import Trust
 
 Versus = str | bool | None
 """A class, or True for the runner-up."""

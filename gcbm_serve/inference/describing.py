@@ -9,12 +9,12 @@ from numpy.typing import NDArray
 from pydantic import TypeAdapter
 
 from gcbm_serve.bundle.manifest import ModelDescription
-from gcbm_serve.model.calibration import DISPUTED, Assessment
-from gcbm_serve.model.contract import Floats, Outputs, rank_classes
-from gcbm_serve.model.deferred import Deferred
-from gcbm_serve.model.prediction import ConceptPrediction, Prediction
-from gcbm_serve.model.state import encode_state
-from gcbm_serve.model.trust import AUTO, Trust
+from gcbm_serve.records.calibration import DISPUTED, Assessment
+from gcbm_serve.records.contract import Floats, Outputs, rank_classes
+from gcbm_serve.records.deferred import Deferred
+from gcbm_serve.records.prediction import ConceptPrediction, Prediction
+from gcbm_serve.records.state import encode_state
+from gcbm_serve.records.trust import AUTO, Trust
 
 _LEAST_MOVE = 0.001  # A smaller change of probability is left out of `propagated`.
 

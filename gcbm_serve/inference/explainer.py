@@ -17,12 +17,12 @@ from gcbm_serve.inference.describing import describe
 from gcbm_serve.inference.locating import Locate, locations, wanted_places
 from gcbm_serve.inference.suggestions import expected_change, expected_evidence
 from gcbm_serve.inference.weighing import Weigher
-from gcbm_serve.model.calibration import Assessor
-from gcbm_serve.model.contract import HEAD_FILE, Floats, Outputs
-from gcbm_serve.model.overrides import Overrides, parse_overrides
-from gcbm_serve.model.prediction import Prediction, Suggestion
-from gcbm_serve.model.state import decode_state
-from gcbm_serve.model.trust import Trust
+from gcbm_serve.records.calibration import Assessor
+from gcbm_serve.records.contract import HEAD_FILE, Floats, Outputs
+from gcbm_serve.records.overrides import Overrides, parse_overrides
+from gcbm_serve.records.prediction import Prediction, Suggestion
+from gcbm_serve.records.state import decode_state
+from gcbm_serve.records.trust import Trust
 
 TOP_CLASSES = 5
 _WORTHWHILE = 0.01  # In nats. No answer can tell that much of a class that is 99.9% sure.

@@ -14,7 +14,7 @@ from gcbm_serve.images import isolated
 from gcbm_serve.images.batches import Frames
 from gcbm_serve.images.preprocessing import Pixels, Preprocessing
 from gcbm_serve.images.regions import Box, Region, is_box
-from gcbm_serve.model.contract import Outputs
+from gcbm_serve.records.contract import Outputs
 from gcbm_serve.system.overlap import ahead
 
 _MOST_DECODERS = 16

@@ -7,8 +7,8 @@ import numpy as np
 from gcbm_serve.bundle.manifest import ModelDescription
 from gcbm_serve.errors import SettingsError, did_you_mean, quoted
 from gcbm_serve.images.regions import Box
-from gcbm_serve.model.contract import Floats
-from gcbm_serve.model.prediction import Location, Prediction
+from gcbm_serve.records.contract import Floats
+from gcbm_serve.records.prediction import Location, Prediction
 
 Locate = bool | str | Sequence[str] | None
 """True for the concepts that are likely present or pull most, or the names of concepts and groups."""

@@ -19,9 +19,9 @@ from gcbm_serve.inference.contrast import Versus
 from gcbm_serve.inference.explainer import TOP_CLASSES, Explainer, check_count
 from gcbm_serve.inference.feeding import passes
 from gcbm_serve.inference.locating import Locate
-from gcbm_serve.model.overrides import Overrides, parse_overrides
-from gcbm_serve.model.prediction import Prediction
-from gcbm_serve.model.trust import Trust
+from gcbm_serve.records.overrides import Overrides, parse_overrides
+from gcbm_serve.records.prediction import Prediction
+from gcbm_serve.records.trust import Trust
 from gcbm_serve.system.processes import usable_cores
 from gcbm_serve.system.storage import StrPath
 

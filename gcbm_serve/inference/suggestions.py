@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gcbm_serve.inference.weighing import Weigher
-from gcbm_serve.model.concepts import ConceptSchema
-from gcbm_serve.model.contract import Floats, Outputs, log_softmax
+from gcbm_serve.records.concepts import ConceptSchema
+from gcbm_serve.records.contract import Floats, Outputs, log_softmax
 
 HeadFunction = Callable[[Floats, Floats], Outputs]
 """States `[B, S]` and overrides `[B, K]` to the answers."""

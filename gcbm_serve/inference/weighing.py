@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gcbm_serve.model.concepts import ConceptSchema
-from gcbm_serve.model.contract import Outputs
-from gcbm_serve.model.overrides import LEAVE_ALONE
-from gcbm_serve.model.trust import Weighing
+from gcbm_serve.records.concepts import ConceptSchema
+from gcbm_serve.records.contract import Outputs
+from gcbm_serve.records.overrides import LEAVE_ALONE
+from gcbm_serve.records.trust import Weighing
 
 Array = Any
 """float32, or what stands for it while a graph is traced."""

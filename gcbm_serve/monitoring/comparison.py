@@ -7,8 +7,8 @@ from statistics import NormalDist
 import numpy as np
 from numpy.typing import NDArray
 
-from gcbm_serve.model.rates import Kind, Rate
-from gcbm_serve.model.record import Record
+from gcbm_serve.records.rates import Kind, Rate
+from gcbm_serve.records.record import Record
 
 
 class RateChange(Record):

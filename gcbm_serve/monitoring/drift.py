@@ -7,9 +7,9 @@ from typing import Any
 from gcbm_serve.bundle.artifacts import locate
 from gcbm_serve.bundle.manifest import ModelDescription
 from gcbm_serve.errors import DataError, SettingsError, quoted
-from gcbm_serve.model.rates import Rate
 from gcbm_serve.monitoring.comparison import Drift, compare_rates
 from gcbm_serve.monitoring.snapshots import rates_in_metrics
+from gcbm_serve.records.rates import Rate
 from gcbm_serve.system.storage import StrPath
 from gcbm_serve.tables import TABLE_SUFFIXES
 

@@ -12,7 +12,7 @@ from gcbm_serve.batch.store.folder import JobFolder
 from gcbm_serve.batch.store.results import FinishedJob, open_job
 from gcbm_serve.bundle.manifest import ModelDescription
 from gcbm_serve.errors import DataError, ModelMismatchError, quoted
-from gcbm_serve.model.rates import Rate, Tally
+from gcbm_serve.records.rates import Rate, Tally
 from gcbm_serve.system.storage import StrPath
 from gcbm_serve.tables import Row, Table, open_table
 from gcbm_serve.tables.cells import Names, is_unknown, parse_number

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from gcbm_serve.bundle.manifest import ModelDescription
 from gcbm_serve.errors import DataError, ModelMismatchError, first_line
-from gcbm_serve.model.rates import NOVEL, Rate, Subject, Tally
+from gcbm_serve.records.rates import NOVEL, Rate, Subject, Tally
 from gcbm_serve.tables.text import read_lines
 
 IMAGES = "gcbm_images_total"

@@ -4,7 +4,7 @@ import math
 from difflib import get_close_matches
 
 from gcbm_serve.errors import DataError, did_you_mean, quoted
-from gcbm_serve.model.concepts import SEPARATOR, ConceptSchema
+from gcbm_serve.records.concepts import SEPARATOR, ConceptSchema
 from gcbm_serve.tables.cells import Names, fold, is_unknown, parse_number, parse_probability
 from gcbm_serve.tables.several_values import known_values
 

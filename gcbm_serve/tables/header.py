@@ -5,7 +5,7 @@ from itertools import pairwise, takewhile, zip_longest
 from statistics import median
 
 from gcbm_serve.images.formats import is_image_name
-from gcbm_serve.model.concepts import SEPARATOR
+from gcbm_serve.records.concepts import SEPARATOR
 from gcbm_serve.tables import roles
 from gcbm_serve.tables.cells import Row, fold, parse_number, parse_probability
 

@@ -9,7 +9,7 @@ from zipfile import BadZipFile
 import numpy as np
 
 from gcbm_serve.errors import DataError, did_you_mean, quoted
-from gcbm_serve.model.concepts import ConceptSchema
+from gcbm_serve.records.concepts import ConceptSchema
 from gcbm_serve.tables import roles
 from gcbm_serve.tables.cells import Names, clean_cell, fold, parse_number
 from gcbm_serve.tables.table import TABLE_SUFFIXES, Table, open_table

@@ -5,8 +5,8 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from gcbm_serve.errors import DataError, OverrideError, did_you_mean, quoted
-from gcbm_serve.model.concepts import ConceptSchema
-from gcbm_serve.model.overrides import parse_overrides
+from gcbm_serve.records.concepts import ConceptSchema
+from gcbm_serve.records.overrides import parse_overrides
 from gcbm_serve.system.terminal import notice
 from gcbm_serve.tables import roles
 from gcbm_serve.tables.cells import Names, Row, clean_path, fold, is_unknown

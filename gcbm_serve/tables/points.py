@@ -7,8 +7,8 @@ from typing import NamedTuple
 from pydantic import TypeAdapter, ValidationError
 
 from gcbm_serve.errors import DataError, quoted
-from gcbm_serve.model.concepts import ConceptSchema
-from gcbm_serve.model.places import Point
+from gcbm_serve.records.concepts import ConceptSchema
+from gcbm_serve.records.places import Point
 from gcbm_serve.tables import roles
 from gcbm_serve.tables.cells import clean_path, is_unknown, parse_number
 from gcbm_serve.tables.concept_columns import ConceptColumns

@@ -11,8 +11,8 @@ from typing import Any, Literal, NamedTuple
 
 from pydantic import Field
 
-from gcbm_serve.model.concepts import ConceptSchema
-from gcbm_serve.model.record import Record
+from gcbm_serve.records.concepts import ConceptSchema
+from gcbm_serve.records.record import Record
 from service.feedback.correction import Decision, Said
 
 CLASS = "(class)"

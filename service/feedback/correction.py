@@ -8,11 +8,11 @@ from typing_extensions import Self
 
 from gcbm_serve.errors import OverrideError, SettingsError, did_you_mean, quoted
 from gcbm_serve.inference.explainer import Explainer
-from gcbm_serve.model.concepts import SEPARATOR, ConceptSchema
-from gcbm_serve.model.overrides import Overrides, parse_overrides
-from gcbm_serve.model.places import Point
-from gcbm_serve.model.prediction import Prediction
-from gcbm_serve.model.record import Record
+from gcbm_serve.records.concepts import SEPARATOR, ConceptSchema
+from gcbm_serve.records.overrides import Overrides, parse_overrides
+from gcbm_serve.records.places import Point
+from gcbm_serve.records.prediction import Prediction
+from gcbm_serve.records.record import Record
 
 
 class LabelError(SettingsError):

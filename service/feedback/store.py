@@ -16,7 +16,7 @@ from typing_extensions import Self
 from gcbm_serve.errors import ArtifactError, OutputError, SettingsError, first_line, quoted
 from gcbm_serve.images.decoding import format_of
 from gcbm_serve.images.formats import IMAGE_SUFFIXES
-from gcbm_serve.model.concepts import ConceptSchema
+from gcbm_serve.records.concepts import ConceptSchema
 from service.feedback.case import Case, exclusive_groups
 from service.feedback.correction import Correction, Decision, now
 

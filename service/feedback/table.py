@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from gcbm_serve.errors import OutputError
-from gcbm_serve.model.concepts import ConceptSchema
+from gcbm_serve.records.concepts import ConceptSchema
 from gcbm_serve.system.storage import atomic_file
 from gcbm_serve.tables import guard_formula
 from gcbm_serve.tables.points import POINTS_COLUMN, points_cell

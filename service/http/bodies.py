@@ -20,8 +20,8 @@ from typing_extensions import Self
 
 from gcbm_serve.errors import first_line, quoted
 from service.http.refusals import InvalidRequest, Malformed, TooLarge, TooManyImages, WrongMediaType
-from service.settings import Limits, variable
-from service.uploads import Clock, Upload
+from service.intake.settings import Limits, variable
+from service.intake.uploads import Clock, Upload
 
 PARSED = "gcbm.message"
 """The key of the ASGI scope under which an endpoint finds its request's message."""

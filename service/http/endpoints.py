@@ -23,7 +23,7 @@ from starlette.types import Receive
 from gcbm_serve.errors import GcbmError, first_line
 from service.http.bodies import PARSED
 from service.http.refusals import Busy, GaveWay, SlowUpload, Unavailable, refuse
-from service.settings import Limits, variable
+from service.intake.settings import Limits, variable
 
 log = logging.getLogger("bentoml.gcbm")  # BentoML shows INFO only below its own logger.
 

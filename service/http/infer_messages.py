@@ -8,12 +8,12 @@ from pydantic import Field, ValidationError
 from starlette.requests import Request
 
 from gcbm_serve.errors import first_line, quoted
-from gcbm_serve.model.record import Record
+from gcbm_serve.records.record import Record
 from service.http.bodies import IN_MEMORY, spool_body, too_large, too_many
 from service.http.messages import TRUST, AskedTrust
 from service.http.refusals import InvalidRequest, Malformed, WrongMediaType
 from service.http.tensors import JSON_LENGTH, Input, Output
-from service.settings import Limits
+from service.intake.settings import Limits
 
 
 class OutputParameters(Record):

@@ -20,17 +20,17 @@ from typing_extensions import Self
 from gcbm_serve.bundle.manifest import Manifest, ModelDescription
 from gcbm_serve.images.formats import IMAGE_SUFFIXES
 from gcbm_serve.inference.explainer import TOP_CLASSES
-from gcbm_serve.model.calibration import Threshold
-from gcbm_serve.model.concepts import ConceptSchema
-from gcbm_serve.model.places import Point
-from gcbm_serve.model.prediction import Prediction
-from gcbm_serve.model.record import Record
-from gcbm_serve.model.trust import parse_trust
+from gcbm_serve.records.calibration import Threshold
+from gcbm_serve.records.concepts import ConceptSchema
+from gcbm_serve.records.places import Point
+from gcbm_serve.records.prediction import Prediction
+from gcbm_serve.records.record import Record
+from gcbm_serve.records.trust import parse_trust
 from service.feedback.correction import Decision, Said, as_columns, by_question
 from service.feedback.table import CorrectionsTable, as_csv
 from service.http.bodies import Message
 from service.http.refusals import Failure, InvalidRequest
-from service.settings import Limits, variable
+from service.intake.settings import Limits, variable
 
 # "file" is how BentoML's client knows to send a form. The OpenAPI document respells it.
 _FILE = WithJsonSchema({"type": "file", "format": "binary"})

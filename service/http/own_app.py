@@ -9,7 +9,7 @@ from starlette.middleware import Middleware
 from service.http.endpoints import Endpoint, Intake
 from service.http.guards import OwnPagesOnly
 from service.http.refusals import NotFound, refuse
-from service.settings import Limits
+from service.intake.settings import Limits
 
 
 def own_app(endpoints: Iterable[Endpoint], work: str) -> Starlette:

@@ -9,7 +9,7 @@ from starlette.types import Scope
 from typing_extensions import Self
 
 from gcbm_serve.errors import GcbmError, ModelMismatchError
-from gcbm_serve.model.record import Record
+from gcbm_serve.records.record import Record
 from service.feedback.store import NotSaved, ReusedRequestId, StaleDecision
 
 OPEN_INFERENCE = "/v2"

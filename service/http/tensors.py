@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 from pydantic import Field
 
 from gcbm_serve.errors import first_line, quoted
-from gcbm_serve.model.record import Record
+from gcbm_serve.records.record import Record
 from service.http.refusals import InvalidRequest
-from service.uploads import Clock, Upload
+from service.intake.uploads import Clock, Upload
 
 JSON_LENGTH = "Inference-Header-Content-Length"
 BYTES = "BYTES"

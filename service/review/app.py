@@ -10,8 +10,7 @@ from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 
 from gcbm_serve.errors import first_line
-from gcbm_serve.model.record import Record
-from service.decoding import FULL_SIDE, THUMBNAIL_SIDE
+from gcbm_serve.records.record import Record
 from service.feedback.case import Standing
 from service.feedback.correction import Said
 from service.http import pages
@@ -20,9 +19,10 @@ from service.http.endpoints import Endpoint
 from service.http.messages import DecisionsRequest, InterveneRequest, Remark, Reviewed, ServedModel
 from service.http.own_app import own_app
 from service.http.refusals import ImageChanged, InvalidRequest, NotFound
-from service.review.desk import Desk
+from service.intake.decoding import FULL_SIDE, THUMBNAIL_SIDE
 from service.review.ledger import Progress, Reading
 from service.review.queue import QueuedRow
+from service.review.session import Desk
 
 PAGE_ROWS = 50
 

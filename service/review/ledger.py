@@ -14,14 +14,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gcbm_serve.errors import GcbmError, OutputError
-from gcbm_serve.model.concepts import ConceptSchema
-from gcbm_serve.model.record import Record
+from gcbm_serve.records.concepts import ConceptSchema
+from gcbm_serve.records.record import Record
 from service.feedback.case import Case
 from service.feedback.correction import Said
 from service.feedback.store import FeedbackStore
 from service.feedback.table import CorrectionsTable, write_table
+from service.review.image_locator import Whereabouts
 from service.review.queue import Queue, QueuedRow
-from service.review.whereabouts import Whereabouts
 
 _WRITTEN_AT_ONCE = 1000
 """The rows up to which a save waits for the table. A longer table is written in the background."""

@@ -7,8 +7,8 @@ from gcbm_serve.batch.store.results import FinishedJob
 from gcbm_serve.bundle.opening import Bundle
 from gcbm_serve.errors import ArtifactError, DataError, ImageError, ModelMismatchError, SettingsError
 from service.feedback.table import check_table_name
-from service.review.desk import Desk
 from service.review.queue import Queue
+from service.review.session import Desk
 
 _TRIED_IMAGES = 5
 

@@ -7,8 +7,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gcbm_serve.batch.store.results import FinishedJob
-from gcbm_serve.model.calibration import NOVEL
-from gcbm_serve.model.record import Record
+from gcbm_serve.records.calibration import NOVEL
+from gcbm_serve.records.record import Record
 
 
 class QueuedRow(Record):

@@ -8,7 +8,7 @@ from bentoml._internal.utils.analytics.usage_stats import do_not_track
 
 from gcbm_serve.errors import GcbmError, ImageError, OverrideError
 from gcbm_serve.images.regions import is_box
-from gcbm_serve.model.prediction import Prediction
+from gcbm_serve.records.prediction import Prediction
 from service.feedback.case import Standing
 from service.feedback.correction import Correction
 from service.http.bodies import Message
@@ -26,7 +26,7 @@ from service.http.messages import (
     TableRequest,
 )
 from service.http.refusals import Failure, FeedbackOff
-from service.settings import EXAMPLE_MODEL, Limits, Settings, variable
+from service.intake.settings import EXAMPLE_MODEL, Limits, Settings, variable
 from service.worker.assembly import GuardedService, api
 from service.worker.bento import ChosenBundle, bento_options, bundle_inside
 from service.worker.loading import load_model

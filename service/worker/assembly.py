@@ -28,7 +28,7 @@ from service.http.endpoints import Endpoint, Intake, as_response
 from service.http.guards import KnownPaths, RequireKey
 from service.http.openapi import OpenApiDocument, describe
 from service.http.refusals import NotFound, WrongMethod, is_open_inference, refuse
-from service.settings import Settings, variable
+from service.intake.settings import Settings, variable
 from service.worker.open_inference import model_names, tensor_endpoints
 
 _PROBES = ("/livez", "/readyz", "/healthz")  # BentoML's.

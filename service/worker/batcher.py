@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from gcbm_serve.images.preprocessing import Pixels
-from gcbm_serve.model.contract import Outputs
+from gcbm_serve.records.contract import Outputs
 from service.worker.metrics import Metrics
 
 _NICENESS = 5

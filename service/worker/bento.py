@@ -12,12 +12,12 @@ from gcbm_serve.bundle.artifacts import PACKAGED
 from gcbm_serve.bundle.engines import engine_folders
 from gcbm_serve.bundle.model_store import stored_tag
 from gcbm_serve.bundle.opening import Bundle, open_bundle
-from gcbm_serve.entry_points import PACKAGES_ROOT
 from gcbm_serve.errors import SettingsError
-from service.settings import Settings, variable
-from service.storing import store_by_content
+from gcbm_serve.system.entry_points import PACKAGES_ROOT
+from service.intake.settings import Settings, variable
 from service.worker.requirements import requirements
 from service.worker.startup import exit_on_mistake, log
+from service.worker.storing import store_by_content
 
 _PACKAGES = ("gcbm_serve", "service")
 

@@ -4,7 +4,7 @@ from gcbm_serve.backends import ON_CPU, open_backend
 from gcbm_serve.bundle.opening import open_bundle
 from gcbm_serve.bundle.tuning import Tuning
 from gcbm_serve.inference.predictor import Predictor
-from service.settings import Settings
+from service.intake.settings import Settings
 
 _QUICK_MS = 10
 

@@ -10,9 +10,9 @@ from numpy.typing import ArrayLike
 from prometheus_client import REGISTRY, CollectorRegistry, Counter, Gauge, Histogram
 
 from gcbm_serve.bundle.manifest import ModelDescription
-from gcbm_serve.model.contract import Floats, Outputs
-from gcbm_serve.model.rates import Tally
 from gcbm_serve.monitoring.snapshots import IMAGES, OBSERVED, STARTED
+from gcbm_serve.records.contract import Floats, Outputs
+from gcbm_serve.records.rates import Tally
 
 Kind = Literal["predict", "intervene"]
 Stage = Literal["decode", "queue", "encoder", "explain", "intervene", "feedback"]

@@ -18,9 +18,9 @@ from gcbm_serve.bundle.manifest import Manifest
 from gcbm_serve.bundle.tensors import AnswerTensors, Tensors
 from gcbm_serve.errors import ImageError, ModelMismatchError, OverrideError, quoted
 from gcbm_serve.images.preprocessing import Pixels
-from gcbm_serve.model.contract import IMAGE, OVERRIDE, PIXELS, ROI, STATE, TRUST, Floats
-from gcbm_serve.model.overrides import parse_overrides
-from gcbm_serve.model.trust import AUTO, Trust
+from gcbm_serve.records.contract import IMAGE, OVERRIDE, PIXELS, ROI, STATE, TRUST, Floats
+from gcbm_serve.records.overrides import parse_overrides
+from gcbm_serve.records.trust import AUTO, Trust
 from service.http.bodies import PARSED
 from service.http.endpoints import Endpoint, constant
 from service.http.infer_messages import (
@@ -34,7 +34,7 @@ from service.http.infer_messages import (
 )
 from service.http.refusals import OPEN_INFERENCE, InvalidRequest
 from service.http.tensors import BYTES, DATATYPES, JSON_LENGTH, read_files, read_numbers, write_tensor
-from service.settings import Settings
+from service.intake.settings import Settings
 from service.worker.pipeline import Pipeline
 
 VERSION = "1"

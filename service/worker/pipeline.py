@@ -26,15 +26,15 @@ from gcbm_serve.images.decoding import ImageSource
 from gcbm_serve.images.preprocessing import Pixels
 from gcbm_serve.images.regions import Box, parse_box
 from gcbm_serve.inference.predictor import Predictor
-from gcbm_serve.model.contract import Floats, Outputs
-from gcbm_serve.model.overrides import Overrides, parse_overrides
-from gcbm_serve.model.prediction import Prediction
-from gcbm_serve.model.state import encode_state
-from gcbm_serve.model.trust import Trust
-from service.decoding import FULL_SIDE, THUMBNAIL_SIDE, Decoder, light_jpeg
+from gcbm_serve.records.contract import Floats, Outputs
+from gcbm_serve.records.overrides import Overrides, parse_overrides
+from gcbm_serve.records.prediction import Prediction
+from gcbm_serve.records.state import encode_state
+from gcbm_serve.records.trust import Trust
 from service.http.messages import Preview
-from service.settings import Settings
-from service.uploads import Clock, Upload
+from service.intake.decoding import FULL_SIDE, THUMBNAIL_SIDE, Decoder, light_jpeg
+from service.intake.settings import Settings
+from service.intake.uploads import Clock, Upload
 from service.worker.batcher import Batcher
 from service.worker.metrics import Kind, Metrics
 

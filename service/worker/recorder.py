@@ -12,7 +12,7 @@ from service.feedback.correction import Correction, correction_of
 from service.feedback.store import FeedbackStore, NotSaved, StoredImage
 from service.http.messages import DecisionsRequest, FeedbackRequest
 from service.http.refusals import InvalidRequest, Unavailable
-from service.settings import Settings
+from service.intake.settings import Settings
 from service.worker.metrics import Metrics
 from service.worker.pipeline import Pipeline, on
 from service.worker.startup import log

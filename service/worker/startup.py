@@ -15,12 +15,12 @@ import psutil
 
 from gcbm_serve.bundle.opening import open_bundle
 from gcbm_serve.commands.main import USER_MISTAKE
-from gcbm_serve.entry_points import PACKAGES_ROOT
 from gcbm_serve.errors import BackendError, GcbmError, SettingsError
 from gcbm_serve.inference.predictor import Predictor
+from gcbm_serve.system.entry_points import PACKAGES_ROOT
 from gcbm_serve.system.processes import last_words
 from service.feedback.store import FeedbackStore
-from service.settings import EXAMPLE_MODEL, Settings, variable
+from service.intake.settings import EXAMPLE_MODEL, Settings, variable
 
 _SUPERVISOR = "_GCBM_SUPERVISOR_PID"
 log = logging.getLogger("bentoml.gcbm")  # BentoML shows INFO only below its own logger.

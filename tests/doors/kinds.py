@@ -11,12 +11,12 @@ import transformers as hf
 import gcbm_serve
 from export.checks.fidelity import LIMITS, Tolerances
 from export.qualification.doors.trials import trials_of
-from export.tuning import distillation, reduction, search, student, tune
-from export.tuning.workbench import Workbench
+from export.tuning import reduction, search, small_student, student, tune
+from export.tuning.profiler import Workbench
 from gcbm_serve import Predictor
 from tests.export.tuning.test_tune import by_arithmetic
 from tests.training.encoders.test_processors import saved
-from training.models import FAMILIES
+from training.settings.families import FAMILIES
 
 VARIANTS = ["fp32", *LIMITS]
 _QUICKLY = {"epochs": 10, "calibration_folds": 2, "layer": {"hidden_size": 16}}
@@ -67,9 +67,9 @@ class Workshop:
         config = hf.ResNetConfig(embedding_size=16, hidden_sizes=[32], depths=[1], layer_type="basic")
         saved(folder / "small", hf.ResNetModel(config), hf.ConvNextImageProcessor(size={"shortest_edge": 32}))
         with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(tune, "EXPLORERS", [distillation.try_student])
-            patch.setattr(distillation, "_SIZE", 16)
-            patch.setattr(distillation, "_LEAST_START", 0)
+            patch.setattr(tune, "EXPLORERS", [small_student.try_student])
+            patch.setattr(small_student, "_SIZE", 16)
+            patch.setattr(small_student, "_LEAST_START", 0)
             patch.setattr(student, "_LEAST_STEPS", 100)
             patch.setattr(search, "LEAST_NOVEL_KEPT", 0)
             options = {"student": f"hf:{folder / 'small'}", "max_drop": 100}
@@ -125,7 +125,7 @@ REFUSED = {(kind, "fp16"): "tuned bundle is fp32 or int8" for kind in ("cascade"
 def _export(run, variant, folder):
     """A barely trained model may stray far from fp32 in int8. Here it is the doors that must agree."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("export.bundle.LIMITS", dict.fromkeys(LIMITS, Tolerances(0, np.inf, np.inf)))
+        patch.setattr("export.bundle.writing.LIMITS", dict.fromkeys(LIMITS, Tolerances(0, np.inf, np.inf)))
         gcbm_serve.export(run, folder / "bundle", precision=variant, check_images=16)
 
 

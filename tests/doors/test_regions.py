@@ -9,12 +9,12 @@ import pytest
 from PIL import Image
 
 import gcbm_serve
-from export.bundle import sample_images
+from export.bundle.writing import sample_images
 from gcbm_serve import DataError, ImageError, Predictor
-from service.decoding import Decoder
+from service.intake.decoding import Decoder
 from training.data.loading import load_dataset
 from training.demo.signs import draw_dataset
-from training.run import open_run
+from training.runs.run import open_run
 
 pytestmark = pytest.mark.xdist_group("doors-regions")
 

@@ -8,7 +8,7 @@ import onnxruntime
 import pytest
 
 import gcbm_serve
-from export import bundle as bundle_module
+from export.bundle import writing as bundle_module
 from gcbm_serve import Predictor
 
 

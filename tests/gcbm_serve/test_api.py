@@ -7,9 +7,9 @@ import typer
 
 import gcbm_serve
 from gcbm_serve.commands.main import build_app
-from gcbm_serve.entry_points import ENTRY_POINTS
+from gcbm_serve.system.entry_points import ENTRY_POINTS
 from training.data import DataSettings
-from training.settings import Settings
+from training.settings.run import Settings
 
 
 @pytest.mark.parametrize(

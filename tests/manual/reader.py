@@ -19,7 +19,7 @@ from gcbm_serve.system.local_server import serving
 from tests.manual.markdown import commands
 from tests.manual.spelling import CHECKS, gcbm_command
 from tests.reviewing import reviewing
-from training.settings import Settings
+from training.settings.run import Settings
 
 _SERVICE = re.compile(r"(localhost|127\.0\.0\.1):3000")
 _OUT_OF_REACH = re.compile(

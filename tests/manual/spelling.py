@@ -7,7 +7,7 @@ from importlib import import_module
 import tomli
 import typer
 
-from gcbm_serve.entry_points import ENTRY_POINTS
+from gcbm_serve.system.entry_points import ENTRY_POINTS
 from scripts import write_reference
 from tests.manual.markdown import ROOT
 

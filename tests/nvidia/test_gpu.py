@@ -9,12 +9,12 @@ import torch
 
 import gcbm_serve
 from export.checks.fidelity import random_overrides
-from export.engine.build import build
+from export.targets.engine.build import build
 from gcbm_serve import Predictor
 from gcbm_serve.backends.self_test import differences
 from gcbm_serve.bundle.engines import BuildOptions
 from tests.nvidia.variants import variant_of
-from training.models import MODELS
+from training.settings.families import MODELS
 
 pytestmark = pytest.mark.gpu
 

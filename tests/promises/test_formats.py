@@ -16,8 +16,8 @@ from gcbm_serve.bundle.engines import ENGINE, EngineIndex
 from gcbm_serve.bundle.manifest import Manifest
 from gcbm_serve.bundle.opening import open_bundle
 from gcbm_serve.commands.diagnosis import examine_bundle
-from gcbm_serve.entry_points import PACKAGES_ROOT
-from training.run import open_run
+from gcbm_serve.system.entry_points import PACKAGES_ROOT
+from training.runs.run import open_run
 
 FROZEN = Path(__file__).parent.parent / "formats"
 
@@ -25,7 +25,7 @@ IN_JSON = r'"format_version": *(\d+)'
 STORED = {
     "gcbm_serve/bundle/artifacts.py:RUN": ("*/run/run.json", IN_JSON),
     "gcbm_serve/bundle/artifacts.py:BUNDLE": ("*/bundle/manifest.json", IN_JSON),
-    "gcbm_serve/model/state.py:_VERSION": ("*/expected.json", r'"state": "v(\d+)\.'),
+    "gcbm_serve/records/state.py:_VERSION": ("*/expected.json", r'"state": "v(\d+)\.'),
     "gcbm_serve/bundle/engines.py:ENGINE": ("engines/*/engine.json", IN_JSON),
     # These two are opened by the tests of their own packages.
     "gcbm_serve/batch/store/record.py:FORMAT_VERSION": ("jobs/**/job.json", IN_JSON),

@@ -32,20 +32,20 @@ from gcbm_serve.bundle.artifacts import packaged_runs
 from gcbm_serve.bundle.engines import EngineIndex
 from gcbm_serve.bundle.manifest import Manifest
 from gcbm_serve.commands.main import build_app, main
-from gcbm_serve.entry_points import ENTRY_POINTS, PACKAGES_ROOT
-from gcbm_serve.model import calibration, contract, prediction
-from service import settings
+from gcbm_serve.records import calibration, contract, prediction
+from gcbm_serve.system.entry_points import ENTRY_POINTS, PACKAGES_ROOT
 from service.http import pages, refusals
+from service.intake import settings
 from service.review.app import review_app
 from service.worker.metrics import Metrics
 from tests.service import test_http_contract as guard
-from training.comparison.result import Comparison
-from training.configuration import recipes
 from training.demo.signs import draw_dataset
 from training.encoders import SOURCES
-from training.models import MODELS
-from training.run import RunIndex
-from training.settings import Settings
+from training.reports.comparison.result import Comparison
+from training.runs.run import RunIndex
+from training.settings.configuration import recipes
+from training.settings.families import MODELS
+from training.settings.run import Settings
 
 SNAPSHOT = Path(__file__).with_name("surface.txt")
 TINY = Path(__file__).parent.parent / "formats" / "1"

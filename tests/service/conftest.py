@@ -20,8 +20,8 @@ import gcbm_serve
 from gcbm_serve.bundle import opening as bundle
 from gcbm_serve.bundle.artifacts import BUNDLE
 from gcbm_serve.bundle.manifest import Manifest
-from gcbm_serve.entry_points import PACKAGES_ROOT
-from gcbm_serve.model.concepts import ConceptSchema
+from gcbm_serve.records.concepts import ConceptSchema
+from gcbm_serve.system.entry_points import PACKAGES_ROOT
 from gcbm_serve.system.local_server import local_server, serving
 from gcbm_serve.system.storage import file_sha256
 

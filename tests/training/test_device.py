@@ -5,9 +5,8 @@ import pytest
 import torch
 
 from gcbm_serve import EncoderError, SettingsError
-from training import device
-from training.device import best_device, computing, encoder_dtype, quickest_precision
-from training.encoders import load_encoder
+from training.encoders import device, load_encoder
+from training.encoders.device import best_device, computing, encoder_dtype, quickest_precision
 from training.features.encoding import encode_files, encode_pixels
 
 

@@ -11,14 +11,14 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from gcbm_serve import SettingsError
-from gcbm_serve.model.concepts import ConceptSchema
+from gcbm_serve.records.concepts import ConceptSchema
 from training.data.dataset import Dataset
 from training.fitting import device_arrays, examples, loop
 from training.fitting.objective import Objective
-from training.label_free.space import JointSpace
-from training.models import FAMILIES, family_of
 from training.models.model import ConceptModel
-from training.settings import Settings
+from training.settings.families import FAMILIES, family_of
+from training.settings.run import Settings
+from training.words.space import JointSpace
 
 aten = torch.ops.aten
 SCHEMA = ConceptSchema.from_names(["shape::round", "shape::flat", "halo"], exclusive=["shape"])

@@ -13,9 +13,9 @@ import gcbm_serve
 from gcbm_serve import DataError, Predictor, SettingsError
 from gcbm_serve.backends.onnx_runtime import cpu_session
 from training.data import DataSettings, load_dataset
+from training.fitting.folds import draw_folds
 from training.fitting.rarity import draw_epoch, handicaps, showings
-from training.measuring.folds import draw_folds
-from training.run import open_run
+from training.runs.run import open_run
 
 IMAGES = 120
 

@@ -11,12 +11,12 @@ from PIL import Image
 
 import gcbm_serve
 from export.tuning import reduction, search
-from export.tuning.workbench import Workbench
+from export.tuning.profiler import Workbench
 from gcbm_serve import DataError, Predictor, SettingsError
 from gcbm_serve.images.preprocessing import Preprocessing
 from gcbm_serve.images.regions import Region
 from tests.export.tuning.test_tune import by_arithmetic
-from training.run import open_run
+from training.runs.run import open_run
 
 WIDTH, HEIGHT, IMAGES = 96, 64, 160
 QUICKLY = {"image_size": 64, "steps": 300, "calibration_folds": 0, "layer": {"hidden_size": 16}}

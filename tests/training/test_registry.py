@@ -10,7 +10,7 @@ from gcbm_serve import Predictor
 from gcbm_serve.bundle.opening import open_bundle
 from tests.nvidia.real import assert_builds
 from tests.nvidia.variants import variant_of
-from training.models import MODELS
+from training.settings.families import MODELS
 
 
 @pytest.mark.parametrize("model", MODELS)

@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 
 import gcbm_serve
-from training.configuration import choices, recipes, resolve_settings
 from training.demo.signs import draw_dataset
 from training.encoders import load_encoder
 from training.features.encoding import encode_files
-from training.run import open_run
+from training.runs.run import open_run
+from training.settings.configuration import choices, recipes, resolve_settings
 
 
 @pytest.fixture

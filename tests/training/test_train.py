@@ -8,11 +8,11 @@ import torch
 
 import gcbm_serve
 from gcbm_serve.bundle.manifest import edge_weights
-from training.configuration import resolve_settings
 from training.fitting.checkpoint import Checkpoint
+from training.fitting.inputs import gather_inputs
 from training.fitting.procedure import train_model
-from training.inputs import gather_inputs
-from training.run import open_run
+from training.runs.run import open_run
+from training.settings.configuration import resolve_settings
 
 
 @pytest.fixture

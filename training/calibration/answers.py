@@ -8,9 +8,9 @@ import numpy as np
 from gcbm_serve.bundle.manifest import ModelDescription
 from gcbm_serve.errors import DataError, OverrideError, SettingsError, did_you_mean, quoted
 from gcbm_serve.inference.weighing import Weigher
-from gcbm_serve.model.contract import Floats
-from gcbm_serve.model.overrides import parse_overrides
-from gcbm_serve.model.trust import Weighing
+from gcbm_serve.records.contract import Floats
+from gcbm_serve.records.overrides import parse_overrides
+from gcbm_serve.records.trust import Weighing
 from gcbm_serve.system.terminal import notice
 from gcbm_serve.tables import open_table, roles
 from gcbm_serve.tables.cells import Names

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from gcbm_serve.model.calibration import Assessor, Calibration
-from gcbm_serve.model.contract import Outputs
-from gcbm_serve.model.rates import Rate, Tally
 from gcbm_serve.monitoring.comparison import log_p_value
+from gcbm_serve.records.calibration import Assessor, Calibration
+from gcbm_serve.records.contract import Outputs
+from gcbm_serve.records.rates import Rate, Tally
 from training.calibration.novelty import FALSE_ALARMS
 
 _UNSEEN_MISTAKES = 2  # Few held-out images may show no mistake where there are some.

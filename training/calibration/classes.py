@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gcbm_serve.errors import DataError
-from gcbm_serve.model.calibration import Band, Leaning, in_bands
-from gcbm_serve.model.contract import Floats, rank_classes
+from gcbm_serve.records.calibration import Band, Leaning, in_bands
+from gcbm_serve.records.contract import Floats, rank_classes
 
 _HAIR = 1e-3  # In logits: more than rounding moves one from run to bundle.
 _ROUNDS = 50

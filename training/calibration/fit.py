@@ -11,10 +11,10 @@ from scipy.optimize import minimize_scalar
 from scipy.stats import binomtest
 
 from gcbm_serve.bundle.manifest import ModelDescription
-from gcbm_serve.model.calibration import Calibration, Evidence, Threshold, decide, in_bands
-from gcbm_serve.model.contract import Floats, Outputs, log_softmax, rank_classes
-from gcbm_serve.model.novelty import Novelty, NoveltyModel
-from gcbm_serve.model.packed import Packed
+from gcbm_serve.records.calibration import Calibration, Evidence, Threshold, decide, in_bands
+from gcbm_serve.records.contract import Floats, Outputs, log_softmax, rank_classes
+from gcbm_serve.records.novelty import Novelty, NoveltyModel
+from gcbm_serve.records.packed import Packed
 from training.calibration.baseline import fit_baseline
 from training.calibration.classes import fit_bands, fit_rule
 

@@ -8,9 +8,9 @@ from scipy.stats import binom
 from sklearn.utils.extmath import randomized_svd
 
 from gcbm_serve.images.preprocessing import Pixels, Size, sides
-from gcbm_serve.model.contract import Floats
-from gcbm_serve.model.novelty import Distance, Gaussian, NoveltyModel
-from gcbm_serve.model.packed import Packed
+from gcbm_serve.records.contract import Floats
+from gcbm_serve.records.novelty import Distance, Gaussian, NoveltyModel
+from gcbm_serve.records.packed import Packed
 
 MOST_STATES = 4096
 # On cub100's validation images, the nearest blank frame lies at 1.1 times the distance of their 99th

@@ -4,14 +4,14 @@ from typing import Any
 
 import numpy as np
 
-from gcbm_serve.model.trust import AUTO
+from gcbm_serve.records.trust import AUTO
 from gcbm_serve.system.terminal import notice
 from training.calibration.fit import Goals, recalibrated, with_goals
 from training.calibration.novelty import blank_frames, fit_novelty, sample_rows
 from training.calibration.weighing import fit_weighing
 from training.data.findings import some
-from training.measuring.held_out import calibration_images, holds_nothing_out
-from training.measuring.opened import OpenedModel
+from training.runs.held_out import calibration_images, holds_nothing_out
+from training.runs.opened import OpenedModel
 
 _MANY_NOVEL = 0.1  # Ten times the share that the limit allows on images like the training images.
 

@@ -8,10 +8,10 @@ from numpy.typing import NDArray
 from scipy.special import expit, logit, logsumexp, softmax
 
 from gcbm_serve.inference.weighing import Weigher
-from gcbm_serve.model.concepts import ConceptSchema
-from gcbm_serve.model.contract import Floats
-from gcbm_serve.model.packed import Packed
-from gcbm_serve.model.trust import Reviewer, Weighing
+from gcbm_serve.records.concepts import ConceptSchema
+from gcbm_serve.records.contract import Floats
+from gcbm_serve.records.packed import Packed
+from gcbm_serve.records.trust import Reviewer, Weighing
 from training.data import Dataset
 
 Labels = NDArray[np.int64]

@@ -7,8 +7,8 @@ from typing import Annotated, Any
 import typer
 from filelock import FileLock, Timeout
 
-from gcbm_serve.entry_points import call
 from gcbm_serve.errors import OutputError, SettingsError
+from gcbm_serve.system.entry_points import call
 from gcbm_serve.system.storage import cache_folder
 from gcbm_serve.system.terminal import notice
 from training.commands import Embeddings, Images
@@ -37,12 +37,12 @@ def label(
     Each grid is saved as you go on, and the same command goes on where you stopped.
     """
     from gcbm_serve.tables.lists import read_phrases
-    from training.label_free.labelling import Labelling
-    from training.train import plan
+    from training.labelling.session import Labelling
+    from training.pipeline.train import plan
 
     flags: dict[str, Any] = {"encoder": encoder, "images": images, "embeddings": embeddings, "seed": seed}
     training = plan(data, config, {"model": "pcbm", "concepts": concepts, **flags})
-    if training.settings.data.roi or data.suffix == ".npz":
+    if training.settings.run.data.roi or data.suffix == ".npz":
         raise SettingsError("gcbm label shows whole images, so it takes neither a roi nor embeddings alone.")
 
     def prepare() -> Labelling:

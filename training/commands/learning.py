@@ -13,8 +13,8 @@ from gcbm_serve.errors import DataError, OutputError, SettingsError
 from gcbm_serve.system.storage import atomic_file
 from gcbm_serve.system.terminal import notice, say
 from training.commands import Embeddings, Images
-from training.data.settings import DataSettings
-from training.models import families
+from training.settings.data import DataSettings
+from training.settings.families import families
 
 
 class _Flags(DataSettings):
@@ -68,7 +68,7 @@ def train(
     **flags: Any,
 ) -> None:
     """Train a concept bottleneck model, and write it as a run."""
-    from training.train import plan
+    from training.pipeline.train import plan
 
     training = plan(data, config, flags | {"window": window})
     if check:
@@ -118,8 +118,8 @@ def select_concepts(
     import numpy as np
 
     from training.encoders import Encoder
-    from training.label_free.selection import Filters, filter_concepts, select_submodular
-    from training.train import plan
+    from training.pipeline.train import plan
+    from training.words.selection import Filters, filter_concepts, select_submodular
 
     if out.exists() and not force:
         raise OutputError(f"{out} already exists. Choose another file, or replace it with --force.")

@@ -26,7 +26,7 @@ def evaluate(
     encoder: MovedEncoder = None,
 ) -> None:
     """Measure a model on the test split: classes, concepts, and how much corrections help."""
-    from training.evaluation.evaluate import evaluate as evaluate_model
+    from training.reports.evaluation.evaluate import evaluate as evaluate_model
 
     metrics = evaluate_model(
         model, out, folds, by, data=data, images=images, embeddings=embeddings, encoder=encoder
@@ -58,9 +58,9 @@ def compare(
 
     The exit code is 1 if the new model falls by more than --max-drop, or misses a --sensitivity.
     """
-    from training.comparison.compare import compare as compare_models
-    from training.comparison.display import show_comparison
-    from training.comparison.result import Comparison
+    from training.reports.comparison.compare import compare as compare_models
+    from training.reports.comparison.display import show_comparison
+    from training.reports.comparison.result import Comparison
 
     result = compare_models(
         old, new, out, max_drop, sensitivity, data=data, images=images, embeddings=embeddings, encoder=encoder

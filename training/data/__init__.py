@@ -2,6 +2,6 @@
 
 from training.data.dataset import SPLITS, Dataset, Split
 from training.data.loading import check_dataset, load_dataset, read_for_model
-from training.data.settings import DataSettings
+from training.settings.data import DataSettings
 
 __all__ = ["SPLITS", "DataSettings", "Dataset", "Split", "check_dataset", "load_dataset", "read_for_model"]

@@ -9,14 +9,14 @@ import numpy as np
 from gcbm_serve.errors import ImageError, quoted
 from gcbm_serve.images.decoding import check_image, image_size
 from gcbm_serve.images.regions import pixel_box
-from gcbm_serve.model.concepts import SEPARATOR
+from gcbm_serve.records.concepts import SEPARATOR
 from gcbm_serve.system.processes import usable_cores
 from gcbm_serve.system.terminal import progress
 from training.data.dataset import SPLITS, Dataset
 from training.data.findings import Findings, count, some
 from training.data.listing import Entry, Listing
 from training.data.regions import Regions
-from training.data.settings import DataSettings
+from training.settings.data import DataSettings
 
 _CHUNK = 64
 _MOST_THREADS = 8  # Each may hold an image of 100 megapixels.

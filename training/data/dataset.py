@@ -12,9 +12,9 @@ from pydantic import Field
 from typing_extensions import Self
 
 from gcbm_serve.images.regions import Region
-from gcbm_serve.model.concepts import ConceptSchema
-from gcbm_serve.model.places import Point
-from gcbm_serve.model.record import Record
+from gcbm_serve.records.concepts import ConceptSchema
+from gcbm_serve.records.places import Point
+from gcbm_serve.records.record import Record
 from gcbm_serve.tables.cells import fold
 from gcbm_serve.tables.table import named_column
 from training.data.regions import ImageFile, Regions

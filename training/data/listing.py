@@ -9,9 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 from typing_extensions import Self
 
-from gcbm_serve.model.concepts import ConceptSchema
+from gcbm_serve.records.concepts import ConceptSchema
 from training.data.findings import Findings
-from training.data.settings import DataSettings
+from training.settings.data import DataSettings
 
 LEFT_OUT = "left out"
 """The split of an entry that may be neither trained nor tested on."""

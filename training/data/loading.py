@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from gcbm_serve.errors import DataError, did_you_mean, quoted
-from gcbm_serve.model.concepts import ConceptSchema
+from gcbm_serve.records.concepts import ConceptSchema
 from gcbm_serve.tables.cells import Names, fold
-from gcbm_serve.tables.locating import is_file
+from gcbm_serve.tables.file_finder import is_file
 from training.data.checks import (
     check_classes,
     check_concepts,
@@ -28,10 +28,10 @@ from training.data.duplicates import identical_files
 from training.data.findings import Findings, conclude, report, some
 from training.data.listing import LEFT_OUT, Listing, Request
 from training.data.repeats import without_repeats
-from training.data.settings import DataSettings
 from training.data.sources import read_source
-from training.data.splitting.precedent import Precedent
+from training.data.splitting.previous_run import Precedent
 from training.data.splitting.splits import assign_splits, related_rows
+from training.settings.data import DataSettings
 
 
 def load_dataset(

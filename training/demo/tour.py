@@ -15,12 +15,12 @@ from gcbm_serve.bundle.opening import open_bundle
 from gcbm_serve.commands.display import show_metrics, show_prediction
 from gcbm_serve.commands.picture import write_picture
 from gcbm_serve.errors import MissingExtraError, OutputError
-from gcbm_serve.model.prediction import Prediction
+from gcbm_serve.records.prediction import Prediction
 from gcbm_serve.system.local_server import LocalServer, ServerError, local_server
 from gcbm_serve.system.storage import atomic_file, cache_folder
 from gcbm_serve.system.terminal import say
 from training.demo.signs import SIGNS, draw_dataset, label_of
-from training.run import open_run
+from training.runs.run import open_run
 
 _PER_CLASS = 60
 _IMAGE_SIZE = 160

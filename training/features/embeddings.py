@@ -8,13 +8,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gcbm_serve.errors import DataError, first_line
-from gcbm_serve.model.concepts import ConceptSchema
+from gcbm_serve.records.concepts import ConceptSchema
 from gcbm_serve.system.terminal import notice
 from training.data.dataset import SPLITS, Dataset
 from training.encoders import Encoder, grid_of
 from training.features.encoding import Features, encode_pixels
-from training.models import family_of
-from training.settings import Settings
+from training.settings.families import family_of
+from training.settings.run import Settings
 
 _SAMPLE = 4
 _LEAST_COSINE = 0.99  # The right encoder gives over 0.999, whichever library resized the image.
@@ -94,10 +94,6 @@ def verify_embeddings(features: Features, dataset: Dataset, encoder: Encoder, se
 
 def _normal(name: str) -> str:
     return str(PurePosixPath(name.strip().replace("\\", "/")))
-
-
-def holds_embeddings(source: Path) -> bool:
-    return source.suffix.lower() == ".npz"
 
 
 def read_embedded_set(source: Path, schema: ConceptSchema) -> tuple[Dataset, Features]:

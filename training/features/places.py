@@ -11,14 +11,14 @@ from gcbm_serve.errors import DataError, ImageError, quoted
 from gcbm_serve.images.decoding import image_size
 from gcbm_serve.images.preprocessing import Preprocessing
 from gcbm_serve.images.regions import Box, Region, fitting_mask, pixel_box
-from gcbm_serve.model.contract import Floats
-from gcbm_serve.model.places import Point
+from gcbm_serve.records.contract import Floats
+from gcbm_serve.records.places import Point
 from gcbm_serve.system.terminal import notice
 from gcbm_serve.tables.points import read_points
 from training.data import Dataset, DataSettings
 from training.data.findings import Findings, count
 from training.data.listing import Entry, Listing, Request
-from training.data.reading.locate import paths_in_data
+from training.data.reading.image_files import paths_in_data
 from training.data.regions import ImageFile, Regions
 
 _SPREAD = 0.05  # Of a point, as a share of the map's side.

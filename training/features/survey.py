@@ -15,7 +15,7 @@ from gcbm_serve.images.preprocessing import Fit, Preprocessing, sides
 from gcbm_serve.images.samples import Window
 from gcbm_serve.system.terminal import notice
 from training.data import Dataset
-from training.settings import Settings
+from training.settings.run import Settings
 
 _HEADERS = 2000  # Images whose header is read.
 _DECODED = 200  # Those of more than 8 bits whose values are.

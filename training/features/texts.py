@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from gcbm_serve.bundle.manifest import EncoderSpec
-from gcbm_serve.model.contract import Floats
+from gcbm_serve.records.contract import Floats
 from gcbm_serve.system.terminal import notice
 from training.encoders import Encoder
 from training.features.cache import open_cache

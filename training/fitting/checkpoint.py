@@ -9,7 +9,7 @@ import safetensors.torch
 from torch import Tensor
 
 from gcbm_serve.errors import OutputError
-from gcbm_serve.model.record import Record
+from gcbm_serve.records.record import Record
 from gcbm_serve.system.storage import atomic_file
 from gcbm_serve.system.terminal import notice
 

@@ -8,10 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
-from gcbm_serve.model.contract import Floats
+from gcbm_serve.records.contract import Floats
 from training.data.dataset import Dataset, Split
-from training.device import best_device
 from training.encoders import Encoder
+from training.encoders.device import best_device
 from training.features.encoding import Features
 from training.fitting.device_arrays import DeviceArrays
 

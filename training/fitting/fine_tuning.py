@@ -10,12 +10,12 @@ from torch import Tensor
 
 from gcbm_serve.images.preprocessing import Pixels, Preprocessing, sides
 from training.data.dataset import Dataset
-from training.device import mixed_precision
 from training.encoders import Encoder
+from training.encoders.device import mixed_precision
 from training.features.encoding import decoded_ahead
 from training.fitting.device_arrays import uploaded
 from training.fitting.examples import Examples, Rows
-from training.settings import Settings
+from training.settings.run import Settings
 
 _CROP_AREA = (0.8, 1.0)  # ViP section 4.2.1
 _SURROUNDING = 256 / 224

@@ -11,14 +11,14 @@ from torch import Tensor, nn
 
 from gcbm_serve.errors import SettingsError
 from gcbm_serve.system.terminal import notice, progress, tracked
-from training.device import encoder_dtype
+from training.encoders.device import encoder_dtype
 from training.fitting.checkpoint import Checkpoint, Selection, Snapshot, Tensors
 from training.fitting.examples import Examples, in_batches
 from training.fitting.objective import Objective
 from training.fitting.pointing import Pointing
 from training.fitting.rarity import draw_epoch, showings
 from training.models.graph import ConceptGraph
-from training.settings import Settings
+from training.settings.run import Settings
 
 _WARM_UP = 0.05  # A share of the whole of training.
 _VALIDATIONS = 25

@@ -3,16 +3,16 @@
 import torch
 from torch import Tensor, nn
 
-from gcbm_serve.model.concepts import ConceptSchema
-from gcbm_serve.model.overrides import LEAVE_ALONE
+from gcbm_serve.records.concepts import ConceptSchema
+from gcbm_serve.records.overrides import LEAVE_ALONE
 from training.data.dataset import Split
 from training.fitting.device_arrays import uploaded
 from training.fitting.examples import Batch, Examples, in_batches
-from training.label_free.space import JointSpace
-from training.models import family_of
 from training.models.layer import Reading
 from training.models.model import ConceptModel, Pass
-from training.settings import Settings
+from training.settings.families import family_of
+from training.settings.run import Settings
+from training.words.space import JointSpace
 
 _L1_SHARE = 0.99  # Of the elastic net, as in PCBM and LF-CBM.
 _FLOOR = 1e-6

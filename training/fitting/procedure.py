@@ -8,26 +8,26 @@ import numpy as np
 import torch
 
 from gcbm_serve.errors import SettingsError
-from gcbm_serve.model.contract import Floats
-from gcbm_serve.model.overrides import LEAVE_ALONE
+from gcbm_serve.records.contract import Floats
+from gcbm_serve.records.overrides import LEAVE_ALONE
 from gcbm_serve.tables import read_edge_list
 from training.data.dataset import Split
-from training.device import best_device
+from training.encoders.device import best_device
 from training.fitting.checkpoint import Checkpoint, Selection
 from training.fitting.examples import Examples, FrozenExamples, in_batches
 from training.fitting.fine_tuning import ImageExamples
+from training.fitting.inputs import Inputs
 from training.fitting.loop import fit, keep_salient
 from training.fitting.objective import Objective
 from training.fitting.rarity import handicaps
-from training.inputs import Inputs
-from training.label_free.directions import concept_vectors, follow_labels, imitate_clip
-from training.label_free.head import Scored, fit_head
-from training.label_free.space import JointSpace, unit
-from training.models import family_of
 from training.models.layer import Reading
 from training.models.model import ConceptModel
 from training.models.scales import ScoreScale
-from training.settings import Settings
+from training.settings.families import family_of
+from training.settings.run import Settings
+from training.words.directions import concept_vectors, follow_labels, imitate_clip
+from training.words.head import Scored, fit_head
+from training.words.space import JointSpace, unit
 
 _SCALING_SAMPLE = 2048  # Images that the standardiser measures.
 _NEGLIGIBLE = 0.01  # Under an elastic net, a head weight below this share of the largest becomes 0.

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from training.models.layer import Concepts
-from training.settings import LayerSettings
+from training.settings.run import LayerSettings
 
 _EPSILON = 1e-12  # A norm has no gradient at 0.
 _DISTANCE, _SCALE = 4.0, 2.0  # Together they reach a logit of 8.

@@ -3,7 +3,7 @@
 from torch import Tensor, nn
 
 from training.models.layer import ConceptLayer, Concepts, Embeddings, Reading, Stem
-from training.settings import LayerSettings
+from training.settings.run import LayerSettings
 
 
 class Cem(ConceptLayer):

@@ -10,9 +10,9 @@ import torch
 from torch import Tensor, nn
 
 from gcbm_serve.errors import SettingsError
-from gcbm_serve.model.overrides import LEAVE_ALONE
+from gcbm_serve.records.overrides import LEAVE_ALONE
 from training.models.scales import Scale
-from training.settings import GraphSettings
+from training.settings.run import GraphSettings
 
 SIGMAS: dict[str, Callable[[Tensor], Tensor]] = {"relu": torch.relu, "elu": nn.functional.elu}
 

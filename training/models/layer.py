@@ -7,9 +7,9 @@ import torch
 from torch import Tensor, nn
 from typing_extensions import Self
 
-from gcbm_serve.model.concepts import ConceptSchema
+from gcbm_serve.records.concepts import ConceptSchema
 from training.models.scales import ProbabilityScale, Scale
-from training.settings import LayerSettings
+from training.settings.run import LayerSettings
 
 
 class Reading(NamedTuple):

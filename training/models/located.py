@@ -10,9 +10,9 @@ import torch
 from torch import Tensor, nn
 from typing_extensions import Self
 
-from gcbm_serve.model.concepts import ConceptSchema
+from gcbm_serve.records.concepts import ConceptSchema
 from training.models.layer import ConceptLayer, Reading
-from training.settings import LayerSettings
+from training.settings.run import LayerSettings
 
 _LOGIT_SCALE = 8  # In the state, logits are this much smaller, so that novelty rests on the pooled vector.
 

@@ -7,14 +7,14 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from gcbm_serve.model.concepts import ConceptSchema
-from gcbm_serve.model.overrides import LEAVE_ALONE
-from training.models import family_of
+from gcbm_serve.records.concepts import ConceptSchema
+from gcbm_serve.records.overrides import LEAVE_ALONE
 from training.models.graph import ConceptGraph, Propagation
 from training.models.layer import ConceptLayer, Concepts, Reading
 from training.models.located import Located
 from training.models.standardiser import MapStandardiser, Standardiser
-from training.settings import Settings
+from training.settings.families import family_of
+from training.settings.run import Settings
 
 
 class Pass(NamedTuple):

@@ -4,7 +4,7 @@ from torch import Tensor
 
 from training.models.anchors import Anchors
 from training.models.layer import ConceptLayer, Concepts, Embeddings, Reading, Stem
-from training.settings import LayerSettings
+from training.settings.run import LayerSettings
 
 
 class ProbCbm(ConceptLayer):

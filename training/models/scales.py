@@ -9,7 +9,7 @@ from abc import ABC, abstractmethod
 import torch
 from torch import Tensor, nn
 
-from gcbm_serve.model.concepts import ConceptSchema
+from gcbm_serve.records.concepts import ConceptSchema
 
 _NEVER = -1e4  # A logit that takes no share of a softmax. Unlike -inf, it can't lead to NaN.
 _SURE = 0.01  # As a logit, "absent" is this probability and "present" its complement.

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from training.models.layer import ConceptLayer, Concepts, Reading
 from training.models.scales import ScoreScale
-from training.settings import LayerSettings
+from training.settings.run import LayerSettings
 
 _GATE_TEMPERATURE = 0.1  # These three are CDM's own.
 _GATE_PRIOR = 1e-4

@@ -5,7 +5,7 @@ from torch import Tensor, nn
 
 from training.models.anchors import Anchors, norm
 from training.models.layer import ConceptLayer, Concepts, Embeddings, Reading, Stem
-from training.settings import LayerSettings
+from training.settings.run import LayerSettings
 
 
 def project(z: Tensor, v: Tensor) -> Tensor:

@@ -8,7 +8,7 @@ from gcbm_serve.backends.onnx_runtime import run_graph
 from gcbm_serve.bundle.tensors import AnswerTensors
 from gcbm_serve.errors import first_line
 from gcbm_serve.images.regions import Region
-from gcbm_serve.model.overrides import parse_overrides
+from gcbm_serve.records.overrides import parse_overrides
 
 
 def portable(site: Site, trial: Trial) -> list[Answer]:

@@ -11,8 +11,8 @@ from export.qualification.doors.local import python
 from export.qualification.doors.site import Site
 from export.qualification.doors.trials import Answer, Door, RefusalError, Trial, trials_of
 from gcbm_serve.errors import ImageError, SettingsError
-from gcbm_serve.model.contract import ROI
-from gcbm_serve.model.state import encode_state
+from gcbm_serve.records.contract import ROI
+from gcbm_serve.records.state import encode_state
 
 _TOLERANCE = 2e-3
 

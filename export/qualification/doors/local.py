@@ -10,8 +10,8 @@ from export.qualification.doors.site import Site
 from export.qualification.doors.trials import Answer, RefusalError, Trial
 from gcbm_serve import api
 from gcbm_serve.commands.main import main
-from gcbm_serve.model.prediction import Prediction
-from gcbm_serve.model.state import decode_state
+from gcbm_serve.records.prediction import Prediction
+from gcbm_serve.records.state import decode_state
 
 
 def python(backend: str, site: Site, trial: Trial) -> list[Answer]:

@@ -7,8 +7,8 @@ import numpy as np
 
 from export.qualification.doors.site import Site
 from export.qualification.doors.trials import Answer, RefusalError, Trial
-from gcbm_serve.model.contract import IMAGE_MODEL, TRUST, WHOLE_MODEL
-from gcbm_serve.model.prediction import Prediction
+from gcbm_serve.records.contract import IMAGE_MODEL, TRUST, WHOLE_MODEL
+from gcbm_serve.records.prediction import Prediction
 
 _SECONDS = 300
 _JSON_LENGTH = "Inference-Header-Content-Length"

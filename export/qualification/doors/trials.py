@@ -10,12 +10,12 @@ from export.qualification.doors.site import Site
 from gcbm_serve.bundle.manifest import Manifest
 from gcbm_serve.errors import GcbmError
 from gcbm_serve.images.regions import Box
-from gcbm_serve.model.concepts import SEPARATOR
-from gcbm_serve.model.contract import IMAGE, OVERRIDE, ROI, STATE, TRUST, Floats
-from gcbm_serve.model.overrides import parse_overrides
-from gcbm_serve.model.prediction import Prediction
-from gcbm_serve.model.state import decode_state
-from gcbm_serve.model.trust import Trust, trust_input
+from gcbm_serve.records.concepts import SEPARATOR
+from gcbm_serve.records.contract import IMAGE, OVERRIDE, ROI, STATE, TRUST, Floats
+from gcbm_serve.records.overrides import parse_overrides
+from gcbm_serve.records.prediction import Prediction
+from gcbm_serve.records.state import decode_state
+from gcbm_serve.records.trust import Trust, trust_input
 
 _BOX = Box(0.1, 0.15, 0.7, 0.9)
 

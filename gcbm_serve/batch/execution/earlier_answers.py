@@ -9,7 +9,7 @@ from gcbm_serve.batch.inputs.items import Item, from_table
 from gcbm_serve.batch.options import Options
 from gcbm_serve.batch.store.folder import JobFolder, read_table
 from gcbm_serve.errors import ArtifactError, OutputError, quoted
-from gcbm_serve.model.concepts import SEPARATOR, ConceptSchema
+from gcbm_serve.records.concepts import SEPARATOR, ConceptSchema
 from gcbm_serve.system.terminal import notice
 
 _CLASS = ""  # The topic of a decision. No concept has this name.

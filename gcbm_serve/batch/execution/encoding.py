@@ -11,7 +11,7 @@ from gcbm_serve.batch.inputs.reading import ImageReader
 from gcbm_serve.errors import ImageError
 from gcbm_serve.images import isolated
 from gcbm_serve.inference.predictor import Predictor
-from gcbm_serve.model.contract import Outputs
+from gcbm_serve.records.contract import Outputs
 from gcbm_serve.system.overlap import ahead
 
 

@@ -13,10 +13,10 @@ from gcbm_serve.batch.inputs.items import Item
 from gcbm_serve.batch.options import Options
 from gcbm_serve.bundle.manifest import ModelDescription
 from gcbm_serve.inference.explainer import Explainer
-from gcbm_serve.model.contract import Outputs, rank_classes
-from gcbm_serve.model.overrides import parse_overrides
-from gcbm_serve.model.state import encode_state
-from gcbm_serve.model.trust import Trust
+from gcbm_serve.records.contract import Outputs, rank_classes
+from gcbm_serve.records.overrides import parse_overrides
+from gcbm_serve.records.state import encode_state
+from gcbm_serve.records.trust import Trust
 from gcbm_serve.tables.override_table import NONE_OF_THESE
 
 FAILED = "error"

@@ -23,7 +23,7 @@ from gcbm_serve.images.formats import is_image_name
 from gcbm_serve.images.regions import NO_ROI, WHOLE, Box, is_box, parse_box
 from gcbm_serve.system.terminal import notice, progress
 from gcbm_serve.tables import Table, clean_path, open_table
-from gcbm_serve.tables.locating import find_images, likeliest_root
+from gcbm_serve.tables.file_finder import find_images, likeliest_root
 from gcbm_serve.tables.roi_columns import RoiColumns
 from gcbm_serve.tables.table import named_column
 

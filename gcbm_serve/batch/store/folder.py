@@ -28,7 +28,7 @@ from gcbm_serve.batch.inputs.places import Place, is_url
 from gcbm_serve.batch.store.lease import Lease, OutputTaken
 from gcbm_serve.batch.store.record import FORMAT_VERSION, Completion, JobRecord
 from gcbm_serve.errors import ArtifactError, OutputError, first_line
-from gcbm_serve.model.record import Record
+from gcbm_serve.records.record import Record
 from gcbm_serve.system.storage import StrPath, remove_staged
 
 FORMATS = {".parquet": "parquet", ".pq": "parquet", ".csv": "csv", ".jsonl": "jsonl", ".ndjson": "jsonl"}

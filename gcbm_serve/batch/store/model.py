@@ -11,8 +11,8 @@ from gcbm_serve.bundle.manifest import Manifest
 from gcbm_serve.bundle.model_store import is_tag, stored_tag
 from gcbm_serve.bundle.opening import Bundle, open_bundle
 from gcbm_serve.errors import ModelMismatchError
-from gcbm_serve.model.contract import HEAD_FILE
-from gcbm_serve.model.trust import Trust
+from gcbm_serve.records.contract import HEAD_FILE
+from gcbm_serve.records.trust import Trust
 from gcbm_serve.system.storage import StrPath
 
 _NO_EFFECT_ON_ROWS = ("provenance", "metrics", "fidelity", "baseline", "trust", "weighing")

@@ -1,7 +1,7 @@
 """What a job stores about itself."""
 
-from gcbm_serve.model.record import Record
-from gcbm_serve.model.trust import Trust
+from gcbm_serve.records.record import Record
+from gcbm_serve.records.trust import Trust
 
 FORMAT_VERSION = 2
 

@@ -4,7 +4,7 @@ import { byId, setText } from "../elements.js";
 
 const WHOLE = [0, 0, 1, 1];
 const LEAST_DRAG = 5; // In screen pixels. Anything less is a click, which enlarges the image or points.
-const FULL_SIDE = 4096; // As in service/decoding.py.
+const FULL_SIDE = 4096; // As in service/intake/decoding.py.
 
 export function regionView(session) {
   const [frame, image, outline, typed] = ["frame", "image", "outline", "box"].map(byId);

@@ -8,14 +8,14 @@ import pytest
 from onnx import TensorProto, numpy_helper
 
 import gcbm_serve
-from export import bundle as bundle_module
-from export.bundle import sample_images
+from export.bundle import writing as bundle_module
+from export.bundle.writing import sample_images
 from export.precision import variants
 from export.precision.int8 import Range, _keeping_sums
 from export.qualification.backends import try_backend
 from gcbm_serve import Predictor
 from tests.nvidia.real import assert_builds, require
-from training.run import open_run
+from training.runs.run import open_run
 
 
 @pytest.fixture(scope="module")

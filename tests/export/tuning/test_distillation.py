@@ -10,16 +10,16 @@ import transformers as hf
 from PIL import Image
 
 import gcbm_serve
-from export.tuning import distillation, own_student, reduction, schooling, student, tune
-from export.tuning.workbench import Workbench
+from export.tuning import distillation, own_student, reduction, small_student, student, tune
+from export.tuning.profiler import Workbench
 from gcbm_serve import ExportError, Predictor
 from tests.export.tuning.test_tune import by_arithmetic
 from tests.nvidia.real import assert_builds
 from tests.training.encoders.test_processors import saved
 from training.demo.signs import draw_dataset
 from training.fitting.checkpoint import Checkpoint
-from training.measuring.search_set import gather_pool
-from training.run import open_run
+from training.runs.run import open_run
+from training.runs.search_set import gather_pool
 
 
 @pytest.fixture(scope="module")
@@ -47,7 +47,7 @@ def test_unlabelled_images_join_the_pool_but_no_copy_of_a_test_image(folder):
 
 @pytest.mark.parametrize("fine_tune", [False, True])
 def test_an_encoder_that_learned_the_training_images_is_not_judged_on_them(folder, monkeypatch, fine_tune):
-    monkeypatch.setattr("training.measuring.search_set.ENOUGH_LABELLED", 100)
+    monkeypatch.setattr("training.runs.search_set.ENOUGH_LABELLED", 100)
     run = open_run(folder / "run")
     monkeypatch.setitem(vars(run.index.settings), "fine_tune", fine_tune)
     pool = gather_pool(run, None, None, None, 1000)
@@ -58,9 +58,9 @@ def test_a_student_resumes_is_judged_on_unseen_images_and_serves(
     folder, gcbm, sign_images, monkeypatch, capsys
 ):
     monkeypatch.setattr(Workbench, "seconds", by_arithmetic)
-    monkeypatch.setattr(tune, "EXPLORERS", [distillation.try_student])
-    monkeypatch.setattr(distillation, "_SIZE", 16)
-    monkeypatch.setattr(distillation, "_LEAST_START", 0)
+    monkeypatch.setattr(tune, "EXPLORERS", [small_student.try_student])
+    monkeypatch.setattr(small_student, "_SIZE", 16)
+    monkeypatch.setattr(small_student, "_LEAST_START", 0)
     monkeypatch.setattr(student, "_LEAST_STEPS", 300)
     monkeypatch.setattr("export.tuning.search.LEAST_NOVEL_KEPT", 0.5)
     flags = {
@@ -79,7 +79,7 @@ def test_a_student_resumes_is_judged_on_unseen_images_and_serves(
         taught.append(len(lessons.images))
         student.teach(encoder, model, lessons, *more)
 
-    monkeypatch.setattr(schooling, "teach", teach)
+    monkeypatch.setattr(distillation, "teach", teach)
     with monkeypatch.context() as patch:
         patch.setattr(Checkpoint, "save", save_and_stop)
         with pytest.raises(KeyboardInterrupt):
@@ -119,7 +119,7 @@ def test_the_encoder_itself_is_taught_at_a_size_that_fell_short(folder, sign_ima
         encoders.append(encoder)
 
     encoders = []
-    monkeypatch.setattr(schooling, "teach", teach)
+    monkeypatch.setattr(distillation, "teach", teach)
     monkeypatch.setattr(Workbench, "seconds", by_arithmetic)
     monkeypatch.setattr(tune, "EXPLORERS", [try_half_size, own_student.try_own_student])
     monkeypatch.setattr(student, "_LEAST_STEPS", 20)
@@ -140,9 +140,9 @@ def test_the_encoder_itself_is_taught_at_a_size_that_fell_short(folder, sign_ima
 
 
 def test_a_student_that_starts_far_behind_is_not_taught(folder, tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr(tune, "EXPLORERS", [distillation.try_student])
-    monkeypatch.setattr(distillation, "_SIZE", 16)
-    monkeypatch.setattr(distillation, "_LEAST_START", 0.99)
+    monkeypatch.setattr(tune, "EXPLORERS", [small_student.try_student])
+    monkeypatch.setattr(small_student, "_SIZE", 16)
+    monkeypatch.setattr(small_student, "_LEAST_START", 0.99)
     monkeypatch.setattr(tune, "write_tuned", lambda *_: None)
     gcbm_serve.tune(folder / "run", tmp_path / "tuned", student=f"hf:{folder / 'student'}", int8=False)
     assert "Leaving the student out. Untaught, it finds" in capsys.readouterr().err

@@ -10,23 +10,23 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from export.tuning import jury, reduction, report, search
+from export.tuning import reduction, report, search
 from export.tuning.candidate import Candidate, fit_adapter
-from export.tuning.schooling import why_no_student
+from export.tuning.distillation import why_no_student
 from export.tuning.tune import EXPLORERS
 from export.tuning.writing import jpeg_agreement
 from gcbm_serve.backends.cascade import sureness
 from gcbm_serve.bundle.tuning import Stage, Tuning
-from gcbm_serve.model.concepts import ConceptSchema
+from gcbm_serve.records.concepts import ConceptSchema
 from training.data import Dataset
+from training.fitting.inputs import Inputs
 from training.fitting.procedure import train_model
-from training.inference import TorchHead
-from training.inputs import Inputs
-from training.measuring import search_set
-from training.measuring.intervals import Bootstrap
-from training.measuring.metrics import attribute_f1
-from training.measuring.search_set import SearchSet
-from training.settings import Settings
+from training.metrics.intervals import Bootstrap
+from training.metrics.summary import attribute_f1
+from training.models.inference import TorchHead
+from training.runs import search_set
+from training.runs.search_set import SearchSet
+from training.settings.run import Settings
 
 IMAGES, CLASSES, WIDTH = 1200, 8, 16
 SETTINGS = Settings(
@@ -64,7 +64,7 @@ def run(pool):
 
 @pytest.fixture(scope="module")
 def judges(run, pool):
-    return jury.Jury(run, pool)
+    return gate.Jury(run, pool)
 
 
 @pytest.fixture
@@ -210,12 +210,12 @@ def test_no_image_is_judged_by_a_model_that_learned_from_it(run, pool, monkeypat
         return run
 
     monkeypatch.setattr(search_set, "train_model", train)
-    (_, validation), *folds = jury.Jury(run, pool)._folds
+    (_, validation), *folds = gate.Jury(run, pool)._folds
     assert np.concatenate([validation, *(rows for _, rows in folds)]).tolist() == list(range(IMAGES))
     for (_, judged), seen in zip(folds, learned, strict=True):
         assert len(seen) == 750
         assert not np.isin(judged, seen).any()
-    assert jury.Jury(run, replace(pool, can_fold=False)).size == 200
+    assert gate.Jury(run, replace(pool, can_fold=False)).size == 200
 
 
 def test_training_images_make_up_for_a_small_validation_split_in_judging_a_student(run, pool, monkeypatch):
@@ -223,7 +223,7 @@ def test_training_images_make_up_for_a_small_validation_split_in_judging_a_stude
     monkeypatch.setattr(
         search_set, "train_model", lambda inputs, _: learned.append(inputs.dataset.rows("train")) or run
     )
-    (_, validation), *folds = jury.Jury(run, pool, unseen_only=True)._folds
+    (_, validation), *folds = gate.Jury(run, pool, unseen_only=True)._folds
     assert np.concatenate([validation, *(rows for _, rows in folds)]).tolist() == list(range(pool.unseen))
     assert [np.isin(rows, seen).any() for (_, rows), seen in zip(folds, learned, strict=True)] == [False] * 2
     assert (pool.unseen, replace(pool, can_fold=False).unseen) == (480, 200)
@@ -242,7 +242,7 @@ def test_fold_models_learn_from_the_images_that_are_not_judged_too(run, pool, mo
     monkeypatch.setattr(
         search_set, "train_model", lambda inputs, _: sizes.append(len(inputs.dataset.rows("train"))) or run
     )
-    assert jury.Jury(run, replace(pool, judged=600)).size == 600
+    assert gate.Jury(run, replace(pool, judged=600)).size == 600
     assert sizes == [900] * 4
 
 
@@ -250,7 +250,7 @@ def test_a_threshold_is_on_the_scale_of_the_runs_own_model(run, pool):
     bolder = copy.deepcopy(run.model)
     bolder.head.weight.data *= 3
     bolder = TorchHead(bolder)
-    judges = jury.Jury(SimpleNamespace(head=bolder, index=run.index), pool)
+    judges = gate.Jury(SimpleNamespace(head=bolder, index=run.index), pool)
     sent_on, threshold = judges.least_sure(pool.features, 0.2)
     assert sent_on[:200].mean() == sent_on[200:].mean() == 0.2
     assert (sureness(bolder(bolder.states(pool.features))) < threshold).mean() == pytest.approx(0.2, abs=0.07)

@@ -13,20 +13,20 @@ from PIL import Image
 
 import gcbm_serve
 from export.checks.fidelity import random_overrides
-from export.engine.build import build
+from export.targets.engine.build import build
 from export.tuning import reduction, search
-from export.tuning.workbench import Workbench
+from export.tuning.profiler import Workbench
 from gcbm_serve import ArtifactError, ModelMismatchError, Predictor, SettingsError
 from gcbm_serve.backends.cascade import sureness
 from gcbm_serve.backends.self_test import differences
 from gcbm_serve.bundle.artifacts import RUN
 from gcbm_serve.bundle.engines import BuildOptions
 from gcbm_serve.images.preprocessing import Preprocessing
-from gcbm_serve.model.contract import Outputs
+from gcbm_serve.records.contract import Outputs
 from tests.nvidia.conftest import fake_gpu, fake_trt  # noqa: F401
 from tests.nvidia.real import require
-from training.measuring.search_set import gather_pool
-from training.run import open_run
+from training.runs.run import open_run
+from training.runs.search_set import gather_pool
 
 
 def by_arithmetic(_, *stages):

@@ -10,7 +10,7 @@ import gcbm_serve
 from gcbm_serve import OutputError
 from gcbm_serve.batch import job
 from gcbm_serve.batch.execution.earlier_answers import overlaid
-from gcbm_serve.model.concepts import ConceptSchema
+from gcbm_serve.records.concepts import ConceptSchema
 from tests.gcbm_serve.batch.jobs import Stopped, column, rows_of, stop_after
 
 HEADER = "path,label,shape,colour\n"

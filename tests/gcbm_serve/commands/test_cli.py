@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from gcbm_serve.entry_points import ENTRY_POINTS
+from gcbm_serve.system.entry_points import ENTRY_POINTS
 
 HEAVY = ("torch", "transformers", "bentoml", "sklearn")
 UNINSTALL = """

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from gcbm_serve import Predictor, SettingsError
-from training.run import open_run
+from training.runs.run import open_run
 
 
 @pytest.fixture(scope="module")

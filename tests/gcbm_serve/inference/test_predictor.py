@@ -8,7 +8,7 @@ from PIL import Image
 
 import gcbm_serve
 from gcbm_serve import Predictor
-from gcbm_serve.model.state import encode_state
+from gcbm_serve.records.state import encode_state
 
 
 def probabilities(prediction):

@@ -11,7 +11,7 @@ from PIL import Image
 import gcbm_serve
 from gcbm_serve.batch.store.model import bundle_digest
 from gcbm_serve.bundle.opening import open_bundle
-from gcbm_serve.model.rates import Tally
+from gcbm_serve.records.rates import Tally
 
 
 @pytest.fixture(autouse=True)

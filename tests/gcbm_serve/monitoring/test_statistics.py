@@ -4,9 +4,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from gcbm_serve.model.contract import Outputs
-from gcbm_serve.model.rates import Rate
 from gcbm_serve.monitoring.comparison import allowing_for_many, compare_rates, log_tails
+from gcbm_serve.records.contract import Outputs
+from gcbm_serve.records.rates import Rate
 from training.calibration.baseline import fit_baseline
 
 counts = st.integers(1, 3000).flatmap(lambda images: st.tuples(st.integers(0, images), st.just(images)))

@@ -3,7 +3,7 @@ import io
 import pytest
 
 from gcbm_serve.errors import DataError
-from gcbm_serve.model.concepts import ConceptSchema
+from gcbm_serve.records.concepts import ConceptSchema
 from gcbm_serve.tables import read_concept_list, read_edge_list
 
 SCHEMA = ConceptSchema.from_names(["fur", "tail", "wing::black"])

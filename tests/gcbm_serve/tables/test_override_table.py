@@ -3,8 +3,8 @@ import io
 import pytest
 
 from gcbm_serve.errors import DataError
-from gcbm_serve.model.concepts import ConceptSchema
-from gcbm_serve.model.overrides import parse_overrides
+from gcbm_serve.records.concepts import ConceptSchema
+from gcbm_serve.records.overrides import parse_overrides
 from gcbm_serve.tables import read_override_table
 
 SCHEMA = ConceptSchema.from_names(["fur", "wing::black", "size::big", "size::-1", "size::None"], ["size"])

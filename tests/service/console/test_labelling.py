@@ -6,7 +6,7 @@ import pytest
 from playwright.sync_api import expect
 
 import gcbm_serve
-from service import labelling
+from service.labelling import app as labelling
 from tests.reviewing import button, filled_cells, running
 from training.demo.signs import label_of
 

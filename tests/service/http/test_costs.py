@@ -10,18 +10,18 @@ import pytest
 from PIL import Image
 
 from gcbm_serve.errors import ImageError
-from gcbm_serve.model.places import Places
-from service import labelling
-from service.decoding import FULL_SIDE, Decoder
+from gcbm_serve.records.places import Places
 from service.feedback.store import StoredImage
 from service.http.bodies import Message
 from service.http.infer_messages import InferRequest
 from service.http.messages import BatchRequest
 from service.http.refusals import InvalidRequest
 from service.http.tensors import Input, read_files, read_numbers
+from service.intake.decoding import FULL_SIDE, Decoder
+from service.intake.settings import Limits
+from service.intake.uploads import Clock, OutOfTime, Upload
+from service.labelling import app as labelling
 from service.review import app as review
-from service.settings import Limits
-from service.uploads import Clock, OutOfTime, Upload
 from tests.gcbm_serve.images.test_declared import COLOURS, GREYS
 from tests.gcbm_serve.images.test_decoding import FILES, PICTURE, png, saved
 

@@ -15,7 +15,7 @@ from starlette.responses import Response
 
 from service.http.endpoints import Endpoint, Intake
 from service.http.messages import BatchRequest, InterveneRequest
-from service.settings import Limits
+from service.intake.settings import Limits
 
 
 def test_model_states_the_limits(strict_client, api_key):

@@ -11,7 +11,7 @@ from packaging.requirements import Requirement
 from gcbm_serve import BackendError
 from gcbm_serve.bundle.engines import ENGINE, BuildOptions, EngineIndex, Host
 from gcbm_serve.bundle.opening import open_bundle
-from gcbm_serve.entry_points import PACKAGES_ROOT
+from gcbm_serve.system.entry_points import PACKAGES_ROOT
 from gcbm_serve.system.local_server import serving
 from service.worker.bento import ChosenBundle
 from service.worker.requirements import requirements

@@ -13,12 +13,12 @@ import psutil
 import pytest
 
 from gcbm_serve import SettingsError
-from gcbm_serve.entry_points import PACKAGES_ROOT
+from gcbm_serve.system.entry_points import PACKAGES_ROOT
 from gcbm_serve.system.local_server import ServerError, local_server, serving
 from gcbm_serve.system.processes import usable_cores
 from gcbm_serve.system.storage import file_sha256
-from service.cli import serve
-from service.settings import Settings
+from service.commands.serve import serve
+from service.intake.settings import Settings
 
 
 def failure(start):
@@ -102,7 +102,7 @@ def test_workers_share_the_cores(example_server):
 
 
 def test_each_worker_gets_its_share_of_the_usable_cores(monkeypatch):
-    monkeypatch.setattr("service.settings.usable_cores", lambda physical: 6)
+    monkeypatch.setattr("service.intake.settings.usable_cores", lambda physical: 6)
     assert [Settings(workers=n).threads_per_worker for n in (1, 2, 4, 8)] == [6, 3, 1, 1]
 
 

@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from service.settings import Settings
+from service.intake.settings import Settings
 from service.worker import loading
 
 

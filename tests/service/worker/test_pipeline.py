@@ -13,8 +13,8 @@ from PIL import Image
 from prometheus_client import CollectorRegistry
 
 from gcbm_serve import ImageError, Predictor
-from gcbm_serve.model.contract import Outputs
-from service.settings import Settings
+from gcbm_serve.records.contract import Outputs
+from service.intake.settings import Settings
 from service.worker.batcher import Batcher
 from service.worker.metrics import Metrics
 from service.worker.pipeline import Pipeline

@@ -7,13 +7,13 @@ import pytest
 
 import gcbm_serve
 from gcbm_serve import Predictor
-from gcbm_serve.model.novelty import Novelty
+from gcbm_serve.records.novelty import Novelty
 from training.calibration.novelty import blank_frames
 from training.demo.signs import draw_dataset
-from training.measuring import held_out
-from training.measuring.opened import open_model
-from training.models import FAMILIES
-from training.run import open_run
+from training.runs import held_out
+from training.runs.opened import open_model
+from training.runs.run import open_run
+from training.settings.families import FAMILIES
 
 
 def stored(folder):

@@ -4,9 +4,9 @@ from scipy.special import softmax
 from sklearn.metrics import roc_auc_score
 
 from gcbm_serve import DataError
-from gcbm_serve.model.calibration import decide, in_bands
+from gcbm_serve.records.calibration import decide, in_bands
 from training.calibration.classes import fit_bands, fit_rule
-from training.measuring.classes import auc, class_figures
+from training.metrics.classes import auc, class_figures
 
 NAMES = ("common", "other", "rare")
 

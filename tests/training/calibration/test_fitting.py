@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 
-from gcbm_serve.model.calibration import Evidence
-from gcbm_serve.model.contract import Outputs, log_softmax
-from gcbm_serve.model.novelty import Distance, Novelty
-from gcbm_serve.model.packed import Packed
+from gcbm_serve.records.calibration import Evidence
+from gcbm_serve.records.contract import Outputs, log_softmax
+from gcbm_serve.records.novelty import Distance, Novelty
+from gcbm_serve.records.packed import Packed
 from training.calibration.fit import Goals, choose_threshold, fit_calibration, fit_temperature
 from training.calibration.novelty import fit_novelty
 

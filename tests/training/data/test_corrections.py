@@ -6,7 +6,7 @@ from PIL import Image
 
 from gcbm_serve.errors import DataError
 from training.data import SPLITS, DataSettings, load_dataset
-from training.data.splitting.precedent import Precedent
+from training.data.splitting.previous_run import Precedent
 
 HEADER = "path,label,size,spotted"
 UNKNOWN = np.nan

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from gcbm_serve.errors import DataError
-from gcbm_serve.model.concepts import ConceptSchema
+from gcbm_serve.records.concepts import ConceptSchema
 from training.data import DataSettings, check_dataset, load_dataset, read_for_model
 
 DEFAULTS = DataSettings()

@@ -101,6 +101,6 @@ def test_open_clip_gets_its_hugging_face_tokenizer():
 
 def test_a_missing_tokenizer_stops_training_before_any_encoding(hub, signs, phrases, tmp_path, monkeypatch):
     (hub / "tokenizer.json").unlink()
-    monkeypatch.setattr("training.inputs.encode_files", None)
+    monkeypatch.setattr("training.fitting.inputs.encode_files", None)
     with pytest.raises(EncoderError, match="Can't load the tokenizer"):
         gcbm_serve.train(signs, tmp_path / "run", encoder="open_clip:someone/clip", concepts=phrases)

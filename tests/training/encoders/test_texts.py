@@ -17,7 +17,7 @@ from tests.training.encoders.test_processors import SMALL, SQUARE, VIT
 from training.encoders import load_encoder
 from training.features import cache
 from training.features.texts import encode_texts
-from training.run import open_run
+from training.runs.run import open_run
 
 PHRASES = ["A red circle", "an arrow, white on blue!", "a cross " * 20]
 LENGTH = 24

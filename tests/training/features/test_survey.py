@@ -6,8 +6,8 @@ from PIL import Image
 
 import gcbm_serve
 from gcbm_serve import SettingsError
-from training.run import open_run
-from training.train import plan
+from training.pipeline.train import plan
+from training.runs.run import open_run
 
 
 def write_table(folder, images):

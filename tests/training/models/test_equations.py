@@ -3,15 +3,15 @@
 import pytest
 import torch
 
-from gcbm_serve.model.concepts import ConceptSchema
-from training.configuration import recipes, resolve_settings
+from gcbm_serve.records.concepts import ConceptSchema
 from training.fitting.objective import nt_xent
-from training.models import FAMILIES
 from training.models.graph import ConceptGraph
 from training.models.model import ConceptModel
 from training.models.scales import ScoreScale
 from training.models.vip import project
-from training.settings import GraphSettings, Settings
+from training.settings.configuration import recipes, resolve_settings
+from training.settings.families import FAMILIES
+from training.settings.run import GraphSettings, Settings
 
 K = 6
 SCHEMA = ConceptSchema.from_names("abcdef")

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gcbm_serve.errors import did_you_mean, quoted
-from gcbm_serve.model.concepts import ConceptSchema
+from gcbm_serve.records.concepts import ConceptSchema
 from gcbm_serve.system.storage import sha256_if_any
 from gcbm_serve.tables.cells import Names
 from training.data.dataset import AddedLabel

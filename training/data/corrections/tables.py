@@ -15,7 +15,7 @@ from training.data.dataset import AddedLabel
 from training.data.listing import Entry, Listing, Request
 from training.data.reading.column_kinds import is_bookkeeping
 from training.data.reading.concept_labels import read_concept_labels
-from training.data.reading.locate import paths_in_data
+from training.data.reading.image_files import paths_in_data
 from training.data.reading.sheet import Column, Sheet
 
 

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from gcbm_serve.errors import DataError
 from gcbm_serve.images.formats import image_files
-from gcbm_serve.model.concepts import ConceptSchema
+from gcbm_serve.records.concepts import ConceptSchema
 from gcbm_serve.tables.text import read_lines
 from training.data.listing import ConceptLabels, Entry, Listing, Request
 

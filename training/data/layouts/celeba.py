@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from gcbm_serve.model.concepts import ConceptSchema
+from gcbm_serve.records.concepts import ConceptSchema
 from training.data.dataset import SPLITS
 from training.data.listing import ConceptLabels, Entry, Listing, Request
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from gcbm_serve.errors import DataError
 from gcbm_serve.images.formats import image_files
-from gcbm_serve.model.concepts import ConceptSchema
+from gcbm_serve.records.concepts import ConceptSchema
 from gcbm_serve.tables import Table, open_table
 from gcbm_serve.tables.cells import parse_probability
 from training.data.findings import count

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gcbm_serve.errors import DataError, quoted
-from gcbm_serve.model.concepts import SEPARATOR
+from gcbm_serve.records.concepts import SEPARATOR
 from gcbm_serve.tables import clean_path, roles
 from gcbm_serve.tables.cells import Names, fold, is_unlabelled, parse_number, parse_probability
 from gcbm_serve.tables.several_values import listed_values, values_of

@@ -8,7 +8,7 @@ from itertools import filterfalse
 
 from gcbm_serve.errors import DataError, quoted
 from gcbm_serve.images.formats import is_image_name
-from gcbm_serve.model.concepts import SEPARATOR, ConceptSchema
+from gcbm_serve.records.concepts import SEPARATOR, ConceptSchema
 from gcbm_serve.tables.cells import Names, fold, is_unknown, is_unlabelled, parse_number, parse_probability
 from gcbm_serve.tables.several_values import means_none, values_of
 from training.data.findings import some

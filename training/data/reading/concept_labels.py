@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gcbm_serve.errors import DataError, quoted
-from gcbm_serve.model.concepts import SEPARATOR
+from gcbm_serve.records.concepts import SEPARATOR
 from gcbm_serve.tables.cells import fold, parse_number
 from gcbm_serve.tables.concept_columns import ConceptColumns
 from training.data.findings import some

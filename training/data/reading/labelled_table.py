@@ -10,11 +10,11 @@ from typing import NamedTuple
 
 from gcbm_serve.errors import DataError, quoted
 from gcbm_serve.images.formats import is_image_name
-from gcbm_serve.model.concepts import SEPARATOR, ConceptSchema
+from gcbm_serve.records.concepts import SEPARATOR, ConceptSchema
 from gcbm_serve.tables import clean_path, open_table, read_concept_list
 from gcbm_serve.tables.cells import Names, fold, parse_probability
 from gcbm_serve.tables.concept_columns import ConceptColumns
-from gcbm_serve.tables.locating import is_file
+from gcbm_serve.tables.file_finder import is_file
 from training.data.dataset import split_named
 from training.data.findings import some
 from training.data.listing import ConceptLabels, Entry, Listing, Request
@@ -27,7 +27,7 @@ from training.data.reading.class_column import (
 )
 from training.data.reading.class_names import chosen_classes
 from training.data.reading.concept_labels import read_concept_labels
-from training.data.reading.locate import locate_images, paths_in_data
+from training.data.reading.image_files import locate_images, paths_in_data
 from training.data.reading.sheet import Column, Sheet
 
 # Yes/no columns that tell the split, with what no and yes mean.

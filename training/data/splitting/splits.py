@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 
 from training.data.listing import Entry
-from training.data.settings import DataSettings
+from training.settings.data import DataSettings
 
 Unit = list[int]
 """Rows that go into one split."""

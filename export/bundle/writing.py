@@ -1,0 +1,185 @@
+"""From a run to a bundle."""
+
+import os
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import onnx
+from torch import nn
+
+from export.bundle.equipping import equip
+from export.checks.fidelity import LIMITS, Tolerances
+from export.checks.images import Sample, read_sample, shuffled_files, synthetic_sample
+from export.checks.parity import BATCH_SIZES, check_parity, check_weighing
+from export.graph.finishing import finish_head, join, save_graph
+from export.graph.lean_vit import lean
+from export.graph.tracing import PixelsToState, trace_encoder, trace_head
+from export.precision.variants import half_graphs, int8_graphs, write_variant
+from gcbm_serve.backends import open_backend
+from gcbm_serve.backends.head import Head
+from gcbm_serve.bundle.artifacts import BUNDLE, CARD_FILE
+from gcbm_serve.bundle.example import IMAGE_FILE, Expected, digest, draw_image
+from gcbm_serve.bundle.manifest import Fidelity, Manifest, ModelDescription, Parity, Provenance
+from gcbm_serve.bundle.opening import Bundle
+from gcbm_serve.errors import DataError, SettingsError, quoted
+from gcbm_serve.images.preprocessing import Pixels
+from gcbm_serve.inference.explainer import check_count
+from gcbm_serve.records.contract import HEAD_FILE, MODEL_FILE
+from gcbm_serve.system.storage import StrPath, atomic_folder, file_sha256
+from gcbm_serve.system.terminal import notice
+from training.models.inference import TorchHead
+from training.runs.card import card_of
+from training.runs.held_out import checking_files
+from training.runs.run import Run, now, open_run, versions
+
+_CALIBRATION_IMAGES = 64
+_SYNTHETIC_IMAGES = 16
+
+
+class Samples(NamedTuple):
+    check: Sample
+    calibration: Pixels | None
+    """Real images, none of which is in `check`."""
+
+
+def sample_images(run: Run, count: int, images: Path | None, calibrate: bool) -> Samples:
+    """Up to `count` validation images. If they are gone synthetic ones will do, but not to `calibrate`."""
+    root = images or (run.index.data.images if run.index.data else None)
+    preprocessing, (validation, training) = (
+        run.encoder().preprocessing,
+        checking_files(run, root) if root else ([], []),
+    )
+    if preprocessing.needs_roi and not training and (calibrate or images):
+        table = run.index.data.source if run.index.data else "its table"
+        raise DataError(
+            f"This model is checked on its regions, which can't be read from {table} and {root}. "
+            "Put the table beside the images, and name that folder with --images."
+        )
+    if root and not validation and (training or not preprocessing.needs_roi):
+        files = training or [*shuffled_files(root)]  # A packaged model lists no images, so any will do.
+        validation, training = files[::2], files[1::2]
+    check = read_sample(validation, preprocessing, count)
+    if check is None and images:
+        if validation and any(run.splits().values()):
+            raise DataError(f"None of the run's images, such as {validation[0]}, can be read from {images}.")
+        raise DataError(f"{images} holds no image that can be read.")
+    where = f"are not in {root} (--images names another folder)" if root else "don't come with it"
+    if calibrate:
+        calibration = read_sample(training, preprocessing, min(count, _CALIBRATION_IMAGES))
+        if check is None or calibration is None:
+            raise DataError(
+                f"int8 is calibrated and checked on real images, and the run's images {where}. "
+                "Name a folder of images like those that the model will see with --images."
+            )
+        return Samples(check, calibration.pixels)
+    if check is None:
+        notice(f"The run's images {where}, so the export is checked on synthetic ones.")
+        check = synthetic_sample(preprocessing, min(count, _SYNTHETIC_IMAGES))
+    return Samples(check, None)
+
+
+def export_run(
+    run: StrPath,
+    out: Path,
+    *,
+    images: StrPath | None,
+    precision: str,
+    check_images: int,
+    min_agreement: float | None,
+    encoder: str | None = None,
+    force: bool = False,
+) -> Path:
+    """The options are those of `gcbm_serve.export`."""
+    limits = _limits(precision, check_images, min_agreement)
+    opened = open_run(run, encoder)
+    BUNDLE.check_replaceable(out, force)
+    opened, count = opened.with_encoder(), check_images if limits else sum(BATCH_SIZES)
+    samples = sample_images(opened, count, Path(images) if images else None, calibrate=precision == "int8")
+
+    notice(f"Exporting {opened.index.model} to ONNX")
+    head = finish_head(trace_head(opened))
+    with atomic_folder(out, BUNDLE.index_file, force) as staged:
+        parity, fidelity = write_graphs(staged, opened, opened.encoder(), head, samples, limits)
+        manifest = describe(opened, staged, out, parity, precision=precision, fidelity=fidelity)
+        finish_bundle(Bundle(staged, manifest), opened)
+    return out
+
+
+def finish_bundle(bundle: Bundle, run: Run, added_to_card: str = "") -> None:
+    """Let the graphs weigh answers, and write the manifest, the model card and the test image beside them."""
+    folder, manifest = bundle.folder, bundle.manifest.model_copy(update=equip(bundle))
+    bundle = Bundle(folder, manifest)
+    BUNDLE.write_index(folder, manifest)
+    (folder / CARD_FILE).write_text(card_of(run) + added_to_card, encoding="utf-8")
+    image = draw_image(manifest.preprocessing)
+    pixels = manifest.preprocessing(image)[None]
+    outputs = open_backend("cpu", bundle).run(pixels)
+    check_weighing(Head(folder / HEAD_FILE), TorchHead(run.model, manifest), manifest, outputs.state)
+    Expected.of(manifest, digest(pixels), outputs).write(folder)
+    image.save(folder / IMAGE_FILE)
+
+
+def whole_graph(
+    run: Run, encoder: nn.Module, adapter: nn.Module | None, head: onnx.ModelProto
+) -> onnx.ModelProto:
+    return join(trace_encoder(PixelsToState(lean(encoder, run.grid), run, adapter)), head)
+
+
+def write_graphs(
+    folder: Path,
+    run: Run,
+    encoder: nn.Module,
+    head: onnx.ModelProto,
+    samples: Samples,
+    limits: Tolerances | None,
+    adapter: nn.Module | None = None,
+) -> tuple[Parity, dict[str, Fidelity]]:
+    """Write and check a pair of graphs. With `limits` they are int8 if there is a calibration, else fp16."""
+    model = whole_graph(run, encoder, adapter, head)
+    save_graph(head, folder / HEAD_FILE)
+    save_graph(model, folder / MODEL_FILE)
+    parity = check_parity(folder, PixelsToState(encoder, run, adapter), run, samples.check)
+    if limits is None:
+        return parity, {}
+    graphs = half_graphs(model) if samples.calibration is None else int8_graphs(model, samples.calibration)
+    return parity, write_variant(folder, graphs, limits, run.index, samples.check)
+
+
+def _limits(precision: str, check_images: int, min_agreement: float | None) -> Tolerances | None:
+    """What a variant must meet. fp32 is no variant."""
+    if precision not in ("fp32", *LIMITS):
+        raise SettingsError(f"There is no precision {quoted(precision)}. Choose fp32, {', '.join(LIMITS)}.")
+    check_count("check_images", check_images, least=1)
+    if min_agreement is None:
+        return LIMITS.get(precision)
+    if precision == "fp32":
+        raise SettingsError("--min-agreement compares a variant with fp32. Add --precision fp16 or int8.")
+    if not isinstance(min_agreement, int | float) or not 0 <= min_agreement <= 1:
+        raise SettingsError(f"min_agreement must be a fraction from 0 to 1, not {quoted(min_agreement)}.")
+    return LIMITS[precision]._replace(top1_agreement=min_agreement)
+
+
+def describe(run: Run, staged: Path, folder: Path, parity: Parity, **fields: Any) -> Manifest:
+    """The manifest of the graphs in `staged`, which will become `folder`, with further `fields`."""
+    graphs = sorted(staged.rglob("*.onnx"))
+    hashes = {path.relative_to(staged).as_posix(): file_sha256(path) for path in graphs}
+    description = run.index.model_dump(include=set(ModelDescription.model_fields)) | fields
+    settings = run.index.settings.without_paths().model_dump(mode="json", exclude={"encoder"})
+    if run.index.encoder and run.index.encoder.is_local:  # A bundle travels, so it names no folder of ours.
+        source, _, location = run.index.encoder.name.partition(":")
+        description["encoder"]["name"] = f"{source}:{Path(location).name}"
+    provenance = Provenance(
+        created=now(),
+        versions=versions("torch", "onnx", "onnxscript"),
+        settings=settings,
+        run=_relative(run.folder, folder) if run.index.data else None,
+        parity=parity,
+    )
+    return Manifest(**description, format_version=BUNDLE.format_version, provenance=provenance, files=hashes)
+
+
+def _relative(path: Path, start: Path) -> str | None:
+    try:
+        return Path(os.path.relpath(path.resolve(), start.resolve())).as_posix()
+    except ValueError:  # They are on different drives.
+        return None

@@ -1,0 +1,1 @@
+"""The commands of `export`. Each loads what it needs as it runs."""

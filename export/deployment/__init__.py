@@ -1,1 +1,0 @@
-"""From a bundle to what other systems load: one portable graph, or a Triton model repository."""

@@ -1,0 +1,79 @@
+"""Judging other features for the pool's images against the original's."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gcbm_serve.backends.cascade import sureness
+from gcbm_serve.bundle.tuning import Differences
+from gcbm_serve.records.contract import Floats, Outputs
+from gcbm_serve.records.trust import Trust
+from training.metrics.intervals import Bootstrap, Measure
+from training.metrics.reviewers import GATED_SHARE, SimulatedReviews
+from training.metrics.summary import decisions
+from training.runs.run import Run
+from training.runs.search_set import SearchSet, fold_heads, head_for
+
+_DRAWS = 2  # Of the groups that are corrected.
+
+
+class Jury:
+    """It judges the first `size` images of the pool, each by a model that never learned from it."""
+
+    def __init__(self, run: Run, pool: SearchSet, unseen_only: bool = False) -> None:
+        """With `unseen_only`, those are the images that are kept from a student."""
+        self.by_labels, head = pool.by_labels, head_for(run)
+        count = pool.unseen if unseen_only or (pool.by_labels and not pool.can_fold) else pool.judged
+        self._folds = fold_heads(run, pool, count) if pool.can_fold else [(head, np.arange(count))]
+        self.size = sum(len(rows) for _, rows in self._folds)
+        self._dataset = pool.dataset.take(np.arange(self.size))
+
+        schema, truth = self._dataset.schema, self._dataset.concepts
+        self._original = self.answers(pool.features)
+        if not self.by_labels:
+            truth = decisions(self._original.concept_probs, schema).astype(np.float32)
+        reviews, self._trust = SimulatedReviews(truth, schema, _DRAWS), run.index.trust
+        self._true, self._fallible = (reviews.answers(reviews.quarter, wrong) for wrong in (0, GATED_SHARE))
+        passes = self._passes(pool.features)
+        self._labels = self._dataset.labels if self.by_labels else _classes(passes)
+
+        self._bootstrap = Bootstrap(self.size)
+        self._baseline = self._measures(passes)
+
+    def answers(self, features: Floats, override: Floats | None = None, trust: Trust = 1) -> Outputs:
+        return Outputs.joined(
+            head(head.states(features[rows]), None if override is None else override[rows], trust)
+            for head, rows in self._folds
+        )
+
+    def least_sure(self, features: Floats, share: float) -> tuple[NDArray[np.bool_], float]:
+        """That `share` of each fold, and the threshold at which the run's own model would pick as many.
+
+        Each fold's model is sure on a scale of its own, so no one threshold suits them all.
+        """
+        sure = sureness(self.answers(features))
+        thresholds = [float(np.quantile(sure[rows], share)) for _, rows in self._folds]
+        return sure < np.repeat(thresholds, [len(rows) for _, rows in self._folds]), thresholds[0]
+
+    def differences(self, features: Floats) -> Differences:
+        classes, concepts, corrected, fallible = map(
+            self._bootstrap.difference, self._measures(self._passes(features)), self._baseline
+        )
+        return Differences(classes=classes, concepts=concepts, corrected=corrected, fallible=fallible)
+
+    def _passes(self, features: Floats) -> list[Outputs]:
+        """Before any correction, under each draw of true ones, and under each draw of fallible ones."""
+        passes = [self.answers(features, each) for each in (None, *self._true)]
+        return passes + [self.answers(features, each, self._trust) for each in self._fallible]
+
+    def _measures(self, passes: list[Outputs]) -> tuple[Measure, ...]:
+        right, probs = _classes(passes) == self._labels, passes[0].concept_probs
+        if self.by_labels:
+            concepts = self._bootstrap.concept_macro_f1(probs, self._dataset)
+        else:
+            concepts = self._bootstrap.mean(1 - np.abs(probs - self._original.concept_probs).mean(1))
+        reviewed = right[1:].reshape(2, _DRAWS, -1).mean(1)
+        return self._bootstrap.mean(right[0]), concepts, *map(self._bootstrap.mean, reviewed)
+
+
+def _classes(passes: list[Outputs]) -> NDArray[np.int64]:
+    return np.stack([outputs.winners() for outputs in passes])

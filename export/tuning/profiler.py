@@ -1,0 +1,143 @@
+"""Building, timing and running the graph of any stage."""
+
+import hashlib
+import time
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, Literal
+
+import numpy as np
+import onnx
+from onnx import TensorProto, helper
+from torch import nn
+
+from export.bundle.writing import whole_graph
+from export.checks.fidelity import LIMITS
+from export.checks.images import Sample, read_sample
+from export.graph.finishing import finish_head, save_graph
+from export.graph.rewriting import FEATURES
+from export.graph.tracing import trace_head
+from export.precision.int8 import FOR_CPU, measure_ranges, to_int8
+from export.precision.variants import int8_graphs, write_variant
+from export.tuning.candidate import Candidate, StandIn, unfitted_adapter
+from gcbm_serve.backends.onnx_runtime import cpu_session
+from gcbm_serve.bundle.manifest import EncoderSpec
+from gcbm_serve.bundle.tuning import Stage
+from gcbm_serve.errors import DataError, ExportError
+from gcbm_serve.images.preprocessing import Pixels
+from gcbm_serve.records.contract import HEAD_FILE, MODEL_FILE, PIXELS, STATE, Floats
+from gcbm_serve.system.terminal import notice
+from training.data.regions import ImageFile
+from training.features.encoding import cached_features
+from training.runs.run import Run
+from training.runs.search_set import SearchSet
+
+_SAMPLE = 64  # Images that int8 is calibrated on, and as many others that graphs are checked on.
+_ROUNDS = 15
+_BATCH_SIZES = (1, 2, 4, 8)
+_BATCH = 4
+
+
+class Workbench:
+    def __init__(self, run: Run, pool: SearchSet) -> None:
+        self.run, self._preprocessing = run, run.encoder().preprocessing
+        width = self._preprocessing.shape[1]
+        self.plain = Stage(size=width, window=width, precision="fp32")
+        self.head = finish_head(trace_head(run))
+        self.check, self.calibration = self._sample(pool, "val"), self._sample(pool, "train").pixels
+        self._timed_files = pool.dataset.images()[:_ROUNDS]
+        self._sessions: dict[Stage, tuple[Any, str]] = {}
+
+    def encoder_of(self, stage: Stage) -> nn.Module:
+        return stage.build(self.run) if isinstance(stage, Candidate) else self.run.encoder()
+
+    def int8_holds(self) -> bool:
+        """Whether `gcbm export --precision int8` would accept this encoder."""
+        with TemporaryDirectory() as scratch:
+            save_graph(self.head, Path(scratch, HEAD_FILE))
+            save_graph(self._plain_graph, Path(scratch, MODEL_FILE))
+            try:
+                graphs = int8_graphs(self._plain_graph, self.calibration)
+                write_variant(Path(scratch), graphs, LIMITS["int8"], self.run.index, self.check)
+            except ExportError as error:
+                notice(f"Leaving int8 out. {str(error).partition('. ')[0]}.")
+                return False
+        return True
+
+    def features(self, stage: Stage, files: Sequence[ImageFile]) -> Floats:
+        """What the stage's own graph makes of the files, before any adapter."""
+        spec = EncoderSpec(name="onnx", revision=self._session(stage)[1])
+        features = cached_features(
+            files,
+            spec,
+            self._preprocessing,
+            lambda pixels: self.encode(stage, pixels).astype(np.float16),
+            _BATCH,
+        )
+        return np.asarray(features, np.float32)
+
+    def encode(self, stage: Stage, pixels: Pixels) -> Floats:
+        """As a `SearchSet`'s features, before any adapter."""
+        name = STATE if self.run.index.places else FEATURES
+        return np.asarray(self._session(stage)[0].run([name], {PIXELS: pixels})[0])
+
+    def decoding_seconds(self) -> float:
+        """For one of the slower images to become `pixels`."""
+        seconds = np.empty((2, len(self._timed_files)))
+        for turn, at in np.ndindex(*seconds.shape):
+            start = time.perf_counter()
+            read_sample([self._timed_files[at]], self._preprocessing, 1)
+            seconds[turn, at] = time.perf_counter() - start
+        return float(np.quantile(seconds.min(0), 0.9))
+
+    def seconds(self, *stages: Stage) -> list[float]:
+        """Each one's time for a lone image. They take turns, so that a busy spell meets all alike."""
+        return self._fastest([(stage, self.check.pixels[:1]) for stage in stages], _ROUNDS)
+
+    def best_batch_size(self, stage: Stage) -> int:
+        batches = [self.check.pixels[np.arange(size) % len(self.check.pixels)] for size in _BATCH_SIZES]
+        seconds = self._fastest([(stage, batch) for batch in batches], _ROUNDS // 2)
+        return _BATCH_SIZES[np.argmin(np.divide(seconds, _BATCH_SIZES))]
+
+    def _fastest(self, cases: list[tuple[Stage, Pixels]], rounds: int) -> list[float]:
+        seconds = np.empty((rounds, len(cases)))
+        for turn, case in np.ndindex(*seconds.shape):
+            session, pixels = self._session(cases[case][0])[0], cases[case][1]
+            start = time.perf_counter()
+            session.run(None, {PIXELS: pixels})
+            seconds[turn, case] = time.perf_counter() - start
+        return [float(least) for least in seconds.min(0)]
+
+    @cached_property
+    def _plain_graph(self) -> onnx.ModelProto:
+        return self._traced(self.plain)
+
+    def _traced(self, stage: Stage) -> onnx.ModelProto:
+        """A candidate's graph has the right features and cost here, but wrong answers."""
+        encoder, shape = self.encoder_of(stage), self.run.index.feature_shape
+        width = encoder.width if isinstance(encoder, StandIn) and not self.run.index.places else None
+        adapter = unfitted_adapter(width, shape) if width else None
+        return whole_graph(self.run, encoder, adapter, self.head)
+
+    def _session(self, stage: Stage) -> tuple[Any, str]:
+        """With the hash of its graph, under which its features are cached."""
+        if stage not in self._sessions:
+            graph = onnx.ModelProto()
+            graph.CopyFrom(self._traced(stage) if isinstance(stage, Candidate) else self._plain_graph)
+            if stage.precision == "int8":
+                graph = to_int8(graph, measure_ranges(graph, self.calibration), FOR_CPU)
+            graph.graph.output.append(helper.make_tensor_value_info(FEATURES, TensorProto.FLOAT, None))
+            serialized = graph.SerializeToString()
+            self._sessions[stage] = cpu_session(serialized), hashlib.sha256(serialized).hexdigest()
+        return self._sessions[stage]
+
+    def _sample(self, pool: SearchSet, split: Literal["train", "val"]) -> Sample:
+        files = pool.dataset.take(pool.dataset.rows(split)).images()
+        sample = read_sample(files, self._preprocessing, _SAMPLE)
+        if sample is None:
+            raise DataError(
+                f"None of the run's images, such as {files[0]}, can be read. Name their folder with --images."
+            )
+        return sample

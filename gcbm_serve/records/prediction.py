@@ -1,0 +1,144 @@
+"""A prediction. It has the same fields in Python, in `--json` and over HTTP."""
+
+from typing import Any
+
+from pydantic import ConfigDict, Field
+
+from gcbm_serve.records.deferred import DeferredList
+from gcbm_serve.records.record import Record
+
+
+class ClassProbability(Record):
+    name: str
+    probability: float
+
+
+class ConceptPrediction(Record):
+    name: str
+    probability: float
+    overridden: bool
+    disputed: bool = Field(default=False, description="Whether the model thinks that this answer is wrong.")
+    contribution: float = Field(description="Its share of the winning logit: above 0 for, below 0 against.")
+
+
+class PropagatedChange(Record):
+    """A concept that was left alone, yet moved because others were overridden."""
+
+    name: str
+    before: float
+    after: float
+
+
+class Suggestion(Record):
+    """A group, or a lone concept, that is worth checking."""
+
+    name: str
+    concepts: list[str]
+    score: float = Field(description="The expected change of the class distribution, in nats.")
+    worthwhile: bool = Field(default=True, description="False if the answer could hardly change anything.")
+
+
+class Location(Record):
+    """Where the model read a concept. The concepts of a group share one place."""
+
+    name: str
+    x: float = Field(description="Of the map's peak, as a fraction of the upright original's width.")
+    y: float
+    map: list[list[float]] = Field(
+        description="Rows of weights that sum to 1, over the `window`.", repr=False
+    )
+    taught: bool = Field(
+        description="Whether training had points or masks for it. If not, the map shows where the model "
+        "looks, which need not be where the concept is."
+    )
+
+
+class Share(Record):
+    name: str
+    contribution: float = Field(
+        description="Above 0 it speaks for the label, and below 0 for the other class."
+    )
+
+
+class GroupShare(Share):
+    """A group, or a lone concept. Its `contribution` is measured from that of not knowing."""
+
+    present: list[str] = Field(description="Those of its concepts that are likely present.")
+
+
+class Flip(Record):
+    """An override: a group and its value, or a concept and whether it is present."""
+
+    name: str
+    value: bool | str
+
+
+class Contrast(Record):
+    """Why the label, and not another class."""
+
+    model_config = ConfigDict(validate_by_name=True, serialize_by_alias=True)
+
+    class_: str = Field(alias="class")
+    margin: float = Field(description="The label's logit less this class's: `bias` and the concepts' shares.")
+    bias: float
+    concepts: list[Share] = Field(description="Every concept, the largest share first.", repr=False)
+    groups: list[GroupShare] = Field(description="The same, one for each question.", repr=False)
+    flips: list[Flip] = Field(description="The fewest answers found that give this class. Empty if none do.")
+    only_if_trusted: bool = Field(description="Whether the flips give it only when taken at their word.")
+
+
+def _or_null(schema: dict[str, Any]) -> None:
+    """Of an `anyOf`, BentoML's client knows only the first, and would take a null for a list or an object."""
+    schema["oneOf"] = schema.pop("anyOf")
+
+
+class Prediction(Record):
+    label: str
+    confidence: float
+    by_rule: bool = Field(
+        default=False,
+        description="Whether a sensitivity target gave the label, and not the top probability. "
+        "`logit` and the contributions are then those of the likeliest class, the first of `classes`.",
+    )
+    logit: float = Field(description="The sum of `bias` and every concept's contribution.")
+    bias: float
+    novelty: float | None = Field(
+        default=None, description="Above 1, the image is unlike the training images. Null if not measured."
+    )
+    needs_review: bool = Field(default=False, description="Whether a person should check this answer.")
+    review_reason: str | None = Field(
+        default=None, description="Why: `disputed`, `novel` or `low_confidence`."
+    )
+    trust: float = Field(default=1.0, description="The reliability of the answers, as given or as judged.")
+    label_if_trusted: str | None = Field(
+        default=None, description="The class with the answers taken at their word, if that is another."
+    )
+    worth_checking: bool | None = Field(
+        default=None, description="Whether any further check is worth making. Null without `suggest`."
+    )
+    classes: list[ClassProbability] = Field(description="The likeliest classes, in order.")
+    # A hundred records take longer to make than a GPU takes to encode the image, and many callers read none.
+    concepts: DeferredList[ConceptPrediction] = Field(
+        description="Every concept, in the model's order.", repr=False
+    )
+    propagated: list[PropagatedChange] = Field(description="The largest change first.", repr=False)
+    suggestions: list[Suggestion] = Field(description="Empty unless asked for. The best first.", repr=False)
+    contrast: Contrast | None = Field(
+        default=None, description="Null without `versus`.", repr=False, json_schema_extra=_or_null
+    )
+    locations: list[Location] = Field(default=[], description="Empty without `locate`.", repr=False)
+    window: list[float] | None = Field(
+        default=None,
+        description="With `locate`: the left, top, right and bottom that each map covers, in fractions of "
+        "the upright original. Padding lies outside 0 to 1.",
+        json_schema_extra=_or_null,
+        repr=False,
+    )
+    model_id: str
+    state: str = Field(
+        description="An opaque token that `intervene` takes in place of the image.", repr=False
+    )
+
+    def concept(self, name: str) -> ConceptPrediction:
+        """Look up one concept by its name."""
+        return {concept.name: concept for concept in self.concepts}[name]

@@ -1,0 +1,1 @@
+"""What a client may send, and reading it within those limits."""

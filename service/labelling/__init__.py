@@ -1,0 +1,1 @@
+"""`gcbm label`: the page on which one person labels concepts."""

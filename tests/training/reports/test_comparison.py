@@ -1,0 +1,117 @@
+import csv
+import json
+
+import numpy as np
+import pytest
+from scipy import stats
+from sklearn.metrics import f1_score
+
+import gcbm_serve
+from gcbm_serve import Predictor
+from training.demo.signs import label_of
+from training.metrics.intervals import Change, f1_changes
+from training.metrics.summary import Attribute
+from training.runs.run import open_run
+
+
+@pytest.fixture(scope="module")
+def old(fair_bundle):
+    return fair_bundle
+
+
+@pytest.fixture
+def retrain(old, signs, tmp_path):
+    def run(edit=lambda row: row, **flags):
+        rows = [edited for row in csv.DictReader(signs.read_text().splitlines()) if (edited := edit(row))]
+        with (tmp_path / "edited.csv").open("w", newline="") as file:
+            csv.writer(file).writerows([rows[0], *(row.values() for row in rows)])
+        flags = {"images": signs.parent, "splits_from": old.with_name("run")} | flags
+        return gcbm_serve.train(tmp_path / "edited.csv", tmp_path / "new", **flags)
+
+    return run
+
+
+def test_paired_intervals():
+    before, after = np.random.default_rng(0).random((2, 200)) < 0.8
+    change = Change.paired(before, after)
+    expected = stats.ttest_rel(after.astype(float), before.astype(float)).confidence_interval()
+    assert (change.low, change.high) == pytest.approx(expected)
+    assert str(Change.paired(np.ones(300), np.ones(300))) == "+0.00 (-0.99 to +0.99)"
+    assert Change.paired([1], [0]).low == -1
+
+
+def test_the_bootstrap_scores_as_scikit_learn_does_and_pairs_the_images():
+    rng = np.random.default_rng(0)
+    known, (truth, guess) = np.arange(400) < 300, rng.integers(0, 3, (2, 300))
+    good, worse = (np.where(np.arange(300) < right, truth, guess) for right in (200, 185))
+    rare = Attribute("rare", np.arange(400) == 0, np.array([1]), np.array([1]))
+    mean, (change, _) = f1_changes(*([Attribute("a", known, truth, side), rare] for side in (good, worse)))
+    assert [change.old, change.new] == pytest.approx(
+        [f1_score(truth, p, average="macro") for p in (good, worse)]
+    )
+    assert change.low < change.difference < change.high < 0
+    assert mean.difference == pytest.approx(change.difference / 2)
+
+
+def test_a_bundle_equals_its_run(gcbm, old, signs):
+    result = gcbm_serve.compare(old.with_name("run"), old, signs, max_drop=0)
+    assert (result["passed"], result["images"], result["flipped"]) == (True, 40, [])
+    assert not any(result["schema_changes"].values())
+    metrics = open_run(old.with_name("run")).index.metrics
+    fallible = result["metrics"].pop("fallible_accuracy")
+    assert fallible["new"] == pytest.approx(fallible["old"])
+    assert {name: change["new"] for name, change in result["metrics"].items()} == pytest.approx(
+        {name: metrics[name] for name in ("class_accuracy", "concept_macro_f1")}
+    )
+    assert "Passed" in gcbm("compare", old, old).out
+
+
+def test_a_worse_model_fails_the_gate(gcbm, old, retrain, signs, tmp_path):
+    new = retrain(epochs=1, learning_rate=1e-9)
+    said = gcbm("compare", old, new, signs, "--out", tmp_path / "result.json", code=1).out
+    result = json.loads((tmp_path / "result.json").read_text())
+    assert result["failures"] == ["class_accuracy", "concept_macro_f1", "fallible_accuracy"]
+    worst, flip = result["classes"][0], result["flipped"][0]
+    assert worst["change"]["new"] < worst["change"]["old"]
+    assert flip["old"] == flip["true"] == label_of(signs.parent / flip["path"])
+    assert flip["old"] == Predictor.load(old).predict(signs.parent / flip["path"]).label != flip["new"]
+    for name in (worst["name"], result["concepts"][0]["name"], flip["path"], "Failed"):
+        assert name in said
+    drop = max(100 * (change["old"] - change["new"]) for change in result["metrics"].values())
+    assert gcbm_serve.compare(old, new, signs, max_drop=drop)["passed"]
+    assert not gcbm_serve.compare(old, new, signs, max_drop=drop - 0.01)["passed"]
+
+
+def test_models_with_other_classes_and_concepts(old, retrain, signs):
+    def edit(row):
+        row["round"] = row.pop("red_border")
+        return None if row["label"] == "stop" else row
+
+    new = retrain(edit, epochs=1)
+    result = gcbm_serve.compare(old, new, signs)
+    assert result["schema_changes"] == {
+        "classes_added": [],
+        "classes_removed": ["stop"],
+        "concepts_added": ["round"],
+        "concepts_removed": ["shape::octagon", "red_border"],
+        "groups_changed": [],
+    }
+    assert {part["name"] for part in result["concepts"]} == {"shape", "colour", "symbol"}
+    assert next(part for part in result["classes"] if part["name"] == "stop")["change"]["new"] == 0
+
+    # A class that only the new model has counts for neither.
+    back = gcbm_serve.compare(new, old, signs)["metrics"]["class_accuracy"]
+    assert back["old"] == pytest.approx(open_run(new).index.metrics["class_accuracy"])
+
+
+def test_neither_model_is_tested_on_what_it_saw(old, signs, tiny_encoder, tmp_path):
+    other = gcbm_serve.train(signs, tmp_path / "other", encoder=tiny_encoder, epochs=1, seed=1)
+    tests = [set(open_run(run).splits()["test"]) for run in (old.with_name("run"), other)]
+    assert gcbm_serve.compare(old, other)["images"] == len(tests[0] & tests[1]) < 40
+
+
+def test_mistakes(gcbm, old, signs, tmp_path):
+    assert "from 0 up" in gcbm("compare", old, old, "--max-drop", "nan", code=2).err
+    assert "is a folder" in gcbm("compare", old, old, "--out", tmp_path, code=2).err
+    assert "not a bundle or a run" in gcbm("compare", old, tmp_path, signs, code=2).err
+    assert "Give DATA" in gcbm("compare", old, "birds", code=2).err

@@ -1,0 +1,85 @@
+"""Cross-validation on frozen features: each image is answered by a model that never learned from it."""
+
+import warnings
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.model_selection import StratifiedGroupKFold
+
+from gcbm_serve.bundle.manifest import ModelDescription
+from gcbm_serve.records.contract import Floats, Outputs
+from gcbm_serve.records.trust import Trust
+from training.data import Dataset
+from training.data.duplicates import identical_files
+from training.data.splitting.splits import units
+from training.features.encoding import Features
+from training.fitting.inputs import Inputs
+from training.fitting.procedure import train_model
+from training.models.inference import TorchHead
+from training.models.model import ConceptModel
+from training.settings.run import Settings
+
+
+def draw_folds(dataset: Dataset, count: int, seed: int) -> NDArray[np.intp]:
+    """`[N]`: each image's fold, stratified by class. A group, or the copies of a file, share one.
+
+    There are fewer than `count` folds where there are too few groups or images.
+    """
+    ties = list(identical_files(dataset.root, dataset.paths))
+    if dataset.groups is not None:
+        ties += [np.flatnonzero(dataset.groups == name).tolist() for name in set(dataset.groups) - {""}]
+    unit_of, folds = np.zeros((2, len(dataset)), np.intp)
+    for number, unit in enumerate(sorted(units(len(dataset), ties))):
+        unit_of[unit] = number
+    count = min(count, unit_of.max() + 1, np.bincount(dataset.labels).max())
+    if count > 1:
+        splitter = StratifiedGroupKFold(count, shuffle=True, random_state=seed)
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "The least populated class")
+            for number, (_, rows) in enumerate(splitter.split(folds, dataset.labels, unit_of)):
+                folds[rows] = number
+    return np.unique(folds, return_inverse=True)[1]
+
+
+@dataclass(frozen=True)
+class Folded:
+    """A model for each fold. Together they are one head, whose states end with the number of their fold."""
+
+    models: list[ConceptModel]
+    states: Floats
+    """Of the images that are in a fold, in their order."""
+    descriptions: list[ModelDescription] | None = None
+    """With these, it can weigh answers."""
+
+    @classmethod
+    def train(cls, inputs: Inputs, settings: Settings, folds: NDArray[np.intp]) -> "Folded":
+        """`folds` is -1 for an image that no model is to answer for."""
+        assert inputs.features is not None
+        models, states = [], []
+        for number in range(folds.max() + 1):
+            splits = np.where(folds == number, "", inputs.dataset.splits)
+            splits = splits if "train" in splits else np.where(splits == "val", "train", splits)
+            models.append(train_model(inputs.with_splits(splits), settings).model)
+            own = TorchHead(models[-1]).states(inputs.features[folds == number])
+            states.append(np.pad(own, [(0, 0), (0, 1)], constant_values=number))
+        return cls(models, np.concatenate(states)[restoring(folds[folds >= 0])])
+
+    def __call__(self, states: Floats, override: Floats | None = None, trust: Trust = 1) -> Outputs:
+        folds, parts = states[:, -1].astype(np.intp), []
+        for number in np.unique(folds):
+            rows = folds == number
+            head = TorchHead(self.models[number], self.descriptions[number] if self.descriptions else None)
+            parts.append(head(states[rows, :-1], None if override is None else override[rows], trust))
+        return replace(Outputs.joined(parts).take(restoring(folds)), state=states)
+
+    def maps(self, features: Features, folds: NDArray[np.intp]) -> Floats:
+        parts = [
+            TorchHead(self.models[number]).maps(features[folds == number]) for number in np.unique(folds)
+        ]
+        return np.concatenate(parts)[restoring(folds)]
+
+
+def restoring(folds: NDArray[np.intp]) -> NDArray[np.intp]:
+    """The order that takes rows that were joined fold by fold back to their places."""
+    return np.argsort(np.argsort(folds, kind="stable"))

@@ -1,0 +1,136 @@
+"""An afternoon of labelling: which grid of images to show next, and the keeping of its answers."""
+
+import math
+import threading
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from gcbm_serve.errors import DataError, SettingsError, quoted
+from gcbm_serve.images.preprocessing import Preprocessing
+from gcbm_serve.records.contract import Floats
+from gcbm_serve.records.labelling import Asked, Grid, Tally
+from gcbm_serve.tables.cells import parse_probability
+from training.data import Dataset
+from training.labelling.answers_table import AnswersTable, Cells
+from training.words.learner import Learner, contrasted, most_telling
+from training.words.space import JointSpace
+
+GRID = 12
+_CELLS = {True: "yes", False: "no", None: "?"}
+_MOST_CANDIDATES = 4000
+
+
+class Chooser:
+    """It knows the labels `[N, K]` of the training images, and which were asked for in vain."""
+
+    def __init__(
+        self, space: JointSpace, dataset: Dataset, labels: Floats, asked: np.typing.NDArray[np.bool_]
+    ) -> None:
+        self.labels, self.asked, train = labels, asked, dataset.rows("train")
+        answered_first = np.lexsort((np.random.default_rng(0).random(len(train)), ~asked[train].any(1)))
+        self._rows = train[answered_first[: max(_MOST_CANDIDATES, asked[train].any(1).sum())]]
+        self._learner = Learner(space.images[self._rows], dataset.labels[self._rows])
+        self._texts = contrasted(space.concepts, dataset.schema)
+        self._offers: dict[int, tuple[list[int], float]] = {}
+
+    def offer(self, concept: int) -> tuple[list[int], float]:
+        """The rows to show for it, and what their answers are worth."""
+        if concept not in self._offers:
+            belief = self._learner.believe(self._texts[concept], self.labels[self._rows, concept])
+            chosen, worth = most_telling(belief, ~self.asked[self._rows, concept], GRID)
+            self._offers[concept] = self._rows[chosen].tolist(), worth
+        return self._offers[concept]
+
+    def hear(self, concept: int, answers: Mapping[int, float]) -> None:
+        """By row. NaN says that it couldn't be told."""
+        self.labels[list(answers), concept], self.asked[list(answers), concept] = list(answers.values()), True
+        self._offers.pop(concept, None)
+
+
+class Labelling:
+    """Threads can share it. To `check`, it shows random test images, whose answers only measure."""
+
+    def __init__(
+        self,
+        dataset: Dataset,
+        space: JointSpace,
+        how: Preprocessing,
+        phrases: Mapping[str, str],
+        out: Path,
+        check: bool,
+    ) -> None:
+        self.table, self.preprocessing, self.files = AnswersTable(out, dataset), how, dataset.files()
+        self._schema, self._phrases, self._lock = dataset.schema, phrases, threading.Lock()
+        dataset = replace(dataset, splits=np.array(self.table.splits))
+        self._tests = np.random.default_rng(0).permutation(dataset.rows("test")) if check else None
+        if self._tests is not None and not len(self._tests):
+            raise SettingsError("--check shows test images, and the data has none.")
+        own = {
+            (row, dataset.schema.concepts[k]): _CELLS.get(value, f"{value:g}")
+            for (row, k), value in np.ndenumerate(dataset.concepts)
+            if not math.isnan(value)
+        }
+        labels, asked = self._parsed(cells := own | self.table.cells, len(dataset))
+        self._chooser = Chooser(space, dataset, labels, asked)
+        self.table.write(cells)
+
+    def grid(self, concept: str | None = None, skipped: frozenset[str] = frozenset()) -> Grid:
+        """For that concept, or else for the one where answers would teach most."""
+        with self._lock:
+            names, labels = self._schema.concepts, self._chooser.labels
+            choices = (
+                [self._position(concept)]
+                if concept
+                else [k for k, name in enumerate(names) if name not in skipped]
+            )
+            offers = {k: offer for k in choices if (offer := self._offer(k))[0]}
+            best = max(offers, key=lambda k: offers[k][1], default=None)
+            counts = zip(names, (labels >= 0.5).sum(0).tolist(), (labels < 0.5).sum(0).tolist(), strict=True)
+            return Grid(
+                concept=None if best is None else names[best],
+                phrase=None if best is None else self._phrases[names[best]],
+                images=[]
+                if best is None
+                else [Asked(row=row, name=self.files[row].name) for row in offers[best][0]],
+                tallies=[Tally(name=name, yes=yes, no=no) for name, yes, no in counts],
+                table=str(self.table.file),
+                checking=self._tests is not None,
+            )
+
+    def answer(self, concept: str, answers: Mapping[int, bool | None]) -> None:
+        """Return once they are in the table. None is for an image of which it can't be told."""
+        with self._lock:
+            position = self._position(concept)
+            if any(not 0 <= row < len(self.files) for row in answers):
+                raise SettingsError(f"There are only {len(self.files):,} images.")
+            self.table.write(
+                self.table.cells | {(row, concept): _CELLS[said] for row, said in answers.items()}
+            )
+            self._chooser.hear(
+                position, {row: math.nan if said is None else said for row, said in answers.items()}
+            )
+
+    def _offer(self, concept: int) -> tuple[list[int], float]:
+        if self._tests is None:
+            return self._chooser.offer(concept)
+        is_open = ~self._chooser.asked[self._tests, concept]
+        return self._tests[is_open][:GRID].tolist(), float(is_open.sum())
+
+    def _position(self, concept: str) -> int:
+        if concept not in self._schema.index:
+            raise SettingsError(f"There is no concept {quoted(concept)}.")
+        return self._schema.index[concept]
+
+    def _parsed(self, cells: Cells, rows: int) -> tuple[Floats, np.typing.NDArray[np.bool_]]:
+        labels = np.full((rows, len(self._schema.concepts)), np.nan, np.float32)
+        asked = np.zeros(labels.shape, bool)
+        for (row, name), cell in cells.items():
+            if name in self._schema.index:
+                if (value := parse_probability(cell)) is None:
+                    said = f"{quoted(name)} is {quoted(cell)} for {self.files[row].name}"
+                    raise DataError(f"{self.table.file}: {said}, and not yes, no or blank.")
+                labels[row, self._schema.index[name]], asked[row, self._schema.index[name]] = value, True
+        return labels, asked

@@ -1,0 +1,117 @@
+"""How accuracy grows as a person answers more questions: groups, or lone concepts."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gcbm_serve.inference.suggestions import HeadFunction, expected_change, uncertainty
+from gcbm_serve.records.concepts import ConceptSchema
+from gcbm_serve.records.contract import Floats, Outputs
+from gcbm_serve.records.overrides import LEAVE_ALONE
+from gcbm_serve.records.record import Record
+from training.data.dataset import Dataset
+from training.metrics.summary import Bools, class_accuracy, concept_errors
+
+DRAWS = 20
+_POINTS = 9  # Eighths, so that a quarter and a half are among them.
+
+Ranks = NDArray[np.intp]
+"""`[N, Q]`: for each image, each question's place in the order of asking."""
+
+
+class Curve(Record):
+    policy: str
+    unit: str
+    """"group", where a lone concept counts as one, or "concept"."""
+    oracle: bool = False
+    """Whether it reads the true class, which no person could."""
+    images: int
+    corrected: list[int]
+    class_accuracy: list[float]
+    other_concept_error: list[float | None]
+    """The error rate of the labelled concepts that were left alone."""
+
+
+class Interventions:
+    """Corrections of one model's answers on one dataset, by group or by single concept."""
+
+    def __init__(
+        self, head: HeadFunction, states: Floats, dataset: Dataset, by_concept: bool = False
+    ) -> None:
+        self._head, self._states, self._dataset = head, states, dataset
+        self._unit = "concept" if by_concept else "group"
+        self._schema = ConceptSchema(concepts=dataset.schema.concepts) if by_concept else dataset.schema
+        self._question_of = np.array(self._schema.question_of)
+        self._truth = np.nan_to_num(dataset.concepts, nan=LEAVE_ALONE)
+        self._nothing = np.full_like(self._truth, LEAVE_ALONE)
+        self._before = head(states, self._nothing)
+        self.questions = len(self._schema.questions)
+
+    def random_ranks(self, draws: int = DRAWS) -> Iterator[Ranks]:
+        """They depend on the data alone, so every model is measured on the same ones."""
+        rng = np.random.default_rng(0)
+        for _ in range(draws):
+            yield rng.random((len(self._states), self.questions)).argsort(1)
+
+    def correct(self, ranks: Ranks, count: int, values: Floats | None = None) -> tuple[Outputs, Bools]:
+        """The answers once each image's first `count` questions are set, and the concepts left alone."""
+        alone = (ranks >= count)[:, self._question_of]
+        override = np.where(alone, self._nothing, self._truth if values is None else values)
+        return self._head(self._states, override), alone
+
+    def random(self, draws: int = DRAWS) -> Curve:
+        return self._curve("random", list(self.random_ranks(draws)))
+
+    def uncertain_first(self) -> Curve:
+        """UCP"""
+        return self._curve("ucp", [self._ucp_ranks()])
+
+    def expected_change(self) -> Curve:
+        """The order is set once, from the uncorrected answer."""
+        pairs = zip(self._states, self._nothing, strict=True)
+        scores = np.stack([expected_change(self._head, self._schema, state, none) for state, none in pairs])
+        return self._curve("expected-change", [_ranks(np.nan_to_num(scores, nan=-1))])
+
+    def lazy(self) -> Curve:
+        """Graph CBM appendix D, which needs no concept labels but is an oracle.
+
+        A misclassified image's concepts move, in UCP order, by the difference between the mean concepts of
+        its true class's rightly and wrongly classified images.
+        """
+        probs, labels = self._before.concept_probs, self._dataset.labels
+        right = self._before.winners() == labels
+        values = self._nothing.copy()
+        for label in np.intersect1d(labels[right], labels[~right]):
+            good, bad = (labels == label) & right, (labels == label) & ~right
+            values[bad] = (probs[bad] + probs[good].mean(0) - probs[bad].mean(0)).clip(0, 1)
+        return self._curve("lazy", [self._ucp_ranks()], values).model_copy(update={"oracle": True})
+
+    def _ucp_ranks(self) -> Ranks:
+        return _ranks(uncertainty(self._before.concept_probs, self._schema))
+
+    def _curve(self, policy: str, draws: list[Ranks], values: Floats | None = None) -> Curve:
+        counts = np.unique(np.linspace(0, self.questions, _POINTS).round().astype(int)).tolist()
+        known = ~np.isnan(self._dataset.concepts)
+        accuracies, error_rates = [], []
+        for count in counts:
+            accuracy, errors, left = [], 0, 0
+            for ranks in draws if 0 < count < self.questions else draws[:1]:
+                outputs, alone = self.correct(ranks, count, values)
+                accuracy.append(class_accuracy(outputs, self._dataset))
+                errors += int((concept_errors(outputs.concept_probs, self._dataset) & alone).sum())
+                left += int((known & alone).sum())
+            accuracies.append(float(np.mean(accuracy)))
+            error_rates.append(errors / left if left else None)
+        return Curve(
+            policy=policy,
+            unit=self._unit,
+            images=len(self._states),
+            corrected=counts,
+            class_accuracy=accuracies,
+            other_concept_error=error_rates,
+        )
+
+
+def _ranks(scores: NDArray[np.floating]) -> Ranks:
+    return np.argsort(-scores, axis=1, kind="stable").argsort(1)

@@ -1,0 +1,86 @@
+"""Three plain sentences about a model: how good it is, how sure that is, and what to fix first."""
+
+from typing import Any
+
+import numpy as np
+
+from gcbm_serve.records.calibration import Assessment, Calibration
+from gcbm_serve.records.contract import Floats
+from training.data import Dataset
+from training.data.findings import some
+from training.metrics.classes import auc, class_figures
+from training.metrics.summary import review_metrics
+
+_WEAK = 0.1  # A class's sensitivity lies this far below the mean of the others.
+_NEAR_CHANCE = 0.6  # A concept's AUC.
+_WIDE = 0.1  # An interval.
+_JUDGEABLE = 5  # Images.
+
+
+def verdict(
+    assessment: Assessment,
+    concept_probs: Floats,
+    dataset: Dataset,
+    calibration: Calibration | None,
+    kind: str,
+) -> tuple[str, str, str]:
+    """`kind` says what the images are, such as "test"."""
+    figures = class_figures(assessment.labels, assessment.class_probs, dataset.labels, dataset.classes)
+    low, high = figures["class_accuracy_interval"]
+    good = (
+        f"It is right on {figures['class_accuracy']:.1%} of {len(dataset):,} {kind} images, and on "
+        f"{figures['balanced_accuracy']:.1%} if each class counts alike"
+        f"{_against_target(assessment, dataset, calibration)}."
+    )
+    sure = f"On more images like these, its accuracy would very likely lie between {low:.1%} and {high:.1%}."
+    classes = [one for one in figures["per_class"] if one["images"]]
+    first = (
+        (not (calibration and calibration.rule) and _weak_class(classes))  # A rule weakens others by design.
+        or _weak_concepts(concept_probs, dataset)
+        or (high - low > _WIDE and "First, label more images: these are too few to say how good it is.")
+        or "No class or concept stands out as weak."
+    )
+    return good, sure, first
+
+
+def _against_target(assessment: Assessment, dataset: Dataset, calibration: Calibration | None) -> str:
+    if calibration is None:
+        return ""
+    review = review_metrics(assessment, assessment.labels == dataset.labels)
+    target = f"{100 * calibration.threshold.target_accuracy:g}%"
+    if review["unmarked_accuracy"] is None:
+        return f"; no answer is sure enough for the target of {target}, so all need review"
+    return (
+        f"; {review['coverage']:.1%} of its answers need no review, and "
+        f"{review['unmarked_accuracy']:.1%} of those are right, against a target of {target}"
+    )
+
+
+def _weak_class(classes: list[dict[str, Any]]) -> str | None:
+    """The class that is most surely weak, so that one miss among three images hides no larger fault."""
+    worst, *others = sorted(classes, key=lambda one: one["sensitivity_interval"][1])
+    if not others or worst["sensitivity"] > np.mean([one["sensitivity"] for one in others]) - _WEAK:
+        return None
+    missed = round(worst["images"] * (1 - worst["sensitivity"]))
+    return (
+        f"First, look at {worst['name']}: it misses {missed:,} of its {worst['images']:,} images, "
+        "so add more of them, or set a target for it with gcbm calibrate --sensitivity."
+    )
+
+
+def _weak_concepts(probs: Floats, dataset: Dataset) -> str | None:
+    weak = []
+    for name, scores, truth in zip(dataset.schema.concepts, probs.T, dataset.concepts.T, strict=True):
+        known = ~np.isnan(truth)
+        present = truth[known] >= 0.5
+        if (
+            min(present.sum(), (~present).sum()) >= _JUDGEABLE
+            and (auc(scores[known], present)[0] or 0) < _NEAR_CHANCE
+        ):
+            weak.append(name)
+    if not weak:
+        return None
+    return (
+        f"First, look at the concepts that it reads little better than chance, {some(weak, 3)}: "
+        "check their labels, or show them larger with --roi or --image-size."
+    )

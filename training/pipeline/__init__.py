@@ -1,0 +1,1 @@
+"""`gcbm train`: from data to a measured and calibrated run."""

@@ -1,0 +1,167 @@
+"""Two models on the same test images, and the release gate."""
+
+import math
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gcbm_serve.errors import DataError, SettingsError, quoted
+from gcbm_serve.records.calibration import Assessor, decide
+from gcbm_serve.records.concepts import ConceptSchema
+from gcbm_serve.records.contract import Floats, Outputs
+from gcbm_serve.records.overrides import LEAVE_ALONE
+from gcbm_serve.system.storage import StrPath, write_text
+from training.data import Dataset
+from training.metrics.fallible import reviewed
+from training.metrics.intervals import Change, f1_changes
+from training.metrics.reviewers import GATED_SHARE, SimulatedReviews
+from training.metrics.sensitivities import Sensitivities, parse_sensitivities
+from training.metrics.summary import attributes, review_metrics
+from training.reports.comparison.result import (
+    Comparison,
+    Flip,
+    Part,
+    Side,
+    schema_changes,
+    shared_attributes,
+    shared_questions,
+    spread_over,
+    united,
+)
+from training.runs.held_out import testing_images
+from training.runs.opened import OpenedModel, open_model
+
+_ROUNDING = 1e-9  # A drop of exactly `max_drop` passes.
+
+
+def compare(
+    old: StrPath,
+    new: StrPath,
+    out: StrPath | None,
+    max_drop: float,
+    sensitivity: Sensitivities | None,
+    **where: Any,
+) -> dict[str, Any]:
+    """See `gcbm_serve.compare`."""
+    if not isinstance(max_drop, int | float) or not 0 <= max_drop < math.inf:
+        raise SettingsError(f"The largest drop must be a number of points from 0 up, not {quoted(max_drop)}.")
+    if out is not None and Path(out).expanduser().is_dir():
+        raise SettingsError(f"{out} is a folder. Name a file for the comparison, such as compare.json.")
+    after = open_model(new, **where)
+    where["data"], least = after.data, parse_sensitivities(sensitivity, after.description.classes)
+    before = open_model(old, **where)
+    reader = next((model for model in (after, before) if model.on_own_data), after)
+    dataset = testing_images(reader.read(united(before.description, after.description)), before, after)
+    comparison = _compared(_Answers(before, dataset), _Answers(after, dataset), dataset, max_drop, least)
+    if out is not None:
+        write_text(Path(out).expanduser(), comparison.model_dump_json(indent=1) + "\n")
+    return comparison.model_dump(mode="json")
+
+
+class _Answers:
+    """One model's answers, in the classes and concepts of a dataset that may have more than it has."""
+
+    def __init__(self, opened: OpenedModel, dataset: Dataset) -> None:
+        self.model = model = opened.description
+        outputs = opened.answers(dataset)
+        position = {name: at for at, name in enumerate(dataset.classes)}
+        self._classes = own_classes = np.array([position[name] for name in model.classes])
+        self._rule = model.triage.rule if model.triage else ()
+        self._head, self._states, self._truth = opened.head, outputs.state, dataset.labels
+        self.labels = own_classes[self._decide(outputs)]
+        self.right = self.labels == dataset.labels
+        self.knows = np.isin(dataset.labels, own_classes)
+        self.attributes = list(attributes(spread_over(outputs.concept_probs, model, dataset.schema), dataset))
+        self.side = Side(
+            name=opened.name,
+            model_id=model.model_id,
+            **review_metrics(Assessor(model.triage)(outputs), self.right),
+        )
+
+    def _decide(self, outputs: Outputs) -> NDArray[np.intp]:
+        return decide(outputs.class_logits, self._rule)
+
+    def right_after(self, answers: Floats, schema: ConceptSchema) -> NDArray[np.float64]:
+        """`[N]`: how often it is right, at its own trust, after `answers` `[draws, N, K]` to `schema`."""
+        own = np.full((*answers.shape[:2], len(self.model.concepts)), LEAVE_ALONE, np.float32)
+        own[..., [self.model.index[name] for name in schema.concepts]] = answers
+        winners = self._decide(reviewed(self._head, self._states, own, self.model.trust))
+        return np.asarray((self._classes[winners].reshape(len(answers), -1) == self._truth).mean(0))
+
+
+def _after_review(old: _Answers, new: _Answers, dataset: Dataset) -> dict[str, Change]:
+    """Both models hear the same simulated reviewer, on a quarter of the questions that both can be asked."""
+    schema = shared_questions(old.model, new.model)
+    if schema is None:
+        return {}
+    truth = dataset.concepts[:, [dataset.schema.index[name] for name in schema.concepts]]
+    if np.isnan(truth).all():
+        return {}
+    reviews = SimulatedReviews(truth, schema)
+    answers = reviews.answers(reviews.quarter, GATED_SHARE)
+    before, after = (side.right_after(answers, schema)[old.knows] for side in (old, new))
+    return {"fallible_accuracy": Change.paired(before, after)}
+
+
+def _compared(
+    old: _Answers, new: _Answers, dataset: Dataset, max_drop: float, least: dict[str, float]
+) -> Comparison:
+    if not old.knows.any():
+        raise DataError(
+            f"No test image is of a class that {old.side.name} has, so there is nothing to compare."
+        )
+    # What the new model gains on classes of its own must not hide what it loses on the old ones.
+    metrics = {"class_accuracy": Change.paired(old.right[old.knows], new.right[old.knows])}
+    shared = shared_attributes(old.model, new.model)
+    before, after = ([one for one in side.attributes if one.name in shared] for side in (old, new))
+    concepts = []
+    if before:
+        metrics["concept_macro_f1"], changes = f1_changes(before, after)
+        concepts = [
+            Part(name=one.name, images=len(one.truth), change=change)
+            for one, change in zip(before, changes, strict=True)
+        ]
+    metrics |= _after_review(old, new, dataset)
+    classes = [
+        Part(name=name, images=len(rows), change=Change.paired(old.right[rows], new.right[rows]))
+        for label, name in enumerate(dataset.classes)
+        if len(rows := np.flatnonzero(dataset.labels == label))
+    ]
+    failures = [name for name, change in metrics.items() if -100 * change.difference > max_drop + _ROUNDING]
+    found = {part.name: part.change.new for part in classes}
+    if absent := [name for name in least if name not in found]:
+        raise DataError(f"No test image is of the class {quoted(absent[0])}, so its sensitivity is unknown.")
+    missed = {name: target for name, target in least.items() if found[name] < target - _ROUNDING}
+    return Comparison(
+        passed=not (failures or missed),
+        failures=failures,
+        missed_sensitivities=missed,
+        collapsed=[part.name for part in classes if part.has_collapsed],
+        max_drop=max_drop,
+        old=old.side,
+        new=new.side,
+        images=len(dataset),
+        metrics=metrics,
+        classes=sorted(classes, key=lambda part: part.change.difference),
+        concepts=sorted(concepts, key=lambda part: part.change.difference),
+        flipped=_flips(old, new, dataset),
+        schema_changes=schema_changes(old.model, new.model),
+    )
+
+
+def _flips(old: _Answers, new: _Answers, dataset: Dataset) -> list[Flip]:
+    names = dataset.classes
+    rows = sorted(
+        np.flatnonzero(old.labels != new.labels), key=lambda row: (not old.right[row], not new.right[row])
+    )
+    return [
+        Flip(
+            path=dataset.paths[row],
+            true=names[dataset.labels[row]],
+            old=names[old.labels[row]],
+            new=names[new.labels[row]],
+        )
+        for row in rows
+    ]

@@ -1,0 +1,70 @@
+"""A comparison as text for a terminal."""
+
+from gcbm_serve.commands.display import show_table
+from gcbm_serve.system.terminal import say
+from training.data.findings import count, some
+from training.metrics.intervals import Change
+from training.reports.comparison.result import Comparison, Flip, Part
+
+_ROWS = 10
+_COLUMNS = ("Old", "New", "Points (95% interval)")
+
+
+def show_comparison(comparison: Comparison) -> None:
+    old, new = comparison.old, comparison.new
+    say(f"From {old.name} to {new.name}, on {count(comparison.images, 'test image')}", "bold")
+    rows: list[tuple[str, ...]] = [(name, *_cells(change)) for name, change in comparison.metrics.items()]
+    for name in ("coverage", "unmarked_accuracy"):
+        if (shares := [getattr(side, name) for side in (old, new)]) != [None, None]:
+            rows.append((name, *("n/a" if share is None else f"{share:.2%}" for share in shares), ""))
+    show_table(("Metric", *_COLUMNS), rows)
+    _show_regressions("Class", "accuracy", comparison.classes)
+    _show_regressions("Concept", "macro F1", comparison.concepts)
+    _show_flips(comparison.flipped)
+    changes = {kind: names for kind, names in comparison.schema_changes if names}
+    say(f"Schema changes:{'' if changes else ' none'}", "bold")
+    for kind, names in changes.items():
+        say(f"  {kind.replace('_', ' ').capitalize()}: {some(names, _ROWS)}")
+    classes = {part.name: part.change for part in comparison.classes}
+    for name in comparison.collapsed:
+        say(
+            f"{name} has collapsed: its sensitivity fell from {classes[name].old:.1%} "
+            f"to {classes[name].new:.1%}.",
+            "bold",
+        )
+    for name, least in comparison.missed_sensitivities.items():
+        say(f"The sensitivity of {name} is {classes[name].new:.1%}, below the {least:.1%} asked for.", "bold")
+    fell = " and ".join(comparison.failures) or "no metric"
+    missed = ", and a sensitivity was missed" if comparison.missed_sensitivities else ""
+    verdict = "Passed" if comparison.passed else "Failed"
+    say(f"{verdict}: {fell} fell by more than {comparison.max_drop:g} points{missed}.", "bold")
+
+
+def _show_regressions(kind: str, metric: str, parts: list[Part]) -> None:
+    worse = [part for part in parts if part.change.difference < 0]
+    if parts:
+        say(f"{kind} regressions, by {metric}: {len(worse):,} of {len(parts):,}{_cut(len(worse))}", "bold")
+    if worse:
+        rows = ((part.name, f"{part.images:,}", *_cells(part.change)) for part in worse[:_ROWS])
+        show_table((kind, "Images", *_COLUMNS), rows)
+
+
+def _show_flips(flips: list[Flip]) -> None:
+    broken, mended = (
+        sum(flip.old == flip.true for flip in flips),
+        sum(flip.new == flip.true for flip in flips),
+    )
+    say(
+        f"Flipped images: {len(flips):,}, {broken:,} to wrong and {mended:,} to right{_cut(len(flips))}",
+        "bold",
+    )
+    if flips:
+        show_table(("Image", "True", "Old", "New"), ((f.path, f.true, f.old, f.new) for f in flips[:_ROWS]))
+
+
+def _cells(change: Change) -> tuple[str, str, str]:
+    return f"{change.old:.2%}", f"{change.new:.2%}", str(change)
+
+
+def _cut(rows: int) -> str:
+    return f" (the first {_ROWS}; --json lists all)" if rows > _ROWS else ""

@@ -1,0 +1,71 @@
+"""From a model and test data to `metrics.json` and `report.html`, one file that needs no network."""
+
+import base64
+import io
+import json
+import warnings
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import matplotlib
+from matplotlib.figure import Figure
+
+from gcbm_serve.system.storage import StrPath, write_text
+from training.reports.evaluation.figures import write_graphml
+from training.reports.evaluation.sections import SECTIONS
+from training.reports.evaluation.subject import Subject, cross_validated, tested
+from training.runs.opened import open_model
+
+_STYLE: dict[Any, Any] = {
+    "text.parse_math": False,  # A "$" in a name is a dollar sign.
+    "svg.fonttype": "none",  # The browser's fonts know more scripts than matplotlib's.
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "legend.frameon": False,
+}
+
+
+def evaluate(
+    model: StrPath, out: StrPath | None, folds: int | None, by: str | None, **where: Any
+) -> dict[str, Any]:
+    """See `gcbm_serve.evaluate`."""
+    opened = open_model(model, **where)
+    folded = None if folds is None else cross_validated(opened, folds, by)
+    # Cross-validation is just what a run without a test split is for.
+    untested = opened.run is not None and not opened.run.index.split_sizes["test"]
+    subject = folded if folded and untested else tested(opened, by)
+    metrics = shown = _measured(subject)
+    if folded:
+        shown = metrics if folded is subject else _measured(folded)
+        metrics = metrics | {"cross_validation": shown | {"folds": folds}}
+    if out is not None:
+        folder = Path(out).expanduser()
+        write_text(folder / "metrics.json", json.dumps(metrics, indent=1, allow_nan=False) + "\n")
+        write_text(folder / "report.html", _report(folded or subject, shown, metrics))
+        if subject.model.edges:
+            write_graphml(subject.model, folder / "graph.graphml")
+    return metrics
+
+
+def _measured(subject: Subject) -> dict[str, Any]:
+    return {name: value for section in SECTIONS.values() for name, value in section.measure(subject).items()}
+
+
+def _report(subject: Subject, metrics: dict[str, Any], whole: dict[str, Any]) -> str:
+    loader, strict = jinja2.PackageLoader(__package__), jinja2.StrictUndefined
+    environment = jinja2.Environment(loader=loader, autoescape=True, undefined=strict, trim_blocks=True)
+    environment.filters["percent"] = lambda fraction: "n/a" if fraction is None else f"{fraction:.2%}"
+    environment.filters["rough"] = lambda fraction: "n/a" if fraction is None else f"{fraction:.1%}"
+    environment.filters["data_url"] = _data_url
+    with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        shown = {name: section.show(subject, metrics) for name, section in SECTIONS.items()}
+        return environment.get_template("report.html").render(
+            model=subject.model, metrics=metrics, whole=whole, sections=shown
+        )
+
+
+def _data_url(figure: Figure) -> str:
+    figure.savefig(svg := io.BytesIO(), format="svg", bbox_inches="tight", metadata={"Date": None})
+    return f"data:image/svg+xml;base64,{base64.b64encode(svg.getvalue()).decode()}"

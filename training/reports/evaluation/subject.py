@@ -1,0 +1,167 @@
+"""What a report is about: a model's answers for its test images, or out-of-fold answers for all of them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from itertools import chain
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gcbm_serve.bundle.manifest import ModelDescription
+from gcbm_serve.errors import DataError, SettingsError, quoted
+from gcbm_serve.records.calibration import Assessment, Assessor
+from gcbm_serve.records.contract import Floats, Outputs
+from gcbm_serve.records.trust import Weighing
+from gcbm_serve.system.terminal import notice
+from training.calibration.fit import Goals, fit_calibration
+from training.calibration.weighing import fit_weighing
+from training.data import Dataset
+from training.features.places import with_places
+from training.fitting.examples import Rows
+from training.fitting.folds import Folded, draw_folds, restoring
+from training.fitting.inputs import Inputs
+from training.metrics.probe import Probs, majority, probe
+from training.models.inference import TorchHead
+from training.models.model import ConceptModel
+from training.runs.held_out import testing_images, tuning_images
+from training.runs.opened import OpenedModel
+from training.settings.data import holds_embeddings
+
+
+@dataclass(frozen=True)
+class Subject:
+    opened: OpenedModel
+    dataset: Dataset
+    answers: Outputs
+    """Without overrides."""
+    assessment: Assessment
+    baselines: dict[str, Probs]
+    """The class probabilities of simpler models, for the same images."""
+    by: str | None
+    """The column that the figures are split by."""
+    maps: Callable[[Rows], Floats] | None
+    """For some of the images, `[N, K, rows, columns]`. None if the model can't locate."""
+    kind: str = "test"
+    inputs: Inputs | None = None
+    """All of the run's images and their features, if those can serve to train other models."""
+
+    @property
+    def model(self) -> ModelDescription:
+        return self.opened.description
+
+
+def tested(opened: OpenedModel, by: str | None) -> Subject:
+    dataset = testing_images(opened.read(), opened)
+    if by:
+        dataset.column(by)  # A wrong name should not cost the encoding of every image.
+    answers, baselines, inputs = opened.answers(dataset), {}, None
+    if opened.on_own_data and not _unfit(opened) and not holds_embeddings(opened.data):
+        try:
+            baselines = _baselines_of_test_split(inputs := _own_inputs(opened), dataset)
+        except DataError as error:
+            notice(f"There is no linear probe to compare with. {error}")
+    maps = (lambda rows: opened.maps(dataset.take(rows))) if opened.description.places else None
+    assessment = Assessor(opened.description.triage)(answers)
+    return Subject(opened, dataset, answers, assessment, baselines, by, maps, inputs=inputs)
+
+
+def cross_validated(opened: OpenedModel, count: int, by: str | None) -> Subject:
+    """The run's settings, trained anew without each fold. A fold is calibrated on the others' answers."""
+    if not isinstance(count, int) or count < 2:
+        raise SettingsError(f"--folds takes a whole number from 2 up, not {quoted(count)}.")
+    if reason := _unfit(opened) or (opened.settings.data.concepts and "its concepts are in words"):
+        raise SettingsError(f"--folds can't cross-validate {opened.name}: {reason}.")
+    assert opened.run is not None
+    model, inputs = opened.description, _own_inputs(opened)
+    dataset, features = inputs.dataset, inputs.features
+    assert features is not None
+    if by:
+        dataset.column(by)
+    folds = draw_folds(dataset, count, opened.settings.seed)
+    if folds.max() + 1 < count:
+        raise DataError(f"The data has too few images or groups for {count} folds. Give fewer.")
+    if model.places and model.preprocessing:
+        placed = with_places(dataset, opened.settings.data, model.preprocessing, model.places.grid)
+        inputs = replace(inputs, dataset=placed)
+    inputs = inputs.with_splits(np.where(dataset.splits == "val", "val", "train"))
+    folded = Folded.train(inputs, opened.settings, folds)
+    answers = folded(folded.states)
+    with_own_states = replace(answers, state=opened.run.head.states(features))  # Novelty is the run's.
+
+    assessments, descriptions = [], []
+    baselines = {name: np.zeros(answers.class_logits.shape) for name in ("linear_probe", "majority_class")}
+    for number, fold_model in enumerate(folded.models):
+        held, others = np.flatnonzero(folds == number), np.flatnonzero(folds != number)
+        rest, calibration = dataset.take(others), None
+        if model.triage:
+            goals = Goals.of(model).among([model.classes[label] for label in set(rest.labels)])
+            calibration = fit_calibration(
+                model.triage.novelty, with_own_states.take(others), rest.labels, model.classes, goals
+            )
+        assessments.append(Assessor(calibration)(with_own_states.take(held)))
+        weighing = model.weighing and _weighing(fold_model, Inputs(rest, features[others]), model)
+        descriptions.append(model.model_copy(update={"triage": calibration, "weighing": weighing}))
+        baselines["linear_probe"][held] = probe(dataset, features, others, held)
+        baselines["majority_class"][held] = majority(dataset, others, held)
+    head = replace(folded, descriptions=descriptions)
+    assessment = _interleaved(assessments, restoring(folds))
+    maps = (lambda rows: folded.maps(features[rows], folds[rows])) if model.places else None
+    opened = replace(opened, whole_head=head, run=None)
+    return Subject(opened, dataset, answers, assessment, baselines, by, maps, "out-of-fold")
+
+
+def _unfit(opened: OpenedModel) -> str | None:
+    """Why its features can't serve to train another model."""
+    if opened.run is None:
+        return "its run is no longer beside it"
+    if opened.predictor and opened.predictor.manifest.tuning:
+        return "it is tuned, so give its run"
+    return "its encoder has learned from the labels" if opened.settings.fine_tune else None
+
+
+def _own_inputs(opened: OpenedModel) -> Inputs:
+    """All of the run's images, with the splits and corrections that it was trained with."""
+    run = opened.run
+    assert run is not None
+    dataset = tuning_images(run, opened.data, opened.images)
+    dataset = dataset.take(np.flatnonzero(dataset.splits != ""))
+    if not len(dataset):
+        raise DataError(f"{opened.data} is not the data that {opened.name} was trained on.")
+    return Inputs(dataset, opened.features(dataset))
+
+
+def _baselines_of_test_split(inputs: Inputs, test: Dataset) -> dict[str, Probs]:
+    dataset, features = inputs.dataset, inputs.features
+    assert features is not None
+    row_of = {path: row for row, path in enumerate(dataset.paths)}
+    if dataset.roi and len(row_of) < len(dataset):  # An image may have several regions.
+        rows = dataset.rows("test")
+    else:
+        rows = np.array([row_of.get(path, -1) for path in test.paths])
+    if len(rows) != len(test) or (rows < 0).any():
+        return {}
+    train = np.flatnonzero(dataset.splits != "test")
+    return {
+        "linear_probe": probe(dataset, features, train, rows),
+        "majority_class": majority(dataset, train, rows),
+    }
+
+
+def _weighing(model: ConceptModel, inputs: Inputs, whole: ModelDescription) -> Weighing:
+    head, features = TorchHead(model), inputs.features
+    assert features is not None
+    return fit_weighing(
+        inputs.dataset, lambda rows: head(head.states(features[rows])).concept_probs, whole.weighing
+    )
+
+
+def _interleaved(parts: list[Assessment], order: NDArray[np.intp]) -> Assessment:
+    probs, novelty, reasons, labels, _ = zip(*parts, strict=True)
+    joined, decided = list(chain(*reasons)), np.concatenate(labels)[order]
+    return Assessment(
+        np.concatenate(probs)[order],
+        None if novelty[0] is None else np.concatenate(novelty)[order],
+        [joined[row] for row in order],
+        decided,
+        decided,
+    )

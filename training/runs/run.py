@@ -1,0 +1,233 @@
+"""A run: the folder that training writes."""
+
+import hashlib
+import json
+from dataclasses import dataclass, replace
+from datetime import datetime, timezone
+from functools import cached_property
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+import torch
+from pydantic import Field, JsonValue, field_validator
+from torch import nn
+
+from gcbm_serve import __version__
+from gcbm_serve.bundle.artifacts import RUN, locate
+from gcbm_serve.bundle.manifest import Edge, ModelDescription
+from gcbm_serve.errors import ArtifactError, DataError, EncoderError, first_line
+from gcbm_serve.records.concepts import ConceptSchema
+from gcbm_serve.records.record import Record
+from gcbm_serve.system.storage import StrPath, file_sha256
+from gcbm_serve.system.terminal import notice
+from training.data.dataset import SPLITS, AddedLabel, Dataset
+from training.data.splitting.previous_run import Precedent
+from training.encoders import Encoder, grid_of, load_encoder, reload_encoder
+from training.features.embeddings import read_embeddings, verify_embeddings
+from training.features.encoding import Features, encode_files
+from training.features.survey import Survey
+from training.fitting.checkpoint import Selection, serialised
+from training.models.inference import TorchHead
+from training.models.model import ConceptModel
+from training.settings.families import MODELS
+from training.settings.run import Settings
+
+WEIGHTS_FILE = "weights.safetensors"
+ENCODER_FILE = "encoder.safetensors"
+SPLITS_FILE = "splits.json"
+CORRECTIONS_FILE = "corrections.json"
+
+
+class DataLocation(Record):
+    source: Path
+    images: Path
+
+
+class RunIndex(ModelDescription):
+    """`run.json`"""
+
+    format_version: int
+    created: str
+    versions: dict[str, str]
+    settings: Settings
+    feature_shape: tuple[int, ...]
+    data: DataLocation | None
+    """None in a packaged model."""
+    split_sizes: dict[str, int]
+    selection: Selection
+    validation_metrics: dict[str, float | None]
+    """Of the out-of-fold answers, if it was calibrated on those."""
+    files: dict[str, str]
+    suited: dict[str, JsonValue] = Field(default_factory=dict)
+    """The defaults that were chosen for its amount of data."""
+    verdict: tuple[str, ...] = ()
+    """How good it is, how sure that is, and what to fix first, in plain sentences."""
+
+    @field_validator("settings", mode="before")
+    @classmethod
+    def _ignore_later_settings(cls, settings: object) -> Settings:
+        return Settings.model_validate(settings, extra="ignore")
+
+
+@dataclass(frozen=True)
+class Run:
+    folder: Path
+    index: RunIndex
+    model: ConceptModel
+    given_encoder: str | None = None
+    """`--encoder`: where the run's own has moved to or, if it has none, the one that made its embeddings."""
+
+    @property
+    def head(self) -> TorchHead:
+        return TorchHead(self.model, self.index)
+
+    @property
+    def grid(self) -> int:
+        return grid_of(self.index.feature_shape)
+
+    def encoder(self) -> Encoder:
+        """The encoder as the model knows it, so with its fine-tuned weights if it has any."""
+        return self._encoder
+
+    @cached_property
+    def _encoder(self) -> Encoder:
+        if self.index.encoder is None or self.index.preprocessing is None:
+            raise EncoderError(
+                f"{self.folder} was trained from embeddings alone. Name their encoder with --encoder."
+            )
+        encoder = reload_encoder(self.index.encoder, self.index.preprocessing, self.given_encoder)
+        if ENCODER_FILE in self.index.files:
+            _load_weights(encoder, self.folder / ENCODER_FILE)
+        return encoder
+
+    def with_encoder(self) -> "Run":
+        """A run that was trained from embeddings alone, now on the encoder given. Any other, unchanged."""
+        if self.index.encoder is not None or (name := self.given_encoder) is None:
+            return self
+        settings = self.index.settings
+        encoder, spec = load_encoder(
+            name, settings.image_size, settings.crop, for_words=bool(settings.data.concepts)
+        )
+        encoder.adopt(Survey.as_set(settings).applied(encoder.preprocessing))
+        shape, found = self.index.feature_shape, encoder(encoder.blank(), self.grid).shape[1:]
+        if found != shape:
+            raise EncoderError(f"{name} gives features of shape {tuple(found)}, but the run needs {shape}.")
+        notice(f"{name} gives features of the right size. Nothing can check that it made the embeddings.")
+        index = self.index.model_copy(update={"encoder": spec, "preprocessing": encoder.preprocessing})
+        return replace(self, index=identified(index))
+
+    def features(self, dataset: Dataset, embeddings: Path | None = None) -> Features:
+        """What its encoder makes of the images, or their `embeddings` once a few are seen to be just that."""
+        if embeddings:
+            features = read_embeddings(embeddings, dataset)
+            if self.index.encoder:
+                verify_embeddings(features, dataset, self.encoder(), self.index.settings)
+            return self.fitting(features)
+        run = self.with_encoder()
+        encoder, spec = run.encoder(), run.index.encoder
+        assert spec is not None
+        # Fine-tuned weights make it another encoder, for the cache.
+        spec = spec.model_copy(update={"revision": spec.revision + self.index.files.get(ENCODER_FILE, "")})
+        return encode_files(dataset.images(), encoder, spec, self.grid)
+
+    def fitting(self, features: Features) -> Features:
+        if features.shape[1:] != self.index.feature_shape:
+            raise DataError(
+                f"The embeddings have shape {features.shape[1:]}, not {self.index.feature_shape}."
+            )
+        return features
+
+    def was_trained_on(self, data: Path) -> bool:
+        return self.index.data is not None and data.resolve() == self.index.data.source.resolve()
+
+    def splits(self) -> dict[str, list[str]]:
+        """The image paths in each split. A packaged model doesn't list them."""
+        return dict(self._stored(SPLITS_FILE) or {split: [] for split in SPLITS})
+
+    def corrections(self) -> tuple[AddedLabel, ...]:
+        """All that went into the run, by `--add` or from the runs before it."""
+        return tuple(map(AddedLabel.model_validate, self._stored(CORRECTIONS_FILE) or ()))
+
+    def precedent(self) -> Precedent:
+        """What a run that is trained with `--splits-from` this one keeps."""
+        if self.index.data is None:
+            raise ArtifactError(
+                f"{self.folder.name} is a packaged model, which doesn't list its images. "
+                f"Train it yourself first, with --config {self.folder.name}."
+            )
+        return Precedent(self.folder, self.index.data.images, self.splits(), self.corrections())
+
+    def _stored(self, file: str) -> Any:
+        return json.loads((self.folder / file).read_bytes()) if file in self.index.files else None
+
+
+def open_run(source: StrPath, encoder: str | None = None) -> Run:
+    """Open a run by path, or a packaged model by name."""
+    kind, folder = locate(source)
+    if kind is not RUN:
+        raise ArtifactError(f"{folder} is a bundle. This needs the run that it was exported from.")
+    index = RUN.read_index(folder, RunIndex)
+    RUN.verify(folder, index.files, required=[WEIGHTS_FILE])
+    if index.settings.model not in MODELS:
+        raise ArtifactError(
+            f"{folder} holds a {index.settings.model!r} model. Upgrade gcbm-serve to open it."
+        )
+    with torch.random.fork_rng(devices=[]):
+        model = ConceptModel(index.settings, index, index.feature_shape, len(index.classes))
+    _load_weights(model, folder / WEIGHTS_FILE)
+    return Run(folder, index, model.eval().requires_grad_(False), encoder)
+
+
+def write_contents(
+    folder: Path, model: ConceptModel, tuned: Encoder | None, dataset: Dataset
+) -> dict[str, str]:
+    """Write the weights, the split membership and any corrections, and return each file's hash."""
+    for name, module in ((WEIGHTS_FILE, model), (ENCODER_FILE, tuned)):
+        if module is not None:
+            (folder / name).write_bytes(serialised(module.state_dict()))
+    splits = {split: [dataset.paths[row] for row in dataset.rows(split)] for split in SPLITS}
+    (folder / SPLITS_FILE).write_text(json.dumps(splits, indent=0), encoding="utf-8")
+    if dataset.corrections:
+        corrections = [correction.model_dump() for correction in dataset.corrections]
+        (folder / CORRECTIONS_FILE).write_text(json.dumps(corrections, indent=0), encoding="utf-8")
+    return {path.name: file_sha256(path) for path in sorted(folder.iterdir())}
+
+
+def identified(index: RunIndex) -> RunIndex:
+    """`index` with its `model_id`: a hash of all that decides an answer, and of nothing else."""
+    settings = index.settings
+    parts = [
+        [index.files.get(name) for name in (WEIGHTS_FILE, ENCODER_FILE)],
+        index.encoder and index.encoder.revision,
+        index.model_dump(mode="json", include={"model", "classes", "concepts", "groups", "preprocessing"}),
+        [settings.layer.intervention, settings.graph.propagation, settings.graph.sigma],
+    ]
+    digest = hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
+    return index.model_copy(update={"model_id": digest[:16]})
+
+
+def list_edges(model: ConceptModel, schema: ConceptSchema) -> tuple[Edge, ...]:
+    if model.graph is None:
+        return ()
+    adjacency, names = model.graph.adjacency().detach().cpu(), schema.concepts
+    return tuple(
+        Edge(source=names[j], target=names[i], weight=float(f"{adjacency[layer, i, j]:.4g}"), layer=layer)
+        for layer, i, j in adjacency.nonzero().tolist()
+    )
+
+
+def now() -> str:
+    return datetime.now(timezone.utc).isoformat(timespec="seconds")
+
+
+def versions(*libraries: str) -> dict[str, str]:
+    return {"gcbm-serve": __version__, **{library: version(library) for library in libraries}}
+
+
+def _load_weights(module: nn.Module, path: Path) -> None:
+    try:
+        module.load_state_dict(safetensors.torch.load_file(path))
+    except (RuntimeError, safetensors.SafetensorError) as error:
+        raise RUN.damaged(path.parent, f"{path.name} doesn't fit the model ({first_line(error)})") from error

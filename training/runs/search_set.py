@@ -1,0 +1,147 @@
+"""The images that a search works on, and what the original makes of them. No test image is among them."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from gcbm_serve.errors import DataError, SettingsError
+from gcbm_serve.records.contract import Floats
+from gcbm_serve.system.terminal import notice
+from training.data import Dataset
+from training.features.encoding import Features
+from training.fitting.examples import Rows
+from training.fitting.inputs import Inputs
+from training.fitting.procedure import train_model
+from training.models.inference import TorchHead
+from training.runs.held_out import tuning_images
+from training.runs.run import Run
+from training.runs.unlabelled import unlabelled_images
+from training.settings.data import holds_embeddings
+
+FEWEST_IMAGES = 20
+ENOUGH_LABELLED = 600  # Fewer can't rule out a loss of half a point.
+_FOLDS = 4
+_ENOUGH_UNSEEN, _MOST_UNSEEN = 1000, 0.4  # The latter is a share of the judged images.
+_MOST_LESSONS = 4  # Times the images that are judged.
+
+
+@dataclass(frozen=True)
+class SearchSet:
+    dataset: Dataset
+    """Validation images first, then the others in random order. One of no split has no labels."""
+    features: Floats
+    """What a stand-in must give: the original encoder's features or, if the model locates, the states."""
+    labelled: bool
+    """If not, the dataset's labels mean nothing."""
+    judged: int
+    """How many of the first images a plan is judged on. The rest only teach students and fold models."""
+    by_labels: bool
+    """Otherwise plans are judged by their agreement with the original."""
+    can_fold: bool = False
+    """Whether `fold_heads` can judge training images by their labels. They can't if the features have learned
+    them, as those of a fine-tuned encoder or a located layer have."""
+
+    @property
+    def unseen(self) -> int:
+        """How many of the first images are kept from a student."""
+        validation = len(self.dataset.rows("val"))
+        if self.can_fold:
+            return max(validation, min(_ENOUGH_UNSEEN, int(_MOST_UNSEEN * self.judged)))
+        return validation if self.by_labels else max(validation, self.judged // 3)
+
+
+class _StateHead(TorchHead):
+    def states(self, features: Features) -> Floats:
+        return np.asarray(features, np.float32)
+
+
+def head_for(run: Run) -> TorchHead:
+    """The run's head, for a `SearchSet`'s features."""
+    return _StateHead(run.model, run.index) if run.index.places else run.head
+
+
+def targets(run: Run, features: Features) -> Floats:
+    """A `SearchSet`'s features, from the encoder's."""
+    return run.head.states(features) if run.index.places else np.asarray(features, np.float32)
+
+
+def gather_pool(
+    run: Run,
+    data: Path | None,
+    images: Path | None,
+    embeddings: Path | None,
+    most: int,
+    unlabelled: Path | None = None,
+) -> SearchSet:
+    """Up to `most` images to judge on, of which at most half are validation images."""
+    own, rng = run.index.data, np.random.default_rng(0)
+    source = data or (own.source if own and not holds_embeddings(own.source) else None)
+    if source is not None:
+        dataset = tuning_images(run, source, images)
+    elif folder := images or unlabelled:
+        dataset, unlabelled = unlabelled_images(run, folder), unlabelled if images else None
+        dataset = replace(dataset, splits=np.where(np.arange(len(dataset)) % 4, "train", "val"))
+    else:
+        raise SettingsError(
+            f"{run.folder.name} doesn't come with its images. Give the data that it was trained on after it, "
+            "or with --unlabelled a folder of images like those that it will see."
+        )
+    more = unlabelled_images(run, unlabelled, but=dataset, most=most) if unlabelled else None
+    validation = rng.permutation(dataset.rows("val"))[: most // 2]
+    rows = np.concatenate([validation, rng.permutation(dataset.rows("train"))])
+    if len(rows) < FEWEST_IMAGES or not 0 < len(validation) < len(rows):
+        raise DataError(
+            f"Tuning needs {FEWEST_IMAGES} images or more, from both the training and the validation split. "
+            f"{source or images} gives {len(rows) - len(validation)} and {len(validation)}."
+        )
+    has_labels = source is not None and not np.isnan(dataset.concepts[rows]).all()
+    by_labels = has_labels and min(len(rows), most) >= ENOUGH_LABELLED
+    dataset, recorded = (
+        dataset.take(rows[: most * (_MOST_LESSONS if by_labels else 1)]),
+        run.index.settings.embeddings,
+    )
+    # The file needn't hold the images that corrections added.
+    if embeddings is None and source and recorded and recorded.is_file() and not run.corrections():
+        embeddings = recorded
+    pool = SearchSet(
+        dataset,
+        targets(run, run.features(dataset, embeddings)),
+        labelled=source is not None,
+        judged=min(len(dataset), most),
+        by_labels=by_labels,
+        can_fold=by_labels and not (run.index.settings.fine_tune or run.index.places),
+    )
+    return pool if more is None else _with_unlabelled(pool, more, targets(run, run.features(more)), most)
+
+
+def _with_unlabelled(pool: SearchSet, more: Dataset, features: Floats, most: int) -> SearchSet:
+    dataset, features = pool.dataset.joined(more), np.concatenate([pool.features, features])
+    if pool.by_labels:
+        return replace(pool, dataset=dataset, features=features)
+    order = np.lexsort((np.random.default_rng(0).random(len(dataset)), dataset.splits != "val"))
+    return replace(
+        pool, dataset=dataset.take(order), features=features[order], judged=min(len(dataset), most)
+    )
+
+
+def fold_heads(run: Run, pool: SearchSet, count: int) -> Sequence[tuple[TorchHead, Rows]]:
+    """For the validation images, and each part of the rest of the first `count`, the model without them.
+
+    Each learns from all the run's other images, judged or not. A model that has learned from fewer rests less
+    on the fine detail that a stand-in loses, and so would flatter it.
+    """
+    validation = pool.dataset.rows("val")
+    training, learned = np.arange(len(validation), count), run.index.settings.learn_from_validation
+    folds = [] if learned else [(run.head, validation)]
+    pieces = math.ceil(_FOLDS * len(training) / (pool.judged - len(validation)))
+    parts = [validation] * learned + (np.array_split(training, pieces) if pieces else [])
+    for number, rows in enumerate(parts, 1):
+        notice(f"Cross-validation, fold {number} of {len(parts)}")
+        splits = pool.dataset.splits.copy()
+        splits[rows] = ""
+        trained = train_model(Inputs(replace(pool.dataset, splits=splits), pool.features), run.index.settings)
+        folds.append((TorchHead(trained.model.cpu(), run.index), rows))
+    return folds

@@ -1,0 +1,87 @@
+"""What a user can say about their data."""
+
+import os
+from pathlib import Path
+
+from pydantic import BaseModel, ConfigDict, Field, field_validator
+
+
+class DataSettings(BaseModel):
+    """The `[data]` table of a configuration. Whatever is left unset is found from the data.
+
+    Each field is also a flag of `gcbm train`, with its docstring as the help.
+    """
+
+    model_config = ConfigDict(frozen=True, extra="forbid", use_attribute_docstrings=True)
+
+    images: Path | None = None
+    """The folder that the image paths are relative to."""
+    sheet: str | None = None
+    """The sheet of a workbook."""
+    image_column: str | None = None
+    """The column of image paths."""
+    label_column: str | None = None
+    """The column of classes."""
+    class_columns: tuple[str, ...] = ()
+    """A yes/no column that is named for a class, where each class has one. Repeat for more."""
+    classes: tuple[str, ...] = ()
+    """A class to keep, or NAME=CLASS,CLASS to name and merge classes. Repeat for more."""
+    split_column: str | None = None
+    """The column that says train, val or test."""
+    concept_columns: tuple[str, ...] = ()
+    """A column that is a concept. The others are then left out. Repeat for more."""
+    ignore_columns: tuple[str, ...] = ()
+    """A column that is not a concept. Repeat for more."""
+    category_columns: tuple[str, ...] = ()
+    """A column of categories that looks like numbers or free text. Repeat for more."""
+    unknown: tuple[str, ...] = ()
+    """A word or number that, in a concept's column, means not labelled. Repeat for more."""
+    group_by: str | None = None
+    """A column, such as the patient, whose rows stay in one split."""
+    roi: tuple[str, ...] = ()
+    """The region to look at: a column of masks, or four that are a box. Repeat for those."""
+    points: Path | None = None
+    """A table of path, concept or group, x and y, in fractions: where to look."""
+    masks: str | None = None
+    """A column of mask files: where to look for every concept."""
+    class_concepts: Path | None = None
+    """A class-by-concept matrix."""
+    concepts: Path | None = None
+    """A list of concepts in words, for label-free models."""
+    skip_bad: bool = False
+    """List bad rows and go on without them."""
+    val_fraction: float = Field(0.1, gt=0, lt=1)
+    """If there is no validation split."""
+    test_fraction: float = Field(0.2, ge=0, lt=1)
+    """If there are no splits."""
+    add: tuple[Path, ...] = ()
+    """A table of corrections. Repeat for more."""
+    splits_from: Path | None = None
+    """A run whose splits, corrections and, without --config, settings are kept."""
+
+    @property
+    def says_where(self) -> bool:
+        return bool(self.points or self.masks)
+
+    @property
+    def picture_columns(self) -> tuple[str, ...]:
+        """Those of regions and masks, which hold neither the images nor concepts."""
+        return (*self.roi, self.masks) if self.masks else self.roi
+
+    @field_validator(
+        "class_columns", "concept_columns", "ignore_columns", "category_columns", "roi", "add", mode="before"
+    )
+    @classmethod
+    def _one_or_several(cls, value: object) -> object:
+        return (value,) if isinstance(value, str | os.PathLike) else value
+
+    @field_validator("classes", "unknown", mode="before")
+    @classmethod
+    def _as_cells(cls, value: object) -> object:
+        """These may be numbers, as a table's cells may."""
+        values = (value,) if isinstance(value, str | int | float) else value
+        return [str(one) for one in values] if isinstance(values, list | tuple) else values
+
+
+def holds_embeddings(source: Path) -> bool:
+    return source.suffix.lower() == ".npz"

@@ -1,0 +1,217 @@
+"""Every choice in training. A run stores them resolved, so a later change of a default can't alter it."""
+
+import re
+from pathlib import Path
+from typing import Annotated, Any, Literal, get_args
+
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    TypeAdapter,
+)
+from typing_extensions import Self
+
+from gcbm_serve.images.preprocessing import Fit, Size, size_of
+from training.settings.data import DataSettings
+
+Fraction = Annotated[float, Field(ge=0, le=1)]
+Intervention = Literal["replace", "anchor", "reflect"]
+_SIDES: TypeAdapter[list[int]] = TypeAdapter(
+    Annotated[list[Annotated[int, Field(ge=8, le=2048)]], Field(min_length=1, max_length=2)]
+)
+
+
+def _image_size(given: Any) -> Size | None:
+    if given is None:
+        return None
+    parts = re.split(r"\s*[x\u00d7, ]\s*", given.strip().lower()) if isinstance(given, str) else given
+    sides = _SIDES.validate_python(parts if isinstance(parts, list | tuple) else [parts])
+    return size_of(sides[0], sides[-1])
+
+
+class _Table(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+
+class LayerSettings(_Table):
+    """`[layer]`: the concept layer."""
+
+    hidden_size: NonNegativeInt = 512
+    """`cbm` and `located`: the width of the hidden layer. With 0, concepts are linear in the features."""
+    context: Fraction = 0.8
+    """`located`: how often, in training, a concept sees the pooled vector beside its place. With 0 it never
+    does, and is read from its map alone."""
+    detail_size: PositiveInt = 96
+    """`located`: the width of a layer that each position goes through before the mean, which would blur what
+    is small."""
+    head_reads_logits: bool = False
+    """`cbm`: as in a joint CBM. Otherwise the head reads probabilities."""
+    embedding_size: PositiveInt = 32
+    """d: the size of a concept's embedding, and the channels that a spatial map is reduced to."""
+    projection_size: PositiveInt = 12
+    """`vip`: m."""
+    margin: NonNegativeFloat = 0.0
+    """`vip`: the symmetric margin of eq. 3."""
+    start: Literal["balanced", "paper"] = "balanced"
+    """`vip` and `probcbm`: how the parameters start. The paper's way needs its hundreds of epochs."""
+    intervention: Intervention = "replace"
+    """`vip` and `probcbm`: an overridden concept goes to its anchor ("replace"), does so only if it was wrong
+    ("anchor", the paper's), or is mirrored if it was wrong ("reflect", the authors' code)."""
+    least_similarity: float = 0.45
+    """`lf-cbm`: a concept that the encoder imitates less well than this is dropped."""
+
+
+class GraphSettings(_Table):
+    """`[graph]`: read by the `graph-` models."""
+
+    propagation: Literal["corrections", "activations", "paper"] = "corrections"
+    """What each layer does: add A times the change that overrides made, add A times the activations, or
+    apply eq. 1 as printed."""
+    sigma: Literal["relu", "elu"] = "relu"
+    """For eq. 1. With ReLU no edge is negative; with ELU edges are signed."""
+    layers: PositiveInt = 3
+    edges_per_concept: NonNegativeFloat = 4
+    """The weakest edges are pruned during training, down to this many times K. With 0, none are."""
+    l1_weight: NonNegativeFloat = 0.001
+    """The paper's beta."""
+    activation_contrast: NonNegativeFloat = 0.01
+    """The paper's alpha on L_act."""
+    embedding_contrast: NonNegativeFloat = 0.0
+    """The paper's alpha on L_emb, which needs the concepts' text embeddings."""
+    temperature: PositiveFloat = 0.3
+    """The paper's tau."""
+    learning_rate_scale: PositiveFloat = 7.5
+    """Edges must grow to the size of logits, so they learn this many times faster than the rest."""
+    edges: Path | None = None
+    """A table of `source`, `target` and, optionally, `weight`, that the graph starts from."""
+    edges_only: bool = False
+    """Let the graph have no edges but those in `edges`."""
+    salient: bool = False
+    """After training, drop each edge that validation data doesn't miss (appendix I)."""
+
+
+class CardSettings(_Table):
+    """`[card]`: the parts of the model card that only its maker knows."""
+
+    title: str | None = None
+    summary: str | None = None
+    credit: str | None = None
+    terms: str | None = None
+    limits: tuple[str, ...] = ()
+
+
+class Settings(_Table):
+    model: str = "graph-cbm"
+    encoder: str | None = "hf:facebook/dinov2-small"
+    """None trains from embeddings alone."""
+    clip_encoder: str | None = None
+    """`lf-cbm`: the SigLIP or CLIP to imitate. If unset, the encoder if it knows words, or else SigLIP."""
+    image_size: Annotated[Size | None, BeforeValidator(_image_size)] = None
+    """A square's side, or a width and a height such as "448x224". The encoder's own resolution if unset."""
+    crop: Annotated[float, Field(ge=0.1, le=1)] | None = None
+    """The share of an image's shorter side that the centre crop keeps. The encoder's own if unset."""
+    fit: Fit | None = None
+    """How an image takes the shape of `image_size`: its centre is kept, or all of it is padded or squashed.
+    If unset, "pad", unless that shape is square, each image is within a tenth of it and `roi` is unset."""
+    roi_margin: Annotated[float, Field(ge=0, le=10)] = 0.25
+    """With `roi`: what is kept on every side of a region, as a share of its longer side."""
+    window: tuple[float, float] | None = None
+    """For images of more than 8 bits, the values that become black and white. From the data if unset."""
+    features: Literal["pooled", "spatial"] = "pooled"
+    """Spatial features add the feature map to the pooled vector, and stay on disk during training."""
+    grid: PositiveInt = 4
+    """A spatial map is averaged down to at most this many positions a side."""
+    pooled_position: bool = True
+    """Whether spatial features start with the pooled vector, as one more position."""
+    flatten: NonNegativeInt = 32
+    """How many of the features' principal components are shrunk to the size of the next."""
+    embeddings: Path | None = None
+    fine_tune: bool = False
+    """Train the encoder too. Other defaults then are 15 epochs, batches of 32, a learning rate of 0.001, and
+    no `feature_noise` or `flatten`."""
+    encoder_learning_rate: PositiveFloat = 3e-4
+    """With `fine_tune`."""
+    colour_jitter: Fraction = 0.2
+    """With `fine_tune`: the largest change of brightness, contrast and saturation."""
+
+    device: Annotated[str, Field(pattern=r"^(auto|cpu|cuda(:\d{1,2})?)$")] = "auto"
+    """cpu, cuda or cuda:N. "auto" is `GCBM_DEVICE` if that is set, or else a GPU that PyTorch can use."""
+    precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
+    """Of the encoder, in training. "auto" is bf16 on a GPU that has it, and otherwise fp32."""
+    seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
+    epochs: PositiveInt | None = None
+    """If unset, as many as make about `steps` updates."""
+    steps: PositiveInt = 2500
+    """See `epochs`, of which there are at least 10."""
+    calibration_folds: Annotated[int, Field(ge=0, le=20)] = 5
+    """For little data: the folds whose answers stand in for a small validation split. With 0, none do."""
+    learn_from_validation: bool = False
+    """Train on the validation split too, and keep the last epoch. The default for little data, if that split
+    was drawn. Calibration then uses out-of-fold answers."""
+    balance: Fraction = 0.0
+    """A class below this share of the largest is shown more often and must win by a margin. Rare concept
+    values are shown more often too. The default is a third, except for label-free models. 0 turns it off."""
+    batch_size: PositiveInt = 128
+    optimizer: Literal["adamw", "sgd"] = "adamw"
+    """SGD has momentum 0.9. Both warm up and then follow a cosine."""
+    learning_rate: PositiveFloat = 4e-3
+    head_learning_rate_scale: PositiveFloat = 2.0
+    """The head learns this many times faster than the rest."""
+    weight_decay: NonNegativeFloat = 0.05
+    concept_weight: NonNegativeFloat = 15.0
+    """Of the concept loss, against the class loss."""
+    point_weight: NonNegativeFloat = 1.5
+    """Of the loss that draws a map to its `points` or `masks`."""
+    head_penalty: NonNegativeFloat = 0.0
+    """The weight of an elastic net on the head, 99% of it L1."""
+    refit_head: bool = False
+    """Label-free models: fit the head again at the end, to convergence. The default for concepts in words."""
+    concepts_per_class: PositiveInt | None = None
+    """Label-free models: each class's logit uses this many concepts (VLG-CBM's NEC). If unset, all."""
+    feature_noise: NonNegativeFloat = 0.85
+    """The spread of the noise on features in training, as a multiple of their own."""
+    blend: Annotated[float, Field(ge=0, le=0.5)] = 0.5
+    """Mixup: the largest share of another image that a training image is blended with."""
+    random_overrides: Literal["questions", "randint", "off"] = "questions"
+    """Overrides from the labels, in training: a random share of the groups, or a quarter of the concepts."""
+
+    data: DataSettings = DataSettings()
+    layer: LayerSettings = LayerSettings()
+    graph: GraphSettings = GraphSettings()
+    card: CardSettings = CardSettings()
+
+    def without_paths(self) -> Self:
+        """The settings, less those that name a file of this machine."""
+        return self.model_validate(self.model_dump(exclude=path_settings()))
+
+    @property
+    def has_graph(self) -> bool:
+        return self.model.startswith("graph-")
+
+    @property
+    def spatial(self) -> bool:
+        return self.features == "spatial"
+
+    @property
+    def encoder_grid(self) -> int:
+        return self.grid if self.spatial else 0
+
+
+def value_type(annotation: Any) -> Any:
+    """What a setting holds: `Path` for `Path | None` and for `tuple[Path, ...]`, and `str` for a choice."""
+    while arguments := get_args(annotation):
+        annotation = arguments[0]
+    return annotation if isinstance(annotation, type) else type(annotation)
+
+
+def path_settings(table: type[BaseModel] = Settings) -> dict[str, Any]:
+    """True for each setting that names files, nested as the tables are."""
+    kinds = {name: value_type(field.annotation) for name, field in table.model_fields.items()}
+    tables = {name: path_settings(kind) for name, kind in kinds.items() if issubclass(kind, BaseModel)}
+    return tables | {name: True for name, kind in kinds.items() if kind is Path}
