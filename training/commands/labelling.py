@@ -42,7 +42,7 @@ def label(
 
     flags: dict[str, Any] = {"encoder": encoder, "images": images, "embeddings": embeddings, "seed": seed}
     training = plan(data, config, {"model": "pcbm", "concepts": concepts, **flags})
-    if training.settings.run.data.roi or data.suffix == ".npz":
+    if training.settings.data.roi or data.suffix == ".npz":
         raise SettingsError("gcbm label shows whole images, so it takes neither a roi nor embeddings alone.")
 
     def prepare() -> Labelling:

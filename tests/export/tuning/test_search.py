@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from export.tuning import reduction, report, search
+from export.tuning import gate, reduction, report, search
 from export.tuning.candidate import Candidate, fit_adapter
 from export.tuning.distillation import why_no_student
 from export.tuning.tune import EXPLORERS
