@@ -19,10 +19,9 @@ from benchmarks.checks import Check, conclude
 from gcbm_serve.batch.store.results import open_job
 from service.http.messages import Remark
 from service.review.app import PAGE_ROWS, review_app
-from service.review.ledger import Reading
-from service.review.opening import open_desk
 from service.review.queue import Queue
-from service.review.session import Desk
+from service.review.session import ReviewSession
+from service.review.tracker import Viewer
 
 _BUNDLE = Path(__file__).parents[1] / "tests/formats/1/bundle"
 _FEW = 100
@@ -35,25 +34,26 @@ def main(
 ) -> None:
     """Each job has one decision for each of its images. The two reviews take their requests by turns."""
     with TemporaryDirectory() as scratch:
-        desks = {count: _decided_job(Path(scratch, str(count)), count) for count in (_FEW, many)}
+        sessions = {count: _decided_job(Path(scratch, str(count)), count) for count in (_FEW, many)}
         clients = {
-            count: TestClient(review_app(desk, ""), "http://127.0.0.1") for count, desk in desks.items()
+            count: TestClient(review_app(session, ""), "http://127.0.0.1")
+            for count, session in sessions.items()
         }
         times: dict[tuple[str, int], list[float]] = {
-            (kind, count): [] for kind in ("save", "page") for count in desks
+            (kind, count): [] for kind in ("save", "page") for count in sessions
         }
         for turn in range(_ROUNDS):
             for count, client in clients.items():
-                desk, row = desks[count], PAGE_ROWS + turn % (count - PAGE_ROWS)
+                session, row = sessions[count], PAGE_ROWS + turn % (count - PAGE_ROWS)
                 remark = {"row": row, "reviewer": "second", "overrides": {"red_border": turn / _ROUNDS}}
                 start = time.perf_counter()
-                client.post(f"/{desk.queue.key}/feedback", json=remark).raise_for_status()
+                client.post(f"/{session.queue.key}/feedback", json=remark).raise_for_status()
                 saved = time.perf_counter()
                 # One that these saves leave alone, so that it is the same work at both sizes.
-                client.get(f"/{desk.queue.key}/pages/0").raise_for_status()
+                client.get(f"/{session.queue.key}/pages/0").raise_for_status()
                 times["save", count].append(saved - start)
                 times["page", count].append(time.perf_counter() - saved)
-        while desks[many].ledger.progress(Reading(), 0).table_behind:
+        while sessions[many].tracker.progress(Viewer(), 0).table_behind:
             time.sleep(0.1)
     for (kind, count), seconds in times.items():
         print(
@@ -73,7 +73,7 @@ def main(
     )
 
 
-def _decided_job(folder: Path, count: int) -> Desk:
+def _decided_job(folder: Path, count: int) -> ReviewSession:
     """One real decision is copied to every other image, which is far quicker than making each."""
     (folder / "images").mkdir(parents=True)
     Image.new("RGB", (8, 8), "red").save(file := io.BytesIO(), "PNG")
@@ -83,10 +83,10 @@ def _decided_job(folder: Path, count: int) -> Desk:
     gcbm_serve.score(_BUNDLE, folder / "images", folder / "scores", keep_state=True)
     job = open_job(folder / "scores")
     queue = Queue(job, everything=True)
-    desk = open_desk(job, queue, None, None)
-    desk.decide(queue.rows(0, 1)[0], Remark(reviewer="first", label=desk.explainer.manifest.classes[0]))
+    session = ReviewSession(job, queue, None, None)
+    session.decide(queue.rows(0, 1)[0], Remark(reviewer="first", label=session.explainer.manifest.classes[0]))
     copied = "time, model_id, reviewer, label, none_of_these, overrides, settles, before, after"
-    with closing(sqlite3.connect(desk.store.file)) as database, database:
+    with closing(sqlite3.connect(session.store.file)) as database, database:
         database.executemany(
             f"INSERT INTO corrections (image_sha256, path, location, {copied}) "
             f"SELECT ?, ?, ?, {copied} FROM corrections WHERE id = 1",
@@ -96,12 +96,12 @@ def _decided_job(folder: Path, count: int) -> Desk:
             ),
         )
     start = time.perf_counter()
-    desk = open_desk(job, queue, None, None)
+    session = ReviewSession(job, queue, None, None)
     print(
-        f"Opening the review with {len(desk.ledger.table):,} decided images "
+        f"Opening the review with {len(session.tracker.table):,} decided images "
         f"took {time.perf_counter() - start:.1f} s"
     )
-    return desk
+    return session
 
 
 if __name__ == "__main__":

@@ -58,7 +58,7 @@ def settings() -> Iterator[str]:
             yield _fields(type(table))
     yield "## The service"
     yield "These are environment variables."
-    yield _fields(service_settings.Settings, service_settings.variable)
+    yield _fields(service_settings.ServiceSettings, service_settings.variable)
 
 
 def python() -> Iterator[str]:

@@ -14,4 +14,4 @@ def __getattr__(name: str) -> Any:
     """BentoML loads with `svc`, so that `gcbm serve --help` works without it."""
     if name != "svc":
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return resolve_name("service.worker.app:ConceptService")
+    return resolve_name("service.api.app:ConceptService")

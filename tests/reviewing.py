@@ -13,8 +13,8 @@ from playwright.sync_api import expect
 
 from gcbm_serve.batch.store.results import open_job
 from service.review.app import review_app
-from service.review.opening import open_desk
 from service.review.queue import Queue
+from service.review.session import ReviewSession
 
 
 @contextmanager
@@ -30,9 +30,9 @@ def reviewing(scores, *options):
             process.kill()
 
 
-def desk_of(scores, everything=True, bundle=None, images=None, table=None):
+def session_of(scores, everything=True, bundle=None, images=None, table=None):
     job = open_job(scores, images)
-    return open_desk(job, Queue(job, everything), bundle, table)
+    return ReviewSession(job, Queue(job, everything), bundle, table)
 
 
 @contextmanager
@@ -50,7 +50,7 @@ def running(app):
 
 
 def reviewing_here(scores, **options):
-    return running(review_app(desk_of(scores), "login", **options))
+    return running(review_app(session_of(scores), "login", **options))
 
 
 def rows_of(table):

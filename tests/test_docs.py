@@ -146,7 +146,7 @@ def test_commands_and_variables_in_prose_exist(page):
     for program, *words in map(str.split, filter(None, spans(page))):
         if words and program in CHECKS:
             CHECKS[program](words)
-    variables = map(service_settings.variable, service_settings.Settings.model_fields)
+    variables = map(service_settings.variable, service_settings.ServiceSettings.model_fields)
     assert set(re.findall(r"GCBM_\w*[A-Z]\b", page.read_text())) <= {
         *variables,
         "GCBM_CACHE",

@@ -14,8 +14,8 @@ from gcbm_serve.records.labelling import Grid
 from service.http.listening import listen, serve_until_stopped
 from service.labelling.app import labelling_app
 from service.review.app import review_app
-from service.review.opening import open_desk
 from service.review.queue import Queue
+from service.review.session import ReviewSession
 
 
 @dataclass
@@ -34,9 +34,9 @@ class _Labelling:
 
 def main(command: str, scores: str, image: Path, host: str = "", port: int = 0) -> None:
     job = open_job(scores, None)
-    desk = open_desk(job, Queue(job, True), None, None)
-    stand_in = _Labelling([image], desk.explainer.manifest.preprocessing)
-    app = review_app(desk, "") if command == "review" else labelling_app(stand_in)
+    session = ReviewSession(job, Queue(job, True), None, None)
+    stand_in = _Labelling([image], session.explainer.manifest.preprocessing)
+    app = review_app(session, "") if command == "review" else labelling_app(stand_in)
     routes = {route.path: sorted(route.methods or ()) for route in app.routes if isinstance(route, Route)}
     app.add_route("/readyz", lambda request: JSONResponse(routes))
     serve_until_stopped(app, listen(host, port, "--port"))

@@ -41,9 +41,9 @@ def review(
     """
     from gcbm_serve.batch.store.results import open_job
     from service.review.app import review_app
-    from service.review.ledger import Reading
-    from service.review.opening import open_desk
     from service.review.queue import Queue
+    from service.review.session import ReviewSession
+    from service.review.tracker import Viewer
 
     job = open_job(scores, images)
     if job.completion.failed:
@@ -60,23 +60,22 @@ def review(
         stdout.print(verdict + hint, soft_wrap=True)
         return
     with listen(LOOPBACK, port, "--port") as listener:
-        desk = open_desk(job, queue, bundle, out)
+        session = ReviewSession(job, queue, bundle, out)
         url = f"http://{LOOPBACK}:{listener.getsockname()[1]}/ui"
         stdout.print(f"Reviewing at {url}", soft_wrap=True)
         name = _login() if reviewer is None else reviewer
-        done = desk.ledger.progress(Reading(reviewer=name or None, blind=blind), 0).reviewed
+        done = session.tracker.progress(Viewer(reviewer=name or None, blind=blind), 0).reviewed
         notice(f"{done:,} of {len(queue):,} rows are done. Ctrl-C stops, and loses nothing.")
         if browser:
             open_browser(url)
-        serve_until_stopped(review_app(desk, name, reviewer is not None, blind), listener)
-    desk.write_table()
-    stdout.print(f"{desk.table} {desk.ledger.table.summary()}", soft_wrap=True)
-    if conflicts := desk.ledger.progress(Reading(), 0).conflicts:
+        serve_until_stopped(review_app(session, name, reviewer is not None, blind), listener)
+    session.write_table()
+    stdout.print(f"{session.table} {session.tracker.table.summary()}", soft_wrap=True)
+    if conflicts := session.tracker.progress(Viewer(), 0).conflicts:
         notice(f"Rows on which reviewers disagree: {conflicts:,}. Those cells are blank until settled.")
-    if not all(map(desk.whereabouts.is_file, desk.ledger.table.paths())):
-        notice(
-            f"Training needs the images as files. For that: gcbm feedback {desk.store.file} --out TABLE.csv"
-        )
+    if not all(map(session.locator.is_file, session.tracker.table.paths())):
+        store = session.store.file
+        notice(f"Training needs the images as files. For that: gcbm feedback {store} --out TABLE.csv")
 
 
 def _login() -> str:

@@ -56,7 +56,7 @@ def store(
 
     That tag, or NAME:latest, then works in place of the bundle's folder.
     """
-    from service.worker.storing import store_bundle
+    from service.api.storing import store_bundle
 
     print(store_bundle(open_bundle(bundle), name))
 

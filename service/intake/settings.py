@@ -45,7 +45,7 @@ class Limits(Record):
         return min(self.max_images, self.max_queue)
 
 
-class Settings(Limits):
+class ServiceSettings(Limits):
     # An empty value is a mistake, such as a secret that a template left out. It must not mean "unset".
     model: Annotated[str, Field(min_length=1)] | None = None
     """A bundle's folder or tag, or a packaged model's name. `birds` if unset."""

@@ -20,9 +20,9 @@ from service.http.messages import DecisionsRequest, InterveneRequest, Remark, Re
 from service.http.own_app import own_app
 from service.http.refusals import ImageChanged, InvalidRequest, NotFound
 from service.intake.decoding import FULL_SIDE, THUMBNAIL_SIDE
-from service.review.ledger import Progress, Reading
 from service.review.queue import QueuedRow
-from service.review.session import Desk
+from service.review.session import ReviewSession
+from service.review.tracker import Progress, Viewer
 
 PAGE_ROWS = 50
 
@@ -41,7 +41,7 @@ class RowDismissal(Reviewed):
     blind: bool = False
 
 
-class Asked(Reading):
+class Asked(Viewer):
     """A GET's query."""
 
     start: int = Field(0, ge=0, lt=2**53)
@@ -80,8 +80,10 @@ class Page(Record):
     rows: list[ListedRow]
 
 
-def review_app(desk: Desk, reviewer: str, reviewer_given: bool = False, blind: bool = False) -> Starlette:
-    queue, run = desk.queue, uuid.uuid4().hex
+def review_app(
+    session: ReviewSession, reviewer: str, reviewer_given: bool = False, blind: bool = False
+) -> Starlette:
+    queue, run = session.queue, uuid.uuid4().hex
 
     def row_at(number: int) -> QueuedRow:
         if number >= len(queue):
@@ -89,31 +91,36 @@ def review_app(desk: Desk, reviewer: str, reviewer_given: bool = False, blind: b
         return queue.rows(number, 1)[0]
 
     def model(request: Request) -> ReviewInfo:
-        now = desk.ledger.progress(Reading(reviewer=reviewer or None, blind=blind), desk.ledger.last_row)
+        now = session.tracker.progress(
+            Viewer(reviewer=reviewer or None, blind=blind), session.tracker.last_row
+        )
         job = JobInfo(
             **dict(now),
             key=queue.key,
-            name=desk.job.folder.output.name,
-            table=str(desk.table),
+            name=session.job.folder.output.name,
+            table=str(session.table),
             reviewer=reviewer,
             reviewer_given=reviewer_given,
             run=run,
             blind=blind,
             rows=len(queue),
-            last_row=desk.ledger.last_row,
-            resume_at=desk.ledger.last_row if now.next_open is None else now.next_open,
+            last_row=session.tracker.last_row,
+            resume_at=session.tracker.last_row if now.next_open is None else now.next_open,
         )
         return ReviewInfo.of(
-            desk.explainer.manifest, feedback=True, contrasts=desk.explainer.head.explains_any_class, job=job
+            session.explainer.manifest,
+            feedback=True,
+            contrasts=session.explainer.head.explains_any_class,
+            job=job,
         )
 
     def progress(request: Request) -> Progress:
         asked = _asked(request)
-        return desk.ledger.progress(asked, asked.start)
+        return session.tracker.progress(asked, asked.start)
 
     def page(request: Request) -> Page:
         rows = queue.rows(row_at(request.path_params["index"] * PAGE_ROWS).number, PAGE_ROWS)
-        listed = zip(rows, desk.ledger.listing(rows, _asked(request)), strict=True)
+        listed = zip(rows, session.tracker.listing(rows, _asked(request)), strict=True)
         return Page(
             rows=[
                 ListedRow(**dict(row), status=status.name.lower(), decision=decision)
@@ -122,37 +129,37 @@ def review_app(desk: Desk, reviewer: str, reviewer_given: bool = False, blind: b
         )
 
     def prediction(request: Request) -> Record:
-        return desk.predict(row_at(request.path_params["number"]))
+        return session.predict(row_at(request.path_params["number"]))
 
     def places(request: Request) -> Record:
-        return desk.locate(row_at(request.path_params["number"]))
+        return session.locate(row_at(request.path_params["number"]))
 
     def image(side: int, request: Request) -> Response:
-        content = desk.job.image(row_at(request.path_params["number"]).position)
+        content = session.job.image(row_at(request.path_params["number"]).position)
         if _asked(request).sha256 not in (None, hashlib.sha256(content).hexdigest()):
             raise ImageChanged("The file was replaced.")
-        content, media_type = desk.decoder.shown(content, side)
+        content, media_type = session.decoder.shown(content, side)
         return Response(content, 200, _IMAGE_HEADERS, media_type)
 
     def intervene(request: Request) -> Record:
         asked: InterveneRequest = request.scope[PARSED]
-        return desk.explainer.intervene(asked.state, asked.overrides, **asked.keywords())
+        return session.explainer.intervene(asked.state, asked.overrides, **asked.keywords())
 
     def decisions(request: Request) -> Standing:
         asked: DecisionsRequest = request.scope[PARSED]
-        return desk.store.case(asked.image_sha256.lower()).seen_by(asked.reviewer, asked.blind)
+        return session.store.case(asked.image_sha256.lower()).seen_by(asked.reviewer, asked.blind)
 
     def progress_after(said: RowRemark | RowDismissal) -> Progress:
-        return desk.ledger.progress(Reading(reviewer=said.reviewer, blind=said.blind), said.row + 1)
+        return session.tracker.progress(Viewer(reviewer=said.reviewer, blind=said.blind), said.row + 1)
 
     def feedback(request: Request) -> Saved:
         remark: RowRemark = request.scope[PARSED]
-        kept = desk.decide(row_at(remark.row), remark, remark.image_sha256)
+        kept = session.decide(row_at(remark.row), remark, remark.image_sha256)
         return Saved(**dict(progress_after(remark)), revision=kept.revision)
 
     def dismiss(request: Request) -> Progress:
         said: RowDismissal = request.scope[PARSED]
-        desk.dismiss(row_at(said.row), said.reviewer, said.dismissed)
+        session.dismiss(row_at(said.row), said.reviewer, said.dismissed)
         return progress_after(said)
 
     job = f"/{queue.key}"

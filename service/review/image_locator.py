@@ -18,7 +18,7 @@ from gcbm_serve.tables import clean_path
 from service.feedback.table import path_from
 
 
-class Whereabouts:
+class ImageLocator:
     """A *path* is the job's name for an image. Its *location* is a URL, or leads from the table's folder."""
 
     def __init__(self, job: FinishedJob, table: Path) -> None:

@@ -77,7 +77,7 @@ def test_a_bento_gets_the_installed_code_and_none_of_the_users_files(full, tiny_
     assert full.gcbm("build-bento", tiny_bundle, "--backend", "cuda", "--version", "v1") == "gcbm-serve:v1\n"
     bento = Path("bentoml/bentos/gcbm-serve/v1")
     assert {path.name for path in (bento / "src").iterdir()} == {"gcbm_serve", "service", "bentofile.yaml"}
-    for file in ("gcbm_serve/__init__.py", "service/worker/app.py", "service/console/index.html"):
+    for file in ("gcbm_serve/__init__.py", "service/api/app.py", "service/console/index.html"):
         assert (bento / "src" / file).read_bytes() == (full.packages / file).read_bytes()
     needed = (bento / "env/python/requirements.txt").read_text()
     assert all(name in needed for name in ("onnxruntime-gpu[cuda,cudnn]", "pillow", "pydicom"))

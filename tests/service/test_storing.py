@@ -18,7 +18,7 @@ from gcbm_serve.batch.store.results import open_job
 from gcbm_serve.bundle.artifacts import locate
 from gcbm_serve.bundle.model_store import check_not_stored
 from gcbm_serve.bundle.opening import open_bundle
-from service.worker.storing import store_by_content
+from service.api.storing import store_by_content
 
 
 @pytest.fixture(autouse=True)

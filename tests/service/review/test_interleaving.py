@@ -10,7 +10,7 @@ from starlette.testclient import TestClient
 import gcbm_serve
 from service.feedback.extraction import extract_table
 from service.review.app import review_app
-from tests.reviewing import desk_of, filled_cells
+from tests.reviewing import filled_cells, session_of
 
 TOPICS = {"(class)": ["stop", "one way"], "shape": ["circle", "square"], "red_border": [0, 1]}
 
@@ -40,9 +40,9 @@ class Team:
         self.scores, self.servers = scores, [None, None]
         for number in (0, 1):
             self.restart(number)
-        queue = self.desk.queue
+        queue = self.session.queue
         self.base, rows = f"/{queue.key}", queue.rows(0, len(queue))
-        self.hashes = [self.desk.predict(row).image_sha256 for row in rows]
+        self.hashes = [self.session.predict(row).image_sha256 for row in rows]
         self.paths = [f"images/{row.path}" for row in rows]
         self.said = {}
         """By image and reviewer: their answers and settlements."""
@@ -51,8 +51,8 @@ class Team:
         self.refused = 0
 
     def restart(self, number):
-        self.desk = desk_of(self.scores)
-        self.servers[number] = TestClient(review_app(self.desk, ""), base_url="http://127.0.0.1")
+        self.session = session_of(self.scores)
+        self.servers[number] = TestClient(review_app(self.session, ""), base_url="http://127.0.0.1")
 
     def load(self, tab, server):
         image = self.hashes[tab.row]
@@ -139,7 +139,7 @@ def test_every_acknowledged_decision_stands_or_was_knowingly_replaced(
             continue
         team.save(tab, server, before)
 
-        extracted = extract_table(team.desk.store, tmp_path / "all.csv", None)
+        extracted = extract_table(team.session.store, tmp_path / "all.csv", None)
         conflicts = {case.image_sha256: case.outcome()[1] for case in extracted.cases}
         conflicts_met += bool(extracted.conflicts)
         tables = [
@@ -147,14 +147,14 @@ def test_every_acknowledged_decision_stands_or_was_knowingly_replaced(
                 (team.hashes[team.paths.index(row["path"])], *by_topic(row).items())
                 for row in filled_cells(table)
             }
-            for table in (team.desk.table, tmp_path / "all.csv")
+            for table in (team.session.table, tmp_path / "all.csv")
         ]
         assert tables[0] == tables[1]
         rows = {image: dict(cells) for image, *cells in tables[0]}
         for image in set(team.hashes):
             team.check(rows.get(image, {}), image, conflicts.get(image, []))
 
-    extract_table(team.desk.store, tmp_path / "each.csv", None, each_reviewer=True)
+    extract_table(team.session.store, tmp_path / "each.csv", None, each_reviewer=True)
     assert {
         (team.hashes[team.paths.index(row["path"])], row["reviewer"]): by_topic(row)
         for row in filled_cells(tmp_path / "each.csv")

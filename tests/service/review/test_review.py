@@ -15,15 +15,15 @@ from starlette.testclient import TestClient
 
 import gcbm_serve
 from service.review.app import review_app
-from tests.reviewing import desk_of, reviewing, rows_of
+from tests.reviewing import reviewing, rows_of, session_of
 
 
 class Console:
     """What the console asks of the server."""
 
     def __init__(self, scores, everything=False, bundle=None, images=None, table=None):
-        self.desk = desk_of(scores, everything, bundle, images, table)
-        self.client = TestClient(review_app(self.desk, "day shift"), base_url="http://127.0.0.1:3001")
+        self.session = session_of(scores, everything, bundle, images, table)
+        self.client = TestClient(review_app(self.session, "day shift"), base_url="http://127.0.0.1:3001")
         self.key = self.job()["key"]
 
     def job(self):
@@ -70,7 +70,7 @@ def test_kept_states_need_no_encoder_and_a_moved_bundle_must_be_the_jobs(
     assert console.get("rows/3/prediction").json()["confidence"] == pytest.approx(
         console.rows()[3]["confidence"], abs=1e-4
     )
-    assert console.desk.table == tmp_path / "scores.corrections.csv"
+    assert console.session.table == tmp_path / "scores.corrections.csv"
 
 
 def test_without_states_the_images_are_encoded_again(calibrated, photos, tmp_path):
@@ -109,7 +109,7 @@ def test_other_sites_and_other_reviews_tabs_get_nothing(scores, refusal):
     assert console.get("rows/0/image", headers={"Host": "localhost:9000"}).is_success
     console.key = Console(scores, everything=True).key
     assert "earlier review" in refusal(console.decide(0, label="stop"), 404, "not_found")
-    assert console.desk.store.decisions() == []
+    assert console.session.store.decisions() == []
 
 
 def test_it_resumes_after_the_last_decision_and_comes_back_for_the_skipped(scores):
@@ -161,7 +161,7 @@ def test_moved_and_changed_images(gcbm, calibrated, sign_images, tmp_path):
     shutil.copy(sign_images[1], moved / "replaced.jpg")
     console = Console(scores, everything=True, images=moved)
     assert console.job()["resume_at"] == console.number("replaced.jpg")
-    assert [row["path"] for row in rows_of(console.desk.table)] == ["moved/kept.jpg"]
+    assert [row["path"] for row in rows_of(console.session.table)] == ["moved/kept.jpg"]
 
 
 def fill(folder, **images):
@@ -187,14 +187,14 @@ def test_jobs_that_share_a_table_keep_each_decision_on_its_image(gcbm, calibrate
     tuesday.decide(0, label="one way")
     assert labels_in(table) == {"mon/a.jpg": "stop", "mon/b.jpg": "stop", "tue/a.jpg": "one way"}
     assert Console(tmp_path / "1", everything=True, table=table).job()["reviewed"] == 2
-    gcbm("feedback", tuesday.desk.store.file, "--out", tmp_path / "again.csv")
+    gcbm("feedback", tuesday.session.store.file, "--out", tmp_path / "again.csv")
     assert labels_in(tmp_path / "again.csv") == labels_in(table)
 
     fill(tmp_path / "mon", a=sign_images[3])
     tuesday.decide(0, label="no entry")
-    tuesday.desk.write_table()  # As when it stops.
+    tuesday.session.write_table()  # As when it stops.
     assert labels_in(table) == {"mon/b.jpg": "stop", "tue/a.jpg": "no entry"}
-    gcbm("feedback", tuesday.desk.store.file, "--out", tmp_path / "again.csv", "--force", code=1)
+    gcbm("feedback", tuesday.session.store.file, "--out", tmp_path / "again.csv", "--force", code=1)
     assert labels_in(tmp_path / "again.csv") == labels_in(table)
 
 
@@ -206,7 +206,7 @@ def test_score_takes_the_table_of_linked_folders(calibrated, sign_images, tmp_pa
     console = Console(tmp_path / "scores", everything=True)
     for row in (0, 1):
         console.decide(row, overrides={"shape": "circle"})
-    gcbm_serve.score(calibrated, tmp_path / "photos", tmp_path / "again.csv", overrides=console.desk.table)
+    gcbm_serve.score(calibrated, tmp_path / "photos", tmp_path / "again.csv", overrides=console.session.table)
     assert {row["path"]: row["overrides"] for row in rows_of(tmp_path / "again.csv")} == dict.fromkeys(
         ["a.jpg", "sub/b.jpg"], '{"shape": "circle"}'
     )
@@ -220,24 +220,24 @@ def test_a_shards_images_are_stored_for_training(gcbm, calibrated, sign_images, 
     console.decide(0, label="stop", overrides={"red_border": True})
     assert Console(tmp_path / "scores.csv", everything=True).job()["reviewed"] == 1
     again = tmp_path / "again.csv"
-    gcbm("score", calibrated, tmp_path / "shard.tar", "--out", again, "--overrides", console.desk.table)
+    gcbm("score", calibrated, tmp_path / "shard.tar", "--out", again, "--overrides", console.session.table)
     assert float(rows_of(again)[0]["red_border"]) == 1
-    gcbm("feedback", console.desk.store.file, "--out", tmp_path / "training.csv")
+    gcbm("feedback", console.session.store.file, "--out", tmp_path / "training.csv")
     (row,) = rows_of(tmp_path / "training.csv")
     assert (tmp_path / row["path"]).read_bytes() == sign_images[4].read_bytes()
 
 
 def test_a_long_table_is_written_in_the_background_and_says_so(scores, monkeypatch):
-    monkeypatch.setattr("service.review.ledger._WRITTEN_AT_ONCE", 0)
-    monkeypatch.setattr("service.review.ledger._SECONDS_BETWEEN_WRITES", 600)
+    monkeypatch.setattr("service.review.tracker._WRITTEN_AT_ONCE", 0)
+    monkeypatch.setattr("service.review.tracker._SECONDS_BETWEEN_WRITES", 600)
     console = Console(scores)
     assert console.decide(0, label="stop").json()["table_behind"]
-    assert rows_of(console.desk.table) == []
-    timer = console.desk.ledger._timer
+    assert rows_of(console.session.table) == []
+    timer = console.session.tracker._timer
     timer.cancel()
     timer.function()
     assert not console.get("progress").json()["table_behind"]
-    assert [row["label"] for row in rows_of(console.desk.table)] == ["stop"]
+    assert [row["label"] for row in rows_of(console.session.table)] == ["stop"]
 
 
 def test_a_blind_reading_counts_and_shows_only_its_own_and_dismissals_last(scores):

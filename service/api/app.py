@@ -9,6 +9,14 @@ from bentoml._internal.utils.analytics.usage_stats import do_not_track
 from gcbm_serve.errors import GcbmError, ImageError, OverrideError
 from gcbm_serve.images.regions import is_box
 from gcbm_serve.records.prediction import Prediction
+from service.api.assembly import GuardedService, api
+from service.api.bento import ChosenBundle, bento_options, bundle_inside
+from service.api.loading import load_model
+from service.api.metrics import Metrics
+from service.api.open_inference import TensorModel, model_names
+from service.api.pipeline import Pipeline
+from service.api.recorder import Recorder
+from service.api.startup import end_with_supervisor, exit_on_mistake, log, prepare_workers
 from service.feedback.case import Standing
 from service.feedback.correction import Correction
 from service.http.bodies import Message
@@ -26,21 +34,13 @@ from service.http.messages import (
     TableRequest,
 )
 from service.http.refusals import Failure, FeedbackOff
-from service.intake.settings import EXAMPLE_MODEL, Limits, Settings, variable
-from service.worker.assembly import GuardedService, api
-from service.worker.bento import ChosenBundle, bento_options, bundle_inside
-from service.worker.loading import load_model
-from service.worker.metrics import Metrics
-from service.worker.open_inference import TensorModel, model_names
-from service.worker.pipeline import Pipeline
-from service.worker.recorder import Recorder
-from service.worker.startup import end_with_supervisor, exit_on_mistake, log, prepare_workers
+from service.intake.settings import EXAMPLE_MODEL, Limits, ServiceSettings, variable
 
 # The `bentoml` command reads its telemetry switch, and remembers it, before importing us sets it.
 do_not_track.cache_clear()
 
 with exit_on_mistake():
-    _SETTINGS = Settings.from_environment()
+    _SETTINGS = ServiceSettings.from_environment()
 
 
 def _keeps_corrections() -> None:
@@ -67,7 +67,7 @@ class ConceptService:
     def __init__(self) -> None:
         """A worker answers nothing, not even `/readyz`, until this returns."""
         end_with_supervisor()
-        settings = Settings.from_environment()
+        settings = ServiceSettings.from_environment()
         threads = settings.threads_per_worker
         predictor, passes = load_model(settings)
         metrics = Metrics()

@@ -20,7 +20,7 @@ from gcbm_serve.inference.predictor import Predictor
 from gcbm_serve.system.entry_points import PACKAGES_ROOT
 from gcbm_serve.system.processes import last_words
 from service.feedback.store import FeedbackStore
-from service.intake.settings import EXAMPLE_MODEL, Settings, variable
+from service.intake.settings import EXAMPLE_MODEL, ServiceSettings, variable
 
 _SUPERVISOR = "_GCBM_SUPERVISOR_PID"
 log = logging.getLogger("bentoml.gcbm")  # BentoML shows INFO only below its own logger.
@@ -38,7 +38,7 @@ def exit_on_mistake() -> Iterator[None]:
 
 def prepare_workers() -> None:
     """Make sure that the store opens and the model loads, and that workers find them from anywhere."""
-    settings = Settings.from_environment()
+    settings = ServiceSettings.from_environment()
     if settings.model is None:
         log.warning("GCBM_MODEL is not set, so the model is the packaged example %r.", EXAMPLE_MODEL)
     if settings.feedback:

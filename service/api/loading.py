@@ -4,12 +4,12 @@ from gcbm_serve.backends import ON_CPU, open_backend
 from gcbm_serve.bundle.opening import open_bundle
 from gcbm_serve.bundle.tuning import Tuning
 from gcbm_serve.inference.predictor import Predictor
-from service.intake.settings import Settings
+from service.intake.settings import ServiceSettings
 
 _QUICK_MS = 10
 
 
-def load_model(settings: Settings) -> tuple[Predictor, int]:
+def load_model(settings: ServiceSettings) -> tuple[Predictor, int]:
     """With the number of passes to run at once.
 
     The threads of one pass wait for each other at every node, also while HTTP or decoding has one of the

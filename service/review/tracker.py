@@ -1,6 +1,6 @@
 """Which of a job's rows are done, and its corrections table, both kept in step with the store.
 
-The store is the record. The ledger reads only what was added since it last looked, by any process,
+The store is the record. The tracker reads only what was added since it last looked, by any process,
 so a save costs the same however many decisions there are.
 """
 
@@ -20,7 +20,7 @@ from service.feedback.case import Case
 from service.feedback.correction import Said
 from service.feedback.store import FeedbackStore
 from service.feedback.table import CorrectionsTable, write_table
-from service.review.image_locator import Whereabouts
+from service.review.image_locator import ImageLocator
 from service.review.queue import Queue, QueuedRow
 
 _WRITTEN_AT_ONCE = 1000
@@ -35,7 +35,7 @@ class Status(IntEnum):
     DISMISSED = 3
 
 
-class Reading(Record):
+class Viewer(Record):
     """Whose view of the job is wanted. In a blind one, only their own decisions count."""
 
     reviewer: str | None = None
@@ -52,13 +52,13 @@ class Progress(Record):
     table_problem: str | None
 
 
-class Ledger:
+class Tracker:
     """Threads can share it, and several jobs can share its store and table."""
 
     def __init__(
-        self, store: FeedbackStore, file: Path, schema: ConceptSchema, queue: Queue, whereabouts: Whereabouts
+        self, store: FeedbackStore, file: Path, schema: ConceptSchema, queue: Queue, locator: ImageLocator
     ) -> None:
-        self._store, self._file, self._queue, self._whereabouts = store, file, queue, whereabouts
+        self._store, self._file, self._queue, self._whereabouts = store, file, queue, locator
         self._lock, self._writing = threading.RLock(), threading.Lock()
         self.table = CorrectionsTable([schema])
         self.last_row = 0
@@ -83,7 +83,7 @@ class Ledger:
         self._write()
         return lost
 
-    def progress(self, reading: Reading, start: int) -> Progress:
+    def progress(self, reading: Viewer, start: int) -> Progress:
         """The search for an open row begins at `start`. A table that is behind is written, now or soon."""
         with self._lock:
             self._catch_up()
@@ -100,7 +100,7 @@ class Ledger:
                 table_problem=self._problem,
             )
 
-    def listing(self, rows: list[QueuedRow], reading: Reading) -> list[tuple[Status, Said | None]]:
+    def listing(self, rows: list[QueuedRow], reading: Viewer) -> list[tuple[Status, Said | None]]:
         """Each row's status, and its verdict or in a blind reading the reviewer's own decision."""
         with self._lock:
             self._catch_up()
@@ -120,7 +120,7 @@ class Ledger:
             if (earlier := self._held.get(location, sha256)) != sha256:
                 self._enter(self._store.case(earlier))
 
-    def _statuses(self, reading: Reading, rows: slice) -> NDArray[np.int8]:
+    def _statuses(self, reading: Viewer, rows: slice) -> NDArray[np.int8]:
         statuses: NDArray[np.int8] = self._status[rows].copy()
         if reading.blind:
             own = self._classified.get(reading.reviewer)  # Asking must not add a reviewer.

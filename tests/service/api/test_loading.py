@@ -4,8 +4,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from service.intake.settings import Settings
-from service.worker import loading
+from service.api import loading
+from service.intake.settings import ServiceSettings
 
 
 @pytest.mark.parametrize(
@@ -37,6 +37,6 @@ def test_a_quick_encoder_gets_a_pass_on_each_thread_of_a_cpu(
         lambda name, _, threads: SimpleNamespace(name=name, batch_size=1, run=lambda: threads),
     )
     predictor, found = loading.load_model(
-        Settings(model=str(bundle), backend=backend, threads=4, passes=asked)
+        ServiceSettings(model=str(bundle), backend=backend, threads=4, passes=asked)
     )
     assert (found, predictor.run()) == (passes, threads_each)

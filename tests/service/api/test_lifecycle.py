@@ -18,7 +18,7 @@ from gcbm_serve.system.local_server import ServerError, local_server, serving
 from gcbm_serve.system.processes import usable_cores
 from gcbm_serve.system.storage import file_sha256
 from service.commands.serve import serve
-from service.intake.settings import Settings
+from service.intake.settings import ServiceSettings
 
 
 def failure(start):
@@ -67,7 +67,7 @@ def test_a_port_in_use_is_named():
 def test_a_wrong_setting_is_named(monkeypatch, name, value):
     monkeypatch.setenv(name, value)
     with pytest.raises(SettingsError, match=name):
-        Settings.from_environment()
+        ServiceSettings.from_environment()
 
 
 def test_help_needs_no_bentoml():
@@ -103,7 +103,7 @@ def test_workers_share_the_cores(example_server):
 
 def test_each_worker_gets_its_share_of_the_usable_cores(monkeypatch):
     monkeypatch.setattr("service.intake.settings.usable_cores", lambda physical: 6)
-    assert [Settings(workers=n).threads_per_worker for n in (1, 2, 4, 8)] == [6, 3, 1, 1]
+    assert [ServiceSettings(workers=n).threads_per_worker for n in (1, 2, 4, 8)] == [6, 3, 1, 1]
 
 
 @pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGINT])

@@ -13,8 +13,8 @@ from gcbm_serve.bundle.engines import ENGINE, BuildOptions, EngineIndex, Host
 from gcbm_serve.bundle.opening import open_bundle
 from gcbm_serve.system.entry_points import PACKAGES_ROOT
 from gcbm_serve.system.local_server import serving
-from service.worker.bento import ChosenBundle
-from service.worker.requirements import requirements
+from service.api.bento import ChosenBundle
+from service.api.requirements import requirements
 
 BENTOML = [sys.executable, "-m", "bentoml"]
 

@@ -14,7 +14,7 @@ import numpy as np
 
 from gcbm_serve.images.preprocessing import Pixels
 from gcbm_serve.records.contract import Outputs
-from service.worker.metrics import Metrics
+from service.api.metrics import Metrics
 
 _NICENESS = 5
 

@@ -7,20 +7,20 @@ from concurrent.futures import ThreadPoolExecutor
 from gcbm_serve.errors import ArtifactError
 from gcbm_serve.images.regions import WHOLE
 from gcbm_serve.inference.predictor import Predictor
+from service.api.metrics import Metrics
+from service.api.pipeline import Pipeline, on
+from service.api.startup import log
 from service.feedback.case import Standing
 from service.feedback.correction import Correction, correction_of
 from service.feedback.store import FeedbackStore, NotSaved, StoredImage
 from service.http.messages import DecisionsRequest, FeedbackRequest
 from service.http.refusals import InvalidRequest, Unavailable
-from service.intake.settings import Settings
-from service.worker.metrics import Metrics
-from service.worker.pipeline import Pipeline, on
-from service.worker.startup import log
+from service.intake.settings import ServiceSettings
 
 
 class Recorder:
     def __init__(
-        self, predictor: Predictor, pipeline: Pipeline, settings: Settings, metrics: Metrics
+        self, predictor: Predictor, pipeline: Pipeline, settings: ServiceSettings, metrics: Metrics
     ) -> None:
         assert settings.feedback is not None
         self._predictor, self._pipeline = predictor, pipeline

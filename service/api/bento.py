@@ -14,15 +14,15 @@ from gcbm_serve.bundle.model_store import stored_tag
 from gcbm_serve.bundle.opening import Bundle, open_bundle
 from gcbm_serve.errors import SettingsError
 from gcbm_serve.system.entry_points import PACKAGES_ROOT
-from service.intake.settings import Settings, variable
-from service.worker.requirements import requirements
-from service.worker.startup import exit_on_mistake, log
-from service.worker.storing import store_by_content
+from service.api.requirements import requirements
+from service.api.startup import exit_on_mistake, log
+from service.api.storing import store_by_content
+from service.intake.settings import ServiceSettings, variable
 
 _PACKAGES = ("gcbm_serve", "service")
 
 
-def bento_options(settings: Settings) -> dict[str, Any]:
+def bento_options(settings: ServiceSettings) -> dict[str, Any]:
     """For `bentoml.service`. A container starts on the backend that it was built for, or not at all."""
     named = [] if settings.backend == "auto" else [{"name": variable("backend"), "value": settings.backend}]
     return {"image": _ImageWithCode(lock_python_packages=False), "envs": named}
@@ -65,7 +65,7 @@ class ChosenBundle(BentoModel):
 
 
 def _chosen_bundle() -> Bundle:
-    if (model := Settings.from_environment().model) is None:
+    if (model := ServiceSettings.from_environment().model) is None:
         raise SettingsError(
             f"A bento needs a model. Set {variable('model')} to a bundle's folder, a tag in BentoML's model "
             "store or a packaged model's name."

@@ -31,12 +31,12 @@ from gcbm_serve.records.overrides import Overrides, parse_overrides
 from gcbm_serve.records.prediction import Prediction
 from gcbm_serve.records.state import encode_state
 from gcbm_serve.records.trust import Trust
+from service.api.batcher import Batcher
+from service.api.metrics import Kind, Metrics
 from service.http.messages import Preview
 from service.intake.decoding import FULL_SIDE, THUMBNAIL_SIDE, Decoder, light_jpeg
-from service.intake.settings import Settings
+from service.intake.settings import ServiceSettings
 from service.intake.uploads import Clock, Upload
-from service.worker.batcher import Batcher
-from service.worker.metrics import Kind, Metrics
 
 _MOST_DECODERS = 4
 
@@ -66,7 +66,9 @@ class _Encoded(NamedTuple):
 
 
 class Pipeline:
-    def __init__(self, predictor: Predictor, settings: Settings, metrics: Metrics, passes: int = 1) -> None:
+    def __init__(
+        self, predictor: Predictor, settings: ServiceSettings, metrics: Metrics, passes: int = 1
+    ) -> None:
         self._predictor, self._model, self._metrics = predictor, predictor.manifest, metrics
         self._tensors, self._work_seconds = AnswerTensors(self._model), settings.work_seconds
         self._decoder = Decoder(self._model.preprocessing, settings)

@@ -14,10 +14,10 @@ from prometheus_client import CollectorRegistry
 
 from gcbm_serve import ImageError, Predictor
 from gcbm_serve.records.contract import Outputs
-from service.intake.settings import Settings
-from service.worker.batcher import Batcher
-from service.worker.metrics import Metrics
-from service.worker.pipeline import Pipeline
+from service.api.batcher import Batcher
+from service.api.metrics import Metrics
+from service.api.pipeline import Pipeline
+from service.intake.settings import ServiceSettings
 
 PATIENCE = 120
 
@@ -96,7 +96,7 @@ def gated(tiny_bundle):
     predictor = Predictor.load(tiny_bundle, threads=1)
     encoder = GatedEncoder(predictor.run)
     predictor.run, predictor.batch_size = encoder.run, encoder.batch_size
-    yield encoder, Pipeline(predictor, Settings(batch_size=6, threads=1), Metrics(CollectorRegistry()))
+    yield encoder, Pipeline(predictor, ServiceSettings(batch_size=6, threads=1), Metrics(CollectorRegistry()))
     encoder.gate.set()
 
 
@@ -139,7 +139,7 @@ def test_the_images_being_decoded_share_the_limit_of_memory(predictor, monkeypat
 
     monkeypatch.setattr(type(predictor.manifest.preprocessing), "framed", decode)
     pipeline = Pipeline(
-        predictor, Settings(threads=4, max_decode_bytes=10_000_000), Metrics(CollectorRegistry())
+        predictor, ServiceSettings(threads=4, max_decode_bytes=10_000_000), Metrics(CollectorRegistry())
     )
 
     async def scenario():
@@ -170,7 +170,7 @@ def with_many_scans(progressive):
 @pytest.fixture
 def on_the_loop(predictor, monkeypatch):
     """Predict, and say which stages the event loop did itself."""
-    pipeline, stages = Pipeline(predictor, Settings(threads=1), Metrics(CollectorRegistry())), set()
+    pipeline, stages = Pipeline(predictor, ServiceSettings(threads=1), Metrics(CollectorRegistry())), set()
 
     def watch(owner, name):
         original = getattr(owner, name)
@@ -219,6 +219,6 @@ def test_an_answer_that_needs_the_head_is_built_off_the_loop(on_the_loop, asked)
     ids=["cut in the header", "cut in the data", "past the limit"],
 )
 def test_a_small_jpeg_is_refused_like_any_other_image(predictor, content, cause):
-    pipeline = Pipeline(predictor, Settings(max_pixels=10_000), Metrics(CollectorRegistry()))
+    pipeline = Pipeline(predictor, ServiceSettings(max_pixels=10_000), Metrics(CollectorRegistry()))
     with pytest.raises(ImageError, match=cause):
         asyncio.run(pipeline.predict(io.BytesIO(content), None))

@@ -21,6 +21,7 @@ from gcbm_serve.images.preprocessing import Pixels
 from gcbm_serve.records.contract import IMAGE, OVERRIDE, PIXELS, ROI, STATE, TRUST, Floats
 from gcbm_serve.records.overrides import parse_overrides
 from gcbm_serve.records.trust import AUTO, Trust
+from service.api.pipeline import Pipeline
 from service.http.bodies import PARSED
 from service.http.endpoints import Endpoint, constant
 from service.http.infer_messages import (
@@ -34,8 +35,7 @@ from service.http.infer_messages import (
 )
 from service.http.refusals import OPEN_INFERENCE, InvalidRequest
 from service.http.tensors import BYTES, DATATYPES, JSON_LENGTH, read_files, read_numbers, write_tensor
-from service.intake.settings import Settings
-from service.worker.pipeline import Pipeline
+from service.intake.settings import ServiceSettings
 
 VERSION = "1"
 _ANY = -1
@@ -53,12 +53,12 @@ class _Asked(NamedTuple):
     boxes: list[list[float] | None]
 
 
-def model_names(settings: Settings) -> dict[str, bool]:
+def model_names(settings: ServiceSettings) -> dict[str, bool]:
     """Each model's name, and whether it runs the encoder."""
     return {settings.model_name: True, f"{settings.model_name}_head": False}
 
 
-def tensor_endpoints(settings: Settings) -> Iterator[Endpoint]:
+def tensor_endpoints(settings: ServiceSettings) -> Iterator[Endpoint]:
     """A worker answers nothing until it is ready, so each probe has one answer."""
 
     def fixed(

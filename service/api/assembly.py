@@ -22,14 +22,14 @@ from starlette.routing import Route
 from starlette.types import ASGIApp
 
 from gcbm_serve.errors import GcbmError, quoted
+from service.api.open_inference import model_names, tensor_endpoints
 from service.http import pages
 from service.http.bodies import Message
 from service.http.endpoints import Endpoint, Intake, as_response
 from service.http.guards import KnownPaths, RequireKey
 from service.http.openapi import OpenApiDocument, describe
 from service.http.refusals import NotFound, WrongMethod, is_open_inference, refuse
-from service.intake.settings import Settings, variable
-from service.worker.open_inference import model_names, tensor_endpoints
+from service.intake.settings import ServiceSettings, variable
 
 _PROBES = ("/livez", "/readyz", "/healthz")  # BentoML's.
 
@@ -64,10 +64,12 @@ def api(**declared: Any) -> Callable[[Method], Any]:
 class GuardedService(bentoml.Service[Any]):
     @property
     def openapi_spec(self) -> OpenApiDocument:  # type: ignore[override]
-        return describe([*self._apis(), *tensor_endpoints(Settings.from_environment())], self.inner.__doc__)
+        return describe(
+            [*self._apis(), *tensor_endpoints(ServiceSettings.from_environment())], self.inner.__doc__
+        )
 
     def to_asgi(self, is_main: bool = True) -> ASGIApp:
-        app, settings = super().to_asgi(is_main), Settings.from_environment()
+        app, settings = super().to_asgi(is_main), ServiceSettings.from_environment()
         assert isinstance(app, Starlette)
         theirs = {route.path: route.endpoint for route in app.routes if isinstance(route, Route)}
         endpoints = [replace(each, answer=theirs[each.path]) for each in self._apis()]
@@ -107,7 +109,7 @@ async def _explain_routing(request: Request, error: Exception) -> Response:
     if error.status_code == NotFound.status:
         hint = "The page at / lists them."
         if is_open_inference(request.scope):
-            names = " and ".join(model_names(Settings.from_environment()))
+            names = " and ".join(model_names(ServiceSettings.from_environment()))
             hint = f"The models are {names} ({variable('model_name')})."
         return refuse(NotFound(f"There is no route {path}. {hint}"), request.scope)
     return Response(error.detail, error.status_code, error.headers)
