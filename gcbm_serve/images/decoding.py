@@ -21,7 +21,7 @@ from gcbm_serve.images.dicom import is_dicom, open_dicom
 from gcbm_serve.images.footprint import decoding_bytes
 from gcbm_serve.images.formats import FORMATS, Format, why_unread
 from gcbm_serve.images.picture import QUARTER_TURNS, UPRIGHT, Picture
-from gcbm_serve.images.samples import Samples, Windows, warned_if_flat
+from gcbm_serve.images.samples import Samples, Windows
 
 ImageSource = str | os.PathLike[str] | bytes | io.RawIOBase | Image.Image | NDArray[Any]
 
@@ -62,15 +62,14 @@ def decode_image(
     least_side: int | None = None,
     *,
     windows: Windows | None = None,
-    declared: bool = True,
 ) -> Image.Image:
     """An upright 8-bit RGB image from a path, a file's bytes, a PIL image or an array.
 
     A transparent image is laid on white. Of several frames, the first is taken. With `least_side`, a JPEG
     file is decoded at a half, a quarter or an eighth of its size, if both sides stay that long.
-    `Preprocessing` explains `windows` and `declared`, and its `decode` gives a model's own.
+    `Preprocessing` explains `windows`, and its `decode` gives a model's own.
     """
-    picture = decode_picture(source, max_pixels, least_side, windows=windows, declared=declared)
+    picture = decode_picture(source, max_pixels, least_side, windows=windows)
     image = picture.crop((0, 0, *picture.size))
     if image is not source:
         image.info = {}  # Without the tags, decoding the result again changes nothing.
@@ -83,22 +82,18 @@ def decode_picture(
     least_side: int | None = None,
     *,
     windows: Windows | None = None,
-    declared: bool = True,
 ) -> Picture:
     """The same image, for a caller that needs only a part of it at a time."""
     with _opened(source, max_pixels, least_side) as opened:
         image: Image.Image
         if isinstance(opened, _Unusual):
-            if isinstance(source, np.ndarray) and not declared:
-                image = Image.fromarray(_undeclared_bytes(_as_image_array(source)))
-            else:
-                image = _windowed(opened.read(), windows or {})
+            image = _windowed(opened.read(), windows or {})
         elif opened is not source and jpeg.is_worth_packing(opened):
             (file := _file_of(opened)).seek(0)
             (image := jpeg.PackedJpeg(file)).load()
         else:
-            image = _as_declared(opened, windows or {}) if declared else _undeclared(opened)
-        picture = Picture(image, opened.info if declared else {}, _turn_of(opened))
+            image = _as_declared(opened, windows or {})
+        picture = Picture(image, opened.info, _turn_of(opened))
         if image.mode != "RGB" or "transparency" in image.info:
             picture.crop((0, 0, 1, 1))  # What can't become RGB is to fail here, as the file's fault.
         return picture
@@ -294,28 +289,3 @@ def _windowed(samples: Samples, windows: Windows) -> Image.Image:
     if samples.alpha is not None:
         image.putalpha(Image.fromarray(samples.alpha))
     return image
-
-
-def _undeclared(image: Image.Image) -> Image.Image:
-    """For a model without `Preprocessing.declared`, whose answers must not move: leave this as it is."""
-    image.load()
-    if not image.mode.startswith(("I", "F")):
-        return image
-    values = np.asarray(image)  # Pillow would clip these at 255. Its mode I holds 16-bit files too.
-    deep = image.mode == "I" and values.min() >= 0 and 255 < values.max() <= 65535
-    return Image.fromarray(_undeclared_bytes(values.astype(np.uint16) if deep else values))
-
-
-def _undeclared_bytes(values: NDArray[Any]) -> NDArray[np.uint8]:
-    """16-bit values from their whole range, floats from 0..1, and other integers as they are."""
-    if values.dtype == np.uint8:
-        return values
-    if values.dtype.kind == "u" and values.itemsize == 2:
-        return warned_if_flat(np.asarray(values >> 8, np.uint8), values)
-    top = 1 if values.dtype.kind == "f" else 255
-    if not (values.min() >= 0 and values.max() <= top):
-        raise ValueError(
-            f"its {values.dtype} values must lie in 0..{top}, but run from {values.min():g} to "
-            f"{values.max():g}. Scale them to uint8, without normalising"
-        )
-    return np.asarray(values if top == 255 else np.rint(values * np.float32(255)), np.uint8)

@@ -33,7 +33,7 @@ class Picture:
 
     stored: Image.Image
     colours: Mapping[Any, Any]
-    """The file's `info`, if the colours that it declares are heeded."""
+    """The file's `info`, for the colours that it declares."""
     turn: Image.Transpose | None
 
     @property

@@ -48,9 +48,6 @@ class Preprocessing(Record):
     # The rest are left out when off, because `model_id` and the feature cache hash these fields.
     reduced_jpeg: bool = Field(default=False, exclude_if=lambda on: not on)
     """Whether a large JPEG is decoded at a fraction of its size, which keeps twice `resize` or more."""
-    declared: bool = Field(default=False, exclude_if=lambda on: not on)
-    """Whether a file's colour profile, depth, sign, polarity and bands are heeded. A model that was trained
-    without that must be served without it."""
     windows: dict[str, Window] = Field(default_factory=dict, exclude_if=lambda windows: not windows)
     """For each kind of sample of over 8 bits, such as "uint16", the values that become black and white."""
     bgr: bool = Field(default=False, exclude_if=lambda on: not on)
@@ -115,13 +112,13 @@ class Preprocessing(Record):
         self, source: ImageSource, max_pixels: int = MAX_PIXELS, least_side: int | None = None
     ) -> Image.Image:
         """The whole image as the model sees it before any resizing: upright, in RGB, through its window."""
-        return decode_image(source, max_pixels, least_side, windows=self.windows, declared=self.declared)
+        return decode_image(source, max_pixels, least_side, windows=self.windows)
 
     def picture(
         self, source: ImageSource, max_pixels: int = MAX_PIXELS, least_side: int | None = None
     ) -> Picture:
         """The same, to be read in parts."""
-        return decode_picture(source, max_pixels, least_side, windows=self.windows, declared=self.declared)
+        return decode_picture(source, max_pixels, least_side, windows=self.windows)
 
     def placement(self, width: int, height: int) -> tuple[int, int, int, int]:
         """An image's new width and height, and the left and top of `pixels` in it: below 0 to pad."""

@@ -79,7 +79,7 @@ class Samples:
                 f"from {values.min():g} to {values.max():g}. Scale them to uint8, without normalising, "
                 "or train on such images, which chooses a window for them"
             )
-        return warned_if_flat(self.scaled(window), self.values)
+        return _warned_if_flat(self.scaled(window), self.values)
 
 
 def row_slices(values: NDArray[Any]) -> list[slice]:
@@ -87,7 +87,7 @@ def row_slices(values: NDArray[Any]) -> list[slice]:
     return [slice(top, top + step) for top in range(0, len(values), step)]
 
 
-def warned_if_flat(levels: NDArray[np.uint8], values: NDArray[Any]) -> NDArray[np.uint8]:
+def _warned_if_flat(levels: NDArray[np.uint8], values: NDArray[Any]) -> NDArray[np.uint8]:
     """`levels`, with a warning if they are far fewer than the `values` that they were made from."""
     if np.ptp(_thinned(levels)) < _FEWEST_LEVELS < len(np.unique(_thinned(values))) // 2:
         message = (

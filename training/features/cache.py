@@ -15,7 +15,7 @@ from gcbm_serve.images.preprocessing import Preprocessing
 from gcbm_serve.system.storage import cache_folder
 
 # Raise this when a change to the decoder or to an encoder's code changes the features.
-_VERSION = 2
+_VERSION = 3
 # And this when a change to what a text tower is given changes the embeddings of texts.
 _TEXT_VERSION = 3
 

@@ -28,17 +28,16 @@ _NEAR_SQUARE = 1.1  # The longer side over the shorter.
 class Survey(NamedTuple):
     windows: dict[str, Window]
     fit: Fit | None
-    declared: bool
     roi_margin: float | None
 
     @classmethod
     def as_set(cls, settings: Settings) -> "Survey":
         """Without a look at the images."""
-        return cls({}, settings.fit, False, settings.roi_margin if settings.data.roi else None)
+        return cls({}, settings.fit, settings.roi_margin if settings.data.roi else None)
 
     def applied(self, own: Preprocessing) -> Preprocessing:
         """An encoder's `own` preprocessing, made to suit the data."""
-        chosen = {"windows": self.windows, "declared": self.declared, "roi_margin": self.roi_margin}
+        chosen = {"windows": self.windows, "roi_margin": self.roi_margin}
         return own.with_fit(self.fit).model_copy(update=chosen)
 
 
@@ -49,7 +48,7 @@ def survey(dataset: Dataset, settings: Settings, from_embeddings: bool) -> Surve
     shuffled = dataset.take(np.random.default_rng(0).permutation(len(dataset)))
     windows = _windows(shuffled.take(shuffled.rows("train")[:_HEADERS]).files(), settings.window)
     fit = settings.fit if from_embeddings else _fit(shuffled.files(), settings)
-    return Survey.as_set(settings)._replace(windows=windows, fit=fit, declared=True)
+    return Survey.as_set(settings)._replace(windows=windows, fit=fit)
 
 
 def _windows(files: Sequence[Path], given: Window | None) -> dict[str, Window]:

@@ -31,7 +31,7 @@ def as_if_large(monkeypatch):
 def test_bands_give_the_pixels_of_the_whole(as_if_large, orientation, kind, mode):
     (exif := Image.Exif())[0x0112] = orientation
     file = saved(NOISE.convert(mode), kind, exif=exif, icc_profile=linear_profile())
-    prepare = Preprocessing(size=16, resize=20, mean=[0] * 3, std=[1] * 3, declared=True)
+    prepare = Preprocessing(size=16, resize=20, mean=[0] * 3, std=[1] * 3)
     whole, box = decode_image(file), (3, 5, 50, 44)
     expected = prepare(whole), prepare(whole.crop(box))
     assert (prepare(prepare.seen(file)) == expected[0]).all()

@@ -1,6 +1,7 @@
 """What a file declares of its values: depth, sign, polarity, bands and colours."""
 
 import io
+import json
 import struct
 import sys
 
@@ -10,6 +11,7 @@ import pytest
 import tifffile
 from PIL import Image, ImageCms, PngImagePlugin
 
+from gcbm_serve.bundle.artifacts import packaged_runs
 from gcbm_serve.errors import ImageError
 from gcbm_serve.images.decoding import decode_image, image_size
 from gcbm_serve.images.formats import image_files
@@ -135,13 +137,21 @@ def test_a_pngs_gamma_counts_and_a_damaged_profile_does_not():
     assert_shows(saved(Image.fromarray(COLOUR), "PNG", icc_profile=b"nonsense"), COLOUR, 0)
 
 
-@pytest.mark.filterwarnings("ignore::gcbm_serve.images.samples.ContrastWarning")
-def test_a_released_model_reads_files_as_it_did():
-    released = Preprocessing(size=8, resize=8, mean=[0] * 3, std=[1] * 3)
-    assert list(released.model_dump()) == ["size", "resize", "mode", "interpolation", "mean", "std"]
-    profiled = saved(Image.fromarray(COLOUR), "PNG", icc_profile=linear_profile())
-    for file, before in ((packed_twelve_bits(), GREY // 16), (profiled, COLOUR)):
-        assert (np.asarray(released.decode(file)) == np.atleast_3d(before)).all()
+@pytest.mark.parametrize("name", packaged_runs())
+def test_a_packaged_model_reads_files_as_they_declare(name):
+    index = json.loads((packaged_runs()[name] / "run.json").read_text())
+    prepare = Preprocessing.model_validate(index["preprocessing"])
+    profiled = saved(Image.new("RGB", (4, 4), (55, 128, 0)), "PNG", icc_profile=linear_profile())
+    shown = [(file, GREY) for file in GREYS.values()] + [(file, COLOUR) for file in COLOURS.values()]
+    for file, expected in [*shown, (profiled, np.full((4, 4, 3), (128, 188, 0), np.uint8))]:
+        assert np.abs(prepare(file).astype(int) - prepare(expected)).max() <= 2
+
+
+def test_without_a_window_sixteen_bits_give_their_high_byte():
+    counts = np.random.default_rng(0).integers(0, 1 << 16, (24, 32, 3)).astype("u2")
+    assert_shows(tiff(counts, "u2", photometric="rgb"), counts >> 8, 0)
+    for source in (counts[..., 0], saved(Image.fromarray(counts[..., 0]), "PNG")):
+        assert_shows(source, counts[..., 0] >> 8, 0)
 
 
 @pytest.mark.parametrize(

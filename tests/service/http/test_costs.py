@@ -30,8 +30,7 @@ SAMPLES = FILES | {f"grey {name}": file for name, file in GREYS.items()} | COLOU
 
 @pytest.fixture
 def decoder(predictor):
-    preprocessing = predictor.manifest.preprocessing.model_copy(update={"declared": True})
-    return lambda **limits: Decoder(preprocessing, Limits(**limits))
+    return lambda **limits: Decoder(predictor.manifest.preprocessing, Limits(**limits))
 
 
 def test_a_text_among_numbers_is_not_given_to_each():
@@ -97,7 +96,7 @@ def test_a_batchs_maps_are_counted(predictor):
 @pytest.mark.parametrize("kind", SAMPLES)
 def test_an_upload_gives_pythons_pixels_and_can_be_kept(decoder, predictor, kind):
     file = SAMPLES[kind]
-    expected = predictor.manifest.preprocessing.model_copy(update={"declared": True})(file)
+    expected = predictor.manifest.preprocessing(file)
     for source in (io.BytesIO(file), memoryview(file)):
         assert (decoder().framed(source)[0] == expected).all()
     assert StoredImage.of(file).content == file
