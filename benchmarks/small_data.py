@@ -19,7 +19,7 @@ from gcbm_serve.records.calibration import decide
 from gcbm_serve.records.contract import Outputs
 from scripts.package_models import SOURCES
 from training.calibration.classes import fit_rule
-from training.data.listing import Entry
+from training.data.records.listing import Entry
 from training.data.splitting.splits import assign_splits
 from training.fitting.examples import Rows
 from training.fitting.folds import draw_folds

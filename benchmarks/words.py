@@ -20,7 +20,7 @@ from benchmarks.models.datasets import CUB
 from gcbm_serve.records.contract import Floats
 from gcbm_serve.system.local_server import local_server
 from training.data import Dataset, DataSettings, load_dataset
-from training.data.listing import ConceptLabels
+from training.data.records.listing import ConceptLabels
 from training.fitting.inputs import Inputs
 from training.fitting.procedure import train_model
 from training.labelling.session import Chooser
@@ -30,7 +30,7 @@ from training.models.inference import TorchHead
 from training.pipeline.train import plan
 from training.runs.run import open_run
 from training.settings.run import Settings
-from training.words.learner import Learner
+from training.words.learner import BayesianProbe
 
 _PHRASES = Path(__file__).with_name("wbcatt_phrases.csv")
 _ANSWERS = (200, 500, 1000, 2000)
@@ -165,7 +165,7 @@ class _Labeller:
     def without_words(self, labels: Floats) -> float:
         """The same learner, with no text to start from."""
         seen, unseen = self._space.images[self._train], self._space.images[self._rows]
-        learner = Learner(seen, self._inputs.dataset.labels[self._train])
+        learner = BayesianProbe(seen, self._inputs.dataset.labels[self._train])
         beliefs = [learner.believe(None, own) for own in labels[self._train].T]
         logits = [(unseen - seen[0]) @ belief.direction + belief.logits[0] for belief in beliefs]
         return self._f1((np.transpose(logits) > 0).astype(np.float32))

@@ -20,7 +20,7 @@ from gcbm_serve.records.contract import Floats
 from gcbm_serve.records.novelty import Novelty
 from gcbm_serve.system.terminal import tracked
 from training.calibration.novelty import blank_frames, fit_novelty
-from training.data.regions import ImageFile
+from training.data import ImageFile
 from training.features.encoding import decoded_ahead
 from training.fitting.checkpoint import Checkpoint
 from training.fitting.examples import in_batches

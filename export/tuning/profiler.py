@@ -29,7 +29,7 @@ from gcbm_serve.errors import DataError, ExportError
 from gcbm_serve.images.preprocessing import Pixels
 from gcbm_serve.records.contract import HEAD_FILE, MODEL_FILE, PIXELS, STATE, Floats
 from gcbm_serve.system.terminal import notice
-from training.data.regions import ImageFile
+from training.data import ImageFile
 from training.features.encoding import cached_features
 from training.runs.run import Run
 from training.runs.search_set import SearchSet

@@ -16,7 +16,7 @@ from gcbm_serve.bundle.tuning import Stage
 from gcbm_serve.errors import EncoderError, ExportError
 from gcbm_serve.records.contract import Floats
 from gcbm_serve.system.terminal import notice
-from training.data.regions import ImageFile
+from training.data import ImageFile
 from training.encoders import Encoder, load_encoder
 from training.runs.run import Run
 

@@ -12,7 +12,7 @@ import gcbm_serve
 from export.bundle.writing import sample_images
 from gcbm_serve import DataError, ImageError, Predictor
 from service.intake.decoding import Decoder
-from training.data.loading import load_dataset
+from training.data import load_dataset
 from training.demo.signs import draw_dataset
 from training.runs.run import open_run
 

@@ -12,7 +12,7 @@ from torch.utils._pytree import tree_leaves
 
 from gcbm_serve import SettingsError
 from gcbm_serve.records.concepts import ConceptSchema
-from training.data.dataset import Dataset
+from training.data import Dataset
 from training.fitting import device_arrays, examples, loop
 from training.fitting.objective import Objective
 from training.models.model import ConceptModel

@@ -9,7 +9,7 @@ from gcbm_serve.system.terminal import notice
 from training.calibration.fit import Goals, recalibrated, with_goals
 from training.calibration.novelty import blank_frames, fit_novelty, sample_rows
 from training.calibration.weighing import fit_weighing
-from training.data.findings import some
+from training.data.records.findings import some
 from training.runs.held_out import calibration_images, holds_nothing_out
 from training.runs.opened import OpenedModel
 

@@ -37,7 +37,7 @@ def label(
     Each grid is saved as you go on, and the same command goes on where you stopped.
     """
     from gcbm_serve.tables.lists import read_phrases
-    from training.labelling.session import Labelling
+    from training.labelling.session import LabellingSession
     from training.pipeline.train import plan
 
     flags: dict[str, Any] = {"encoder": encoder, "images": images, "embeddings": embeddings, "seed": seed}
@@ -45,11 +45,11 @@ def label(
     if training.settings.data.roi or data.suffix == ".npz":
         raise SettingsError("gcbm label shows whole images, so it takes neither a roi nor embeddings alone.")
 
-    def prepare() -> Labelling:
+    def prepare() -> LabellingSession:
         inputs = training.inputs()
         if inputs.encoder is None or inputs.space is None:
             raise SettingsError("Name the encoder that made the embeddings, with --encoder.")
-        return Labelling(
+        return LabellingSession(
             inputs.dataset, inputs.space, inputs.encoder.preprocessing, read_phrases(concepts), out, check
         )
 

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from gcbm_serve.errors import DataError, first_line
 from gcbm_serve.records.concepts import ConceptSchema
 from gcbm_serve.system.terminal import notice
-from training.data.dataset import SPLITS, Dataset
+from training.data import SPLITS, Dataset
 from training.encoders import Encoder, grid_of
 from training.features.encoding import Features, encode_pixels
 from training.settings.families import family_of

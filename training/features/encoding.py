@@ -21,7 +21,7 @@ from gcbm_serve.system.overlap import ahead
 from gcbm_serve.system.processes import usable_cores
 from gcbm_serve.system.storage import cache_folder, file_sha256
 from gcbm_serve.system.terminal import notice, progress
-from training.data.regions import ImageFile
+from training.data import ImageFile
 from training.encoders import Encoder
 from training.encoders.device import best_device, encoder_dtype, mixed_precision
 from training.features.cache import open_cache

@@ -16,10 +16,10 @@ from gcbm_serve.records.places import Point
 from gcbm_serve.system.terminal import notice
 from gcbm_serve.tables.points import read_points
 from training.data import Dataset, DataSettings
-from training.data.findings import Findings, count
-from training.data.listing import Entry, Listing, Request
 from training.data.reading.image_files import paths_in_data
-from training.data.regions import ImageFile, Regions
+from training.data.records.findings import Findings, count
+from training.data.records.listing import Entry, Listing, Request
+from training.data.records.regions import ImageFile, Regions
 
 _SPREAD = 0.05  # Of a point, as a share of the map's side.
 _SAMPLES = 8  # Of a mask, along each side of a position.

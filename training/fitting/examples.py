@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from gcbm_serve.records.contract import Floats
-from training.data.dataset import Dataset, Split
+from training.data import Dataset, Split
 from training.encoders import Encoder
 from training.encoders.device import best_device
 from training.features.encoding import Features

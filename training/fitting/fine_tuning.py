@@ -9,7 +9,7 @@ from PIL import Image, ImageEnhance, ImageOps
 from torch import Tensor
 
 from gcbm_serve.images.preprocessing import Pixels, Preprocessing, sides
-from training.data.dataset import Dataset
+from training.data import Dataset
 from training.encoders import Encoder
 from training.encoders.device import mixed_precision
 from training.features.encoding import decoded_ahead

@@ -11,7 +11,7 @@ from gcbm_serve.bundle.manifest import ModelDescription
 from gcbm_serve.records.contract import Floats, Outputs
 from gcbm_serve.records.trust import Trust
 from training.data import Dataset
-from training.data.duplicates import identical_files
+from training.data.splitting.duplicates import identical_files
 from training.data.splitting.splits import units
 from training.features.encoding import Features
 from training.fitting.inputs import Inputs

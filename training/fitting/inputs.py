@@ -16,9 +16,7 @@ from gcbm_serve.records.contract import Floats
 from gcbm_serve.system.terminal import notice
 from gcbm_serve.tables import read_concept_list
 from gcbm_serve.tables.lists import read_phrases
-from training.data import load_dataset
-from training.data.dataset import Dataset
-from training.data.splitting.previous_run import Precedent
+from training.data import Dataset, PreviousRun, load_dataset
 from training.encoders import Encoder, grid_of, load_encoder
 from training.features.embeddings import (
     read_embedded_set,
@@ -63,12 +61,14 @@ class Inputs:
         )
 
 
-def gather_inputs(source: Path, settings: Settings, precedent: Precedent | None = None) -> Inputs:
+def gather_inputs(source: Path, settings: Settings, previous_run: PreviousRun | None = None) -> Inputs:
     data, given, features = settings.data, settings.embeddings, None
     if holds_embeddings(source):
         dataset, features = _embedded_set(source, data)
     else:
-        dataset = load_dataset(source, data, settings.seed, need_images=given is None, precedent=precedent)
+        dataset = load_dataset(
+            source, data, settings.seed, need_images=given is None, previous_run=previous_run
+        )
     if settings.encoder is None and features is None and given is None:
         raise SettingsError("Name the --encoder, or give the images' features with --embeddings.")
     found = survey(dataset, settings, from_embeddings=features is not None or given is not None)

@@ -5,7 +5,7 @@ from torch import Tensor, nn
 
 from gcbm_serve.records.concepts import ConceptSchema
 from gcbm_serve.records.overrides import LEAVE_ALONE
-from training.data.dataset import Split
+from training.data import Split
 from training.fitting.device_arrays import uploaded
 from training.fitting.examples import Batch, Examples, in_batches
 from training.models.layer import Reading

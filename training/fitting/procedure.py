@@ -11,7 +11,7 @@ from gcbm_serve.errors import SettingsError
 from gcbm_serve.records.contract import Floats
 from gcbm_serve.records.overrides import LEAVE_ALONE
 from gcbm_serve.tables import read_edge_list
-from training.data.dataset import Split
+from training.data import Split
 from training.encoders.device import best_device
 from training.fitting.checkpoint import Checkpoint, Selection
 from training.fitting.examples import Examples, FrozenExamples, in_batches

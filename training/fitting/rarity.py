@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from training.data.dataset import Dataset
+from training.data import Dataset
 from training.fitting.examples import Rows
 
 _COMMON_VALUE = 0.02  # The share of the images from which a concept's value needs no help.

@@ -9,7 +9,7 @@ from gcbm_serve.errors import OutputError, quoted
 from gcbm_serve.system.storage import atomic_file
 from gcbm_serve.tables import clean_path, guard_formula, open_table
 from gcbm_serve.tables.cells import Names
-from training.data.dataset import Dataset, split_named
+from training.data.records.dataset import Dataset, split_named
 
 _OWN = ("path", "label", "split")
 

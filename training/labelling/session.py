@@ -15,7 +15,7 @@ from gcbm_serve.records.labelling import Asked, Grid, Tally
 from gcbm_serve.tables.cells import parse_probability
 from training.data import Dataset
 from training.labelling.answers_table import AnswersTable, Cells
-from training.words.learner import Learner, contrasted, most_telling
+from training.words.learner import BayesianProbe, contrasted, most_telling
 from training.words.space import JointSpace
 
 GRID = 12
@@ -32,7 +32,7 @@ class Chooser:
         self.labels, self.asked, train = labels, asked, dataset.rows("train")
         answered_first = np.lexsort((np.random.default_rng(0).random(len(train)), ~asked[train].any(1)))
         self._rows = train[answered_first[: max(_MOST_CANDIDATES, asked[train].any(1).sum())]]
-        self._learner = Learner(space.images[self._rows], dataset.labels[self._rows])
+        self._learner = BayesianProbe(space.images[self._rows], dataset.labels[self._rows])
         self._texts = contrasted(space.concepts, dataset.schema)
         self._offers: dict[int, tuple[list[int], float]] = {}
 
@@ -50,7 +50,7 @@ class Chooser:
         self._offers.pop(concept, None)
 
 
-class Labelling:
+class LabellingSession:
     """Threads can share it. To `check`, it shows random test images, whose answers only measure."""
 
     def __init__(

@@ -10,7 +10,7 @@ from gcbm_serve.records.concepts import ConceptSchema
 from gcbm_serve.records.contract import Floats, Outputs
 from gcbm_serve.records.overrides import LEAVE_ALONE
 from gcbm_serve.records.record import Record
-from training.data.dataset import Dataset
+from training.data import Dataset
 from training.metrics.summary import Bools, class_accuracy, concept_errors
 
 DRAWS = 20

@@ -7,7 +7,7 @@ import numpy as np
 from gcbm_serve.bundle.manifest import edge_weights
 from gcbm_serve.records.contract import Outputs
 from gcbm_serve.records.overrides import LEAVE_ALONE
-from training.data.dataset import Dataset
+from training.data import Dataset
 from training.metrics.summary import class_accuracy
 from training.runs.opened import OpenedModel
 

@@ -10,7 +10,7 @@ from sklearn.metrics import f1_score, roc_auc_score
 from gcbm_serve.records.calibration import NOVEL, Assessment, Assessor, Calibration
 from gcbm_serve.records.concepts import ConceptSchema
 from gcbm_serve.records.contract import Floats, Outputs
-from training.data.dataset import Dataset
+from training.data import Dataset
 from training.metrics.classes import balanced_accuracy
 
 Bools = NDArray[np.bool_]

@@ -7,7 +7,7 @@ import numpy as np
 from gcbm_serve.records.calibration import Assessment, Calibration
 from gcbm_serve.records.contract import Floats
 from training.data import Dataset
-from training.data.findings import some
+from training.data.records.findings import some
 from training.metrics.classes import auc, class_figures
 from training.metrics.summary import review_metrics
 

@@ -21,10 +21,9 @@ from training.calibration.baseline import filling_rows, fit_baseline
 from training.calibration.fit import Goals, fit_calibration
 from training.calibration.novelty import blank_frames, fit_novelty, sample_rows
 from training.calibration.weighing import fit_weighing
-from training.data import SPLITS, check_dataset
-from training.data.config_file import config_file
-from training.data.findings import Findings
-from training.data.splitting.previous_run import Precedent
+from training.data import SPLITS, PreviousRun, check_dataset
+from training.data.loading.config_file import config_file
+from training.data.records.findings import Findings
 from training.encoders import grid_of
 from training.encoders.device import computing
 from training.features.encoding import encode_pixels
@@ -140,7 +139,7 @@ class Training:
                 findings,
                 images,
                 need_images=need_images,
-                precedent=self._precedent(),
+                previous_run=self._previous_run(),
             )
         finally:
             if findings.notes:  # Once the data is read, the config helps most where something is wrong.
@@ -148,7 +147,7 @@ class Training:
 
     def inputs(self) -> Inputs:
         with computing(self.settings.device, self.settings.precision):
-            return gather_inputs(self.source, self.settings, self._precedent())
+            return gather_inputs(self.source, self.settings, self._previous_run())
 
     def run(self, out: Path, force: bool) -> RunIndex:
         RUN.check_replaceable(out.expanduser(), force)
@@ -170,8 +169,8 @@ class Training:
             checkpoint.path.unlink()
         return index
 
-    def _precedent(self) -> Precedent | None:
-        return self.earlier.precedent() if self.earlier else None
+    def _previous_run(self) -> PreviousRun | None:
+        return self.earlier.previous_run() if self.earlier else None
 
     def _checkpoint(self, folder: Path, inputs: Inputs) -> Checkpoint:
         dataset, folder = inputs.dataset, folder.resolve()

@@ -10,11 +10,9 @@ from numpy.typing import NDArray
 from gcbm_serve.errors import DataError
 from gcbm_serve.system.storage import sha256_if_any
 from gcbm_serve.system.terminal import notice
-from training.data import SPLITS, Dataset, Split
-from training.data.duplicates import identical_files
-from training.data.listing import ConceptLabels, Entry
-from training.data.loading import load_dataset, read_for_model
-from training.data.regions import ImageFile
+from training.data import SPLITS, Dataset, ImageFile, Split, load_dataset, read_for_model
+from training.data.records.listing import ConceptLabels, Entry
+from training.data.splitting.duplicates import identical_files
 from training.data.splitting.splits import assign_splits
 from training.runs.opened import OpenedModel
 from training.runs.run import Run
@@ -127,8 +125,10 @@ def tuning_images(run: Run, source: Path, images: Path | None) -> Dataset:
         split_of = {path: split for split, paths in run.splits().items() for path in paths}
         return replace(dataset, splits=np.array([split_of.get(path, "") for path in dataset.paths]))
     # As training read it: with the run's corrections, or for a packaged model with the splits of its seed.
-    precedent = run.precedent() if index.data else None
-    dataset = load_dataset(source, settings, index.settings.seed, need_images=False, precedent=precedent)
+    previous_run = run.previous_run() if index.data else None
+    dataset = load_dataset(
+        source, settings, index.settings.seed, need_images=False, previous_run=previous_run
+    )
     if settings.concepts:  # Training may have dropped some.
         labels = ConceptLabels(dataset.schema, dataset.concepts).aligned(index)
         dataset = replace(dataset, schema=index, concepts=labels.values)

@@ -19,8 +19,7 @@ from gcbm_serve.records.trust import Trust
 from gcbm_serve.system.storage import StrPath
 from gcbm_serve.system.terminal import progress
 from gcbm_serve.tables.cells import Names
-from training.data import Dataset, DataSettings, read_for_model
-from training.data.regions import ImageFile
+from training.data import Dataset, DataSettings, ImageFile, read_for_model
 from training.features.embeddings import (
     read_embedded_set,
     read_embeddings,

@@ -22,8 +22,7 @@ from gcbm_serve.records.concepts import ConceptSchema
 from gcbm_serve.records.record import Record
 from gcbm_serve.system.storage import StrPath, file_sha256
 from gcbm_serve.system.terminal import notice
-from training.data.dataset import SPLITS, AddedLabel, Dataset
-from training.data.splitting.previous_run import Precedent
+from training.data import SPLITS, AddedLabel, Dataset, PreviousRun
 from training.encoders import Encoder, grid_of, load_encoder, reload_encoder
 from training.features.embeddings import read_embeddings, verify_embeddings
 from training.features.encoding import Features, encode_files
@@ -150,14 +149,14 @@ class Run:
         """All that went into the run, by `--add` or from the runs before it."""
         return tuple(map(AddedLabel.model_validate, self._stored(CORRECTIONS_FILE) or ()))
 
-    def precedent(self) -> Precedent:
+    def previous_run(self) -> PreviousRun:
         """What a run that is trained with `--splits-from` this one keeps."""
         if self.index.data is None:
             raise ArtifactError(
                 f"{self.folder.name} is a packaged model, which doesn't list its images. "
                 f"Train it yourself first, with --config {self.folder.name}."
             )
-        return Precedent(self.folder, self.index.data.images, self.splits(), self.corrections())
+        return PreviousRun(self.folder, self.index.data.images, self.splits(), self.corrections())
 
     def _stored(self, file: str) -> Any:
         return json.loads((self.folder / file).read_bytes()) if file in self.index.files else None

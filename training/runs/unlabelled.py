@@ -9,7 +9,7 @@ from gcbm_serve.images.decoding import check_image
 from gcbm_serve.images.formats import image_files
 from gcbm_serve.system.terminal import notice
 from training.data import Dataset
-from training.data.duplicates import identical_files
+from training.data.splitting.duplicates import identical_files
 from training.runs.run import Run
 
 

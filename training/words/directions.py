@@ -7,10 +7,10 @@ from sklearn.svm import LinearSVC
 from gcbm_serve.errors import DataError
 from gcbm_serve.records.contract import Floats
 from gcbm_serve.system.terminal import notice, tracked
-from training.data.dataset import Dataset
+from training.data import Dataset
 from training.models.scores import cubed_similarity
 from training.settings.run import Settings
-from training.words.learner import Learner, contrasted
+from training.words.learner import BayesianProbe, contrasted
 from training.words.space import JointSpace
 
 _EXAMPLES = 100  # With and without the concept, as in PCBM.
@@ -48,7 +48,10 @@ def follow_labels(features: Floats, dataset: Dataset, texts: Floats) -> tuple[Fl
         notice(
             f"{np.isfinite(labels).sum():,} labels teach {len(labelled):,} of the {len(shares):,} concepts."
         )
-        learner, texts = Learner(features[train], dataset.labels[train]), contrasted(texts, dataset.schema)
+        learner, texts = (
+            BayesianProbe(features[train], dataset.labels[train]),
+            contrasted(texts, dataset.schema),
+        )
         for k in labelled:
             belief = learner.believe(texts[k], labels[:, k])
             directions[k], shares[k] = belief.direction, np.mean(belief.logits > 0)

@@ -36,7 +36,7 @@ class Belief(NamedTuple):
     """`[N, R]`: its rows' products are the logits' covariances."""
 
 
-class Learner:
+class BayesianProbe:
     def __init__(self, features: Floats, classes: NDArray[np.int64]) -> None:
         """From the training images' `features` `[N, D]` and classes."""
         self._centred = centred = features - features.mean(0, dtype=np.float64)

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gcbm_serve.records.contract import Floats
-from training.data.dataset import Dataset
+from training.data import Dataset
 from training.words.space import JointSpace
 
 _BEST_IMAGES = 5

@@ -4,7 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from training.data import DataSettings
-from training.data.listing import Entry
+from training.data.records.listing import Entry
 from training.data.splitting.splits import assign_splits, related_rows
 
 

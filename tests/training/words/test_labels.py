@@ -12,7 +12,7 @@ from training.fitting.inputs import Inputs
 from training.fitting.procedure import train_model
 from training.models.inference import TorchHead
 from training.settings.configuration import resolve_settings
-from training.words.learner import Learner, most_telling
+from training.words.learner import BayesianProbe, most_telling
 from training.words.space import JointSpace, unit
 
 RNG = np.random.default_rng(0)
@@ -27,7 +27,7 @@ def first(count):
 
 
 def test_a_concept_starts_from_its_text_and_follows_its_labels():
-    learner = Learner(FEATURES, CLASSES)
+    learner = BayesianProbe(FEATURES, CLASSES)
 
     def auc(text, labels):
         belief = learner.believe(text, first(labels))
@@ -40,7 +40,7 @@ def test_a_concept_starts_from_its_text_and_follows_its_labels():
 
 
 def test_chosen_answers_teach_more_than_as_many_random_ones():
-    learner, labels = Learner(FEATURES, CLASSES), first(0)
+    learner, labels = BayesianProbe(FEATURES, CLASSES), first(0)
     for _ in range(5):
         rows, _ = most_telling(learner.believe(AXES[1], labels), np.isnan(labels), 12)
         labels[rows] = RARE[rows]

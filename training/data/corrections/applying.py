@@ -11,11 +11,11 @@ from gcbm_serve.errors import did_you_mean, quoted
 from gcbm_serve.records.concepts import ConceptSchema
 from gcbm_serve.system.storage import sha256_if_any
 from gcbm_serve.tables.cells import Names
-from training.data.dataset import AddedLabel
-from training.data.duplicates import identical_files
-from training.data.findings import Findings, count, some
-from training.data.listing import LEFT_OUT, ConceptLabels, Entry, Listing
 from training.data.reading.concept_labels import ROUNDED_ONE
+from training.data.records.dataset import AddedLabel
+from training.data.records.findings import Findings, count, some
+from training.data.records.listing import LEFT_OUT, ConceptLabels, Entry, Listing
+from training.data.splitting.duplicates import identical_files
 
 _ADDED = "Added {} to the data"
 _UPDATED = "Corrected {} of the data"

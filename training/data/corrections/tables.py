@@ -11,12 +11,12 @@ from gcbm_serve.tables import clean_path, open_table, roles
 from gcbm_serve.tables.cells import Names, fold, is_unknown
 from gcbm_serve.tables.concept_columns import ConceptColumns
 from gcbm_serve.tables.points import POINTS_COLUMN, parse_points_cell
-from training.data.dataset import AddedLabel
-from training.data.listing import Entry, Listing, Request
 from training.data.reading.column_kinds import is_bookkeeping
 from training.data.reading.concept_labels import read_concept_labels
 from training.data.reading.image_files import paths_in_data
 from training.data.reading.sheet import Column, Sheet
+from training.data.records.dataset import AddedLabel
+from training.data.records.listing import Entry, Listing, Request
 
 
 def read_corrections(file: Path, data: Listing, request: Request) -> dict[str, AddedLabel]:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from gcbm_serve.errors import DataError, first_line
-from training.data.listing import Listing, Request
+from training.data.records.listing import Listing, Request
 
 
 class Layout(NamedTuple):

@@ -9,7 +9,7 @@ from gcbm_serve.errors import DataError
 from gcbm_serve.images.formats import image_files
 from gcbm_serve.records.concepts import ConceptSchema
 from gcbm_serve.tables.text import read_lines
-from training.data.listing import ConceptLabels, Entry, Listing, Request
+from training.data.records.listing import ConceptLabels, Entry, Listing, Request
 
 # Positions among the 312 attributes. The list is fixed: repeating Koh's selection gives other counts.
 # fmt: off

@@ -5,8 +5,8 @@ from pathlib import Path
 import numpy as np
 
 from gcbm_serve.records.concepts import ConceptSchema
-from training.data.dataset import SPLITS
-from training.data.listing import ConceptLabels, Entry, Listing, Request
+from training.data.records.dataset import SPLITS
+from training.data.records.listing import ConceptLabels, Entry, Listing, Request
 
 _CLASS_ATTRIBUTES = 8
 _CONCEPTS = 6

@@ -11,8 +11,8 @@ from gcbm_serve.images.formats import image_files
 from gcbm_serve.records.concepts import ConceptSchema
 from gcbm_serve.tables import Table, open_table
 from gcbm_serve.tables.cells import parse_probability
-from training.data.findings import count
-from training.data.listing import ConceptLabels, Entry, Listing, Request
+from training.data.records.findings import count
+from training.data.records.listing import ConceptLabels, Entry, Listing, Request
 
 CLASSES = {
     "cardiac and mediastinal": ("Enlarged Cardiomediastinum", "Cardiomegaly", "Edema"),

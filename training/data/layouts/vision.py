@@ -11,8 +11,8 @@ from torchvision.datasets import CIFAR10, CIFAR100, Flowers102, ImageNet, Places
 
 from gcbm_serve.system.storage import atomic_folder, cache_folder
 from gcbm_serve.system.terminal import progress
-from training.data.listing import Entry, Listing, Request
 from training.data.reading.class_folders import Tree, read_class_folders
+from training.data.records.listing import Entry, Listing, Request
 
 _MARKER = ".unpacked"
 

@@ -15,10 +15,10 @@ from gcbm_serve.records.concepts import SEPARATOR
 from gcbm_serve.tables import clean_path, roles
 from gcbm_serve.tables.cells import Names, fold, is_unlabelled, parse_number, parse_probability
 from gcbm_serve.tables.several_values import listed_values, values_of
-from training.data.findings import some
-from training.data.listing import Request
 from training.data.reading.column_kinds import why_no_category
 from training.data.reading.sheet import Column, Sheet
+from training.data.records.findings import some
+from training.data.records.listing import Request
 
 Choice = tuple[Column, ...]
 """One column of classes, or a yes/no column for each class."""

@@ -8,9 +8,9 @@ from pathlib import Path, PurePosixPath
 from gcbm_serve.errors import DataError, quoted
 from gcbm_serve.images.formats import image_files, is_image_name, walk
 from gcbm_serve.tables.cells import fold
-from training.data.dataset import split_mentioned, split_named
-from training.data.findings import count, some
-from training.data.listing import Entry, Listing, Request
+from training.data.records.dataset import split_mentioned, split_named
+from training.data.records.findings import count, some
+from training.data.records.listing import Entry, Listing, Request
 
 # What datasets call the folders that hold one kind of file.
 _KINDS = {

@@ -7,10 +7,10 @@ from pathlib import Path
 from gcbm_serve.errors import DataError, did_you_mean, quoted
 from gcbm_serve.tables import open_table, roles
 from gcbm_serve.tables.cells import Names
-from training.data.findings import Findings, some
-from training.data.listing import Listing, Request
 from training.data.reading.concept_labels import read_concept_labels
 from training.data.reading.sheet import Sheet
+from training.data.records.findings import Findings, some
+from training.data.records.listing import Listing, Request
 
 
 def with_class_concepts(listing: Listing, path: Path, request: Request) -> Listing:

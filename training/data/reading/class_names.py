@@ -4,8 +4,8 @@ from collections.abc import Iterable
 
 from gcbm_serve.errors import DataError, did_you_mean, quoted
 from gcbm_serve.tables.cells import Names
-from training.data.findings import some
-from training.data.listing import Request
+from training.data.records.findings import some
+from training.data.records.listing import Request
 
 
 def chosen_classes(labels: Iterable[str], request: Request) -> dict[str, str]:

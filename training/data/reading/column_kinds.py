@@ -11,9 +11,9 @@ from gcbm_serve.images.formats import is_image_name
 from gcbm_serve.records.concepts import SEPARATOR, ConceptSchema
 from gcbm_serve.tables.cells import Names, fold, is_unknown, is_unlabelled, parse_number, parse_probability
 from gcbm_serve.tables.several_values import means_none, values_of
-from training.data.findings import some
-from training.data.listing import Request
 from training.data.reading.sheet import Column
+from training.data.records.findings import some
+from training.data.records.listing import Request
 
 _MOST_CATEGORIES = 50
 _MOST_GRADES = 10

@@ -9,10 +9,10 @@ from gcbm_serve.errors import DataError, quoted
 from gcbm_serve.records.concepts import SEPARATOR
 from gcbm_serve.tables.cells import fold, parse_number
 from gcbm_serve.tables.concept_columns import ConceptColumns
-from training.data.findings import some
-from training.data.listing import ConceptLabels, Request
 from training.data.reading.column_kinds import infer_schema, is_signed
 from training.data.reading.sheet import Column, Sheet
+from training.data.records.findings import some
+from training.data.records.listing import ConceptLabels, Request
 
 ROUNDED_ONE = 1.02
 

@@ -6,9 +6,9 @@ from pathlib import Path
 
 from gcbm_serve.tables.cells import fold
 from gcbm_serve.tables.file_finder import find_images, is_file, likeliest_root
-from training.data.dataset import split_mentioned
-from training.data.findings import count, some
-from training.data.listing import Entry, Listing, Request
+from training.data.records.dataset import split_mentioned
+from training.data.records.findings import count, some
+from training.data.records.listing import Entry, Listing, Request
 
 
 def locate_images(listing: Listing, request: Request) -> Listing:

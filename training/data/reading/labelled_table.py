@@ -15,9 +15,6 @@ from gcbm_serve.tables import clean_path, open_table, read_concept_list
 from gcbm_serve.tables.cells import Names, fold, parse_probability
 from gcbm_serve.tables.concept_columns import ConceptColumns
 from gcbm_serve.tables.file_finder import is_file
-from training.data.dataset import split_named
-from training.data.findings import some
-from training.data.listing import ConceptLabels, Entry, Listing, Request
 from training.data.reading.class_column import (
     class_of_rows,
     find_class,
@@ -29,6 +26,9 @@ from training.data.reading.class_names import chosen_classes
 from training.data.reading.concept_labels import read_concept_labels
 from training.data.reading.image_files import locate_images, paths_in_data
 from training.data.reading.sheet import Column, Sheet
+from training.data.records.dataset import split_named
+from training.data.records.findings import some
+from training.data.records.listing import ConceptLabels, Entry, Listing, Request
 
 # Yes/no columns that tell the split, with what no and yes mean.
 _SPLIT_FLAGS = {
@@ -38,14 +38,14 @@ _SPLIT_FLAGS = {
 }
 
 
-class TableFile(NamedTuple):
+class SplitTable(NamedTuple):
     path: Path
     split: str = ""
     """What its name, its sheet's or its folder's tells."""
     sheet: str | None = None
 
 
-def read_tables(files: Sequence[TableFile], root: Path, request: Request) -> Listing:
+def read_tables(files: Sequence[SplitTable], root: Path, request: Request) -> Listing:
     """Read tables that lie in `root`, or in its folders with the images of each."""
     settings = request.settings
     sheet, image, told, folders = _stacked(files, root, request)
@@ -107,7 +107,7 @@ def _with_columns(listing: Listing, sheet: Sheet, folder: Path, request: Request
 
 
 def _stacked(
-    files: Sequence[TableFile], root: Path, request: Request
+    files: Sequence[SplitTable], root: Path, request: Request
 ) -> tuple[Sheet, Column, Column, Column]:
     """The tables as one, its image column, and for each row the split and the folder of its table."""
     names = [

@@ -14,7 +14,7 @@ from gcbm_serve.records.concepts import SEPARATOR
 from gcbm_serve.tables import Table
 from gcbm_serve.tables.cells import Names, fold, parse_number
 from gcbm_serve.tables.table import named_column
-from training.data.findings import Findings, some
+from training.data.records.findings import Findings, some
 from training.settings.data import DataSettings
 
 _WHOLE = re.compile(r"[+-]?(0|[1-9]\d{0,14})(\.\d*|,00?)?([eE]\+\d\d)?")

@@ -6,15 +6,15 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gcbm_serve.system.storage import sha256_if_any
-from training.data.dataset import AddedLabel
-from training.data.duplicates import identical_files
-from training.data.findings import Findings, count, some
-from training.data.listing import LEFT_OUT, Listing
+from training.data.records.dataset import AddedLabel
+from training.data.records.findings import Findings, count, some
+from training.data.records.listing import LEFT_OUT, Listing
+from training.data.splitting.duplicates import identical_files
 from training.data.splitting.splits import units
 
 
 @dataclass(frozen=True)
-class Precedent:
+class PreviousRun:
     run: Path
     root: Path
     """What the run's image paths were relative to."""

@@ -4,7 +4,7 @@ import hashlib
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 
-from training.data.listing import Entry
+from training.data.records.listing import Entry
 from training.settings.data import DataSettings
 
 Unit = list[int]

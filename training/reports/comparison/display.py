@@ -2,7 +2,7 @@
 
 from gcbm_serve.commands.display import show_table
 from gcbm_serve.system.terminal import say
-from training.data.findings import count, some
+from training.data.records.findings import count, some
 from training.metrics.intervals import Change
 from training.reports.comparison.result import Comparison, Flip, Part
 

@@ -12,10 +12,10 @@ from gcbm_serve.images.regions import pixel_box
 from gcbm_serve.records.concepts import SEPARATOR
 from gcbm_serve.system.processes import usable_cores
 from gcbm_serve.system.terminal import progress
-from training.data.dataset import SPLITS, Dataset
-from training.data.findings import Findings, count, some
-from training.data.listing import Entry, Listing
-from training.data.regions import Regions
+from training.data.records.dataset import SPLITS, Dataset
+from training.data.records.findings import Findings, count, some
+from training.data.records.listing import Entry, Listing
+from training.data.records.regions import Regions
 from training.settings.data import DataSettings
 
 _CHUNK = 64

@@ -17,7 +17,7 @@ from gcbm_serve.records.places import Point
 from gcbm_serve.records.record import Record
 from gcbm_serve.tables.cells import fold
 from gcbm_serve.tables.table import named_column
-from training.data.regions import ImageFile, Regions
+from training.data.records.regions import ImageFile, Regions
 
 Split = Literal["train", "val", "test"]
 SPLITS: tuple[Split, ...] = ("train", "val", "test")

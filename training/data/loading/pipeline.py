@@ -12,7 +12,9 @@ from gcbm_serve.errors import DataError, did_you_mean, quoted
 from gcbm_serve.records.concepts import ConceptSchema
 from gcbm_serve.tables.cells import Names, fold
 from gcbm_serve.tables.file_finder import is_file
-from training.data.checks import (
+from training.data.corrections.applying import apply_corrections
+from training.data.corrections.tables import read_corrections
+from training.data.loading.checks import (
     check_classes,
     check_concepts,
     check_images,
@@ -21,15 +23,13 @@ from training.data.checks import (
     check_ties,
     describe,
 )
-from training.data.corrections.applying import apply_corrections
-from training.data.corrections.tables import read_corrections
-from training.data.dataset import AddedLabel, Dataset
-from training.data.duplicates import identical_files
-from training.data.findings import Findings, conclude, report, some
-from training.data.listing import LEFT_OUT, Listing, Request
-from training.data.repeats import without_repeats
-from training.data.sources import read_source
-from training.data.splitting.previous_run import Precedent
+from training.data.loading.repeats import without_repeats
+from training.data.loading.sources import read_source
+from training.data.records.dataset import AddedLabel, Dataset
+from training.data.records.findings import Findings, conclude, report, some
+from training.data.records.listing import LEFT_OUT, Listing, Request
+from training.data.splitting.duplicates import identical_files
+from training.data.splitting.previous_run import PreviousRun
 from training.data.splitting.splits import assign_splits, related_rows
 from training.settings.data import DataSettings
 
@@ -40,18 +40,18 @@ def load_dataset(
     seed: int,
     *,
     need_images: bool = True,
-    precedent: Precedent | None = None,
+    previous_run: PreviousRun | None = None,
     in_full: bool = False,
     findings: Findings | None = None,
 ) -> Dataset:
     """The data to train on, with every row in a split. Without `need_images`, the files may be absent.
 
-    `precedent` is what the run `settings.splits_from` holds. `in_full` reports every problem. `findings`
+    `previous_run` is what the run `settings.splits_from` holds. `in_full` reports every problem. `findings`
     gathers what is reported, for a caller that goes on to `conclude`.
     """
     request = Request(settings, findings or Findings(), needs_images=need_images)
     # To skip every bad image, each must be decoded. Otherwise a rare damaged one may wait for the encoder.
-    dataset = _examine(source, request, seed, precedent, decode=in_full or settings.skip_bad)
+    dataset = _examine(source, request, seed, previous_run, decode=in_full or settings.skip_bad)
     report(request.findings, skip_bad=settings.skip_bad, in_full=in_full)
     return dataset
 
@@ -108,15 +108,17 @@ def read_for_model(
     return _as_dataset(listing, classes, settings)
 
 
-def _examine(source: Path, request: Request, seed: int, precedent: Precedent | None, decode: bool) -> Dataset:
+def _examine(
+    source: Path, request: Request, seed: int, previous_run: PreviousRun | None, decode: bool
+) -> Dataset:
     settings, findings = request.settings, request.findings
     if settings.val_fraction + settings.test_fraction >= 1:
         raise DataError("--val-fraction and --test-fraction leave nothing to train on. Lower them.")
     listed = read_source(source, request)
     # Splits are drawn before bad images go, so that they are the same whether or not images are checked.
     listing = without_repeats(_without_bad_rows(listed, findings), findings, settings.roi)
-    listing = _with_splits(listing, request, seed, precedent)
-    listing, corrections = _with_corrections(listing, request, precedent)
+    listing = _with_splits(listing, request, seed, previous_run)
+    listing, corrections = _with_corrections(listing, request, previous_run)
     listing = listing.take([row for row, entry in enumerate(listing.entries) if entry.split != LEFT_OUT])
     if request.needs_images:
         added = [entry for entry in listing.entries if entry.place in corrections]
@@ -139,7 +141,7 @@ def _examine(source: Path, request: Request, seed: int, precedent: Precedent | N
         advice = "" if found else " Give their folder with --images."
         findings.blockers.append(f"No image could be read in {listing.root}.{advice}")
         return dataset
-    stated = {entry.split for entry in (listing if precedent else listed).entries} | {"train"}
+    stated = {entry.split for entry in (listing if previous_run else listed).entries} | {"train"}
     if usable.entries:
         findings.notes += describe(dataset, stated)
     check_lost_classes(listed, classes, findings)
@@ -149,13 +151,13 @@ def _examine(source: Path, request: Request, seed: int, precedent: Precedent | N
     return replace(dataset, drawn_validation=all(entry.split != "val" for entry in listed.entries))
 
 
-def _with_splits(listing: Listing, request: Request, seed: int, precedent: Precedent | None) -> Listing:
+def _with_splits(listing: Listing, request: Request, seed: int, previous_run: PreviousRun | None) -> Listing:
     entries = listing.entries
     identical = identical_files(listing.root, [entry.path for entry in entries])
     groups = related_rows(entries)
     check_ties(entries, identical, groups, request.findings)
-    if precedent:
-        splits = precedent.assign_splits(listing, identical + groups, request.findings)
+    if previous_run:
+        splits = previous_run.assign_splits(listing, identical + groups, request.findings)
     else:
         splits = assign_splits(entries, identical + groups, request.settings, seed)
     return replace(
@@ -164,14 +166,14 @@ def _with_splits(listing: Listing, request: Request, seed: int, precedent: Prece
 
 
 def _with_corrections(
-    listing: Listing, request: Request, precedent: Precedent | None
+    listing: Listing, request: Request, previous_run: PreviousRun | None
 ) -> tuple[Listing, dict[str, AddedLabel]]:
-    corrections = precedent.corrections_for(listing, request.findings) if precedent else {}
+    corrections = previous_run.corrections_for(listing, request.findings) if previous_run else {}
     for file in request.settings.add:
         corrections |= read_corrections(file, listing, request)
     if not corrections:
         return listing, {}
-    reserved = precedent.missing_tests(listing) if precedent else []
+    reserved = previous_run.missing_tests(listing) if previous_run else []
     return apply_corrections(listing, corrections, reserved, request.findings)
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import tomli_w
 from pydantic_core import to_jsonable_python
 
-from training.data.findings import Findings
+from training.data.records.findings import Findings
 
 _ADVICE = """
 # Remove a # to use a line.

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from typing_extensions import Self
 
 from gcbm_serve.records.concepts import ConceptSchema
-from training.data.findings import Findings
+from training.data.records.findings import Findings
 from training.settings.data import DataSettings
 
 LEFT_OUT = "left out"

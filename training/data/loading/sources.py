@@ -9,14 +9,14 @@ from gcbm_serve.images.formats import is_image_name, is_visible
 from gcbm_serve.system.terminal import notice
 from gcbm_serve.tables import TABLE_SUFFIXES, open_table, roles
 from gcbm_serve.tables.table import sheets_of
-from training.data.dataset import SPLITS, split_mentioned
-from training.data.findings import some
 from training.data.layouts import find_layout, read_layout
-from training.data.listing import Listing, Request
 from training.data.reading.class_folders import Tree, read_class_folders
 from training.data.reading.class_matrix import with_class_concepts
 from training.data.reading.class_names import chosen_classes
-from training.data.reading.labelled_table import TableFile, read_tables, schema_in_words
+from training.data.reading.labelled_table import SplitTable, read_tables, schema_in_words
+from training.data.records.dataset import SPLITS, split_mentioned
+from training.data.records.findings import some
+from training.data.records.listing import Listing, Request
 
 _TABLE_SETTINGS = (
     "sheet",
@@ -114,7 +114,7 @@ def _table_files(folder: Path, request: Request) -> list[Path]:
     ]
 
 
-def _tables_in(folder: Path, request: Request) -> list[TableFile]:
+def _tables_in(folder: Path, request: Request) -> list[SplitTable]:
     """The folder's tables of images: one for each split, or else the only one."""
     files = _table_files(folder, request)
     by_split = [file for file in files if split_mentioned(file.stem)]
@@ -127,7 +127,7 @@ def _tables_in(folder: Path, request: Request) -> list[TableFile]:
         files, by_split = with_classes, []
     if not by_split:
         listed = [
-            file for file in files if _lists_images(TableFile(file, "", request.settings.sheet), request)
+            file for file in files if _lists_images(SplitTable(file, "", request.settings.sheet), request)
         ]
         if len(listed) > 1:
             raise DataError(
@@ -145,12 +145,12 @@ def _tables_in(folder: Path, request: Request) -> list[TableFile]:
     )
 
 
-def _tables_in_splits(tree: Tree, asked: bool, request: Request) -> list[TableFile]:
+def _tables_in_splits(tree: Tree, asked: bool, request: Request) -> list[SplitTable]:
     """The table in each split's folder, as Roboflow and Hugging Face write them. Class folders come first."""
     tables = []
     for name, split in tree.splits.items() if asked or not tree.has_classes else ():
         folder = tree.source.joinpath(*tree.top, name)
-        files = [file for file in _table_files(folder, request) if _lists_images(TableFile(file), request)]
+        files = [file for file in _table_files(folder, request) if _lists_images(SplitTable(file), request)]
         if len(files) > 1:
             raise DataError(
                 f"{folder} holds several tables of images: {some([f.name for f in files])}. Keep one."
@@ -163,12 +163,12 @@ def _tables_in_splits(tree: Tree, asked: bool, request: Request) -> list[TableFi
     return _in_order(tables)
 
 
-def _sheets(file: Path, split: str, request: Request) -> Sequence[TableFile]:
+def _sheets(file: Path, split: str, request: Request) -> Sequence[SplitTable]:
     """A file's table. Of a workbook: the sheet asked for, those named for splits, or the likeliest."""
     titles = [] if request.settings.sheet else sheets_of(file)
     if len(titles) < 2:
-        return [TableFile(file, split, request.settings.sheet)]
-    sheets = [TableFile(file, split or split_mentioned(title) or "", title) for title in titles]
+        return [SplitTable(file, split, request.settings.sheet)]
+    sheets = [SplitTable(file, split or split_mentioned(title) or "", title) for title in titles]
     listed = [sheet for sheet in sheets if _lists_images(sheet, request)] or sheets[:1]
     read = _in_order(sheet for sheet in listed if sheet.split)
     if len({sheet.split for sheet in read}) < 2:
@@ -182,11 +182,11 @@ def _sheets(file: Path, split: str, request: Request) -> Sequence[TableFile]:
     return read
 
 
-def _in_order(tables: Iterable[TableFile]) -> list[TableFile]:
+def _in_order(tables: Iterable[SplitTable]) -> list[SplitTable]:
     return sorted(tables, key=lambda table: (*SPLITS, "").index(table.split))
 
 
-def _lists_images(file: TableFile, request: Request) -> bool:
+def _lists_images(file: SplitTable, request: Request) -> bool:
     """A sheet, such as a legend, need not even be a table. A file that is none is reported."""
     opened = False
     try:

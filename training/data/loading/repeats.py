@@ -7,8 +7,8 @@ from dataclasses import replace
 import numpy as np
 
 from gcbm_serve.tables.cells import Names
-from training.data.findings import Findings, count, some
-from training.data.listing import Listing
+from training.data.records.findings import Findings, count, some
+from training.data.records.listing import Listing
 
 
 def without_repeats(listing: Listing, findings: Findings, roi: Sequence[str]) -> Listing:

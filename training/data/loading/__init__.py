@@ -1,0 +1,1 @@
+"""From a path to a dataset that has been checked and split."""

@@ -1,0 +1,1 @@
+"""What data is read into, and what is found on the way."""
