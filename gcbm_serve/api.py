@@ -1,18 +1,50 @@
 """The commands as Python functions. Each does what the command of the same name does."""
 
-from collections.abc import Callable, Mapping, Sequence
-from inspect import signature
+from collections.abc import Callable, Iterator
+from dataclasses import MISSING, fields
+from functools import wraps
+from inspect import Parameter, Signature, signature
 from pathlib import Path
-from typing import Any, ParamSpec, cast
-
-from pydantic import ValidationError
+from typing import Any, ParamSpec, TypeVar, cast, get_type_hints
 
 from gcbm_serve.batch.options import JobSummary, Options
-from gcbm_serve.errors import SettingsError, first_line
+from gcbm_serve.options.export import CalibrateOptions, ExportOptions, TuneOptions
+from gcbm_serve.options.fields import AnyOptions, checked
+from gcbm_serve.options.runtime import DriftOptions
+from gcbm_serve.options.training import CompareOptions, EvaluateOptions
 from gcbm_serve.system.entry_points import call
 from gcbm_serve.system.storage import StrPath
 
-_Arguments = ParamSpec("_Arguments")
+_Keywords = ParamSpec("_Keywords")
+_Result = TypeVar("_Result")
+
+
+def _takes(
+    record: Callable[_Keywords, AnyOptions],
+) -> Callable[[Callable[[AnyOptions], _Result]], Callable[_Keywords, _Result]]:
+    """Turn a function of a `record` into one whose parameters are the record's fields."""
+
+    def decorate(function: Callable[[AnyOptions], _Result]) -> Callable[_Keywords, _Result]:
+        @wraps(function)
+        def public(*args: _Keywords.args, **kwargs: _Keywords.kwargs) -> _Result:
+            given = parameters.bind(*args, **kwargs)  # A wrong call is a TypeError, as for any function.
+            return function(checked(record, given.arguments))
+
+        parameters = Signature(
+            [*_parameters(record)], return_annotation=signature(function).return_annotation
+        )
+        public.__signature__ = parameters  # type: ignore[attr-defined]
+        return public
+
+    return decorate
+
+
+def _parameters(record: Any) -> Iterator[Parameter]:
+    types = get_type_hints(record)
+    for field in fields(record):
+        kind = Parameter.KEYWORD_ONLY if field.kw_only else Parameter.POSITIONAL_OR_KEYWORD
+        default = Parameter.empty if field.default is MISSING else field.default
+        yield Parameter(field.name, kind, default=default, annotation=types[field.name])
 
 
 def train(
@@ -34,156 +66,65 @@ def train(
     return cast(Path, call("train", data, out, config=config, force=force, check=check, **settings))
 
 
-def evaluate(
-    model: StrPath,
-    data: StrPath | None = None,
-    out: StrPath | None = None,
-    *,
-    folds: int | None = None,
-    by: str | None = None,
-    images: StrPath | None = None,
-    embeddings: StrPath | None = None,
-    encoder: str | None = None,
-) -> dict[str, Any]:
-    """Measure a run or bundle on the test split of `data`, by default the data that it was trained on.
-
-    `folds` adds a cross-validation on all of the run's images, and `by` the figures for a column's values.
-    Returns the content of `metrics.json`, which is also written to the folder `out` if one is given.
-    """
-    return cast(dict[str, Any], call("evaluate", **locals()))
+@_takes(EvaluateOptions)
+def evaluate(options: EvaluateOptions) -> dict[str, Any]:
+    """Measure a run or bundle on the test split, and return the content of `metrics.json`."""
+    return cast(dict[str, Any], call("evaluate", options))
 
 
-def export(
-    run: StrPath,
-    out: StrPath | None = None,
-    *,
-    images: StrPath | None = None,
-    encoder: str | None = None,
-    force: bool = False,
-    precision: str = "fp32",
-    check_images: int = 256,
-    min_agreement: float | None = None,
-    portable: StrPath | None = None,
-    triton: StrPath | None = None,
-) -> Path:
+@_takes(ExportOptions)
+def export(options: ExportOptions) -> Path:
     """Write a run as an ONNX bundle, checked against PyTorch, and return the bundle's folder.
 
-    `images` and `encoder` say where the run's images, or its encoder's folder, have moved to.
-    A `precision` of "fp16" or "int8" is measured against fp32 on `check_images` validation images, and
-    refused if it strays. `min_agreement` replaces the share of them whose class must not change.
-
-    `portable` names an ONNX file for other languages, and `triton` a folder for a model repository. For
-    these, `run` may be a bundle, and `out` may be left out: then the first of them is returned.
+    Without `out`, it returns the `portable` graph, or else the `triton` repository.
     """
-    return cast(Path, call("export", **locals()))
+    return cast(Path, call("export", options))
 
 
-def tune(
-    run: StrPath,
-    out: StrPath,
-    *,
-    data: StrPath | None = None,
-    images: StrPath | None = None,
-    embeddings: StrPath | None = None,
-    encoder: str | None = None,
-    max_drop: float = 0.5,
-    max_concept_drop: float | None = None,
-    minutes: float = 20,
-    max_images: int = 8000,
-    int8: bool = True,
-    crop: bool = True,
-    reduced_jpeg: bool | None = None,
-    force: bool = False,
-    unlabelled: StrPath | None = None,
-    max_latency: float | None = None,
-    student: str | None = "timm:resnet18.a1_in1k",
-) -> Path:
+@_takes(TuneOptions)
+def tune(options: TuneOptions) -> Path:
     """Write the fastest bundle that stays within `max_drop` points of a run, and return its folder.
 
-    `student` is a small encoder to distil the run's into, from its images and those in `unlabelled`.
-    The run's own encoder is taught too, on fewer pixels, unless `student` is None.
-    `max_latency` bounds the slowest path, in milliseconds from the file to the answer.
     The plans that were tried, and the choice, are in its manifest's `tuning`.
     """
-    return cast(Path, call("tune", **locals()))
+    return cast(Path, call("tune", options))
 
 
-def _scoring(declared: Callable[_Arguments, Options]) -> Callable[_Arguments, JobSummary]:
-    """`score`, with the parameters and the docstring of `declared`."""
-
-    def score(*args: _Arguments.args, **kwargs: _Arguments.kwargs) -> JobSummary:
-        parameters.bind(*args, **kwargs)  # A wrong call is a TypeError, as for any function.
-        try:
-            options = declared(*args, **kwargs)
-        except ValidationError as error:
-            raise SettingsError(f"{first_line(error)}.") from error
-        summary: JobSummary = call("score", options)
-        return summary
-
-    parameters = signature(declared).replace(return_annotation=JobSummary)
-    score.__signature__ = parameters  # type: ignore[attr-defined]
-    score.__doc__, score.__qualname__ = declared.__doc__, "score"
-    return score
-
-
-score = _scoring(Options)
-
-
-def calibrate(
-    model: StrPath,
-    data: StrPath | None = None,
-    *,
-    target_accuracy: float | None = None,
-    sensitivity: Mapping[str, float] | Sequence[str] | str | None = None,
-    answers: StrPath | None = None,
-    images: StrPath | None = None,
-    embeddings: StrPath | None = None,
-    encoder: str | None = None,
-) -> dict[str, Any]:
+@_takes(CalibrateOptions)
+def calibrate(options: CalibrateOptions) -> dict[str, Any]:
     """Set a bundle's or run's review threshold, so that the answers above it meet `target_accuracy`.
 
-    `data` holds labelled images that the model was not trained on, by default its validation split.
-    `answers` is a table or feedback store of people's answers, from which it learns how they err.
-    `sensitivity={"malignant": 0.95}` chooses labels so as to find that share of a class. Returns `rule`,
-    `temperature`, `threshold`, `target_accuracy`, `coverage`, `accuracy`, `accuracy_interval`, `images`,
-    `trust` and the `reliability` of each question.
+    `sensitivity` may be a mapping, as `{"malignant": 0.95}`. Returns `rule`, `temperature`, `threshold`,
+    `target_accuracy`, `coverage`, `accuracy`, `accuracy_interval`, `images`, `trust` and the `reliability` of
+    each question.
     """
-    return cast(dict[str, Any], call("calibrate", **locals()))
+    return cast(dict[str, Any], call("calibrate", **vars(options)))
 
 
-def compare(
-    old: StrPath,
-    new: StrPath,
-    data: StrPath | None = None,
-    out: StrPath | None = None,
-    *,
-    max_drop: float = 0.5,
-    sensitivity: Mapping[str, float] | Sequence[str] | str | None = None,
-    images: StrPath | None = None,
-    embeddings: StrPath | None = None,
-    encoder: str | None = None,
-) -> dict[str, Any]:
-    """Compare two runs or bundles on the test images of `data`, by default the data of `new`.
+@_takes(CompareOptions)
+def compare(options: CompareOptions) -> dict[str, Any]:
+    """Compare two runs or bundles on the same test images, and return what `--json` prints.
 
-    Returns what `--json` prints, which is also written to the file `out` if one is given. Its `passed` says
-    whether class accuracy and concept macro F1 fell by at most `max_drop` points, and whether `new` finds as
-    much of each class as `sensitivity` asks.
+    Its `passed` says whether class accuracy and concept macro F1 fell by at most `max_drop` points, and
+    whether `new` finds as much of each class as `sensitivity` asks.
     """
-    return cast(dict[str, Any], call("compare", **locals()))
+    return cast(dict[str, Any], call("compare", **vars(options)))
 
 
-def drift(
-    bundle: StrPath,
-    scores: StrPath,
-    *,
-    since: StrPath | None = None,
-    baseline: StrPath | None = None,
-    false_alarms: float = 0.05,
-    max_change: float = 1,
-) -> dict[str, Any]:
+@_takes(Options)
+def score(options: Options) -> JobSummary:
+    """Score a folder, a glob, a table, tar shards or an earlier job's states, in a job that can resume.
+
+    An image that can't be read raises nothing: its row has an `error`, and the summary counts it.
+    """
+    return cast(JobSummary, call("score", options))
+
+
+@_takes(DriftOptions)
+def drift(options: DriftOptions) -> dict[str, Any]:
     """Compare a job's output, or a saved copy of the service's `/metrics`, with the training data.
 
     Returns what `--json` prints. Its `passed` is false if the novel share, a class's share or a concept's
     rate has changed by more than `max_change` points, and by more than chance explains.
     """
-    return cast(dict[str, Any], call("drift", **locals()))
+    return cast(dict[str, Any], call("drift", options).model_dump(mode="json"))

@@ -11,6 +11,8 @@ import typer
 from export.checks import GateError
 from gcbm_serve.bundle.engines import BuildOptions, Hardware
 from gcbm_serve.commands.display import describe_triage, describe_trust
+from gcbm_serve.commands.flags import from_record
+from gcbm_serve.options.export import ExportOptions, TuneOptions
 from gcbm_serve.system.terminal import notice, say
 from training.commands import AsJson, Embeddings, Images, MovedEncoder
 
@@ -27,43 +29,13 @@ def _exit_if_refused() -> Iterator[None]:
         raise typer.Exit(1) from error
 
 
-def export(
-    run: Annotated[
-        str,
-        typer.Argument(
-            help="A run's folder, or a packaged model's name. For --portable and --triton, also a bundle."
-        ),
-    ],
-    out: Annotated[Path | None, typer.Option(help="The bundle's folder.")] = None,
-    portable: Annotated[
-        Path | None, typer.Option(help="Write one ONNX file that takes a decoded image of any size.")
-    ] = None,
-    triton: Annotated[
-        Path | None, typer.Option(help="Write a Triton model repository to this folder.")
-    ] = None,
-    images: Annotated[
-        Path | None, typer.Option(help="Where the run's images are, if they have moved.")
-    ] = None,
-    encoder: MovedEncoder = None,
-    force: Annotated[bool, typer.Option("--force", help="Replace what an earlier export wrote.")] = False,
-    precision: Annotated[str, typer.Option(help="fp32; fp16, for GPUs; or int8.")] = "fp32",
-    check_images: Annotated[
-        int, typer.Option(min=1, help="Measure fp16 or int8 against fp32 on this many validation images.")
-    ] = 256,
-    min_agreement: Annotated[
-        float | None,
-        typer.Option(help="The share of them whose class must not change: 0.98 for fp16, 0.95 for int8."),
-    ] = None,
-) -> None:
-    """Write a run as a bundle of ONNX graphs. No bundle is written unless they agree with PyTorch.
-
-    If an fp16 or int8 variant strays too far from fp32, it is refused and the exit code is 1.
-    """
-    options = dict(locals())
+@from_record(ExportOptions)
+def export(options: ExportOptions) -> None:
     from export.targets import exporting
 
     with _exit_if_refused():
-        exporting.export(**options)
+        exporting.export(options)
+    out, portable, triton = options.out, options.portable, options.triton
     if portable:
         print(f"Wrote the portable graph {portable}.")
     if triton:
@@ -73,62 +45,14 @@ def export(
         notice(f"Next: gcbm predict {out} IMAGE, or gcbm serve {out}")
 
 
-def tune(
-    run: Annotated[str, typer.Argument(help="A run's folder, or a packaged model's name.")],
-    out: Annotated[Path, typer.Option(help="The bundle's folder.")],
-    data: Annotated[
-        Path | None,
-        typer.Argument(help="The data that it was trained on, if that has moved or it is packaged."),
-    ] = None,
-    max_drop: Annotated[
-        float, typer.Option(help="The points of accuracy, before corrections and after, that may be lost.")
-    ] = 0.5,
-    max_concept_drop: Annotated[
-        float | None, typer.Option(help="The same for concept macro F1. By default, --max-drop.")
-    ] = None,
-    minutes: Annotated[float, typer.Option(help="Start no trial that would end later than this.")] = 20,
-    max_images: Annotated[int, typer.Option(help="Judge on at most this many images.")] = 8000,
-    int8: Annotated[bool, typer.Option(help="Let a plan use int8, which suits CPUs and TensorRT.")] = True,
-    crop: Annotated[bool, typer.Option(help="Let a plan ignore the borders of the image.")] = True,
-    reduced_jpeg: Annotated[
-        bool | None,
-        typer.Option(
-            help="Decode large JPEGs at a reduced size. By default, if the data shows that it is safe."
-        ),
-    ] = None,
-    images: Annotated[
-        Path | None, typer.Option(help="Where the run's images are. For a run without data, any like them.")
-    ] = None,
-    embeddings: Annotated[
-        Path | None, typer.Option(help="An .npz of the encoder's features for the images, if you have one.")
-    ] = None,
-    unlabelled: Annotated[
-        Path | None,
-        typer.Option(help="A folder of more images, to teach the student and to judge by agreement."),
-    ] = None,
-    max_latency: Annotated[
-        float | None,
-        typer.Option(metavar="MS", help="The most that the slowest path may take, from the file."),
-    ] = None,
-    student: Annotated[
-        str,
-        typer.Option(help="A small encoder to distil the run's into. With none, no encoder is taught."),
-    ] = "timm:resnet18.a1_in1k",
-    encoder: MovedEncoder = None,
-    force: Annotated[bool, typer.Option("--force", help="Replace an existing bundle.")] = False,
-) -> None:
-    """Search for the bundle that is fastest on this CPU, among those that answer as well as the run.
-
-    It tries a small student, int8, lower resolutions, teaching the run's own encoder to do with fewer pixels,
-    and sending only unsure images to the full model. It never reads the test split. If nothing passes, it
-    writes the plain export. If it stops, the same command goes on with a student's training.
-    """
-    options = dict(locals())
+@from_record(TuneOptions)
+def tune(options: TuneOptions) -> None:
+    out = options.out
     from export.tuning import report
     from export.tuning.tune import tune as search
     from gcbm_serve.bundle.opening import open_bundle
 
-    manifest = open_bundle(search(**options)).manifest
+    manifest = open_bundle(search(options)).manifest
     assert manifest.tuning is not None
     print(report.table(manifest.tuning), report.verdict(manifest.tuning), sep="\n\n")
     if (agreement := manifest.tuning.jpeg_agreement) is not None:

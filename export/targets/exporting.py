@@ -4,36 +4,31 @@ from contextlib import ExitStack
 from itertools import permutations
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
 
 from export.targets.portable import check_portable_destination, write_portable
 from export.targets.triton import check_repository, write_repository
-from gcbm_serve import api
 from gcbm_serve.bundle.artifacts import BUNDLE, locate
 from gcbm_serve.bundle.manifest import Manifest
 from gcbm_serve.bundle.opening import open_bundle
 from gcbm_serve.errors import OutputError, SettingsError
-from gcbm_serve.system.storage import StrPath
+from gcbm_serve.options.export import ExportOptions
+
+_FOR_RUNS = ("images", "encoder", "precision", "check_images", "min_agreement")
 
 
-def export(
-    run: StrPath,
-    out: StrPath | None,
-    portable: StrPath | None,
-    triton: StrPath | None,
-    force: bool,
-    **how: Any,
-) -> Path:
-    """See `gcbm_serve.export`. `how` is for `export_run`."""
+def export(options: ExportOptions) -> Path:
+    """Write the bundle, the portable graph and the repository that are asked for, and return the first."""
+    run, force = options.run, options.force
     bundle, graph, repository = (
-        None if to is None else Path(to).expanduser() for to in (out, portable, triton)
+        None if to is None else Path(to) for to in (options.out, options.portable, options.triton)
     )
     targets = [target for target in (bundle, graph, repository) if target]
     if not targets:
         raise SettingsError("Say what to write: --out BUNDLE, --portable FILE.onnx or --triton FOLDER.")
     kind, source = locate(run)
-    from_bundle, defaults = kind is BUNDLE and bundle is None, api.export.__kwdefaults__ or {}
-    if kind is BUNDLE and (changed := [name for name in how if how[name] != defaults[name]]):
+    from_bundle = kind is BUNDLE and bundle is None
+    changed = [name for name in _FOR_RUNS if getattr(options, name) != getattr(ExportOptions, name)]
+    if kind is BUNDLE and changed:
         is_tuned = "precision" in changed and kind.read_index(source, Manifest).tuning
         raise SettingsError(
             f"--{changed[0].replace('_', '-')} is for a run, and {run} is a bundle already."
@@ -49,6 +44,7 @@ def export(
             from export.bundle.writing import export_run  # Only this way needs PyTorch.
 
             folder = bundle or Path(stack.enter_context(TemporaryDirectory(prefix="gcbm-")), "bundle")
+            how = {name: getattr(options, name) for name in _FOR_RUNS}
             source = export_run(run, folder, force=force, **how)
         if graph or repository:
             opened = open_bundle(source)

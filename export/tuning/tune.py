@@ -1,6 +1,5 @@
 """From a run to its fastest bundle."""
 
-import math
 import time
 from functools import partial
 from pathlib import Path
@@ -16,49 +15,42 @@ from export.tuning.small_student import try_student
 from export.tuning.writing import write_tuned
 from gcbm_serve.bundle.artifacts import BUNDLE
 from gcbm_serve.bundle.tuning import Tuning
-from gcbm_serve.errors import SettingsError, quoted
-from gcbm_serve.inference.explainer import check_count
-from gcbm_serve.system.storage import StrPath, atomic_folder
+from gcbm_serve.options.export import TuneOptions
+from gcbm_serve.system.storage import atomic_folder
 from training.runs.run import open_run
-from training.runs.search_set import FEWEST_IMAGES, gather_pool
+from training.runs.search_set import gather_pool
 
 EXPLORERS = (try_student, try_reductions, try_own_student)
 """Each proposes one kind of `Candidate` to the search."""
 
 
-def tune(
-    run: StrPath,
-    out: StrPath,
-    *,
-    encoder: str | None,
-    max_drop: float,
-    max_concept_drop: float | None,
-    minutes: float,
-    max_images: int,
-    int8: bool,
-    crop: bool,
-    reduced_jpeg: bool | None,
-    force: bool,
-    max_latency: float | None,
-    student: str | None,
-    **where: StrPath | None,
-) -> Path:
-    """See `gcbm_serve.tune`. `where` is its `data`, `images`, `unlabelled` and `embeddings`."""
-    max_concept_drop = max_drop if max_concept_drop is None else max_concept_drop
-    _check_numbers(max_drop=max_drop, max_concept_drop=max_concept_drop, minutes=minutes)
-    check_count("max_images", max_images, least=FEWEST_IMAGES)
-    _check_numbers(max_latency=0 if max_latency is None else max_latency)
-    folder, opened = Path(out).expanduser(), open_run(run, encoder)
+def tune(options: TuneOptions) -> Path:
+    """Write the fastest bundle that passes, and return its folder."""
+    max_drop, max_latency, force = options.max_drop, options.max_latency, options.force
+    max_concept_drop = max_drop if options.max_concept_drop is None else options.max_concept_drop
+    folder, opened = Path(options.out), open_run(options.run, options.encoder)
     checkpoint = folder.resolve().with_name(f"{folder.resolve().name}.checkpoint")
-    deadline, student = time.monotonic() + 60 * minutes, None if student == "none" else student
-    goal = Goal(max_drop, max_concept_drop, deadline, int8, crop, max_latency, student, checkpoint)
+    deadline = time.monotonic() + 60 * options.minutes
+    goal = Goal(
+        max_drop,
+        max_concept_drop,
+        deadline,
+        options.int8,
+        options.crop,
+        max_latency,
+        options.student,
+        checkpoint,
+    )
     BUNDLE.check_replaceable(folder, force)
     opened = opened.with_encoder()
     opened.encoder()  # If it can't be loaded, say so before anything is read.
-    paths = {name: Path(path).expanduser().absolute() if path else None for name, path in where.items()}
+    data, images, embeddings, unlabelled = (
+        Path(path).absolute() if path else None
+        for path in (options.data, options.images, options.embeddings, options.unlabelled)
+    )
     # Staged first, so that a folder that can't be written doesn't cost a whole search.
     with atomic_folder(folder, BUNDLE.index_file, force) as staged:
-        pool = gather_pool(opened, most=max_images, **paths)
+        pool = gather_pool(opened, data, images, embeddings, options.max_images, unlabelled)
         bench = Workbench(opened, pool)
         search = Search(bench, pool, partial(Jury, opened, pool), goal)
         search.run(EXPLORERS)
@@ -77,13 +69,7 @@ def tune(
         )
         if not tuning.is_in_time(tuning.chosen):
             raise GateError(f"{too_slow(tuning)} No bundle was written.")
-        write_tuned(staged, folder, search, tuning, reduced_jpeg)
+        write_tuned(staged, folder, search, tuning, options.reduced_jpeg)
     for finished in search.checkpoints:
         finished.unlink(missing_ok=True)
     return folder
-
-
-def _check_numbers(**numbers: float) -> None:
-    for name, value in numbers.items():
-        if not isinstance(value, int | float) or not 0 <= value < math.inf:
-            raise SettingsError(f"{name} must be a number from 0 up, not {quoted(value)}.")

@@ -4,6 +4,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from gcbm_serve.commands.flags import from_record
+from gcbm_serve.options.runtime import DriftOptions
 from gcbm_serve.system.terminal import say
 
 if TYPE_CHECKING:
@@ -12,30 +14,14 @@ if TYPE_CHECKING:
 _MOST_LINES = 10
 
 
+@from_record(DriftOptions)
 def drift(
-    bundle: Annotated[str, typer.Argument(help="A bundle's or run's folder, or a packaged model's name.")],
-    scores: Annotated[
-        str, typer.Argument(help="A job's output, a table of its rows, or a saved copy of /metrics.")
-    ],
-    since: Annotated[
-        str | None, typer.Option(help="An earlier copy of /metrics, at which the period begins.")
-    ] = None,
-    baseline: Annotated[
-        str | None, typer.Option(help="Other scores to compare with, in place of the training data.")
-    ] = None,
-    false_alarms: Annotated[
-        float, typer.Option(help="The greatest chance of an alarm where nothing has changed.")
-    ] = 0.05,
-    max_change: Annotated[float, typer.Option(help="The points by which a rate may always change.")] = 1,
+    options: DriftOptions,
     as_json: Annotated[bool, typer.Option("--json", help="Print every rate, as JSON.")] = False,
 ) -> None:
-    """Compare the novel share, the class mix and each concept's rate with those of the training data.
-
-    If one has changed by more than chance explains, the exit code is 1.
-    """
     from gcbm_serve.monitoring.drift import find_drift
 
-    found = find_drift(bundle, scores, since, baseline, false_alarms, max_change)
+    found = find_drift(options)
     if as_json:
         print(found.model_dump_json(indent=1))
     else:

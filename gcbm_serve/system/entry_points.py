@@ -92,7 +92,7 @@ ENTRY_POINTS = {
     "drift": EntryPoint(
         "Say how a job's or a service's answers differ from the training data's.",
         "gcbm_serve.commands.drift:drift",
-        "gcbm_serve.monitoring.drift:drift",
+        "gcbm_serve.monitoring.drift:find_drift",
         extra="batch",
     ),
     "review": EntryPoint(

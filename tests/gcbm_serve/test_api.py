@@ -1,24 +1,13 @@
 import inspect
 from contextlib import ExitStack
-from pkgutil import resolve_name
 
 import pytest
 import typer
 
 import gcbm_serve
 from gcbm_serve.commands.main import build_app
-from gcbm_serve.system.entry_points import ENTRY_POINTS
 from training.data import DataSettings
 from training.settings.run import Settings
-
-
-@pytest.mark.parametrize(
-    "name",
-    [name for name, e in ENTRY_POINTS.items() if e.function and name not in ("score", "feedback", "label")],
-)
-def test_a_function_takes_what_it_passes_on(name):
-    keywords = dict.fromkeys(inspect.signature(getattr(gcbm_serve, name)).parameters)
-    assert inspect.signature(resolve_name(ENTRY_POINTS[name].function)).bind(**keywords)
 
 
 @pytest.mark.parametrize("name", ["train", "evaluate", "calibrate", "compare", "drift", "export", "score"])

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from gcbm_serve.errors import DataError, SettingsError
+from gcbm_serve.options.export import FEWEST_IMAGES
 from gcbm_serve.records.contract import Floats
 from gcbm_serve.system.terminal import notice
 from training.data import Dataset
@@ -21,7 +22,6 @@ from training.runs.run import Run
 from training.runs.unlabelled import unlabelled_images
 from training.settings.data import holds_embeddings
 
-FEWEST_IMAGES = 20
 ENOUGH_LABELLED = 600  # Fewer can't rule out a loss of half a point.
 _FOLDS = 4
 _ENOUGH_UNSEEN, _MOST_UNSEEN = 1000, 0.4  # The latter is a share of the judged images.

@@ -103,7 +103,7 @@ def test_other_mistakes(gcbm, calibrated, tiny_bundle, cascade_bundle, job):
         ([calibrated, "gone.csv"], "No such file"),
         ([calibrated, job.with_name("images")], "not the output of gcbm score"),
         ([calibrated, job, "--since", job], "--since is for"),
-        ([calibrated, job, "--false-alarms", 5], "is a share"),
+        ([calibrated, job, "--false-alarms", 5], "--false-alarms can't be 5.0"),
         ([calibrated, "http://127.0.0.1:1/metrics"], "to a file"),
     ):
         assert cause in gcbm("drift", *words, code=2).err

@@ -11,7 +11,8 @@ import jinja2
 import matplotlib
 from matplotlib.figure import Figure
 
-from gcbm_serve.system.storage import StrPath, write_text
+from gcbm_serve.options.training import EvaluateOptions
+from gcbm_serve.system.storage import write_text
 from training.reports.evaluation.figures import write_graphml
 from training.reports.evaluation.sections import SECTIONS
 from training.reports.evaluation.subject import Subject, cross_validated, tested
@@ -26,11 +27,10 @@ _STYLE: dict[Any, Any] = {
 }
 
 
-def evaluate(
-    model: StrPath, out: StrPath | None, folds: int | None, by: str | None, **where: Any
-) -> dict[str, Any]:
-    """See `gcbm_serve.evaluate`."""
-    opened = open_model(model, **where)
+def evaluate(options: EvaluateOptions) -> dict[str, Any]:
+    """Measure a model, write the report if it is asked for, and return the content of `metrics.json`."""
+    opened = open_model(options.model, options.data, options.images, options.embeddings, options.encoder)
+    folds, by = options.folds, options.by
     folded = None if folds is None else cross_validated(opened, folds, by)
     # Cross-validation is just what a run without a test split is for.
     untested = opened.run is not None and not opened.run.index.split_sizes["test"]
@@ -39,8 +39,8 @@ def evaluate(
     if folded:
         shown = metrics if folded is subject else _measured(folded)
         metrics = metrics | {"cross_validation": shown | {"folds": folds}}
-    if out is not None:
-        folder = Path(out).expanduser()
+    if options.out is not None:
+        folder = Path(options.out)
         write_text(folder / "metrics.json", json.dumps(metrics, indent=1, allow_nan=False) + "\n")
         write_text(folder / "report.html", _report(folded or subject, shown, metrics))
         if subject.model.edges:

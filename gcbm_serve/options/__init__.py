@@ -1,0 +1,1 @@
+"""One record for each command: the source of its flags, Python keywords, their checks and its reference."""

@@ -1,0 +1,121 @@
+"""The options of the commands in `export`."""
+
+from dataclasses import KW_ONLY
+from typing import Annotated
+
+from pydantic import BeforeValidator, Field
+
+from gcbm_serve.options.fields import (
+    Amount,
+    Count,
+    Data,
+    Embeddings,
+    Force,
+    Images,
+    LocalPath,
+    Model,
+    MovedEncoder,
+    Sensitivity,
+    Share,
+    one_of,
+    options_record,
+)
+
+FEWEST_IMAGES = 20
+"""That tuning can judge on."""
+
+
+@options_record
+class ExportOptions:
+    """Turn a run into an ONNX bundle, a portable graph or a Triton repository.
+
+    No bundle is written unless its graphs agree with PyTorch. If an fp16 or int8 variant strays too far from
+    fp32, it is refused and the exit code is 1.
+    """
+
+    run: Model
+    """A run's folder, or a packaged model's name. For --portable and --triton, also a bundle."""
+    out: Annotated[LocalPath | None, Field(title="DIR")] = None
+    """The bundle's folder."""
+    _: KW_ONLY
+    portable: Annotated[LocalPath | None, Field(title="FILE")] = None
+    """Write one ONNX file that takes a decoded image of any size."""
+    triton: Annotated[LocalPath | None, Field(title="DIR")] = None
+    """Write a Triton model repository to this folder."""
+    precision: Annotated[str, one_of("fp32", "fp16", "int8")] = "fp32"
+    """fp32; fp16, for GPUs; or int8."""
+    check_images: Count = 256
+    """Measure fp16 or int8 against fp32 on this many validation images."""
+    min_agreement: Share | None = None
+    """The share of them whose class must not change: 0.98 for fp16, 0.95 for int8."""
+    images: Images = None
+    """Where the run's images are, if they have moved."""
+    encoder: MovedEncoder = None
+    force: Force = False
+
+
+def _unless_none(name: object) -> object:
+    return None if name == "none" else name
+
+
+@options_record
+class TuneOptions:
+    """Search for the bundle that is fastest on this CPU, among those that answer as well as a run.
+
+    It tries a small student, int8, lower resolutions, teaching the run's own encoder to do with fewer pixels,
+    and sending only unsure images to the full model. It never reads the test split. If nothing passes, it
+    writes the plain export. If it stops, the same command goes on with a student's training.
+    """
+
+    run: Model
+    """A run's folder, or a packaged model's name."""
+    out: Annotated[LocalPath, Field(title="DIR")]
+    """The bundle's folder."""
+    _: KW_ONLY
+    data: Data = None
+    """The data that it was trained on, if that has moved or it is packaged."""
+    max_drop: Amount = 0.5
+    """The points of accuracy, before corrections and after, that may be lost."""
+    max_concept_drop: Amount | None = None
+    """The same for concept macro F1. By default, --max-drop."""
+    max_latency: Annotated[Amount | None, Field(title="MS")] = None
+    """The most that the slowest path may take, in milliseconds from the file to the answer."""
+    minutes: Amount = 20
+    """Start no trial that would end later than this."""
+    max_images: Annotated[int, Field(ge=FEWEST_IMAGES)] = 8000
+    """Judge on at most this many images."""
+    int8: bool = True
+    """Let a plan use int8, which suits CPUs and TensorRT."""
+    crop: bool = True
+    """Let a plan ignore the borders of the image."""
+    reduced_jpeg: bool | None = None
+    """Decode large JPEGs at a reduced size. By default, if the data shows that it is safe."""
+    student: Annotated[str | None, BeforeValidator(_unless_none)] = "timm:resnet18.a1_in1k"
+    """A small encoder to distil the run's into. With none, no encoder is taught, not even the run's own."""
+    unlabelled: Annotated[LocalPath | None, Field(title="DIR")] = None
+    """A folder of more images, to teach the student and to judge by agreement."""
+    images: Images = None
+    """Where the run's images are. For a run without data, any like them."""
+    embeddings: Embeddings = None
+    encoder: MovedEncoder = None
+    force: Force = False
+
+
+@options_record
+class CalibrateOptions:
+    """Set when an answer needs review, and how corrections are weighed."""
+
+    model: Model
+    """A bundle's or run's folder."""
+    data: Data = None
+    """Labelled images that it was not trained on. By default, its validation split."""
+    _: KW_ONLY
+    target_accuracy: Annotated[float | None, Field(gt=0, lt=1)] = None
+    """Of the answers that need no review. [default: as before, at first 0.99]"""
+    sensitivity: Sensitivity = None
+    """Choose labels so as to find this share of a class. 0 undoes it."""
+    answers: Annotated[LocalPath | None, Field(title="FILE")] = None
+    """People's answers, in a table or a feedback store (.sqlite or .db), to learn how they err."""
+    images: Images = None
+    embeddings: Embeddings = None
+    encoder: MovedEncoder = None
