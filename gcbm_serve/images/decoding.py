@@ -5,7 +5,7 @@ import os
 import stat
 import sys
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 from pathlib import Path
@@ -13,15 +13,15 @@ from typing import IO, Any, NamedTuple, cast
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import ExifTags, Image, ImageFile, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageFile, TiffImagePlugin, UnidentifiedImageError
 
 from gcbm_serve.errors import ImageError, first_line
-from gcbm_serve.images import jpeg, tiff
-from gcbm_serve.images.dicom import is_dicom, open_dicom
-from gcbm_serve.images.footprint import decoding_bytes
+from gcbm_serve.images.codecs import jpeg, tiff
+from gcbm_serve.images.codecs.dicom import is_dicom, open_dicom
+from gcbm_serve.images.codecs.footprint import decoding_bytes
 from gcbm_serve.images.formats import FORMATS, Format, why_unread
 from gcbm_serve.images.picture import QUARTER_TURNS, UPRIGHT, Picture
-from gcbm_serve.images.samples import Samples, Windows
+from gcbm_serve.images.samples import RawImage, Samples, Windows
 
 ImageSource = str | os.PathLike[str] | bytes | io.RawIOBase | Image.Image | NDArray[Any]
 
@@ -39,15 +39,6 @@ _ENDINGS = {"JPEG": b"\xff\xd9", "PNG": b"IEND\xaeB`\x82"}
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 
 
-class _Unusual(NamedTuple):
-    """An image that is not Pillow's to decode."""
-
-    size: tuple[int, int]
-    info: Mapping[str, Any]
-    read: Callable[[], Samples]
-    peak_bytes: int
-
-
 class Header(NamedTuple):
     size: tuple[int, int]
     peak_bytes: int
@@ -56,47 +47,37 @@ class Header(NamedTuple):
     """Whether more of it may follow the pixels, as a PNG's chunks do."""
 
 
-def decode_image(
-    source: ImageSource,
-    max_pixels: int = MAX_PIXELS,
-    least_side: int | None = None,
-    *,
-    windows: Windows | None = None,
-) -> Image.Image:
-    """An upright 8-bit RGB image from a path, a file's bytes, a PIL image or an array.
-
-    A transparent image is laid on white. Of several frames, the first is taken. With `least_side`, a JPEG
-    file is decoded at a half, a quarter or an eighth of its size, if both sides stay that long.
-    `Preprocessing` explains `windows`, and its `decode` gives a model's own.
-    """
-    picture = decode_picture(source, max_pixels, least_side, windows=windows)
-    image = picture.crop((0, 0, *picture.size))
-    if image is not source:
-        image.info = {}  # Without the tags, decoding the result again changes nothing.
-    return image
-
-
 def decode_picture(
     source: ImageSource,
     max_pixels: int = MAX_PIXELS,
     least_side: int | None = None,
-    *,
     windows: Windows | None = None,
 ) -> Picture:
-    """The same image, for a caller that needs only a part of it at a time."""
+    """From a path, a file's bytes, a PIL image or an array. Of several frames, the first is taken.
+
+    With `least_side`, a JPEG file is decoded at a half, a quarter or an eighth of its size, if both sides
+    stay that long. `Preprocessing` explains `windows`, and its `picture` gives a model's own.
+    """
     with _opened(source, max_pixels, least_side) as opened:
-        image: Image.Image
-        if isinstance(opened, _Unusual):
-            image = _windowed(opened.read(), windows or {})
+        if isinstance(opened, RawImage):
+            image = opened.read().as_image(windows or {})
         elif opened is not source and jpeg.is_worth_packing(opened):
             (file := _file_of(opened)).seek(0)
             (image := jpeg.PackedJpeg(file)).load()
+        elif samples := tiff.deep_samples(opened):
+            image = samples.as_image(windows or {})
         else:
-            image = _as_declared(opened, windows or {})
+            opened.load()
+            image = opened.convert("RGB") if tiff.has_stray_band(opened) else opened
         picture = Picture(image, opened.info, _turn_of(opened))
         if image.mode != "RGB" or "transparency" in image.info:
             picture.crop((0, 0, 1, 1))  # What can't become RGB is to fail here, as the file's fault.
         return picture
+
+
+def decode_image(source: ImageSource, max_pixels: int = MAX_PIXELS) -> Image.Image:
+    """The whole picture: upright, in 8-bit sRGB, and laid on white where it is transparent."""
+    return decode_picture(source, max_pixels).crop()
 
 
 def read_header(source: ImageSource, max_pixels: int = MAX_PIXELS, least_side: int | None = None) -> Header:
@@ -105,28 +86,28 @@ def read_header(source: ImageSource, max_pixels: int = MAX_PIXELS, least_side: i
         with _as_image_error(source):
             jpeg.check_exif(cast(IO[bytes], source))
     with _opened(source, max_pixels, least_side) as opened:
-        if isinstance(opened, _Unusual):
+        if isinstance(opened, RawImage):
             return Header(opened.size, opened.peak_bytes)
         return Header(opened.size, decoding_bytes(opened, _file_of(opened)), opened.format == "PNG")
 
 
 def format_of(content: bytes) -> Format:
     with _opened(content, sys.maxsize) as opened:
-        decoder = None if is_dicom(content) else "TIFF" if isinstance(opened, _Unusual) else opened.format
-        return next(one for one in FORMATS if one.decoder == ("JPEG" if decoder == "MPO" else decoder))
+        decoder = "JPEG" if opened.format == "MPO" else opened.format
+        return next(one for one in FORMATS if one.decoder == decoder)
 
 
 def decode_mask(source: ImageSource, max_pixels: int = MAX_PIXELS) -> Image.Image:
     """Upright and of one bit: set where the source is neither zero nor transparent."""
     with _opened(source, max_pixels) as opened:
         values: NDArray[Any]
-        if isinstance(opened, _Unusual):
+        if isinstance(opened, RawImage):
             values, alpha = (samples := opened.read()).values, samples.alpha
         else:
             # A palette's first entry is the background, whatever its colour.
             values = np.asarray(opened.convert("RGB") if len(opened.getbands()) > 1 else opened)
             alpha = np.asarray(opened.convert("RGBA"))[..., 3] if opened.has_transparency_data else None
-        is_lossy = getattr(opened, "format", None) in ("JPEG", "MPO")
+        is_lossy = opened.format in ("JPEG", "MPO")
         marked = np.atleast_3d(values > (values.max() // 2 if is_lossy else 0)).any(2)
         if alpha is not None and not alpha.all():  # A layer that was drawn on, perhaps in black.
             marked = marked & (alpha > 0) if (marked & (alpha > 0)).any() else alpha > 0
@@ -137,15 +118,15 @@ def decode_mask(source: ImageSource, max_pixels: int = MAX_PIXELS) -> Image.Imag
 def image_size(source: ImageSource, max_pixels: int = MAX_PIXELS, upright: bool = False) -> tuple[int, int]:
     """The width and height as stored, from the header alone. To find them `upright`, a PNG is decoded."""
     with _opened(source, max_pixels) as opened:
-        if upright and getattr(opened, "format", None) != "TIFF" and _turn_of(opened) in QUARTER_TURNS:
-            return opened.size[::-1]
-        return opened.size  # Pillow gives a TIFF's size upright.
+        is_upright = isinstance(opened, TiffImagePlugin.TiffImageFile)  # Pillow gives its size so.
+        is_turned = upright and not is_upright and _turn_of(opened) in QUARTER_TURNS
+        return opened.size[::-1] if is_turned else opened.size
 
 
 def deep_samples(source: ImageSource, max_pixels: int = MAX_PIXELS) -> Samples | None:
     """What a window applies to. None, and at little cost, for an image of 8 bits."""
     with _opened(source, max_pixels) as opened:
-        samples = opened.read() if isinstance(opened, _Unusual) else tiff.deep_samples(opened)
+        samples = opened.read() if isinstance(opened, RawImage) else tiff.deep_samples(opened)
         return samples if samples and samples.kind != "uint8" else None
 
 
@@ -155,7 +136,7 @@ def check_image(path: Path, max_pixels: int = MAX_PIXELS, thorough: bool = False
     Unless it is `thorough`, it spares the decoding of a JPEG or PNG that begins and ends well.
     """
     with _opened(path, max_pixels) as opened:
-        if isinstance(opened, _Unusual):
+        if isinstance(opened, RawImage):
             opened.read()
             return
         if not thorough and (ending := _ENDINGS.get(opened.format or "")):
@@ -169,14 +150,14 @@ def check_image(path: Path, max_pixels: int = MAX_PIXELS, thorough: bool = False
 @contextmanager
 def _opened(
     source: object, max_pixels: int, least_side: int | None = None
-) -> Iterator[Image.Image | _Unusual]:
+) -> Iterator[Image.Image | RawImage]:
     """An image within the limits, of which only the header was read."""
     with _as_image_error(source), ExitStack() as stack:
-        opened: Image.Image | _Unusual
+        opened: Image.Image | RawImage
         if isinstance(source, Image.Image):
             opened = source
         elif isinstance(source, np.ndarray):
-            opened = _open_array(_as_image_array(source))
+            opened = _open_array(source)
         elif isinstance(source, bytes | bytearray | memoryview):
             opened = _open_file(io.BytesIO(source), max_pixels)
         elif isinstance(source, io.RawIOBase):
@@ -205,23 +186,23 @@ def _as_image_error(source: object) -> Iterator[None]:
         raise ImageError(f"Can't read {name}: {first_line(error)}.") from error
 
 
-def _open_file(file: IO[bytes], max_pixels: int) -> Image.Image | _Unusual:
+def _open_file(file: IO[bytes], max_pixels: int) -> Image.Image | RawImage:
     if not (head := file.read(512)):
         raise ValueError("the file is empty")
     if is_dicom(head):
-        return _Unusual(*open_dicom(file))
+        return open_dicom(file)
     if tiff.is_tiff(head):
         tiff.check_tags(file, head)
     try:
         image = Image.open(file, formats=_phone_formats() if head[4:8] == b"ftyp" else _DECODERS)
     except UnidentifiedImageError as error:
         if tiff.is_tiff(head):
-            return _Unusual(*tiff.open_unusual(file))
+            return tiff.open_raw(file)
         raise ValueError(why_unread(head)) from error
     except Image.DecompressionBombError as error:
         limit = min(max_pixels, 2 * (Image.MAX_IMAGE_PIXELS or max_pixels))
         raise ValueError(f"it has more than the limit of {limit:,} pixels") from error
-    return _Unusual(*tiff.open_unusual(file)) if tiff.is_misread(image) else image
+    return tiff.open_raw(file) if tiff.is_misread(image) else image
 
 
 def _file_of(image: Image.Image) -> IO[bytes]:
@@ -238,7 +219,8 @@ def _phone_formats() -> tuple[str, ...]:
     return tuple(name for name in _PHONE_DECODERS if name in Image.OPEN)
 
 
-def _as_image_array(array: NDArray[Any]) -> NDArray[Any]:
+def _open_array(array: NDArray[Any]) -> RawImage:
+    """An array declares nothing, and its integers are mostly bytes that arithmetic has widened."""
     if array.ndim == 3 and array.shape[2] == 1:
         array = array[:, :, 0]
     if array.ndim != 2 and not (array.ndim == 3 and array.shape[2] in (3, 4)):
@@ -247,14 +229,11 @@ def _as_image_array(array: NDArray[Any]) -> NDArray[Any]:
         )
     if array.dtype.kind not in "biuf":
         raise ValueError(f"its values are {array.dtype}, not numbers")
-    return array * np.uint8(255) if array.dtype == bool else array
-
-
-def _open_array(array: NDArray[Any]) -> _Unusual:
-    """An array declares nothing, and its integers are mostly bytes that arithmetic has widened."""
+    if array.dtype == bool:
+        array = array * np.uint8(255)
     span = None if array.dtype.kind == "u" and array.itemsize == 2 else (0, 256)
     size = array.shape[1], array.shape[0]
-    return _Unusual(size, {}, lambda: Samples.of(array, span=span), 2 * array.size + 4 * size[0] * size[1])
+    return RawImage(size, lambda: Samples.of(array, span=span), 2 * array.size + 4 * size[0] * size[1])
 
 
 def _check_size(size: tuple[int, int], max_pixels: int) -> None:
@@ -267,25 +246,11 @@ def _check_size(size: tuple[int, int], max_pixels: int) -> None:
         raise ValueError(f"{width} x {height} is past the aspect ratio limit of {MAX_ASPECT_RATIO} to 1")
 
 
-def _turn_of(image: Image.Image | _Unusual) -> Image.Transpose | None:
-    if isinstance(image, _Unusual):
+def _turn_of(image: Image.Image | RawImage) -> Image.Transpose | None:
+    if isinstance(image, RawImage):
         return UPRIGHT.get(image.info.get("orientation") or 1)
     with suppress(Exception):  # Damaged metadata is no reason to refuse sound pixels.
         if len(exif := image.info.get("exif", b"").removeprefix(b"Exif\0\0")) > _PLAIN_EXIF_BYTES:
             tiff.check_tags(io.BytesIO(exif), exif[:16])
         return UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation, 1))
     return None
-
-
-def _as_declared(image: Image.Image, windows: Windows) -> Image.Image:
-    if samples := tiff.deep_samples(image):
-        return _windowed(samples, windows)
-    image.load()
-    return image.convert("RGB") if tiff.has_stray_band(image) else image
-
-
-def _windowed(samples: Samples, windows: Windows) -> Image.Image:
-    image = Image.fromarray(samples.as_bytes(windows))
-    if samples.alpha is not None:
-        image.putalpha(Image.fromarray(samples.alpha))
-    return image

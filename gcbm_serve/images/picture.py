@@ -1,13 +1,16 @@
 """A decoded image that is turned and made sRGB a band at a time, so that it is never held twice."""
 
+import io
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
+from itertools import product
 from typing import Any
 
-from PIL import Image
+import numpy as np
+from PIL import Image, ImageCms
 
-from gcbm_serve.images.colour import to_srgb
-from gcbm_serve.images.jpeg import PackedJpeg
+from gcbm_serve.images.codecs.jpeg import PackedJpeg
 
 BAND_PIXELS = 1 << 18
 UPRIGHT = {
@@ -26,6 +29,10 @@ QUARTER_TURNS = [UPRIGHT[orientation] for orientation in (5, 6, 7, 8)]
 _FROM_THE_RIGHT = [UPRIGHT[orientation] for orientation in (2, 3, 7, 8)]
 _FROM_THE_BOTTOM = [UPRIGHT[orientation] for orientation in (3, 4, 6, 7)]
 
+_SRGB_GAMMA = 2.2
+_LARGEST_PROFILE = 1 << 22
+_PROFILE_MODES = {"1": "L", "L": "L", "LA": "L", "La": "L", "CMYK": "CMYK"}
+
 
 @dataclass(frozen=True)
 class Picture:
@@ -40,8 +47,9 @@ class Picture:
     def size(self) -> tuple[int, int]:
         return self._stored_size[::-1] if self.turn in QUARTER_TURNS else self._stored_size
 
-    def crop(self, box: Sequence[float]) -> Image.Image:
-        """Upright, in RGB. It may be `stored` itself."""
+    def crop(self, box: Sequence[float] | None = None) -> Image.Image:
+        """Upright, in RGB, and by default all of it. It may be `stored` itself."""
+        box = box or (0, 0, *self.size)
         left, top, right, bottom = map(int, box)
         if not isinstance(self.stored, PackedJpeg):
             return self._finished(left, top, right, bottom)
@@ -51,7 +59,7 @@ class Picture:
         return whole
 
     def bands(self, box: Sequence[float]) -> Iterator[tuple[int, Image.Image]]:
-        """That crop from top to bottom, each band with its first row's place in it."""
+        """That crop from top to bottom, each band with the number of its first row in it."""
         left, top, right, bottom = map(int, box)
         rows = max(1, BAND_PIXELS // (right - left))
         for at in range(top, bottom, rows):
@@ -74,11 +82,44 @@ class Picture:
             part = part.unpacked(*box)
         elif box != (0, 0, width, height):
             part = part.crop(box)
-        part = _on_white(to_srgb(part, self.colours))
+        part = _on_white(_to_srgb(part, self.colours))
         part = part if self.turn is None else part.transpose(self.turn)
         if part is not self.stored:
             part.info = {}  # Without the tags, decoding it again changes nothing.
         return part
+
+
+def _to_srgb(image: Image.Image, info: Mapping[Any, Any]) -> Image.Image:
+    """Pretrained encoders have seen sRGB. This goes by an ICC profile or, in a PNG, its gamma."""
+    profile, power = info.get("icc_profile"), 1 / (_SRGB_GAMMA * (info.get("gamma") or 1 / _SRGB_GAMMA))
+    mode = _PROFILE_MODES.get(image.mode, "RGB")
+    if isinstance(profile, bytes) and 0 < len(profile) <= _LARGEST_PROFILE:
+        if (transform := _transform(profile, mode)) is None:
+            return image
+        converted = transform.apply(image if image.mode == mode else image.convert(mode))
+    elif "srgb" not in info and abs(power - 1) > 0.05:
+        converted = image.convert("RGB").point(lambda level: round(255 * (level / 255) ** power))
+    else:
+        return image
+    if image.has_transparency_data:
+        converted.putalpha(image.convert("RGBA").getchannel("A"))
+    return converted
+
+
+@lru_cache(maxsize=8)
+def _transform(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform | None:
+    """None for a profile that is damaged, is for other bands, or is sRGB under some other name."""
+    try:
+        # Without its cache of the last pixel, threads can share a transform.
+        transform = ImageCms.buildTransform(
+            io.BytesIO(profile), ImageCms.createProfile("sRGB"), mode, "RGB", flags=ImageCms.Flags.NOCACHE
+        )
+    except ImageCms.PyCMSError:
+        return None
+    levels = np.array(list(product(range(0, 256, 51), repeat=len(mode))), np.uint8)
+    probe = Image.frombytes(mode, (len(levels), 1), levels.tobytes())
+    change = np.asarray(transform.apply(probe), int) - np.asarray(probe.convert("RGB"))
+    return transform if np.abs(change).max() > 2 else None
 
 
 def _on_white(image: Image.Image) -> Image.Image:

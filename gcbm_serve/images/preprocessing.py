@@ -9,7 +9,7 @@ from PIL import Image
 from pydantic import Field, PositiveInt, model_validator
 from typing_extensions import Self
 
-from gcbm_serve.images.decoding import MAX_PIXELS, ImageSource, decode_image, decode_picture
+from gcbm_serve.images.decoding import MAX_PIXELS, ImageSource, decode_picture
 from gcbm_serve.images.picture import Picture
 from gcbm_serve.images.regions import WHOLE, Box, Region, pixel_box
 from gcbm_serve.images.samples import Window
@@ -108,17 +108,15 @@ class Preprocessing(Record):
             return self.model_copy(update={"mode": "shorter_side"})
         return self.model_copy(update={"mode": fit, "resize": self.size}) if fit else self
 
-    def decode(
-        self, source: ImageSource, max_pixels: int = MAX_PIXELS, least_side: int | None = None
-    ) -> Image.Image:
-        """The whole image as the model sees it before any resizing: upright, in RGB, through its window."""
-        return decode_image(source, max_pixels, least_side, windows=self.windows)
-
     def picture(
         self, source: ImageSource, max_pixels: int = MAX_PIXELS, least_side: int | None = None
     ) -> Picture:
-        """The same, to be read in parts."""
-        return decode_picture(source, max_pixels, least_side, windows=self.windows)
+        """The image as the model sees it before any resizing: upright, in RGB, through its window."""
+        return decode_picture(source, max_pixels, least_side, self.windows)
+
+    def decode(self, source: ImageSource) -> Image.Image:
+        """All of its `picture`."""
+        return self.picture(source).crop()
 
     def placement(self, width: int, height: int) -> tuple[int, int, int, int]:
         """An image's new width and height, and the left and top of `pixels` in it: below 0 to pad."""
@@ -131,9 +129,9 @@ class Preprocessing(Record):
             width, height = max(1, down * width // height), down
         return width, height, int((width - self.shape[1]) / 2), int((height - self.shape[0]) / 2)
 
-    def seen(self, source: ImageSource | Region, max_pixels: int = MAX_PIXELS) -> Image.Image:
+    def seen(self, source: ImageSource | Region) -> Image.Image:
         """What is then resized: the decoded image, or its region with the margin."""
-        whole, kept = self._opened(source, max_pixels)
+        whole, kept = self._opened(source, MAX_PIXELS)
         return whole.crop(kept)
 
     def window(self, size: tuple[int, int], kept: Box) -> Box:

@@ -1,12 +1,13 @@
 """Samples of more than 8 bits, and the window through which they become 0..255."""
 
 import warnings
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from PIL import Image
 
 Window = tuple[float, float]
 """The values that become black and white."""
@@ -17,6 +18,10 @@ _STRAY_SHARE = 0.01  # Of an image. Fewer values than this past their type's ran
 _FEWEST_LEVELS = 24
 _EXAMINED = 256  # Pixels a side
 _AT_ONCE = 1 << 17  # Samples, so that a large image needs no copy in floats.
+_FLAT = (
+    "An image of more than 8 bits fills under a tenth of the range that is read, so most of its "
+    "contrast is lost. Training on such images chooses a window for them."
+)
 
 
 class ContrastWarning(UserWarning):
@@ -68,7 +73,7 @@ class Samples:
             levels[rows] = np.nan_to_num(steps, copy=False).clip(0, 255)
         return np.invert(levels, out=levels) if self.inverted else levels
 
-    def as_bytes(self, windows: Windows) -> NDArray[np.uint8]:
+    def as_image(self, windows: Windows) -> Image.Image:
         """Through the window for its kind. Without one, an image that lies outside the span is refused."""
         window, values, (low, high) = windows.get(self.kind), self.examined(), self.span
         if not values.size:
@@ -79,23 +84,31 @@ class Samples:
                 f"from {values.min():g} to {values.max():g}. Scale them to uint8, without normalising, "
                 "or train on such images, which chooses a window for them"
             )
-        return _warned_if_flat(self.scaled(window), self.values)
+        levels = self.scaled(window)
+        if np.ptp(_thinned(levels)) < _FEWEST_LEVELS < len(np.unique(_thinned(self.values))) // 2:
+            warnings.warn(_FLAT, ContrastWarning, stacklevel=1)  # From this one line, so that it shows once.
+        image = Image.fromarray(levels)
+        if self.alpha is not None:
+            image.putalpha(Image.fromarray(self.alpha))
+        return image
+
+
+@dataclass(frozen=True)
+class RawImage:
+    """An image that is not Pillow's to decode, of which only the header has been read."""
+
+    size: tuple[int, int]
+    read: Callable[[], Samples]
+    peak_bytes: int
+    """An estimate of the memory that decoding it will take."""
+    info: Mapping[str, Any] = field(default_factory=dict)
+    format: str | None = None
+    """As Pillow would name it."""
 
 
 def row_slices(values: NDArray[Any]) -> list[slice]:
     step = max(1, _AT_ONCE // values[0].size)
     return [slice(top, top + step) for top in range(0, len(values), step)]
-
-
-def _warned_if_flat(levels: NDArray[np.uint8], values: NDArray[Any]) -> NDArray[np.uint8]:
-    """`levels`, with a warning if they are far fewer than the `values` that they were made from."""
-    if np.ptp(_thinned(levels)) < _FEWEST_LEVELS < len(np.unique(_thinned(values))) // 2:
-        message = (
-            "An image of more than 8 bits fills under a tenth of the range that is read, so most of its "
-            "contrast is lost. Training on such images chooses a window for them."
-        )
-        warnings.warn(message, ContrastWarning, stacklevel=1)  # From this one place, so that it shows once.
-    return levels
 
 
 def _thinned(values: NDArray[Any]) -> NDArray[Any]:

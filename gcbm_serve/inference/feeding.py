@@ -10,8 +10,7 @@ from typing import Any
 from PIL import Image
 
 from gcbm_serve.errors import ImageError
-from gcbm_serve.images import isolated
-from gcbm_serve.images.batches import Frames
+from gcbm_serve.images.batches import Frames, decode_batch, decode_isolated
 from gcbm_serve.images.preprocessing import Pixels, Preprocessing
 from gcbm_serve.images.regions import Box, Region, is_box
 from gcbm_serve.records.contract import Outputs
@@ -31,7 +30,7 @@ def passes(
     """Each batch's outputs and windows, in order. The first image that can't be read raises."""
     decoders = 1 if _shares_a_picture(regions) else min(cores, _MOST_DECODERS)
     size = max(1, min(batch_size, -(-len(regions) // decoders)))  # A short list is shared out too.
-    decode = partial(Frames.of, preprocessing)
+    decode = partial(decode_batch, preprocessing)
     is_long = decoders > 1 and len(regions) >= _WORTH_A_PROCESS
     if is_long and all(isinstance(region.image, str | bytes | os.PathLike) for region in regions):
         decode = partial(_decoded_apart, preprocessing)
@@ -47,7 +46,7 @@ def _decoded_apart(preprocessing: Preprocessing, regions: Sequence[Region]) -> F
         return str(Path(part).absolute()) if isinstance(part, str | os.PathLike) else part
 
     absolute = [Region(rooted(one.image), one.roi if is_box(one.roi) else rooted(one.roi)) for one in regions]
-    return isolated.frames_of(preprocessing, absolute)
+    return decode_isolated(preprocessing, absolute)
 
 
 def _sound(batches: Iterator[Frames], count: int) -> Iterator[tuple[Pixels, list[Box]]]:

@@ -12,8 +12,8 @@ from typing import IO, Any
 from PIL import Image, PngImagePlugin
 
 from gcbm_serve.errors import ImageError
+from gcbm_serve.images.codecs.footprint import FILE_COPIES
 from gcbm_serve.images.decoding import MAX_PIXELS, ImageSource, read_header
-from gcbm_serve.images.footprint import FILE_COPIES
 from gcbm_serve.images.picture import BAND_PIXELS, Picture
 from gcbm_serve.images.preprocessing import Pixels, Preprocessing
 from gcbm_serve.images.regions import Box, Region, Roi

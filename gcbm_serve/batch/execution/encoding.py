@@ -9,7 +9,7 @@ from gcbm_serve.batch.inputs.items import Item, batched
 from gcbm_serve.batch.inputs.places import Place
 from gcbm_serve.batch.inputs.reading import ImageReader
 from gcbm_serve.errors import ImageError
-from gcbm_serve.images import isolated
+from gcbm_serve.images.batches import decode_isolated
 from gcbm_serve.inference.predictor import Predictor
 from gcbm_serve.records.contract import Outputs
 from gcbm_serve.system.overlap import ahead
@@ -69,7 +69,7 @@ class ThreadedEncoder:
         if not regions:
             return Encoded(faults, None)
         with self._decoding:
-            pixels, windows = isolated.frames_of(preprocessing, list(regions.values()))
+            pixels, windows = decode_isolated(preprocessing, list(regions.values()))
         for at, window in zip(regions, windows, strict=True):
             faults[at] = str(window) if isinstance(window, ImageError) else None
         if not len(pixels):

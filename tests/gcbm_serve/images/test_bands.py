@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from gcbm_serve.images import jpeg, picture
+from gcbm_serve.images import picture
+from gcbm_serve.images.codecs import jpeg
 from gcbm_serve.images.decoding import decode_image, decode_picture
 from gcbm_serve.images.preprocessing import Preprocessing
 from gcbm_serve.images.regions import Region
@@ -53,4 +54,4 @@ def test_a_packed_jpeg_has_libjpegs_colours(as_if_large, options, is_packed):
     as_if_large()
     assert isinstance(decode_picture(file).stored, jpeg.PackedJpeg) == is_packed
     assert decode_image(file).tobytes() == Image.open(io.BytesIO(file)).tobytes()
-    assert decode_image(file, least_side=20).size == (42, 31)
+    assert decode_picture(file, least_side=20).size == (42, 31)

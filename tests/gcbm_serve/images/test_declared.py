@@ -13,7 +13,7 @@ from PIL import Image, ImageCms, PngImagePlugin
 
 from gcbm_serve.bundle.artifacts import packaged_runs
 from gcbm_serve.errors import ImageError
-from gcbm_serve.images.decoding import decode_image, image_size
+from gcbm_serve.images.decoding import decode_image, decode_picture, image_size
 from gcbm_serve.images.formats import image_files
 from gcbm_serve.images.preprocessing import Preprocessing
 from gcbm_serve.images.samples import ContrastWarning
@@ -54,7 +54,7 @@ def dicom(values, dtype="<u2", bits=12, colours="MONOCHROME2", syntax=None, **el
 
 
 def assert_shows(source, expected, tolerance=1, **options):
-    found = np.asarray(decode_image(source, **options), int)
+    found = np.asarray(decode_picture(source, **options).crop(), int)
     assert np.abs(found - np.atleast_3d(expected)).max() <= tolerance
 
 

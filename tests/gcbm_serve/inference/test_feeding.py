@@ -8,7 +8,7 @@ import pytest
 from PIL import Image
 
 from gcbm_serve import ImageError, Prediction, Predictor
-from gcbm_serve.images import isolated
+from gcbm_serve.images import batches
 from gcbm_serve.images.preprocessing import Preprocessing
 from gcbm_serve.inference import explainer, feeding
 
@@ -73,7 +73,7 @@ def test_a_long_list_is_decoded_in_other_processes_from_the_present_folder(model
     assert_alike(model.predict_batch(names), expected)
     with pytest.raises(ImageError, match=r"Image 7 of 8: Can't read .*gone\.jpg"):
         model.predict_batch([*names, "gone.jpg", "lost.jpg"])
-    assert isolated._idle
+    assert batches._idle
 
 
 def test_one_opened_picture_may_stand_for_every_image(model, sign_images):

@@ -4,7 +4,7 @@ import io
 import math
 import struct
 import zlib
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 from itertools import islice
@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from gcbm_serve.images.samples import Samples
+from gcbm_serve.images.samples import RawImage, Samples
 
 _BITS, _PHOTOMETRIC, _ORIENTATION, _BANDS, _LARGEST = 258, 262, 274, 277, 281
 _EXTRA_BANDS, _SAMPLE_FORMAT, _PROFILE, _NO_DATA = 338, 339, 34675, 42113
@@ -94,8 +94,8 @@ def deep_samples(image: Image.Image) -> Samples | None:
     return _declared(values[..., :3] if has_stray_band(image) else values, tags)
 
 
-def open_unusual(file: IO[bytes]) -> tuple[tuple[int, int], dict[str, Any], Callable[[], Samples], int]:
-    """A TIFF that Pillow can't open, or would misread: its size, `info`, decoder and peak of memory."""
+def open_raw(file: IO[bytes]) -> RawImage:
+    """A TIFF that Pillow can't open, or would misread."""
     import tifffile
 
     file.seek(0)
@@ -129,7 +129,8 @@ def open_unusual(file: IO[bytes]) -> tuple[tuple[int, int], dict[str, Any], Call
     info = {"icc_profile": page.tags.valueof(_PROFILE), "orientation": tags.get(_ORIENTATION)}
     # The strips, the planes, a copy, and then the levels and Pillow's image.
     peak = 2 * file.seek(0, io.SEEK_END) + 3 * max(page.nbytes, math.prod(page.chunks) * page.dtype.itemsize)
-    return (page.imagewidth, page.imagelength), info, read, peak + 8 * page.imagewidth * page.imagelength
+    size = page.imagewidth, page.imagelength
+    return RawImage(size, read, peak + 8 * math.prod(size), info, "TIFF")
 
 
 def is_misread(image: Image.Image) -> bool:

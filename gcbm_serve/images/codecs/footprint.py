@@ -11,7 +11,7 @@ from typing import IO
 
 from PIL import Image, ImageMode, JpegImagePlugin
 
-from gcbm_serve.images import jpeg, tiff
+from gcbm_serve.images.codecs import jpeg, tiff
 
 MOST_SCANS = 100
 """Each goes over the whole image. A progressive JPEG has ten, but a small file can hold thousands."""

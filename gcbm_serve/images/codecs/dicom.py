@@ -1,7 +1,6 @@
 """DICOM, through pydicom: the first frame, as a viewer shows it."""
 
 import io
-from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -9,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gcbm_serve.errors import MissingExtraError, first_line
-from gcbm_serve.images.samples import Samples, row_slices
+from gcbm_serve.images.samples import RawImage, Samples, row_slices
 
 _FAR = 1e9  # Past any window, on either side.
 
@@ -19,8 +18,7 @@ def is_dicom(head: bytes) -> bool:
     return head[128:132] == b"DICM" or (head[:2] in (b"\2\0", b"\x08\0") and head[3:4] == b"\0")
 
 
-def open_dicom(file: Any) -> tuple[tuple[int, int], dict[str, Any], Callable[[], Samples], int]:
-    """Its size, its `info`, what decodes it, and the bytes that this needs."""
+def open_dicom(file: Any) -> RawImage:
     try:
         import pydicom
     except ModuleNotFoundError as error:
@@ -46,7 +44,7 @@ def open_dicom(file: Any) -> tuple[tuple[int, int], dict[str, Any], Callable[[],
     sample += 24 if colours == "PALETTE COLOR" else 12 if is_in_floats else 3
     samples = dataset.Columns * dataset.Rows * dataset.get("SamplesPerPixel", 1)
     peak = file.seek(0, io.SEEK_END) + samples * sample
-    return (dataset.Columns, dataset.Rows), {}, lambda: _samples(dataset), peak
+    return RawImage((dataset.Columns, dataset.Rows), lambda: _samples(dataset), peak)
 
 
 def _samples(dataset: Any) -> Samples:
