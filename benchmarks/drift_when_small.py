@@ -31,7 +31,7 @@ _MODELS, _BATCHES, _BATCH = 20, 20, 500
 
 def _alarm(index: RunIndex, answers: Outputs) -> bool:
     tally = Tally(index.classes, index.concepts)
-    tally.add(answers.winners(), answers.concept_probs, Assessor(index.triage)(answers).novelty)
+    tally.add(answers.winners(), answers.concept_probs, Assessor(index.calibration)(answers).novelty)
     return not compare_rates(index.baseline, tally.rates(), false_alarms=0.05, max_change=0.01).passed
 
 

@@ -20,7 +20,7 @@ from benchmarks.photos import draw_photos
 from gcbm_serve import Predictor
 from gcbm_serve.backends import open_backend
 from gcbm_serve.bundle.opening import Bundle, open_bundle
-from gcbm_serve.records.calibration import NOVEL, Assessor
+from gcbm_serve.records.calibration import NOVEL, UNCALIBRATED, Assessor
 from gcbm_serve.records.contract import Outputs
 from gcbm_serve.records.overrides import parse_overrides
 from scripts.package_models import SOURCES
@@ -90,8 +90,7 @@ def encode_frames(run: Run, count: int) -> dict[str, Features]:
 
 
 def measure_marks(run: Run, dataset: Dataset, features: Features, strangers: dict[str, Features]) -> Marks:
-    assert run.index.triage is not None
-    head, assess = TorchHead(run.model), Assessor(run.index.triage)
+    head, assess = TorchHead(run.model), Assessor(run.index.calibration)
 
     def answers(features: Features) -> Outputs:
         return head(run.model.states([torch.from_numpy(features).float()]).numpy())
@@ -111,7 +110,7 @@ def measure_marks(run: Run, dataset: Dataset, features: Features, strangers: dic
         coverage=len(unmarked) / len(right),
         unmarked_accuracy=unmarked.mean(),
         interval=tuple(binomtest(unmarked.sum(), len(unmarked)).proportion_ci()),
-        target_accuracy=run.index.triage.threshold.target_accuracy,
+        target_accuracy=run.index.calibration.threshold.target_accuracy,
         false_alarms=own.reasons.count(NOVEL) / len(right),
         strangers={name: separation(features) for name, features in strangers.items()},
     )
@@ -124,10 +123,10 @@ def measure_cost(source: str, rounds: int) -> tuple[float, float]:
     the bundle's record. Each comes straight after a prediction, whose encoder has emptied the caches.
     """
     bundle = open_bundle(source)
-    if bundle.manifest.triage is None:
+    if not bundle.manifest.calibration.is_fitted:
         raise typer.BadParameter(f"{source} is not calibrated.")
     model, photos = Predictor.load(source, "cpu"), draw_photos()
-    uncalibrated = Bundle(bundle.folder, bundle.manifest.model_copy(update={"triage": None}))
+    uncalibrated = Bundle(bundle.folder, bundle.manifest.model_copy(update={"calibration": UNCALIBRATED}))
     bare = Predictor(uncalibrated, open_backend(model.backend, bundle))
     seconds = []
     for turn in range(1 + rounds):

@@ -39,7 +39,6 @@ class Trial:
         dataset = load_dataset(data, opened.settings.data, opened.settings.seed, need_images=False)
         self.train, self.test = (dataset.take(dataset.rows(split)) for split in ("train", "test"))
         self.model, self.head, self.plain = opened.description, opened.head, opened.answers(self.test)
-        assert self.model.weighing is not None
         self.weigher = Weigher(self.model, self.model.weighing, self.model.temperature)
         self.reviews = SimulatedReviews(self.test.concepts, self.model, _DRAWS)
         self.uncorrected = self.accuracy(self.plain.winners())

@@ -6,18 +6,18 @@ models are only calibrated and measured anew.
 
 import shutil
 import tempfile
+from functools import partial
 from pathlib import Path
 
-import numpy as np
 import typer
 
 import gcbm_serve
 from gcbm_serve.bundle.artifacts import CARD_FILE, PACKAGED, RUN
-from gcbm_serve.records.trust import AUTO
+from gcbm_serve.records.calibration import UNCALIBRATED
 from gcbm_serve.system.storage import atomic_folder
-from training.calibration.fit import recalibrated
-from training.calibration.novelty import blank_frames, fit_novelty, sample_rows
-from training.calibration.weighing import fit_weighing
+from training.calibration.calibrate import calibrate
+from training.calibration.fit import Goals
+from training.calibration.refit import answered, blank_states
 from training.data import SPLITS, load_dataset
 from training.metrics.summary import summarise
 from training.runs.card import model_card
@@ -46,19 +46,18 @@ def main(real_data: Path, keep_weights: bool = False, only: str | None = None) -
 
 def _measured_anew(name: str, data: Path, embeddings: Path | None) -> RunIndex:
     index, model = open_run(PACKAGED / name).index, open_model(PACKAGED / name, data, embeddings=embeddings)
-    assert index.preprocessing is not None
     dataset = load_dataset(data, index.settings.data, index.settings.seed, need_images=False)
     train, val, test = (dataset.take(dataset.rows(split)) for split in SPLITS)
-    states, validation = model.states(train.take(sample_rows(np.arange(len(train))))), model.answers(val)
-    novelty = fit_novelty(
-        states, validation.state, model.states_of_pixels(blank_frames(index.preprocessing.size))
+    validation, goals = model.answers(val), Goals.of(index.calibration)
+    index = index.model_copy(update={"calibration": UNCALIBRATED, "weighs": False})
+    index = calibrate(
+        index, validation, val, goals, answered(model, train), blanks=partial(blank_states, model)
     )
-    measured = recalibrated(index, novelty, validation, val.labels, train.labels)
-    measured["weighing"] = fit_weighing(train, lambda rows: model.answers(train.take(rows)).concept_probs)
-    measured["trust"] = AUTO
-    measured["metrics"] = summarise(model.answers(test), test, measured["triage"])
-    measured["validation_metrics"] = summarise(validation, val, measured["triage"])
-    return index.model_copy(update=measured)
+    measures = {
+        "metrics": summarise(model.answers(test), test, index.calibration),
+        "validation_metrics": summarise(validation, val, index.calibration),
+    }
+    return index.model_copy(update=measures)
 
 
 def _ship(name: str, index: RunIndex, weights: Path) -> None:

@@ -62,7 +62,7 @@ def test_cub100_is_learned_and_corrections_help(model, least, real_data, tmp_pat
 def test_a_packaged_model_is_as_good_as_its_card_says(name, least, real_data):
     run = open_run(name)
     dataset, states = held_out(run, real_data, name)
-    metrics = summarise(TorchHead(run.model)(states), dataset, run.index.triage)
+    metrics = summarise(TorchHead(run.model)(states), dataset, run.index.calibration)
     assert {name: metrics[name] for name in run.index.metrics} == pytest.approx(run.index.metrics, abs=1e-3)
     for metric, floor in least.items():
         assert metrics[metric] >= floor, metric

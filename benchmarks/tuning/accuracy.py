@@ -58,7 +58,9 @@ def _measures(model: OpenedModel, test: Dataset, bootstrap: Bootstrap) -> dict[s
         for ranks in corrections.random_ranks(_DRAWS)
     ]
     right = answers.winners() == test.labels
-    unmarked = np.array([reason is None for reason in Assessor(model.description.triage)(answers).reasons])
+    unmarked = np.array(
+        [reason is None for reason in Assessor(model.description.calibration)(answers).reasons]
+    )
     return {
         "Accuracy": bootstrap.mean(right),
         "Concept macro F1": bootstrap.concept_macro_f1(answers.concept_probs, test),

@@ -23,7 +23,6 @@ from training.calibration.fit import Goals, with_goals
 from training.metrics.sensitivities import Sensitivities, parse_sensitivities
 
 _STORE_SUFFIXES = (".sqlite", ".sqlite3", ".db")
-_STORED = {"triage", "baseline", "weighing", "trust"}
 
 
 def calibrate(**options: Any) -> dict[str, Any]:
@@ -54,18 +53,23 @@ def recalibrate(
         )
     before = index = kind.read_index(folder, AnyIndex)
     kind.verify(folder, index.files, required=())
-    expected, goals = read_expected(folder), Goals.of(index)
+    expected, goals = read_expected(folder), Goals.of(index.calibration)
     targets = {**goals.sensitivity, **parse_sensitivities(sensitivity, index.classes)}
     goals = Goals(target_accuracy or goals.accuracy, {name: goal for name, goal in targets.items() if goal})
     new_data = any(where[name] for name in ("data", "images", "embeddings"))
-    to_equip = index.weighing is None and (answers or (not target_accuracy and _knows_its_data(model)))
-    if index.triage and not new_data and not to_equip and (index.triage.evidence.logits or not targets):
-        index = index.model_copy(update={"triage": with_goals(index.triage, index.classes, goals)})
+    to_equip = not index.weighs and (answers or (not target_accuracy and _knows_its_data(model)))
+    if (
+        index.calibration.is_fitted
+        and not new_data
+        and not to_equip
+        and (index.calibration.evidence.logits or not targets)
+    ):
+        index = index.model_copy(update={"calibration": with_goals(index.calibration, index.classes, goals)})
     else:
-        from training.calibration.refit import refitted  # Only this way needs PyTorch, which is slow.
+        from training.calibration.refit import recalibrated  # Only this way needs PyTorch, which is slow.
         from training.runs.opened import open_model
 
-        index = index.model_copy(update=refitted(open_model(model, **where), goals))
+        index = recalibrated(index, open_model(model, **where), goals)
     if answers:
         index = index.model_copy(update={"weighing": _learned(index, Path(answers).expanduser())})
     _store(kind, folder, before, index)
@@ -92,21 +96,20 @@ def _knows_its_data(model: StrPath) -> bool:
 
 
 def summary(model: AnyIndex) -> dict[str, Any]:
-    assert model.triage is not None
-    threshold = model.triage.threshold
+    threshold = model.calibration.threshold
     return {
         "temperature": model.temperature,
         "threshold": threshold.confidence,
         **threshold.model_dump(mode="json", exclude={"confidence"}),
-        "images": model.triage.evidence.images,
-        "rule": [leaning.model_dump() for leaning in model.triage.rule],
+        "images": model.calibration.evidence.images,
+        "rule": [leaning.model_dump() for leaning in model.calibration.rule],
         "trust": model.trust,
         "reliability": reliabilities(model),
     }
 
 
 def _offsets(model: AnyIndex) -> dict[str, float]:
-    return {one.name: one.offset for one in model.triage.rule if one.offset} if model.triage else {}
+    return {one.name: one.offset for one in model.calibration.rule if one.offset}
 
 
 def _weighs(model: AnyIndex) -> tuple[object, ...]:
@@ -117,9 +120,9 @@ def _weighs(model: AnyIndex) -> tuple[object, ...]:
 def _store(kind: Kind, folder: Path, before: AnyIndex, after: AnyIndex) -> None:
     """The index is edited as plain JSON, so that it keeps whatever a later release put in it."""
     path = folder / kind.index_file
-    index = json.loads(path.read_bytes()) | after.model_dump(mode="json", include=_STORED)
+    index = after.model_dump(mode="json")
     stale = set()  # Metrics that were measured with another confidence, or other labels.
-    if before.triage is None or before.temperature != after.temperature:
+    if not before.calibration.is_fitted or before.temperature != after.temperature:
         stale = {"calibration_error"}
     if _offsets(before) != _offsets(after):
         stale = {"class_accuracy", "balanced_accuracy", "calibration_error"}
@@ -127,8 +130,7 @@ def _store(kind: Kind, folder: Path, before: AnyIndex, after: AnyIndex) -> None:
         metrics |= dict.fromkeys(metrics.keys() & stale)
     with ExitStack() as staging:  # No file is replaced until all are written.
         staged = staging.enter_context(atomic_file(path))
-        is_current = before.format_version == kind.format_version and _weighs(before) == _weighs(after)
-        if kind is BUNDLE and not is_current:
+        if kind is BUNDLE:
             bundle = Bundle(folder, Manifest.model_validate(index))
             index |= equip(bundle, lambda graph: staging.enter_context(atomic_file(graph)))
             if engine_folders(bundle):

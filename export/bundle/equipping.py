@@ -7,7 +7,6 @@ from typing import Any
 from export.graph.explaining import add_explained
 from export.graph.finishing import save_graph
 from export.graph.weighing import add_weighing, load_plain
-from gcbm_serve.bundle.artifacts import BUNDLE
 from gcbm_serve.bundle.opening import Bundle
 from gcbm_serve.records.contract import HEAD_FILE, MODEL_FILE
 from gcbm_serve.system.storage import file_sha256
@@ -16,13 +15,13 @@ from gcbm_serve.system.storage import file_sha256
 def equip(bundle: Bundle, destination: Callable[[Path], Path] = Path) -> dict[str, Any]:
     """Write each graph to its `destination`, and return the fields of the manifest that change."""
     manifest = bundle.manifest
-    head, files, plain = load_plain(bundle.folder / HEAD_FILE).graph, dict(manifest.files), {}
-    for name, sha256 in manifest.files.items():
-        if name == HEAD_FILE or (manifest.weighing and PurePosixPath(name).name in (MODEL_FILE, HEAD_FILE)):
+    head, files = load_plain(bundle.folder / HEAD_FILE).graph, dict(manifest.files)
+    for name in manifest.files:
+        if name == HEAD_FILE or (manifest.weighs and PurePosixPath(name).name in (MODEL_FILE, HEAD_FILE)):
             model, path = load_plain(bundle.folder / name), destination(bundle.folder / name)
             add_weighing(model, head, manifest)
             if name == HEAD_FILE:
                 add_explained(model.graph)
             save_graph(model, path)
-            files[name], plain[name] = file_sha256(path), manifest.plain_files.get(name, sha256)
-    return {"format_version": BUNDLE.format_version, "files": files, "plain_files": plain}
+            files[name] = file_sha256(path)
+    return {"files": files}

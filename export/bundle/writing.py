@@ -163,7 +163,7 @@ def describe(run: Run, staged: Path, folder: Path, parity: Parity, **fields: Any
     """The manifest of the graphs in `staged`, which will become `folder`, with further `fields`."""
     graphs = sorted(staged.rglob("*.onnx"))
     hashes = {path.relative_to(staged).as_posix(): file_sha256(path) for path in graphs}
-    description = run.index.model_dump(include=set(ModelDescription.model_fields)) | fields
+    description = run.index.model_dump(include=set(ModelDescription.model_fields), by_alias=False) | fields
     settings = run.index.settings.without_paths().model_dump(mode="json", exclude={"encoder"})
     if run.index.encoder and run.index.encoder.is_local:  # A bundle travels, so it names no folder of ours.
         source, _, location = run.index.encoder.name.partition(":")
@@ -175,7 +175,13 @@ def describe(run: Run, staged: Path, folder: Path, parity: Parity, **fields: Any
         run=_relative(run.folder, folder) if run.index.data else None,
         parity=parity,
     )
-    return Manifest(**description, format_version=BUNDLE.format_version, provenance=provenance, files=hashes)
+    return Manifest(
+        **description,
+        format_version=BUNDLE.format_version,
+        provenance=provenance,
+        files=hashes,
+        plain_files=hashes,
+    )
 
 
 def _relative(path: Path, start: Path) -> str | None:

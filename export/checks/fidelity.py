@@ -104,7 +104,7 @@ def check_backend(
     If it `weighs`, it must do that as the bundle does now.
     """
     manifest, head, rng = stage.manifest, Head(stage.folder / HEAD_FILE), np.random.default_rng(0)
-    trusts = _TRUSTS if weighs and manifest.weighing else _TRUSTS[:1]
+    trusts = _TRUSTS if weighs and manifest.weighs else _TRUSTS[:1]
     states = []
     for batch in filter(len, np.split(sample.pixels, _SPLITS)):
         override = random_overrides(manifest, len(batch), rng)

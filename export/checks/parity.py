@@ -60,7 +60,7 @@ def check_parity(folder: Path, module: PixelsToState, run: Run, sample: Sample) 
 
 def check_weighing(head: Head, reference: TorchHead, model: ModelDescription, state: Floats) -> None:
     """Compare the weighing in `head` with the equations that it was traced from. `state` is `[1, S]`."""
-    if model.weighing is None:
+    if not model.weighs:
         return
     states = state.repeat(max(BATCH_SIZES), 0)
     override = random_overrides(model, len(states), np.random.default_rng(0))

@@ -10,7 +10,7 @@ import typer
 
 from export.checks import GateError
 from gcbm_serve.bundle.engines import BuildOptions, Hardware
-from gcbm_serve.commands.display import describe_triage, describe_trust
+from gcbm_serve.commands.display import describe_calibration, describe_trust
 from gcbm_serve.commands.flags import from_record
 from gcbm_serve.options.export import ExportOptions, TuneOptions
 from gcbm_serve.system.terminal import notice, say
@@ -180,7 +180,6 @@ def calibrate(
     if as_json:
         print(json.dumps(summary(calibrated)))
         return
-    assert calibrated.triage is not None
     print(f"Calibrated {model}, at temperature {calibrated.temperature:.2f}.")
-    say(describe_triage(calibrated.triage))
+    say(describe_calibration(calibrated.calibration))
     say(describe_trust(calibrated))

@@ -37,7 +37,7 @@ _RESULTS = (*HEAD_OUTPUTS, *TRUST_OUTPUTS)
 
 def add_weighing(model: onnx.ModelProto, head: onnx.GraphProto, description: ModelDescription) -> None:
     """`model` is any graph that ends in the plain `head`. Without a weighing to add, it stays as it is."""
-    if description.weighing is None:
+    if not description.weighs:
         return
     graph, weigher = model.graph, Weigher(description, description.weighing, description.temperature)
     batch = graph.output[0].type.tensor_type.shape.dim[0].dim_param

@@ -91,13 +91,13 @@ def add_assessing(graph: onnx.GraphProto, manifest: Manifest) -> None:
 
 def _add_nodes(graph: onnx.GraphProto, manifest: Manifest) -> None:
     """Those that follow `class_logits` and `state`. An uncalibrated model gets no `novelty`."""
-    calibration, names = manifest.triage, np.array(manifest.classes, object)
-    added = offsets(calibration.rule if calibration else (), len(names))
+    calibration, names = manifest.calibration, np.array(manifest.classes, object)
+    added = offsets(calibration.rule, len(names))
     classes = parse(_CLASSES, temperature=manifest.temperature, names=names, offsets=added, across=[1])
     attach(graph, classes, "classes")
-    trusted = "class_logits_if_trusted" if manifest.weighing else "class_logits"
+    trusted = "class_logits_if_trusted" if manifest.weighs else "class_logits"
     attach(graph, parse(_DISPUTE, offsets=added), "dispute", class_logits_if_trusted=trusted)
-    if calibration is None:
+    if calibration.novelty is None:
         attach(graph, parse(_NO_REVIEW), "review")
         return
     blank = calibration.novelty.blank

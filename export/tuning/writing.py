@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from PIL import Image
@@ -24,7 +23,8 @@ from gcbm_serve.bundle.tuning import FIRST_STAGE, Stage, Tuning
 from gcbm_serve.images.preprocessing import Pixels, Preprocessing, sides
 from gcbm_serve.records.contract import Outputs
 from gcbm_serve.system.terminal import tracked
-from training.calibration.fit import recalibrated
+from training.calibration.calibrate import Answered, calibrate
+from training.calibration.fit import Goals
 from training.calibration.novelty import blank_frames, fit_novelty
 from training.runs.search_set import SearchSet, head_for
 
@@ -48,7 +48,7 @@ def write_tuned(staged: Path, final: Path, search: Search, tuning: Tuning, reduc
     if reduced_jpeg is not False and not manifest.preprocessing.needs_roi:  # A region is decoded whole.
         manifest = _with_jpeg_choice(manifest, backend, search.pool, forced=bool(reduced_jpeg))
     if plan.first in search.fitted:
-        manifest = manifest.model_copy(update=_refitted(search, backend))
+        manifest = _recalibrated(manifest, search, backend)
     if plan.first != search.bench.plain or manifest.preprocessing.reduced_jpeg:
         # The run's test results are not this model's, and a state of one must not pass for the other's.
         manifest = manifest.model_copy(update={"model_id": _identity(manifest), "metrics": {}})
@@ -76,8 +76,8 @@ def _with_jpeg_choice(manifest: Manifest, backend: Backend, pool: SearchSet, for
     )
 
 
-def _refitted(search: Search, backend: Backend) -> dict[str, Any]:
-    """The calibration and the baseline: a candidate's answers are spread otherwise than the original's."""
+def _recalibrated(manifest: Manifest, search: Search, backend: Backend) -> Manifest:
+    """A candidate's answers are spread otherwise than the original's."""
     plan, run = search.best, search.bench.run
     index, head, features = run.index, head_for(run), search.fitted[plan.first].features
     dataset = search.pool.dataset.take(np.arange(len(features)))
@@ -86,11 +86,13 @@ def _refitted(search: Search, backend: Backend) -> dict[str, Any]:
     answers, train, val = head(head.states(features)), dataset.rows("train"), dataset.rows("val")
     blanks = backend.run(blank_frames(run.encoder().preprocessing.size)).state
     held_out, others = np.split(answers.state, [search.pool.unseen])
-    novelty = fit_novelty(others, held_out, blanks)
+    calibration = manifest.calibration.model_copy(update={"novelty": fit_novelty(others, held_out, blanks)})
+    manifest = manifest.model_copy(update={"calibration": calibration})
     # Without labelled images that the model never learned from, the run's own measurements stay.
     if not search.pool.labelled or index.settings.learn_from_validation:
-        return {"triage": index.triage and index.triage.model_copy(update={"novelty": novelty})}
-    return recalibrated(index, novelty, answers.take(val), dataset.labels[val], dataset.labels[train])
+        return manifest
+    trained_on = Answered(dataset.take(train), answers.take(train).take)
+    return calibrate(manifest, answers.take(val), dataset.take(val), Goals.of(calibration), trained_on)
 
 
 def _identity(manifest: Manifest) -> str:

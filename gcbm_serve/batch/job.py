@@ -60,7 +60,7 @@ class _Job:
         self._kept = find_kept(options.input)
         self._bundle = open_head(bundle, self._kept) if self._kept else open_bundle(bundle)
         manifest = self._bundle.manifest
-        self.calibrated = manifest.triage is not None
+        self.calibrated = manifest.calibration.is_fitted
         self._explainer = Explainer(self._bundle)
         self._stored = stored = self._read_record()
         # The same command goes on with a job as it began, whatever the defaults have become since.

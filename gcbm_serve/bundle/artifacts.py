@@ -6,11 +6,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
 from gcbm_serve.bundle.model_store import is_tag, stored_folder
+from gcbm_serve.bundle.upgrades import BUNDLE_STEPS, RUN_STEPS, Step
 from gcbm_serve.errors import ArtifactError, OutputError, first_line, quoted
-from gcbm_serve.system.storage import StrPath, check_destination, file_sha256
+from gcbm_serve.system.storage import StrPath, check_destination, file_sha256, write_text
 
 CARD_FILE = "README.md"
 ENGINES_FOLDER = "engines"
@@ -23,13 +24,17 @@ Index = TypeVar("Index", bound=BaseModel)
 
 @dataclass(frozen=True)
 class Kind:
-    """A kind of folder, the file that marks it, and the newest format that this release reads."""
+    """A kind of folder, the file that marks it, and the steps from its first format to today's."""
 
     name: str
     index_file: str
-    format_version: int
+    steps: tuple[Step, ...]
     extras: tuple[str, ...] = ()
     """What later commands may add to it."""
+
+    @property
+    def format_version(self) -> int:
+        return len(self.steps) + 1
 
     def holds(self, folder: Path) -> bool:
         try:
@@ -38,6 +43,7 @@ class Kind:
             return False
 
     def read_index(self, folder: Path, record: type[Index]) -> Index:
+        """The index as today's `record`, whichever release wrote it."""
         try:
             index = json.loads((folder / self.index_file).read_bytes())
         except (OSError, ValueError) as error:
@@ -51,12 +57,16 @@ class Kind:
                 f"({self.format_version}). Upgrade gcbm-serve."
             )
         try:
-            return record.model_validate(index)
-        except ValidationError as error:
+            for step in self.steps[version - 1 :]:
+                index = step(index, folder)
+            return record.model_validate(index | {"format_version": self.format_version})
+        except KeyError as error:
+            raise self.damaged(folder, f"{self.index_file} is invalid (it has no {error})") from error
+        except (AttributeError, TypeError, ValueError) as error:
             raise self.damaged(folder, f"{self.index_file} is invalid ({first_line(error)})") from error
 
     def write_index(self, folder: Path, index: BaseModel) -> None:
-        (folder / self.index_file).write_text(index.model_dump_json(indent=1) + "\n", encoding="utf-8")
+        write_text(folder / self.index_file, index.model_dump_json(indent=1) + "\n")
 
     def verify(self, folder: Path, hashes: Mapping[str, str], required: Iterable[str]) -> None:
         for name in dict.fromkeys([*required, *hashes]):
@@ -87,8 +97,8 @@ class Kind:
         return ArtifactError(f"The {self.name} {folder} is damaged: {cause}. Copy it or make it again.")
 
 
-RUN = Kind("run", "run.json", format_version=1)
-BUNDLE = Kind("bundle", "manifest.json", format_version=2, extras=(ENGINES_FOLDER, EXAMPLE_FOLDER))
+RUN = Kind("run", "run.json", RUN_STEPS)
+BUNDLE = Kind("bundle", "manifest.json", BUNDLE_STEPS, extras=(ENGINES_FOLDER, EXAMPLE_FOLDER))
 
 
 def packaged_runs() -> dict[str, Path]:

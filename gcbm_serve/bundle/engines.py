@@ -9,11 +9,12 @@ from pathlib import Path
 from gcbm_serve.bundle.artifacts import ENGINES_FOLDER, Kind
 from gcbm_serve.bundle.manifest import Fidelity
 from gcbm_serve.bundle.opening import Bundle
+from gcbm_serve.bundle.upgrades import ENGINE_STEPS
 from gcbm_serve.errors import ArtifactError, BackendError
 from gcbm_serve.records.contract import MODEL_FILE
 from gcbm_serve.records.record import Record
 
-ENGINE = Kind("engine", "engine.json", format_version=2)
+ENGINE = Kind("engine", "engine.json", ENGINE_STEPS)
 PLAN_FILE = "model.engine"
 TENSORRT_GRAPH_FILE = "model.tensorrt.onnx"
 """In an int8 bundle, the form of `model.onnx` that TensorRT accepts."""
@@ -87,7 +88,7 @@ class EngineIndex(Record):
     host: Host
     options: BuildOptions
     graph_sha256: str
-    """Of its source graph less the weighing, or in format 1 perhaps with it."""
+    """Of its source graph less the weighing."""
     inputs: dict[str, Tensor]
     outputs: dict[str, Tensor]
     fidelity: Fidelity | None = None
@@ -103,7 +104,7 @@ class Engine:
     def objection(self, bundle: Bundle, here: Host) -> str | None:
         """Why this engine must not run `bundle` on `here`, if it must not."""
         built, options, graph = self.index.host, self.index.options, source_graph(bundle)
-        if self.index.graph_sha256 not in (bundle.sha256(graph), bundle.manifest.files[bundle.listed(graph)]):
+        if self.index.graph_sha256 != bundle.sha256(graph):
             return f"was built from another {graph}"
         if built.platform != here.platform:
             return f"was built on {built.platform}, and this is {here.platform}"

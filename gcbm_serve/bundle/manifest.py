@@ -89,8 +89,8 @@ class Provenance(Record):
     parity: Parity | None = None
 
 
-class ModelDescription(ConceptSchema):
-    """What a run and its bundles say alike. `classes` and `concepts` are in tensor order."""
+class ModelFacts(ConceptSchema):
+    """What anyone who asks a model is told of it. `classes` and `concepts` are in tensor order."""
 
     model_id: str
     model: str
@@ -104,40 +104,39 @@ class ModelDescription(ConceptSchema):
     state_size: int
     metrics: dict[str, float | None] = Field(default_factory=dict)
     """On the test split. Empty if there was none."""
-    triage: Calibration | None = None
-    """What marks an answer for review. None if the model has not been calibrated."""
-    baseline: tuple[Rate, ...] = ()
-    """How it answers on images like the training images, for `gcbm drift`."""
-    weighing: Weighing | None = None
-    """None if the model can only take answers at their word."""
-    trust: Trust = 1.0
+    weighs: bool
+    """Whether it has learned to weigh answers. If not, it takes them at their word."""
+    trust: Trust
     """What a call gets that names none."""
-    places: Places | None = Field(default=None, exclude_if=lambda places: places is None)
-    """None if the model can't locate its concepts. It is then left out, since a job hashes the manifest."""
+    places: Places | None
+    """None if the model can't locate its concepts."""
+
+
+class ModelDescription(ModelFacts):
+    """What a run and its bundles say alike."""
+
+    model_config = ConfigDict(validate_by_name=True, serialize_by_alias=True)
+
+    calibration: Calibration = Field(alias="triage")
+    """What marks an answer for review."""
+    baseline: tuple[Rate, ...]
+    """How it answers on images like the training images, for `gcbm drift`."""
+    weighing: Weighing
 
     @model_validator(mode="after")
-    def _triage_fits(self) -> Self:
-        if self.triage and not self.triage.novelty.fits(self.state_size):
-            raise ValueError("its novelty model is for states of another size")
-        if self.triage and not self.triage.fits(len(self.classes)):
-            raise ValueError("its calibration is for other classes")
-        return self
-
-    @model_validator(mode="after")
-    def _weighing_fits(self) -> Self:
-        if self.weighing is None:
-            if self.trust != 1:
-                raise ValueError("its trust is not 1, and it has no weighing")
-            return self
-        parse_trust(self.trust)
+    def _parts_fit(self) -> Self:
+        if not self.calibration.fits(len(self.classes), self.state_size):
+            raise ValueError("its calibration is for other classes, or for states of another size")
         sizes = (*self.weighing.profiles.shape[::2], *self.weighing.difficulty.shape)
         if sizes != (len(self.classes), len(self.concepts), len(self.questions)):
             raise ValueError("its weighing is for other classes or concepts")
+        if parse_trust(self.trust) != 1 and not self.weighs:
+            raise ValueError("its trust is not 1, and it has no weighing")
         return self
 
     @property
     def temperature(self) -> float:
-        return self.triage.temperature if self.triage else 1.0
+        return self.calibration.temperature
 
     @property
     def plain_outputs(self) -> tuple[str, ...]:
@@ -146,15 +145,12 @@ class ModelDescription(ConceptSchema):
 
     def presumed(self, trust: Trust) -> float:
         """The `trust` that an answer reports when there are no overrides to judge."""
-        if trust != AUTO:
-            return trust
-        assert self.weighing is not None
-        return self.weighing.reliability
+        return self.weighing.reliability if trust == AUTO else trust
 
     def trust_for(self, asked: Trust | str | None) -> Trust:
         """The trust of a call that asks for `asked`, which is checked."""
         trust = self.trust if asked is None else parse_trust(asked)
-        if trust != 1 and self.weighing is None:
+        if trust != 1 and not self.weighs:
             raise SettingsError(
                 "This model can only take answers at their word, which is a trust of 1. "
                 "Equip it to weigh them with: gcbm calibrate BUNDLE DATA"
@@ -182,7 +178,7 @@ class Manifest(ModelDescription):
     provenance: Provenance
     files: dict[str, str]
     """The SHA-256 of each file that the model needs, by its path in the bundle."""
-    plain_files: dict[str, str] = Field(default_factory=dict)
+    plain_files: dict[str, str]
     """The same for each graph as it was before `trust` was added, by which engines and jobs know it."""
 
     @property

@@ -18,8 +18,6 @@ from gcbm_serve.system.processes import gcbm_command, last_words
 from gcbm_serve.system.storage import StrPath, cache_folder, file_sha256
 from gcbm_serve.system.terminal import notice
 
-_EDITION = "a"  # Change it when export gives the graphs more to do, so that cached bundles are made anew.
-
 
 @dataclass(frozen=True)
 class Bundle:
@@ -40,7 +38,7 @@ class Bundle:
 
     def sha256(self, file: str) -> str | None:
         """The hash of this stage's `file`, if it has one, less the weighing, which calibration replaces."""
-        return (self.manifest.files | self.manifest.plain_files).get(self.listed(file))
+        return self.manifest.plain_files.get(self.listed(file))
 
     def listed(self, file: str) -> str:
         """What the manifest calls this stage's `file`."""
@@ -65,7 +63,7 @@ def _verified(folder: Path) -> Bundle:
 
 
 def _packaged(run: Path) -> Bundle:
-    name = f"{run.name}-{file_sha256(run / RUN.index_file)[:12]}-format{BUNDLE.format_version}{_EDITION}"
+    name = f"{run.name}-{file_sha256(run / RUN.index_file)[:12]}-format{BUNDLE.format_version}"
     folder = cache_folder("bundles") / name
     with suppress(ArtifactError):
         return _verified(folder)

@@ -18,8 +18,8 @@ class AnswerTensors:
     """The outputs of `model.onnx`, and what calibration makes of them."""
 
     def __init__(self, model: ModelDescription) -> None:
-        self._assess, self._names = Assessor(model.triage), np.array(model.classes, object)
-        self._weighs = model.weighing is not None
+        self._assess, self._names = Assessor(model.calibration), np.array(model.classes, object)
+        self._weighs = model.weighs
         classes, concepts = len(model.classes), len(model.concepts)
         shapes = [(1, classes), (1, concepts), (1, concepts), (1,), (1, model.state_size)]
         blank = self(Outputs(*(np.zeros(shape, np.float32) for shape in shapes)))

@@ -120,12 +120,16 @@ def show_model(title: str, model: ModelDescription) -> None:
     if model.places:
         grid, taught = model.places.grid, ", ".join(model.places.taught) or "none of them"
         say(f"It locates its concepts on a grid of {grid} by {grid}. Points or masks taught it {taught}.")
-    unset = "It is not calibrated, so it marks nothing for review: see gcbm calibrate."
-    say(describe_triage(model.triage) if model.triage else unset)
+    say(describe_calibration(model.calibration))
 
 
-def describe_triage(triage: Calibration) -> str:
-    threshold, lines = triage.threshold, [*map(_describe_leaning, triage.rule), _describe_threshold(triage)]
+def describe_calibration(calibration: Calibration) -> str:
+    if not calibration.is_fitted:
+        return "It is not calibrated, so it marks nothing for review: see gcbm calibrate."
+    threshold, lines = (
+        calibration.threshold,
+        [*map(_describe_leaning, calibration.rule), _describe_threshold(calibration)],
+    )
     for names, sentence in (
         ([band.name for band in threshold.bands], "To hold for each class, review is stricter for {}."),
         (threshold.unprotected, "The target can't be held for {}: some sure answers are wrong."),
@@ -152,8 +156,8 @@ def _describe_leaning(leaning: Leaning) -> str:
     )
 
 
-def _describe_threshold(triage: Calibration) -> str:
-    threshold, evidence = triage.threshold, triage.evidence
+def _describe_threshold(calibration: Calibration) -> str:
+    threshold, evidence = calibration.threshold, calibration.evidence
     images = f"{evidence.images:,} {'out-of-fold' if evidence.out_of_fold else 'validation'} images"
     target = f"{100 * threshold.target_accuracy:g}%"
     if threshold.accuracy_interval is None:
@@ -170,7 +174,7 @@ def _describe_threshold(triage: Calibration) -> str:
 
 
 def describe_trust(model: ModelDescription) -> str:
-    if model.weighing is None:
+    if not model.weighs:
         return "It takes answers at their word. gcbm calibrate equips it to weigh them."
     said = f"It weighs answers, at a trust of {model.trust} unless a call names another."
     if not model.weighing.descriptions:

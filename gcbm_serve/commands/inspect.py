@@ -22,7 +22,7 @@ def inspect(
     if as_json:
         print(json.dumps(index.model_dump(mode="json"), indent=1))
         return
-    show_model(f"{kind.name.capitalize()} {model} (format {index.format_version})", index)
+    show_model(f"{kind.name.capitalize()} {model}", index)
     if kind is BUNDLE and (tuning := kind.read_index(folder, Manifest).tuning):
         plan = tuning.chosen
         say(f"Tuned: {plan}, at {1 / plan.cost:.1f} times the plain export's speed")

@@ -34,8 +34,8 @@ class _Answer(NamedTuple):
 class Contraster:
     def __init__(self, head: Head, model: ModelDescription) -> None:
         self._head, self._model = head, model
-        self._offsets = offsets(model.triage.rule if model.triage else (), len(model.classes))
-        profiles = math.prod(model.weighing.shares.shape) if model.weighing else len(model.classes)
+        self._offsets = offsets(model.calibration.rule, len(model.classes))
+        profiles = math.prod(model.weighing.shares.shape)
         self._rows_at_once = max(1, _WEIGHED_AT_ONCE // (profiles * len(model.concepts)))
         sizes = np.array([len(q.concepts) if q.exclusive else 2 for q in model.questions], np.float32)
         self._undecided: Floats = np.reciprocal(sizes[model.question_of])

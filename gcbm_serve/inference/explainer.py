@@ -35,8 +35,8 @@ class Explainer:
     def __init__(self, bundle: Bundle) -> None:
         self.manifest = model = bundle.manifest
         self.head = Head(bundle.folder / HEAD_FILE)
-        self.assess = Assessor(model.triage)
-        self._weigher = model.weighing and Weigher(model, model.weighing, model.temperature)
+        self.assess = Assessor(model.calibration)
+        self._weigher = Weigher(model, model.weighing, model.temperature)
         self.contrast = Contraster(self.head, model)
         self._recall = lru_cache(_REMEMBERED)(self._uncorrected)
         if self.head.sizes != (model.state_size, len(model.classes), len(model.concepts)):
@@ -134,7 +134,7 @@ class Explainer:
         return plain
 
     def _suggest(self, outputs: Outputs, override: Floats, trust: float, count: int) -> list[Suggestion]:
-        if self._weigher and trust < 1:
+        if trust < 1:
             scores = expected_evidence(self._weigher, outputs.class_logits[0], override, trust)
         else:
             scores = expected_change(self.head, self.manifest, outputs.state[0], override)

@@ -62,7 +62,7 @@ def _count_table(table: Table, model: ModelDescription, tally: Tally) -> None:
 def _answers(table: Table, model: ModelDescription) -> Iterator[list[float]]:
     """Each row's class position, novelty and concept probabilities."""
     top_k = sum(f"class_{rank}_probability" in table.columns for rank in range(1, len(table.columns)))
-    label = table.column(_LIKELIEST if model.triage and model.triage.rule and top_k else "label")
+    label = table.column(_LIKELIEST if model.calibration.rule and top_k else "label")
     model_id = table.find_column(["model id"])
     numbers = [table.column(name) for name in ("novelty", *concept_columns(model, top_k))]
     classes, positions = Names(model.classes), _positions(model)

@@ -38,7 +38,7 @@ def rates_in_metrics(model: ModelDescription, path: Path, since: Path | None = N
     return tuple(
         Rate(kind=kind, name=name, count=min(observed[kind, name], images), images=images)
         for kind, name in subjects
-        if images and (model.triage or (kind, name) != NOVEL)
+        if images and (model.calibration.is_fitted or (kind, name) != NOVEL)
     )
 
 

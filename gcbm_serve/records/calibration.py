@@ -15,17 +15,18 @@ from gcbm_serve.records.record import Record
 DISPUTED = "disputed"
 NOVEL = "novel"
 LOW_CONFIDENCE = "low_confidence"
+TARGET_ACCURACY = 0.99
 
 
 class Evidence(Record):
     """How a model did on the images that it was calibrated on: enough to set another threshold."""
 
-    images: int = Field(gt=0)
+    images: NonNegativeInt
     right: Packed
     """The calibrated confidence of each right answer, sorted. Novel images are left out."""
     wrong: Packed
     logits: Packed | None = None
-    """`[N, C]`. These three are None where they would be large, or the release kept none."""
+    """`[N, C]`. These three are None where none were kept, as they would be large."""
     labels: Packed | None = None
     familiar: Packed | None = None
     out_of_fold: bool = False
@@ -83,14 +84,31 @@ class Calibration(Record):
     temperature: float = Field(gt=0, allow_inf_nan=False)
     """What the class logits are divided by."""
     threshold: Threshold
-    novelty: NoveltyModel
+    novelty: NoveltyModel | None
+    """None until it is fitted."""
     evidence: Evidence
     rule: tuple[Leaning, ...] = ()
     """Empty if the label is always the likeliest class."""
 
-    def fits(self, classes: int) -> bool:
+    @property
+    def is_fitted(self) -> bool:
+        return self.evidence.images > 0
+
+    def fits(self, classes: int, state_size: int) -> bool:
         parts: tuple[Band | Leaning, ...] = (*self.threshold.bands, *self.rule)
-        return all(part.position < classes for part in parts)
+        fits_states = self.novelty is None or self.novelty.fits(state_size)
+        return fits_states and all(part.position < classes for part in parts)
+
+
+UNCALIBRATED = Calibration(
+    temperature=1,
+    threshold=Threshold(
+        confidence=0, target_accuracy=TARGET_ACCURACY, coverage=1, accuracy=None, accuracy_interval=None
+    ),
+    novelty=None,
+    evidence=Evidence(images=0, right=Packed.of([]), wrong=Packed.of([])),
+)
+"""It keeps the plain softmax, and marks no answer as unsure or novel."""
 
 
 def offsets(rule: Iterable[Leaning], classes: int) -> Floats:
@@ -132,28 +150,24 @@ class Assessment(NamedTuple):
 
 
 class Assessor:
-    """Applies a model's `Calibration`. A model that has none keeps its plain softmax."""
+    """Applies a model's `Calibration`."""
 
-    def __init__(self, triage: Calibration | None) -> None:
-        self._fitted = None if triage is None else (triage, Novelty(triage.novelty))
+    def __init__(self, calibration: Calibration) -> None:
+        self._calibration, self._novelty = calibration, calibration.novelty and Novelty(calibration.novelty)
 
     def __call__(self, outputs: Outputs) -> Assessment:
-        rule, trusted = self._fitted[0].rule if self._fitted else (), outputs.class_logits_if_trusted
-        labels = decide(outputs.class_logits, rule)
-        if_trusted = labels if trusted is None else decide(trusted, rule)
-        doubts = {DISPUTED: labels != if_trusted}
-        if self._fitted is None:
-            class_probs, novelty = np.exp(outputs.class_log_probs()), None
-        else:
-            triage, measure_novelty = self._fitted
-            class_probs = np.exp(outputs.class_log_probs(triage.temperature))
-            novelty = measure_novelty(outputs.state)
-            # Each test is one that NaN fails.
-            doubts[NOVEL] = ~(novelty <= 1)
-            doubts[LOW_CONFIDENCE] = ~(class_probs.max(1) > triage.threshold.confidence)
-            doubts[LOW_CONFIDENCE] |= in_bands(class_probs, triage.threshold.bands)
-            if rule:
-                doubts[LOW_CONFIDENCE] |= labels != outputs.winners()
+        calibration, trusted = self._calibration, outputs.class_logits_if_trusted
+        labels = decide(outputs.class_logits, calibration.rule)
+        if_trusted = labels if trusted is None else decide(trusted, calibration.rule)
+        class_probs = np.exp(outputs.class_log_probs(calibration.temperature))
+        novelty = self._novelty(outputs.state) if self._novelty else None
+        # Each test is one that NaN fails.
+        unsure = ~(class_probs.max(1) > calibration.threshold.confidence)
+        unsure |= in_bands(class_probs, calibration.threshold.bands)
+        if calibration.rule:
+            unsure |= labels != outputs.winners()
+        novel = np.zeros_like(unsure) if novelty is None else ~(novelty <= 1)
+        doubts = {DISPUTED: labels != if_trusted, NOVEL: novel, LOW_CONFIDENCE: unsure}
         reasons = [
             next((reason for reason, holds in doubts.items() if holds[row]), None)
             for row in range(len(class_probs))

@@ -9,6 +9,7 @@ from pydantic import Field, model_validator
 from typing_extensions import Self
 
 from gcbm_serve.errors import SettingsError, quoted
+from gcbm_serve.records.concepts import ConceptSchema
 from gcbm_serve.records.contract import Floats
 from gcbm_serve.records.packed import Packed
 from gcbm_serve.records.record import Record
@@ -40,6 +41,15 @@ class Reviewer(Record):
         return (1 - self.error) * (1 - self.blur)
 
 
+# Chosen on cross-validated training images of CUB and WBCAtt, and on CUB-S's descriptions of other species.
+REVIEWERS = (
+    Reviewer(share=1, error=0.01, misread=0.06),
+    Reviewer(share=2, error=0.2),
+    Reviewer(share=1, error=0.6, habit=0.3),
+    Reviewer(share=1, error=0.1, blur=0.35, habit=0.3),
+)
+
+
 class Weighing(Record):
     """For C classes, P profiles of each, K concepts and Q questions. It is no part of `model_id`."""
 
@@ -53,6 +63,16 @@ class Weighing(Record):
     """`[Q]`: how much likelier a wrong answer is to this question than to most, in log-odds."""
     descriptions: int = 0
     """Of how many images real answers were there, to fit the reviewers' shares and the difficulty."""
+
+    @classmethod
+    def flat(cls, classes: int, schema: ConceptSchema) -> Self:
+        """Before it is fitted: every class looks alike."""
+        return cls(
+            profiles=Packed.of(np.zeros((classes, 1, len(schema.concepts)))),
+            shares=Packed.of(np.ones((classes, 1)) / classes),
+            reviewers=REVIEWERS,
+            difficulty=Packed.of(np.zeros(len(schema.questions))),
+        )
 
     @model_validator(mode="after")
     def _shapes_agree(self) -> Self:

@@ -13,11 +13,10 @@ from pydantic import (
     field_validator,
     model_validator,
 )
-from pydantic.json_schema import SkipJsonSchema
 from starlette.datastructures import UploadFile
 from typing_extensions import Self
 
-from gcbm_serve.bundle.manifest import Manifest, ModelDescription
+from gcbm_serve.bundle.manifest import Manifest, ModelFacts
 from gcbm_serve.images.formats import IMAGE_SUFFIXES
 from gcbm_serve.inference.explainer import TOP_CLASSES
 from gcbm_serve.records.calibration import Threshold
@@ -251,13 +250,9 @@ class BatchResponse(Record):
     )
 
 
-class ServedModel(ModelDescription):
+class ServedModel(ModelFacts):
     """What the console needs to know, whichever server is behind it."""
 
-    # Of all that calibration fits, which is large, a client has a use only for the threshold.
-    triage: SkipJsonSchema[None] = Field(None, exclude=True)
-    baseline: SkipJsonSchema[tuple[()]] = Field((), exclude=True)
-    weighing: SkipJsonSchema[None] = Field(None, exclude=True)
     review_threshold: Threshold | None = Field(description="Null if the model has not been calibrated.")
     feedback: bool = Field(description="Whether corrections are kept.")
     contrasts: bool = Field(False, description="Whether it takes `versus`.")
@@ -265,14 +260,9 @@ class ServedModel(ModelDescription):
 
     @classmethod
     def of(cls, manifest: Manifest, **serving: Any) -> Self:
-        threshold = manifest.triage.threshold if manifest.triage else None
-        described = manifest.model_dump(exclude={"triage", "baseline", "weighing"})
-        return cls(**described, review_threshold=threshold, **serving)
-
-    @model_validator(mode="after")
-    def _weighing_fits(self) -> Self:
-        """Its `trust` stands without the weighing."""
-        return self
+        threshold = manifest.calibration.threshold if manifest.calibration.is_fitted else None
+        facts = manifest.model_dump(include=set(ModelFacts.model_fields))
+        return cls(**facts, review_threshold=threshold, **serving)
 
 
 class ModelInfo(ServedModel):

@@ -20,7 +20,9 @@ import gcbm_serve
 from gcbm_serve.bundle import opening as bundle
 from gcbm_serve.bundle.artifacts import BUNDLE
 from gcbm_serve.bundle.manifest import Manifest
+from gcbm_serve.records.calibration import UNCALIBRATED
 from gcbm_serve.records.concepts import ConceptSchema
+from gcbm_serve.records.trust import Weighing
 from gcbm_serve.system.entry_points import PACKAGES_ROOT
 from gcbm_serve.system.local_server import local_server, serving
 from gcbm_serve.system.storage import file_sha256
@@ -87,7 +89,14 @@ def write_wide_bundle(folder: Path) -> Path:
         onnx.save(model, folder / name)
     manifest = Manifest(
         **schema.model_dump(),
-        format_version=1,
+        format_version=BUNDLE.format_version,
+        calibration=UNCALIBRATED,
+        baseline=(),
+        weighing=Weighing.flat(len(classes), schema),
+        weighs=False,
+        trust=1,
+        places=None,
+        plain_files={},
         model_id="0123456789abcdef",
         model="graph-cbm",
         classes=classes,

@@ -62,7 +62,7 @@ def test_a_mark_at_the_edge_is_learned_with_default_settings(run):
     index = open_run(run).index
     assert index.metrics["concept_auc"] == 1
     assert index.settings.learn_from_validation
-    assert (index.triage.evidence.out_of_fold, index.triage.evidence.images) == (
+    assert (index.calibration.evidence.out_of_fold, index.calibration.evidence.images) == (
         True,
         IMAGES - index.split_sizes["test"],
     )
@@ -86,7 +86,7 @@ def test_a_validation_split_that_the_data_names_is_never_learned_from(table, opt
     index = open_run(
         gcbm_serve.train(table.with_name("split.csv"), tmp_path / "run", epochs=2, **options)
     ).index
-    assert (index.settings.learn_from_validation, index.triage.evidence.out_of_fold) == (False, True)
+    assert (index.settings.learn_from_validation, index.calibration.evidence.out_of_fold) == (False, True)
 
 
 def test_its_own_data_calibrates_it_out_of_fold_again(ruled, table, tmp_path):

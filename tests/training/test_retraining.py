@@ -33,7 +33,7 @@ def test_a_run_is_retrained_again_and_again(gcbm, fair_bundle, signs, correction
     for run in runs[1:]:
         assert [run.splits()[s] for s in ("val", "test")] == [runs[0].splits()[s] for s in ("val", "test")]
         assert (run.index.settings.layer.hidden_size, run.index.encoder) == (64, runs[0].index.encoder)
-        assert run.index.triage.threshold.target_accuracy == 0.8
+        assert run.index.calibration.threshold.target_accuracy == 0.8
     assert [run.index.settings.epochs for run in runs] == [60, 60, 2]
 
     bundle = gcbm_serve.export(runs[2].folder, tmp_path / "bundle")

@@ -23,7 +23,7 @@ _FEW = 20
 
 def with_answers(model: ModelDescription, source: Path) -> Weighing:
     """The model's weighing, with how people err learned from the table at `source`."""
-    if model.weighing is None:
+    if not model.weighs:
         raise SettingsError("This model can't weigh answers, so it has no use for --answers.")
     said = [(label, override) for label, override in _in_table(source, model) if (override >= 0).any()]
     if not said:
@@ -44,7 +44,7 @@ def with_answers(model: ModelDescription, source: Path) -> Weighing:
 
 def reliabilities(model: ModelDescription) -> dict[str, float] | None:
     """For each question, the chance that an answer is sound. None until that is learned from answers."""
-    if model.weighing is None or not model.weighing.descriptions:
+    if not model.weighing.descriptions:
         return None
     errors = Weigher(model, model.weighing, 1).error_rates(np.array(1 - model.weighing.reliability))
     return {question.name: float(1 - error) for question, error in zip(model.questions, errors, strict=True)}

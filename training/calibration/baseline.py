@@ -13,18 +13,12 @@ from training.calibration.novelty import FALSE_ALARMS
 
 _UNSEEN_MISTAKES = 2  # Few held-out images may show no mistake where there are some.
 _SAME_MIX = 0.05
-_ENOUGH = 300
-
-
-def filling_rows(val: int, test: int) -> NDArray[np.intp]:
-    """Which of `test` images fill up `val` validation images. No answer or metric depends on the baseline."""
-    return np.random.default_rng(0).permutation(test)[: max(0, _ENOUGH - val)]
 
 
 def fit_baseline(
     classes: Sequence[str],
     concepts: Sequence[str],
-    calibration: Calibration | None,
+    calibration: Calibration,
     answers: Outputs,
     labels: NDArray[np.int64],
     train_labels: NDArray[np.int64],

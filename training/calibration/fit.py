@@ -10,15 +10,12 @@ from numpy.typing import NDArray
 from scipy.optimize import minimize_scalar
 from scipy.stats import binomtest
 
-from gcbm_serve.bundle.manifest import ModelDescription
-from gcbm_serve.records.calibration import Calibration, Evidence, Threshold, decide, in_bands
+from gcbm_serve.records.calibration import TARGET_ACCURACY, Calibration, Evidence, Threshold, decide, in_bands
 from gcbm_serve.records.contract import Floats, Outputs, log_softmax, rank_classes
 from gcbm_serve.records.novelty import Novelty, NoveltyModel
 from gcbm_serve.records.packed import Packed
-from training.calibration.baseline import fit_baseline
 from training.calibration.classes import fit_bands, fit_rule
 
-TARGET_ACCURACY = 0.99
 _MOST_KEPT = 100_000  # Logits, which the manifest holds so that another goal needs no data.
 _TEMPERATURES = (0.05, 20)
 # A threshold lies under the last answer that passes, by more than rounding moves that from run to bundle.
@@ -32,33 +29,14 @@ class Goals:
     sensitivity: Mapping[str, float] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, model: ModelDescription | None) -> "Goals":
-        """Those that the model was calibrated for."""
-        if model is None or model.triage is None:
-            return cls()
-        sensitivity = {leaning.name: leaning.target_sensitivity for leaning in model.triage.rule}
-        return cls(model.triage.threshold.target_accuracy, sensitivity)
+    def of(cls, calibration: Calibration) -> "Goals":
+        sensitivity = {leaning.name: leaning.target_sensitivity for leaning in calibration.rule}
+        return cls(calibration.threshold.target_accuracy, sensitivity)
 
     def among(self, classes: Sequence[str]) -> "Goals":
         return Goals(
             self.accuracy, {name: goal for name, goal in self.sensitivity.items() if name in classes}
         )
-
-
-def recalibrated(
-    model: ModelDescription,
-    novelty: NoveltyModel,
-    held_out: Outputs,
-    labels: NDArray[np.int64],
-    train_labels: NDArray[np.int64],
-    goals: Goals | None = None,
-) -> dict[str, Any]:
-    """The fields of `model` that depend on its answers for held-out images. Its goals stay, by default."""
-    fitted = fit_calibration(novelty, held_out, labels, model.classes, goals or Goals.of(model))
-    return {
-        "triage": fitted,
-        "baseline": fit_baseline(model.classes, model.concepts, fitted, held_out, labels, train_labels),
-    }
 
 
 def fit_calibration(
@@ -67,7 +45,7 @@ def fit_calibration(
     labels: NDArray[np.int64],
     classes: Sequence[str],
     goals: Goals,
-    out_of_fold: bool = False,
+    out_of_fold: bool,
 ) -> Calibration:
     """Fit the temperature, the rule and the threshold on images that the model never learned from."""
     logits, temperature = answers.class_logits, fit_temperature(answers.class_logits, labels)

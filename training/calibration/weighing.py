@@ -11,19 +11,11 @@ from gcbm_serve.inference.weighing import Weigher
 from gcbm_serve.records.concepts import ConceptSchema
 from gcbm_serve.records.contract import Floats
 from gcbm_serve.records.packed import Packed
-from gcbm_serve.records.trust import Reviewer, Weighing
+from gcbm_serve.records.trust import REVIEWERS, Weighing
 from training.data import Dataset
 
 Labels = NDArray[np.int64]
 Doubles = NDArray[np.float64]
-
-# Chosen on cross-validated training images of CUB and WBCAtt, and on CUB-S's descriptions of other species.
-REVIEWERS = (
-    Reviewer(share=1, error=0.01, misread=0.06),
-    Reviewer(share=2, error=0.2),
-    Reviewer(share=1, error=0.6, habit=0.3),
-    Reviewer(share=1, error=0.1, blur=0.35, habit=0.3),
-)
 
 _PROFILES = (1, 2, 4, 8)
 _SMOOTHING = (0.1, 0.5, 2.0, 8.0)  # In images' worth of the average image.
@@ -35,10 +27,8 @@ _SURE = 1e-3
 _POOLED_ANSWERS = 10  # A question's error rate starts from so many answers' worth of the overall rate.
 
 
-def fit_weighing(
-    dataset: Dataset, read: Callable[[NDArray[np.intp]], Floats], earlier: Weighing | None = None
-) -> Weighing:
-    """From images that are no test images. `earlier` lends its reviewers.
+def fit_weighing(dataset: Dataset, read: Callable[[NDArray[np.intp]], Floats], start: Weighing) -> Weighing:
+    """`start` with the profiles of the classes in `dataset`, which has no test images.
 
     `read` gives the model's concepts for some rows, which stand in where labels are scarce. The number of
     profiles and their smoothing are those under which each half best predicts the other.
@@ -66,9 +56,7 @@ def fit_weighing(
         "profiles": Packed.of(logit(np.array(profiles)), "<f2"),
         "shares": Packed.of(np.array(shares) * (sizes / sizes.sum())[:, None]),
     }
-    if earlier and earlier.descriptions and earlier.difficulty.shape == (len(schema.questions),):
-        return earlier.model_copy(update=fitted)
-    return Weighing(**fitted, reviewers=REVIEWERS, difficulty=Packed.of(np.zeros(len(schema.questions))))
+    return start.model_copy(update=fitted)
 
 
 def _completed(dataset: Dataset, read: Callable[[NDArray[np.intp]], Floats]) -> Floats:

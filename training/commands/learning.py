@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import typer
 from pydantic import Field
 
-from gcbm_serve.commands.display import describe_triage, show_metrics
+from gcbm_serve.commands.display import describe_calibration, show_metrics
 from gcbm_serve.commands.flags import with_flags
 from gcbm_serve.errors import DataError, OutputError, SettingsError
 from gcbm_serve.system.storage import atomic_file
@@ -81,8 +81,7 @@ def train(
     say("\n".join(index.verdict))
     print(f"Wrote the run {out}. On its {index.split_sizes[split]:,} {split} images:")
     show_metrics(index.metrics or index.validation_metrics)
-    if index.triage:
-        say(describe_triage(index.triage))
+    say(describe_calibration(index.calibration))
     notice(f"Next: gcbm export {out} --out BUNDLE")
 
 

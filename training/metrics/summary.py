@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.metrics import f1_score, roc_auc_score
 
-from gcbm_serve.records.calibration import NOVEL, Assessment, Assessor, Calibration
+from gcbm_serve.records.calibration import NOVEL, UNCALIBRATED, Assessment, Assessor, Calibration
 from gcbm_serve.records.concepts import ConceptSchema
 from gcbm_serve.records.contract import Floats, Outputs
 from training.data import Dataset
@@ -26,7 +26,7 @@ _BINS = 10
 
 
 def summarise(
-    outputs: Outputs, dataset: Dataset, calibration: Calibration | None = None
+    outputs: Outputs, dataset: Dataset, calibration: Calibration = UNCALIBRATED
 ) -> dict[str, float | None]:
     """The headline metrics, as fractions. Those of concepts are None without concept labels."""
     return headlines(Assessor(calibration)(outputs), outputs.concept_probs, dataset)

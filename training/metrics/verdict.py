@@ -21,7 +21,7 @@ def verdict(
     assessment: Assessment,
     concept_probs: Floats,
     dataset: Dataset,
-    calibration: Calibration | None,
+    calibration: Calibration,
     kind: str,
 ) -> tuple[str, str, str]:
     """`kind` says what the images are, such as "test"."""
@@ -43,7 +43,7 @@ def verdict(
     return good, sure, first
 
 
-def _against_target(assessment: Assessment, dataset: Dataset, calibration: Calibration | None) -> str:
+def _against_target(assessment: Assessment, dataset: Dataset, calibration: Calibration) -> str:
     if calibration is None:
         return ""
     review = review_metrics(assessment, assessment.labels == dataset.labels)

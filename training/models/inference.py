@@ -63,7 +63,6 @@ class TorchHead:
         if trust == 1:
             return trusted
         assert model is not None
-        assert model.weighing is not None
         weigh = Weigher(model, model.weighing, model.temperature)
         return weigh(partial(self._pass, state), trusted, override, trust_input(trust, len(state)))
 

@@ -11,16 +11,15 @@ import numpy as np
 
 from gcbm_serve.bundle.artifacts import CARD_FILE, RUN
 from gcbm_serve.errors import SettingsError
-from gcbm_serve.records.calibration import Assessor
+from gcbm_serve.records.calibration import UNCALIBRATED, Assessor
 from gcbm_serve.records.contract import Floats, Outputs
 from gcbm_serve.records.places import Places
-from gcbm_serve.records.trust import AUTO
+from gcbm_serve.records.trust import Weighing
 from gcbm_serve.system.storage import StrPath, atomic_folder
 from gcbm_serve.system.terminal import notice
-from training.calibration.baseline import filling_rows, fit_baseline
-from training.calibration.fit import Goals, fit_calibration
-from training.calibration.novelty import blank_frames, fit_novelty, sample_rows
-from training.calibration.weighing import fit_weighing
+from training.calibration.calibrate import Answered, calibrate, with_reviewers_of
+from training.calibration.fit import Goals
+from training.calibration.novelty import blank_frames
 from training.data import SPLITS, PreviousRun, check_dataset
 from training.data.loading.config_file import config_file
 from training.data.records.findings import Findings
@@ -162,7 +161,8 @@ class Training:
         dataset = replace(examples.dataset, splits=inputs.dataset.splits)
         with atomic_folder(folder, RUN.index_file, force) as staged:
             files = write_contents(staged, suited.trained.model, examples.tuned, dataset)
-            index = identified(self._index(suited, replace(inputs, dataset=dataset), files))
+            inputs = replace(inputs, dataset=dataset)
+            index = identified(self._measured(self._index(suited, inputs, files), suited, inputs))
             RUN.write_index(staged, index)
             (staged / CARD_FILE).write_text(model_card(index), encoding="utf-8")
         if checkpoint:
@@ -186,42 +186,8 @@ class Training:
         return Checkpoint(folder.with_name(f"{folder.name}.checkpoint"), digest.hexdigest())
 
     def _index(self, suited: Suited, inputs: Inputs, files: dict[str, str]) -> RunIndex:
-        trained, dataset = suited.trained, inputs.dataset
-        model, examples = trained.model, trained.examples
-        head, encoder, labels = TorchHead(model), inputs.encoder, dataset.labels
-
-        def states(rows: Rows) -> Floats:
-            return model.states(examples.features(in_batches(rows, self.settings.batch_size))).cpu().numpy()
-
-        train, val, test = map(dataset.rows, SPLITS)
-        validation, blanks = head(states(val)), None
-        if encoder:
-            frames = blank_frames(encoder.preprocessing.size)
-            blanks = head.states(encode_pixels(frames, encoder, grid_of(trained.feature_shape)))
-        novelty = fit_novelty(states(sample_rows(train)), validation.state, blanks)
-        before = self.earlier.index if self.earlier else None
-        if suited.out_of_fold:
-            val = np.flatnonzero(dataset.splits != "test")
-            validation = replace(suited.out_of_fold, state=states(val))
-        goals = Goals.of(before).among(dataset.classes)
-        calibration = fit_calibration(
-            novelty, validation, labels[val], dataset.classes, goals, bool(suited.out_of_fold)
-        )
-        tested, filling = head(states(test)) if len(test) else None, filling_rows(len(val), len(test))
-        held_out = Outputs.joined([validation, tested.take(filling)]) if tested else validation
-        names = dataset.classes, dataset.schema.concepts
-        others = labels[np.setdiff1d(train, val)]
-        baseline = fit_baseline(*names, calibration, held_out, labels[[*val, *test[filling]]], others)
-        # A small test split says little by itself, and the out-of-fold answers are as honest.
-        judged = [(validation, val, "out-of-fold")] if suited.out_of_fold else []
-        judged += [(tested, test, "test")] if tested else []
-        answers, rows, kinds = zip(*judged or [(validation, val, "validation")], strict=True)
-        joined, judged_on = Outputs.joined(answers), dataset.take(np.concatenate(rows))
-        weighing = fit_weighing(
-            dataset.take(train),
-            lambda rows: head(states(train[rows])).concept_probs,
-            before.weighing if before and before.concepts == dataset.schema.concepts else None,
-        )
+        """Before it is calibrated and measured."""
+        trained, dataset, encoder = suited.trained, inputs.dataset, inputs.encoder
         return RunIndex(
             format_version=RUN.format_version,
             model_id="",
@@ -229,32 +195,83 @@ class Training:
             classes=dataset.classes,
             concepts=dataset.schema.concepts,
             groups=dataset.schema.groups,
-            concept_kind=model.scale.kind,
-            edges=list_edges(model, dataset.schema),
+            concept_kind=trained.model.scale.kind,
+            edges=list_edges(trained.model, dataset.schema),
             encoder=inputs.spec,
             preprocessing=encoder.preprocessing if encoder else None,
-            state_size=model.layer.state_size,
-            metrics=summarise(tested, dataset.take(test), calibration) if tested else {},
-            validation_metrics=summarise(validation, dataset.take(val), calibration),
-            triage=calibration,
-            baseline=baseline,
-            weighing=weighing,
-            trust=AUTO,
+            state_size=trained.model.layer.state_size,
+            calibration=UNCALIBRATED,
+            baseline=(),
+            weighing=Weighing.flat(len(dataset.classes), dataset.schema),
+            weighs=False,
+            trust=1,
             places=_places(trained),
             created=now(),
             versions=versions("torch"),
             settings=suited.settings,
             suited=suited.defaults,
-            verdict=verdict(
+            feature_shape=trained.feature_shape,
+            data=DataLocation(source=self.source, images=dataset.root.absolute()),
+            split_sizes={split: len(dataset.rows(split)) for split in SPLITS},
+            selection=trained.selection,
+            validation_metrics={},
+            verdict=(),
+            files=files,
+        )
+
+    def _measured(self, index: RunIndex, suited: Suited, inputs: Inputs) -> RunIndex:
+        """Calibrated on the validation images, or on out-of-fold answers, and measured on the test split."""
+        trained, dataset, encoder = suited.trained, inputs.dataset, inputs.encoder
+        head = TorchHead(trained.model)
+
+        def answer(rows: Rows) -> Outputs:
+            features = trained.examples.features(in_batches(rows, self.settings.batch_size))
+            return head(trained.model.states(features).cpu().numpy())
+
+        def answered(rows: Rows) -> Answered:
+            return Answered(dataset.take(rows), lambda some: answer(rows[some]))
+
+        def blanks() -> Floats | None:
+            if encoder is None:
+                return None
+            frames = blank_frames(encoder.preprocessing.size)
+            return head.states(encode_pixels(frames, encoder, grid_of(trained.feature_shape)))
+
+        train, val, test = map(dataset.rows, SPLITS)
+        if suited.out_of_fold:
+            val = np.flatnonzero(dataset.splits != "test")
+            validation = replace(suited.out_of_fold, state=answer(val).state)
+        else:
+            validation = answer(val)
+        tested, goals = answer(test) if len(test) else None, Goals()
+        if self.earlier:
+            index = with_reviewers_of(self.earlier.index, index)
+            goals = Goals.of(self.earlier.index.calibration).among(dataset.classes)
+        index = calibrate(
+            index,
+            validation,
+            dataset.take(val),
+            goals,
+            answered(train),
+            blanks=blanks,
+            out_of_fold=bool(suited.out_of_fold),
+            spare=Answered(dataset.take(test), tested.take) if tested else None,
+        )
+        # A small test split says little by itself, and the out-of-fold answers are as honest.
+        judged = [(validation, val, "out-of-fold")] if suited.out_of_fold else []
+        judged += [(tested, test, "test")] if tested else []
+        answers, rows, kinds = zip(*judged or [(validation, val, "validation")], strict=True)
+        joined, judged_on = Outputs.joined(answers), dataset.take(np.concatenate(rows))
+        calibration = index.calibration
+        measures = {
+            "metrics": summarise(tested, dataset.take(test), calibration) if tested else {},
+            "validation_metrics": summarise(validation, dataset.take(val), calibration),
+            "verdict": verdict(
                 Assessor(calibration)(joined),
                 joined.concept_probs,
                 judged_on,
                 calibration,
                 " and ".join(kinds),
             ),
-            feature_shape=trained.feature_shape,
-            data=DataLocation(source=self.source, images=dataset.root.absolute()),
-            split_sizes={split: len(dataset.rows(split)) for split in SPLITS},
-            selection=trained.selection,
-            files=files,
-        )
+        }
+        return index.model_copy(update=measures)

@@ -89,8 +89,8 @@ def calibration_images(model: OpenedModel) -> tuple[Dataset, Dataset]:
 
 def holds_nothing_out(model: OpenedModel) -> bool:
     """Whether this is the model's own data, and it learned from the validation split too."""
-    calibration = model.description.triage
-    if not (model.settings.learn_from_validation and calibration and calibration.evidence.labels):
+    calibration = model.description.calibration
+    if not (model.settings.learn_from_validation and calibration.evidence.labels):
         return False
     dataset = model.read()
     if model.run:

@@ -11,7 +11,7 @@ from typing import Any
 
 import safetensors.torch
 import torch
-from pydantic import Field, JsonValue, field_validator
+from pydantic import JsonValue, field_validator
 from torch import nn
 
 from gcbm_serve import __version__
@@ -59,9 +59,9 @@ class RunIndex(ModelDescription):
     validation_metrics: dict[str, float | None]
     """Of the out-of-fold answers, if it was calibrated on those."""
     files: dict[str, str]
-    suited: dict[str, JsonValue] = Field(default_factory=dict)
+    suited: dict[str, JsonValue]
     """The defaults that were chosen for its amount of data."""
-    verdict: tuple[str, ...] = ()
+    verdict: tuple[str, ...]
     """How good it is, how sure that is, and what to fix first, in plain sentences."""
 
     @field_validator("settings", mode="before")

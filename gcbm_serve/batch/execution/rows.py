@@ -55,8 +55,8 @@ class RowBuilder:
         details = top | dict.fromkeys(concepts, _NUMBER)
         last = _apart([*_DOUBTS, *_DECISIONS] if reviewed else [], [*concepts, *self._others], "review_")
         self._doubts, self._decisions = last[: len(_DOUBTS)], last[len(_DOUBTS) :]
-        triage = explainer.manifest.triage
-        by_rule = _apart(["by_rule"] if triage and triage.rule else [], [*concepts, *self._others], "label_")
+        rule = explainer.manifest.calibration.rule
+        by_rule = _apart(["by_rule"] if rule else [], [*concepts, *self._others], "label_")
         self._by_rule = dict.fromkeys(by_rule, pa.bool_())
         doubts = dict.fromkeys(self._doubts, _TEXT)
         self.answer_schema = pa.schema(_LEADING | details | state | doubts | self._by_rule)

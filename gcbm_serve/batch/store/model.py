@@ -58,4 +58,4 @@ def bundle_digest(bundle: Bundle) -> str:
 
 def weighing_digest(bundle: Bundle, trust: Trust) -> str | None:
     weighing = bundle.manifest.weighing
-    return None if weighing is None or trust == 1 else digest_of([weighing.model_dump(mode="json")])
+    return None if trust == 1 else digest_of([weighing.model_dump(mode="json")])

@@ -102,7 +102,7 @@ def test_it_answers_as_the_predictor(name, request, sign_images, tmp_path):
         assert found["class_probs"].max(1) == pytest.approx([one.confidence for one in expected], abs=1e-4)
         concepts = [[concept.probability for concept in one.concepts] for one in expected]
         np.testing.assert_allclose(found["concept_probs"], concepts, atol=1e-3)
-        if predictor.manifest.triage:
+        if predictor.manifest.calibration.is_fitted:
             assert found["novelty"] == pytest.approx([one.novelty for one in expected], abs=1e-4)
     assert ("novelty" in found) == (name != "tiny_bundle")
     if name == "calibrated":

@@ -84,7 +84,7 @@ def test_the_manifest_records_the_search(model, run, tuned, gcbm):
     assert tuning.chosen.slowest == pytest.approx(0.75)
     assert tuning.original_model_id == original.model_id != model.model_id
     assert model.manifest.metrics == {}
-    assert model.manifest.triage.temperature != original.triage.temperature
+    assert model.manifest.calibration.temperature != original.calibration.temperature
     assert f"Tuned: {tuning.chosen}" in gcbm("inspect", tuned).out
     assert str(tuning.chosen) in (tuned / "README.md").read_text()
 
@@ -173,10 +173,10 @@ def test_without_time_it_writes_the_plain_export(run, gcbm, tmp_path):
     assert "No faster plan passed" in printed
     assert "40 images can't rule out a drop of less than 7.5 points" in printed
     manifest, index = Predictor.load(tmp_path / "plain").manifest, open_run(run).index
-    assert (manifest.model_id, manifest.metrics, manifest.triage) == (
+    assert (manifest.model_id, manifest.metrics, manifest.calibration) == (
         index.model_id,
         index.metrics,
-        index.triage,
+        index.calibration,
     )
     assert sorted(manifest.files) == ["head.onnx", "model.onnx"]
 

@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from gcbm_serve.monitoring.comparison import allowing_for_many, compare_rates, log_tails
+from gcbm_serve.records.calibration import UNCALIBRATED
 from gcbm_serve.records.contract import Outputs
 from gcbm_serve.records.rates import Rate
 from training.calibration.baseline import fit_baseline
@@ -54,7 +55,9 @@ def test_what_counts_as_drift():
 
 def baseline_of(given, labels, train_labels):
     logits, empty = np.eye(2, dtype=np.float32)[given], np.zeros((len(given), 1), np.float32)
-    return fit_baseline("ab", "c", None, Outputs(logits, empty, empty, empty, empty), labels, train_labels)[1]
+    return fit_baseline(
+        "ab", "c", UNCALIBRATED, Outputs(logits, empty, empty, empty, empty), labels, train_labels
+    )[1]
 
 
 def test_training_labels_sharpen_the_class_mix_and_its_errors_stay_honest():

@@ -12,7 +12,7 @@ from gcbm_serve.records.packed import Packed
 from gcbm_serve.records.state import decode_state
 
 
-def triage(mean, temperature=2, confidence=0.8, limit=1):
+def calibration(mean, temperature=2, confidence=0.8, limit=1):
     """Novelty is the plain distance from `mean`, but halved along the first axis."""
     return Calibration(
         temperature=temperature,
@@ -44,7 +44,7 @@ def equip(tiny_bundle, tmp_path):
 def test_an_assessment_worked_by_hand():
     logits = np.log(np.float32([[81, 1], [1, 9], [81, 1], [1, 9], [81, 1]]))
     states = np.float32([[1, 0], [0, 0.5], [0, 3], [4, 0], [np.nan, 0]])
-    found = Assessor(triage([0, 0]))(Outputs(logits, logits, logits, logits[:, 0], states))
+    found = Assessor(calibration([0, 0]))(Outputs(logits, logits, logits, logits[:, 0], states))
     assert found.class_probs[:2] == pytest.approx(np.array([[0.9, 0.1], [0.25, 0.75]]))
     assert found.novelty[:4] == pytest.approx([0.5, 0.5, 3, 2])
     assert found.reasons == [None, "low_confidence", "novel", "novel", "novel"]
@@ -64,7 +64,7 @@ def test_a_correction_can_settle_doubt_but_not_novelty(gcbm, predictor, tiny_bun
     state = decode_state(plain.state, plain.model_id, predictor.manifest.state_size)
     between = (plain.confidence + corrected.confidence) / 2
     for shift, reasons in ((0.1, ["low_confidence", None]), (1, ["novel", "novel"])):
-        folder = equip(triage(state + shift, temperature=1, confidence=between).model_dump())
+        folder = equip(calibration(state + shift, temperature=1, confidence=between).model_dump())
         model = Predictor.load(folder)
         first = model.predict(image)
         second = model.intervene(first, facts)
@@ -80,12 +80,12 @@ def test_a_correction_can_settle_doubt_but_not_novelty(gcbm, predictor, tiny_bun
         {"mean": Packed.of(np.zeros(32)).model_dump() | {"base64": "AAAA"}},
         {"mean": {"dtype": "<f2", "shape": [32], "base64": "/" * 86 + "=="}},
         {"directions": Packed.of(np.zeros((2, 32))).model_dump()},
-        triage(np.zeros(5)).novelty.model_dump(),
+        calibration(np.zeros(5)).novelty.model_dump(),
         {"limit": 0},
     ],
 )
 def test_a_damaged_record_is_refused(damage, equip):
-    record = triage(np.zeros(32)).model_dump()
+    record = calibration(np.zeros(32)).model_dump()
     Predictor.load(equip(record))
     record["novelty"] |= damage
     with pytest.raises(ArtifactError, match="damaged"):

@@ -42,11 +42,11 @@ def test_it_is_off_by_default(client, refusal):
 
 
 def test_the_model_tells_its_threshold_and_spares_the_rest(keeper, client, calibrated):
-    info, triage = (
+    info, calibration = (
         keeper.get("/model").json(),
         json.loads((calibrated / "manifest.json").read_text())["triage"],
     )
-    assert (info["feedback"], info["review_threshold"]) == (True, triage["threshold"])
+    assert (info["feedback"], info["review_threshold"]) == (True, calibration["threshold"])
     assert "triage" not in info
     assert client.get("/model").json()["review_threshold"] is None
 

@@ -41,7 +41,7 @@ def with_splits(signs, table, split_of):
 
 def test_predictions_bear_out_what_calibrate_and_evaluate_report(bundle, signs):
     run = open_run(bundle.with_name("run"))
-    assert Predictor.load(bundle).manifest.triage == run.index.triage
+    assert Predictor.load(bundle).manifest.calibration == run.index.calibration
     reports = {"val": gcbm_serve.calibrate(bundle, target_accuracy=0.3), "test": gcbm_serve.evaluate(bundle)}
     labels = {row["path"]: row["label"] for row in csv.DictReader(signs.read_text().splitlines())}
     for split, accuracy in (("val", "accuracy"), ("test", "unmarked_accuracy")):
@@ -107,7 +107,7 @@ def test_an_old_model_is_equipped_and_keeps_its_identity(
         in gcbm("calibrate", folder, table, "--target-accuracy", 0.5, "--encoder", tiny_encoder).out
     )
     if kind == "run":
-        assert open_run(folder).index.triage.novelty.blank
+        assert open_run(folder).index.calibration.novelty.blank
         return
     before = predictor.predict(tiny_bundle.with_name("sign.jpg"))
     after = Predictor.load(folder).intervene(before.state, None)
@@ -136,7 +136,7 @@ def test_every_family_is_calibrated_as_it_is_trained(
     if FAMILIES[model].label_free:
         options = {"encoder": tiny_clip, "concepts": phrases, "layer": {"least_similarity": -1}}
     run = open_model(gcbm_serve.train(signs, tmp_path / "run", model=model, epochs=1, **options))
-    novelty = Novelty(run.description.triage.novelty)
+    novelty = Novelty(run.description.calibration.novelty)
     assert (novelty(run.states(held_out.testing_images(run.read(), run))) > 1).sum() <= 2
     black_and_white = run.states_of_pixels(blank_frames(32)[[0, 7]])
     assert novelty(black_and_white).min() > 1

@@ -69,8 +69,10 @@ def test_thresholds_from_small_sets_meet_the_target_on_new_images():
             Outputs(logits, logits, logits, logits[:, 0], held_out),
             fit_novelty(states(40, 4), held_out),
         )
-        triage = fit_calibration(novelty, outputs, truth, list(map(str, range(logits.shape[1]))), Goals())
-        sure = np.exp(log_softmax(fresh, triage.temperature).max(1)) > triage.threshold.confidence
+        calibration = fit_calibration(
+            novelty, outputs, truth, list(map(str, range(logits.shape[1]))), Goals(), False
+        )
+        sure = np.exp(log_softmax(fresh, calibration.temperature).max(1)) > calibration.threshold.confidence
         assert sure.mean() > 0.2
         accuracies.append((fresh.argmax(1) == labels)[sure].mean())
     assert np.mean(accuracies) >= 0.988

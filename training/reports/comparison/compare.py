@@ -68,7 +68,7 @@ class _Answers:
         outputs = opened.answers(dataset)
         position = {name: at for at, name in enumerate(dataset.classes)}
         self._classes = own_classes = np.array([position[name] for name in model.classes])
-        self._rule = model.triage.rule if model.triage else ()
+        self._rule = model.calibration.rule
         self._head, self._states, self._truth = opened.head, outputs.state, dataset.labels
         self.labels = own_classes[self._decide(outputs)]
         self.right = self.labels == dataset.labels
@@ -77,7 +77,7 @@ class _Answers:
         self.side = Side(
             name=opened.name,
             model_id=model.model_id,
-            **review_metrics(Assessor(model.triage)(outputs), self.right),
+            **review_metrics(Assessor(model.calibration)(outputs), self.right),
         )
 
     def _decide(self, outputs: Outputs) -> NDArray[np.intp]:

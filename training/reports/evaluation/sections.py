@@ -47,7 +47,7 @@ def _summary(subject: Subject) -> Values:
     return {
         "model_id": subject.model.model_id,
         "images": len(dataset),
-        "verdict": list(verdict(assessment, concept_probs, dataset, subject.model.triage, subject.kind)),
+        "verdict": list(verdict(assessment, concept_probs, dataset, subject.model.calibration, subject.kind)),
         **headlines(assessment, concept_probs, dataset),
         **review_metrics(assessment, assessment.labels == dataset.labels),
     }

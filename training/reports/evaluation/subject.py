@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import chain
 
 import numpy as np
@@ -11,18 +12,17 @@ from gcbm_serve.bundle.manifest import ModelDescription
 from gcbm_serve.errors import DataError, SettingsError, quoted
 from gcbm_serve.records.calibration import Assessment, Assessor
 from gcbm_serve.records.contract import Floats, Outputs
-from gcbm_serve.records.trust import Weighing
 from gcbm_serve.system.terminal import notice
-from training.calibration.fit import Goals, fit_calibration
-from training.calibration.weighing import fit_weighing
+from training.calibration.calibrate import Answered, calibrate
+from training.calibration.fit import Goals
 from training.data import Dataset
+from training.features.encoding import Features
 from training.features.places import with_places
 from training.fitting.examples import Rows
 from training.fitting.folds import Folded, draw_folds, restoring
 from training.fitting.inputs import Inputs
 from training.metrics.probe import Probs, majority, probe
 from training.models.inference import TorchHead
-from training.models.model import ConceptModel
 from training.runs.held_out import testing_images, tuning_images
 from training.runs.opened import OpenedModel
 from training.settings.data import holds_embeddings
@@ -61,7 +61,7 @@ def tested(opened: OpenedModel, by: str | None) -> Subject:
         except DataError as error:
             notice(f"There is no linear probe to compare with. {error}")
     maps = (lambda rows: opened.maps(dataset.take(rows))) if opened.description.places else None
-    assessment = Assessor(opened.description.triage)(answers)
+    assessment = Assessor(opened.description.calibration)(answers)
     return Subject(opened, dataset, answers, assessment, baselines, by, maps, inputs=inputs)
 
 
@@ -92,15 +92,15 @@ def cross_validated(opened: OpenedModel, count: int, by: str | None) -> Subject:
     baselines = {name: np.zeros(answers.class_logits.shape) for name in ("linear_probe", "majority_class")}
     for number, fold_model in enumerate(folded.models):
         held, others = np.flatnonzero(folds == number), np.flatnonzero(folds != number)
-        rest, calibration = dataset.take(others), None
-        if model.triage:
-            goals = Goals.of(model).among([model.classes[label] for label in set(rest.labels)])
-            calibration = fit_calibration(
-                model.triage.novelty, with_own_states.take(others), rest.labels, model.classes, goals
-            )
-        assessments.append(Assessor(calibration)(with_own_states.take(held)))
-        weighing = model.weighing and _weighing(fold_model, Inputs(rest, features[others]), model)
-        descriptions.append(model.model_copy(update={"triage": calibration, "weighing": weighing}))
+        rest, fold = dataset.take(others), TorchHead(fold_model)
+        trained_on = Answered(
+            rest, partial(_fold_answers, fold, features[others], with_own_states.take(others))
+        )
+        goals = Goals.of(model.calibration).among([model.classes[label] for label in set(rest.labels)])
+        unweighed = model.model_copy(update={"weighs": False})
+        described = calibrate(unweighed, with_own_states.take(others), rest, goals, trained_on)
+        assessments.append(Assessor(described.calibration)(with_own_states.take(held)))
+        descriptions.append(described)
         baselines["linear_probe"][held] = probe(dataset, features, others, held)
         baselines["majority_class"][held] = majority(dataset, others, held)
     head = replace(folded, descriptions=descriptions)
@@ -147,12 +147,9 @@ def _baselines_of_test_split(inputs: Inputs, test: Dataset) -> dict[str, Probs]:
     }
 
 
-def _weighing(model: ConceptModel, inputs: Inputs, whole: ModelDescription) -> Weighing:
-    head, features = TorchHead(model), inputs.features
-    assert features is not None
-    return fit_weighing(
-        inputs.dataset, lambda rows: head(head.states(features[rows])).concept_probs, whole.weighing
-    )
+def _fold_answers(fold: TorchHead, features: Features, own: Outputs, rows: Rows) -> Outputs:
+    """A fold's reading of its training images, with the states that the run's novelty measures."""
+    return replace(fold(fold.states(features[rows])), state=own.state[rows])
 
 
 def _interleaved(parts: list[Assessment], order: NDArray[np.intp]) -> Assessment:
