@@ -23,9 +23,9 @@ from gcbm_serve import Predictor
 from gcbm_serve.bundle.artifacts import BUNDLE
 from gcbm_serve.bundle.opening import open_bundle
 from gcbm_serve.images.decoding import decode_image
+from gcbm_serve.images.formats import is_image_name
 from gcbm_serve.records.contract import IMAGE, WHOLE_MODEL
 from gcbm_serve.system.local_server import local_server
-from gcbm_serve.tables import is_image_name
 
 _PHOTOS = 50
 _EXAMPLE = Path(__file__).resolve().parent.parent / "examples/node/classify.mjs"

@@ -5,8 +5,6 @@ with open_table("labels.xlsx") as table:
     paths = [clean_path(row.cells[image]) for row in table]
 """
 
-from gcbm_serve.images.formats import IMAGE_SUFFIXES as IMAGE_SUFFIXES
-from gcbm_serve.images.formats import is_image_name as is_image_name
 from gcbm_serve.tables.cells import Row, clean_path, guard_formula
 from gcbm_serve.tables.lists import read_concept_list, read_edge_list
 from gcbm_serve.tables.override_table import read_override_table

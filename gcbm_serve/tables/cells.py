@@ -8,6 +8,8 @@ import unicodedata
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
+from gcbm_serve.errors import DataError, did_you_mean, quoted
+
 # Spreadsheets translate TRUE and FALSE when they save a CSV file.
 _PRESENT = ("yes", "y", "true", "t", "present", "ja", "oui", "sí", "wahr", "vrai", "verdadero")
 _ABSENT = ("no", "n", "false", "f", "absent", "nein", "non", "falsch", "faux", "falso")
@@ -45,11 +47,16 @@ def fold(text: str) -> str:
     return whole[1] if (whole := _WHOLE_NUMBER.fullmatch(folded)) else folded
 
 
+def tidy(text: str) -> str:
+    """A name to keep: with single spaces, and its accents composed."""
+    return unicodedata.normalize("NFC", " ".join(text.split()))
+
+
 class Names:
     """Known names, to be found however they were typed."""
 
     def __init__(self, names: Iterable[str]) -> None:
-        self._exact = set(names)
+        self._exact = dict.fromkeys(names)
         self._folded: dict[str, str | None] = {}
         for name in self._exact:
             self._folded[fold(name)] = None if fold(name) in self._folded else name
@@ -57,6 +64,20 @@ class Names:
     def find(self, text: str) -> str | None:
         """The name that `text` spells, or None if it could be none or several."""
         return text if text in self._exact else self._folded.get(fold(text))
+
+    def require(self, text: str, lacking: str) -> str:
+        """As `find`, or else an error that starts with `lacking`, such as "the model has no class"."""
+        if (found := self.find(text)) is None:
+            raise DataError(f"{lacking} {quoted(text)}.{self.suggest(text)}")
+        return found
+
+    def suggest(self, text: str) -> str:
+        return did_you_mean(text, self._exact)
+
+
+def words_in(name: str) -> list[str]:
+    """The words and numbers of a name such as `xMin` or `attr_v1_train`, in lower case."""
+    return [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+", name)]
 
 
 def parse_number(text: str) -> float | None:

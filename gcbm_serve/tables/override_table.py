@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
-from gcbm_serve.errors import DataError, OverrideError, did_you_mean, quoted
+from gcbm_serve.errors import DataError, quoted
 from gcbm_serve.records.concepts import ConceptSchema
 from gcbm_serve.records.overrides import parse_overrides
 from gcbm_serve.system.terminal import notice
@@ -41,66 +41,58 @@ def read_override_table(
         label = _class_position(table, columns, known) if classes else None
         positions = concept_positions(table, image, label, columns)
         for row in table:
-            try:
+            with table.errors_at(row):
                 cells = (parse(key, row.cells[at]) for key, at in positions.items() if row.cells[at])
                 overrides = {key: value for cell in cells for key, value in cell.items()}
                 parse_overrides(overrides, schema)
-                decision = None if label is None else _decision(row, label, known, classes)
-            except (DataError, OverrideError) as error:
-                raise DataError(f"{table.place(row)}: {error}") from error
+                decision = None if label is None else _decision(row, label, known)
+                if (overrides or decision) and not row.cells[image]:
+                    raise DataError("there are overrides but no image path.")
             if row.cells[image]:
                 yield OverrideRow(row.number, clean_path(row.cells[image]), overrides, decision)
-            elif overrides or decision:
-                raise DataError(f"{table.place(row)}: there are overrides but no image path.")
 
 
 def _class_position(table: Table, columns: ConceptColumns, known: Names) -> int | None:
     # In a job's own output, `label` is the model's answer, and nobody's decision.
     is_output = "model_id" in table.columns and "confidence" in table.columns
-    names = ("decision",) if is_output else roles.LABEL + roles.LIKELY_LABEL
+    names = ("decision",) if is_output else roles.ANY_LABEL
     position = table.find_column([name for name in names if columns.find(name) is None])
-    cells = set() if position is None else {row.cells[position] for row in table.sample} - {""}
-    classes = [*filter(known.find, cells), *(cell for cell in cells if fold(cell) == NONE_OF_THESE)]
-    if position is not None and cells and not classes:
-        notice(
-            f"{table.name}: left out {quoted(table.columns[position])}, which holds no class of the model, "
-            f"but {quoted(min(cells))}."
-        )
+    if position is None:
+        return None
+    cells = {row.cells[position] for row in table.sample} - {""}
+    if cells and not any(known.find(cell) or fold(cell) == NONE_OF_THESE for cell in cells):
+        column, cell = quoted(table.columns[position]), quoted(min(cells))
+        notice(f"{table.name}: left out {column}, which holds no class of the model, but {cell}.")
         return None
     return position
 
 
-def _decision(row: Row, label: int, known: Names, classes: Sequence[str]) -> str | None:
+def _decision(row: Row, label: int, known: Names) -> str | None:
     """A row with nothing but its path is how the console saves none of the classes."""
     cell = row.cells[label]
     if found := known.find(cell):
         return found
     if fold(cell) == NONE_OF_THESE or (not cell and sum(map(bool, row.cells)) == 1):
         return ""
-    if not is_unknown(cell):
-        raise DataError(f"the model has no class {quoted(cell)}.{did_you_mean(cell, classes)}")
-    return None
+    return None if is_unknown(cell) else known.require(cell, "the model has no class")
 
 
 def concept_positions(
     table: Table, image: int | None, label: int | None, columns: ConceptColumns
 ) -> dict[str, int]:
+    """The position of each concept's and each group's column. One that seems misspelt is an error."""
     positions: dict[str, int] = {}
     others = []
     for position, column in enumerate(table.columns):
-        name = columns.find(column)
-        if (
-            position in (image, label)
-            or column == POINTS_COLUMN
-            or (name is None and fold(column) in roles.ALL)
-        ):
+        if position in (image, label) or column == POINTS_COLUMN:
             continue
-        if name is None and columns.resembles(column):
-            raise DataError(f"{table.name}: {quoted(column)} is not a concept.{columns.suggest(column)}")
-        if name is None:
+        if name := columns.find(column):
+            if positions.setdefault(name, position) != position:
+                raise DataError(f"{table.name} has two columns for {quoted(name)}. Remove one.")
+        elif fold(column) not in roles.ALL:
+            if columns.resembles(column):
+                raise DataError(f"{table.name}: {quoted(column)} is not a concept.{columns.suggest(column)}")
             others.append(column)
-        elif positions.setdefault(name, position) != position:
-            raise DataError(f"{table.name} has two columns for {quoted(name)}. Remove one.")
     if not positions and label is None:
         hint = columns.suggest(others[0]) if others else ""
         raise DataError(f"{table.name} has no column named as one of the model's concepts.{hint}")

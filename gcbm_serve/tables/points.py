@@ -42,16 +42,14 @@ def read_points(source: TableSource, schema: ConceptSchema) -> Iterator[ListedPo
             text, *cells = (row.cells[at] for at in found)
             if all(map(is_unknown, cells)):
                 continue
-            if (name := known.find(text)) is None:
-                raise DataError(
-                    f"{table.place(row)}: {quoted(text)} is no concept or group.{known.suggest(text)}"
-                )
-            x, y = map(parse_number, cells)
-            if x is None or y is None or not (0 <= x <= 1 and 0 <= y <= 1):
-                raise DataError(
-                    f"{table.place(row)}: x and y are {' and '.join(map(quoted, cells))}. They must be "
-                    "fractions of the image's width and height, from 0 to 1, and not pixels."
-                )
+            with table.errors_at(row):
+                name = known.require(text, "there is no concept or group")
+                x, y = map(parse_number, cells)
+                if x is None or y is None or not (0 <= x <= 1 and 0 <= y <= 1):
+                    raise DataError(
+                        f"x and y are {' and '.join(map(quoted, cells))}. They must be "
+                        "fractions of the image's width and height, from 0 to 1, and not pixels."
+                    )
             yield ListedPoint(clean_path(row.cells[image]), name, (x, y))
 
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from gcbm_serve.errors import ImageError, SettingsError, quoted
 from gcbm_serve.images.regions import Box, is_box, parse_box
+from gcbm_serve.tables.cells import fold, is_unknown, parse_number, words_in
 
 # What a column's name ends with, once all but its letters and digits are gone. The first match holds.
 _PARTS = {
@@ -25,7 +26,6 @@ _LAST_WORDS = {"x": "left", "y": "top", "w": "width", "h": "height"} | {
 }
 _EDGES = ("left", "top", "right", "bottom")
 _FORMS = (_EDGES, ("left", "top", "width", "height"), ("centre x", "centre y", "width", "height"))
-_BLANKS = ("", "na", "n/a", "nan", "none", "null", "-", "[]")
 
 
 class RoiColumns:
@@ -52,7 +52,7 @@ class RoiColumns:
 
     def read(self, cells: Sequence[str]) -> Box | str | None:
         """One row's box, or its mask's path as it is written. None if it is blank. Raises `ImageError`."""
-        if all(cell.strip().lower() in _BLANKS for cell in cells):
+        if all(is_unknown(cell) or fold(cell) in ("none", "[]") for cell in cells):
             return None
         if not self._parts:
             return parse_box(cells[0]) if is_box(cells[0]) else cells[0]
@@ -75,13 +75,14 @@ def _parts_of(names: Sequence[str]) -> list[str]:
 
 
 def _part_of(name: str) -> str:
-    words = [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+", name)]
+    words = words_in(name)
     words = words[:-1] if words[-1:] in (["px"], ["pixels"]) else words
     found = (part for part, ends in _PARTS.items() if re.search(f"({ends})$", "".join(words)))
     return next(found, None) or _LAST_WORDS.get("".join(words[-1:]), "?")
 
 
 def _number(name: str, cell: str) -> float:
-    if not re.fullmatch(r"[-+]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?", cell.strip(), re.IGNORECASE):
+    # A percentage would be a fraction of the image, beside cells that may be pixels.
+    if "%" in cell or (number := parse_number(cell)) is None:
         raise ImageError(f"The roi's {quoted(name)} is {quoted(cell) if cell else 'blank'}, not a number.")
-    return float(cell.replace(",", "."))
+    return number

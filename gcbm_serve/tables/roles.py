@@ -7,10 +7,11 @@ IMAGE = (
 PLAIN_LABEL = ("label", "class", "class name", "classname", "label name", "class label", "labels", "target")
 LABEL = (*PLAIN_LABEL, "classification", "ground truth", "true class", "true label")
 LIKELY_LABEL = ("diagnosis", "dx", "category", "species", "breed", "y", "class id", "label id", "choice")
+ANY_LABEL = LABEL + LIKELY_LABEL
 SPLIT = ("split", "subset", "partition", "set")
 CONCEPT = ("concept", "concepts", "concept name", "phrase", "attribute", "name", "text")
 SOURCE = ("source", "from", "src", "concept a", "concept 1")
 TARGET = ("target", "to", "dst", "concept b", "concept 2")
 WEIGHT = ("weight", "sign", "strength")
 
-ALL = frozenset(IMAGE + LABEL + LIKELY_LABEL + SPLIT + CONCEPT + SOURCE + TARGET + WEIGHT)
+ALL = frozenset(IMAGE + ANY_LABEL + SPLIT + CONCEPT + SOURCE + TARGET + WEIGHT)

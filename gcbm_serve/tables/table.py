@@ -7,15 +7,15 @@ from contextlib import ExitStack, closing, contextmanager
 from itertools import chain, islice
 from typing import IO
 
-from gcbm_serve.errors import DataError, did_you_mean, quoted
+from gcbm_serve.errors import DataError, OverrideError, quoted
 from gcbm_serve.images.formats import is_image_name
-from gcbm_serve.tables import roles, workbook
+from gcbm_serve.tables import roles
 from gcbm_serve.tables.cells import Names, Row, fold
-from gcbm_serve.tables.delimited import read_delimited
-from gcbm_serve.tables.header import find_header, joined_header
-from gcbm_serve.tables.records import read_json, read_parquet
-from gcbm_serve.tables.text import TableSource, open_text
-from gcbm_serve.tables.text import open_binary as open_binary
+from gcbm_serve.tables.parsing import workbook
+from gcbm_serve.tables.parsing.delimited import read_delimited
+from gcbm_serve.tables.parsing.header import find_header, joined_header
+from gcbm_serve.tables.parsing.named_columns import read_json, read_parquet
+from gcbm_serve.tables.text import TableSource, open_binary, open_text
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".xlsx", ".xlsm", ".parquet", ".pq", ".jsonl", ".ndjson")
 
@@ -64,6 +64,14 @@ class Table:
     def place(self, row: Row) -> str:
         return f"{self.name}, row {row.number}"
 
+    @contextmanager
+    def errors_at(self, row: Row) -> Iterator[None]:
+        """Make an error about the cells of `row` say which row that is."""
+        try:
+            yield
+        except (DataError, OverrideError) as error:
+            raise DataError(f"{self.place(row)}: {error}") from error
+
     def column(self, name: str) -> int:
         """The position of the column that a user named."""
         return self.columns.index(named_column(name, self.columns, self.name))
@@ -82,16 +90,12 @@ class Table:
             column: self._image_rank(at) for at, column in enumerate(self.columns) if column not in taken
         }
         best = [column for column, rank in ranks.items() if rank == max(ranks.values())]
+        advice = "Name one 'path', or choose it with --image-column."
         if not best or not any(ranks[best[0]][:2]):
-            raise DataError(
-                f"{self.name} has no column of image paths among {quoted(list(self.columns), 200)}. "
-                "Name one 'path', or choose it with --image-column."
-            )
+            own = quoted(list(self.columns), 200)
+            raise DataError(f"{self.name} has no column of image paths among {own}. {advice}")
         if len(best) > 1:
-            raise DataError(
-                f"{self.name} has image paths in {' and '.join(map(quoted, best))}. "
-                "Name one 'path', or choose it with --image-column."
-            )
+            raise DataError(f"{self.name} has image paths in {' and '.join(map(quoted, best))}. {advice}")
         return self.columns.index(best[0])
 
     def _image_rank(self, position: int) -> tuple[bool, bool, bool, bool, int]:
@@ -124,10 +128,7 @@ class Table:
 
 def named_column(name: str, columns: Sequence[str], table: str) -> str:
     """The one of `columns` that a user means by `name`."""
-    found = Names(columns).find(name)
-    if found is None:
-        raise DataError(f"{table} has no column {quoted(name)}.{did_you_mean(name, columns)}")
-    return found
+    return Names(columns).require(name, f"{table} has no column")
 
 
 @contextmanager

@@ -56,7 +56,7 @@ def test_edge_list(text):
 @pytest.mark.parametrize(
     ("rows", "cause"),
     [
-        ("fur,tale,1", "row 2: 'tale' is not a concept. Did you mean 'tail'"),
+        ("fur,tale,1", "row 2: there is no concept 'tale'. Did you mean 'tail'"),
         ("fur,tail,strong", "not a number"),
         ("fur,fur,1", "itself"),
         ("fur,tail,1\nfur,tail,2", "row 3: this edge was listed before"),

@@ -99,7 +99,7 @@ def test_classes_are_kept_merged_and_named(zoo):
 
 
 @pytest.mark.parametrize(
-    ("classes", "message"), [(["cat", "dgo"], "no class of the data"), (["a=cat", "b=cat,dog"], "in both")]
+    ("classes", "message"), [(["cat", "dgo"], "data has no class .dgo"), (["a=cat", "b=cat,dog"], "in both")]
 )
 def test_a_mistake_in_the_classes_is_named(zoo, classes, message):
     with pytest.raises(DataError, match=message):

@@ -4,8 +4,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from training.data import DataSettings
-from training.data.records.listing import Entry
-from training.data.splitting.splits import assign_splits, related_rows
+from training.data.records.listing import Entry, rows_by
+from training.data.splitting.splits import assign_splits
 
 
 def entries_of(rows):
@@ -13,7 +13,9 @@ def entries_of(rows):
 
 
 def split(entries, seed=0, **fractions):
-    return assign_splits(entries, related_rows(entries), DataSettings(**fractions), seed)
+    return assign_splits(
+        entries, rows_by(entry.cluster for entry in entries), DataSettings(**fractions), seed
+    )
 
 
 def test_each_class_is_split_in_proportion():
@@ -65,7 +67,7 @@ def test_invariants(rows, seed):
     assert set(splits) <= {"train", "val", "test"}
     if any(entry.split == "test" for entry in entries):
         assert all((drawn == "test") == (entry.split == "test") for entry, drawn in pairs if entry.split)
-    for group in related_rows(entries):
-        assert len({splits[row] for row in group if entries[row].split != "test"}) <= 1
+    for cluster in rows_by(entry.cluster for entry in entries):
+        assert len({splits[row] for row in cluster if entries[row].split != "test"}) <= 1
     trained = {entry.label for entry, drawn in pairs if drawn == "train"}
     assert trained >= {entry.label for entry in entries if entry.split == "train"}

@@ -2,17 +2,14 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 
 import numpy as np
-from numpy.typing import NDArray
 
-from gcbm_serve.errors import did_you_mean, quoted
-from gcbm_serve.records.concepts import ConceptSchema
+from gcbm_serve.errors import DataError
 from gcbm_serve.system.storage import sha256_if_any
 from gcbm_serve.tables.cells import Names
 from training.data.reading.concept_labels import ROUNDED_ONE
-from training.data.records.dataset import AddedLabel
+from training.data.records.dataset import AddedLabel, padded
 from training.data.records.findings import Findings, count, some
 from training.data.records.listing import LEFT_OUT, ConceptLabels, Entry, Listing
 from training.data.splitting.duplicates import identical_files
@@ -27,15 +24,15 @@ _TESTED = "Ignored the corrections of {} in the test split, or identical or rela
 def apply_corrections(
     listing: Listing, corrections: Mapping[str, AddedLabel], reserved: Sequence[str], findings: Findings
 ) -> tuple[Listing, dict[str, AddedLabel]]:
-    """The corrected listing, and the corrections that took effect, by their places. A later one wins.
+    """The corrected listing, and the corrections that took effect, by their origins. A later one wins.
 
     An image is known by its content, so a copy under another name corrects the original. `reserved` names
     test images that the listing lacks.
     """
     corrections = _with_known_classes(corrections, listing, findings)
-    entries, labels = list(listing.entries), _with_room(listing, len(corrections))
+    entries, labels = list(listing.entries), _with_room(listing.labels, len(corrections))
     by_class = _concepts_follow_class(listing)
-    paths = [*(entry.path for entry in entries), *reserved, *(one.path for one in corrections.values())]
+    paths = [*listing.paths, *reserved, *(one.path for one in corrections.values())]
     image_of = {path: path for path in paths} | {
         paths[row]: paths[same[0]] for same in identical_files(listing.root, paths) for row in same
     }
@@ -44,20 +41,20 @@ def apply_corrections(
         rows_of.setdefault(image_of[entry.path], []).append(row)
     held = [entry for entry in entries if entry.split in ("test", LEFT_OUT)]
     tested = {image_of[path] for path in (*reserved, *(entry.path for entry in held))}
-    tested_groups = {entry.group for entry in held} - {""}
-    split_of_group = {entry.group: entry.split for entry in entries if entry.group}
+    tested_clusters = {entry.cluster for entry in held} - {""}
+    split_of_cluster = {entry.cluster: entry.split for entry in entries if entry.cluster}
 
     outcomes, applied = {}, {}
-    for place, correction in corrections.items():
+    for origin, correction in corrections.items():
         image = image_of[correction.path]
         rows = rows_of.setdefault(image, [])
-        if image in tested or (not rows and correction.group in tested_groups):
+        if image in tested or (not rows and correction.group in tested_clusters):
             outcomes[image] = _TESTED
             continue
         if not rows and correction.label:
             rows.append(len(entries))
-            split = split_of_group.get(correction.group, "train")
-            entries.append(Entry(place, correction.path, correction.label, split, correction.group))
+            split = split_of_cluster.get(correction.group, "train")
+            entries.append(Entry(origin, correction.path, correction.label, split, correction.group))
         for row in rows:
             if correction.label not in (None, entries[row].label):
                 entries[row] = entries[row]._replace(label=correction.label or "")
@@ -68,7 +65,7 @@ def apply_corrections(
             # Stored under the data's own name for the image, which outlives a reviewer's copy of it.
             path = entries[rows[0]].path
             sha256 = correction.sha256 or sha256_if_any(listing.root / path)
-            applied[place] = correction.model_copy(update={"path": path, "sha256": sha256})
+            applied[origin] = correction.model_copy(update={"path": path, "sha256": sha256})
         if rows and entries[rows[0]].label:
             outcomes[image] = _UPDATED if rows[0] < len(listing.entries) else _ADDED
         else:
@@ -77,8 +74,7 @@ def apply_corrections(
     for outcome, images in Counter(outcomes.values()).items():
         examples = some([image for image in outcomes if outcomes[image] == outcome], 3)
         findings.notes.append(f"{outcome.format(count(images, 'image'))}: {examples}")
-    room = (0, len(corrections))
-    columns = {name: np.pad(cells, room, constant_values="") for name, cells in listing.columns.items()}
+    columns = {name: padded(cells, len(corrections), "") for name, cells in listing.columns.items()}
     corrected = Listing(listing.root, entries, labels, columns)
     return corrected.take([row for row, entry in enumerate(entries) if entry.label]), applied
 
@@ -87,27 +83,21 @@ def _with_known_classes(
     corrections: Mapping[str, AddedLabel], listing: Listing, findings: Findings
 ) -> dict[str, AddedLabel]:
     """The sound corrections, with each class spelled as the data spells it."""
-    classes = sorted({entry.label for entry in listing.entries})
-    known, sound = Names(classes), {}
-    for place, correction in corrections.items():
-        label = correction.label and known.find(correction.label)
-        if correction.label and label is None:
-            hint = did_you_mean(correction.label, classes)
-            cause = f"the data has no class {quoted(correction.label)}.{hint} A new class goes in the data."
-            findings.reject(place, cause)
-        if place not in findings.bad_rows:
-            sound[place] = correction.model_copy(update={"label": label})
+    known, sound = Names(listing.classes), {}
+    for origin, correction in corrections.items():
+        try:
+            label = correction.label and known.require(correction.label, "the data has no class")
+        except DataError as error:
+            findings.reject(origin, f"{error} A new class goes in the data.")
+        if origin not in findings.bad_rows:
+            sound[origin] = correction.model_copy(update={"label": label})
     return sound
 
 
-def _with_room(listing: Listing, rows: int) -> ConceptLabels:
-    """A copy of the concept labels, with `rows` more that are unknown."""
-    labels, room = listing.labels, ((0, rows), (0, 0))
-    return replace(
-        labels,
-        values=np.pad(labels.values, room, constant_values=np.nan),
-        certainty=None if labels.certainty is None else np.pad(labels.certainty, room, constant_values=1),
-    )
+def _with_room(labels: ConceptLabels, rows: int) -> ConceptLabels:
+    """A copy with `rows` more that are unknown."""
+    certainty = None if labels.certainty is None else padded(labels.certainty, rows, 1)
+    return ConceptLabels(labels.schema, padded(labels.values, rows, np.nan), certainty)
 
 
 def _concepts_follow_class(listing: Listing) -> bool:
@@ -118,7 +108,8 @@ def _concepts_follow_class(listing: Listing) -> bool:
 
 def _overlay(labels: ConceptLabels, row: int, checked: Mapping[str, float]) -> None:
     """Set the checked concepts. The others stay, but for values of an exclusive group that now clash."""
-    given = _as_row(checked, labels.schema)
+    # An earlier run's correction may name a concept that the data no longer has.
+    given = np.array([checked.get(name, np.nan) for name in labels.schema.concepts], np.float32)
     values = np.where(np.isnan(given), labels.values[row], given)
     for positions in labels.schema.exclusive_positions:
         total = np.nansum(values[positions])
@@ -128,8 +119,3 @@ def _overlay(labels: ConceptLabels, row: int, checked: Mapping[str, float]) -> N
     labels.values[row] = values
     if labels.certainty is not None:
         labels.certainty[row, ~np.isnan(given)] = 1
-
-
-def _as_row(checked: Mapping[str, float], schema: ConceptSchema) -> NDArray[np.float32]:
-    """An earlier run's correction may name a concept that the data no longer has."""
-    return np.array([checked.get(name, np.nan) for name in schema.concepts], np.float32)

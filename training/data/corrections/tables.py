@@ -5,6 +5,7 @@ from itertools import repeat
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gcbm_serve.errors import DataError
 from gcbm_serve.tables import clean_path, open_table, roles
@@ -20,56 +21,48 @@ from training.data.records.listing import Entry, Listing, Request
 
 
 def read_corrections(file: Path, data: Listing, request: Request) -> dict[str, AddedLabel]:
-    """Each row by its place, with its image and concepts named as `data` names them."""
+    """Each row by its origin, with its image and concepts named as `data` names them."""
     settings, sheet = request.settings, Sheet(str(file), request.findings)
     with open_table(file) as table:
         image = sheet.add(table)[table.image_column(Names(table.columns).find(settings.image_column or ""))]
-    if not sheet.places:
-        request.findings.warnings.append(f"{file} holds no corrections.")
-    if _column(sheet, "reviewer") and max(image.counts().values(), default=0) > 1:
+    if not sheet.origins:
+        request.warn(f"{file} holds no corrections.")
+    if sheet.find("reviewer") and max(image.counts().values(), default=0) > 1:
         raise DataError(f"{file} has a row for each reviewer of an image. Write it without --each-reviewer.")
-    as_concept = ConceptColumns(data.schema).find  # A concept may have a name such as "category".
-    usual = [name for name in (*roles.LABEL, *roles.LIKELY_LABEL) if as_concept(name) is None]
-    label, group = _column(sheet, settings.label_column, *usual), _column(sheet, settings.group_by)
-    pointed = _column(sheet, POINTS_COLUMN)
-    others = [c for c in sheet.without(settings.ignore_columns) if c not in (image, label, group, pointed)]
-    concepts = read_concept_labels(sheet, others, replace(request, schema=data.schema), complete=False)
+    schema = data.labels.schema
+    as_concept = ConceptColumns(schema).find  # A concept may have a name such as "category".
+    usual = [name for name in roles.ANY_LABEL if as_concept(name) is None]
+    label, cluster = sheet.find(settings.label_column, *usual), sheet.find(settings.group_by)
+    pointed = sheet.find(POINTS_COLUMN)
+    others = [c for c in sheet.without(settings.ignore_columns) if c not in (image, label, cluster, pointed)]
+    concepts = read_concept_labels(sheet, others, replace(request, schema=schema), complete=False)
     sheet.reject(image, {"": "the image's path is blank."})
-    entries = list(map(Entry, sheet.places, map(clean_path, image), repeat("")))
+    entries = list(map(Entry, sheet.origins, map(clean_path, image), repeat("")))
     paths = paths_in_data(entries, file.parent, data, request)
-    labels, groups = label or repeat(None), map(fold, group) if group else repeat("")
-    filled = _has_a_check(sheet, image, label, group)
+    filled = _has_a_check(sheet, image, label, cluster)
+    labels, clusters, cells = (list(column or [None] * len(entries)) for column in (label, cluster, pointed))
     corrections = {}
-    for place, path, name, relation, row, any_filled, cell in zip(
-        sheet.places, paths, labels, groups, concepts.values, filled, pointed or repeat(""), strict=False
-    ):
-        checked = {data.schema.concepts[k]: row[k] for k in np.flatnonzero(~np.isnan(row))}
+    for row, (origin, path) in enumerate(zip(sheet.origins, paths, strict=True)):
+        values = concepts.values[row]
+        checked = {schema.concepts[k]: values[k] for k in np.flatnonzero(~np.isnan(values))}
         try:
-            points = parse_points_cell(cell)
+            corrections[origin] = AddedLabel(
+                path=path,
+                # Beside a checked concept, a blank class is unchecked. Alone, it is none of the classes.
+                label=None if (checked or filled[row]) and not labels[row] else labels[row],
+                concepts=checked,
+                points=parse_points_cell(cells[row] or ""),
+                group=fold(clusters[row] or ""),
+            )
         except DataError as error:
-            request.findings.reject(place, str(error))
-            continue
-        corrections[place] = AddedLabel(
-            path=path,
-            # Beside a checked concept, a blank class is an unchecked one. Alone, it is none of the classes.
-            label=None if (checked or any_filled) and not name else name,
-            concepts=checked,
-            points=points,
-            group=relation,
-        )
+            request.findings.reject(origin, str(error))
     return corrections
 
 
-def _has_a_check(sheet: Sheet, *no_concepts: Column | None) -> list[bool]:
+def _has_a_check(sheet: Sheet, *no_concepts: Column | None) -> NDArray[np.bool_]:
     """Whether each row says anything of a concept, even of one that the data lacks or ignores."""
-    filled = np.zeros(len(sheet.places), bool)
+    filled = np.zeros(len(sheet.origins), bool)
     for name, column in sheet.columns.items():
-        if column not in no_concepts and not is_bookkeeping(name) and fold(name) not in roles.SPLIT:
-            filled |= ~np.array([is_unknown(cell) for cell in column.distinct])[column.codes]
-    return list(filled)
-
-
-def _column(sheet: Sheet, *names: str | None) -> Column | None:
-    """The first of `names` that the sheet has."""
-    columns = Names(sheet.columns)
-    return next((sheet.columns[found] for name in names if name and (found := columns.find(name))), None)
+        if column not in no_concepts and not is_bookkeeping(name) and column.folded not in roles.SPLIT:
+            filled |= ~column.parsed(is_unknown, bool)
+    return filled

@@ -45,14 +45,14 @@ LAYOUTS = (
 
 def find_layout(source: Path) -> tuple[Layout, Path] | None:
     """The first of `LAYOUTS` that `source` is, or else that it holds, and its folder."""
-    places = [(layout, source) for layout in LAYOUTS]
-    places += [(layout, root) for layout in LAYOUTS for root in sorted(source.glob(layout.folder))]
-    return next(((layout, root) for layout, root in places if layout.is_at(root)), None)
+    candidates = [(layout, source) for layout in LAYOUTS]
+    candidates += [(layout, root) for layout in LAYOUTS for root in sorted(source.glob(layout.folder))]
+    return next(((layout, root) for layout, root in candidates if layout.is_at(root)), None)
 
 
 def read_layout(layout: Layout, root: Path, request: Request) -> Listing:
     read: Callable[[Path, Request], Listing] = pkgutil.resolve_name(f"{__name__}.{layout.reader}")
-    request.findings.notes.append(f"Read {root} as {layout.name}")
+    request.note(f"Read {root} as {layout.name}")
     try:
         return read(root, request)
     except DataError:

@@ -37,7 +37,7 @@ def read_cub(root: Path, request: Request) -> Listing:
     class_ids = np.array([int(class_of[image]) for image in files], np.intp)
     entries = [
         Entry(
-            place=f"images.txt, row {row}",
+            origin=f"images.txt, row {row}",
             path=f"images/{file}",
             label=class_names[int(class_of[image])],
             split="train" if int(is_train[image]) else "test",
@@ -48,17 +48,17 @@ def read_cub(root: Path, request: Request) -> Listing:
         return Listing(root, entries)
 
     # The archive unpacks attributes.txt beside the dataset's folder, and people move it inside.
-    places = [folder / "attributes.txt" for folder in (root, root / "attributes", root.absolute().parent)]
-    attributes = _read_numbered(next(filter(Path.is_file, places), places[0]))
+    candidates = [folder / "attributes.txt" for folder in (root, root / "attributes", root.absolute().parent)]
+    attributes = _read_numbered(next(filter(Path.is_file, candidates), candidates[0]))
     schema = ConceptSchema.from_names(attributes[position + 1] for position in KOH_112)
     per_image = root / "attributes/image_attribute_labels.txt"
     if per_image.is_file():
-        request.findings.notes.append("Concepts are each class's majority vote over its training images")
+        request.note("Concepts are each class's majority vote over its training images")
         present, certainty = _read_votes(per_image, list(files))
         trained = np.array([entry.split == "train" for entry in entries])
         values = _majority(present, certainty, class_ids, trained)
         return Listing(root, entries, ConceptLabels(schema, values, _WEIGHTS[certainty]))
-    request.findings.notes.append("Concepts are those seen in at least half of a class's images")
+    request.note("Concepts are those seen in at least half of a class's images")
     percent = np.loadtxt(root / "attributes/class_attribute_labels_continuous.txt", ndmin=2)
     values = (percent[:, KOH_112] >= 50).astype(np.float32)[class_ids - 1]
     return Listing(root, entries, ConceptLabels(schema, values))

@@ -21,14 +21,14 @@ def read(root: Path, request: Request) -> Listing:
     present = np.loadtxt(lines, np.int8, usecols=range(1, len(names) + 1), ndmin=2) == 1
     chosen = np.argsort(np.abs(present.mean(axis=0) - 0.5), kind="stable")[:_CLASS_ATTRIBUTES]
     digits = present[:, chosen].astype(np.uint8)
-    request.findings.notes.append(f"A class's digits are {', '.join(names[at] for at in chosen)}")
+    request.note(f"A class's digits are {', '.join(names[at] for at in chosen)}")
 
     partition = (root / f"{evaluation}list_eval_partition.txt").read_text("utf-8").strip().splitlines()
     split_of = {file: SPLITS[int(number)] for file, number in map(str.split, partition)}
     files = (line.split(maxsplit=1)[0] for line in lines)
     entries = [
         Entry(
-            place=f"list_attr_celeba.txt, row {row}",
+            origin=f"list_attr_celeba.txt, row {row}",
             path=f"{img}img_align_celeba/{file}",
             label="".join(map(str, bits)),
             split=split_of[file],

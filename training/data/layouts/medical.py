@@ -43,9 +43,9 @@ def read_chexpert(root: Path, request: Request) -> Listing:
                     continue
                 # Paths start with the archive's name, which the folder may no longer have.
                 parts = row.cells[image].split("/")[-4:]
-                entries.append(Entry(table.place(row), "/".join(parts), label, split, group=parts[1]))
+                entries.append(Entry(table.place(row), "/".join(parts), label, split, cluster=parts[1]))
                 values.append(seen)
-    request.findings.notes.append(f"Left out {count(without_class, 'image')} with no finding of any class")
+    request.note(f"Left out {count(without_class, 'image')} with no finding of any class")
     matrix = np.array(values, np.float32).reshape(-1, len(_OBSERVATIONS))
     return Listing(root, entries, ConceptLabels(ConceptSchema.from_names(_OBSERVATIONS), matrix))
 
@@ -70,16 +70,18 @@ def read_ham10000(root: Path, request: Request) -> Listing:
     entries = []
     for file, split in tables.items():
         with open_table(file, file.name) as table:
-            for place, image, diagnosis, lesion in _lesions(table):
+            for origin, image, diagnosis, lesion in _lesions(table):
                 if image == _WITHDRAWN and image not in path_of:
-                    request.findings.notes.append(f"Left out {image}, which was withdrawn from the test set")
+                    request.note(f"Left out {image}, which was withdrawn from the test set")
                 else:
-                    entries.append(Entry(place, path_of.get(image, f"{image}.jpg"), diagnosis, split, lesion))
+                    entries.append(
+                        Entry(origin, path_of.get(image, f"{image}.jpg"), diagnosis, split, lesion)
+                    )
     return Listing(root, entries)
 
 
 def _lesions(table: Table) -> Iterator[tuple[str, str, str, str]]:
-    """Each row's place, image, diagnosis and lesion. ISIC's own tables have a column for each diagnosis."""
+    """Each row's origin, image, diagnosis and lesion. ISIC's own tables have a column for each diagnosis."""
     image, dx, lesion = table.image_column(), table.find_column(["dx"]), table.find_column(["lesion id"])
     one_hot = {name: table.column(name) for name in _DIAGNOSES} if dx is None else {}
     for row in table:

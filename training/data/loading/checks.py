@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from itertools import compress
 from multiprocessing.pool import ThreadPool
 
 import numpy as np
@@ -13,7 +14,7 @@ from gcbm_serve.records.concepts import SEPARATOR
 from gcbm_serve.system.processes import usable_cores
 from gcbm_serve.system.terminal import progress
 from training.data.records.dataset import SPLITS, Dataset
-from training.data.records.findings import Findings, count, some
+from training.data.records.findings import Findings, count, some, some_quoted
 from training.data.records.listing import Entry, Listing
 from training.data.records.regions import Regions
 from training.settings.data import DataSettings
@@ -38,7 +39,7 @@ def check_images(listing: Listing, findings: Findings, *, decode: bool) -> None:
     with ThreadPool(threads) as pool, progress("Checking images", len(entries)) as advance:
         for entry, cause in zip(entries, pool.imap(fault, entries, _CHUNK), strict=True):
             if cause:
-                findings.reject(entry.place, cause)
+                findings.reject(entry.origin, cause)
             advance(1)
 
 
@@ -50,7 +51,7 @@ def check_regions(listing: Listing, roi: Sequence[str], findings: Findings) -> N
             size = image_size(listing.root / entry.path)
             whole += pixel_box(regions[row], size) == (0, 0, *size)
         except ImageError as error:
-            findings.reject(entry.place, str(error))
+            findings.reject(entry.origin, str(error))
     findings.notes.append(f"Regions: {regions.columns}.")
     if whole:
         findings.warnings.append(
@@ -59,29 +60,32 @@ def check_regions(listing: Listing, roi: Sequence[str], findings: Findings) -> N
 
 
 def check_ties(
-    entries: Sequence[Entry], identical: list[list[int]], groups: list[list[int]], findings: Findings
+    entries: Sequence[Entry], identical: list[list[int]], clusters: list[list[int]], findings: Findings
 ) -> None:
-    """Warn of identical images, or one group's images, on two sides of the data's own split."""
+    """Warn of identical images, or one cluster's images, on two sides of the data's own split."""
     for rows in identical:
         same = [entries[row] for row in rows]
-        if len({entry.split for entry in same} - {""}) > 1:
-            places = some([f"{entry.place} ({entry.split})" for entry in same])
-            findings.warnings.append(f"Duplicate across splits: {places}.")
+        if _is_divided(entries, rows):
+            origins = some([f"{entry.origin} ({entry.split})" for entry in same])
+            findings.warnings.append(f"Duplicate across splits: {origins}.")
         if len({entry.label for entry in same}) > 1:
-            places = some([f"{entry.place} ({quoted(entry.label)})" for entry in same])
+            origins = some([f"{entry.origin} ({quoted(entry.label)})" for entry in same])
             twice = len({entry.path for entry in same}) == 1
             kind = f"{same[0].path} is listed twice, with" if twice else "Duplicate with"
-            findings.warnings.append(f"{kind} different classes: {places}.")
-    spread = [
-        quoted(entries[rows[0]].group) for rows in groups if len({entries[r].split for r in rows} - {""}) > 1
-    ]
-    if spread:
-        findings.warnings.append(f"The given splits divide {count(len(spread), 'group')}: {some(spread)}.")
+            findings.warnings.append(f"{kind} different classes: {origins}.")
+    if divided := [entries[rows[0]].cluster for rows in clusters if _is_divided(entries, rows)]:
+        findings.warnings.append(
+            f"The given splits divide {count(len(divided), 'group')}: {some_quoted(divided)}."
+        )
+
+
+def _is_divided(entries: Sequence[Entry], rows: list[int]) -> bool:
+    return len({entries[row].split for row in rows} - {""}) > 1
 
 
 def check_lost_classes(listed: Listing, classes: Sequence[str], findings: Findings) -> None:
     """`listed` is the data with its bad rows, and `classes` are those that are left without them."""
-    bad = Counter(entry.label for entry in listed.entries if entry.label and entry.place in findings.bad_rows)
+    bad = Counter(e.label for e in listed.entries if e.label and e.origin in findings.bad_rows)
     if lost := [f"{quoted(label)} ({rows:,})" for label, rows in bad.items() if label not in classes]:
         findings.doubts.append(
             f"Every row of these classes is bad, so --skip-bad removes them: {some(lost, 50)}."
@@ -127,8 +131,8 @@ def check_concepts(dataset: Dataset, findings: Findings) -> None:
         return
     low, high = np.fmin.reduce(values), np.fmax.reduce(values)
     for fault, hit in (("Constant", low == high), ("Never labelled", np.isnan(low))):
-        if names := [quoted(dataset.schema.concepts[at]) for at in np.flatnonzero(hit)]:
-            findings.warnings.append(f"{fault} in the training images: {some(names, 50)}.")
+        if names := list(compress(dataset.schema.concepts, hit)):
+            findings.warnings.append(f"{fault} in the training images: {some_quoted(names, 50)}.")
 
 
 def describe(dataset: Dataset, given_splits: set[str]) -> list[str]:
@@ -152,5 +156,5 @@ def describe(dataset: Dataset, given_splits: set[str]) -> list[str]:
             values = [concept.removeprefix(group.name + SEPARATOR) for concept in group.concepts]
             lines.append(f"  {group.name}, one of: {some(values)}")
         else:
-            lines.append(f"  {group.name}, any of: {some(list(group.concepts), 6)}")
+            lines.append(f"  {group.name}, any of: {some(group.concepts, 6)}")
     return lines

@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from gcbm_serve.errors import DataError, did_you_mean, quoted
+from gcbm_serve.errors import DataError, quoted
 from gcbm_serve.records.concepts import ConceptSchema
-from gcbm_serve.tables.cells import Names, fold
+from gcbm_serve.system.terminal import notice
+from gcbm_serve.tables.cells import Names
 from gcbm_serve.tables.file_finder import is_file
 from training.data.corrections.applying import apply_corrections
 from training.data.corrections.tables import read_corrections
@@ -26,11 +27,11 @@ from training.data.loading.checks import (
 from training.data.loading.repeats import without_repeats
 from training.data.loading.sources import read_source
 from training.data.records.dataset import AddedLabel, Dataset
-from training.data.records.findings import Findings, conclude, report, some
-from training.data.records.listing import LEFT_OUT, Listing, Request
+from training.data.records.findings import Findings, count, report, some_quoted
+from training.data.records.listing import LEFT_OUT, Listing, Request, rows_by
 from training.data.splitting.duplicates import identical_files
 from training.data.splitting.previous_run import PreviousRun
-from training.data.splitting.splits import assign_splits, related_rows
+from training.data.splitting.splits import assign_splits
 from training.settings.data import DataSettings
 
 
@@ -41,15 +42,14 @@ def load_dataset(
     *,
     need_images: bool = True,
     previous_run: PreviousRun | None = None,
-    in_full: bool = False,
     findings: Findings | None = None,
 ) -> Dataset:
     """The data to train on, with every row in a split. Without `need_images`, the files may be absent.
 
-    `previous_run` is what the run `settings.splits_from` holds. `in_full` reports every problem. `findings`
-    gathers what is reported, for a caller that goes on to `conclude`.
+    `previous_run` is what the run `settings.splits_from` holds. A caller that gathers the `findings` gets
+    every problem looked for and reported.
     """
-    request = Request(settings, findings or Findings(), needs_images=need_images)
+    request, in_full = Request(settings, findings or Findings(), needs_images=need_images), bool(findings)
     # To skip every bad image, each must be decoded. Otherwise a rare damaged one may wait for the encoder.
     dataset = _examine(source, request, seed, previous_run, decode=in_full or settings.skip_bad)
     report(request.findings, skip_bad=settings.skip_bad, in_full=in_full)
@@ -69,39 +69,28 @@ def check_dataset(
     `survey` may add to the report, before its verdict.
     """
     findings = findings or Findings()
-    survey(load_dataset(source, settings, seed, in_full=True, findings=findings, **options))
-    conclude(findings)
+    survey(load_dataset(source, settings, seed, findings=findings, **options))
+    if findings.doubts:
+        notice(f"Training would run, but first check the {count(len(findings.doubts), 'guess')} above.")
+    else:
+        notice("The data is ready for training.")
 
 
 def read_for_model(
-    source: Path,
-    settings: DataSettings,
-    classes: Sequence[str],
-    schema: ConceptSchema,
-    *,
-    repeats: bool = False,
+    source: Path, settings: DataSettings, classes: Sequence[str], schema: ConceptSchema
 ) -> Dataset:
-    """The data in terms of a model's `classes` and `schema`. No image is opened and no split is drawn.
-
-    With `repeats`, an image that is listed several times keeps all its rows.
-    """
-    findings = Findings()
+    """The data in terms of a model's `classes` and `schema`. No image is opened and no split is drawn."""
+    findings, known = Findings(), Names(classes)
     listing = read_source(source, Request(settings, findings, schema, needs_images=False, classes=classes))
-    known = Names(classes)
-    spelling = {label: known.find(label) for label in {entry.label for entry in listing.entries}}
-    causes = {
-        label: f"the model has no class {quoted(label)}.{did_you_mean(label, classes)}"
-        for label, found in spelling.items()
-        if label and found is None
-    }
+    spelling = {label: found for label in listing.classes if (found := known.find(label))}
+    hints = {label: known.suggest(label) for label in listing.classes if label not in spelling}
     for entry in listing.entries:
-        if entry.label in causes:
-            findings.reject(entry.place, causes[entry.label])
-    entries = [entry._replace(label=spelling[entry.label] or "") for entry in listing.entries]
-    listing = _without_bad_rows(
-        replace(listing, entries=entries, concepts=listing.labels.aligned(schema)), findings
-    )
-    listing = listing if repeats else without_repeats(listing, findings, settings.roi)
+        if entry.label in hints:
+            findings.reject(
+                entry.origin, f"the model has no class {quoted(entry.label)}.{hints[entry.label]}"
+            )
+    listing = replace(listing, concepts=listing.labels.aligned(schema)).with_classes(spelling)
+    listing = without_repeats(_without_bad_rows(listing, findings), findings, settings.roi)
     if not listing.entries:
         findings.blockers.append(f"{source} has no usable rows.")
     report(findings, skip_bad=settings.skip_bad, in_full=False)
@@ -119,32 +108,31 @@ def _examine(
     listing = without_repeats(_without_bad_rows(listed, findings), findings, settings.roi)
     listing = _with_splits(listing, request, seed, previous_run)
     listing, corrections = _with_corrections(listing, request, previous_run)
-    listing = listing.take([row for row, entry in enumerate(listing.entries) if entry.split != LEFT_OUT])
+    listing = listing.where(lambda entry: entry.split != LEFT_OUT)
     if request.needs_images:
-        added = [entry for entry in listing.entries if entry.place in corrections]
+        added = [entry for entry in listing.entries if entry.origin in corrections]
         check_images(Listing(listed.root, [*listed.entries, *added]), findings, decode=decode)
         if settings.roi:
             check_regions(_without_bad_rows(listing, findings), settings.roi, findings)
     usable = _without_bad_rows(listing, findings)
     if settings.skip_bad and findings.bad_rows:
         usable = _without_lost_concepts(usable, listed, findings)
-    classes = sorted({entry.label for entry in usable.entries}, key=lambda c: (fold(c), c))
-    kept = tuple(one for place, one in corrections.items() if place not in findings.bad_rows)
-    dataset = replace(_as_dataset(usable, classes, settings), corrections=kept)
+    kept = tuple(one for origin, one in corrections.items() if origin not in findings.bad_rows)
+    dataset = replace(_as_dataset(usable, usable.classes, settings), corrections=kept)
     if not dataset.schema.concepts:
         findings.blockers.append(
             f"{source} gives no concepts. Add concept columns, a class-by-concept matrix "
             "(--class-concepts) or a list of concepts in words (--concepts)."
         )
     if listing.entries and not usable.entries:
-        found = any(is_file(listing.root, entry.path) for entry in listing.entries)
+        found = any(is_file(listing.root, path) for path in listing.paths)
         advice = "" if found else " Give their folder with --images."
         findings.blockers.append(f"No image could be read in {listing.root}.{advice}")
         return dataset
     stated = {entry.split for entry in (listing if previous_run else listed).entries} | {"train"}
     if usable.entries:
         findings.notes += describe(dataset, stated)
-    check_lost_classes(listed, classes, findings)
+    check_lost_classes(listed, dataset.classes, findings)
     check_classes(dataset, stated, settings, findings)
     if settings.concepts is None:
         check_concepts(dataset, findings)
@@ -153,16 +141,13 @@ def _examine(
 
 def _with_splits(listing: Listing, request: Request, seed: int, previous_run: PreviousRun | None) -> Listing:
     entries = listing.entries
-    identical = identical_files(listing.root, [entry.path for entry in entries])
-    groups = related_rows(entries)
-    check_ties(entries, identical, groups, request.findings)
+    identical, clusters = identical_files(listing.root, listing.paths), rows_by(e.cluster for e in entries)
+    check_ties(entries, identical, clusters, request.findings)
     if previous_run:
-        splits = previous_run.assign_splits(listing, identical + groups, request.findings)
+        splits = previous_run.assign_splits(listing, identical + clusters, request.findings)
     else:
-        splits = assign_splits(entries, identical + groups, request.settings, seed)
-    return replace(
-        listing, entries=[e._replace(split=split) for e, split in zip(entries, splits, strict=True)]
-    )
+        splits = assign_splits(entries, identical + clusters, request.settings, seed)
+    return replace(listing, entries=[e._replace(split=s) for e, s in zip(entries, splits, strict=True)])
 
 
 def _with_corrections(
@@ -178,16 +163,15 @@ def _with_corrections(
 
 
 def _without_bad_rows(listing: Listing, findings: Findings) -> Listing:
-    good = [row for row, entry in enumerate(listing.entries) if entry.place not in findings.bad_rows]
-    return listing if len(good) == len(listing.entries) else listing.take(good)
+    return listing.where(lambda entry: entry.origin not in findings.bad_rows)
 
 
 def _without_lost_concepts(usable: Listing, listed: Listing, findings: Findings) -> Listing:
     """A concept that only the bad rows told apart, such as a value that only they have, goes with them."""
-    schema, lost = usable.schema, listed.labels.varying() & ~usable.labels.varying()
+    schema, lost = usable.labels.schema, listed.labels.varying() & ~usable.labels.varying()
     if not lost.any() or not usable.entries:
         return usable
-    names = some(list(map(quoted, compress(schema.concepts, lost))), 50)
+    names = some_quoted(compress(schema.concepts, lost), 50)
     findings.warnings.append(f"Left out, as they are constant without the bad rows: {names}.")
     exclusive = [group.name for group in schema.groups if group.exclusive]
     kept = ConceptSchema.from_names(compress(schema.concepts, ~lost), exclusive)
@@ -199,14 +183,14 @@ def _as_dataset(listing: Listing, classes: Sequence[str], settings: DataSettings
     position = {name: at for at, name in enumerate(classes)}
     return Dataset(
         root=listing.root.absolute(),
-        paths=tuple(entry.path for entry in entries),
+        paths=tuple(listing.paths),
         classes=tuple(classes),
         labels=np.array([position[entry.label] for entry in entries], np.int64),
         schema=concepts.schema,
         concepts=concepts.values,
         splits=np.array([entry.split for entry in entries], "U5"),
         certainty=concepts.certainty,
-        groups=np.array([entry.group for entry in entries]) if any(e.group for e in entries) else None,
+        groups=np.array([entry.cluster for entry in entries]) if any(e.cluster for e in entries) else None,
         columns=listing.columns,
         roi=settings.roi,
     )

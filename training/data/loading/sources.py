@@ -1,6 +1,6 @@
 """Telling what kind of dataset a path is, and reading it into a listing."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
@@ -15,11 +15,10 @@ from training.data.reading.class_matrix import with_class_concepts
 from training.data.reading.class_names import chosen_classes
 from training.data.reading.labelled_table import SplitTable, read_tables, schema_in_words
 from training.data.records.dataset import SPLITS, split_mentioned
-from training.data.records.findings import some
+from training.data.records.findings import some, some_quoted
 from training.data.records.listing import Listing, Request
 
-_TABLE_SETTINGS = (
-    "sheet",
+_COLUMN_SETTINGS = (
     "image_column",
     "label_column",
     "class_columns",
@@ -54,24 +53,23 @@ def read_source(source: Path, request: Request) -> Listing:
 def _read_folder(folder: Path, request: Request) -> Listing:
     settings = request.settings
     # A user who names a column wants the table as it is, and not a paper's reading of it.
-    named = [f"--{name.replace('_', '-')}" for name in _TABLE_SETTINGS if getattr(settings, name)]
+    named = [name for name in ("sheet", *_COLUMN_SETTINGS) if getattr(settings, name)]
     known = None if named else find_layout(folder)
     if known and (known[1] == folder or not _is_outranked(known[0].name, folder, request)):
         listing = read_layout(*known, request)
-    elif (tables := _tables_in(folder, request)) or (
-        tables := _tables_in_splits(tree := Tree(folder), bool(named), request)
-    ):
+    elif tables := _tables_in(folder, request):
         return read_tables(tables, folder, request)
-    elif named and request.schema is None:
-        raise DataError(f"{named[0]} is for a table, but {folder} holds no table of images.")
     else:
+        tree = Tree(folder)
+        if (named or not tree.has_classes) and (tables := _tables_in_splits(tree, request)):
+            return read_tables(tables, folder, request)
+        if named and request.schema is None:
+            raise DataError(
+                f"--{named[0].replace('_', '-')} is for a table, but {folder} holds no table of images."
+            )
         listing = read_class_folders(tree, request)
     listing = replace(listing, root=settings.images or listing.root)
-    if settings.classes:
-        names = chosen_classes((entry.label for entry in listing.entries), request)
-        listing = listing.take([row for row, entry in enumerate(listing.entries) if entry.label in names])
-        listing = replace(listing, entries=[e._replace(label=names[e.label]) for e in listing.entries])
-    return listing
+    return listing.with_classes(chosen_classes(listing.classes, request)) if settings.classes else listing
 
 
 def _is_outranked(layout: str, folder: Path, request: Request) -> bool:
@@ -82,7 +80,7 @@ def _is_outranked(layout: str, folder: Path, request: Request) -> bool:
             f"Read {some(own)}, and not the {layout} beside it. To choose, give one of them as DATA."
         )
     elif files:
-        request.findings.notes.append(f"Left out beside {layout}: {some([file.name for file in files])}")
+        request.note(f"Left out beside {layout}: {_names(files)}")
     return bool(own)
 
 
@@ -91,12 +89,10 @@ def _names_classes(file: Path) -> bool:
     try:
         with open_table(file, sheet=next(iter(sheets_of(file)), None)) as table:
             image = table.image_column()
-            names = [name for name in roles.LIKELY_LABEL if name != "y"]
             if table.find_column(roles.LABEL) is not None:
                 return True
-            return table.find_column(names) is not None and any(
-                is_image_name(r.cells[image]) for r in table.sample
-            )
+            likely = table.find_column([name for name in roles.LIKELY_LABEL if name != "y"])
+            return likely is not None and any(is_image_name(row.cells[image]) for row in table.sample)
     except DataError:
         return False
 
@@ -105,13 +101,10 @@ def _table_files(folder: Path, request: Request) -> list[Path]:
     settings = request.settings
     others = settings.concepts, settings.class_concepts, settings.points, *settings.add
     given = {path.resolve() for path in others if path}
-    files = [
-        file for file in sorted(folder.iterdir()) if is_visible(file.name) and file.resolve() not in given
-    ]
+    files = sorted(file for file in folder.iterdir() if is_visible(file.name) and file.resolve() not in given)
     # Most JSON files are no tables, so one counts only if it is clearly of images and classes.
-    return [file for file in files if file.suffix.lower() in TABLE_SUFFIXES] or [
-        file for file in files if file.suffix.lower() == ".json" and _names_classes(file)
-    ]
+    tables = [file for file in files if file.suffix.lower() in TABLE_SUFFIXES]
+    return tables or [file for file in files if file.suffix.lower() == ".json" and _names_classes(file)]
 
 
 def _tables_in(folder: Path, request: Request) -> list[SplitTable]:
@@ -121,55 +114,48 @@ def _tables_in(folder: Path, request: Request) -> list[SplitTable]:
     # Beside the table that has the classes, one such as train_boxes.csv says something else.
     with_classes = list(filter(_names_classes, files)) if by_split and by_split != files else []
     if with_classes and not set(with_classes) & set(by_split):
-        request.findings.notes.append(
-            f"Left out, as it has no class: {some([file.name for file in by_split])}"
-        )
+        request.note(f"Left out, as it has no class: {_names(by_split)}")
         files, by_split = with_classes, []
     if not by_split:
-        listed = [
-            file for file in files if _lists_images(SplitTable(file, "", request.settings.sheet), request)
-        ]
-        if len(listed) > 1:
-            raise DataError(
-                f"{folder} holds several tables of images: {some([file.name for file in listed])}. "
-                "Give one of them, or put train, val and test in their names."
-            )
-        return [table for file in listed for table in _sheets(file, "", request)]
+        return _only_table(folder, files, "", request)
     if len({file.stem for file in by_split}) < len(by_split):
-        names = some([file.name for file in by_split])
-        raise DataError(f"{folder} holds a split in two formats: {names}. Keep one of each.")
-    if others := [file.name for file in files if file not in by_split]:
-        request.findings.notes.append(f"Left out, as no split is in the name: {some(others)}")
-    return _in_order(
-        table for file in by_split for table in _sheets(file, split_mentioned(file.stem) or "", request)
-    )
+        raise DataError(f"{folder} holds a split in two formats: {_names(by_split)}. Keep one of each.")
+    if others := [file for file in files if file not in by_split]:
+        request.note(f"Left out, as no split is in the name: {_names(others)}")
+    return _in_order(t for file in by_split for t in _sheets(file, split_mentioned(file.stem) or "", request))
 
 
-def _tables_in_splits(tree: Tree, asked: bool, request: Request) -> list[SplitTable]:
-    """The table in each split's folder, as Roboflow and Hugging Face write them. Class folders come first."""
+def _tables_in_splits(tree: Tree, request: Request) -> list[SplitTable]:
+    """The table in each split's folder, as Roboflow and Hugging Face write them."""
     tables = []
-    for name, split in tree.splits.items() if asked or not tree.has_classes else ():
+    for name, split in tree.splits.items():
         folder = tree.source.joinpath(*tree.top, name)
-        files = [file for file in _table_files(folder, request) if _lists_images(SplitTable(file), request)]
-        if len(files) > 1:
-            raise DataError(
-                f"{folder} holds several tables of images: {some([f.name for f in files])}. Keep one."
-            )
-        tables += [table for file in files for table in _sheets(file, split, request)]
+        tables += _only_table(folder, _table_files(folder, request), split, request)
     if tables and (bare := set(tree.splits) - {table.path.parent.name for table in tables}):
-        request.findings.warnings.append(
-            f"Left out, as they have no table: {some(sorted(map(quoted, bare)))}."
-        )
+        request.warn(f"Left out, as they have no table: {some_quoted(sorted(bare))}.")
     return _in_order(tables)
 
 
-def _sheets(file: Path, split: str, request: Request) -> Sequence[SplitTable]:
+def _only_table(folder: Path, files: list[Path], split: str, request: Request) -> list[SplitTable]:
+    """The one of `files` that lists images, if any does."""
+    listed = [file for file in files if _lists_images(file, request.settings.sheet, request)]
+    if len(listed) > 1:
+        advice = "Keep one." if split else "Give one of them, or put train, val and test in their names."
+        raise DataError(f"{folder} holds several tables of images: {_names(listed)}. {advice}")
+    return _sheets(listed[0], split, request) if listed else []
+
+
+def _names(files: list[Path]) -> str:
+    return some(file.name for file in files)
+
+
+def _sheets(file: Path, split: str, request: Request) -> list[SplitTable]:
     """A file's table. Of a workbook: the sheet asked for, those named for splits, or the likeliest."""
     titles = [] if request.settings.sheet else sheets_of(file)
     if len(titles) < 2:
         return [SplitTable(file, split, request.settings.sheet)]
     sheets = [SplitTable(file, split or split_mentioned(title) or "", title) for title in titles]
-    listed = [sheet for sheet in sheets if _lists_images(sheet, request)] or sheets[:1]
+    listed = [sheet for sheet in sheets if _lists_images(file, sheet.sheet, request)] or sheets[:1]
     read = _in_order(sheet for sheet in listed if sheet.split)
     if len({sheet.split for sheet in read}) < 2:
         read = [listed[0]._replace(split=split)]
@@ -186,17 +172,17 @@ def _in_order(tables: Iterable[SplitTable]) -> list[SplitTable]:
     return sorted(tables, key=lambda table: (*SPLITS, "").index(table.split))
 
 
-def _lists_images(file: SplitTable, request: Request) -> bool:
+def _lists_images(file: Path, sheet: str | None, request: Request) -> bool:
     """A sheet, such as a legend, need not even be a table. A file that is none is reported."""
     opened = False
     try:
-        with open_table(file.path, sheet=file.sheet or next(iter(sheets_of(file.path)), None)) as table:
+        with open_table(file, sheet=sheet or next(iter(sheets_of(file)), None)) as table:
             opened = True
             table.image_column(request.settings.image_column, but=request.settings.picture_columns)
     except DataError as error:
-        if file.sheet is None and not opened:
+        if sheet is None and not opened:
             raise
-        if file.sheet is None or request.settings.sheet:
+        if sheet is None or request.settings.sheet:
             notice(f"Not read as the dataset: {error}")
         return False
     return True

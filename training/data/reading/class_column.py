@@ -4,13 +4,13 @@ import os
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
-from itertools import islice
+from itertools import compress, islice
 from pathlib import PurePosixPath
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gcbm_serve.errors import DataError, quoted
+from gcbm_serve.errors import DataError
 from gcbm_serve.records.concepts import SEPARATOR
 from gcbm_serve.tables import clean_path, roles
 from gcbm_serve.tables.cells import Names, fold, is_unlabelled, parse_number, parse_probability
@@ -23,7 +23,6 @@ from training.data.records.listing import Request
 Choice = tuple[Column, ...]
 """One column of classes, or a yes/no column for each class."""
 
-_CLASS_NAMES = roles.LABEL + roles.LIKELY_LABEL
 _CLASS_WORD = re.compile(
     r"\b(class\w*|labels?|target|diagnos\w+|dx|category|species|outcome|pathology|histology|malignan\w+|truth)\b"
 )
@@ -43,9 +42,9 @@ _LEAST_ROWS = 20
 def find_class(columns: Sequence[Column], image: Column, sheet: Sheet, request: Request) -> Choice:
     """By its name, by agreeing with the images' folders, or as the only candidate. A guess leaves a doubt."""
     columns = _fitting_a_model(columns, request) or columns
-    by_name = {fold(column.name): column for column in columns}
+    by_name = {column.folded: column for column in columns}
     if label := next((by_name[name] for name in roles.LABEL if name in by_name), None):
-        rivals = roles.LABEL if fold(label.name) in roles.PLAIN_LABEL else _CLASS_NAMES
+        rivals = roles.LABEL if label.folded in roles.PLAIN_LABEL else roles.ANY_LABEL
         _doubt_rivals(label, [by_name[name] for name in rivals if name in by_name], request)
         return (label,)
     likely = [c for name, c in by_name.items() if name in roles.LIKELY_LABEL and not _why_no_class(c)]
@@ -59,76 +58,67 @@ def find_class(columns: Sequence[Column], image: Column, sheet: Sheet, request: 
         return candidates[0]
     candidates = candidates or _by_content(columns, request)
     if len(candidates) != 1:
-        names = f": it could be {some(list(map(spelled, candidates)))}" if candidates else ""
+        names = f": it could be {some(map(spelled, candidates))}" if candidates else ""
         one_hot = " or --class-columns" if any(len(choice) > 1 for choice in candidates) else ""
         raise DataError(
             f"Can't tell which column of {sheet.name} holds the class{names}. "
             f"Name one 'label', or choose it with --label-column{one_hot}."
         )
-    if any(column not in candidates[0] and why_no_category(column) is None for column in columns):
-        flag = "--class-columns" if len(candidates[0]) > 1 else "--label-column"
-        request.doubt(
-            f"Took {spelled(candidates[0])} for the class, with no name to go by. Confirm with {flag}."
-        )
-    return candidates[0]
+    (choice,) = candidates
+    if any(column not in choice and why_no_category(column) is None for column in columns):
+        flag = "--class-columns" if len(choice) > 1 else "--label-column"
+        request.doubt(f"Took {spelled(choice)} for the class, with no name to go by. Confirm with {flag}.")
+    return choice
 
 
 def spelled(choice: Choice) -> str:
-    names = some([quoted(column.name) for column in choice], 12)
-    return names if len(choice) == 1 else f"the one-hot columns ({names})"
+    return str(choice[0]) if len(choice) == 1 else f"the one-hot columns ({some(choice, 12)})"
 
 
 def class_of_rows(choice: Choice, sheet: Sheet, request: Request) -> Column:
     """Each row's class. A row that has none, or several, is rejected."""
     if len(choice) == 1:
         label = choice[0].mapped(_unwrapped)
-        sheet.reject(label, {"": f"{quoted(label.name)} is blank."})
+        sheet.reject(label, {"": f"{label} is blank."})
         if (why := _why_no_class(label)) and not request.settings.label_column:
-            request.doubt(f"Took {quoted(label.name)} for the class, but it holds {why}. See --label-column.")
+            request.doubt(f"Took {label} for the class, but it holds {why}. See --label-column.")
         return label
     ticks, label = _ticks(choice), _as_one_column(choice)
     for row in np.flatnonzero(ticks.sum(axis=0) != 1):
-        names = [quoted(column.name) for column, tick in zip(choice, ticks[:, row], strict=True) if tick]
-        cause = (
-            f"{' and '.join(names)} are all set, but an image has one class." if names else "no class is set."
-        )
-        sheet.findings.reject(sheet.places[row], cause)
+        names = " and ".join(map(str, compress(choice, ticks[:, row])))
+        cause = f"{names} are all set, but an image has one class." if names else "no class is set."
+        sheet.findings.reject(sheet.origins[row], cause)
     return label
 
 
 def without_the_class(columns: Sequence[Column], label: Column, request: Request) -> list[Column]:
     """`columns` but those that are the class under another name. As concepts they would leak it."""
-    copies = [c for c in columns if fold(c.name) in _CLASS_NAMES and _restates(c, label)]
+    copies = [c for c in columns if c.folded in roles.ANY_LABEL and _restates(c, label)]
     finer = []
     if request.schema is None:  # A model's concepts are settled.
         copies += [column for column in columns if _marks_one_class(column, label)]
-        named = [c for c in columns if c not in copies and _CLASS_WORD.search(fold(c.name))]
+        named = [c for c in columns if c not in copies and _CLASS_WORD.search(c.folded)]
         finer = [column for column in named if SEPARATOR not in column.name and _gives_away(column, label)]
     if copies:
-        request.findings.notes.append(
-            f"Left out as the class again: {some([quoted(c.name) for c in copies])}"
-        )
+        request.note(f"Left out as the class again: {some(copies)}")
     if finer:
-        request.findings.warnings.append(
-            f"Left out {some([quoted(c.name) for c in finer])}, which all but gives the class away. "
-            "--concept-columns keeps it."
+        request.warn(
+            f"Left out {some(finer)}, which all but gives the class away. --concept-columns keeps it."
         )
     return [column for column in columns if column not in (*copies, *finer)]
 
 
 def warn_of_leaks(concepts: Sequence[Column], label: Column, request: Request) -> None:
-    verdicts = [c for c in concepts if SEPARATOR not in c.name and _VERDICT.search(fold(c.name))]
-    leaks = [quoted(c.name) for c in concepts if _gives_away(c, label, _PARTLY if c in verdicts else _MOSTLY)]
+    verdicts = [c for c in concepts if SEPARATOR not in c.name and _VERDICT.search(c.folded)]
+    leaks = [str(c) for c in concepts if _gives_away(c, label, _PARTLY if c in verdicts else _MOSTLY)]
     leaks += [spelled(run) for run in _one_hot_runs(concepts) if _gives_away(_as_one_column(run), label)]
-    if leaks:
-        message = f"{some(leaks)} may give the class away"
-        if request.settings.concept_columns:
-            request.findings.warnings.append(f"{message}.")
-        else:
-            request.doubt(
-                f"{message}. What can't be seen in the image is no concept: name it in --ignore-columns. "
-                "To keep it, list the concepts with --concept-columns."
-            )
+    if leaks and request.settings.concept_columns:
+        request.warn(f"{some(leaks)} may give the class away.")
+    elif leaks:
+        request.doubt(
+            f"{some(leaks)} may give the class away. What can't be seen in the image is no concept: "
+            "name it in --ignore-columns. To keep it, list the concepts with --concept-columns."
+        )
 
 
 def _fitting_a_model(columns: Sequence[Column], request: Request) -> list[Column]:
@@ -162,8 +152,7 @@ def _doubt_rivals(label: Column, others: Iterable[Column], request: Request) -> 
     rivals = [c for c in others if c is not label and not why_no_category(c) and not _restates(c, label)]
     if rivals := [column for column in rivals if SEPARATOR not in column.name]:
         request.doubt(
-            f"Took {quoted(label.name)} for the class, but it could be "
-            f"{some([quoted(column.name) for column in rivals])}. Choose with --label-column."
+            f"Took {label} for the class, but it could be {some(rivals)}. Choose with --label-column."
         )
 
 
@@ -178,7 +167,7 @@ def _is_yes_no(column: Column) -> bool:
 
 def _ticks(columns: Sequence[Column]) -> NDArray[np.bool_]:
     """`[columns, rows]`. A blank is no tick."""
-    return np.array([np.array([parse_probability(x) == 1 for x in c.distinct])[c.codes] for c in columns])
+    return np.array([column.parsed(lambda cell: parse_probability(cell) == 1, bool) for column in columns])
 
 
 def _one_hot_runs(columns: Sequence[Column]) -> list[Choice]:
@@ -201,7 +190,7 @@ def _as_one_column(run: Choice) -> Column:
     """The name of each row's ticked column, without a prefix such as the `label_` of `pandas.get_dummies`."""
     names = [column.name for column in run]
     prefix = re.sub(r"[^\s_:=-]*$", "", os.path.commonprefix(names))  # noqa: RUF071 - they are no paths
-    if fold(prefix.strip(" _:=-")) in (*_CLASS_NAMES, "is"):
+    if fold(prefix.strip(" _:=-")) in (*roles.ANY_LABEL, "is"):
         names = [name.removeprefix(prefix) or name for name in names]
     ticks = _ticks(run)
     chosen = np.where(ticks.sum(axis=0) == 1, ticks.argmax(axis=0), len(run))

@@ -9,7 +9,7 @@ from gcbm_serve.errors import DataError, quoted
 from gcbm_serve.images.formats import image_files, is_image_name, walk
 from gcbm_serve.tables.cells import fold
 from training.data.records.dataset import split_mentioned, split_named
-from training.data.records.findings import count, some
+from training.data.records.findings import count, some, some_quoted
 from training.data.records.listing import Entry, Listing, Request
 
 # What datasets call the folders that hold one kind of file.
@@ -33,17 +33,17 @@ class Tree:
         self.top, below = _unwrapped({path: path.split("/")[:-1] for path in self.paths})
         self.splits = _split_folders(below.values())
         """By the name of each folder in `top` that is a split, which one."""
-        self.placed: dict[str, tuple[str, list[str]]] = {}
+        self.filed: dict[str, tuple[str, list[str]]] = {}
         for name, split in self.splits.items():
             inside = {path: folders[1:] for path, folders in below.items() if folders[:1] == [name]}
-            self.placed |= {path: (split, folders) for path, folders in _unwrapped(inside)[1].items()}
+            self.filed |= {path: (split, folders) for path, folders in _unwrapped(inside)[1].items()}
         if not self.splits:
             inner = {path: split_named("".join(folders[1:2])) for path, folders in below.items() if folders}
             by_split = all(inner.values())
-            self.placed = {
+            self.filed = {
                 p: (s, below[p][:1]) if s and by_split else ("", below[p]) for p, s in inner.items()
             }
-        self.classes = {folders[0] for _, folders in self.placed.values() if folders}
+        self.classes = {folders[0] for _, folders in self.filed.values() if folders}
 
     @property
     def has_classes(self) -> bool:
@@ -51,11 +51,10 @@ class Tree:
 
 
 def read_class_folders(tree: Tree, request: Request) -> Listing:
-    source, findings = tree.source, request.findings
-    passed_over = _passed_over(source)
+    source, passed_over = tree.source, _passed_over(tree.source)
     entries, loose = [], []
     for path in tree.paths:
-        split, folders = tree.placed.get(path, ("", []))
+        split, folders = tree.filed.get(path, ("", []))
         if folders:
             entries.append(Entry(path, path, unicodedata.normalize("NFC", folders[0]), split))
         else:
@@ -64,22 +63,20 @@ def read_class_folders(tree: Tree, request: Request) -> Listing:
         others = f" Its files are not named as images: {_counted(passed_over)}." if passed_over else ""
         raise DataError(f"{source} holds no table, no images and no known dataset.{others}")
     if not entries:
-        splits = f", as {some(list(map(quoted, tree.splits)))} are splits" if tree.splits else ""
-        raise DataError(
-            f"{source} holds images but no classes{splits}. Add a table, or one folder for each class."
-        )
+        splits = f", as {some_quoted(tree.splits)} are splits" if tree.splits else ""
+        advice = "Add a table, or one folder for each class."
+        raise DataError(f"{source} holds images but no classes{splits}. {advice}")
     if loose:
-        findings.warnings.append(f"Left out {count(len(loose), 'image')} of no class: {some(loose, 3)}.")
+        request.warn(f"Left out {count(len(loose), 'image')} of no class: {some(loose, 3)}.")
     if passed_over:
-        message = (
-            f"Passed over {count(passed_over.total(), 'file')} not named as images: {_counted(passed_over)}"
-        )
+        files = count(passed_over.total(), "file")
+        message = f"Passed over {files} not named as images: {_counted(passed_over)}"
         if _NO_PICTURES.issuperset(passed_over):
-            findings.notes.append(message)
+            request.note(message)
         else:
             request.doubt(f"{message}. Convert those that are pictures to PNG or JPEG, and move the others.")
     _doubt_classes(tree, request)
-    findings.notes.append(f"Read {source}: one folder for each class")
+    request.note(f"Read {source}: one folder for each class")
     return Listing(source, entries)
 
 
@@ -101,9 +98,8 @@ def _split_folders(paths: Iterable[Sequence[str]]) -> dict[str, str]:
     for folders in filter(None, paths):
         holds_folders[folders[0]] |= len(folders) > 1
     splits = {name: split for name in holds_folders if (split := split_named(name) or split_mentioned(name))}
-    if _sound_like_splits(splits) and (
-        any(map(holds_folders.get, splits)) or len(splits) == len(holds_folders)
-    ):
+    stand_alone = len(splits) == len(holds_folders)
+    if _sound_like_splits(splits) and (stand_alone or any(map(holds_folders.get, splits))):
         return dict(splits)
     named = {name: split for name, split in splits.items() if split_named(name)}
     mostly_named = _sound_like_splits(named) and 2 * len(named) > len(holds_folders)
@@ -118,7 +114,7 @@ def _sound_like_splits(names: Iterable[str]) -> bool:
 def _doubt_classes(tree: Tree, request: Request) -> None:
     names = some(sorted(map(quoted, tree.classes)))
     inner: dict[str, set[str]] = defaultdict(set)
-    for _, folders in tree.placed.values():
+    for _, folders in tree.filed.values():
         if len(folders) > 1:
             inner[folders[1]].add(folders[0])
     shared = sorted(quoted(name) for name, around in inner.items() if 2 * len(around) > len(tree.classes) > 1)

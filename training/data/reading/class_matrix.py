@@ -9,14 +9,13 @@ from gcbm_serve.tables import open_table, roles
 from gcbm_serve.tables.cells import Names
 from training.data.reading.concept_labels import read_concept_labels
 from training.data.reading.sheet import Sheet
-from training.data.records.findings import Findings, some
+from training.data.records.findings import Findings, some_quoted
 from training.data.records.listing import Listing, Request
 
 
 def with_class_concepts(listing: Listing, path: Path, request: Request) -> Listing:
     """Give each image its class's row of the matrix at `path`, in place of any labels of its own."""
-    classes = sorted({entry.label for entry in listing.entries} - {""})
-    known = Names(classes)
+    known = Names(listing.classes)
 
     def classes_among(cells: Iterable[str]) -> int:
         return sum(known.find(cell) is not None for cell in cells)
@@ -30,18 +29,15 @@ def with_class_concepts(listing: Listing, path: Path, request: Request) -> Listi
     row_of: dict[str, int] = {}
     for row, cell in enumerate(key):
         if (label := known.find(cell)) and row_of.setdefault(label, row) != row:
-            sheet.findings.reject(sheet.places[row], f"the class {quoted(label)} is listed twice.")
+            sheet.findings.reject(sheet.origins[row], f"the class {quoted(label)} is listed twice.")
     # Another column for the class, such as its name beside its number, would give the answer away.
     others = sheet.without([*request.settings.ignore_columns, *roles.LABEL])
     others = sheet.chosen([column for column in others if column is not key], request.settings)
     matrix = read_concept_labels(sheet, others, request)
-    if sheet.findings.bad_rows or not sheet.places:
+    if sheet.findings.bad_rows or not sheet.origins:
         raise DataError("\n".join(sheet.findings.listed_bad_rows()) or f"{path} has a header but no rows.")
-    if missing := [label for label in classes if label not in row_of]:
-        unmatched = [cell for cell in key.distinct[1:] if known.find(cell) is None]
-        raise DataError(
-            f"{path} has no row for the class {some([quoted(label) for label in missing])}."
-            f"{did_you_mean(missing[0], unmatched)}"
-        )
-    request.findings.notes.append(f"Concepts are given for each class by {path}")
+    if missing := [label for label in listing.classes if label not in row_of]:
+        hint = did_you_mean(missing[0], [cell for cell in key.distinct[1:] if known.find(cell) is None])
+        raise DataError(f"{path} has no row for the class {some_quoted(missing)}.{hint}")
+    request.note(f"Concepts are given for each class by {path}")
     return replace(listing, concepts=matrix.take([row_of.get(entry.label, 0) for entry in listing.entries]))

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable
 
-from gcbm_serve.errors import DataError, did_you_mean, quoted
+from gcbm_serve.errors import DataError, quoted
 from gcbm_serve.tables.cells import Names
-from training.data.records.findings import some
+from training.data.records.findings import some_quoted
 from training.data.records.listing import Request
 
 
@@ -18,17 +18,15 @@ def chosen_classes(labels: Iterable[str], request: Request) -> dict[str, str]:
     for choice in request.settings.classes:
         name, _, old = (choice, "", choice) if known.find(choice) else map(str.strip, choice.partition("="))
         for text in [old] if known.find(old) else [one.strip() for one in (old or name).split(",")]:
-            label = known.find(text)
+            if request.classes and not known.find(text):
+                continue  # Other data for a model need not have all of its classes.
+            label = known.require(text, "For --classes, the data has no class")
             new = name if old and old != choice else label
-            if label and new and names.setdefault(label, new) != new:
-                raise DataError(
-                    f"--classes puts {quoted(label)} in both {quoted(names[label])} and {quoted(new)}."
-                )
-            if label is None and not request.classes:
-                hint = did_you_mean(text, present)
-                raise DataError(f"--classes names {quoted(text)}, which is no class of the data.{hint}")
+            if new and names.setdefault(label, new) != new:
+                both = f"{quoted(names[label])} and {quoted(new)}"
+                raise DataError(f"--classes puts {quoted(label)} in both {both}.")
     # Other data for the same model may already use the new names.
     names = {label: label for label in present if Names(request.classes).find(label)} | names
-    if dropped := [quoted(label) for label in present if label not in names]:
-        request.findings.notes.append(f"Left out, as --classes doesn't name them: {some(dropped)}")
+    if dropped := [label for label in present if label not in names]:
+        request.note(f"Left out, as --classes doesn't name them: {some_quoted(dropped)}")
     return names

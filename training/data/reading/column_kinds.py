@@ -1,7 +1,6 @@
 """Which columns of a table are concepts, and of which kind."""
 
 import re
-import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from itertools import filterfalse
@@ -9,7 +8,15 @@ from itertools import filterfalse
 from gcbm_serve.errors import DataError, quoted
 from gcbm_serve.images.formats import is_image_name
 from gcbm_serve.records.concepts import SEPARATOR, ConceptSchema
-from gcbm_serve.tables.cells import Names, fold, is_unknown, is_unlabelled, parse_number, parse_probability
+from gcbm_serve.tables.cells import (
+    Names,
+    fold,
+    is_unknown,
+    is_unlabelled,
+    parse_number,
+    parse_probability,
+    tidy,
+)
 from gcbm_serve.tables.several_values import means_none, values_of
 from training.data.reading.sheet import Column
 from training.data.records.findings import some
@@ -39,41 +46,47 @@ _DATE = re.compile(r"\d{4}-\d\d-\d\d|\d\d?[./]\d\d?[./]\d{2,4}\b")
 
 def infer_schema(columns: Sequence[Column], request: Request) -> tuple[ConceptSchema, list[Column]]:
     """The concepts that `columns` hold, and the columns that hold any."""
-    settings, findings = request.settings, request.findings
-    declared = Names(settings.category_columns)
-    concepts: list[str] = []
+    concepts: dict[Column, list[str]] = {}
     exclusive: list[str] = []
-    kept: list[Column] = []
-    left_out: dict[str, list[str]] = {}
+    left_out: dict[str, list[Column]] = {}
     for column in columns:
-        name, counts = unicodedata.normalize("NFC", column.name), column.counts()
-        forced = bool(counts) and declared.find(name) is not None
-        if not forced and _holds_probabilities(name, counts):
-            reason, own = _why_no_probability(column, request), [name]
+        match _kind_of(column, request):
+            case str(reason):
+                left_out.setdefault(reason, []).append(column)
+            case names, is_exclusive:
+                concepts[column] = names
+                exclusive += [tidy(column.name)] if is_exclusive else []
+    for reason, unfit in left_out.items():
+        if request.settings.concept_columns:
+            request.warn(f"Can't be concepts, and left out as {reason}: {some(unfit, 50)}.")
         else:
-            values, several = (column, False) if forced else _single_values(column)
-            reason = None if forced else _why_no_group(values, request)
-            own = [] if reason else [name + SEPARATOR + value for value in _categories(values, request)]
-            exclusive += [name] if own and not several else []
-            if own and several:
-                findings.notes.append(f"Read {quoted(name)} as values that may hold together")
-            if own and not forced:
-                _doubt_values(values, request)
-        if reason or not own:
-            left_out.setdefault(reason or "empty", []).append(quoted(name))
-        else:
-            concepts += own
-            kept.append(column)
-    for reason, names in left_out.items():
-        if settings.concept_columns:
-            findings.warnings.append(f"Can't be concepts, and left out as {reason}: {some(names, 50)}.")
-        else:
-            findings.notes.append(f"Left out as {reason}: {some(names, 50)}")
-    if repeated := [name for name, times in Counter(concepts).items() if times > 1]:
+            request.note(f"Left out as {reason}: {some(unfit, 50)}")
+    names, kept = [name for own in concepts.values() for name in own], list(concepts)
+    if repeated := [name for name, times in Counter(names).items() if times > 1]:
         raise DataError(f"Two columns give the concept {quoted(repeated[0])}. Leave one out.")
-    _say_how_minus_one_was_read([column for column in kept if column.name not in exclusive], request)
-    findings.settled["concept_columns"] = list(dict.fromkeys(c.name.partition(SEPARATOR)[0] for c in kept))
-    return ConceptSchema.from_names(concepts, exclusive), kept
+    _say_how_minus_one_was_read([column for column in kept if tidy(column.name) not in exclusive], request)
+    headings = (column.name.partition(SEPARATOR)[0] for column in kept)
+    request.findings.settled["concept_columns"] = list(dict.fromkeys(headings))
+    return ConceptSchema.from_names(names, exclusive), kept
+
+
+def _kind_of(column: Column, request: Request) -> tuple[list[str], bool] | str:
+    """The concepts of `column` and whether they exclude each other, or else what it holds in their place."""
+    name, values, several = tidy(column.name), column, False
+    declared = column.counts() and Names(request.settings.category_columns).find(name)
+    if not declared:
+        if _holds_probabilities(column):
+            return _why_no_probability(column, request) or ([name], False)
+        values, several = _single_values(column)
+        if reason := _why_no_group(values, request):
+            return reason
+    if not (categories := _categories(values, request)):
+        return "empty"
+    if several:
+        request.note(f"Read {column} as values that may hold together")
+    if not declared:
+        _doubt_values(values, request)
+    return [name + SEPARATOR + value for value in categories], not several
 
 
 def _single_values(column: Column) -> tuple[Column, bool]:
@@ -81,12 +94,10 @@ def _single_values(column: Column) -> tuple[Column, bool]:
     values = values_of(column.counts())
     if values is None:
         return column, False
-    several = any(len(own) != 1 for own in values.values())
-    cells = (value for cell in column for value in values.get(cell, ()))
-    single = Column(column.name, cells)
-    return (
-        single.mapped(lambda v: "" if means_none(v) or is_unknown(v) else v) if several else single
-    ), several
+    single = Column(column.name, (value for cell in column for value in values.get(cell, ())))
+    if all(len(own) == 1 for own in values.values()):
+        return single, False
+    return single.mapped(lambda value: "" if means_none(value) or is_unknown(value) else value), True
 
 
 def _why_no_group(values: Column, request: Request) -> str | None:
@@ -103,9 +114,9 @@ def _why_no_probability(column: Column, request: Request) -> str | None:
     if max(numbers) < _LEAST_PROBABILITY:
         return "measurements"
     one_sided = max(numbers) < 0.5 or min(numbers) > 0.5
-    if request.settings.class_concepts is None and (one_sided or _MEASURE.fullmatch(fold(column.name))):
+    if request.settings.class_concepts is None and (one_sided or _MEASURE.fullmatch(column.folded)):
         request.doubt(
-            f"Took {quoted(column.name)}, from {min(numbers):g} to {max(numbers):g}, for a probability. "
+            f"Took {column}, from {min(numbers):g} to {max(numbers):g}, for a probability. "
             "If it is a measurement, name it in --ignore-columns. "
             "If not, list the concepts with --concept-columns."
         )
@@ -113,17 +124,15 @@ def _why_no_probability(column: Column, request: Request) -> str | None:
 
 
 def _doubt_values(values: Column, request: Request) -> None:
-    name = quoted(values.name)
-    if _as_numbers(values.counts()) == {-1, 0, 1}:
+    numbers, vague = _as_numbers(values.distinct), [cell for cell in values.distinct if fold(cell) in _VAGUE]
+    if numbers == {-1, 0, 1}:
         request.doubt(
-            f"Read 1, 0 and -1 in {name} as three values of a group. "
+            f"Read 1, 0 and -1 in {values} as three values of a group. "
             "If -1 means unsure, add --unknown=-1. If not, name the column in --category-columns."
         )
-    elif vague := [
-        cell for cell in values.distinct if fold(cell) in _VAGUE and not _as_numbers(values.counts())
-    ]:
+    elif vague and not numbers:
         request.doubt(
-            f"Took {quoted(vague[0])} for a value of {name}. "
+            f"Took {quoted(vague[0])} for a value of {values}. "
             "If it means not labelled, name it in --unknown. If not, name the column in --category-columns."
         )
 
@@ -131,13 +140,11 @@ def _doubt_values(values: Column, request: Request) -> None:
 def _say_how_minus_one_was_read(columns: Sequence[Column], request: Request) -> None:
     """CelebA writes absent as -1. CheXpert writes unsure so, and leaves a blank for absent."""
     signed = [column for column in columns if is_signed(column.counts())]
-    message = (
-        f"Read -1 as absent in {some([quoted(c.name) for c in signed])}. If it means unsure, add --unknown=-1"
-    )
+    message = f"Read -1 as absent in {some(signed)}. If it means unsure, add --unknown=-1"
     if any((column.codes == 0).any() for column in signed) and not request.settings.concept_columns:
         request.doubt(f"{message}. If not, list the concepts with --concept-columns.")
     elif signed:
-        request.findings.notes.append(message)
+        request.note(message)
 
 
 def is_signed(counts: Counter[str]) -> bool:
@@ -145,10 +152,11 @@ def is_signed(counts: Counter[str]) -> bool:
     return len(counts) <= 4 and {parse_number(cell) for cell in counts} in ({-1, 1}, {-1})
 
 
-def _holds_probabilities(name: str, counts: Counter[str]) -> bool:
-    if SEPARATOR in name and counts:
+def _holds_probabilities(column: Column) -> bool:
+    counts = column.counts()
+    if SEPARATOR in column.name and counts:
         return True
-    if _IDENTIFIER.fullmatch(fold(name)) and _as_numbers(counts):
+    if _IDENTIFIER.fullmatch(column.folded) and _as_numbers(counts):
         return False
     parsed = {cell: parse_probability(cell) for cell in counts if not is_unknown(cell)}
     outcomes = set(parsed.values()) - {None}
@@ -166,7 +174,7 @@ def is_bookkeeping(name: str) -> bool:
 
 def why_no_category(column: Column, must_repeat: bool = True) -> str | None:
     """What a column is, if it is not a choice among a few values."""
-    name, counts = fold(column.name), column.counts()
+    name, counts = column.folded, column.counts()
     if all(map(is_unknown, counts)):
         return "empty"
     if _IDENTIFIER.fullmatch(name) or all(map(is_image_name, counts)):
@@ -184,9 +192,8 @@ def why_no_category(column: Column, must_repeat: bool = True) -> str | None:
     if numbers:
         are_grades = repeats and different <= _MOST_GRADES and all(map(float.is_integer, numbers))
         return None if are_grades else "numbers outside 0..1"
-    return (
-        None if (repeats or not must_repeat) and different <= _MOST_CATEGORIES else "identifiers or free text"
-    )
+    is_choice = (repeats or not must_repeat) and different <= _MOST_CATEGORIES
+    return None if is_choice else "identifiers or free text"
 
 
 def _as_numbers(cells: Iterable[str]) -> set[float]:

@@ -29,52 +29,46 @@ def read_concept_labels(
         columns = [column.mapped(lambda cell: "" if fold(cell) in unknown else cell) for column in columns]
     if schema is None:
         schema, columns = infer_schema(columns, request)
-    labels = ConceptLabels.unknown(schema, len(sheet.places))
-    known = ConceptColumns(schema)
-    unused = []
+    labels = ConceptLabels.unknown(schema, len(sheet.origins))
+    known, exclusive = ConceptColumns(schema), {group.name for group in schema.groups if group.exclusive}
     for column in columns:
-        name = known.find(column.name)
-        if name is None:
-            unused.append(quoted(column.name))
-            continue
-        members = (name,) if name in schema.index else schema.group_by_name[name].concepts
-        meanings, causes = _parse_cells(column, name, members, known, complete)
-        sheet.reject(column, causes)
-        if causes and request.schema is None and name in schema.index and SEPARATOR not in name:
-            request.findings.notes.append(
-                f"Took {quoted(name)} for yes/no or probabilities. "
-                "If it is not, name it in --category-columns or --ignore-columns. "
-                "--unknown names a word that means not labelled."
-            )
-        positions, given = [schema.index[member] for member in members], meanings[column.codes]
-        labels.values[:, positions] = np.where(np.isnan(given), labels.values[:, positions], given)
+        if name := known.find(column.name):
+            members = (name,) if name in schema.index else schema.group_by_name[name].concepts
+            # An exclusive group is completed last, so that two columns that clash are found.
+            given, causes = _parse_cells(column, name, members, known, complete and name not in exclusive)
+            positions = [schema.index[member] for member in members]
+            labels.values[:, positions] = np.where(np.isnan(given), labels.values[:, positions], given)
+            sheet.reject(column, causes)
+            if causes and request.schema is None and name in schema.index and SEPARATOR not in name:
+                request.note(
+                    f"Took {quoted(name)} for yes/no or probabilities. If it is not, name it in "
+                    "--category-columns or --ignore-columns. --unknown names a word that means not labelled."
+                )
     _settle_exclusive_groups(labels, sheet)
-    if unused:
-        request.findings.notes.append(f"Left out, as the model has no such concept: {some(unused)}")
+    if unused := [column for column in columns if not known.find(column.name)]:
+        request.note(f"Left out, as the model has no such concept: {some(unused)}")
     return labels
 
 
 def _parse_cells(
     column: Column, name: str, members: Sequence[str], known: ConceptColumns, complete: bool
 ) -> tuple[NDArray[np.float32], dict[str, str]]:
-    """What each distinct cell says of `members`, and for those that make no sense, why."""
+    """What each row says of `members`, and for the cells that make no sense, why."""
     meanings = np.full((len(column.distinct), len(members)), np.nan, np.float32)
     causes = {}
     signed = name in members and is_signed(column.counts())
-    for code, cell in enumerate(column.distinct):
+    for meaning, cell in zip(meanings, column.distinct, strict=True):
         try:
-            value = known.parse(name, "0" if signed and parse_number(cell) == -1 else cell)
+            said = known.overrides(name, "0" if signed and parse_number(cell) == -1 else cell)
         except DataError as error:
             causes[cell] = str(error)
             continue
-        if isinstance(value, list) and (complete or not value):
-            meanings[code] = 0
-        if isinstance(value, str | list):
-            for one in [value] if isinstance(value, str) else value:
-                meanings[code, members.index(name + SEPARATOR + one)] = 1
-        elif value is not None:
-            meanings[code] = value
-    return meanings, causes
+        if said and complete:
+            meaning[:] = 0
+        for key, value in said.items():
+            concept, probability = (key + SEPARATOR + value, 1) if isinstance(value, str) else (key, value)
+            meaning[members.index(concept)] = probability
+    return meanings[column.codes], causes
 
 
 def _settle_exclusive_groups(labels: ConceptLabels, sheet: Sheet) -> None:
@@ -86,6 +80,5 @@ def _settle_exclusive_groups(labels: ConceptLabels, sheet: Sheet) -> None:
             settled = (values == 1).any(axis=1, keepdims=True)
             labels.values[:, positions] = np.where(settled, np.nan_to_num(values), values)
             for row in np.flatnonzero(np.nansum(values, axis=1) > ROUNDED_ONE):
-                sheet.findings.reject(
-                    sheet.places[row], f"{quoted(group.name)} has several values, but takes one."
-                )
+                cause = f"{quoted(group.name)} has several values, but takes one."
+                sheet.findings.reject(sheet.origins[row], cause)

@@ -1,19 +1,19 @@
 """One or several tables in memory, by column. Each distinct cell is kept, and later parsed, once."""
 
 import re
-import unicodedata
 from array import array
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import compress
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from gcbm_serve.errors import quoted
 from gcbm_serve.records.concepts import SEPARATOR
 from gcbm_serve.tables import Table
-from gcbm_serve.tables.cells import Names, fold, parse_number
-from gcbm_serve.tables.table import named_column
+from gcbm_serve.tables.cells import Names, fold, parse_number, tidy
 from training.data.records.findings import Findings, some
 from training.settings.data import DataSettings
 
@@ -22,9 +22,12 @@ _WHOLE = re.compile(r"[+-]?(0|[1-9]\d{0,14})(\.\d*|,00?)?([eE]\+\d\d)?")
 
 class Column:
     def __init__(self, name: str, cells: Iterable[str] = ()) -> None:
-        self.name = name
+        self.name, self.folded = name, fold(name)
         self._code_of = {"": 0}
         self._codes = array("i", (self._code_of.setdefault(cell, len(self._code_of)) for cell in cells))
+
+    def __str__(self) -> str:
+        return quoted(self.name)
 
     def append(self, cell: str) -> None:
         self._codes.append(self._code_of.setdefault(cell, len(self._code_of)))
@@ -50,8 +53,9 @@ class Column:
     def __iter__(self) -> Iterator[str]:
         return map(self.distinct.__getitem__, self._codes)
 
-    def cells(self) -> NDArray[np.object_]:
-        return np.array(self.distinct, object)[self.codes]
+    def parsed(self, parse: Callable[[str], object] = str, dtype: type = object) -> NDArray[Any]:
+        """`[N]`: what `parse` makes of each row's cell."""
+        return np.array([parse(cell) for cell in self.distinct], dtype)[self.codes]
 
     def share(self, test: Callable[[str], object]) -> float:
         """Of the cells that aren't blank, those that pass `test`."""
@@ -72,10 +76,9 @@ class Column:
         spelling = {"": ""}
         counts = self.counts()
         for cell in sorted(counts, key=lambda cell: (_whole(cell) not in (cell, None), -counts[cell], cell)):
-            tidy = unicodedata.normalize("NFC", " ".join(cell.split()))
-            spelling[cell] = usual.setdefault(_whole(cell) or fold(cell), tidy)
+            spelling[cell] = usual.setdefault(_whole(cell) or fold(cell), tidy(cell))
         if merged := [f"{cell!r} as {name!r}" for cell, name in spelling.items() if cell != name]:
-            findings.warnings.append(f"In {self.name!r}, read {some(merged)}.")
+            findings.warnings.append(f"In {self}, read {some(merged)}.")
         return spelling
 
 
@@ -92,7 +95,7 @@ class Sheet:
         self.name = name
         self.findings = findings
         self.columns: dict[str, Column] = {}
-        self.places: list[str] = []
+        self.origins: list[str] = []
 
     def add(self, table: Table) -> list[Column]:
         """Append the rows of `table`, and return the columns that they went into, in its order."""
@@ -102,21 +105,26 @@ class Sheet:
             match = earlier.find(name) or name
             name = name if match in table.columns else match
             columns.append(self.columns.setdefault(name, Column(name)))
-            columns[-1].pad(len(self.places))
+            columns[-1].pad(len(self.origins))
         for row in table.with_faults():
             if row.fault:
                 self.findings.reject(table.place(row), f"{row.fault}.")
                 continue
-            self.places.append(table.place(row))
+            self.origins.append(table.place(row))
             for column, cell in zip(columns, row.cells, strict=True):
                 column.append(cell)
         for column in self.columns.values():
-            column.pad(len(self.places))
+            column.pad(len(self.origins))
         return columns
 
     def column(self, name: str) -> Column:
         """The column that a user named."""
-        return self.columns[named_column(name, list(self.columns), self.name)]
+        return self.columns[Names(self.columns).require(name, f"{self.name} has no column")]
+
+    def find(self, *names: str | None) -> Column | None:
+        """The first of `names` that the sheet has."""
+        found = map(Names(self.columns).find, filter(None, names))
+        return next((self.columns[name] for name in found if name), None)
 
     def without(self, names: Iterable[str]) -> list[Column]:
         unwanted = set(map(Names(self.columns).find, names))
@@ -127,11 +135,19 @@ class Sheet:
         if not settings.concept_columns:
             return list(columns)
         names = set(map(fold, settings.concept_columns + settings.category_columns))
-        return [c for c in columns if names & {fold(c.name), fold(c.name.partition(SEPARATOR)[0])}]
+        return [c for c in columns if names & {c.folded, fold(c.name.partition(SEPARATOR)[0])}]
+
+    def keep(self, rows: Sequence[bool]) -> None:
+        """Drop the other rows, and whatever was wrong with them."""
+        for origin in compress(self.origins, [not kept for kept in rows]):
+            self.findings.bad_rows.pop(origin, None)
+        for column in self.columns.values():
+            column.keep(rows)
+        self.origins = list(compress(self.origins, rows))
 
     def reject(self, column: Column, causes: dict[str, str]) -> None:
         """Mark as bad each row whose cell in `column` is a key of `causes`."""
         if causes:
-            for place, cell in zip(self.places, column, strict=True):
+            for origin, cell in zip(self.origins, column, strict=True):
                 if cell in causes:
-                    self.findings.reject(place, causes[cell])
+                    self.findings.reject(origin, causes[cell])

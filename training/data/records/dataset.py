@@ -1,10 +1,9 @@
 """A labelled set of images: what every table, folder and known layout is read into."""
 
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,13 +14,11 @@ from gcbm_serve.images.regions import Region
 from gcbm_serve.records.concepts import ConceptSchema
 from gcbm_serve.records.places import Point
 from gcbm_serve.records.record import Record
-from gcbm_serve.tables.cells import fold
-from gcbm_serve.tables.table import named_column
+from gcbm_serve.tables.cells import Names, fold, words_in
 from training.data.records.regions import ImageFile, Regions
 
 Split = Literal["train", "val", "test"]
 SPLITS: tuple[Split, ...] = ("train", "val", "test")
-
 
 _SPLIT_OF: dict[str, Split] = {
     **dict.fromkeys(("train", "training", "trainset"), "train"),
@@ -36,8 +33,7 @@ def split_named(text: str) -> Split | None:
 
 def split_mentioned(name: str) -> Split | None:
     """The one split among the words of a name such as `pbc_attr_v1_train`."""
-    words = re.findall("[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)
-    splits = {split for word in words if (split := split_named(word))}
+    splits = {split for word in words_in(name) if (split := split_named(word))}
     return splits.pop() if len(splits) == 1 else None
 
 
@@ -52,6 +48,7 @@ class AddedLabel(Record):
     points: dict[str, Point] = Field(default_factory=dict, exclude_if=lambda points: not points)
     """Where they saw a concept or group."""
     group: str = ""
+    """Its cell in the column of `--group-by`."""
     sha256: str | None = None
     """Of the image, once the correction is applied. None if there are only embeddings."""
 
@@ -101,7 +98,7 @@ class Dataset:
 
     def column(self, name: str) -> NDArray[np.object_]:
         """The cells of the column that a user named."""
-        return self.columns[named_column(name, list(self.columns), "The data")]
+        return self.columns[Names(self.columns).require(name, "The data has no column")]
 
     def rows(self, split: Split) -> NDArray[np.intp]:
         return np.flatnonzero(self.splits == split)
@@ -128,12 +125,13 @@ class Dataset:
             labels=np.concatenate([self.labels, others.labels]),
             concepts=np.concatenate([self.concepts, others.concepts]),
             splits=np.concatenate([self.splits, others.splits]),
-            certainty=None
-            if self.certainty is None
-            else np.pad(self.certainty, ((0, room), (0, 0)), constant_values=1),
-            groups=None if self.groups is None else np.pad(self.groups, (0, room), constant_values=""),
-            places=None if self.places is None else np.append(self.places, np.full(room, None)),
-            columns={
-                name: np.pad(cells, (0, room), constant_values="") for name, cells in self.columns.items()
-            },
+            certainty=None if self.certainty is None else padded(self.certainty, room, 1),
+            groups=None if self.groups is None else padded(self.groups, room, ""),
+            places=None if self.places is None else padded(self.places, room, None),
+            columns={name: padded(cells, room, "") for name, cells in self.columns.items()},
         )
+
+
+def padded(array: NDArray[Any], rows: int, blank: object) -> NDArray[Any]:
+    """A copy with `rows` more, which hold `blank`."""
+    return np.concatenate([array, np.full((rows, *array.shape[1:]), blank, array.dtype)])

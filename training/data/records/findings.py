@@ -1,8 +1,9 @@
 """What reading and checking found, gathered so that a user is told all of it at once."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from gcbm_serve.errors import DataError
+from gcbm_serve.errors import DataError, quoted
 from gcbm_serve.system.terminal import notice
 
 _SHOWN = 20
@@ -18,29 +19,36 @@ class Findings:
     doubts: list[str] = field(default_factory=list)
     """Guesses that could be wrong, each with the way to settle it. With any, the data is not called ready."""
     bad_rows: dict[str, list[str]] = field(default_factory=dict)
-    """By each row's place, the sentences that say what is wrong with it."""
+    """By each row's origin, the sentences that say what is wrong with it."""
     blockers: list[str] = field(default_factory=list)
     """What stops training even if bad rows are skipped."""
     settled: dict[str, object] = field(default_factory=dict)
     """The `DataSettings` that say what was found from the data."""
 
-    def reject(self, place: str, cause: str) -> None:
-        self.bad_rows.setdefault(place, []).append(cause)
+    def reject(self, origin: str, cause: str) -> None:
+        self.bad_rows.setdefault(origin, []).append(cause)
 
     def listed_bad_rows(self) -> list[str]:
-        return [f"{place}: {' '.join(self.bad_rows[place])}" for place in sorted(self.bad_rows, key=_order)]
+        return [
+            f"{origin}: {' '.join(self.bad_rows[origin])}" for origin in sorted(self.bad_rows, key=_order)
+        ]
 
 
-def _order(place: str) -> tuple[str, int]:
+def _order(origin: str) -> tuple[str, int]:
     """By file, then by row."""
-    file, _, row = place.rpartition(", row ")
-    return (file, int(row)) if row.isdecimal() else (place, 0)
+    file, _, row = origin.rpartition(", row ")
+    return (file, int(row)) if row.isdecimal() else (origin, 0)
 
 
-def some(names: list[str], limit: int = 8) -> str:
-    """The first of `names`, for a message."""
+def some(things: Iterable[object], limit: int = 8) -> str:
+    """The first of `things`, for a message."""
+    names = list(map(str, things))
     rest = f" and {len(names) - limit:,} more" if len(names) > limit else ""
     return ", ".join(names[:limit]) + rest
+
+
+def some_quoted(names: Iterable[str], limit: int = 8) -> str:
+    return some(map(quoted, names), limit)
 
 
 def count(number: int, noun: str) -> str:
@@ -62,14 +70,6 @@ def report(findings: Findings, *, skip_bad: bool, in_full: bool) -> None:
         problems.append("\n  ".join([heading, *_cut(bad, in_full)]))
     if problems:
         raise DataError("\n".join(problems))
-
-
-def conclude(findings: Findings) -> None:
-    """The last line of `--check`, when nothing would stop training."""
-    if findings.doubts:
-        notice(f"Training would run, but first check the {count(len(findings.doubts), 'guess')} above.")
-    else:
-        notice("The data is ready for training.")
 
 
 def _cut(lines: list[str], in_full: bool) -> list[str]:

@@ -1,7 +1,8 @@
 """What a table, a folder or a known layout says about its images, before any check."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,6 +11,7 @@ from numpy.typing import NDArray
 from typing_extensions import Self
 
 from gcbm_serve.records.concepts import ConceptSchema
+from gcbm_serve.tables.cells import fold
 from training.data.records.findings import Findings
 from training.settings.data import DataSettings
 
@@ -18,12 +20,12 @@ LEFT_OUT = "left out"
 
 
 class Entry(NamedTuple):
-    place: str
+    origin: str
     """Where a user finds the entry, such as "train.csv, row 7". No two entries share one."""
     path: str
     label: str
     split: str = ""
-    group: str = ""
+    cluster: str = ""
     """The patient, lesion or batch whose images stay in one split."""
 
 
@@ -42,9 +44,8 @@ class ConceptLabels:
 
     def take(self, rows: Sequence[int]) -> Self:
         at = np.asarray(rows, np.intp)
-        return type(self)(
-            self.schema, self.values[at], None if self.certainty is None else self.certainty[at]
-        )
+        certainty = None if self.certainty is None else self.certainty[at]
+        return type(self)(self.schema, self.values[at], certainty)
 
     def varying(self) -> NDArray[np.bool_]:
         """`[K]`: whether each concept has two different labels."""
@@ -73,12 +74,16 @@ class Listing:
     """As in `Dataset`."""
 
     @property
-    def schema(self) -> ConceptSchema:
-        return self.concepts.schema if self.concepts else ConceptSchema(concepts=())
+    def labels(self) -> ConceptLabels:
+        return self.concepts or ConceptLabels.unknown(ConceptSchema(concepts=()), len(self.entries))
 
     @property
-    def labels(self) -> ConceptLabels:
-        return self.concepts or ConceptLabels.unknown(self.schema, len(self.entries))
+    def paths(self) -> list[str]:
+        return [entry.path for entry in self.entries]
+
+    @property
+    def classes(self) -> list[str]:
+        return sorted({entry.label for entry in self.entries} - {""}, key=lambda name: (fold(name), name))
 
     def name_of(self, file: Path) -> str:
         """The path that an entry for `file` has: from the root if it lies there, and otherwise absolute."""
@@ -86,9 +91,26 @@ class Listing:
         return (file.relative_to(root) if file.is_relative_to(root) else file).as_posix()
 
     def take(self, rows: Sequence[int]) -> Self:
-        concepts = None if self.concepts is None else self.concepts.take(rows)
         columns = {name: cells[np.asarray(rows, np.intp)] for name, cells in self.columns.items()}
-        return type(self)(self.root, [self.entries[row] for row in rows], concepts, columns)
+        return type(self)(self.root, [self.entries[row] for row in rows], self.labels.take(rows), columns)
+
+    def where(self, is_kept: Callable[[Entry], object]) -> Self:
+        rows = [row for row, entry in enumerate(self.entries) if is_kept(entry)]
+        return self if len(rows) == len(self.entries) else self.take(rows)
+
+    def with_classes(self, names: Mapping[str, str]) -> Self:
+        """Only the entries whose class is one of `names`, with the class renamed by it."""
+        kept = self.where(lambda entry: entry.label in names)
+        return replace(kept, entries=[entry._replace(label=names[entry.label]) for entry in kept.entries])
+
+
+def rows_by(keys: Iterable[Hashable]) -> list[list[int]]:
+    """The rows that share each key, in the order of their first rows. A blank key ties no rows."""
+    rows_of: dict[Hashable, list[int]] = defaultdict(list)
+    for row, key in enumerate(keys):
+        if key:
+            rows_of[key].append(row)
+    return list(rows_of.values())
 
 
 @dataclass(frozen=True)
@@ -102,6 +124,12 @@ class Request:
     needs_images: bool = True
     classes: Sequence[str] = ()
     """Those of an existing model."""
+
+    def note(self, understood: str) -> None:
+        self.findings.notes.append(understood)
+
+    def warn(self, amiss: str) -> None:
+        self.findings.warnings.append(amiss)
 
     def doubt(self, guess: str) -> None:
         """Data that is read for a model is checked against the model, which settles what was guessed."""

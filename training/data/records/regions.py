@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gcbm_serve.images.regions import Box, Region
+from gcbm_serve.tables.cells import Names
 from gcbm_serve.tables.roi_columns import RoiColumns
-from gcbm_serve.tables.table import named_column
 
 ImageFile = Path | Region
 """What an encoder reads: a file, or the part of one that a box or a mask's file marks."""
@@ -16,7 +16,7 @@ ImageFile = Path | Region
 
 class Regions:
     def __init__(self, root: Path, columns: Mapping[str, NDArray[np.object_]], roi: Sequence[str]) -> None:
-        names = [named_column(name, list(columns), "The data") for name in roi]
+        names = [Names(columns).require(name, "The data has no column") for name in roi]
         self.columns, self._root = RoiColumns(names), root
         self._cells = [columns[name] for name in names]
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gcbm_serve.system.storage import sha256_if_any
-from training.data.records.dataset import AddedLabel
+from training.data.records.dataset import SPLITS, AddedLabel
 from training.data.records.findings import Findings, count, some
 from training.data.records.listing import LEFT_OUT, Listing
 from training.data.splitting.duplicates import identical_files
@@ -23,7 +23,10 @@ class PreviousRun:
 
     def assign_splits(self, listing: Listing, ties: Iterable[Sequence[int]], findings: Findings) -> list[str]:
         """Each of the run's images keeps its split. A new one never joins the test split, nor leaks it."""
-        splits, missing = self._known_splits(listing), self.missing_tests(listing)
+        # A path that the data listed in two splits counts as test.
+        split_of = {path: split for split in SPLITS for path in self.splits[split]}
+        splits = [split_of.get(name, "") for name in self._names_in_run(listing)]
+        missing = self.missing_tests(listing)
         if not any(splits):
             findings.blockers.append(
                 f"None of these images is one of {self.run}'s, such as {self.splits['train'][0]}. "
@@ -34,16 +37,14 @@ class PreviousRun:
                 f"The data lacks {count(len(missing), 'test image')} of {self.run}: {some(missing, 3)}."
             )
             # They may be here under new names.
-            ties = [*ties, *identical_files(listing.root, [*(e.path for e in listing.entries), *missing])]
+            ties = [*ties, *identical_files(listing.root, listing.paths + missing)]
         stated = [*(entry.split for entry in listing.entries), *["test"] * len(missing)]
         splits += ["test"] * len(missing)
         for unit in units(len(splits), ties):
             homes = {splits[row] or stated[row] for row in unit}
-            home = (
-                LEFT_OUT if "test" in homes else "val" if "val" in homes and "train" not in homes else "train"
-            )
+            home = next((split for split in ("test", "train", "val") if split in homes), "train")
             for row in unit:
-                splits[row] = splits[row] or home
+                splits[row] = splits[row] or (LEFT_OUT if home == "test" else home)
         if left_out := [listing.entries[row].path for row, split in enumerate(splits) if split == LEFT_OUT]:
             findings.notes.append(
                 f"Left out {count(len(left_out), 'new image')}, marked as test or tied to a test image, "
@@ -57,8 +58,8 @@ class PreviousRun:
         return [listing.name_of(self.root / path) for path in self.splits["test"] if path not in found]
 
     def corrections_for(self, listing: Listing, findings: Findings) -> dict[str, AddedLabel]:
-        """The run's corrections by their places, with each image named as `listing` would."""
-        listed = dict(zip(self._names_in_run(listing), (e.path for e in listing.entries), strict=True))
+        """The run's corrections by their origins, with each image named as `listing` would."""
+        listed = dict(zip(self._names_in_run(listing), listing.paths, strict=True))
         kept: dict[str, AddedLabel] = {}
         replaced: dict[str, str] = {}
         for number, one in enumerate(self.corrections, 1):
@@ -86,19 +87,14 @@ class PreviousRun:
             return [listing.name_of(before)]
         return [listing.name_of(Path(moved)), listing.name_of(before)]
 
-    def _known_splits(self, listing: Listing) -> list[str]:
-        # A path that the data listed in two splits counts as test.
-        split_of = {path: split for split in ("train", "val", "test") for path in self.splits[split]}
-        return [split_of.get(name, "") for name in self._names_in_run(listing)]
-
     def _names_in_run(self, listing: Listing) -> list[str]:
         """What the run called each entry: the same, unless the table now leads to the file another way."""
         paths = {path for split in self.splits.values() for path in split}
         paths.update(correction.path for correction in self.corrections)
-        if all(entry.path in paths for entry in listing.entries):
-            return [entry.path for entry in listing.entries]
+        if paths.issuperset(listing.paths):
+            return listing.paths
         by_file = {os.path.realpath(self.root / path): path for path in paths}
         return [
             path if path in paths else by_file.get(os.path.realpath(listing.root / path), path)
-            for path in (entry.path for entry in listing.entries)
+            for path in listing.paths
         ]

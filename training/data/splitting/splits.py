@@ -1,7 +1,7 @@
 """Seeded, stratified splits that keep related images together."""
 
 import hashlib
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from training.data.records.listing import Entry
@@ -9,15 +9,6 @@ from training.settings.data import DataSettings
 
 Unit = list[int]
 """Rows that go into one split."""
-
-
-def related_rows(entries: Sequence[Entry]) -> list[list[int]]:
-    """The rows of each group."""
-    rows_of: dict[str, list[int]] = defaultdict(list)
-    for row, entry in enumerate(entries):
-        if entry.group:
-            rows_of[entry.group].append(row)
-    return list(rows_of.values())
 
 
 def assign_splits(

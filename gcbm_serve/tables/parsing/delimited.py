@@ -9,7 +9,7 @@ from typing import IO
 
 from gcbm_serve.errors import DataError, first_line
 from gcbm_serve.tables.cells import Row, clean_cell
-from gcbm_serve.tables.header import LONGEST_PREAMBLE, familiar_names
+from gcbm_serve.tables.parsing.header import LONGEST_PREAMBLE, familiar_names
 
 # The comma is last, to lose ties: it also turns up inside text and decimals.
 _SEPARATORS = "\t;|,"

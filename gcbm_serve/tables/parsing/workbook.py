@@ -7,7 +7,7 @@ from contextlib import closing, contextmanager
 from itertools import chain, repeat
 from typing import IO, Any
 
-from gcbm_serve.errors import DataError, did_you_mean, first_line, quoted
+from gcbm_serve.errors import DataError, first_line, quoted
 from gcbm_serve.images.formats import is_image_name
 from gcbm_serve.system.terminal import notice
 from gcbm_serve.tables.cells import Names, Row, cell_text, clean_cell
@@ -25,10 +25,7 @@ def read_workbook(file: IO[bytes], name: str, title: str | None = None) -> Gener
             title, *others = _filled(sheets) or [next(iter(sheets))]
             if others:
                 notice(f"{name} has several sheets. Only {title!r} is read, not {quoted(others)[1:-1]}.")
-        found = Names(sheets).find(title)
-        if found is None:
-            raise DataError(f"{name} has no sheet {quoted(title)}.{did_you_mean(title, sheets)}")
-        yield from _rows(sheets[found])
+        yield from _rows(sheets[Names(sheets).require(title, f"{name} has no sheet")])
 
 
 def sheet_titles(file: IO[bytes], name: str) -> list[str]:

@@ -1,0 +1,1 @@
+"""From a file in each format to rows of text, and which of those rows is the header."""
