@@ -7,10 +7,10 @@ from inspect import Parameter, Signature, signature
 from pathlib import Path
 from typing import Any, ParamSpec, TypeVar, cast, get_type_hints
 
-from gcbm_serve.batch.options import JobSummary, Options
+from gcbm_serve.batch.options import JobSummary
 from gcbm_serve.options.export import CalibrateOptions, ExportOptions, TuneOptions
 from gcbm_serve.options.fields import AnyOptions, checked
-from gcbm_serve.options.runtime import DriftOptions
+from gcbm_serve.options.runtime import DriftOptions, ScoreOptions
 from gcbm_serve.options.training import CompareOptions, EvaluateOptions
 from gcbm_serve.system.entry_points import call
 from gcbm_serve.system.storage import StrPath
@@ -111,8 +111,8 @@ def compare(options: CompareOptions) -> dict[str, Any]:
     return cast(dict[str, Any], call("compare", **vars(options)))
 
 
-@_takes(Options)
-def score(options: Options) -> JobSummary:
+@_takes(ScoreOptions)
+def score(options: ScoreOptions) -> JobSummary:
     """Score a folder, a glob, a table, tar shards or an earlier job's states, in a job that can resume.
 
     An image that can't be read raises nothing: its row has an `error`, and the summary counts it.

@@ -15,7 +15,7 @@ from gcbm_serve.batch.execution.rows import RowBuilder
 from gcbm_serve.batch.execution.running import finish, run
 from gcbm_serve.batch.inputs.items import Item, Spool, digest_of, scratch_database
 from gcbm_serve.batch.inputs.listing import list_input
-from gcbm_serve.batch.options import JobSummary, Options
+from gcbm_serve.batch.options import JobSummary
 from gcbm_serve.batch.store.carried import carry_over
 from gcbm_serve.batch.store.folder import JobFolder
 from gcbm_serve.batch.store.lease import OutputTaken
@@ -26,11 +26,12 @@ from gcbm_serve.bundle.opening import open_bundle
 from gcbm_serve.errors import ArtifactError, DataError, OutputError, SettingsError
 from gcbm_serve.inference.explainer import Explainer
 from gcbm_serve.inference.predictor import Predictor
+from gcbm_serve.options.runtime import ScoreOptions
 from gcbm_serve.system.processes import usable_cores
 from gcbm_serve.system.terminal import notice
 
 
-def score(options: Options) -> JobSummary:
+def score(options: ScoreOptions) -> JobSummary:
     began = time.monotonic()
     check_backend_name(options.backend)
     if options.actors and not options.ray:
@@ -54,7 +55,7 @@ def score(options: Options) -> JobSummary:
 class _Job:
     """Making one reads and checks all that it is given. Nothing is written before `complete`."""
 
-    def __init__(self, options: Options, folder: JobFolder, database: sqlite3.Connection) -> None:
+    def __init__(self, options: ScoreOptions, folder: JobFolder, database: sqlite3.Connection) -> None:
         self._options, self._folder, self._database = options, folder, database
         bundle = options.bundle
         self._kept = find_kept(options.input)

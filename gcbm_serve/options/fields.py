@@ -64,7 +64,7 @@ LocalPath = Annotated[Source, AfterValidator(os.path.expanduser)]
 Count = Annotated[int, Field(ge=1)]
 Share = Annotated[float, Field(ge=0, le=1)]
 Amount = Annotated[float, Field(ge=0)]
-Sensitivities = Mapping[str, float] | Sequence[str] | str
+Sensitivities = Sequence[str] | Mapping[str, float] | str
 
 Model = Annotated[Source, ARGUMENT, Doc("A run's or bundle's folder or tag, or a packaged model's name.")]
 BundleSource = Annotated[Source, ARGUMENT, Doc("A bundle's folder or tag, or a packaged model's name.")]

@@ -22,12 +22,12 @@ from gcbm_serve.batch.execution.encoding import Encoded, ThreadedEncoder, joined
 from gcbm_serve.batch.inputs.items import Item, batched
 from gcbm_serve.batch.inputs.listing import JobInput
 from gcbm_serve.batch.inputs.places import Place
-from gcbm_serve.batch.options import Options
 from gcbm_serve.bundle.artifacts import BUNDLE
 from gcbm_serve.bundle.engines import engine_folders
 from gcbm_serve.bundle.opening import Bundle
 from gcbm_serve.errors import BackendError, MissingExtraError, OutputError, first_line
 from gcbm_serve.inference.predictor import Predictor
+from gcbm_serve.options.runtime import ScoreOptions
 from gcbm_serve.system.terminal import notice
 
 os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
@@ -60,7 +60,7 @@ def connected(address: str) -> Iterator[None]:
 
 
 class ClusterEncoder:
-    def __init__(self, bundle: Bundle, listing: JobInput, options: Options) -> None:
+    def __init__(self, bundle: Bundle, listing: JobInput, options: ScoreOptions) -> None:
         nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]  # type: ignore[no-untyped-call]
         self._pool = plan_pool(nodes, options.backend, options.actors, options.threads)
         manifest = bundle.manifest

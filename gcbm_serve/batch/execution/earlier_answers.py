@@ -6,9 +6,9 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
 from gcbm_serve.batch.inputs.items import Item, from_table
-from gcbm_serve.batch.options import Options
 from gcbm_serve.batch.store.folder import JobFolder, read_table
 from gcbm_serve.errors import ArtifactError, OutputError, quoted
+from gcbm_serve.options.runtime import ScoreOptions
 from gcbm_serve.records.concepts import SEPARATOR, ConceptSchema
 from gcbm_serve.system.terminal import notice
 
@@ -31,7 +31,7 @@ def check_none_dropped(
     folder: JobFolder,
     planned: Iterable[tuple[Item, Item]],
     schema: ConceptSchema,
-    options: Options,
+    options: ScoreOptions,
     database: sqlite3.Connection,
 ) -> None:
     """Refuse to replace the job in `folder` by one that lacks some of its answers, unless that is forced.

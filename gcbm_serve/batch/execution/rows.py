@@ -10,9 +10,9 @@ import pyarrow.compute as pc
 
 from gcbm_serve.batch.execution.encoding import Encoded
 from gcbm_serve.batch.inputs.items import Item
-from gcbm_serve.batch.options import Options
 from gcbm_serve.bundle.manifest import ModelDescription
 from gcbm_serve.inference.explainer import Explainer
+from gcbm_serve.options.runtime import ScoreOptions
 from gcbm_serve.records.contract import Outputs, rank_classes
 from gcbm_serve.records.overrides import parse_overrides
 from gcbm_serve.records.state import encode_state
@@ -38,7 +38,7 @@ class RowBuilder:
     def __init__(
         self,
         explainer: Explainer,
-        options: Options,
+        options: ScoreOptions,
         table_columns: Sequence[str],
         trust: Trust,
         reviewed: bool,

@@ -17,10 +17,10 @@ from fsspec.utils import glob_translate
 from gcbm_serve.batch.inputs.files import file_item, files_in, is_shard_name, members, stamp_of
 from gcbm_serve.batch.inputs.items import Item, Spool, batched, digest_of, printable
 from gcbm_serve.batch.inputs.places import Place, is_url
-from gcbm_serve.batch.options import Options
 from gcbm_serve.errors import DataError, ImageError, SettingsError, quoted
 from gcbm_serve.images.formats import is_image_name
 from gcbm_serve.images.regions import NO_ROI, WHOLE, Box, is_box, parse_box
+from gcbm_serve.options.runtime import ScoreOptions
 from gcbm_serve.system.terminal import notice, progress
 from gcbm_serve.tables import Table, clean_path, open_table
 from gcbm_serve.tables.file_finder import find_images, likeliest_root
@@ -46,7 +46,7 @@ class JobInput:
         return cores + (_STORE_REQUESTS if self.is_remote else cores)
 
 
-def list_input(options: Options, database: sqlite3.Connection, needs_roi: bool = False) -> JobInput:
+def list_input(options: ScoreOptions, database: sqlite3.Connection, needs_roi: bool = False) -> JobInput:
     """List a folder, a glob, a shard, an image or a table, for a model that perhaps `needs_roi`."""
     if len(options.roi) == 1 and "," in options.roi[0] and is_box(options.roi[0]):
         box = parse_box(options.roi[0])
@@ -72,7 +72,7 @@ def _with_region(item: Item) -> Item:
     return item if item.roi or item.fault else item._replace(fault=f"Its roi is blank. {NO_ROI}")
 
 
-def _list(options: Options, database: sqlite3.Connection) -> JobInput:
+def _list(options: ScoreOptions, database: sqlite3.Connection) -> JobInput:
     place = Place.of(options.input)
     is_file = place.is_file()
     if is_file and not _is_scored(place.name):
@@ -130,7 +130,7 @@ def _list_files(root: Place, found: Iterable[Item], database: sqlite3.Connection
     return JobInput(root, digest_of(files), items, is_remote=not root.is_local)
 
 
-def _list_table(place: Place, options: Options, database: sqlite3.Connection) -> JobInput:
+def _list_table(place: Place, options: ScoreOptions, database: sqlite3.Connection) -> JobInput:
     with place.explained("read"):
         file = place.open()
     with file, open_table(file, str(place)) as table:

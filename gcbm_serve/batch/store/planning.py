@@ -7,10 +7,10 @@ from pathlib import Path, PurePosixPath
 
 from gcbm_serve.batch.inputs.items import Item, batched, to_table
 from gcbm_serve.batch.inputs.places import Place
-from gcbm_serve.batch.options import Options
 from gcbm_serve.batch.store.folder import FORMATS, JobFolder, write_record, write_table
 from gcbm_serve.batch.store.record import Completion, JobRecord
 from gcbm_serve.errors import OutputError
+from gcbm_serve.options.runtime import ScoreOptions
 
 _MOST_PART_ROWS = 8192
 _MOST_PART_BYTES = 32 << 20  # A part is held in memory until it is full.
@@ -23,7 +23,7 @@ class Step(Enum):
     NONE = auto()
 
 
-def check_output(folder: JobFolder, options: Options) -> None:
+def check_output(folder: JobFolder, options: ScoreOptions) -> None:
     """Refuse to write over anything but an earlier job or, with `force`, a file that isn't being read."""
     output, suffix = folder.output, PurePosixPath(folder.output.name).suffix
     if (
@@ -61,7 +61,7 @@ def _same(one: Place, other: Place) -> bool:
     return (one.fs, one.path) == (other.fs, other.path)
 
 
-def next_step(folder: JobFolder, stored: JobRecord | None, wanted: JobRecord, options: Options) -> Step:
+def next_step(folder: JobFolder, stored: JobRecord | None, wanted: JobRecord, options: ScoreOptions) -> Step:
     """Refuses to mix the rows of two jobs. With `force`, an unfinished job that fits still resumes."""
     if stored is None:
         return Step.START
