@@ -19,9 +19,8 @@ from gcbm_serve.records.overrides import LEAVE_ALONE
 from gcbm_serve.records.trust import AUTO, JUDGE, Trust
 from scripts.package_models import SOURCES
 from training.data import load_dataset
-from training.metrics.fallible import reviewed
-from training.metrics.reviewers import WRONG_SHARES, SimulatedReviews
-from training.metrics.summary import concept_errors
+from training.metrics.concepts import concept_errors
+from training.metrics.reviewers import WRONG_SHARES, SimulatedReviews, reviewed
 from training.runs.opened import open_model
 
 _TARGETS = {"birds": (99.2, 98.6, 98.0), "blood-cells": (99.0, 98.9, 98.7)}

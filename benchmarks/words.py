@@ -24,8 +24,7 @@ from training.data.records.listing import ConceptLabels
 from training.fitting.inputs import Inputs
 from training.fitting.procedure import train_model
 from training.labelling.session import Chooser
-from training.metrics.summary import attribute_f1
-from training.metrics.words import concept_aucs
+from training.metrics.concepts import attribute_f1, concept_aucs
 from training.models.inference import TorchHead
 from training.pipeline.train import plan
 from training.runs.run import open_run

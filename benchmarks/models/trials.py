@@ -19,8 +19,9 @@ from training.data import SPLITS, Split
 from training.fitting.examples import in_batches
 from training.fitting.inputs import Inputs
 from training.fitting.procedure import Trained, train_model
+from training.metrics.concepts import concept_errors
 from training.metrics.interventions import Interventions
-from training.metrics.summary import concept_errors, summarise
+from training.metrics.summary import summarise
 from training.models.inference import TorchHead
 from training.runs.run import list_edges
 

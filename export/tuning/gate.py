@@ -7,9 +7,9 @@ from gcbm_serve.backends.cascade import sureness
 from gcbm_serve.bundle.tuning import Differences
 from gcbm_serve.records.contract import Floats, Outputs
 from gcbm_serve.records.trust import Trust
+from training.metrics.concepts import decisions
 from training.metrics.intervals import Bootstrap, Measure
 from training.metrics.reviewers import GATED_SHARE, SimulatedReviews
-from training.metrics.summary import decisions
 from training.runs.run import Run
 from training.runs.search_set import SearchSet, fold_heads, head_for
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from gcbm_serve.monitoring.comparison import log_p_value
+from gcbm_serve.monitoring.comparison import p_value
 from gcbm_serve.records.calibration import Assessor, Calibration
 from gcbm_serve.records.contract import Outputs
 from gcbm_serve.records.rates import Rate, Tally
@@ -53,7 +53,7 @@ def _sharpened(
         return rate.model_copy(update={"count": round(count), "images": round(images)})
 
     both = (counted(part.sum(), len(part)) for part in (held_out, trained))
-    if log_p_value(*both) < np.log(_SAME_MIX):  # Such as a class that corrections were added to.
+    if p_value(*both) < _SAME_MIX:  # Such as a class that corrections were added to.
         return rate
     labelled = np.concatenate([held_out, trained])
     share = labelled.mean() + given.mean() - held_out.mean()

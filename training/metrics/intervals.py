@@ -11,7 +11,7 @@ from gcbm_serve.bundle.tuning import Difference
 from gcbm_serve.records.contract import Floats
 from gcbm_serve.records.record import Record
 from training.data import Dataset
-from training.metrics.summary import Attribute, attributes
+from training.metrics.concepts import Attribute, attributes
 
 UNSEEN_IMAGES = 3
 """If no image changed, as many as this could have, 19 times in 20 (the rule of three)."""

@@ -1,19 +1,23 @@
 """How accuracy grows as a person answers more questions: groups, or lone concepts."""
 
-from collections.abc import Iterator
+from itertools import product
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from gcbm_serve.bundle.manifest import ModelDescription, edge_weights
 from gcbm_serve.inference.suggestions import HeadFunction, expected_change, uncertainty
 from gcbm_serve.records.concepts import ConceptSchema
 from gcbm_serve.records.contract import Floats, Outputs
 from gcbm_serve.records.overrides import LEAVE_ALONE
 from gcbm_serve.records.record import Record
 from training.data import Dataset
-from training.metrics.summary import Bools, class_accuracy, concept_errors
+from training.metrics.classes import Bools
+from training.metrics.concepts import concept_errors
 
 DRAWS = 20
+_DAMAGE_DRAWS = 3
 _POINTS = 9  # Eighths, so that a quarter and a half are among them.
 
 Ranks = NDArray[np.intp]
@@ -48,11 +52,9 @@ class Interventions:
         self._before = head(states, self._nothing)
         self.questions = len(self._schema.questions)
 
-    def random_ranks(self, draws: int = DRAWS) -> Iterator[Ranks]:
+    def random_ranks(self, draws: int = DRAWS) -> list[Ranks]:
         """They depend on the data alone, so every model is measured on the same ones."""
-        rng = np.random.default_rng(0)
-        for _ in range(draws):
-            yield rng.random((len(self._states), self.questions)).argsort(1)
+        return list(np.random.default_rng(0).random((draws, len(self._states), self.questions)).argsort(-1))
 
     def correct(self, ranks: Ranks, count: int, values: Floats | None = None) -> tuple[Outputs, Bools]:
         """The answers once each image's first `count` questions are set, and the concepts left alone."""
@@ -61,7 +63,7 @@ class Interventions:
         return self._head(self._states, override), alone
 
     def random(self, draws: int = DRAWS) -> Curve:
-        return self._curve("random", list(self.random_ranks(draws)))
+        return self._curve("random", self.random_ranks(draws))
 
     def uncertain_first(self) -> Curve:
         """UCP"""
@@ -87,6 +89,24 @@ class Interventions:
             values[bad] = (probs[bad] + probs[good].mean(0) - probs[bad].mean(0)).clip(0, 1)
         return self._curve("lazy", [self._ucp_ranks()], values).model_copy(update={"oracle": True})
 
+    def damaged(self, model: ModelDescription) -> list[dict[str, Any]]:
+        """Graph CBM appendix F: do concepts with edges stand damage better than isolated ones?
+
+        Some random concepts of a pool are set to 0 (mask) or a random value (noise). Both go in as overrides,
+        so the graph can't repair the concept itself, and may spread the damage, as the served model would.
+        """
+        rng, count, results = np.random.default_rng(0), max(1, len(model.concepts) // 10), []
+        for attack, (name, pool) in product(("mask", "noise"), _pools(model, count).items()):
+            right = []
+            for _ in range(_DAMAGE_DRAWS):
+                hit = pool[rng.random((len(self._states), len(pool))).argsort(1)[:, :count]]
+                override = self._nothing.copy()
+                np.put_along_axis(override, hit, 0 if attack == "mask" else rng.random(hit.shape), axis=1)
+                right.append(self._head(self._states, override).winners() == self._dataset.labels)
+            accuracy = float(np.mean(right))
+            results.append({"attack": attack, "pool": name, "concepts": count, "class_accuracy": accuracy})
+        return results
+
     def _ucp_ranks(self) -> Ranks:
         return _ranks(uncertainty(self._before.concept_probs, self._schema))
 
@@ -98,7 +118,7 @@ class Interventions:
             accuracy, errors, left = [], 0, 0
             for ranks in draws if 0 < count < self.questions else draws[:1]:
                 outputs, alone = self.correct(ranks, count, values)
-                accuracy.append(class_accuracy(outputs, self._dataset))
+                accuracy.append(np.mean(outputs.winners() == self._dataset.labels))
                 errors += int((concept_errors(outputs.concept_probs, self._dataset) & alone).sum())
                 left += int((known & alone).sum())
             accuracies.append(float(np.mean(accuracy)))
@@ -115,3 +135,15 @@ class Interventions:
 
 def _ranks(scores: NDArray[np.floating]) -> Ranks:
     return np.argsort(-scores, axis=1, kind="stable").argsort(1)
+
+
+def _pools(model: ModelDescription, least: int) -> dict[str, NDArray[np.intp]]:
+    """The concepts by how connected they are, in pools of at `least` so many."""
+    degree = np.zeros(len(model.concepts))
+    for pair, weight in edge_weights(model.edges).items():
+        degree[[model.index[name] for name in pair]] += abs(weight)
+    pools = {"connected": np.flatnonzero(degree), "isolated": np.flatnonzero(degree == 0)}
+    if len(pools["isolated"]) < least:  # As in most pruned graphs.
+        lower, upper = np.array_split(np.argsort(degree, kind="stable"), 2)
+        pools = {"most connected half": upper, "least connected half": lower}
+    return {name: pool for name, pool in pools.items() if len(pool) >= least}

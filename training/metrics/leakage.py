@@ -1,11 +1,8 @@
 """Whether a model's concept probabilities tell more of the class than the true concepts do."""
 
-import warnings
-
 import numpy as np
-from numpy.typing import NDArray
-from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import PredefinedSplit, cross_val_predict
 
 from gcbm_serve.bundle.tuning import Difference
 from gcbm_serve.records.contract import Floats
@@ -13,6 +10,7 @@ from gcbm_serve.records.record import Record
 from training.data import Dataset
 from training.fitting.folds import draw_folds
 from training.metrics.intervals import Bootstrap
+from training.metrics.probe import quiet_sklearn
 
 _FOLDS = 3
 _FEWEST, _MOST = 30, 3000
@@ -38,10 +36,12 @@ def measure_leakage(concept_probs: Floats, dataset: Dataset) -> Leakage | None:
     folds = draw_folds(dataset, _FOLDS, 0)
     if any(len(set(dataset.labels[folds != fold])) < 2 for fold in set(folds)):
         return None
-    predicted, true = (
-        _right(np.where(known, 2 * values - 1, 0), dataset.labels, folds)
-        for values in (concept_probs[rows], dataset.concepts)
-    )
+    inputs = (np.where(known, 2 * values - 1, 0) for values in (concept_probs[rows], dataset.concepts))
+    regression, split = LogisticRegression(C=10), PredefinedSplit(folds)
+    with quiet_sklearn():
+        predicted, true = (
+            cross_val_predict(regression, each, dataset.labels, cv=split) == dataset.labels for each in inputs
+        )
     difference = bootstrap.difference(bootstrap.mean(predicted), bootstrap.mean(true))
     return Leakage(
         images=len(rows),
@@ -50,17 +50,6 @@ def measure_leakage(concept_probs: Floats, dataset: Dataset) -> Leakage | None:
         difference=difference,
         meaning=_meaning(difference),
     )
-
-
-def _right(inputs: Floats, labels: NDArray[np.int64], folds: NDArray[np.intp]) -> NDArray[np.bool_]:
-    right = np.zeros(len(labels), bool)
-    for held in (folds == fold for fold in np.unique(folds)):
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", ConvergenceWarning)
-            warnings.filterwarnings("ignore", "The number of unique classes")
-            model = LogisticRegression(C=10).fit(inputs[~held], labels[~held])
-        right[held] = model.predict(inputs[held]) == labels[held]
-    return right
 
 
 def _meaning(difference: Difference) -> str:

@@ -1,24 +1,26 @@
 """The baselines that a concept model should be held against: a linear probe, and the majority class."""
 
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import numpy as np
-from numpy.typing import NDArray
-from sklearn.exceptions import ConvergenceWarning
-from sklearn.linear_model import LogisticRegression
+from sklearn.linear_model import LogisticRegression, LogisticRegressionCV
+from sklearn.metrics import log_loss
+from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
+from sklearn.utils.class_weight import compute_sample_weight
 
 from training.data import Dataset
 from training.features.encoding import Features
 from training.fitting.examples import Rows
 from training.fitting.folds import draw_folds
+from training.metrics.classes import Labels, Probs
 
 _STRENGTHS = (1e-3, 1e-2, 1e-1, 1, 10)
 _FOLDS = 5
 _ENOUGH = 400  # Held-out images, after which no further fold is tried.
 _MOST_IMAGES = 10_000
-
-Probs = NDArray[np.float64]
 
 
 def probe(dataset: Dataset, features: Features, train: Rows, test: Rows) -> Probs:
@@ -28,16 +30,18 @@ def probe(dataset: Dataset, features: Features, train: Rows, test: Rows) -> Prob
     """
     pooled = np.asarray(features if features.ndim == 2 else features[:, 0], np.float32)
     train = np.random.default_rng(0).permutation(train)[:_MOST_IMAGES]
-    folds, losses, judged = draw_folds(dataset.take(train), _FOLDS, 0), np.zeros(len(_STRENGTHS)), 0
-    weights = 1 / np.bincount(dataset.labels[train]).clip(min=1)
-    for number in range(folds.max() + 1 if folds.any() else 0):
-        held, labels = train[folds == number], dataset.labels[train[folds == number]]
-        for at, strength in enumerate(_STRENGTHS):
-            probs = _fitted(dataset, pooled, train[folds != number], held, strength)
-            losses[at] -= weights[labels] @ np.log(probs[np.arange(len(held)), labels].clip(min=1e-9))
-        if (judged := judged + len(held)) >= _ENOUGH:
-            break
-    return _fitted(dataset, pooled, train, test, _STRENGTHS[losses.argmin()])
+    labels, probs = dataset.labels[train], np.zeros((len(test), len(dataset.classes)))
+    if not np.ptp(labels):
+        return majority(dataset, train, test)
+    if splits := list(_splits(labels, draw_folds(dataset.take(train), _FOLDS, 0))):
+        regression = LogisticRegressionCV(Cs=_STRENGTHS, cv=splits, scoring=_balanced_likelihood)
+    else:
+        regression = LogisticRegression(C=min(_STRENGTHS))
+    model = make_pipeline(StandardScaler(), regression.set_params(class_weight="balanced", max_iter=300))
+    with quiet_sklearn():
+        model.fit(pooled[train], labels)
+    probs[:, model.classes_] = model.predict_proba(pooled[test])
+    return probs
 
 
 def majority(dataset: Dataset, train: Rows, test: Rows) -> Probs:
@@ -45,16 +49,22 @@ def majority(dataset: Dataset, train: Rows, test: Rows) -> Probs:
     return np.eye(len(dataset.classes))[np.full(len(test), np.bincount(dataset.labels[train]).argmax())]
 
 
-def _fitted(
-    dataset: Dataset, features: NDArray[np.float32], train: Rows, test: Rows, strength: float
-) -> Probs:
-    if not np.ptp(dataset.labels[train]):
-        return majority(dataset, train, test)
-    scaler, probs = StandardScaler().fit(features[train]), np.zeros((len(test), len(dataset.classes)))
-    model = LogisticRegression(C=strength, class_weight="balanced", max_iter=300)
+@contextmanager
+def quiet_sklearn() -> Iterator[None]:
+    """It warns of slow convergence, of many classes in few images, and of defaults that we don't rely on."""
     with warnings.catch_warnings():
-        warnings.simplefilter("ignore", ConvergenceWarning)
-        warnings.filterwarnings("ignore", "The number of unique classes")
-        model.fit(scaler.transform(features[train]), dataset.labels[train])
-    probs[:, model.classes_] = model.predict_proba(scaler.transform(features[test]))
-    return probs
+        warnings.filterwarnings("ignore", module="sklearn")
+        yield
+
+
+def _splits(labels: Labels, folds: Rows) -> Iterator[tuple[Rows, Rows]]:
+    """The rows to learn from and to hold out. A class that lies in one fold is never held out."""
+    for number in np.unique(folds):
+        held = (folds == number) & np.isin(labels, labels[folds != number])
+        if held.any() and np.sum(folds < number) < _ENOUGH:
+            yield np.flatnonzero(~held), np.flatnonzero(held)
+
+
+def _balanced_likelihood(model: LogisticRegression, inputs: Features, labels: Labels) -> float:
+    weights = compute_sample_weight("balanced", labels)
+    return -float(log_loss(labels, model.predict_proba(inputs), labels=model.classes_, sample_weight=weights))

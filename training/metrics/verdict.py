@@ -8,11 +8,11 @@ from gcbm_serve.records.calibration import Assessment, Calibration
 from gcbm_serve.records.contract import Floats
 from training.data import Dataset
 from training.data.records.findings import some
-from training.metrics.classes import auc, class_figures
+from training.metrics.classes import class_figures
+from training.metrics.concepts import LEAST_AUC, concept_aucs
 from training.metrics.summary import review_metrics
 
 _WEAK = 0.1  # A class's sensitivity lies this far below the mean of the others.
-_NEAR_CHANCE = 0.6  # A concept's AUC.
 _WIDE = 0.1  # An interval.
 _JUDGEABLE = 5  # Images.
 
@@ -35,7 +35,7 @@ def verdict(
     sure = f"On more images like these, its accuracy would very likely lie between {low:.1%} and {high:.1%}."
     classes = [one for one in figures["per_class"] if one["images"]]
     first = (
-        (not (calibration and calibration.rule) and _weak_class(classes))  # A rule weakens others by design.
+        (not calibration.rule and _weak_class(classes))  # A rule weakens others by design.
         or _weak_concepts(concept_probs, dataset)
         or (high - low > _WIDE and "First, label more images: these are too few to say how good it is.")
         or "No class or concept stands out as weak."
@@ -44,7 +44,7 @@ def verdict(
 
 
 def _against_target(assessment: Assessment, dataset: Dataset, calibration: Calibration) -> str:
-    if calibration is None:
+    if not calibration.is_fitted:
         return ""
     review = review_metrics(assessment, assessment.labels == dataset.labels)
     target = f"{100 * calibration.threshold.target_accuracy:g}%"
@@ -69,15 +69,11 @@ def _weak_class(classes: list[dict[str, Any]]) -> str | None:
 
 
 def _weak_concepts(probs: Floats, dataset: Dataset) -> str | None:
-    weak = []
-    for name, scores, truth in zip(dataset.schema.concepts, probs.T, dataset.concepts.T, strict=True):
-        known = ~np.isnan(truth)
-        present = truth[known] >= 0.5
-        if (
-            min(present.sum(), (~present).sum()) >= _JUDGEABLE
-            and (auc(scores[known], present)[0] or 0) < _NEAR_CHANCE
-        ):
-            weak.append(name)
+    weak = [
+        one.name
+        for one in concept_aucs(probs, dataset)
+        if one.auc < LEAST_AUC and min(one.present, one.images - one.present) >= _JUDGEABLE
+    ]
     if not weak:
         return None
     return (

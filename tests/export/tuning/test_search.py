@@ -21,8 +21,8 @@ from gcbm_serve.records.concepts import ConceptSchema
 from training.data import Dataset
 from training.fitting.inputs import Inputs
 from training.fitting.procedure import train_model
+from training.metrics.concepts import attribute_f1
 from training.metrics.intervals import Bootstrap
-from training.metrics.summary import attribute_f1
 from training.models.inference import TorchHead
 from training.runs import search_set
 from training.runs.search_set import SearchSet

@@ -1,32 +1,35 @@
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
-from scipy import stats
 
-from gcbm_serve.monitoring.comparison import allowing_for_many, compare_rates, log_tails
+from gcbm_serve.monitoring.comparison import compare_rates, p_value
 from gcbm_serve.records.calibration import UNCALIBRATED
 from gcbm_serve.records.contract import Outputs
 from gcbm_serve.records.rates import Rate
 from training.calibration.baseline import fit_baseline
-
-counts = st.integers(1, 3000).flatmap(lambda images: st.tuples(st.integers(0, images), st.just(images)))
 
 
 def rate(count, images, kind="concept", name="a"):
     return Rate(kind=kind, name=name, count=count, images=images)
 
 
-@given(counts, counts)
-def test_the_tails_are_scipys(before, after):
-    table = [[after[0], after[1] - after[0]], [before[0], before[1] - before[0]]]
-    expected = [stats.fisher_exact(table, alternative=side).pvalue for side in ("less", "greater")]
-    assert np.exp(log_tails(rate(*before), rate(*after))) == pytest.approx(expected, rel=1e-6, abs=1e-200)
+def test_a_p_value_is_twice_the_nearer_tail_but_for_the_novel_share():
+    """Fisher's lady is right about all eight cups once in 70 guesses."""
+    assert p_value(rate(0, 4), rate(4, 4)) == p_value(rate(4, 4), rate(0, 4)) == pytest.approx(2 / 70)
+    never, always = rate(0, 4, "novel"), rate(4, 4, "novel")
+    assert (p_value(never, always), p_value(always, never)) == pytest.approx((1 / 70, 1))
 
 
-@given(st.lists(st.floats(0, 1), min_size=1))
-def test_the_adjustment_is_scipys(p_values):
-    assert allowing_for_many(np.array(p_values)) == pytest.approx(stats.false_discovery_control(p_values))
+def test_p_values_allow_for_the_other_rates_of_their_kind():
+    before = [rate(0, 4, name="a"), rate(2, 4, name="b"), rate(0, 4, "class")]
+    after = [rate(4, 4, name="a"), rate(2, 4, name="b"), rate(4, 4, "class")]
+    found = {(one.kind, one.name): one.p_value for one in compare_rates(before, after, 0.05, 0).changes}
+    assert found == pytest.approx({("concept", "a"): 4 / 70, ("concept", "b"): 1, ("class", "a"): 2 / 70})
+
+
+def test_of_changes_beyond_any_doubt_the_largest_comes_first():
+    before = [rate(1000, 100_000, name=name) for name in "ab"]
+    after = [rate(50_000, 100_000, name="a"), rate(90_000, 100_000, name="b")]
+    assert [one.name for one in compare_rates(before, after, 0.05, 0).changes] == ["b", "a"]
 
 
 @pytest.mark.parametrize(("baseline", "images"), [(30, 100_000), (1000, 20), (300, 500)])

@@ -9,8 +9,8 @@ from sklearn.metrics import f1_score
 import gcbm_serve
 from gcbm_serve import Predictor
 from training.demo.signs import label_of
+from training.metrics.concepts import Attribute
 from training.metrics.intervals import Change, f1_changes
-from training.metrics.summary import Attribute
 from training.runs.run import open_run
 
 
@@ -71,11 +71,13 @@ def test_a_worse_model_fails_the_gate(gcbm, old, retrain, signs, tmp_path):
     said = gcbm("compare", old, new, signs, "--out", tmp_path / "result.json", code=1).out
     result = json.loads((tmp_path / "result.json").read_text())
     assert result["failures"] == ["class_accuracy", "concept_macro_f1", "fallible_accuracy"]
-    worst, flip = result["classes"][0], result["flipped"][0]
+    worst, changed = result["classes"][0], result["flipped"][0]
     assert worst["change"]["new"] < worst["change"]["old"]
-    assert flip["old"] == flip["true"] == label_of(signs.parent / flip["path"])
-    assert flip["old"] == Predictor.load(old).predict(signs.parent / flip["path"]).label != flip["new"]
-    for name in (worst["name"], result["concepts"][0]["name"], flip["path"], "Failed"):
+    assert changed["old"] == changed["true"] == label_of(signs.parent / changed["path"])
+    assert (
+        changed["old"] == Predictor.load(old).predict(signs.parent / changed["path"]).label != changed["new"]
+    )
+    for name in (worst["name"], result["concepts"][0]["name"], changed["path"], "Failed"):
         assert name in said
     drop = max(100 * (change["old"] - change["new"]) for change in result["metrics"].values())
     assert gcbm_serve.compare(old, new, signs, max_drop=drop)["passed"]

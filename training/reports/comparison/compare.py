@@ -10,24 +10,24 @@ from numpy.typing import NDArray
 from gcbm_serve.errors import DataError, SettingsError, quoted
 from gcbm_serve.records.calibration import Assessor, decide
 from gcbm_serve.records.concepts import ConceptSchema
-from gcbm_serve.records.contract import Floats, Outputs
+from gcbm_serve.records.contract import Floats
 from gcbm_serve.records.overrides import LEAVE_ALONE
 from gcbm_serve.system.storage import StrPath, write_text
 from training.data import Dataset
-from training.metrics.fallible import reviewed
+from training.metrics.concepts import attributes
 from training.metrics.intervals import Change, f1_changes
-from training.metrics.reviewers import GATED_SHARE, SimulatedReviews
+from training.metrics.reviewers import GATED_SHARE, SimulatedReviews, reviewed
 from training.metrics.sensitivities import Sensitivities, parse_sensitivities
-from training.metrics.summary import attributes, review_metrics
+from training.metrics.summary import review_metrics
 from training.reports.comparison.result import (
+    ChangedAnswer,
     Comparison,
-    Flip,
     Part,
     Side,
+    reindexed,
     schema_changes,
     shared_attributes,
     shared_questions,
-    spread_over,
     united,
 )
 from training.runs.held_out import testing_images
@@ -66,29 +66,21 @@ class _Answers:
     def __init__(self, opened: OpenedModel, dataset: Dataset) -> None:
         self.model = model = opened.description
         outputs = opened.answers(dataset)
-        position = {name: at for at, name in enumerate(dataset.classes)}
-        self._classes = own_classes = np.array([position[name] for name in model.classes])
-        self._rule = model.calibration.rule
+        assessment = Assessor(model.calibration)(outputs)
+        self._classes = np.array([dataset.classes.index(name) for name in model.classes])
         self._head, self._states, self._truth = opened.head, outputs.state, dataset.labels
-        self.labels = own_classes[self._decide(outputs)]
-        self.right = self.labels == dataset.labels
-        self.knows = np.isin(dataset.labels, own_classes)
-        self.attributes = list(attributes(spread_over(outputs.concept_probs, model, dataset.schema), dataset))
-        self.side = Side(
-            name=opened.name,
-            model_id=model.model_id,
-            **review_metrics(Assessor(model.calibration)(outputs), self.right),
-        )
-
-    def _decide(self, outputs: Outputs) -> NDArray[np.intp]:
-        return decide(outputs.class_logits, self._rule)
+        self.labels = self._classes[assessment.labels]
+        self.right, self.knows = self.labels == dataset.labels, np.isin(dataset.labels, self._classes)
+        probs = reindexed(outputs.concept_probs, model, dataset.schema, 0)  # What it lacks, it never finds.
+        self.attributes = list(attributes(probs, dataset))
+        self.side = Side(name=opened.name, model_id=model.model_id, **review_metrics(assessment, self.right))
 
     def right_after(self, answers: Floats, schema: ConceptSchema) -> NDArray[np.float64]:
         """`[N]`: how often it is right, at its own trust, after `answers` `[draws, N, K]` to `schema`."""
-        own = np.full((*answers.shape[:2], len(self.model.concepts)), LEAVE_ALONE, np.float32)
-        own[..., [self.model.index[name] for name in schema.concepts]] = answers
-        winners = self._decide(reviewed(self._head, self._states, own, self.model.trust))
-        return np.asarray((self._classes[winners].reshape(len(answers), -1) == self._truth).mean(0))
+        own = reindexed(answers, schema, self.model, LEAVE_ALONE)
+        outputs = reviewed(self._head, self._states, own, self.model.trust)
+        labels = self._classes[decide(outputs.class_logits, self.model.calibration.rule)]
+        return np.asarray((labels.reshape(len(answers), -1) == self._truth).mean(0))
 
 
 def _after_review(old: _Answers, new: _Answers, dataset: Dataset) -> dict[str, Change]:
@@ -96,7 +88,7 @@ def _after_review(old: _Answers, new: _Answers, dataset: Dataset) -> dict[str, C
     schema = shared_questions(old.model, new.model)
     if schema is None:
         return {}
-    truth = dataset.concepts[:, [dataset.schema.index[name] for name in schema.concepts]]
+    truth = reindexed(dataset.concepts, dataset.schema, schema, np.nan)
     if np.isnan(truth).all():
         return {}
     reviews = SimulatedReviews(truth, schema)
@@ -146,22 +138,15 @@ def _compared(
         metrics=metrics,
         classes=sorted(classes, key=lambda part: part.change.difference),
         concepts=sorted(concepts, key=lambda part: part.change.difference),
-        flipped=_flips(old, new, dataset),
+        flipped=_changed_answers(old, new, dataset),
         schema_changes=schema_changes(old.model, new.model),
     )
 
 
-def _flips(old: _Answers, new: _Answers, dataset: Dataset) -> list[Flip]:
-    names = dataset.classes
-    rows = sorted(
-        np.flatnonzero(old.labels != new.labels), key=lambda row: (not old.right[row], not new.right[row])
-    )
+def _changed_answers(old: _Answers, new: _Answers, dataset: Dataset) -> list[ChangedAnswer]:
+    true, before, after = (np.array(dataset.classes)[side.labels].tolist() for side in (dataset, old, new))
+    rows = np.flatnonzero(old.labels != new.labels)
     return [
-        Flip(
-            path=dataset.paths[row],
-            true=names[dataset.labels[row]],
-            old=names[old.labels[row]],
-            new=names[new.labels[row]],
-        )
-        for row in rows
+        ChangedAnswer(path=dataset.paths[row], true=true[row], old=before[row], new=after[row])
+        for row in sorted(rows, key=lambda row: (not old.right[row], not new.right[row]))
     ]

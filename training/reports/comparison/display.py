@@ -4,7 +4,7 @@ from gcbm_serve.commands.display import show_table
 from gcbm_serve.system.terminal import say
 from training.data.records.findings import count, some
 from training.metrics.intervals import Change
-from training.reports.comparison.result import Comparison, Flip, Part
+from training.reports.comparison.result import ChangedAnswer, Comparison, Part
 
 _ROWS = 10
 _COLUMNS = ("Old", "New", "Points (95% interval)")
@@ -20,24 +20,21 @@ def show_comparison(comparison: Comparison) -> None:
     show_table(("Metric", *_COLUMNS), rows)
     _show_regressions("Class", "accuracy", comparison.classes)
     _show_regressions("Concept", "macro F1", comparison.concepts)
-    _show_flips(comparison.flipped)
+    _show_changed_answers(comparison.flipped)
     changes = {kind: names for kind, names in comparison.schema_changes if names}
     say(f"Schema changes:{'' if changes else ' none'}", "bold")
     for kind, names in changes.items():
         say(f"  {kind.replace('_', ' ').capitalize()}: {some(names, _ROWS)}")
     classes = {part.name: part.change for part in comparison.classes}
     for name in comparison.collapsed:
-        say(
-            f"{name} has collapsed: its sensitivity fell from {classes[name].old:.1%} "
-            f"to {classes[name].new:.1%}.",
-            "bold",
-        )
+        change = classes[name]
+        say(f"{name} has collapsed: its sensitivity fell from {change.old:.1%} to {change.new:.1%}.", "bold")
     for name, least in comparison.missed_sensitivities.items():
         say(f"The sensitivity of {name} is {classes[name].new:.1%}, below the {least:.1%} asked for.", "bold")
     fell = " and ".join(comparison.failures) or "no metric"
     missed = ", and a sensitivity was missed" if comparison.missed_sensitivities else ""
-    verdict = "Passed" if comparison.passed else "Failed"
-    say(f"{verdict}: {fell} fell by more than {comparison.max_drop:g} points{missed}.", "bold")
+    outcome = "Passed" if comparison.passed else "Failed"
+    say(f"{outcome}: {fell} fell by more than {comparison.max_drop:g} points{missed}.", "bold")
 
 
 def _show_regressions(kind: str, metric: str, parts: list[Part]) -> None:
@@ -49,17 +46,14 @@ def _show_regressions(kind: str, metric: str, parts: list[Part]) -> None:
         show_table((kind, "Images", *_COLUMNS), rows)
 
 
-def _show_flips(flips: list[Flip]) -> None:
-    broken, mended = (
-        sum(flip.old == flip.true for flip in flips),
-        sum(flip.new == flip.true for flip in flips),
-    )
-    say(
-        f"Flipped images: {len(flips):,}, {broken:,} to wrong and {mended:,} to right{_cut(len(flips))}",
-        "bold",
-    )
-    if flips:
-        show_table(("Image", "True", "Old", "New"), ((f.path, f.true, f.old, f.new) for f in flips[:_ROWS]))
+def _show_changed_answers(changed: list[ChangedAnswer]) -> None:
+    broken = sum(one.old == one.true for one in changed)
+    mended = sum(one.new == one.true for one in changed)
+    counts = f"{len(changed):,}, {broken:,} to wrong and {mended:,} to right"
+    say(f"Flipped images: {counts}{_cut(len(changed))}", "bold")
+    if changed:
+        rows = ((one.path, one.true, one.old, one.new) for one in changed[:_ROWS])
+        show_table(("Image", "True", "Old", "New"), rows)
 
 
 def _cells(change: Change) -> tuple[str, str, str]:

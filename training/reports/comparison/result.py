@@ -36,7 +36,7 @@ class Part(Record):
         )
 
 
-class Flip(Record):
+class ChangedAnswer(Record):
     """An image to which the two models give different classes."""
 
     path: str
@@ -61,7 +61,7 @@ class Comparison(Record):
     missed_sensitivities: dict[str, float]
     """The classes of which the new model finds less than was asked, and what was asked."""
     collapsed: list[str]
-    """The classes that lost much, whatever the verdict."""
+    """The classes that lost much, whether or not the new model passed."""
     max_drop: float
     old: Side
     new: Side
@@ -70,7 +70,7 @@ class Comparison(Record):
     classes: list[Part]
     """The worst change first, as in `concepts`."""
     concepts: list[Part]
-    flipped: list[Flip]
+    flipped: list[ChangedAnswer]
     """First those that the new model broke, then those that it mended, then those wrong in both."""
     schema_changes: SchemaChanges
 
@@ -111,11 +111,10 @@ def shared_questions(old: ConceptSchema, new: ConceptSchema) -> ConceptSchema | 
     return ConceptSchema.from_names(concepts, {one.name for one in same if one.exclusive}) if same else None
 
 
-def spread_over(probs: Floats, own: ConceptSchema, schema: ConceptSchema) -> Floats:
-    """A model's concept probabilities as those of a wider `schema`. What it lacks, it never finds."""
-    wide = np.zeros((len(probs), len(schema.concepts)), np.float32)
-    wide[:, [schema.index[name] for name in own.concepts]] = probs
-    return wide
+def reindexed(values: Floats, source: ConceptSchema, target: ConceptSchema, missing: float) -> Floats:
+    """`values` `[..., K]` of the `source`'s concepts, in the columns of the `target`'s."""
+    padded = np.concatenate([values, np.full_like(values[..., :1], missing)], axis=-1)
+    return padded[..., [source.index.get(name, -1) for name in target.concepts]]
 
 
 def _beyond(names: Sequence[str], others: Sequence[str]) -> list[str]:

@@ -10,10 +10,14 @@ from typing import Any
 import jinja2
 import matplotlib
 from matplotlib.figure import Figure
+from pydantic_core import to_jsonable_python
 
+from gcbm_serve.bundle.manifest import edge_weights
 from gcbm_serve.options.training import EvaluateOptions
 from gcbm_serve.system.storage import write_text
-from training.reports.evaluation.figures import write_graphml
+from training.metrics.interventions import DRAWS
+from training.reports.evaluation import figures
+from training.reports.evaluation.gallery import gallery
 from training.reports.evaluation.sections import SECTIONS
 from training.reports.evaluation.subject import Subject, cross_validated, tested
 from training.runs.opened import open_model
@@ -39,17 +43,18 @@ def evaluate(options: EvaluateOptions) -> dict[str, Any]:
     if folded:
         shown = metrics if folded is subject else _measured(folded)
         metrics = metrics | {"cross_validation": shown | {"folds": folds}}
+    content: dict[str, Any] = to_jsonable_python(metrics)
     if options.out is not None:
         folder = Path(options.out)
-        write_text(folder / "metrics.json", json.dumps(metrics, indent=1, allow_nan=False) + "\n")
+        write_text(folder / "metrics.json", json.dumps(content, indent=1, allow_nan=False) + "\n")
         write_text(folder / "report.html", _report(folded or subject, shown, metrics))
         if subject.model.edges:
-            write_graphml(subject.model, folder / "graph.graphml")
-    return metrics
+            figures.write_graphml(subject.model, folder / "graph.graphml")
+    return content
 
 
 def _measured(subject: Subject) -> dict[str, Any]:
-    return {name: value for section in SECTIONS.values() for name, value in section.measure(subject).items()}
+    return {name: value for measure in SECTIONS.values() for name, value in measure(subject).items()}
 
 
 def _report(subject: Subject, metrics: dict[str, Any], whole: dict[str, Any]) -> str:
@@ -58,11 +63,13 @@ def _report(subject: Subject, metrics: dict[str, Any], whole: dict[str, Any]) ->
     environment.filters["percent"] = lambda fraction: "n/a" if fraction is None else f"{fraction:.2%}"
     environment.filters["rough"] = lambda fraction: "n/a" if fraction is None else f"{fraction:.1%}"
     environment.filters["data_url"] = _data_url
+    environment.globals.update(
+        sections=SECTIONS, figures=figures, gallery=gallery, draws=DRAWS, edge_weights=edge_weights
+    )
     with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
-        shown = {name: section.show(subject, metrics) for name, section in SECTIONS.items()}
         return environment.get_template("report.html").render(
-            model=subject.model, metrics=metrics, whole=whole, sections=shown
+            subject=subject, model=subject.model, metrics=metrics, whole=whole
         )
 
 

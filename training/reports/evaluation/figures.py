@@ -7,26 +7,24 @@ from typing import Any, Literal
 import networkx as nx
 import numpy as np
 import torch
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import FancyArrowPatch
 from matplotlib.ticker import MaxNLocator, PercentFormatter
-from numpy.typing import NDArray
 from sklearn.manifold import TSNE
 from sklearn.metrics import roc_curve
 
 from gcbm_serve.bundle.manifest import ModelDescription, edge_weights
-from gcbm_serve.records.contract import Floats, Outputs
+from gcbm_serve.records.contract import Floats
 from gcbm_serve.system.storage import atomic_file
-from training.data import Dataset
-from training.metrics.fallible import FallibleCurve
 from training.metrics.interventions import Curve
-from training.runs.opened import OpenedModel
+from training.metrics.reviewers import FallibleCurve
+from training.reports.evaluation.subject import Subject
 
 _POINTS = 600  # t-SNE is slow, and more points would only cover each other.
 _POLICY_COLOURS = {"random": "C7", "ucp": "C0", "expected-change": "C2", "lazy": "C1"}
 _CURVES = 6
-DRAWN_EDGES = 40
 _SIGNS: dict[bool, tuple[str, Literal["-", "--"], str]] = {
     True: ("#1f6fb2", "-", "makes likelier"),
     False: ("#c2451e", "--", "makes rarer"),
@@ -36,44 +34,42 @@ _SIGNS: dict[bool, tuple[str, Literal["-", "--"], str]] = {
 def draw_curves(curves: Sequence[Curve]) -> Figure:
     units = list(dict.fromkeys(curve.unit for curve in curves))
     figure = Figure(figsize=(5 * len(units), 3.6), layout="constrained")
-    for axes, unit in zip(figure.subplots(1, len(units), squeeze=False, sharey=True)[0], units, strict=True):
-        for curve in curves:
-            if curve.unit == unit:
-                label, style = (f"{curve.policy} (oracle)", ":") if curve.oracle else (curve.policy, "o-")
-                colour = _POLICY_COLOURS[curve.policy]
-                axes.plot(curve.corrected, curve.class_accuracy, style, label=label, color=colour)
-        axes.set(xlabel=f"{unit.capitalize()}s corrected", ylabel="Class accuracy")
-        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
-        axes.yaxis.set_major_formatter(PercentFormatter(1))
-        axes.legend()
+    panels = dict(zip(units, figure.subplots(1, len(units), squeeze=False, sharey=True)[0], strict=True))
+    for curve in curves:
+        label, style = (f"{curve.policy} (oracle)", ":") if curve.oracle else (curve.policy, "o-")
+        colour = _POLICY_COLOURS[curve.policy]
+        panels[curve.unit].plot(curve.corrected, curve.class_accuracy, style, label=label, color=colour)
+    for unit, axes in panels.items():
+        _label_accuracy(axes, f"{unit.capitalize()}s corrected")
     return figure
 
 
 def draw_fallible(curves: Sequence[FallibleCurve]) -> Figure:
     figure = Figure(figsize=(5, 3.6), layout="constrained")
-    axes = figure.add_subplot(xlabel="Groups answered", ylabel="Class accuracy")
+    axes = figure.add_subplot()
     for curve in curves:
         axes.plot(curve.corrected, curve.class_accuracy, "o-", label=f"{curve.wrong:.0%} wrong")
     axes.axhline(curves[0].class_accuracy[0], linestyle=":", color="C7", label="no answers")
-    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
-    axes.yaxis.set_major_formatter(PercentFormatter(1))
-    axes.legend()
+    _label_accuracy(axes, "Groups answered")
     return figure
 
 
-def draw_roc(
-    probs: NDArray[np.float64],
-    probe: NDArray[np.float64] | None,
-    dataset: Dataset,
-    per_class: Sequence[dict[str, Any]],
-) -> Figure:
+def _label_accuracy(axes: Axes, counted: str) -> None:
+    axes.set(xlabel=counted, ylabel="Class accuracy")
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    axes.legend()
+
+
+def draw_roc(subject: Subject, per_class: Sequence[dict[str, Any]]) -> Figure:
     """For the classes with the least AUC, each against the rest. A dot marks where its labels lie."""
+    probs, probe = subject.assessment.class_probs, subject.baselines.get("linear_probe")
     figure = Figure(figsize=(5, 4.2), layout="constrained")
     axes = figure.add_subplot(xlabel="False alarms (1 - specificity)", ylabel="Sensitivity")
     axes.plot([0, 1], [0, 1], ":", color="C7", label="chance")
     drawn = sorted((one["auc"], at) for at, one in enumerate(per_class) if one["auc"] is not None)[:_CURVES]
     for colour, (area, at) in enumerate(drawn):
-        one, own = per_class[at], dataset.labels == at
+        one, own = per_class[at], subject.dataset.labels == at
         axes.plot(*roc_curve(own, probs[:, at])[:2], color=f"C{colour}", label=f" {one['name']} ({area:.2f})")
         axes.plot(1 - one["specificity"], one["sensitivity"], "o", color=f"C{colour}")
         if probe is not None:
@@ -95,11 +91,12 @@ def draw_calibration(bins: Sequence[dict[str, float]]) -> Figure:
     return figure
 
 
-def draw_concept_space(opened: OpenedModel, dataset: Dataset, answers: Outputs) -> Figure:
+def draw_concept_space(subject: Subject) -> Figure:
     """Each image's concepts by class and, if the layer has two anchors, the embeddings around those."""
-    rng, layer = np.random.default_rng(0), opened.run.model.layer if opened.run else None
+    run, dataset = subject.opened.run, subject.dataset
+    rng, layer = np.random.default_rng(0), run.model.layer if run else None
     rows, anchors = rng.permutation(len(dataset))[:_POINTS], layer.shared_anchors() if layer else None
-    outputs, panels = answers.take(rows), 1 if anchors is None else 2
+    outputs, panels = subject.answers.take(rows), 1 if anchors is None else 2
     figure = Figure(figsize=(3 + 4 * panels, 4.6), layout="constrained")
     axes = figure.add_subplot(1, panels, 1, xticks=[], yticks=[], title="Images, coloured by true class")
     points, labels = _tsne(outputs.concept_probs), dataset.labels[rows]
@@ -142,19 +139,17 @@ def write_graphml(model: ModelDescription, path: Path) -> None:
         nx.write_graphml(graph, staged)
 
 
-def draw_graph(model: ModelDescription) -> Figure:
+def draw_graph(model: ModelDescription, strongest: Sequence[tuple[tuple[str, str], float]]) -> Figure:
     """The strongest edges as chords of a circle, where no label can cover another."""
-    strongest = list(edge_weights(model.edges).items())[:DRAWN_EDGES]
-    names = sorted(
-        {name for pair, _ in strongest for name in pair}, key=lambda n: (model.question_of[model.index[n]], n)
-    )
+    question_of = {name: model.question_of[model.index[name]] for pair, _ in strongest for name in pair}
+    names = sorted(question_of, key=lambda name: (question_of[name], name))
     angles = dict(zip(names, np.linspace(np.pi / 2, -1.5 * np.pi, len(names), endpoint=False), strict=True))
     points = {name: (float(np.cos(angle)), float(np.sin(angle))) for name, angle in angles.items()}
     figure = Figure(figsize=(10, 10))
     axes = figure.add_axes((0, 0, 1, 1), xlim=(-2, 2), ylim=(-2, 2), aspect="equal")
     axes.set_axis_off()
     for name, (x, y) in points.items():
-        axes.plot(x, y, "o", color=f"C{model.question_of[model.index[name]] % 10}", zorder=3)
+        axes.plot(x, y, "o", color=f"C{question_of[name] % 10}", zorder=3)
         turn = np.degrees(angles[name]) + (180 if x < 0 else 0)
         label = name if len(name) <= 40 else f"{name[:39]}\N{HORIZONTAL ELLIPSIS}"
         side = "right" if x < 0 else "left"
@@ -166,19 +161,10 @@ def draw_graph(model: ModelDescription) -> Figure:
         colour, dashes, _ = _SIGNS[weight > 0]
         (x0, y0), (x1, y1) = points[source], points[target]
         inwards = np.copysign(0.15 + 0.35 * max(0, x0 * x1 + y0 * y1), y0 * x1 - x0 * y1)
-        axes.add_patch(
-            FancyArrowPatch(
-                points[source],
-                points[target],
-                connectionstyle=f"arc3,rad={inwards}",
-                arrowstyle="-|>",
-                mutation_scale=11,
-                shrinkB=5,
-                color=colour,
-                linestyle=dashes,
-                linewidth=2.2 * abs(weight) / largest,
-                alpha=0.8,
-            )
+        chord = FancyArrowPatch(
+            (x0, y0), (x1, y1), connectionstyle=f"arc3,rad={inwards}", arrowstyle="-|>", shrinkB=5
         )
+        chord.set(color=colour, linestyle=dashes, linewidth=2.2 * abs(weight) / largest)
+        axes.add_patch(chord).set(mutation_scale=11, alpha=0.8)
     axes.legend(handles=[Line2D([], [], color=c, linestyle=d, label=text) for c, d, text in _SIGNS.values()])
     return figure

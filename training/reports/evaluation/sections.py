@@ -1,31 +1,24 @@
-"""The sections of the report, in order. Each has a template of its name in `templates/`."""
+"""The sections of the report, in order, and what each adds to `metrics.json`.
+
+Each has a template of its name in `templates/`, which draws its own figures.
+"""
 
 from collections import Counter
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
+from sklearn.metrics import confusion_matrix
 
-from gcbm_serve.bundle.manifest import edge_weights
 from gcbm_serve.system.terminal import tracked
-from training.metrics.classes import class_figures, share
-from training.metrics.fallible import FallibleCurve, fallible_curve
-from training.metrics.interventions import DRAWS, Curve, Interventions
+from training.metrics.classes import class_figures, mean
+from training.metrics.concepts import attribute_f1
+from training.metrics.interventions import Curve, Interventions
 from training.metrics.leakage import measure_leakage
-from training.metrics.reviewers import WRONG_SHARES, SimulatedReviews
-from training.metrics.robustness import damage_concepts
-from training.metrics.summary import attribute_f1, headlines, reliability, review_metrics
+from training.metrics.probe import quiet_sklearn
+from training.metrics.reviewers import WRONG_SHARES, SimulatedReviews, fallible_curve
+from training.metrics.summary import headlines, reliability, review_metrics
 from training.metrics.verdict import verdict
-from training.reports.evaluation.figures import (
-    DRAWN_EDGES,
-    draw_calibration,
-    draw_concept_space,
-    draw_curves,
-    draw_fallible,
-    draw_graph,
-    draw_roc,
-)
-from training.reports.evaluation.gallery import gallery
 from training.reports.evaluation.subject import Subject
 from training.reports.evaluation.words import measure_words
 
@@ -33,13 +26,6 @@ _POLICY_IMAGES = 1000  # Expected change costs 2K passes of the head for each im
 _CONFUSIONS = 15
 
 Values = dict[str, Any]
-
-
-class Section(NamedTuple):
-    measure: Callable[[Subject], Values] = lambda subject: {}
-    """What it adds to `metrics.json`."""
-    show: Callable[[Subject, Values], Values] = lambda subject, metrics: {}
-    """From all the metrics, whatever else its template needs. It has that as `shown`."""
 
 
 def _summary(subject: Subject) -> Values:
@@ -60,10 +46,9 @@ def _classes(subject: Subject) -> Values:
     unmarked = np.array([reason is None for reason in assessment.reasons]) & (assessment.novelty is not None)
     for at, one in enumerate(figures["per_class"]):
         right = decided[unmarked & (truth == at)] == at
-        one |= {"unmarked": len(right), "unmarked_accuracy": share(right)[0]}
-    matrix = np.zeros((len(classes), len(classes)), int)
-    np.add.at(matrix, (truth, decided), 1)
-    figures["confusion_matrix"] = matrix.tolist()
+        one |= {"unmarked": len(right), "unmarked_accuracy": mean(right)}
+    with quiet_sklearn():
+        figures["confusion_matrix"] = confusion_matrix(truth, decided, labels=range(len(classes))).tolist()
     figures["baselines"] = {
         name: class_figures(theirs.argmax(1), theirs, truth, classes)
         for name, theirs in subject.baselines.items()
@@ -79,11 +64,6 @@ def _classes(subject: Subject) -> Values:
     return figures
 
 
-def _show_classes(subject: Subject, metrics: Values) -> Values:
-    probe = subject.baselines.get("linear_probe")
-    return {"figure": draw_roc(subject.assessment.class_probs, probe, subject.dataset, metrics["per_class"])}
-
-
 def _reviewers(subject: Subject) -> Values:
     opened, dataset, answers = subject.opened, subject.dataset, subject.answers
     if np.isnan(dataset.concepts).all():
@@ -93,12 +73,7 @@ def _reviewers(subject: Subject) -> Values:
         fallible_curve(opened.head, answers.state, dataset, reviews, wrong, subject.model.trust)
         for wrong in tracked("Simulating reviewers", WRONG_SHARES)
     )
-    return {"fallible_curves": [curve.model_dump() for curve in curves]}
-
-
-def _show_reviewers(subject: Subject, metrics: Values) -> Values:
-    curves = [FallibleCurve(**curve) for curve in metrics["fallible_curves"]]
-    return {"figure": draw_fallible(curves) if curves else None}
+    return {"fallible_curves": list(curves)}
 
 
 def _corrections(subject: Subject) -> Values:
@@ -106,24 +81,15 @@ def _corrections(subject: Subject) -> Values:
     dataset, head, states = subject.dataset, subject.opened.head, subject.answers.state
     whole = Interventions(head, states, dataset)
     if np.isnan(dataset.concepts).all():
-        return {"intervention_curve": None, "policy_curves": [whole.lazy().model_dump()]}
+        return {"intervention_curve": None, "policy_curves": [whole.lazy()]}
     rows = np.sort(np.random.default_rng(0).permutation(len(dataset))[:_POLICY_IMAGES])
     jobs: list[Callable[[], Curve]] = [whole.random]
     for by_concept in (False, True) if whole.questions < len(dataset.schema.concepts) else (False,):
         sample = Interventions(head, states[rows], dataset.take(rows), by_concept)
         jobs += [sample.random, sample.uncertain_first, sample.expected_change]
         jobs += [] if by_concept else [sample.lazy]
-    curve, *policies = (job().model_dump() for job in tracked("Correcting concepts", jobs))
+    curve, *policies = (job() for job in tracked("Correcting concepts", jobs))
     return {"intervention_curve": curve, "policy_curves": policies}
-
-
-def _show_corrections(subject: Subject, metrics: Values) -> Values:
-    return {"figure": draw_curves([Curve(**curve) for curve in metrics["policy_curves"]]), "draws": DRAWS}
-
-
-def _leakage(subject: Subject) -> Values:
-    leakage = measure_leakage(subject.answers.concept_probs, subject.dataset)
-    return {"leakage": leakage and leakage.model_dump()}
 
 
 def _calibration(subject: Subject) -> Values:
@@ -139,28 +105,23 @@ def _calibration(subject: Subject) -> Values:
     }
 
 
-def _show_graph(subject: Subject, metrics: Values) -> Values:
-    edges = list(edge_weights(subject.model.edges).items())
-    return {"edges": edges, "drawn": DRAWN_EDGES, "figure": draw_graph(subject.model) if edges else None}
+def _robustness(subject: Subject) -> Values:
+    interventions = Interventions(subject.opened.head, subject.answers.state, subject.dataset)
+    return {"robustness": interventions.damaged(subject.model)}
 
 
-SECTIONS = {
-    "summary": Section(_summary, lambda subject, _: {"kind": subject.kind}),
-    "classes": Section(_classes, _show_classes),
-    "words": Section(measure_words),
-    "reviewers": Section(_reviewers, _show_reviewers),
-    "corrections": Section(_corrections, _show_corrections),
-    "leakage": Section(_leakage),
-    "calibration": Section(
-        _calibration, lambda _, metrics: {"figure": draw_calibration(metrics["calibration"])}
-    ),
-    "concepts": Section(
-        lambda subject: {"attribute_macro_f1": attribute_f1(subject.answers.concept_probs, subject.dataset)},
-        lambda subject, _: {"figure": draw_concept_space(subject.opened, subject.dataset, subject.answers)},
-    ),
-    "places": Section(show=lambda subject, _: {"gallery": gallery(subject)}),
-    "robustness": Section(
-        lambda subject: {"robustness": damage_concepts(subject.opened, subject.dataset, subject.answers)}
-    ),
-    "graph": Section(show=_show_graph),
+SECTIONS: dict[str, Callable[[Subject], Values]] = {
+    "summary": _summary,
+    "classes": _classes,
+    "words": measure_words,
+    "reviewers": _reviewers,
+    "corrections": _corrections,
+    "leakage": lambda subject: {"leakage": measure_leakage(subject.answers.concept_probs, subject.dataset)},
+    "calibration": _calibration,
+    "concepts": lambda subject: {
+        "attribute_macro_f1": attribute_f1(subject.answers.concept_probs, subject.dataset)
+    },
+    "places": lambda subject: {},
+    "robustness": _robustness,
+    "graph": lambda subject: {},
 }

@@ -21,7 +21,8 @@ from training.features.places import with_places
 from training.fitting.examples import Rows
 from training.fitting.folds import Folded, draw_folds, restoring
 from training.fitting.inputs import Inputs
-from training.metrics.probe import Probs, majority, probe
+from training.metrics.classes import Probs
+from training.metrics.probe import majority, probe
 from training.models.inference import TorchHead
 from training.runs.held_out import testing_images, tuning_images
 from training.runs.opened import OpenedModel

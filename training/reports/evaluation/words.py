@@ -1,14 +1,22 @@
-"""The report's section on concepts in words."""
+"""Whether concepts in words mean anything: beside random words, and against what labels there are."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import torch
+from timm.data.imagenet_info import ImageNetInfo
 
+from gcbm_serve.records.contract import Floats
 from gcbm_serve.system.terminal import tracked
+from training.data import Dataset
 from training.features.texts import encode_texts
-from training.metrics.words import accuracy_along, concept_aucs, random_words
+from training.metrics.concepts import concept_aucs
 from training.models.scores import Pcbm
 from training.reports.evaluation.subject import Subject
+from training.words.head import Scored, fit_head
+from training.words.selection import words
+from training.words.space import unit
 
 _PER_CLASS = 5  # As VLG-CBM reports it.
 _CLEAR_GAIN = 0.02
@@ -18,7 +26,7 @@ def measure_words(subject: Subject) -> dict[str, Any]:
     if subject.model.concept_kind != "score":
         return {}
     aucs = concept_aucs(subject.answers.concept_probs, subject.dataset)
-    return {"concept_aucs": [one.model_dump() for one in aucs], "words": _beside_random_words(subject)}
+    return {"concept_aucs": aucs, "words": _beside_random_words(subject)}
 
 
 def _beside_random_words(subject: Subject) -> dict[str, Any] | None:
@@ -31,7 +39,7 @@ def _beside_random_words(subject: Subject) -> dict[str, Any] | None:
     assert isinstance(run.model.layer, Pcbm)
     assert inputs.features is not None
     model, features = run.index, np.asarray(inputs.features, np.float32)
-    nouns = random_words(len(model.concepts), [*model.classes, *model.concepts])
+    nouns = _random_words(len(model.concepts), [*model.classes, *model.concepts])
     directions = {
         "own": run.model.layer.directions.numpy(),
         "random": encode_texts(nouns, encoder, run.index.encoder),
@@ -40,7 +48,7 @@ def _beside_random_words(subject: Subject) -> dict[str, Any] | None:
     few = model.settings.concepts_per_class or _PER_CLASS
     found = {
         name: {
-            size: accuracy_along(each, features, inputs.dataset, count)
+            size: _accuracy_along(each, features, inputs.dataset, count)
             for size, count in (("few", few), ("all", None))
         }
         for name, each in tracked("Comparing with random words", list(directions.items()))
@@ -56,3 +64,28 @@ def _beside_random_words(subject: Subject) -> dict[str, Any] | None:
         else "Random words do about as well, so the accuracy is no sign that the concepts mean what they say."
     )
     return {"concepts_per_class": few, "accuracy": found, "random_words": nouns[:5], "meaning": meaning}
+
+
+def _random_words(count: int, avoided: Sequence[str]) -> list[str]:
+    """Nouns of ImageNet-22k that share no word with the `avoided` names."""
+    taken = {word for name in avoided for word in words(name)}
+    described: list[str] = ImageNetInfo("imagenet-22k").label_descriptions()  # type: ignore[assignment]
+    nouns = sorted({text.partition(",")[0] for text in described})
+    shuffled = np.random.default_rng(0).permutation(nouns).tolist()
+    return [noun for noun in shuffled if taken.isdisjoint(words(noun))][:count]
+
+
+def _accuracy_along(directions: Floats, features: Floats, dataset: Dataset, per_class: int | None) -> float:
+    """The test accuracy of a head on the features' scores along `directions` `[K, D]`, as `pcbm` has it."""
+    scores, train = unit(features) @ directions.T, dataset.rows("train")
+    spread = scores[train].std(0).clip(min=1e-12)
+    standard = torch.from_numpy((scores - scores[train].mean(0)) / spread)
+    judged = dataset.rows("val") if "val" in dataset.splits else train
+    learned, val, test = (
+        Scored(standard[rows], torch.from_numpy(dataset.labels[rows]))
+        for rows in (train, judged, dataset.rows("test"))
+    )
+    head = fit_head(
+        learned, val, torch.from_numpy(directions / spread[:, None]), len(dataset.classes), per_class
+    )
+    return float((head(test.scores).argmax(1) == test.classes).float().mean())

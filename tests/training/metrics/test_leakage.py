@@ -5,8 +5,8 @@ import pytest
 
 from gcbm_serve.records.concepts import ConceptSchema
 from training.data import Dataset
+from training.metrics.concepts import concept_aucs
 from training.metrics.leakage import measure_leakage
-from training.metrics.words import concept_aucs
 
 RNG = np.random.default_rng(0)
 TRUTH = RNG.integers(2, size=(400, 2)).astype(np.float32)
