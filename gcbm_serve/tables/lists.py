@@ -35,7 +35,7 @@ def read_phrases(source: TableSource, name: str | None = None) -> dict[str, str]
     for text, phrase in listed:
         if text:
             concept = first_spelling.setdefault(fold(text), tidy(text))
-            phrases[concept] = phrase or phrases.get(concept, concept)
+            phrases[concept] = tidy(phrase) or phrases.get(concept, concept)
     if not phrases:
         raise DataError(f"{name} lists no concepts. Write one on each line.")
     return phrases

@@ -1,4 +1,4 @@
-"""An afternoon of labelling: which grid of images to show next, and the keeping of its answers."""
+"""A session of labelling: which grid of images to show next, and the keeping of its answers."""
 
 import math
 import threading
@@ -32,14 +32,14 @@ class Chooser:
         self.labels, self.asked, train = labels, asked, dataset.rows("train")
         answered_first = np.lexsort((np.random.default_rng(0).random(len(train)), ~asked[train].any(1)))
         self._rows = train[answered_first[: max(_MOST_CANDIDATES, asked[train].any(1).sum())]]
-        self._learner = BayesianProbe(space.images[self._rows], dataset.labels[self._rows])
+        self._probe = BayesianProbe(space.images[self._rows], dataset.labels[self._rows])
         self._texts = contrasted(space.concepts, dataset.schema)
         self._offers: dict[int, tuple[list[int], float]] = {}
 
     def offer(self, concept: int) -> tuple[list[int], float]:
         """The rows to show for it, and what their answers are worth."""
         if concept not in self._offers:
-            belief = self._learner.believe(self._texts[concept], self.labels[self._rows, concept])
+            belief = self._probe.believe(self._texts[concept], self.labels[self._rows, concept])
             chosen, worth = most_telling(belief, ~self.asked[self._rows, concept], GRID)
             self._offers[concept] = self._rows[chosen].tolist(), worth
         return self._offers[concept]
@@ -79,39 +79,34 @@ class LabellingSession:
 
     def grid(self, concept: str | None = None, skipped: frozenset[str] = frozenset()) -> Grid:
         """For that concept, or else for the one where answers would teach most."""
+        names, labels = self._schema.concepts, self._chooser.labels
+        unskipped = [k for k, name in enumerate(names) if name not in skipped]
+        choices = [self._position(concept)] if concept else unskipped
         with self._lock:
-            names, labels = self._schema.concepts, self._chooser.labels
-            choices = (
-                [self._position(concept)]
-                if concept
-                else [k for k, name in enumerate(names) if name not in skipped]
-            )
-            offers = {k: offer for k in choices if (offer := self._offer(k))[0]}
-            best = max(offers, key=lambda k: offers[k][1], default=None)
+            offers = {names[k]: self._offer(k) for k in choices}
             counts = zip(names, (labels >= 0.5).sum(0).tolist(), (labels < 0.5).sum(0).tolist(), strict=True)
-            return Grid(
-                concept=None if best is None else names[best],
-                phrase=None if best is None else self._phrases[names[best]],
-                images=[]
-                if best is None
-                else [Asked(row=row, name=self.files[row].name) for row in offers[best][0]],
-                tallies=[Tally(name=name, yes=yes, no=no) for name, yes, no in counts],
-                table=str(self.table.file),
-                checking=self._tests is not None,
-            )
+        worths = {name: worth for name, (rows, worth) in offers.items() if rows}
+        best = max(worths, key=worths.__getitem__, default=None)
+        rows = offers[best][0] if best else []
+        return Grid(
+            concept=best,
+            phrase=best and self._phrases[best],
+            images=[Asked(row=row, name=self.files[row].name) for row in rows],
+            tallies=[Tally(name=name, yes=yes, no=no) for name, yes, no in counts],
+            table=str(self.table.file),
+            checking=self._tests is not None,
+        )
 
     def answer(self, concept: str, answers: Mapping[int, bool | None]) -> None:
         """Return once they are in the table. None is for an image of which it can't be told."""
+        position = self._position(concept)
+        if any(not 0 <= row < len(self.files) for row in answers):
+            raise SettingsError(f"There are only {len(self.files):,} images.")
+        cells = {(row, concept): _CELLS[said] for row, said in answers.items()}
+        labels = {row: math.nan if said is None else said for row, said in answers.items()}
         with self._lock:
-            position = self._position(concept)
-            if any(not 0 <= row < len(self.files) for row in answers):
-                raise SettingsError(f"There are only {len(self.files):,} images.")
-            self.table.write(
-                self.table.cells | {(row, concept): _CELLS[said] for row, said in answers.items()}
-            )
-            self._chooser.hear(
-                position, {row: math.nan if said is None else said for row, said in answers.items()}
-            )
+            self.table.write(self.table.cells | cells)
+            self._chooser.hear(position, labels)
 
     def _offer(self, concept: int) -> tuple[list[int], float]:
         if self._tests is None:

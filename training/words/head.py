@@ -65,13 +65,8 @@ def _chosen(train: Scored, metric: Tensor, head: LinearHead, count: int) -> tupl
 def _fitted(train: Scored, penalty: Tensor, start: LinearHead, mask: Tensor | None) -> LinearHead:
     basis = torch.eye(len(penalty), device=penalty.device)
     if mask is None:
-        basis = (
-            torch.linalg.cholesky(
-                (train.scores.T @ train.scores / len(train.scores) / len(start.bias) + penalty).double()
-            )
-            .inverse()
-            .float()
-        )
+        curvature = train.scores.T @ train.scores / len(train.scores) / len(start.bias) + penalty
+        basis = torch.linalg.cholesky(curvature.double()).inverse().float()
     free, bias = (start.weight @ basis.inverse()).requires_grad_(), start.bias.clone().requires_grad_()
     optimizer = torch.optim.LBFGS(
         [free, bias], max_iter=_ITERATIONS, history_size=10, line_search_fn="strong_wolfe"
@@ -93,6 +88,5 @@ def _fitted(train: Scored, penalty: Tensor, start: LinearHead, mask: Tensor | No
 
 
 def _calibrated_loss(logits: Tensor, classes: Tensor) -> float:
-    return min(
-        nn.functional.cross_entropy(logits * 2 ** (step / 4), classes).item() for step in range(-8, 13)
-    )
+    scales = (2 ** (step / 4) for step in range(-8, 13))
+    return min(nn.functional.cross_entropy(logits * scale, classes).item() for scale in scales)

@@ -27,7 +27,7 @@ _BLUR = 2.0  # A variance of logits that no label removes.
 
 
 class Belief(NamedTuple):
-    """Of one concept, for the learner's N images."""
+    """Of one concept, for the probe's N images."""
 
     direction: Doubles
     """`[D]`"""
@@ -67,9 +67,8 @@ class BayesianProbe:
 
     def _scaled(self, directions: Doubles | Floats, spread: float) -> Doubles:
         """So that the sum of their scores, under weights of unit spread, has this `spread`."""
-        return np.asarray(
-            directions * spread / max(np.sqrt((self._centred @ directions).var(0).sum()), 1e-12)
-        )
+        own = np.sqrt((self._centred @ directions).var(0).sum())
+        return np.asarray(directions * spread / max(own, 1e-12))
 
 
 def _posterior(

@@ -5,6 +5,7 @@ import pytest
 from gcbm_serve.errors import DataError
 from gcbm_serve.records.concepts import ConceptSchema
 from gcbm_serve.tables import read_concept_list, read_edge_list
+from gcbm_serve.tables.lists import read_phrases
 
 SCHEMA = ConceptSchema.from_names(["fur", "tail", "wing::black"])
 
@@ -75,3 +76,8 @@ def test_a_phrase_that_could_be_a_column_name_stays_a_phrase():
         "text",
         "ink",
     )
+
+
+def test_a_phrase_has_plain_spaces_and_a_concept_without_one_is_its_own():
+    table = file("concept,phrase\nred,a\u00a0red  beak\nlong legs,\nRed,\n")
+    assert read_phrases(table, "l.csv") == {"red": "a red beak", "long legs": "long legs"}

@@ -15,9 +15,8 @@ from gcbm_serve.system.processes import usable_cores
 from gcbm_serve.system.terminal import progress
 from training.data.records.dataset import SPLITS, Dataset
 from training.data.records.findings import Findings, count, some, some_quoted
-from training.data.records.listing import Entry, Listing
+from training.data.records.listing import Entry, Listing, Request
 from training.data.records.regions import Regions
-from training.settings.data import DataSettings
 
 _CHUNK = 64
 _MOST_THREADS = 8  # Each may hold an image of 100 megapixels.
@@ -83,22 +82,26 @@ def _is_divided(entries: Sequence[Entry], rows: list[int]) -> bool:
     return len({entries[row].split for row in rows} - {""}) > 1
 
 
-def check_lost_classes(listed: Listing, classes: Sequence[str], findings: Findings) -> None:
-    """`listed` is the data with its bad rows, and `classes` are those that are left without them."""
+def check_learnable(dataset: Dataset, listed: Listing, given_splits: set[str], request: Request) -> None:
+    """Check the classes and concepts of `dataset`, which is what is left of `listed` without its bad rows."""
+    findings = request.findings
     bad = Counter(e.label for e in listed.entries if e.label and e.origin in findings.bad_rows)
-    if lost := [f"{quoted(label)} ({rows:,})" for label, rows in bad.items() if label not in classes]:
-        findings.doubts.append(
-            f"Every row of these classes is bad, so --skip-bad removes them: {some(lost, 50)}."
-        )
-
-
-def check_classes(
-    dataset: Dataset, given_splits: set[str], settings: DataSettings, findings: Findings
-) -> None:
-    if len(dataset.classes) < 2:
+    if lost := [f"{quoted(label)} ({rows:,})" for label, rows in bad.items() if label not in dataset.classes]:
+        request.doubt(f"Every row of these classes is bad, so --skip-bad removes them: {some(lost, 50)}.")
+    if len(dataset.classes) > 1:
+        _check_splits(dataset, given_splits, request)
+    else:
         found = f"only {quoted(dataset.classes[0])}" if dataset.classes else "no usable row"
         findings.blockers.append(f"Training needs at least two classes, but there is {found}.")
-        return
+    values = dataset.concepts[dataset.rows("train")]
+    if len(values) and request.settings.concepts is None:
+        low, high = np.fmin.reduce(values), np.fmax.reduce(values)
+        for fault, hit in (("Constant", low == high), ("Never labelled", np.isnan(low))):
+            if names := some_quoted(compress(dataset.schema.concepts, hit), 50):
+                request.warn(f"{fault} in the training images: {names}.")
+
+
+def _check_splits(dataset: Dataset, given_splits: set[str], request: Request) -> None:
     sizes = {s: np.bincount(dataset.labels[dataset.rows(s)], minlength=len(dataset.classes)) for s in SPLITS}
     totals = np.sum(list(sizes.values()), axis=0)
     for split in SPLITS:
@@ -107,32 +110,21 @@ def check_classes(
         lacking = some([f"{quoted(dataset.classes[at])} ({totals[at]})" for at in np.flatnonzero(empty)], 50)
         if sizes[split].any():
             if lacking and split == "train":
-                findings.doubts.append(
+                request.doubt(
                     f"These classes are only in the test or val split, so they can't be learned: {lacking}. "
                     "Give them training images, or leave them out with --classes."
                 )
             elif lacking and split in given_splits:
-                findings.warnings.append(f"The given {split} split has no image of: {lacking}.")
+                request.warn(f"The given {split} split has no image of: {lacking}.")
             elif lacking:
-                findings.warnings.append(f"Classes too small to split, with no {split} image: {lacking}.")
+                request.warn(f"Classes too small to split, with no {split} image: {lacking}.")
         elif split == "train":
-            findings.blockers.append("No image is in the train split.")
-        elif sizes["train"].any() and (split == "val" or settings.test_fraction):
-            findings.blockers.append(
+            request.findings.blockers.append("No image is in the train split.")
+        elif sizes["train"].any() and (split == "val" or request.settings.test_fraction):
+            request.findings.blockers.append(
                 f"The classes are too small to split: no image is left for {split}. "
                 "A class needs three different images, or with --group-by three groups."
             )
-
-
-def check_concepts(dataset: Dataset, findings: Findings) -> None:
-    """Warn of concepts that the training images can't teach."""
-    values = dataset.concepts[dataset.rows("train")]
-    if not len(values):
-        return
-    low, high = np.fmin.reduce(values), np.fmax.reduce(values)
-    for fault, hit in (("Constant", low == high), ("Never labelled", np.isnan(low))):
-        if names := list(compress(dataset.schema.concepts, hit)):
-            findings.warnings.append(f"{fault} in the training images: {some_quoted(names, 50)}.")
 
 
 def describe(dataset: Dataset, given_splits: set[str]) -> list[str]:
@@ -148,8 +140,7 @@ def describe(dataset: Dataset, given_splits: set[str]) -> list[str]:
         f"{count(len(classes), 'class')}: {some(classes)}",
     ]
     schema = dataset.schema
-    grouped = {concept for group in schema.groups for concept in group.concepts}
-    lone = [concept for concept in schema.concepts if concept not in grouped]
+    lone = [question.name for question in schema.questions if question not in schema.groups]
     lines.append(f"{count(len(schema.concepts), 'concept')}: {some(lone)}".removesuffix(": "))
     for group in schema.groups:
         if group.exclusive:

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -15,19 +14,11 @@ from gcbm_serve.tables.cells import Names
 from gcbm_serve.tables.file_finder import is_file
 from training.data.corrections.applying import apply_corrections
 from training.data.corrections.tables import read_corrections
-from training.data.loading.checks import (
-    check_classes,
-    check_concepts,
-    check_images,
-    check_lost_classes,
-    check_regions,
-    check_ties,
-    describe,
-)
-from training.data.loading.repeats import without_repeats
+from training.data.loading.checks import check_images, check_learnable, check_regions, check_ties, describe
+from training.data.loading.cleaning import without_bad_rows, without_lost_concepts, without_repeats
 from training.data.loading.sources import read_source
 from training.data.records.dataset import AddedLabel, Dataset
-from training.data.records.findings import Findings, count, report, some_quoted
+from training.data.records.findings import Findings, count, report
 from training.data.records.listing import LEFT_OUT, Listing, Request, rows_by
 from training.data.splitting.duplicates import identical_files
 from training.data.splitting.previous_run import PreviousRun
@@ -83,14 +74,13 @@ def read_for_model(
     findings, known = Findings(), Names(classes)
     listing = read_source(source, Request(settings, findings, schema, needs_images=False, classes=classes))
     spelling = {label: found for label in listing.classes if (found := known.find(label))}
-    hints = {label: known.suggest(label) for label in listing.classes if label not in spelling}
+    unknown = (label for label in listing.classes if label not in spelling)
+    causes = {label: f"the model has no class {quoted(label)}.{known.suggest(label)}" for label in unknown}
     for entry in listing.entries:
-        if entry.label in hints:
-            findings.reject(
-                entry.origin, f"the model has no class {quoted(entry.label)}.{hints[entry.label]}"
-            )
+        if entry.label in causes:
+            findings.reject(entry.origin, causes[entry.label])
     listing = replace(listing, concepts=listing.labels.aligned(schema)).with_classes(spelling)
-    listing = without_repeats(_without_bad_rows(listing, findings), findings, settings.roi)
+    listing = without_repeats(without_bad_rows(listing, findings), findings, settings.roi)
     if not listing.entries:
         findings.blockers.append(f"{source} has no usable rows.")
     report(findings, skip_bad=settings.skip_bad, in_full=False)
@@ -105,7 +95,7 @@ def _examine(
         raise DataError("--val-fraction and --test-fraction leave nothing to train on. Lower them.")
     listed = read_source(source, request)
     # Splits are drawn before bad images go, so that they are the same whether or not images are checked.
-    listing = without_repeats(_without_bad_rows(listed, findings), findings, settings.roi)
+    listing = without_repeats(without_bad_rows(listed, findings), findings, settings.roi)
     listing = _with_splits(listing, request, seed, previous_run)
     listing, corrections = _with_corrections(listing, request, previous_run)
     listing = listing.where(lambda entry: entry.split != LEFT_OUT)
@@ -113,10 +103,10 @@ def _examine(
         added = [entry for entry in listing.entries if entry.origin in corrections]
         check_images(Listing(listed.root, [*listed.entries, *added]), findings, decode=decode)
         if settings.roi:
-            check_regions(_without_bad_rows(listing, findings), settings.roi, findings)
-    usable = _without_bad_rows(listing, findings)
+            check_regions(without_bad_rows(listing, findings), settings.roi, findings)
+    usable = without_bad_rows(listing, findings)
     if settings.skip_bad and findings.bad_rows:
-        usable = _without_lost_concepts(usable, listed, findings)
+        usable = without_lost_concepts(usable, listed, findings)
     kept = tuple(one for origin, one in corrections.items() if origin not in findings.bad_rows)
     dataset = replace(_as_dataset(usable, usable.classes, settings), corrections=kept)
     if not dataset.schema.concepts:
@@ -132,10 +122,7 @@ def _examine(
     stated = {entry.split for entry in (listing if previous_run else listed).entries} | {"train"}
     if usable.entries:
         findings.notes += describe(dataset, stated)
-    check_lost_classes(listed, dataset.classes, findings)
-    check_classes(dataset, stated, settings, findings)
-    if settings.concepts is None:
-        check_concepts(dataset, findings)
+    check_learnable(dataset, listed, stated, request)
     return replace(dataset, drawn_validation=all(entry.split != "val" for entry in listed.entries))
 
 
@@ -160,22 +147,6 @@ def _with_corrections(
         return listing, {}
     reserved = previous_run.missing_tests(listing) if previous_run else []
     return apply_corrections(listing, corrections, reserved, request.findings)
-
-
-def _without_bad_rows(listing: Listing, findings: Findings) -> Listing:
-    return listing.where(lambda entry: entry.origin not in findings.bad_rows)
-
-
-def _without_lost_concepts(usable: Listing, listed: Listing, findings: Findings) -> Listing:
-    """A concept that only the bad rows told apart, such as a value that only they have, goes with them."""
-    schema, lost = usable.labels.schema, listed.labels.varying() & ~usable.labels.varying()
-    if not lost.any() or not usable.entries:
-        return usable
-    names = some_quoted(compress(schema.concepts, lost), 50)
-    findings.warnings.append(f"Left out, as they are constant without the bad rows: {names}.")
-    exclusive = [group.name for group in schema.groups if group.exclusive]
-    kept = ConceptSchema.from_names(compress(schema.concepts, ~lost), exclusive)
-    return replace(usable, concepts=usable.labels.aligned(kept))
 
 
 def _as_dataset(listing: Listing, classes: Sequence[str], settings: DataSettings) -> Dataset:

@@ -45,6 +45,10 @@ class SplitTable(NamedTuple):
     """What its name, its sheet's or its folder's tells."""
     sheet: str | None = None
 
+    def name_from(self, root: Path) -> str:
+        path = self.path.relative_to(root).as_posix()
+        return f"{path}, sheet {self.sheet!r}" if self.sheet else path
+
 
 def read_tables(files: Sequence[SplitTable], root: Path, request: Request) -> Listing:
     """Read tables that lie in `root`, or in its folders with the images of each."""
@@ -109,22 +113,18 @@ def _with_columns(listing: Listing, sheet: Sheet, folder: Path, request: Request
 def _stacked(files: Sequence[SplitTable], root: Path, request: Request) -> tuple[Sheet, Column, list[Entry]]:
     """The tables as one, its image column, and each row with its path and the split of its table."""
     settings = request.settings
-    paths = [file.path.relative_to(root).as_posix() for file in files]
-    names = [
-        path + f", sheet {file.sheet!r}" * bool(file.sheet) for path, file in zip(paths, files, strict=True)
-    ]
-    sheet = Sheet(some(names), request.findings)
+    no_images = settings.picture_columns + settings.ignore_columns
+    sheet = Sheet(some(file.name_from(root) for file in files), request.findings)
     images: set[Column] = set()
     entries: list[Entry] = []
-    for file, path, name in zip(files, paths, names, strict=True):
-        with open_table(file.path, name if file.path.exists() else None, sheet=file.sheet) as table:
-            position = table.image_column(
-                settings.image_column, settings.picture_columns + settings.ignore_columns
-            )
+    for file in files:
+        name = file.name_from(root) if file.path.exists() else None
+        with open_table(file.path, name, sheet=file.sheet) as table:
+            position = table.image_column(settings.image_column, but=no_images)
             image = sheet.add(table)[position]
         images.add(image)
         added = islice(zip(sheet.origins, image, strict=True), len(entries), None)
-        folder = posixpath.dirname(path)
+        folder = "/".join(file.path.relative_to(root).parts[:-1])
         entries += [Entry(origin, _path_from(root, folder, cell), "", file.split) for origin, cell in added]
     if len(images) > 1:
         columns = some(sorted(map(str, images)))

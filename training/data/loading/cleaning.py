@@ -1,0 +1,51 @@
+"""What is taken out of a listing: bad rows, the concepts that go with them, and repeated images."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import compress
+
+import numpy as np
+
+from gcbm_serve.records.concepts import ConceptSchema
+from gcbm_serve.tables.cells import Names
+from training.data.records.findings import Findings, count, some, some_quoted
+from training.data.records.listing import Listing, rows_by
+
+
+def without_bad_rows(listing: Listing, findings: Findings) -> Listing:
+    return listing.where(lambda entry: entry.origin not in findings.bad_rows)
+
+
+def without_lost_concepts(usable: Listing, listed: Listing, findings: Findings) -> Listing:
+    """A concept that only the bad rows told apart, such as a value that only they have, goes with them."""
+    schema, lost = usable.labels.schema, listed.labels.varying() & ~usable.labels.varying()
+    if not lost.any() or not usable.entries:
+        return usable
+    names = some_quoted(compress(schema.concepts, lost), 50)
+    findings.warnings.append(f"Left out, as they are constant without the bad rows: {names}.")
+    exclusive = [group.name for group in schema.groups if group.exclusive]
+    kept = ConceptSchema.from_names(compress(schema.concepts, ~lost), exclusive)
+    return replace(usable, concepts=usable.labels.aligned(kept))
+
+
+def without_repeats(listing: Listing, findings: Findings, roi: Sequence[str]) -> Listing:
+    """Rows of one image, region, class and split, as from several annotators, become one.
+
+    A concept on which they disagree is unknown.
+    """
+    regions = [listing.columns[name] for name in map(Names(listing.columns).find, roi) if name]
+    same = rows_by(zip(((e.path, e.label, e.split) for e in listing.entries), *regions, strict=True))
+    if len(same) == len(listing.entries):
+        return listing
+    merged, given = listing.take([rows[0] for rows in same]), listing.labels.values
+    repeated, disputed = [], 0
+    for entry, values, rows in zip(merged.entries, merged.labels.values, same, strict=True):
+        if len(rows) > 1:
+            low, high = np.fmin.reduce(given[rows]), np.fmax.reduce(given[rows])
+            values[:] = np.where(low == high, low, np.nan)
+            repeated.append(entry.path)
+            disputed += bool((low < high).any())
+    unknown = f" The rows of {disputed:,} disagree on a concept, which is left unknown." if disputed else ""
+    images, examples = count(len(repeated), "image"), some(repeated, 3)
+    findings.warnings.append(f"{images} listed twice or more, and counted once: {examples}.{unknown}")
+    return merged
