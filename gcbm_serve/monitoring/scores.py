@@ -69,17 +69,17 @@ def _answers(table: Table, model: ModelDescription) -> Iterator[list[float]]:
     for row in table:
         name = classes.find(row.cells[label])
         if model_id is not None and row.cells[model_id]:
-            _check_model(row.cells[model_id], model, table.place(row))
+            _check_model(row.cells[model_id], model, table.origin(row))
         if name is not None:
             yield [positions[name], *(_number(table, row, at) for at in numbers)]
         elif not is_unknown(row.cells[label]):
-            raise DataError(f"{table.place(row)}: the model has no class {quoted(row.cells[label])}.")
+            raise DataError(f"{table.origin(row)}: the model has no class {quoted(row.cells[label])}.")
 
 
 def _number(table: Table, row: Row, at: int) -> float:
     number = parse_number(row.cells[at])
     if number is None and not is_unknown(row.cells[at]):
-        raise DataError(f"{table.place(row)}: {table.columns[at]} is {quoted(row.cells[at])}, not a number.")
+        raise DataError(f"{table.origin(row)}: {table.columns[at]} is {quoted(row.cells[at])}, not a number.")
     return math.nan if number is None else number
 
 

@@ -54,14 +54,14 @@ class Table:
         """The rows. A malformed one is a `DataError`."""
         for row in self._rows:
             if row.fault:
-                raise DataError(f"{self.place(row)}: {row.fault}.")
+                raise DataError(f"{self.origin(row)}: {row.fault}.")
             yield row
 
     def with_faults(self) -> Iterator[Row]:
         """The rows, malformed ones too: the caller looks at each one's `fault`."""
         return self._rows
 
-    def place(self, row: Row) -> str:
+    def origin(self, row: Row) -> str:
         return f"{self.name}, row {row.number}"
 
     @contextmanager
@@ -70,7 +70,7 @@ class Table:
         try:
             yield
         except (DataError, OverrideError) as error:
-            raise DataError(f"{self.place(row)}: {error}") from error
+            raise DataError(f"{self.origin(row)}: {error}") from error
 
     def column(self, name: str) -> int:
         """The position of the column that a user named."""

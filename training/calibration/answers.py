@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from gcbm_serve.bundle.manifest import ModelDescription
-from gcbm_serve.errors import DataError, OverrideError, SettingsError, did_you_mean, quoted
+from gcbm_serve.errors import DataError, SettingsError, did_you_mean, quoted
 from gcbm_serve.inference.weighing import Weigher
 from gcbm_serve.records.contract import Floats
 from gcbm_serve.records.overrides import parse_overrides
@@ -54,17 +54,15 @@ def _in_table(file: Path, model: ModelDescription) -> Iterator[tuple[str, Floats
     """The class and the overrides of each row that has a class. No image is read, so no path is needed."""
     columns = ConceptColumns(model)
     with open_table(file) as table:
-        label = table.find_column([n for n in (*roles.LABEL, *roles.LIKELY_LABEL) if not columns.find(n)])
+        label = table.find_column([n for n in roles.ANY_LABEL if not columns.find(n)])
         if label is None:
             raise DataError(f"{table.name} has no column for each image's true class. Name one 'label'.")
         positions = concept_positions(table, None, label, columns)
         for row in table:
-            try:
+            with table.errors_at(row):
                 cells = (columns.overrides(name, row.cells[at]) for name, at in positions.items())
                 override = parse_overrides(
                     {name: value for cell in cells for name, value in cell.items()}, model
                 )
-            except (DataError, OverrideError) as error:
-                raise DataError(f"{table.place(row)}: {error}") from error
             if row.cells[label]:
                 yield row.cells[label], override

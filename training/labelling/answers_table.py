@@ -74,13 +74,13 @@ class AnswersTable:
                     for name, cell in answers.items():
                         if self.cells.setdefault((row, name), cell) != cell:
                             raise OutputError(
-                                f"{table.place(line)} gives {quoted(line.cells[path])} a second, different "
+                                f"{table.origin(line)} gives {quoted(line.cells[path])} a second, different "
                                 f"answer for {quoted(name)}. Remove one of them."
                             )
                     self.splits[row] = split_named(line.cells[split]) or self.splits[row]
                 elif answers:
                     raise OutputError(
-                        f"{table.place(line)} has answers for {quoted(line.cells[path])}, which the data "
+                        f"{table.origin(line)} has answers for {quoted(line.cells[path])}, which the data "
                         "lacks. Remove that row, or choose another --out."
                     )
 

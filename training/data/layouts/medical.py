@@ -43,7 +43,7 @@ def read_chexpert(root: Path, request: Request) -> Listing:
                     continue
                 # Paths start with the archive's name, which the folder may no longer have.
                 parts = row.cells[image].split("/")[-4:]
-                entries.append(Entry(table.place(row), "/".join(parts), label, split, cluster=parts[1]))
+                entries.append(Entry(table.origin(row), "/".join(parts), label, split, cluster=parts[1]))
                 values.append(seen)
     request.note(f"Left out {count(without_class, 'image')} with no finding of any class")
     matrix = np.array(values, np.float32).reshape(-1, len(_OBSERVATIONS))
@@ -87,6 +87,6 @@ def _lesions(table: Table) -> Iterator[tuple[str, str, str, str]]:
     for row in table:
         ticked = [name for name, at in one_hot.items() if parse_probability(row.cells[at]) == 1]
         if dx is None and len(ticked) != 1:
-            raise DataError(f"{table.place(row)}: {len(ticked)} diagnoses are set, not one.")
+            raise DataError(f"{table.origin(row)}: {len(ticked)} diagnoses are set, not one.")
         diagnosis = ticked[0] if dx is None else row.cells[dx]
-        yield table.place(row), row.cells[image], diagnosis, "" if lesion is None else row.cells[lesion]
+        yield table.origin(row), row.cells[image], diagnosis, "" if lesion is None else row.cells[lesion]

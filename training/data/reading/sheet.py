@@ -108,9 +108,9 @@ class Sheet:
             columns[-1].pad(len(self.origins))
         for row in table.with_faults():
             if row.fault:
-                self.findings.reject(table.place(row), f"{row.fault}.")
+                self.findings.reject(table.origin(row), f"{row.fault}.")
                 continue
-            self.origins.append(table.place(row))
+            self.origins.append(table.origin(row))
             for column, cell in zip(columns, row.cells, strict=True):
                 column.append(cell)
         for column in self.columns.values():
