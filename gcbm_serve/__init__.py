@@ -6,10 +6,9 @@ second = model.intervene(first, {"nucleus_shape": "irregular"})
 """
 
 import os
-from pkgutil import resolve_name
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from gcbm_serve.api import calibrate, compare, drift, evaluate, export, score, train, tune
 from gcbm_serve.errors import (
     ArtifactError,
     BackendError,
@@ -27,6 +26,7 @@ from gcbm_serve.errors import (
 )
 
 if TYPE_CHECKING:
+    from gcbm_serve.api import calibrate, compare, drift, evaluate, export, score, train, tune
     from gcbm_serve.inference.predictor import Predictor
     from gcbm_serve.records.prediction import Prediction
 
@@ -63,18 +63,15 @@ os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 os.environ.setdefault("BENTOML_DO_NOT_TRACK", "True")  # "1" has no effect.
 
-# NumPy and Pillow load with these, which `gcbm --help` need not wait for.
-_LAZY = {
-    "Prediction": "gcbm_serve.records.prediction:Prediction",
-    "Predictor": "gcbm_serve.inference.predictor:Predictor",
-}
+# These load NumPy, Pillow and the records of options, which `gcbm --help` need not wait for.
+_MODULES = {"Prediction": "gcbm_serve.records.prediction", "Predictor": "gcbm_serve.inference.predictor"}
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _LAZY:
+    if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return resolve_name(_LAZY[name])
+    return getattr(import_module(_MODULES.get(name, "gcbm_serve.api")), name)
 
 
 def __dir__() -> list[str]:
-    return sorted({*globals(), *_LAZY})
+    return sorted({*globals(), *__all__})

@@ -11,7 +11,7 @@ from gcbm_serve.batch.options import JobSummary
 from gcbm_serve.options.export import CalibrateOptions, ExportOptions, TuneOptions
 from gcbm_serve.options.fields import AnyOptions, checked
 from gcbm_serve.options.runtime import DriftOptions, ScoreOptions
-from gcbm_serve.options.training import CompareOptions, EvaluateOptions
+from gcbm_serve.options.training import CompareOptions, EvaluateOptions, TrainOptions
 from gcbm_serve.system.entry_points import call
 from gcbm_serve.system.storage import StrPath
 
@@ -63,7 +63,10 @@ def train(
     `add=["corrections.csv"]`, `splits_from="runs/first"`. With `check`, the data is examined and nothing is
     written: a problem that would stop training raises `DataError`.
     """
-    return cast(Path, call("train", data, out, config=config, force=force, check=check, **settings))
+    options = checked(
+        TrainOptions, {"data": data, "out": out, "config": config, "force": force, "check": check}
+    )
+    return cast(Path, call("train", **vars(options), **settings))
 
 
 @_takes(EvaluateOptions)

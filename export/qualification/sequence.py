@@ -2,7 +2,6 @@
 
 import platform
 import time
-from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -14,6 +13,7 @@ from gcbm_serve.backends import BACKENDS
 from gcbm_serve.bundle.artifacts import BUNDLE, locate
 from gcbm_serve.commands.diagnosis import installed_version
 from gcbm_serve.errors import DataError, MissingExtraError, SettingsError, quoted
+from gcbm_serve.options.export import QualifyOptions
 from gcbm_serve.system.storage import write_text
 from gcbm_serve.system.terminal import notice
 
@@ -23,22 +23,10 @@ _LIBRARIES = (
 )
 
 
-@dataclass(frozen=True)
-class Scope:
-    """Each field is the flag of `gcbm qualify` that has its name."""
-
-    out: Path
-    encoder: str | None
-    images: Path | None
-    require: list[str]
-    compile: bool
-    timeout: float
-
-
-def qualify(model: str | None, options: Scope) -> Report:
+def qualify(options: QualifyOptions) -> Report:
     """Take every step that can be taken. The report is written after each, so a kill loses only one."""
-    kind, folder = (None, None) if model is None else locate(model)
-    _check(options, trains=model is None, needs_torch=kind is not BUNDLE)
+    kind, folder = (None, None) if options.model is None else locate(options.model)
+    _check(options, trains=folder is None, needs_torch=kind is not BUNDLE)
     with TemporaryDirectory(prefix="gcbm-qualify-") as scratch:
         steps = _Sequence(options, Path(scratch))
         steps.write_report()
@@ -55,7 +43,7 @@ def qualify(model: str | None, options: Scope) -> Report:
         return steps.write_report(finished=True)
 
 
-def _check(options: Scope, trains: bool, needs_torch: bool) -> None:
+def _check(options: QualifyOptions, trains: bool, needs_torch: bool) -> None:
     if unknown := [name for name in options.require if name not in BACKENDS]:
         raise SettingsError(f"There is no backend {quoted(unknown[0])}. Choose {', '.join(BACKENDS)}.")
     if options.encoder and not trains:
@@ -69,7 +57,7 @@ def _check(options: Scope, trains: bool, needs_torch: bool) -> None:
 
 
 class _Sequence:
-    def __init__(self, options: Scope, scratch: Path) -> None:
+    def __init__(self, options: QualifyOptions, scratch: Path) -> None:
         self._options, self._scratch, self._start = options, scratch, time.monotonic()
         self._results: list[Result] = []
         self._backends = list(BACKENDS)

@@ -5,6 +5,9 @@ import shlex
 from dataclasses import dataclass
 from enum import Enum
 from pathlib import Path
+from typing import Annotated
+
+from pydantic import ConfigDict, Field
 
 from gcbm_serve.bundle.artifacts import ENGINES_FOLDER, Kind
 from gcbm_serve.bundle.manifest import Fidelity
@@ -34,11 +37,18 @@ class Hardware(str, Enum):
 class BuildOptions(Record):
     """Each field is the flag of `gcbm build-engine` that has its name."""
 
-    max_batch: int = 16
-    opt_batch: int = 1
-    workspace_mb: int | None = None
+    model_config = ConfigDict(use_attribute_docstrings=True)
+
+    max_batch: Annotated[int, Field(ge=1, le=4096)] = 16
+    """The largest batch of one pass. Larger ones are split."""
+    opt_batch: Annotated[int, Field(ge=1)] = 1
+    """The batch that kernels are chosen for."""
+    workspace_mb: Annotated[int | None, Field(ge=1, le=2**30)] = None
+    """Limit the GPU memory for a layer's scratch."""
     hardware: Hardware = Hardware.THIS_GPU
+    """The GPUs that it must run on: this-gpu, same-capability or ampere-plus."""
     version_compatible: bool = False
+    """Let later TensorRT of the same major version run it."""
 
     def command(self, bundle: Path) -> str:
         words = ["gcbm", "build-engine", str(bundle)]

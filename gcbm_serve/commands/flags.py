@@ -1,74 +1,90 @@
-"""A command's flags from the fields of a pydantic model or dataclass, so that each is declared once."""
+"""A Typer command from a function that takes records of options, so that each option is declared once."""
 
-from collections.abc import Callable
-from functools import wraps
+from collections.abc import Callable, Mapping, Sequence
+from enum import Enum
+from functools import partial
 from inspect import Parameter, Signature, signature
 from pathlib import Path
-from types import GenericAlias
-from typing import Annotated, Any, get_args, get_origin
+from types import UnionType
+from typing import Annotated, Any, Union, get_args, get_origin
 
 import typer
 from pydantic.fields import FieldInfo
+from typing_extensions import Doc
 
-from gcbm_serve.options.fields import ARGUMENT, checked, help_of
+from gcbm_serve.options.fields import ARGUMENT, checked
+from gcbm_serve.system.storage import StrPath
 
-Command = Callable[..., None]
+Fields = Mapping[str, FieldInfo]
+AsJson = Annotated[bool, typer.Option("--json", help="Print the whole result as JSON.")]
+
+_METAVARS = {int: "N", float: "NUMBER", Path: "PATH"}
 
 
-def with_flags(record: Any) -> Callable[[Command], Command]:
-    """Give a command a flag for each optional field of `record`. Its `**flags` gets those that were typed.
+def as_command(function: Callable[..., bool | None]) -> Callable[..., None]:
+    """A parameter that is a record gives an argument or a flag for each field. Others are left to Typer.
 
-    A field's description is the help, and its title stands for the value there. A tuple's flag is repeated.
+    `**settings: Annotated[Any, fields]` gets those of further flags that were typed, unchecked.
+    If the function returns False, its result was made and found wanting, so the exit code is 1.
     """
-    fields = {name: field for name, field in record.__pydantic_fields__.items() if not field.is_required()}
+    records: dict[str, Any] = {}
+    fields: dict[str, FieldInfo] = {}
+    others = []
+    for name, parameter in signature(function).parameters.items():
+        if parameter.kind is Parameter.VAR_KEYWORD:
+            fields |= get_args(parameter.annotation)[1]
+        elif hasattr(parameter.annotation, "__pydantic_fields__"):
+            records[name] = parameter.annotation
+            fields |= parameter.annotation.__pydantic_fields__
+        else:
+            others.append(parameter.replace(kind=Parameter.KEYWORD_ONLY))
 
-    def decorate(command: Command) -> Command:
-        @wraps(command)
-        def flagged(**values: Any) -> None:
-            command(**{name: v for name, v in values.items() if name not in fields or v is not None})
+    def command(**values: Any) -> None:
+        typed = {name: value for name, value in values.items() if value is not None}
+        for name, record in records.items():
+            own = {field: typed.pop(field) for field in record.__pydantic_fields__ if field in typed}
+            typed[name] = checked(record, own, partial(_spelled, fields))
+        if function(**typed) is False:
+            raise typer.Exit(1)
 
-        own = [one for one in signature(command).parameters.values() if one.kind is not one.VAR_KEYWORD]
-        flags = [_flag(name, field) for name, field in fields.items()]
-        flagged.__signature__ = signature(command).replace(parameters=own + flags)  # type: ignore[attr-defined]
-        return flagged
-
-    return decorate
-
-
-def from_record(record: Any) -> Callable[[Command], Command]:
-    """Give a command the arguments and flags of `record`. It gets the record as its first parameter."""
-    fields = record.__pydantic_fields__
-
-    def decorate(command: Command) -> Command:
-        def parsed(**values: Any) -> None:
-            given = {name: values.pop(name) for name in fields}
-            options = checked(record, {name: v for name, v in given.items() if v is not None}, _spelled)
-            command(options, **values)
-
-        own = [one.replace(kind=one.KEYWORD_ONLY) for one in signature(command).parameters.values()][1:]
-        parsed.__signature__ = Signature([*(_flag(*item) for item in fields.items()), *own])  # type: ignore[attr-defined]
-        parsed.__doc__ = record.__doc__
-        return parsed
-
-    return decorate
+    command.__signature__ = Signature([*(_parameter(fields, name) for name in fields), *others])  # type: ignore[attr-defined]
+    return command
 
 
-def _spelled(name: str) -> str:
-    return f"--{name.replace('_', '-')}"
+def _spelled(fields: Fields, name: str) -> str:
+    return name.upper() if ARGUMENT in fields[name].metadata else f"--{name.replace('_', '-')}"
 
 
-def _flag(name: str, field: FieldInfo) -> Parameter:
-    first = (*get_args(field.annotation), field.annotation)[0]
-    first = get_args(first)[0] if get_origin(first) is Annotated else first
-    kind: Any = first if first in (bool, int, float, Path) else str
-    if get_origin(field.annotation) is tuple or name == "sensitivity":
-        kind = GenericAlias(list, kind)
-    unsaid = field.is_required() or field.default in (None, ()) or kind is bool
-    text = f"{help_of(field)}{'' if unsaid else f' [default: {field.default}]'}"
-    flag = _spelled(name)
-    if kind is bool and field.default is not False:
-        flag += f"/--no-{flag[2:]}"
-    is_argument = ARGUMENT in field.metadata
-    how = typer.Argument(help=text) if is_argument else typer.Option(flag, help=text, metavar=field.title)
+def _parameter(fields: Fields, name: str) -> Parameter:
+    """Typer only splits the words up. The record parses them, checks them and fills in the defaults."""
+    field, spelled = fields[name], _spelled(fields, name)
+    kind = _first_choice(field.annotation)
+    words: Any = bool if kind is bool else str
+    if get_origin(kind) is tuple and ... not in get_args(kind):
+        words = tuple[str, str]
+    elif get_origin(kind) in (tuple, Sequence):
+        words = list[str]
+    if ARGUMENT in field.metadata:
+        how = typer.Argument(help=_help(field))
+    else:
+        negation = f"/--no-{spelled[2:]}" if kind is bool and field.default is not False else ""
+        metavar = None if kind is bool else field.title or _METAVARS.get(kind, "TEXT")
+        how = typer.Option(spelled + negation, help=_help(field), metavar=metavar)
     default = Parameter.empty if field.is_required() else None
-    return Parameter(name, Parameter.KEYWORD_ONLY, default=default, annotation=Annotated[kind | None, how])
+    return Parameter(name, Parameter.KEYWORD_ONLY, default=default, annotation=Annotated[words | None, how])
+
+
+def _first_choice(annotation: Any) -> Any:
+    if annotation == StrPath:
+        return Path
+    is_choice = get_origin(annotation) in (Annotated, Union, UnionType)
+    return _first_choice(get_args(annotation)[0]) if is_choice else annotation
+
+
+def _help(field: FieldInfo) -> str:
+    shared = (one.documentation for one in field.metadata if isinstance(one, Doc))
+    text = " ".join((field.description or next(shared, "")).split())
+    default = field.default.value if isinstance(field.default, Enum) else field.default
+    if field.is_required() or default is None or default is False or default == ():
+        return text
+    return f"{text} [default: {'on' if default is True else default}]"

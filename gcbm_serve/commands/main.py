@@ -3,6 +3,7 @@
 import os
 import sys
 from contextlib import ExitStack
+from inspect import getdoc
 from typing import Annotated
 
 import typer
@@ -34,8 +35,13 @@ def build_app(stack: ExitStack, chosen: str | None) -> typer.Typer:
     )
     app.callback()(_root)
     for name, entry in ENTRY_POINTS.items():
-        command = stack.enter_context(entered(name, entry.command)) if name == chosen else lambda: None
-        app.command(name, short_help=entry.summary)(command)
+        if name != chosen:
+            app.command(name, short_help=entry.summary)(lambda: None)
+            continue
+        from gcbm_serve.commands.flags import as_command  # `gcbm --help` need not wait for the records.
+
+        function = stack.enter_context(entered(name, f"{entry.module}:{name.replace('-', '_')}"))
+        app.command(name, help=f"{entry.summary}\n\n{getdoc(function) or ''}")(as_command(function))
     return app
 
 

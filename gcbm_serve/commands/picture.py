@@ -16,7 +16,7 @@ _SIDE = 336
 _GROUPS = 5
 
 
-def check_picture(file: Path, images: list[Path]) -> None:
+def check_picture(file: Path, images: tuple[Path, ...]) -> None:
     if len(images) != 1:
         raise OutputError(f"--picture draws one image, and {len(images)} are given.")
     if file.suffix.lower() not in _SUFFIXES:

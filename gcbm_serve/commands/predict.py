@@ -2,80 +2,41 @@
 
 import json
 from collections.abc import Sequence
-from pathlib import Path
-from typing import Annotated
+from functools import partial
 
-import typer
-
-from gcbm_serve.backends import BACKENDS
 from gcbm_serve.commands.display import show_prediction
+from gcbm_serve.commands.flags import AsJson
 from gcbm_serve.commands.picture import check_picture, write_picture
 from gcbm_serve.errors import ImageError, SettingsError
 from gcbm_serve.images.regions import NO_ROI, Roi
-from gcbm_serve.inference.explainer import TOP_CLASSES
 from gcbm_serve.inference.predictor import Predictor
+from gcbm_serve.options.runtime import PredictOptions
 from gcbm_serve.records.overrides import parse_assignments
 from gcbm_serve.system.terminal import notice
 
 
-def predict(
-    bundle: Annotated[str, typer.Argument(help="A bundle's folder or tag, or a packaged model's name.")],
-    images: Annotated[list[Path], typer.Argument(help="Image files.", readable=False)],
-    assignments: Annotated[
-        list[str] | None,
-        typer.Option("--set", metavar="NAME=VALUE", help="Override a concept or group. Repeat for more."),
-    ] = None,
-    roi: Annotated[
-        list[str] | None,
-        typer.Option(
-            metavar="BOX|MASK",
-            help="The part to look at: LEFT,TOP,RIGHT,BOTTOM, or a mask's file. One for all, or one each.",
-        ),
-    ] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print one line of JSON for each image.")] = False,
-    suggest: Annotated[int, typer.Option(min=0, help="Name this many things worth checking.")] = 0,
-    top_k: Annotated[int, typer.Option(min=1, help="List this many classes.")] = TOP_CLASSES,
-    backend: Annotated[str, typer.Option(help=f"auto, or one of: {', '.join(BACKENDS)}.")] = "auto",
-    trust: Annotated[
-        str | None,
-        typer.Option(help="How reliable the overrides are: 0 to 1, or auto. [default: the bundle's]"),
-    ] = None,
-    versus: Annotated[
-        str | None,
-        typer.Option(metavar="CLASS", help="Say why it is not this class, and what would change that."),
-    ] = None,
-    locate: Annotated[
-        bool, typer.Option("--locate", help="Say where the likely and the strongest concepts were read.")
-    ] = False,
-    locate_only: Annotated[
-        list[str] | None,
-        typer.Option(metavar="NAME", help="The same for this concept or group. Repeat for more."),
-    ] = None,
-    picture: Annotated[
-        Path | None, typer.Option(metavar="OUT.png", help="Draw where the deciding concepts were read.")
-    ] = None,
-) -> None:
-    """Classify images, and show which concepts speak for and against the answer.
+def predict(options: PredictOptions, as_json: AsJson = False) -> bool:
+    """It shows which concepts speak for and against the answer. --json prints one line for each image.
 
     An image that can't be read doesn't stop the others. The exit code is then 1, or 2 if none was read.
     """
+    images, picture = options.images, options.picture
     if picture:
         check_picture(picture, images)
-    model, places = Predictor.load(bundle, backend), locate_only or locate or picture is not None
-    overrides = parse_assignments(assignments or [], model.manifest)
-    level, failures = model.manifest.trust_for(trust), 0
-    for image, region in zip(images, _one_each(roi or [], len(images), model), strict=True):
+    model = Predictor.load(options.bundle, options.backend)
+    answer = partial(
+        model.predict,
+        overrides=parse_assignments(options.set, model.manifest),
+        suggest=options.suggest,
+        top_k=options.top_k,
+        trust=model.manifest.trust_for(options.trust),
+        versus=options.versus,
+        locate=options.locate_only or options.locate or picture is not None,
+    )
+    failures = 0
+    for image, region in zip(images, _one_each(options.roi, len(images), model), strict=True):
         try:
-            prediction = model.predict(
-                image,
-                overrides,
-                roi=region,
-                suggest=suggest,
-                top_k=top_k,
-                trust=level,
-                versus=versus,
-                locate=places,
-            )
+            prediction = answer(image, roi=region)
         except ImageError as error:
             if len(images) == 1:
                 raise
@@ -90,11 +51,12 @@ def predict(
             print(json.dumps({"path": str(image), **prediction.model_dump()}), flush=True)
         else:
             show_prediction(str(image), prediction)
-    if failures:
-        raise typer.Exit(2 if failures == len(images) else 1)
+    if failures == len(images):
+        raise ImageError(f"None of the {failures} images could be read.")
+    return not failures
 
 
-def _one_each(rois: list[str], count: int, model: Predictor) -> Sequence[Roi | None]:
+def _one_each(rois: tuple[str, ...], count: int, model: Predictor) -> Sequence[Roi | None]:
     if len(rois) not in (0, 1, count):
         raise SettingsError(
             f"--roi is given {len(rois)} times for {count} images. Give one for all or one for each, "

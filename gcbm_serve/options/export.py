@@ -1,12 +1,15 @@
 """The options of the commands in `export`."""
 
 from dataclasses import KW_ONLY
+from pathlib import Path
 from typing import Annotated
 
 from pydantic import BeforeValidator, Field
 
 from gcbm_serve.options.fields import (
+    ARGUMENT,
     Amount,
+    BundleSource,
     Count,
     Data,
     Embeddings,
@@ -27,20 +30,14 @@ FEWEST_IMAGES = 20
 
 @options_record
 class ExportOptions:
-    """Turn a run into an ONNX bundle, a portable graph or a Triton repository.
-
-    No bundle is written unless its graphs agree with PyTorch. If an fp16 or int8 variant strays too far from
-    fp32, it is refused and the exit code is 1.
-    """
-
     run: Model
     """A run's folder, or a packaged model's name. For --portable and --triton, also a bundle."""
-    out: Annotated[LocalPath | None, Field(title="DIR")] = None
+    out: LocalPath | None = None
     """The bundle's folder."""
     _: KW_ONLY
-    portable: Annotated[LocalPath | None, Field(title="FILE")] = None
+    portable: LocalPath | None = None
     """Write one ONNX file that takes a decoded image of any size."""
-    triton: Annotated[LocalPath | None, Field(title="DIR")] = None
+    triton: LocalPath | None = None
     """Write a Triton model repository to this folder."""
     precision: Annotated[str, one_of("fp32", "fp16", "int8")] = "fp32"
     """fp32; fp16, for GPUs; or int8."""
@@ -60,16 +57,9 @@ def _unless_none(name: object) -> object:
 
 @options_record
 class TuneOptions:
-    """Search for the bundle that is fastest on this CPU, among those that answer as well as a run.
-
-    It tries a small student, int8, lower resolutions, teaching the run's own encoder to do with fewer pixels,
-    and sending only unsure images to the full model. It never reads the test split. If nothing passes, it
-    writes the plain export. If it stops, the same command goes on with a student's training.
-    """
-
     run: Model
     """A run's folder, or a packaged model's name."""
-    out: Annotated[LocalPath, Field(title="DIR")]
+    out: LocalPath
     """The bundle's folder."""
     _: KW_ONLY
     data: Data = None
@@ -92,7 +82,7 @@ class TuneOptions:
     """Decode large JPEGs at a reduced size. By default, if the data shows that it is safe."""
     student: Annotated[str | None, BeforeValidator(_unless_none)] = "timm:resnet18.a1_in1k"
     """A small encoder to distil the run's into. With none, no encoder is taught, not even the run's own."""
-    unlabelled: Annotated[LocalPath | None, Field(title="DIR")] = None
+    unlabelled: LocalPath | None = None
     """A folder of more images, to teach the student and to judge by agreement."""
     images: Images = None
     """Where the run's images are. For a run without data, any like them."""
@@ -103,8 +93,6 @@ class TuneOptions:
 
 @options_record
 class CalibrateOptions:
-    """Set when an answer needs review, and how corrections are weighed."""
-
     model: Model
     """A bundle's or run's folder."""
     data: Data = None
@@ -114,8 +102,37 @@ class CalibrateOptions:
     """Of the answers that need no review. [default: as before, at first 0.99]"""
     sensitivity: Sensitivity = None
     """Choose labels so as to find this share of a class. 0 undoes it."""
-    answers: Annotated[LocalPath | None, Field(title="FILE")] = None
+    answers: LocalPath | None = None
     """People's answers, in a table or a feedback store (.sqlite or .db), to learn how they err."""
     images: Images = None
     embeddings: Embeddings = None
     encoder: MovedEncoder = None
+
+
+@options_record
+class BuildEngineOptions:
+    """`BuildOptions`, which an engine keeps, has the rest."""
+
+    bundle: BundleSource
+    timing_cache: Path | None = None
+    """The file of kernel timings to reuse. By default, in the cache."""
+    images: Path | None = None
+    """A folder of images to check it on, in place of synthetic ones."""
+
+
+@options_record
+class QualifyOptions:
+    model: Annotated[str | None, ARGUMENT] = None
+    """A run or bundle to try, in place of training. A bundle needs no PyTorch."""
+    out: Path = Path("qualification.json")
+    """The JSON report."""
+    encoder: str | None = None
+    """The encoder to train on, in place of two with random weights."""
+    images: Path | None = None
+    """A folder of images to check the run or bundle on."""
+    require: tuple[str, ...] = ()
+    """A backend whose absence is a failure. Repeat it for several."""
+    compile: bool = False
+    """Time torch.compile too, which takes minutes."""
+    timeout: Annotated[float, Field(ge=1, le=86400)] = 900
+    """The seconds that a step may take."""

@@ -11,7 +11,6 @@ from typing import Annotated, Any, TypeVar, cast
 
 from pydantic import AfterValidator, ConfigDict, Field, GetPydanticSchema, PlainValidator, ValidationError
 from pydantic.dataclasses import dataclass
-from pydantic.fields import FieldInfo
 from pydantic_core import PydanticCustomError, core_schema
 from typing_extensions import Doc, dataclass_transform
 
@@ -29,11 +28,6 @@ def options_record(declared: type[AnyOptions]) -> type[AnyOptions]:
     return cast(type[AnyOptions], dataclass(frozen=True, config=_CONFIG)(declared))
 
 
-def help_of(field: FieldInfo) -> str:
-    shared = (one.documentation for one in field.metadata if isinstance(one, Doc))
-    return " ".join((field.description or next(shared, "")).split())
-
-
 def checked(
     record: Callable[..., AnyOptions], values: Mapping[str, Any], spell: Callable[[str], str] = str
 ) -> AnyOptions:
@@ -46,16 +40,16 @@ def checked(
         raise SettingsError(f"{spell(name)} can't be {quoted(problem['input'])}: {rule}.") from error
 
 
+def one_of(*choices: str) -> GetPydanticSchema:
+    """Unlike a `Literal`, it lets a typed program pass any `str`."""
+    return GetPydanticSchema(lambda _source, _handler: core_schema.literal_schema(list(choices)))
+
+
 def _text_or_path(value: object) -> object:
     """It is left as it is: a `Path` made of a URL would lose a slash."""
     if not isinstance(value, str | os.PathLike):
         raise PydanticCustomError("path_type", "Input should be a string or a path")
     return value
-
-
-def one_of(*choices: str) -> Any:
-    """Unlike a `Literal`, it lets a typed program pass any `str`."""
-    return GetPydanticSchema(lambda _source, _handler: core_schema.literal_schema(list(choices)))
 
 
 Source = Annotated[StrPath, PlainValidator(_text_or_path)]
@@ -69,12 +63,10 @@ Sensitivities = Sequence[str] | Mapping[str, float] | str
 Model = Annotated[Source, ARGUMENT, Doc("A run's or bundle's folder or tag, or a packaged model's name.")]
 BundleSource = Annotated[Source, ARGUMENT, Doc("A bundle's folder or tag, or a packaged model's name.")]
 Data = Annotated[LocalPath | None, ARGUMENT]
-Images = Annotated[
-    LocalPath | None, Field(title="DIR"), Doc("The folder that the image paths are relative to.")
-]
-Embeddings = Annotated[
-    LocalPath | None, Field(title="NPZ"), Doc("The encoder's `features` for these `paths`.")
-]
+Images = Annotated[LocalPath | None, Doc("The folder that the image paths are relative to.")]
+Embeddings = Annotated[LocalPath | None, Doc("An .npz of the encoder's `features` for these `paths`.")]
 MovedEncoder = Annotated[str | None, Doc("The run's encoder, if it has moved or was never named.")]
 Sensitivity = Annotated[Sensitivities | None, Field(title="CLASS=0.95")]
-Force = Annotated[bool, Doc("Replace what this command wrote there before.")]
+Force = Annotated[bool, Doc("Replace the output if it exists.")]
+Port = Annotated[int, Field(ge=0, le=65535), Doc("On 127.0.0.1. 0 takes any free one.")]
+Browser = Annotated[bool, Doc("Open the page, if this is a terminal on a desktop.")]

@@ -1,9 +1,11 @@
 """The options of the runtime's own commands."""
 
 from dataclasses import KW_ONLY
+from pathlib import Path
 from typing import Annotated
 
 from pydantic import BeforeValidator, Field
+from typing_extensions import Doc
 
 from gcbm_serve.options.fields import (
     ARGUMENT,
@@ -17,6 +19,34 @@ from gcbm_serve.options.fields import (
     options_record,
 )
 
+Backend = Annotated[str, Doc("auto, or one that gcbm doctor lists, such as cpu, openvino, cuda or tensorrt.")]
+TopK = Annotated[Count, Doc("List this many classes.")]
+
+
+@options_record
+class PredictOptions:
+    bundle: BundleSource
+    images: Annotated[tuple[Path, ...], ARGUMENT]
+    """Image files."""
+    set: Annotated[tuple[str, ...], Field(title="NAME=VALUE")] = ()
+    """Override a concept or group. Repeat for more."""
+    trust: str | None = None
+    """How reliable the overrides are: 0 to 1, or auto. [default: the bundle's]"""
+    roi: Annotated[tuple[str, ...], Field(title="BOX|MASK")] = ()
+    """The part to look at: LEFT,TOP,RIGHT,BOTTOM, or a mask's file. One for all, or one each."""
+    suggest: Annotated[int, Field(ge=0)] = 0
+    """Name this many things worth checking."""
+    top_k: TopK = 5
+    versus: Annotated[str | None, Field(title="CLASS")] = None
+    """Say why it is not this class, and what would change that."""
+    locate: bool = False
+    """Say where the likely and the strongest concepts were read."""
+    locate_only: Annotated[tuple[str, ...], Field(title="NAME")] = ()
+    """The same for this concept or group. Repeat for more."""
+    picture: Annotated[Path | None, Field(title="OUT.png")] = None
+    """Draw where the deciding concepts were read."""
+    backend: Backend = "auto"
+
 
 def _several(names: object) -> object:
     if isinstance(names, list | tuple) and names and all(isinstance(one, int | float) for one in names):
@@ -26,31 +56,24 @@ def _several(names: object) -> object:
 
 @options_record
 class ScoreOptions:
-    """Score many images, in a job that can resume.
-
-    There is one row for each, in order. If the job stops, the same command resumes it. An image that can't be
-    read gets a row with an error, and the exit code is then 1.
-    """
-
     bundle: BundleSource
     input: Annotated[Source, ARGUMENT]
     """A folder, a glob in quotes, a table of paths or a tar shard, on disk or as an fsspec URL. Or the output
     of a job with --keep-state, which is scored again without its images."""
-    out: Annotated[Source, Field(title="FILE_OR_DIR")]
+    out: Source
     """A .parquet, .csv or .jsonl file, or a folder of Parquet parts."""
     _: KW_ONLY
-    overrides: Annotated[Source | None, Field(title="TABLE")] = None
+    overrides: Source | None = None
     """Corrections: a path column, concept columns and the reviewer's class."""
     trust: str | float | None = None
     """How reliable the overrides are: 0 to 1, or auto. By default an earlier job's, or the bundle's."""
-    images: Annotated[Source | None, Field(title="DIR")] = None
+    images: Source | None = None
     """The folder that a table's paths start from."""
     image_column: str | None = None
     """The column of a table that holds the paths."""
     roi: Annotated[tuple[str, ...], BeforeValidator(_several), Field(title="COLUMN")] = ()
     """A table's column of masks or boxes; four that are a box, by repeating this; or one box for all."""
-    top_k: Count = 5
-    """List this many classes."""
+    top_k: TopK = 5
     keep_state: bool = False
     """Keep each image's state, for corrections and for review."""
     incremental: bool = False
@@ -58,8 +81,7 @@ class ScoreOptions:
     force: Force = False
     max_error_rate: Share = 0.0
     """Exit with 1 if more than this share of the rows failed."""
-    backend: str = "auto"
-    """auto, or one that gcbm doctor lists, such as cpu, openvino, cuda or tensorrt."""
+    backend: Backend = "auto"
     threads: Count | None = None
     """The cores to use: all by default. On Ray, those of each actor."""
     readers: Count | None = None
@@ -72,21 +94,26 @@ class ScoreOptions:
 
 @options_record
 class DriftOptions:
-    """Say how a job's or a service's answers differ from the training data's.
-
-    It compares the novel share, the class mix and each concept's rate. If one has changed by more than chance
-    explains, the exit code is 1.
-    """
-
     bundle: Model
     scores: Annotated[Source, ARGUMENT]
     """A job's output, a table of its rows, or a saved copy of /metrics."""
     _: KW_ONLY
-    since: Annotated[Source | None, Field(title="FILE")] = None
+    since: Source | None = None
     """An earlier copy of /metrics, at which the period begins."""
-    baseline: Annotated[Source | None, Field(title="SCORES")] = None
+    baseline: Source | None = None
     """Other scores to compare with, in place of the training data."""
     false_alarms: Annotated[float, Field(gt=0, lt=1)] = 0.05
     """The greatest chance of an alarm where nothing has changed."""
     max_change: Annotated[Amount, Field(lt=100)] = 1
     """The points by which a rate may always change."""
+
+
+@options_record
+class InspectOptions:
+    model: Model
+
+
+@options_record
+class DoctorOptions:
+    bundle: Annotated[str | None, ARGUMENT] = None
+    """A bundle to try on every backend."""

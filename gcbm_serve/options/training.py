@@ -1,31 +1,111 @@
 """The options of the commands in `training`."""
 
 from dataclasses import KW_ONLY
+from pathlib import Path
 from typing import Annotated
 
 from pydantic import Field
+from typing_extensions import Doc
 
 from gcbm_serve.options.fields import (
+    ARGUMENT,
     Amount,
+    Browser,
+    Count,
     Data,
     Embeddings,
+    Force,
     Images,
     LocalPath,
     Model,
     MovedEncoder,
+    Port,
     Sensitivity,
+    Source,
     options_record,
 )
+
+TextEncoder = Annotated[str | None, Doc("A SigLIP or CLIP.")]
+TrainingConfig = Annotated[
+    str | None, Doc("The settings that you will train with, so that the splits agree.")
+]
+TrainingSeed = Annotated[int | None, Doc("The seed that you will train with: it draws the splits.")]
+
+
+@options_record
+class DemoOptions:
+    out: Path | None = None
+    """The folder for the images, run and bundle. [default: in the user's cache]"""
+    encoder: str = "timm:resnet18.a1_in1k"
+    """The encoder to train on."""
+
+
+@options_record
+class TrainOptions:
+    data: Annotated[LocalPath, ARGUMENT]
+    """A table, a folder, or a known dataset's root."""
+    out: LocalPath | None = None
+    """The run's folder."""
+    config: Source | None = None
+    """A TOML file of settings, or a recipe's name. Flags go over it."""
+    check: bool = False
+    """Only report every problem in the data, and print a config."""
+    force: Force = False
+
+
+@options_record
+class SelectConceptsOptions:
+    data: Annotated[Path, ARGUMENT]
+    """The data that the concepts are for."""
+    concepts: Path
+    """The candidates: a list, or an .npz with their embeddings."""
+    out: Path
+    """The list to write. An .npz holds the embeddings too."""
+    count: Count | None = None
+    """Choose this many of those that pass the filters."""
+    max_length: int = 30
+    """Drop concepts with more characters."""
+    class_similarity: float = 0.85
+    """Drop concepts nearer to a class name."""
+    concept_similarity: float = 0.9
+    """Drop concepts nearer to an earlier one."""
+    least_presence: float | None = None
+    """Drop concepts whose five best images score less. [default: 0.25, or SigLIP's own]"""
+    coverage_weight: Amount = 1.0
+    """Of variety, against specificity."""
+    encoder: TextEncoder = None
+    config: TrainingConfig = None
+    seed: TrainingSeed = None
+    images: Images = None
+    embeddings: Embeddings = None
+    force: Force = False
+
+
+@options_record
+class LabelOptions:
+    data: Annotated[Path, ARGUMENT]
+    """Class folders, a table, or a known dataset's root."""
+    concepts: Path
+    """The concepts in words."""
+    out: Path = Path("labels.csv")
+    """The training table to write, or to go on with."""
+    check: bool = False
+    """Label random test images, so that the report can check each concept."""
+    encoder: TextEncoder = None
+    config: TrainingConfig = None
+    seed: TrainingSeed = None
+    images: Images = None
+    embeddings: Embeddings = None
+    port: Port = 3002
+    browser: Browser = True
 
 
 @options_record
 class EvaluateOptions:
-    """Measure a run or bundle on test data: classes, concepts, and how much corrections help."""
-
     model: Model
     data: Data = None
     """By default, the data that it was trained on."""
-    out: Annotated[LocalPath | None, Field(title="DIR")] = None
+    out: LocalPath | None = None
     """The folder for metrics.json and report.html."""
     _: KW_ONLY
     folds: int | None = None
@@ -39,18 +119,13 @@ class EvaluateOptions:
 
 @options_record
 class CompareOptions:
-    """List what a new model does worse than the old one, on the same test images.
-
-    The exit code is 1 if it falls by more than --max-drop, or misses a --sensitivity.
-    """
-
     old: Model
     """The run, bundle or packaged model in use."""
     new: Model
     """The one that is to replace it."""
     data: Data = None
     """By default, the data that the new one was trained on."""
-    out: Annotated[LocalPath | None, Field(title="FILE")] = None
+    out: LocalPath | None = None
     """A file for the whole comparison, as JSON."""
     _: KW_ONLY
     max_drop: Amount = 0.5

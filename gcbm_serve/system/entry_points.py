@@ -3,12 +3,11 @@
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
 from pkgutil import resolve_name
 from types import ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 from gcbm_serve.errors import MissingExtraError
 
@@ -16,114 +15,88 @@ PACKAGES_ROOT = Path(__file__).resolve().parents[2]
 _SIBLINGS = ("training", "export", "service")
 
 
-@dataclass(frozen=True)
-class EntryPoint:
+class EntryPoint(NamedTuple):
+    module: str
+    """It has a function of the command's name, and must import without `extra`, so that `--help` works."""
+    extra: str
     summary: str
-    command: str
-    """The Typer command. Its module must import without `extra`, so that `--help` always works."""
-    function: str | None = None
-    """What `call` calls: as a rule, for the Python function of the same name."""
-    extra: str = "cpu"
 
 
 ENTRY_POINTS = {
     "demo": EntryPoint(
-        "Train, export, serve and correct a model on drawn road signs.",
-        "training.commands.learning:demo",
-        extra="train",
+        "training.commands.learning", "train", "Train, export, serve and correct a model on drawn road signs."
     ),
-    "train": EntryPoint(
-        "Train a model on labelled images.",
-        "training.commands.learning:train",
-        "training.pipeline.train:train",
-        extra="train",
-    ),
+    "train": EntryPoint("training.commands.learning", "train", "Train a model on labelled images."),
     "select-concepts": EntryPoint(
-        "Filter and choose concepts in words.", "training.commands.learning:select_concepts", extra="train"
+        "training.commands.learning", "train", "Filter and choose concepts in words."
     ),
     "label": EntryPoint(
+        "training.commands.labelling",
+        "train,serve",
         "Label concepts in words, on the images where an answer teaches most.",
-        "training.commands.labelling:label",
-        "service.labelling.app:serve_labelling",
-        extra="train,serve",
     ),
-    "evaluate": EntryPoint(
-        "Measure a run or bundle on test data.",
-        "training.commands.measuring:evaluate",
-        "training.reports.evaluation.evaluate:evaluate",
-        extra="train",
-    ),
+    "evaluate": EntryPoint("training.commands.measuring", "train", "Measure a run or bundle on test data."),
     "export": EntryPoint(
+        "export.commands.cli",
+        "train",
         "Turn a run into an ONNX bundle, a portable graph or a Triton repository.",
-        "export.commands.cli:export",
-        "export.targets.exporting:export",
-        extra="train",
     ),
     "tune": EntryPoint(
-        "Search for the fastest bundle that is as accurate as a run.",
-        "export.commands.cli:tune",
-        "export.tuning.tune:tune",
-        extra="train",
+        "export.commands.cli",
+        "train",
+        "Search for the fastest bundle, on this CPU, that is as accurate as a run.",
     ),
     "calibrate": EntryPoint(
-        "Set when an answer needs review, and how corrections are weighed.",
-        "export.commands.cli:calibrate",
-        "export.bundle.calibrating:calibrate",
-        extra="train",
+        "export.commands.cli", "train", "Set when an answer needs review, and how corrections are weighed."
     ),
     "compare": EntryPoint(
-        "List what a new model does worse than the old one.",
-        "training.commands.measuring:compare",
-        "training.reports.comparison.compare:compare",
-        extra="train",
+        "training.commands.measuring", "train", "List what a new model does worse than the old one."
     ),
     "build-engine": EntryPoint(
-        "Build a bundle's TensorRT engine for this GPU.", "export.commands.cli:build_engine", extra="tensorrt"
+        "export.commands.cli", "tensorrt", "Build a bundle's TensorRT engine for this GPU."
     ),
     "predict": EntryPoint(
-        "Classify images, with or without corrections.", "gcbm_serve.commands.predict:predict"
+        "gcbm_serve.commands.predict", "cpu", "Classify images, with or without corrections."
     ),
-    "score": EntryPoint(
-        "Score many images, in a job that can resume.",
-        "gcbm_serve.commands.score:score",
-        "gcbm_serve.batch.job:score",
-        extra="batch",
-    ),
+    "score": EntryPoint("gcbm_serve.commands.score", "batch", "Score many images, in a job that can resume."),
     "drift": EntryPoint(
+        "gcbm_serve.commands.score",
+        "batch",
         "Say how a job's or a service's answers differ from the training data's.",
-        "gcbm_serve.commands.drift:drift",
-        "gcbm_serve.monitoring.drift:find_drift",
-        extra="batch",
     ),
     "review": EntryPoint(
-        "Check a batch job's doubtful rows in the console.",
-        "service.commands.review:review",
-        extra="serve,batch",
+        "service.commands.review", "serve,batch", "Check a batch job's doubtful rows in the console."
     ),
     "feedback": EntryPoint(
-        "Write the corrections in a feedback store as a table.",
-        "service.commands.feedback:feedback",
-        "service.feedback.extraction:write_answers",  # For `calibrate --answers`.
+        "service.commands.feedback", "cpu", "Write the corrections in a feedback store as a table."
     ),
-    "serve": EntryPoint("Serve a bundle over HTTP.", "service.commands.serve:serve", extra="serve"),
-    "store": EntryPoint(
-        "Copy a bundle into BentoML's model store.", "service.commands.serve:store", extra="serve"
-    ),
+    "serve": EntryPoint("service.commands.serve", "serve", "Serve a bundle over HTTP."),
+    "store": EntryPoint("service.commands.serve", "serve", "Copy a bundle into BentoML's model store."),
     "build-bento": EntryPoint(
-        "Pack a bundle and the service into a bento, for a container.",
-        "service.commands.serve:build_bento",
-        extra="serve",
+        "service.commands.serve", "serve", "Pack a bundle and the service into a bento, for a container."
     ),
-    "inspect": EntryPoint("Describe a run or bundle.", "gcbm_serve.commands.inspect:inspect"),
+    "inspect": EntryPoint("gcbm_serve.commands.inspect", "cpu", "Describe a run or bundle."),
     "doctor": EntryPoint(
-        "Say what works on this machine, and how to mend the rest.", "gcbm_serve.commands.doctor:doctor"
+        "gcbm_serve.commands.doctor", "cpu", "Say what works on this machine, and how to mend the rest."
     ),
     "qualify": EntryPoint(
-        "Train, export, check and time on this machine and its GPU.",
-        "export.commands.cli:qualify",
-        extra="train",
+        "export.commands.cli", "train", "Train, export, check and time on this machine and its GPU."
     ),
 }
+
+_FUNCTIONS = {
+    "train": "training.pipeline.train:train",
+    "label": "service.labelling.app:serve_labelling",
+    "evaluate": "training.reports.evaluation.evaluate:evaluate",
+    "export": "export.targets.exporting:export",
+    "tune": "export.tuning.tune:tune",
+    "calibrate": "export.bundle.calibrating:calibrate",
+    "compare": "training.reports.comparison.compare:compare",
+    "score": "gcbm_serve.batch.job:score",
+    "drift": "gcbm_serve.monitoring.drift:find_drift",
+    "feedback": "service.feedback.extraction:write_answers",  # For `calibrate --answers`.
+}
+"""What `call` calls: as a rule, for the Python function of the same name."""
 
 
 @contextmanager
@@ -140,10 +113,8 @@ def entered(name: str, target: str) -> Iterator[Callable[..., Any]]:
 
 def call(name: str, *args: object, **kwargs: object) -> Any:
     """Call the Python function of the entry point `name`."""
-    function = ENTRY_POINTS[name].function
-    assert function is not None
-    with entered(name, function) as resolved:
-        return resolved(*args, **kwargs)
+    with entered(name, _FUNCTIONS[name]) as function:
+        return function(*args, **kwargs)
 
 
 @contextmanager

@@ -1,53 +1,38 @@
 """`gcbm feedback`"""
 
-from pathlib import Path
-from typing import Annotated
-
-import typer
 from rich.table import Table
 from rich.text import Text
 
 from gcbm_serve.errors import DataError, OutputError
-from gcbm_serve.system.terminal import notice, stdout
+from gcbm_serve.options.service import FeedbackOptions
+from gcbm_serve.system.terminal import notice, say, stdout
 from service.feedback.agreement import Agreement, agreements
 from service.feedback.extraction import extract_table
 from service.feedback.store import FeedbackStore
 from service.feedback.table import check_table_name
 
 
-def feedback(
-    store: Annotated[Path, typer.Argument(help="The SQLite file that GCBM_FEEDBACK named.")],
-    out: Annotated[Path, typer.Option(help="The CSV file to write. Stored images go in a folder beside it.")],
-    images: Annotated[
-        Path | None,
-        typer.Option(help="A folder in which to find, by their hashes, images that weren't stored."),
-    ] = None,
-    force: Annotated[bool, typer.Option("--force", help="Replace an existing table.")] = False,
-    each_reviewer: Annotated[
-        bool,
-        typer.Option("--each-reviewer", help="Give a row for each reviewer of an image. Not for training."),
-    ] = False,
-) -> None:
-    """Write what reviewers agree on as a table for `gcbm train --add`, and say where they don't.
+def feedback(options: FeedbackOptions) -> bool:
+    """The table holds what reviewers agree on, for gcbm train --add. It also says where they don't.
 
     The service may be running. The exit code is 1 if a corrected image had to be left out.
     """
+    store, out, images, each_reviewer = options.store, options.out, options.images, options.each_reviewer
     check_table_name(out)
     if not store.is_file():
         raise DataError(f"There is no feedback store at {store}.")
     if images is not None and not images.is_dir():
         raise DataError(f"--images must be a folder, and {images} is not.")
-    if out.exists() and (not force or out.samefile(store)):
+    if out.exists() and (not options.force or out.samefile(store)):
         raise OutputError(f"{out} already exists. Choose another file, or replace a table with --force.")
     extracted = extract_table(FeedbackStore(store), out, images, each_reviewer)
-    stdout.print(f"{out} {extracted.table.summary()}", soft_wrap=True)
+    say(f"{out} {extracted.table.summary()}")
     if conflicts := extracted.conflicts:
         path, topics = next(iter(conflicts.items()))
         blank = "" if each_reviewer else " Those cells are blank until someone settles them in the console."
-        stdout.print(
+        say(
             f"Conflicts between reviewers: {sum(map(len, conflicts.values())):,}, "
-            f"in {len(conflicts):,} of the images, such as on {topics[0]} in {path}.{blank}",
-            soft_wrap=True,
+            f"in {len(conflicts):,} of the images, such as on {topics[0]} in {path}.{blank}"
         )
     if measured := agreements(extracted.cases):
         stdout.print(_agreement_table(measured))
@@ -60,7 +45,7 @@ def feedback(
         unplaced = "moved since their review or without a name of their own. Find them with --images"
         cause = f"not in {images}" if images else unplaced
         notice(f"Images left out: {extracted.lost:,}. They are not in the store, and {cause}.")
-        raise typer.Exit(1)
+    return not extracted.lost
 
 
 def _agreement_table(measured: list[Agreement]) -> Table:

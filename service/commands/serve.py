@@ -2,37 +2,26 @@
 
 import os
 from tempfile import TemporaryDirectory
-from typing import Annotated
-
-import typer
 
 from gcbm_serve.bundle.artifacts import locate
 from gcbm_serve.bundle.model_store import is_tag
 from gcbm_serve.bundle.opening import open_bundle
 from gcbm_serve.errors import OutputError, first_line
+from gcbm_serve.options.service import BuildBentoOptions, ServeOptions, StoreOptions
 from gcbm_serve.system.entry_points import PACKAGES_ROOT
-from service.http.listening import LOOPBACK, listen
-
-_BUNDLE = "A bundle's folder or tag, or a packaged model's name."
+from service.http.listening import listen
 
 
-def serve(
-    bundle: Annotated[str | None, typer.Argument(help=f"{_BUNDLE} [default: GCBM_MODEL, or birds]")] = None,
-    host: Annotated[str, typer.Option(help="The address to listen on. 0.0.0.0 is all of them.")] = LOOPBACK,
-    port: Annotated[int, typer.Option(min=1, max=65535)] = 3000,
-    workers: Annotated[
-        int | None, typer.Option(min=1, help="Processes that share the cores. [default: GCBM_WORKERS, or 1]")
-    ] = None,
-) -> None:
-    """Serve a bundle over HTTP, with the review console at /ui, until Ctrl-C or SIGTERM.
+def serve(options: ServeOptions) -> None:
+    """The review console is at /ui. It runs until Ctrl-C or SIGTERM.
 
     This is `bentoml serve service:svc`, on loopback. Limits and the API key come from GCBM_* variables.
     """
-    if bundle is not None:
-        os.environ["GCBM_MODEL"] = bundle
-    if workers is not None:
-        os.environ["GCBM_WORKERS"] = str(workers)
-    with listen(host, port, "--host or --port") as trial:
+    if options.bundle is not None:
+        os.environ["GCBM_MODEL"] = str(options.bundle)
+    if options.workers is not None:
+        os.environ["GCBM_WORKERS"] = str(options.workers)
+    with listen(options.host, options.port, "--host or --port") as trial:
         address = trial.getsockname()[0]  # BentoML takes no names.
     if is_tag(model := os.environ.get("GCBM_MODEL", "").strip()):  # The user's store is about to be hidden.
         os.environ["GCBM_MODEL"] = str(locate(model)[1].absolute())
@@ -44,44 +33,30 @@ def serve(
 
         BentoMLContainer.bentoml_home.set(home)  # If it has looked up a tag, it remembers the user's.
         # A worker imports from its working directory first, where the user may have a `service.py`.
-        options = ["--host", address, "--port", str(port), "--working-dir", str(PACKAGES_ROOT)]
-        bentoml.main(["serve", "service:svc", *options], prog_name="bentoml")
+        flags = ["--host", address, "--port", str(options.port), "--working-dir", str(PACKAGES_ROOT)]
+        bentoml.main(["serve", "service:svc", *flags], prog_name="bentoml")
 
 
-def store(
-    bundle: Annotated[str, typer.Argument(help=_BUNDLE)],
-    name: Annotated[str, typer.Argument(help="NAME:VERSION, or NAME for a new version of it.")],
-) -> None:
-    """Copy a bundle, with its engines, into BentoML's model store, and print its tag.
-
-    That tag, or NAME:latest, then works in place of the bundle's folder.
-    """
+def store(options: StoreOptions) -> None:
+    """Its engines go with it. The tag that is printed, or NAME:latest, works in place of its folder."""
     from service.api.storing import store_bundle
 
-    print(store_bundle(open_bundle(bundle), name))
+    print(store_bundle(open_bundle(options.bundle), options.name))
 
 
-def build_bento(
-    bundle: Annotated[str, typer.Argument(help=_BUNDLE)],
-    backend: Annotated[
-        str | None,
-        typer.Option(help="cpu, cuda, tensorrt or openvino. [default: GCBM_BACKEND, or the CPU]"),
-    ] = None,
-    name: Annotated[str, typer.Option(help="The bento's name.")] = "gcbm-serve",
-    version: Annotated[str | None, typer.Option(help="The bento's version. [default: a new one]")] = None,
-) -> None:
-    """Pack a bundle and the service into a bento, and print its tag, for `bentoml containerize`.
+def build_bento(options: BuildBentoOptions) -> None:
+    """It prints the bento's tag, for `bentoml containerize`.
 
     This is `bentoml build service:svc` in an empty folder, so that no other file gets into the bento.
     """
-    os.environ["GCBM_MODEL"] = bundle
-    if backend is not None:
-        os.environ["GCBM_BACKEND"] = backend
+    os.environ["GCBM_MODEL"] = str(options.bundle)
+    if options.backend is not None:
+        os.environ["GCBM_BACKEND"] = options.backend
     import bentoml
 
     with TemporaryDirectory(prefix="gcbm-bento-") as empty:
         try:
-            bento = bentoml.build("service:svc", name=name, version=version, build_ctx=empty)
+            bento = bentoml.build("service:svc", name=options.name, version=options.version, build_ctx=empty)
         except (bentoml.exceptions.BentoMLException, OSError, ValueError) as error:
             raise OutputError(f"Can't build the bento: {first_line(error)}.") from error
     print(bento.tag)

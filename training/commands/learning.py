@@ -2,19 +2,20 @@
 
 from collections import Counter
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
-import typer
 from pydantic import Field
 
 from gcbm_serve.commands.display import describe_calibration, show_metrics
-from gcbm_serve.commands.flags import with_flags
 from gcbm_serve.errors import DataError, OutputError, SettingsError
+from gcbm_serve.options.training import DemoOptions, LabelOptions, SelectConceptsOptions, TrainOptions
 from gcbm_serve.system.storage import atomic_file
 from gcbm_serve.system.terminal import notice, say
-from training.commands import Embeddings, Images
 from training.settings.data import DataSettings
 from training.settings.families import families
+
+if TYPE_CHECKING:
+    from training.pipeline.train import Training
 
 
 class _Flags(DataSettings):
@@ -29,6 +30,8 @@ class _Flags(DataSettings):
     """crop, pad or squash. [default: pad, unless all images are near square]"""
     roi_margin: float = 0.25
     """What is kept around a --roi, as a share of its longer side."""
+    window: Annotated[tuple[float, float] | None, Field(title="LOW HIGH")] = None
+    """Black and white, in images of over 8 bits. [default: from the data]"""
     features: str | None = None
     """pooled or spatial. [default: spatial for vip, else pooled]"""
     embeddings: Path | None = None
@@ -47,96 +50,58 @@ class _Flags(DataSettings):
     """Of the splits, the first weights and the order of the images."""
 
 
-@with_flags(_Flags)
-def train(
-    data: Annotated[Path, typer.Argument(help="A table, a folder, or a known dataset's root.")],
-    out: Annotated[Path | None, typer.Option(help="The run's folder.")] = None,
-    config: Annotated[
-        str | None, typer.Option(help="A TOML file of settings, or a recipe's name. Flags go over it.")
-    ] = None,
-    check: Annotated[
-        bool,
-        typer.Option("--check", help="Only report every problem in the data, and print a config."),
-    ] = False,
-    force: Annotated[bool, typer.Option("--force", help="Replace an existing run.")] = False,
-    window: Annotated[
-        tuple[float, float] | None,
-        typer.Option(
-            metavar="LOW HIGH", help="Black and white, in images of over 8 bits. [default: from the data]"
-        ),
-    ] = None,
-    **flags: Any,
-) -> None:
-    """Train a concept bottleneck model, and write it as a run."""
+def train(options: TrainOptions, **settings: Annotated[Any, _Flags.model_fields]) -> None:
     from training.pipeline.train import plan
 
-    training = plan(data, config, flags | {"window": window})
-    if check:
+    training = plan(options.data, options.config, settings)
+    if options.check:
         training.check()
         return
-    if out is None:
+    if options.out is None:
         raise SettingsError("Say where the run goes, with --out RUN.")
-    index = training.run(out, force)
+    index = training.run(Path(options.out), options.force)
     split = "test" if index.metrics else "val"
     say("\n".join(index.verdict))
-    print(f"Wrote the run {out}. On its {index.split_sizes[split]:,} {split} images:")
+    print(f"Wrote the run {options.out}. On its {index.split_sizes[split]:,} {split} images:")
     show_metrics(index.metrics or index.validation_metrics)
     say(describe_calibration(index.calibration))
-    notice(f"Next: gcbm export {out} --out BUNDLE")
+    notice(f"Next: gcbm export {options.out} --out BUNDLE")
 
 
-def select_concepts(
-    data: Annotated[Path, typer.Argument(help="The data that the concepts are for.")],
-    concepts: Annotated[Path, typer.Option(help="The candidates: a list, or an .npz with their embeddings.")],
-    out: Annotated[Path, typer.Option(help="The list to write. An .npz holds the embeddings too.")],
-    count: Annotated[
-        int | None, typer.Option(min=1, help="Choose this many of those that pass the filters.")
-    ] = None,
-    encoder: Annotated[str | None, typer.Option(help="A SigLIP or CLIP.")] = None,
-    images: Images = None,
-    embeddings: Embeddings = None,
-    config: Annotated[
-        str | None, typer.Option(help="The settings that you will train with, so that the splits agree.")
-    ] = None,
-    max_length: Annotated[int, typer.Option(help="Drop concepts with more characters.")] = 30,
-    class_similarity: Annotated[float, typer.Option(help="Drop concepts nearer to a class name.")] = 0.85,
-    concept_similarity: Annotated[float, typer.Option(help="Drop concepts nearer to an earlier one.")] = 0.9,
-    least_presence: Annotated[
-        float | None,
-        typer.Option(
-            help="Drop concepts whose five best images score less. [default: 0.25, or SigLIP's own]"
-        ),
-    ] = None,
-    coverage_weight: Annotated[float, typer.Option(min=0, help="Of variety, against specificity.")] = 1.0,
-    seed: Annotated[
-        int | None, typer.Option(help="Use the seed that you will train with: it draws the splits.")
-    ] = None,
-    force: Annotated[bool, typer.Option("--force", help="Replace an existing list.")] = False,
-) -> None:
-    """Filter a list of concepts in words, and choose a varied few that tell the classes apart."""
+def plan_in_words(options: SelectConceptsOptions | LabelOptions) -> "Training":
+    """As `gcbm train --concepts` would read the data, split it and encode it."""
+    from training.pipeline.train import plan
+
+    flags = {name: getattr(options, name) for name in ("concepts", "encoder", "images", "embeddings", "seed")}
+    return plan(options.data, options.config, {"model": "pcbm", **flags})
+
+
+def select_concepts(options: SelectConceptsOptions) -> None:
+    """Of those that pass the filters, it chooses a varied few that tell the classes apart."""
     import numpy as np
 
     from training.encoders import Encoder
-    from training.pipeline.train import plan
     from training.words.selection import Filters, filter_concepts, select_submodular
 
-    if out.exists() and not force:
+    out, least_presence = options.out, options.least_presence
+    if out.exists() and not options.force:
         raise OutputError(f"{out} already exists. Choose another file, or replace it with --force.")
-    flags = {"concepts": concepts, "encoder": encoder, "images": images, "embeddings": embeddings}
-    inputs = plan(data, config, {"model": "pcbm", "seed": seed, **flags}).inputs()
+    inputs = plan_in_words(options).inputs()
     dataset, space = inputs.dataset, inputs.space
     assert space is not None
     if least_presence is None:
         least_presence = (inputs.encoder or Encoder).least_presence
-    filters = Filters(max_length, class_similarity, concept_similarity, least_presence)
+    filters = Filters(
+        options.max_length, options.class_similarity, options.concept_similarity, least_presence
+    )
     dropped = filter_concepts(dataset, space, inputs.class_embeddings, filters)
     for reason, number in Counter(dropped.values()).items():
         notice(f"Dropped {number:,}: {reason}")
     kept = [k for k in range(len(space.concepts)) if k not in dropped]
     if not kept:
         raise DataError("No concept passes the filters. Loosen the one that drops the most.")
-    if count:
-        kept = select_submodular(dataset, space, kept, count, coverage_weight)
+    if options.count:
+        kept = select_submodular(dataset, space, kept, options.count, options.coverage_weight)
     names = [dataset.schema.concepts[k] for k in kept]
     with atomic_file(out) as staged, staged.open("wb") as file:
         if out.suffix == ".npz":
@@ -146,14 +111,7 @@ def select_concepts(
     print(f"Wrote {len(names):,} of {len(space.concepts):,} concepts to {out}.")
 
 
-def demo(
-    out: Annotated[
-        Path | None,
-        typer.Option(help="The folder for the images, run and bundle. [default: in the user's cache]"),
-    ] = None,
-    encoder: Annotated[str, typer.Option(help="The encoder to train on.")] = "timm:resnet18.a1_in1k",
-) -> None:
-    """Draw road signs, train on them, export, serve, predict, and correct a mistake."""
+def demo(options: DemoOptions) -> None:
     from training.demo.tour import run_tour
 
-    run_tour(out, encoder)
+    run_tour(options.out, options.encoder)

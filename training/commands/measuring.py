@@ -2,20 +2,16 @@
 
 import json
 
-import typer
-
 from gcbm_serve.commands.display import show_metrics
-from gcbm_serve.commands.flags import from_record
+from gcbm_serve.commands.flags import AsJson
 from gcbm_serve.options.training import CompareOptions, EvaluateOptions
+from gcbm_serve.system.entry_points import call
 from gcbm_serve.system.terminal import say
-from training.commands import AsJson
 
 
-@from_record(EvaluateOptions)
 def evaluate(options: EvaluateOptions) -> None:
-    from training.reports.evaluation.evaluate import evaluate as evaluate_model
-
-    metrics = evaluate_model(options)
+    """It measures the classes, the concepts, and how much corrections help."""
+    metrics = call("evaluate", options)
     shown = metrics.get("cross_validation", metrics)
     say("\n".join(shown["verdict"]))
     written = "" if options.out is None else f"Wrote metrics.json and report.html in {options.out}. "
@@ -23,8 +19,11 @@ def evaluate(options: EvaluateOptions) -> None:
     show_metrics(shown)
 
 
-@from_record(CompareOptions)
-def compare(options: CompareOptions, as_json: AsJson = False) -> None:
+def compare(options: CompareOptions, as_json: AsJson = False) -> bool:
+    """It compares them on the same test images: classes, concepts, flipped images and schema.
+
+    The exit code is 1 if the new model falls by more than --max-drop, or misses a --sensitivity.
+    """
     from training.reports.comparison.compare import compare as compare_models
     from training.reports.comparison.display import show_comparison
     from training.reports.comparison.result import Comparison
@@ -34,5 +33,4 @@ def compare(options: CompareOptions, as_json: AsJson = False) -> None:
         print(json.dumps(result.model_dump(mode="json")))
     else:
         show_comparison(result)
-    if not result.passed:
-        raise typer.Exit(1)
+    return result.passed
