@@ -111,7 +111,7 @@ def compare(options: CompareOptions) -> dict[str, Any]:
     Its `passed` says whether class accuracy and concept macro F1 fell by at most `max_drop` points, and
     whether `new` finds as much of each class as `sensitivity` asks.
     """
-    return cast(dict[str, Any], call("compare", **vars(options)))
+    return cast(dict[str, Any], call("compare", options).model_dump(mode="json"))
 
 
 @_takes(ScoreOptions)

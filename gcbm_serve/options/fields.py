@@ -9,7 +9,15 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Annotated, Any, TypeVar, cast
 
-from pydantic import AfterValidator, ConfigDict, Field, GetPydanticSchema, PlainValidator, ValidationError
+from pydantic import (
+    AfterValidator,
+    ConfigDict,
+    Field,
+    GetPydanticSchema,
+    PlainValidator,
+    SkipValidation,
+    ValidationError,
+)
 from pydantic.dataclasses import dataclass
 from pydantic_core import PydanticCustomError, core_schema
 from typing_extensions import Doc, dataclass_transform
@@ -66,7 +74,8 @@ Data = Annotated[LocalPath | None, ARGUMENT]
 Images = Annotated[LocalPath | None, Doc("The folder that the image paths are relative to.")]
 Embeddings = Annotated[LocalPath | None, Doc("An .npz of the encoder's `features` for these `paths`.")]
 MovedEncoder = Annotated[str | None, Doc("The run's encoder, if it has moved or was never named.")]
-Sensitivity = Annotated[Sensitivities | None, Field(title="CLASS=0.95")]
+Sensitivity = Annotated[Sensitivities | None, SkipValidation, Field(title="CLASS=0.95")]
+"""It is checked once the model's classes are known."""
 Force = Annotated[bool, Doc("Replace the output if it exists.")]
 Port = Annotated[int, Field(ge=0, le=65535), Doc("On 127.0.0.1. 0 takes any free one.")]
 Browser = Annotated[bool, Doc("Open the page, if this is a terminal on a desktop.")]

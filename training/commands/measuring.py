@@ -26,9 +26,8 @@ def compare(options: CompareOptions, as_json: AsJson = False) -> bool:
     """
     from training.reports.comparison.compare import compare as compare_models
     from training.reports.comparison.display import show_comparison
-    from training.reports.comparison.result import Comparison
 
-    result = Comparison.model_validate(compare_models(**vars(options)))
+    result = compare_models(options)
     if as_json:
         print(json.dumps(result.model_dump(mode="json")))
     else:

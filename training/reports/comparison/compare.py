@@ -1,23 +1,22 @@
 """Two models on the same test images, and the release gate."""
 
-import math
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gcbm_serve.errors import DataError, SettingsError, quoted
+from gcbm_serve.options.training import CompareOptions
 from gcbm_serve.records.calibration import Assessor, decide
 from gcbm_serve.records.concepts import ConceptSchema
 from gcbm_serve.records.contract import Floats
 from gcbm_serve.records.overrides import LEAVE_ALONE
-from gcbm_serve.system.storage import StrPath, write_text
+from gcbm_serve.system.storage import write_text
 from training.data import Dataset
 from training.metrics.concepts import attributes
 from training.metrics.intervals import Change, f1_changes
 from training.metrics.reviewers import GATED_SHARE, SimulatedReviews, reviewed
-from training.metrics.sensitivities import Sensitivities, parse_sensitivities
+from training.metrics.sensitivities import parse_sensitivities
 from training.metrics.summary import review_metrics
 from training.reports.comparison.result import (
     ChangedAnswer,
@@ -36,28 +35,21 @@ from training.runs.opened import OpenedModel, open_model
 _ROUNDING = 1e-9  # A drop of exactly `max_drop` passes.
 
 
-def compare(
-    old: StrPath,
-    new: StrPath,
-    out: StrPath | None,
-    max_drop: float,
-    sensitivity: Sensitivities | None,
-    **where: Any,
-) -> dict[str, Any]:
-    """See `gcbm_serve.compare`."""
-    if not isinstance(max_drop, int | float) or not 0 <= max_drop < math.inf:
-        raise SettingsError(f"The largest drop must be a number of points from 0 up, not {quoted(max_drop)}.")
-    if out is not None and Path(out).expanduser().is_dir():
+def compare(options: CompareOptions) -> Comparison:
+    """Compare the two models, and write the result if it is asked for."""
+    out = None if options.out is None else Path(options.out)
+    if out and out.is_dir():
         raise SettingsError(f"{out} is a folder. Name a file for the comparison, such as compare.json.")
-    after = open_model(new, **where)
-    where["data"], least = after.data, parse_sensitivities(sensitivity, after.description.classes)
-    before = open_model(old, **where)
+    after = open_model(options.new, options.data, options.images, options.embeddings, options.encoder)
+    least = parse_sensitivities(options.sensitivity, after.description.classes)
+    before = open_model(options.old, after.data, options.images, options.embeddings, options.encoder)
     reader = next((model for model in (after, before) if model.on_own_data), after)
     dataset = testing_images(reader.read(united(before.description, after.description)), before, after)
-    comparison = _compared(_Answers(before, dataset), _Answers(after, dataset), dataset, max_drop, least)
-    if out is not None:
-        write_text(Path(out).expanduser(), comparison.model_dump_json(indent=1) + "\n")
-    return comparison.model_dump(mode="json")
+    old, new = _Answers(before, dataset), _Answers(after, dataset)
+    comparison = _compared(old, new, dataset, options.max_drop, least)
+    if out:
+        write_text(out, comparison.model_dump_json(indent=1) + "\n")
+    return comparison
 
 
 class _Answers:
