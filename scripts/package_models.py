@@ -14,7 +14,6 @@ import typer
 import gcbm_serve
 from gcbm_serve.bundle.artifacts import CARD_FILE, PACKAGED, RUN
 from gcbm_serve.records.calibration import UNCALIBRATED
-from gcbm_serve.system.storage import atomic_folder
 from training.calibration.calibrate import calibrate
 from training.calibration.fit import Goals
 from training.calibration.refit import answered, blank_states
@@ -67,7 +66,7 @@ def _ship(name: str, index: RunIndex, weights: Path) -> None:
         "settings": index.settings.without_paths(),
         "files": {WEIGHTS_FILE: index.files[WEIGHTS_FILE]},
     }
-    with atomic_folder(PACKAGED / name, RUN.index_file, force=True) as folder:
+    with RUN.staged(PACKAGED / name, force=True) as folder:
         RUN.write_index(folder, index.model_copy(update=shipped))
         (folder / CARD_FILE).write_text(model_card(index), encoding="utf-8")
         shutil.copy(weights, folder)

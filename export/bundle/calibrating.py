@@ -1,25 +1,25 @@
-"""`gcbm calibrate`. It writes a model's index, and a bundle's test outputs and the weighing in its graphs."""
+"""`gcbm calibrate`. It replaces a run or a bundle as a whole, so that its files always agree."""
 
-import json
-from contextlib import ExitStack
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
 from export.bundle.equipping import equip
-from gcbm_serve.bundle.artifacts import BUNDLE, Kind, locate, packaged_runs
+from gcbm_serve.backends.self_test import example_of
+from gcbm_serve.bundle.artifacts import BUNDLE, locate, packaged_runs
 from gcbm_serve.bundle.engines import engine_folders
-from gcbm_serve.bundle.example import Expected, read_expected
 from gcbm_serve.bundle.manifest import AnyIndex, Manifest
 from gcbm_serve.bundle.model_store import check_not_stored
 from gcbm_serve.bundle.opening import Bundle
 from gcbm_serve.errors import OutputError, SettingsError, quoted
 from gcbm_serve.records.trust import Weighing
 from gcbm_serve.system.entry_points import call
-from gcbm_serve.system.storage import StrPath, atomic_file
+from gcbm_serve.system.folders import copy_into, replacing
+from gcbm_serve.system.storage import StrPath
 from gcbm_serve.system.terminal import notice
 from training.calibration.answers import reliabilities, with_answers
-from training.calibration.fit import Goals, with_goals
+from training.calibration.fit import Goals
+from training.calibration.goals import can_retarget, retargeted, without_stale_metrics
 from training.metrics.sensitivities import Sensitivities, parse_sensitivities
 
 _STORE_SUFFIXES = (".sqlite", ".sqlite3", ".db")
@@ -51,31 +51,43 @@ def recalibrate(
             f"{folder.name} comes with the package, and stays as it is. "
             f"Make a bundle of your own to calibrate, with: gcbm export {folder.name} --out BUNDLE"
         )
-    before = index = kind.read_index(folder, AnyIndex)
-    kind.verify(folder, index.files, required=())
-    expected, goals = read_expected(folder), Goals.of(index.calibration)
-    targets = {**goals.sensitivity, **parse_sensitivities(sensitivity, index.classes)}
-    goals = Goals(target_accuracy or goals.accuracy, {name: goal for name, goal in targets.items() if goal})
-    new_data = any(where[name] for name in ("data", "images", "embeddings"))
-    to_equip = not index.weighs and (answers or (not target_accuracy and _knows_its_data(model)))
-    if (
-        index.calibration.is_fitted
-        and not new_data
-        and not to_equip
-        and (index.calibration.evidence.logits or not targets)
-    ):
-        index = index.model_copy(update={"calibration": with_goals(index.calibration, index.classes, goals)})
-    else:
-        from training.calibration.refit import recalibrated  # Only this way needs PyTorch, which is slow.
-        from training.runs.opened import open_model
+    with replacing(folder) as staged:  # It is read under the lock, so that no other calibration is lost.
+        before = kind.read_index(folder, AnyIndex)
+        kind.verify(folder, before.files, required=())
+        goals = Goals.of(before.calibration)
+        targets = {**goals.sensitivity, **parse_sensitivities(sensitivity, before.classes)}
+        goals = Goals(
+            target_accuracy or goals.accuracy, {name: goal for name, goal in targets.items() if goal}
+        )
+        new_data = any(where[name] for name in ("data", "images", "embeddings"))
+        to_equip = not before.weighs and (answers or (not target_accuracy and _knows_its_data(model)))
+        if new_data or to_equip or not can_retarget(before.calibration, goals):
+            from training.calibration.refit import recalibrated  # Only this way needs PyTorch, which is slow.
+            from training.runs.opened import open_model
 
-        index = recalibrated(index, open_model(model, **where), goals)
-    if answers:
-        index = index.model_copy(update={"weighing": _learned(index, Path(answers).expanduser())})
-    _store(kind, folder, before, index)
-    if expected:
-        Expected.of(index, expected.pixels_sha256, expected.model_outputs()).write(folder)
+            index = recalibrated(before, open_model(model, **where), goals)
+        else:
+            index = retargeted(before, goals)
+        if answers:
+            index = index.model_copy(update={"weighing": _learned(index, Path(answers).expanduser())})
+        index = without_stale_metrics(index, before.calibration)
+        copy_into(staged, folder)
+        if kind is BUNDLE:
+            index = _with_graphs(staged, before, index)
+        kind.write_index(staged, index)
     return index
+
+
+def _with_graphs(staged: Path, before: AnyIndex, index: AnyIndex) -> AnyIndex:
+    """Write the graphs, which hold the weighing and the temperature, and the test image's answer."""
+    bundle = Bundle(staged, Manifest.model_validate(index.model_dump()))
+    example_of(bundle).write(staged, index)
+    if engine_folders(bundle) and (before.weighing, before.temperature) != (
+        index.weighing,
+        index.temperature,
+    ):
+        notice("If your own program runs one of its engines, repeat gcbm build-engine.")
+    return index.model_copy(update=equip(bundle))
 
 
 def _learned(model: AnyIndex, answers: Path) -> Weighing:
@@ -106,33 +118,3 @@ def summary(model: AnyIndex) -> dict[str, Any]:
         "trust": model.trust,
         "reliability": reliabilities(model),
     }
-
-
-def _offsets(model: AnyIndex) -> dict[str, float]:
-    return {one.name: one.offset for one in model.calibration.rule if one.offset}
-
-
-def _weighs(model: AnyIndex) -> tuple[object, ...]:
-    """All of a model's index that its graphs hold."""
-    return model.weighing, model.temperature, model.trust
-
-
-def _store(kind: Kind, folder: Path, before: AnyIndex, after: AnyIndex) -> None:
-    """The index is edited as plain JSON, so that it keeps whatever a later release put in it."""
-    path = folder / kind.index_file
-    index = after.model_dump(mode="json")
-    stale = set()  # Metrics that were measured with another confidence, or other labels.
-    if not before.calibration.is_fitted or before.temperature != after.temperature:
-        stale = {"calibration_error"}
-    if _offsets(before) != _offsets(after):
-        stale = {"class_accuracy", "balanced_accuracy", "calibration_error"}
-    for metrics in (index.get("metrics", {}), index.get("validation_metrics", {})):
-        metrics |= dict.fromkeys(metrics.keys() & stale)
-    with ExitStack() as staging:  # No file is replaced until all are written.
-        staged = staging.enter_context(atomic_file(path))
-        if kind is BUNDLE:
-            bundle = Bundle(folder, Manifest.model_validate(index))
-            index |= equip(bundle, lambda graph: staging.enter_context(atomic_file(graph)))
-            if engine_folders(bundle):
-                notice("If your own program runs one of its engines, repeat gcbm build-engine.")
-        staged.write_text(json.dumps(index, indent=1, ensure_ascii=False) + "\n", encoding="utf-8")

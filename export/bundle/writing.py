@@ -1,6 +1,7 @@
 """From a run to a bundle."""
 
 import os
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,18 +16,18 @@ from export.graph.finishing import finish_head, join, save_graph
 from export.graph.lean_vit import lean
 from export.graph.tracing import PixelsToState, trace_encoder, trace_head
 from export.precision.variants import half_graphs, int8_graphs, write_variant
-from gcbm_serve.backends import open_backend
 from gcbm_serve.backends.head import Head
+from gcbm_serve.backends.self_test import example_of
 from gcbm_serve.bundle.artifacts import BUNDLE, CARD_FILE
-from gcbm_serve.bundle.example import IMAGE_FILE, Expected, digest, draw_image
 from gcbm_serve.bundle.manifest import Fidelity, Manifest, ModelDescription, Parity, Provenance
 from gcbm_serve.bundle.opening import Bundle
 from gcbm_serve.errors import DataError, SettingsError, quoted
 from gcbm_serve.images.preprocessing import Pixels
 from gcbm_serve.inference.explainer import check_count
 from gcbm_serve.records.contract import HEAD_FILE, MODEL_FILE
-from gcbm_serve.system.storage import StrPath, atomic_folder, file_sha256
+from gcbm_serve.system.storage import StrPath, file_sha256
 from gcbm_serve.system.terminal import notice
+from training.calibration.goals import inheriting
 from training.models.inference import TorchHead
 from training.runs.card import card_of
 from training.runs.held_out import checking_files
@@ -98,7 +99,8 @@ def export_run(
 
     notice(f"Exporting {opened.index.model} to ONNX")
     head = finish_head(trace_head(opened))
-    with atomic_folder(out, BUNDLE.index_file, force) as staged:
+    with BUNDLE.staged(out, force) as staged:
+        opened = replace(opened, index=inheriting(opened.index, BUNDLE, out))
         parity, fidelity = write_graphs(staged, opened, opened.encoder(), head, samples, limits)
         manifest = describe(opened, staged, out, parity, precision=precision, fidelity=fidelity)
         finish_bundle(Bundle(staged, manifest), opened)
@@ -111,12 +113,9 @@ def finish_bundle(bundle: Bundle, run: Run, added_to_card: str = "") -> None:
     bundle = Bundle(folder, manifest)
     BUNDLE.write_index(folder, manifest)
     (folder / CARD_FILE).write_text(card_of(run) + added_to_card, encoding="utf-8")
-    image = draw_image(manifest.preprocessing)
-    pixels = manifest.preprocessing(image)[None]
-    outputs = open_backend("cpu", bundle).run(pixels)
-    check_weighing(Head(folder / HEAD_FILE), TorchHead(run.model, manifest), manifest, outputs.state)
-    Expected.of(manifest, digest(pixels), outputs).write(folder)
-    image.save(folder / IMAGE_FILE)
+    example = example_of(bundle)
+    check_weighing(Head(folder / HEAD_FILE), TorchHead(run.model, manifest), manifest, example.outputs.state)
+    example.write(folder, manifest)
 
 
 def whole_graph(

@@ -20,7 +20,6 @@ from export.targets.cropping import add_framing
 from export.targets.whole import whole_model
 from gcbm_serve.bundle.artifacts import BUNDLE
 from gcbm_serve.bundle.opening import Bundle
-from gcbm_serve.errors import OutputError
 from gcbm_serve.records.contract import (
     HEAD_FILE,
     HEAD_MODEL,
@@ -30,7 +29,7 @@ from gcbm_serve.records.contract import (
     RESIZE_MODEL,
     WHOLE_MODEL,
 )
-from gcbm_serve.system.storage import atomic_folder, check_destination
+from gcbm_serve.system.folders import atomic_folder, check_destination
 
 _CONFIG_FILE, _GRAPH_FILE = "config.pbtxt", f"1/{MODEL_FILE}"
 
@@ -54,8 +53,11 @@ _ON_GPU = (
 
 
 def check_repository(folder: Path, force: bool) -> None:
+    check_destination(folder, _MARKER, force, _foreign)
+
+
+def _foreign(folder: Path) -> set[str]:
     """Even with `force`, other models and versions in a repository must not be lost."""
-    check_destination(folder, _MARKER, force)
     ours = {
         f"{model}/{file}"
         for model in (WHOLE_MODEL, HEAD_MODEL, RESIZE_MODEL, IMAGE_MODEL)
@@ -66,8 +68,7 @@ def check_repository(folder: Path, force: bool) -> None:
         for path in folder.rglob("*")
         if not path.is_dir() or path.is_symlink()
     }
-    if others := {name for name in held - {*ours, _MANIFEST, _PLACEHOLDER} if not name.endswith(".DS_Store")}:
-        raise OutputError(f"{folder} holds {min(others)}. Write to a new folder, and copy from it.")
+    return held - {*ours, _MANIFEST, _PLACEHOLDER}
 
 
 def write_repository(bundle: Bundle, folder: Path, force: bool) -> None:
@@ -85,7 +86,7 @@ def write_repository(bundle: Bundle, folder: Path, force: bool) -> None:
         HEAD_MODEL: (head, _MOST_STATES, [_BATCHED, _ON_CPU, identity]),
         RESIZE_MODEL: (resize, _MOST_IMAGES, [_ON_CPU]),
     }
-    with atomic_folder(folder, _MARKER, force) as staged:
+    with atomic_folder(folder, _MARKER, force, _foreign) as staged:
         for name, (model, most, settings) in models.items():
             (staged / name / _GRAPH_FILE).parent.mkdir(parents=True)
             save_graph(model, staged / name / _GRAPH_FILE)

@@ -1,6 +1,7 @@
 """From a run to its fastest bundle."""
 
 import time
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -16,7 +17,7 @@ from export.tuning.writing import write_tuned
 from gcbm_serve.bundle.artifacts import BUNDLE
 from gcbm_serve.bundle.tuning import Tuning
 from gcbm_serve.options.export import TuneOptions
-from gcbm_serve.system.storage import atomic_folder
+from training.calibration.goals import inheriting
 from training.runs.run import open_run
 from training.runs.search_set import gather_pool
 
@@ -41,7 +42,6 @@ def tune(options: TuneOptions) -> Path:
         options.student,
         checkpoint,
     )
-    BUNDLE.check_replaceable(folder, force)
     opened = opened.with_encoder()
     opened.encoder()  # If it can't be loaded, say so before anything is read.
     data, images, embeddings, unlabelled = (
@@ -49,7 +49,8 @@ def tune(options: TuneOptions) -> Path:
         for path in (options.data, options.images, options.embeddings, options.unlabelled)
     )
     # Staged first, so that a folder that can't be written doesn't cost a whole search.
-    with atomic_folder(folder, BUNDLE.index_file, force) as staged:
+    with BUNDLE.staged(folder, force) as staged:
+        opened = replace(opened, index=inheriting(opened.index, BUNDLE, folder))
         pool = gather_pool(opened, data, images, embeddings, options.max_images, unlabelled)
         bench = Workbench(opened, pool)
         search = Search(bench, pool, partial(Jury, opened, pool), goal)

@@ -1,15 +1,16 @@
-"""Trying an engine on its bundle's test image. TensorRT can build one that runs, and answers wrongly."""
+"""Trying a backend on its bundle's test image. An engine may run, and answer wrongly."""
 
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from gcbm_serve.backends import open_backend
 from gcbm_serve.backends.base import Backend
 from gcbm_serve.backends.head import Head
 from gcbm_serve.backends.onnx_runtime import CPU_PROVIDER, open_session
 from gcbm_serve.bundle.engines import TENSORRT_GRAPH_FILE, source_graph
-from gcbm_serve.bundle.example import TOLERANCE, draw_image, read_expected
+from gcbm_serve.bundle.example import TOLERANCE, Example, digest, draw_image, read_example
 from gcbm_serve.bundle.opening import Bundle
 from gcbm_serve.images.preprocessing import Pixels
 from gcbm_serve.records.contract import HEAD_FILE, HEAD_OUTPUTS, MODEL_OUTPUTS, PIXELS, STATE, Floats, Outputs
@@ -19,6 +20,15 @@ HEAD_TOLERANCE = 2e-3
 
 # On one image, int8's rounding can move a single concept far. This is for the mean over all of them.
 _INT8_TOLERANCE = 0.05
+
+
+def example_of(bundle: Bundle) -> Example:
+    """The bundle's test image, with its stored outputs. Without any, those of the CPU stand for them."""
+    if stored := read_example(bundle.folder):
+        return stored
+    image = draw_image(bundle.manifest.preprocessing)
+    pixels = bundle.manifest.preprocessing(image)[None]
+    return Example(image, digest(pixels), open_backend("cpu", bundle).run(pixels))
 
 
 def objection_to(engine: Backend, stage: Bundle) -> str | None:
@@ -62,11 +72,7 @@ def reference_session(graph: Path) -> Any:
 def _expected_state(stage: Bundle, pixels: Pixels) -> Floats:
     """The stored outputs are those of `model.onnx` alone. Any other graph is run on the CPU."""
     graph = source_graph(stage)
-    if (
-        graph != TENSORRT_GRAPH_FILE
-        and not stage.manifest.cascade
-        and (stored := read_expected(stage.folder))
-    ):
-        return stored.model_outputs().state
+    if graph != TENSORRT_GRAPH_FILE and not stage.manifest.cascade:
+        return example_of(stage).outputs.state
     state: Floats = reference_session(stage.graphs / graph).run([STATE], {PIXELS: pixels})[0]
     return state

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable, Mapping
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
@@ -10,8 +11,9 @@ from pydantic import BaseModel
 
 from gcbm_serve.bundle.model_store import is_tag, stored_folder
 from gcbm_serve.bundle.upgrades import BUNDLE_STEPS, RUN_STEPS, Step
-from gcbm_serve.errors import ArtifactError, OutputError, first_line, quoted
-from gcbm_serve.system.storage import StrPath, check_destination, file_sha256, write_text
+from gcbm_serve.errors import ArtifactError, first_line, quoted
+from gcbm_serve.system.folders import atomic_folder, check_destination, recover
+from gcbm_serve.system.storage import StrPath, file_sha256, write_text
 
 CARD_FILE = "README.md"
 ENGINES_FOLDER = "engines"
@@ -81,17 +83,18 @@ class Kind:
 
     def check_replaceable(self, folder: Path, force: bool) -> None:
         """Refuse to write where that would lose anything but, with `force`, an earlier one of this kind."""
-        if self.holds(folder):
-            try:
-                ours = self.own_names(json.loads((folder / self.index_file).read_bytes())["files"])
-            except (OSError, ValueError, LookupError, TypeError):
-                ours = set()
-            if others := {path.name for path in folder.iterdir()} - ours - {".DS_Store"}:
-                raise OutputError(
-                    f"{folder} holds {min(others)}, which is no part of a sound {self.name}. "
-                    "Choose another folder."
-                )
-        check_destination(folder, self.index_file, force)
+        check_destination(folder, self.index_file, force, self._foreign)
+
+    def staged(self, folder: Path, force: bool) -> AbstractContextManager[Path]:
+        """An empty folder to fill, which then takes the place of `folder`."""
+        return atomic_folder(folder, self.index_file, force, self._foreign)
+
+    def _foreign(self, folder: Path) -> set[str]:
+        try:
+            ours = self.own_names(json.loads((folder / self.index_file).read_bytes())["files"])
+        except (OSError, ValueError, LookupError, TypeError):
+            ours = set()
+        return {path.name for path in folder.iterdir()} - ours
 
     def damaged(self, folder: Path, cause: str) -> ArtifactError:
         return ArtifactError(f"The {self.name} {folder} is damaged: {cause}. Copy it or make it again.")
@@ -111,6 +114,7 @@ def locate(source: StrPath) -> tuple[Kind, Path]:
     folder = Path(source).expanduser()
     if is_tag(source) and not folder.is_dir():
         folder = stored_folder(str(source))
+    recover(folder)
     for kind in (BUNDLE, RUN):
         if kind.holds(folder):
             return kind, folder

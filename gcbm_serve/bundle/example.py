@@ -3,7 +3,7 @@
 import hashlib
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import Image
@@ -15,7 +15,7 @@ from gcbm_serve.errors import first_line
 from gcbm_serve.images.preprocessing import Pixels, Preprocessing, sides
 from gcbm_serve.records.contract import MODEL_OUTPUTS, Outputs
 from gcbm_serve.records.record import Record
-from gcbm_serve.system.storage import write_text
+from gcbm_serve.system.storage import atomic_file, write_text
 
 IMAGE_FILE = f"{EXAMPLE_FOLDER}/image.png"
 EXPECTED_FILE = f"{EXAMPLE_FOLDER}/expected.json"
@@ -24,24 +24,29 @@ TOLERANCE = 0.02
 
 
 class Expected(Record):
+    """`expected.json`"""
+
     pixels_sha256: str
     """Of the bytes of `pixels`, which tells a fault in preprocessing from one in the runtime."""
     outputs: dict[str, Any]
     """By name, without the batch axis."""
 
-    @classmethod
-    def of(cls, model: ModelDescription, pixels_sha256: str, outputs: Outputs) -> "Expected":
+
+class Example(NamedTuple):
+    image: Image.Image
+    pixels_sha256: str
+    outputs: Outputs
+    """Of `model.onnx`, which no calibration changes."""
+
+    def write(self, bundle: Path, model: ModelDescription) -> None:
+        """With the answer that `model` makes of the outputs."""
         presumed = np.full(1, model.presumed(model.trust), np.float32)
-        tensors = AnswerTensors(model)(replace(outputs, trust_used=presumed))
-        return cls(
-            pixels_sha256=pixels_sha256, outputs={name: row.tolist()[0] for name, row in tensors.items()}
-        )
-
-    def model_outputs(self) -> Outputs:
-        return Outputs.of({name: np.array([self.outputs[name]], np.float32) for name in MODEL_OUTPUTS})
-
-    def write(self, bundle: Path) -> None:
-        write_text(bundle / EXPECTED_FILE, self.model_dump_json(indent=1) + "\n")
+        tensors = AnswerTensors(model)(replace(self.outputs, trust_used=presumed))
+        outputs = {name: row.tolist()[0] for name, row in tensors.items()}
+        expected = Expected(pixels_sha256=self.pixels_sha256, outputs=outputs)
+        write_text(bundle / EXPECTED_FILE, expected.model_dump_json(indent=1) + "\n")
+        with atomic_file(bundle / IMAGE_FILE) as staged:
+            self.image.save(staged, "PNG")
 
 
 def draw_image(preprocessing: Preprocessing) -> Image.Image:
@@ -59,13 +64,14 @@ def digest(pixels: Pixels) -> str:
     return hashlib.sha256(pixels.tobytes()).hexdigest()
 
 
-def read_expected(bundle: Path) -> Expected | None:
+def read_example(bundle: Path) -> Example | None:
     """None for a bundle that has no test image."""
     if not (bundle / EXPECTED_FILE).is_file():
         return None
     try:
         expected = Expected.model_validate_json((bundle / EXPECTED_FILE).read_bytes())
-        expected.model_outputs()
+        outputs = Outputs.of({name: np.array([expected.outputs[name]], np.float32) for name in MODEL_OUTPUTS})
+        with Image.open(bundle / IMAGE_FILE) as image:
+            return Example(image.copy(), expected.pixels_sha256, outputs)
     except (OSError, LookupError, ValueError, TypeError) as error:
-        raise BUNDLE.damaged(bundle, f"{EXPECTED_FILE} can't be read ({first_line(error)})") from error
-    return expected
+        raise BUNDLE.damaged(bundle, f"its test image can't be read ({first_line(error)})") from error

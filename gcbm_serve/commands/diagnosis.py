@@ -13,8 +13,9 @@ from gcbm_serve.backends.base import NotSetUpError
 from gcbm_serve.backends.cuda import cuda_session
 from gcbm_serve.backends.cuda_runtime import current_gpu
 from gcbm_serve.backends.onnx_runtime import cpu_session, import_onnxruntime
+from gcbm_serve.backends.self_test import example_of
 from gcbm_serve.backends.tensorrt_library import load_tensorrt
-from gcbm_serve.bundle.example import IMAGE_FILE, TOLERANCE, Expected, digest, draw_image, read_expected
+from gcbm_serve.bundle.example import IMAGE_FILE, TOLERANCE, digest
 from gcbm_serve.bundle.opening import Bundle
 from gcbm_serve.errors import BackendError, GcbmError, MissingExtraError, first_line
 from gcbm_serve.records.contract import Outputs
@@ -57,9 +58,9 @@ def examine_machine() -> Iterator[Finding]:
 
 def examine_bundle(bundle: Bundle) -> Iterator[Finding]:
     """Run the test image through each backend."""
-    preprocessing, expected = bundle.manifest.preprocessing, read_expected(bundle.folder)
-    pixels = preprocessing(bundle.folder / IMAGE_FILE if expected else draw_image(preprocessing))[None]
-    if expected and digest(pixels) != expected.pixels_sha256:
+    example = example_of(bundle)
+    pixels = bundle.manifest.preprocessing(example.image)[None]
+    if digest(pixels) != example.pixels_sha256:
         yield Finding("preprocessing", "broken", f"{IMAGE_FILE} gives other pixels than it did at export.")
     for name in BACKENDS:
         subject = f"{name} backend"
@@ -68,17 +69,15 @@ def examine_bundle(bundle: Bundle) -> Iterator[Finding]:
         except GcbmError as error:
             yield Finding(subject, "absent" if isinstance(error, NotSetUpError) else "broken", str(error))
             continue
-        yield _judge(subject, bundle, outputs, expected)
+        yield _judge(subject, bundle, outputs, example.outputs)
 
 
-def _judge(subject: str, bundle: Bundle, outputs: Outputs, expected: Expected | None) -> Finding:
+def _judge(subject: str, bundle: Bundle, outputs: Outputs, expected: Outputs) -> Finding:
     if not outputs.is_finite():
         return Finding(subject, "broken", "Its answers are not finite. Export in a higher precision.")
     precision, cascade = bundle.manifest.precision, bundle.manifest.cascade
     runs = f"It runs {bundle.folder} in {precision}"
-    if expected is None:
-        return Finding(subject, "ok", f"{runs}.")
-    off = np.abs(outputs.concept_probs - expected.model_outputs().concept_probs).max()
+    off = np.abs(outputs.concept_probs - expected.concept_probs).max()
     # What int8 gives depends on the processor, and most for an image unlike those it was calibrated on.
     is_int8 = "int8" in (precision, cascade and cascade.first.precision)
     status: Literal["ok", "broken"] = "ok" if is_int8 or off <= TOLERANCE else "broken"

@@ -88,7 +88,7 @@ def test_force_replaces_nothing_but_a_run(train):
     with pytest.raises(gcbm_serve.OutputError, match=r"holds notes\.txt"):
         train(force=True)
     (folder / "notes.txt").replace(folder / "run.json")
-    with pytest.raises(gcbm_serve.OutputError, match="no part of a sound run"):
+    with pytest.raises(gcbm_serve.OutputError, match="which would be lost"):
         train(force=True)
 
 

@@ -1,22 +1,20 @@
 """The one way to calibrate: for a new run, a fold, a tuned or packaged model, and `gcbm calibrate`."""
 
 from collections.abc import Callable
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gcbm_serve.bundle.manifest import ModelDescription
 from gcbm_serve.records.contract import Floats, Outputs
 from gcbm_serve.records.novelty import NoveltyModel
 from gcbm_serve.records.trust import AUTO
 from training.calibration.baseline import fit_baseline
 from training.calibration.fit import Goals, fit_calibration
+from training.calibration.goals import Model
 from training.calibration.novelty import fit_novelty, sample_rows
 from training.calibration.weighing import fit_weighing
 from training.data import Dataset
-
-Model = TypeVar("Model", bound=ModelDescription)
 
 _ENOUGH_FOR_BASELINE = 300
 
@@ -59,14 +57,6 @@ def calibrate(
         trained_on.dataset, lambda rows: trained_on.outputs(rows).concept_probs, model.weighing
     )
     return model.model_copy(update={"weighing": weighing, "weighs": True, "trust": AUTO})
-
-
-def with_reviewers_of(earlier: ModelDescription, model: Model) -> Model:
-    """What `earlier` learned of how people err holds for any model that asks the same questions."""
-    if earlier.questions != model.questions or earlier.weighing.descriptions <= model.weighing.descriptions:
-        return model
-    profiles = {"profiles": model.weighing.profiles, "shares": model.weighing.shares}
-    return model.model_copy(update={"weighing": earlier.weighing.model_copy(update=profiles)})
 
 
 def _novelty(trained_on: Answered, held_out: Outputs, blanks: Floats | None) -> NoveltyModel:

@@ -33,6 +33,10 @@ class Goals:
         sensitivity = {leaning.name: leaning.target_sensitivity for leaning in calibration.rule}
         return cls(calibration.threshold.target_accuracy, sensitivity)
 
+    def __str__(self) -> str:
+        sensitivities = (f"a sensitivity of {goal:g} for {name}" for name, goal in self.sensitivity.items())
+        return ", ".join([f"an accuracy of {self.accuracy:g}", *sensitivities])
+
     def among(self, classes: Sequence[str]) -> "Goals":
         return Goals(
             self.accuracy, {name: goal for name, goal in self.sensitivity.items() if name in classes}

@@ -4,8 +4,9 @@ from functools import partial
 
 from gcbm_serve.records.contract import Floats
 from gcbm_serve.system.terminal import notice
-from training.calibration.calibrate import Answered, Model, calibrate
-from training.calibration.fit import Goals, with_goals
+from training.calibration.calibrate import Answered, calibrate
+from training.calibration.fit import Goals
+from training.calibration.goals import Model, retargeted
 from training.calibration.novelty import blank_frames
 from training.data import Dataset
 from training.data.records.findings import some
@@ -22,7 +23,7 @@ def recalibrated(model: Model, opened: OpenedModel, goals: Goals) -> Model:
             f"{opened.name} learned from these images, or as many of each class, so its out-of-fold answers "
             f"are used."
         )
-        return model.model_copy(update={"calibration": with_goals(model.calibration, model.classes, goals)})
+        return retargeted(model, goals)
     train, held_out = calibration_images(opened)
     if not len(train):
         train = held_out

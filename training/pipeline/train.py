@@ -15,10 +15,11 @@ from gcbm_serve.records.calibration import UNCALIBRATED, Assessor
 from gcbm_serve.records.contract import Floats, Outputs
 from gcbm_serve.records.places import Places
 from gcbm_serve.records.trust import Weighing
-from gcbm_serve.system.storage import StrPath, atomic_folder
+from gcbm_serve.system.storage import StrPath
 from gcbm_serve.system.terminal import notice
-from training.calibration.calibrate import Answered, calibrate, with_reviewers_of
+from training.calibration.calibrate import Answered, calibrate
 from training.calibration.fit import Goals
+from training.calibration.goals import with_reviewers_of
 from training.calibration.novelty import blank_frames
 from training.data import SPLITS, PreviousRun, check_dataset
 from training.data.loading.config_file import config_file
@@ -159,7 +160,7 @@ class Training:
         suited = train_suited(inputs, self.resolve, checkpoint)
         examples = suited.trained.examples
         dataset = replace(examples.dataset, splits=inputs.dataset.splits)
-        with atomic_folder(folder, RUN.index_file, force) as staged:
+        with RUN.staged(folder, force) as staged:
             files = write_contents(staged, suited.trained.model, examples.tuned, dataset)
             inputs = replace(inputs, dataset=dataset)
             index = identified(self._measured(self._index(suited, inputs, files), suited, inputs))

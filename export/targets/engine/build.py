@@ -29,7 +29,8 @@ from gcbm_serve.bundle.engines import (
 from gcbm_serve.bundle.model_store import check_not_stored
 from gcbm_serve.bundle.opening import Bundle, open_bundle
 from gcbm_serve.errors import BackendError, SettingsError
-from gcbm_serve.system.storage import StrPath, atomic_folder, cache_folder, file_sha256
+from gcbm_serve.system.folders import atomic_folder
+from gcbm_serve.system.storage import StrPath, cache_folder, file_sha256
 from gcbm_serve.system.terminal import notice
 
 _ADVICE = "No engine was written. Try a bundle of higher precision."

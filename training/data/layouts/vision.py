@@ -9,7 +9,8 @@ from scipy.io import loadmat
 from scipy.io.matlab import MatReadError
 from torchvision.datasets import CIFAR10, CIFAR100, Flowers102, ImageNet, Places365
 
-from gcbm_serve.system.storage import atomic_folder, cache_folder
+from gcbm_serve.system.folders import atomic_folder
+from gcbm_serve.system.storage import cache_folder
 from gcbm_serve.system.terminal import progress
 from training.data.reading.class_folders import Tree, read_class_folders
 from training.data.records.listing import Entry, Listing, Request

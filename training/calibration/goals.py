@@ -1,0 +1,73 @@
+"""What a user has asked of a model: changing it without data, and passing it on to the model's successor."""
+
+from pathlib import Path
+from typing import TypeVar
+
+from gcbm_serve.bundle.artifacts import Kind
+from gcbm_serve.bundle.manifest import ModelDescription
+from gcbm_serve.errors import ArtifactError, OutputError
+from gcbm_serve.records.calibration import TARGET_ACCURACY, Calibration, offsets
+from gcbm_serve.system.terminal import notice
+from training.calibration.fit import Goals, with_goals
+
+Model = TypeVar("Model", bound=ModelDescription)
+
+
+def can_retarget(calibration: Calibration, goals: Goals) -> bool:
+    """Whether the evidence that it keeps is enough for these goals."""
+    return calibration.is_fitted and bool(calibration.evidence.logits or not goals.sensitivity)
+
+
+def retargeted(model: Model, goals: Goals) -> Model:
+    return model.model_copy(update={"calibration": with_goals(model.calibration, model.classes, goals)})
+
+
+def without_stale_metrics(model: Model, before: Calibration) -> Model:
+    """Those that were measured under `before`, with another confidence or other labels, become None."""
+    after, classes, stale = model.calibration, len(model.classes), set()
+    if after.temperature != before.temperature:
+        stale = {"calibration_error"}
+    if (offsets(after.rule, classes) != offsets(before.rule, classes)).any():
+        stale = {"class_accuracy", "balanced_accuracy", "calibration_error"}
+    measured = {name: metrics for name, metrics in model if name in ("metrics", "validation_metrics")}
+    return model.model_copy(
+        update={name: metrics | dict.fromkeys(stale & metrics.keys()) for name, metrics in measured.items()}
+    )
+
+
+def with_reviewers_of(earlier: ModelDescription, model: Model) -> Model:
+    """What `earlier` learned of how people err holds for any model that asks the same questions."""
+    if earlier.questions != model.questions or earlier.weighing.descriptions <= model.weighing.descriptions:
+        return model
+    profiles = {"profiles": model.weighing.profiles, "shares": model.weighing.shares}
+    return model.model_copy(update={"weighing": earlier.weighing.model_copy(update=profiles)})
+
+
+def inheriting(model: Model, kind: Kind, folder: Path) -> Model:
+    """`model` is about to replace whatever is in `folder`, whose targets and reviewers must not be lost."""
+    try:
+        replaced = kind.read_index(folder, ModelDescription)
+    except ArtifactError:  # There is none, or a damaged one.
+        return model
+    own, theirs = Goals.of(model.calibration), Goals.of(replaced.calibration)
+    goals, model = _stricter(own, theirs.among(model.classes)), with_reviewers_of(replaced, model)
+    if gone := [name for name in theirs.sensitivity if name not in model.classes]:
+        notice(f"The new model has no class {gone[0]}, so the sensitivity target of {folder} for it ends.")
+    if replaced.model_id == model.model_id and replaced.calibration.evidence != model.calibration.evidence:
+        notice(f"{folder} was calibrated on other images than the run. To keep that, repeat gcbm calibrate.")
+    if goals == own:
+        return model
+    if not can_retarget(model.calibration, goals):
+        raise OutputError(
+            f"{folder} is calibrated for {theirs}, which the new model can't meet without images. "
+            "Write it to another folder, and run gcbm calibrate on that."
+        )
+    notice(f"Keeping the targets of {folder}: {goals}. gcbm calibrate changes them.")
+    return without_stale_metrics(retargeted(model, goals), model.calibration)
+
+
+def _stricter(one: Goals, other: Goals) -> Goals:
+    """Each target that either has set. Where both have, the higher."""
+    accuracy = max({one.accuracy, other.accuracy} - {TARGET_ACCURACY}, default=TARGET_ACCURACY)
+    higher = {name: max(goal, one.sensitivity.get(name, 0)) for name, goal in other.sensitivity.items()}
+    return Goals(accuracy, {**one.sensitivity, **higher})
