@@ -3,13 +3,13 @@
 from collections.abc import Callable, Iterator
 from dataclasses import MISSING, fields
 from functools import wraps
-from inspect import Parameter, Signature, signature
+from inspect import Parameter, getdoc, signature
 from pathlib import Path
 from typing import Any, ParamSpec, TypeVar, cast, get_type_hints
 
 from gcbm_serve.batch.options import JobSummary
 from gcbm_serve.options.export import CalibrateOptions, ExportOptions, TuneOptions
-from gcbm_serve.options.fields import AnyOptions, checked
+from gcbm_serve.options.fields import AnyOptions, checked, help_of
 from gcbm_serve.options.runtime import DriftOptions, ScoreOptions
 from gcbm_serve.options.training import CompareOptions, EvaluateOptions, TrainOptions
 from gcbm_serve.system.entry_points import call
@@ -25,15 +25,14 @@ def _takes(
     """Turn a function of a `record` into one whose parameters are the record's fields."""
 
     def decorate(function: Callable[[AnyOptions], _Result]) -> Callable[_Keywords, _Result]:
-        @wraps(function)
+        @wraps(function, assigned=("__module__", "__name__", "__qualname__"))
         def public(*args: _Keywords.args, **kwargs: _Keywords.kwargs) -> _Result:
             given = parameters.bind(*args, **kwargs)  # A wrong call is a TypeError, as for any function.
             return function(checked(record, given.arguments))
 
-        parameters = Signature(
-            [*_parameters(record)], return_annotation=signature(function).return_annotation
-        )
+        parameters = signature(function).replace(parameters=[*_parameters(record)])
         public.__signature__ = parameters  # type: ignore[attr-defined]
+        public.__doc__ = f"{getdoc(function)}\n\n{_arguments(record)}"
         return public
 
     return decorate
@@ -47,6 +46,11 @@ def _parameters(record: Any) -> Iterator[Parameter]:
         yield Parameter(field.name, kind, default=default, annotation=types[field.name])
 
 
+def _arguments(record: Any) -> str:
+    lines = (f"    {name}: {help_of(field)}" for name, field in record.__pydantic_fields__.items())
+    return "\n".join(["Args:", *lines])
+
+
 def train(
     data: StrPath,
     out: StrPath,
@@ -58,15 +62,12 @@ def train(
 ) -> Path:
     """Train on a table, a folder or a known dataset's root, and return the run's folder.
 
-    `config` is a TOML file or the name of a recipe. `settings` go over it and are named as the flags are:
-    `model="vip"`, `encoder="timm:resnet18.a1_in1k"`, `images=...`, `embeddings=...`, `epochs=50`, `seed=1`,
-    `add=["corrections.csv"]`, `splits_from="runs/first"`. With `check`, the data is examined and nothing is
-    written: a problem that would stop training raises `DataError`.
+    `config` is a TOML file or the name of a recipe. `settings` go over it, and are named as its keys or the
+    flags are: `model="vip"`, `epochs=50`, `add=["corrections.csv"]`, `layer={"margin": 0.1}`. With `check`,
+    the data is examined and nothing is written: a problem that would stop training raises `DataError`.
     """
-    options = checked(
-        TrainOptions, {"data": data, "out": out, "config": config, "force": force, "check": check}
-    )
-    return cast(Path, call("train", **vars(options), **settings))
+    options = {"data": data, "out": out, "config": config, "force": force, "check": check}
+    return cast(Path, call("train", **vars(checked(TrainOptions, options)), **settings))
 
 
 @_takes(EvaluateOptions)

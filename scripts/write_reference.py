@@ -5,7 +5,6 @@ import inspect
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
-from enum import Enum
 from itertools import pairwise
 from pathlib import Path
 from typing import Any, Literal, get_args, get_origin
@@ -13,9 +12,10 @@ from typing import Any, Literal, get_args, get_origin
 import typer
 from pydantic import BaseModel
 
-from gcbm_serve import errors
+import gcbm_serve
+from gcbm_serve import GcbmError, Prediction, Predictor
+from gcbm_serve.batch.options import JobSummary
 from gcbm_serve.commands.main import build_app
-from gcbm_serve.records.prediction import Prediction
 from gcbm_serve.system.entry_points import ENTRY_POINTS
 from service.intake import settings as service_settings
 from training.settings.run import Settings
@@ -62,18 +62,63 @@ def settings() -> Iterator[str]:
 
 
 def python() -> Iterator[str]:
-    yield "# Predictions and errors"
+    yield "# Python"
+    yield "The classes, functions and errors here are imported from `gcbm_serve`."
+    yield "## Predictor"
+    yield _docstring(Predictor)
+    members = {name: member for name, member in vars(Predictor).items() if not name.startswith("_")}
+    properties = {name: member for name, member in members.items() if isinstance(member, property)}
+    yield "\n".join(_item([name], [], _docstring(member)) for name, member in properties.items())
+    for name in (name for name in members if name not in properties):
+        yield from _function(getattr(Predictor, name))
     yield "## A prediction"
-    yield "It has the same fields in Python, in `--json` and over HTTP."
-    yield _fields(Prediction, defaults=False)
-    yield "## Errors"
-    yield "Each has a `code`, and a message that names the cause."
-    kinds = (
-        kind
-        for kind in vars(errors).values()
-        if isinstance(kind, type) and issubclass(kind, errors.GcbmError)
+    yield "A `Prediction` has the same fields in Python, in `--json` and over HTTP."
+    yield "\n".join(_parts(Prediction))
+    yield from _function(Prediction.concept)
+    yield "## Functions"
+    yield (
+        "Each does what [the command of its name](commands.md) does, and a keyword is the flag of its name.\n"
+        "A path is a `str` or a `Path`. A bad value raises `SettingsError`."
     )
-    yield "\n".join(_item([kind.__name__], [], (kind.__doc__ or "").partition("\n\n")[0]) for kind in kinds)
+    public = {name: getattr(gcbm_serve, name) for name in gcbm_serve.__all__}
+    for name in (name for name in ENTRY_POINTS if name in public):
+        yield from _function(public[name])
+        if name == "score":
+            yield f"It returns a summary. {_docstring(JobSummary)}"
+            yield "\n".join(_parts(JobSummary))
+    yield "## Errors"
+    yield "Each has a message that names the cause, and the `code` in brackets."
+    kinds = [kind for kind in public.values() if isinstance(kind, type) and issubclass(kind, GcbmError)]
+    yield "\n".join(_item([kind.__name__], [f"`{kind.code}`"], _docstring(kind)) for kind in kinds)
+
+
+def _function(function: Callable[..., object]) -> Iterator[str]:
+    """Its signature is given without the types, which an editor shows."""
+    parameters = [one for one in inspect.signature(function).parameters.values() if one.name != "self"]
+    plain = inspect.Signature([one.replace(annotation=one.empty) for one in parameters])
+    yield f"### {function.__qualname__}"
+    yield f"`{function.__name__}{plain}`"
+    yield _docstring(function).partition("\n\nArgs:")[0].replace("\n\n", "\n")
+
+
+def _docstring(member: object) -> str:
+    return inspect.getdoc(member) or ""
+
+
+def _parts(record: type[BaseModel], indent: str = "") -> Iterator[str]:
+    """A field that holds records lists their fields, and under it come those that have a description."""
+    docstrings = _attribute_docstrings(record)
+    for name, field in record.model_fields.items():
+        held = [
+            one for one in get_args(field.annotation) if inspect.isclass(one) and issubclass(one, BaseModel)
+        ]
+        description = field.description or docstrings.get(name, "")
+        if description or not indent:
+            yield indent + _item(
+                [name], [f"`{key}`" for one in held for key in one.model_fields], description
+            )
+        for one in held:
+            yield from _parts(one, f"{indent}  ")
 
 
 def gcbm_command(name: str) -> Any:
@@ -88,21 +133,17 @@ def _arguments(command: Any) -> list[Any]:
 
 def _option(option: Any) -> str:
     text, _, stated = (option.help or "").partition("[default: ")
-    default = [stated.removesuffix("]")] if stated else _default(option.default)
-    return _item([*option.opts, *option.secondary_opts], default, text)
+    return _item([*option.opts, *option.secondary_opts], [stated.removesuffix("]")] if stated else [], text)
 
 
-def _fields(model: type[BaseModel], spell: Callable[[str], str] = str, *, defaults: bool = True) -> str:
+def _fields(model: type[BaseModel], spell: Callable[[str], str] = str) -> str:
     docstrings, lines = _attribute_docstrings(model), []
     for name, field in model.model_fields.items():
         if isinstance(field.default, BaseModel):
             continue
-        notes = (["false"] if field.default is False else _default(field.default)) if defaults else []
+        notes = ["false"] if field.default is False else _default(field.default)
         if get_origin(field.annotation) is Literal:
             notes += [f"or {choice}" for choice in get_args(field.annotation) if choice != field.default]
-        for part in get_args(field.annotation):
-            if isinstance(part, type) and issubclass(part, BaseModel):
-                notes += [f"`{key}`" for key in part.model_fields]
         lines.append(_item([spell(name)], notes, field.description or docstrings.get(name, "")))
     return "\n".join(lines)
 
@@ -122,7 +163,7 @@ def _default(value: object) -> list[str]:
     """A switch that is off, and a value that is unset, go without saying."""
     if value is None or value is False or value == ():
         return []
-    return ["true" if value is True else str(value.value if isinstance(value, Enum) else value)]
+    return ["true" if value is True else str(value)]
 
 
 def _item(names: Iterable[str], notes: list[str], text: str) -> str:

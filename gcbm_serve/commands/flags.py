@@ -10,9 +10,8 @@ from typing import Annotated, Any, Union, get_args, get_origin
 
 import typer
 from pydantic.fields import FieldInfo
-from typing_extensions import Doc
 
-from gcbm_serve.options.fields import ARGUMENT, checked
+from gcbm_serve.options.fields import ARGUMENT, checked, help_of
 from gcbm_serve.system.storage import StrPath
 
 Fields = Mapping[str, FieldInfo]
@@ -47,7 +46,8 @@ def as_command(function: Callable[..., bool | None]) -> Callable[..., None]:
         if function(**typed) is False:
             raise typer.Exit(1)
 
-    command.__signature__ = Signature([*(_parameter(fields, name) for name in fields), *others])  # type: ignore[attr-defined]
+    parameters = [_parameter(fields, name) for name in fields]
+    command.__signature__ = Signature(parameters + others)  # type: ignore[attr-defined]
     return command
 
 
@@ -61,7 +61,7 @@ def _parameter(fields: Fields, name: str) -> Parameter:
     kind = _first_choice(field.annotation)
     words: Any = bool if kind is bool else str
     if get_origin(kind) is tuple and ... not in get_args(kind):
-        words = tuple[str, str]
+        words = tuple[str, str]  # A pair, which follows one flag.
     elif get_origin(kind) in (tuple, Sequence):
         words = list[str]
     if ARGUMENT in field.metadata:
@@ -75,6 +75,7 @@ def _parameter(fields: Fields, name: str) -> Parameter:
 
 
 def _first_choice(annotation: Any) -> Any:
+    """`int` for `Count | None`."""
     if annotation == StrPath:
         return Path
     is_choice = get_origin(annotation) in (Annotated, Union, UnionType)
@@ -82,8 +83,7 @@ def _first_choice(annotation: Any) -> Any:
 
 
 def _help(field: FieldInfo) -> str:
-    shared = (one.documentation for one in field.metadata if isinstance(one, Doc))
-    text = " ".join((field.description or next(shared, "")).split())
+    text = help_of(field)
     default = field.default.value if isinstance(field.default, Enum) else field.default
     if field.is_required() or default is None or default is False or default == ():
         return text

@@ -27,7 +27,7 @@ from gcbm_serve.system.storage import StrPath
 
 
 class Predictor:
-    """A bundle's backend and its explainer. Threads can share it."""
+    """A model that is ready to answer. Threads can share it."""
 
     def __init__(self, bundle: Bundle, backend: Backend, threads: int | None = None) -> None:
         self._cores = threads or usable_cores()
@@ -36,7 +36,10 @@ class Predictor:
 
     @classmethod
     def load(cls, bundle: StrPath, backend: str = "auto", *, threads: int | None = None) -> Self:
-        """Open a bundle's folder, or a packaged model by name. `threads` limits the CPU cores used."""
+        """Open a bundle's folder or tag, or a packaged model by name.
+
+        `backend` is "auto", or one that `gcbm doctor` lists. `threads` limits the CPU cores used.
+        """
         if threads is not None:
             check_count("threads", threads, least=1)
         opened = open_bundle(bundle)
@@ -49,14 +52,17 @@ class Predictor:
 
     @property
     def model_id(self) -> str:
+        """Models with the same id accept each other's states."""
         return self.manifest.model_id
 
     @property
     def classes(self) -> tuple[str, ...]:
+        """The names of the classes."""
         return self.manifest.classes
 
     @property
     def concepts(self) -> tuple[str, ...]:
+        """The names of the concepts, in the order of a prediction's."""
         return self.manifest.concepts
 
     def predict(
@@ -73,6 +79,7 @@ class Predictor:
     ) -> Prediction:
         """Classify one image: a path, a file's bytes, a PIL image or an RGB array.
 
+        `overrides` maps a concept to how surely it is present, or a group to its value.
         `roi` is the part to look at: `[left, top, right, bottom]` in pixels or fractions, or a mask.
         A model that was trained on regions needs one, and `[0, 0, 1, 1]` is the whole image.
         `suggest` asks for that many questions worth checking next, and `top_k` for that many classes.

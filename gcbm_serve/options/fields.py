@@ -19,6 +19,7 @@ from pydantic import (
     ValidationError,
 )
 from pydantic.dataclasses import dataclass
+from pydantic.fields import FieldInfo
 from pydantic_core import PydanticCustomError, core_schema
 from typing_extensions import Doc, dataclass_transform
 
@@ -28,7 +29,7 @@ from gcbm_serve.system.storage import StrPath
 AnyOptions = TypeVar("AnyOptions")
 
 ARGUMENT = "argument"
-_CONFIG = ConfigDict(use_attribute_docstrings=True, allow_inf_nan=False, extra="forbid", defer_build=True)
+_CONFIG = ConfigDict(use_attribute_docstrings=True, allow_inf_nan=False, extra="forbid")
 
 
 @dataclass_transform(frozen_default=True)
@@ -46,6 +47,11 @@ def checked(
         problem = error.errors()[0]
         name, rule = str(problem["loc"][0]), problem["msg"].replace("Input should", "it should")
         raise SettingsError(f"{spell(name)} can't be {quoted(problem['input'])}: {rule}.") from error
+
+
+def help_of(field: FieldInfo) -> str:
+    shared = (one.documentation for one in field.metadata if isinstance(one, Doc))
+    return " ".join((field.description or next(shared, "")).split())
 
 
 def one_of(*choices: str) -> GetPydanticSchema:

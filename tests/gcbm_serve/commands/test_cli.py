@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from gcbm_serve.system.entry_points import ENTRY_POINTS
+from scripts.write_reference import gcbm_command
 
 HEAVY = ("torch", "transformers", "bentoml", "sklearn")
 UNINSTALL = """
@@ -27,11 +28,48 @@ def bare_gcbm(*args, **options):
     return python("from gcbm_serve.commands.main import main; main()", *args, without=HEAVY, **options)
 
 
-@pytest.mark.parametrize("name", ENTRY_POINTS)
-def test_help_needs_no_extra(name):
-    result = bare_gcbm(name, "--help")
+def test_help_needs_no_extra():
+    code = """
+from gcbm_serve.commands.main import main
+for name in sys.argv[1:]:
+    try:
+        main([name, "--help"])
+    except SystemExit as exit:
+        assert exit.code == 0, name
+"""
+    result = python(code, *ENTRY_POINTS, without=HEAVY)
     assert (result.returncode, result.stderr) == (0, "")
-    assert f"gcbm {name}" in result.stdout
+    assert all(f"Usage: gcbm {name} " in result.stdout for name in ENTRY_POINTS)
+
+
+def test_the_list_of_commands_loads_none_of_them():
+    result = python(
+        "from gcbm_serve.commands.main import main; main(['--help'])", without=("gcbm_serve.options", "numpy")
+    )
+    assert (result.returncode, result.stderr) == (0, "")
+    assert all(f"  {name} " in result.stdout for name in ENTRY_POINTS)
+
+
+@pytest.mark.parametrize("name", ENTRY_POINTS)
+def test_every_option_has_its_help(name):
+    assert [option.name for option in gcbm_command(name).params if not option.help] == []
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (
+            "tune run --out fast --minutes soon",
+            "Error: --minutes can't be 'soon': it should be a valid number",
+        ),
+        ("review scores --port 70000", "Error: --port can't be '70000': it should be less than or equal to"),
+        ("build-engine bundle --hardware any", "it should be 'this-gpu', 'same-capability' or 'ampere-plus'"),
+        ("tune run", "Missing option '--out'"),
+        ("tune run --out fast --minuets 1", "No such option"),
+    ],
+)
+def test_a_bad_flag_is_named(gcbm, words, message):
+    assert message in gcbm(*words.split(), code=2).err
 
 
 def test_predict_and_inspect_need_no_torch(tiny_bundle, tiny_run, sign_images, predictor):
@@ -96,6 +134,7 @@ def test_a_broken_image_does_not_stop_the_others(gcbm, tiny_bundle, sign_images,
     assert (first["error"]["code"], "label" in second) == ("invalid_image", True)
     assert "[red]broken.jpg" in result.err
     assert gcbm("predict", tiny_bundle, broken, code=2).out == ""
+    assert "None of the 2 images" in gcbm("predict", tiny_bundle, broken, broken, code=2).err
 
 
 def test_a_mistake_is_one_line(gcbm, tiny_bundle, sign_images):

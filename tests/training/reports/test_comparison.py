@@ -113,7 +113,7 @@ def test_neither_model_is_tested_on_what_it_saw(old, signs, tiny_encoder, tmp_pa
 
 
 def test_mistakes(gcbm, old, signs, tmp_path):
-    assert "--max-drop can't be nan" in gcbm("compare", old, old, "--max-drop", "nan", code=2).err
+    assert "--max-drop can't be 'nan'" in gcbm("compare", old, old, "--max-drop", "nan", code=2).err
     assert "is a folder" in gcbm("compare", old, old, "--out", tmp_path, code=2).err
     assert "not a bundle or a run" in gcbm("compare", old, tmp_path, signs, code=2).err
     assert "Give DATA" in gcbm("compare", old, "birds", code=2).err
