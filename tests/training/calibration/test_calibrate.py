@@ -121,7 +121,8 @@ def test_an_old_model_is_equipped_and_keeps_its_identity(
 def test_mistakes_change_nothing(gcbm, lone_bundle, tiny_bundle, tmp_path):
     before = stored(lone_bundle)
     for target in (99, 0, "nan"):
-        assert "between 0 and 1" in gcbm("calibrate", lone_bundle, "--target-accuracy", target, code=2).err
+        refused = gcbm("calibrate", lone_bundle, "--target-accuracy", target, code=2)
+        assert f"--target-accuracy can't be '{target}'" in refused.err
     assert "Can't read" in gcbm("calibrate", lone_bundle, tmp_path / "none.csv", code=2).err
     assert stored(lone_bundle) == before
     assert "gcbm export birds" in gcbm("calibrate", "birds", code=2).err
