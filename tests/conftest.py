@@ -1,15 +1,12 @@
 import functools
 import gc
-import hashlib
 import json
 import os
 import shutil
 import sys
-from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
-import onnx
 import pytest
 from filelock import FileLock
 from hypothesis import settings
@@ -44,15 +41,7 @@ def pytest_collection_modifyitems(config, items):
 
 
 def pytest_collection_finish():
-    """Spare the tests about a sixth of the time of their exports."""
     gc.freeze()  # The collector need not search PyTorch's own objects again and again.
-    if "torch" not in sys.modules:
-        return
-    with suppress(ImportError, AttributeError):  # It is private, and only time depends on it.
-        from torch.onnx._internal.exporter._registration import ONNXRegistry
-
-        # Each trace would build this table anew, from the source of all of ONNX Script's operators.
-        ONNXRegistry.from_torchlib = staticmethod(functools.cache(ONNXRegistry.from_torchlib))
 
 
 @pytest.hookimpl(wrapper=True)
@@ -156,7 +145,19 @@ def tiny_run():
 
 
 @pytest.fixture(scope="session")
-def tiny_clip(tmp_path_factory):
+def frozen_bundle():
+    """For tests of old files: a bundle of format 1, with no calibration, no weighing and no test image."""
+    return FORMAT_1 / "bundle"
+
+
+@pytest.fixture(scope="session")
+def frozen_run():
+    """The run behind `frozen_bundle`. Its images are gone, and its encoder has moved to `tiny_encoder`."""
+    return FORMAT_1 / "run"
+
+
+@pytest.fixture(scope="session")
+def tiny_clip(made_once):
     """A one-block open_clip model with random weights, in a folder."""
     import open_clip
     import safetensors.torch
@@ -167,11 +168,13 @@ def tiny_clip(tmp_path_factory):
         "vision_cfg": {"image_size": 32, "layers": 1, "width": 32, "head_width": 16, "patch_size": 8},
         "text_cfg": {"context_length": 12, "vocab_size": 49408, "width": 16, "heads": 2, "layers": 1},
     }
-    folder = tmp_path_factory.mktemp("clip")
-    (folder / "open_clip_config.json").write_text(json.dumps({"model_cfg": config}))
-    torch.manual_seed(0)
-    safetensors.torch.save_model(open_clip.CLIP(**config), str(folder / "open_clip_model.safetensors"))
-    return f"open_clip:{folder}"
+
+    def write(folder):
+        (folder / "open_clip_config.json").write_text(json.dumps({"model_cfg": config}))
+        torch.manual_seed(0)
+        safetensors.torch.save_model(open_clip.CLIP(**config), str(folder / "open_clip_model.safetensors"))
+
+    return f"open_clip:{made_once('clip', write)}"
 
 
 @pytest.fixture(scope="session")
@@ -198,31 +201,12 @@ def gcbm(capsys):
 
 @pytest.fixture(scope="session", autouse=True)
 def traced_once(made_once):
-    """Tracing is most of an export's time. A model that is exported again takes its first trace."""
-    if not (tracing := sys.modules.get("export.graph.tracing")):  # PyTorch is not loaded just for this.
+    if "torch" not in sys.modules:  # It is not loaded just for this.
         yield
         return
+    from tests.tracing import each_architecture_traced_once
 
-    def once(module, inputs, outputs, trace=tracing._trace):
-        shapes = [tensor.shape for tensor in inputs.values()]
-        plain = [
-            {
-                name: value
-                for name, value in vars(part).items()
-                if isinstance(value, int | float | str | tuple)
-            }
-            for part in module.eval().modules()
-        ]
-        digest = hashlib.sha256(repr((module, plain, shapes, outputs)).encode())
-        for tensor in (*module.parameters(), *module.buffers()):
-            digest.update(tensor.detach().numpy().tobytes())
-        folder = made_once(
-            digest.hexdigest(), lambda new: onnx.save(trace(module, inputs, outputs), new / "g")
-        )
-        return onnx.load(folder / "g")
-
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(tracing, "_trace", once)
+    with each_architecture_traced_once(made_once):
         yield
 
 
