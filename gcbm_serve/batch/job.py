@@ -21,12 +21,14 @@ from gcbm_serve.batch.store.folder import JobFolder
 from gcbm_serve.batch.store.lease import OutputTaken
 from gcbm_serve.batch.store.model import bundle_digest, bundle_name, open_head, weighing_digest
 from gcbm_serve.batch.store.planning import Step, check_output, next_step, part_rows, write_plan
-from gcbm_serve.batch.store.record import FORMAT_VERSION, Completion, JobRecord
+from gcbm_serve.batch.store.record import Completion, JobRecord
+from gcbm_serve.batch.store.upgrades import recognised
 from gcbm_serve.bundle.opening import open_bundle
 from gcbm_serve.errors import ArtifactError, DataError, OutputError, SettingsError
 from gcbm_serve.inference.explainer import Explainer
 from gcbm_serve.inference.predictor import Predictor
 from gcbm_serve.options.runtime import ScoreOptions
+from gcbm_serve.records.trust import Trust
 from gcbm_serve.system.processes import usable_cores
 from gcbm_serve.system.terminal import notice
 
@@ -57,55 +59,47 @@ class _Job:
 
     def __init__(self, options: ScoreOptions, folder: JobFolder, database: sqlite3.Connection) -> None:
         self._options, self._folder, self._database = options, folder, database
-        bundle = options.bundle
-        self._kept = find_kept(options.input)
-        self._bundle = open_head(bundle, self._kept) if self._kept else open_bundle(bundle)
-        manifest = self._bundle.manifest
-        self.calibrated = manifest.calibration.is_fitted
+        self._kept = kept = find_kept(options.input)
+        self._bundle = open_head(options.bundle, kept) if kept else open_bundle(options.bundle)
+        model = self._bundle.manifest
+        self.calibrated = model.calibration.is_fitted
         self._explainer = Explainer(self._bundle)
-        self._stored = stored = self._read_record()
-        # The same command goes on with a job as it began, whatever the defaults have become since.
-        begun = stored if stored and stored.overrides_digest and not options.force else None
-        decides = bool(options.overrides)
-        if decides and begun and begun.format_version == 1 and not options.incremental:
-            notice(
-                f"{folder.output} is from a release that ignored reviewers' classes. --incremental adds them."
-            )
-            decides = False
-        self._corrections = (
-            Corrections(options.overrides, manifest, database, decides) if options.overrides else None
+        stored = self._read_record()
+        self._corrections = table = (
+            Corrections(options.overrides, model, database) if options.overrides else None
         )
-        said = self._corrections.digest if self._corrections else None
-        if earlier := self._answered_job(said):
-            said, decides = digest_of([earlier.overrides_digest, said]), True
-        before = begun or earlier
-        trust = manifest.trust_for(before.trust if before and options.trust is None else options.trust)
-        trust = trust if said else 1
-        if self._kept and options.roi:
+        said = digest_of(table.answers()) if table else None
+        if kept and kept.record.overrides_digest:
+            said = digest_of([kept.record.overrides_digest, said])
+        trust = self._trust(stored, is_needed=said is not None)
+        if kept and options.roi:
             raise SettingsError("Kept states were made with their job's regions. Leave out --roi.")
-        self._listing = (
-            list_job(self._kept, options.images, with_answers=earlier is not None)
-            if self._kept
-            else list_input(options, database, manifest.preprocessing.needs_roi)
+        self._listing = listing = (
+            list_job(kept, options.images)
+            if kept
+            else list_input(options, database, model.preprocessing.needs_roi)
         )
-        self._builder = RowBuilder(self._explainer, options, self._listing.table_columns, trust, decides)
+        self._builder = RowBuilder(self._explainer, options, listing.table_columns, trust, said is not None)
         self._wanted = JobRecord(
-            format_version=1 if options.overrides and not decides else FORMAT_VERSION,
-            bundle=bundle_name(bundle, folder),
-            root=folder.relative(self._listing.root),
-            model_id=manifest.model_id,
-            bundle_digest=bundle_digest(self._bundle),
-            input_digest=self._listing.digest,
+            bundle=bundle_name(options.bundle, folder),
+            root=folder.relative(listing.root),
+            model_id=model.model_id,
+            bundle_digest=bundle_digest(model),
+            input_digest=listing.digest,
             overrides_digest=said,
             trust=trust,
-            weighing_digest=weighing_digest(self._bundle, trust),
+            weighing_digest=weighing_digest(model, trust),
             top_k=options.top_k,
             keep_state=options.keep_state,
-            table_columns=self._listing.table_columns,
+            table_columns=listing.table_columns,
             columns=tuple(self._builder.schema.names),
             rows=0,  # Known once the shards have been opened, which a resume is spared.
             part_rows=part_rows(self._builder.row_bytes),
         )
+        self._is_planned = stored is not None and folder.inputs.count() >= stored.parts
+        goes_on = self._is_planned and not (options.incremental or options.force)
+        answers = table.answers() if table else None
+        self._stored = stored and recognised(stored, self._wanted, self._bundle, answers, goes_on)
 
     def complete(self) -> tuple[Completion, int, float]:
         """Also returns how many answers were computed, and in how many seconds."""
@@ -115,7 +109,7 @@ class _Job:
             notice(f"{folder.output} is finished already: there is nothing to score.")
             return completion, 0, 0
         if step is Step.RESUME and stored:
-            record, items = stored, None if folder.count_inputs() >= stored.parts else self._plan()[1]
+            record, items = stored, None if self._is_planned else self._plan()[1]
         else:
             record, items = self._plan(replaces_answers=bool(stored and stored.overrides_digest))
         with self._encoder() as encoder, _resumable():
@@ -136,28 +130,24 @@ class _Job:
             return self._folder.record()
         except ArtifactError:
             # A record without items may be a torn upload, and there is nothing to lose.
-            if self._options.force or not self._folder.inputs.names():
+            if self._options.force or not self._folder.inputs.numbers():
                 return None
             raise
 
-    def _answered_job(self, table_digest: str | None) -> JobRecord | None:
-        """That of the kept states, if people's answers carry over from it."""
-        kept, stored, options = self._kept, self._stored, self._options
-        if kept is None or kept.record.overrides_digest is None:
-            return None
-        if stored and stored.overrides_digest == table_digest and not (options.force or options.incremental):
-            notice(
-                f"{self._folder.output} was begun without people's answers in {kept.folder.output}. "
-                "--incremental adds them."
-            )
-            return None
-        notice(f"People's answers in {kept.folder.output} carry over.")
-        return kept.record
+    def _trust(self, stored: JobRecord | None, is_needed: bool) -> Trust:
+        """Unless one is asked for, answers are weighed as they were, whatever the bundle's has become."""
+        options = self._options
+        jobs = (None if options.force else stored, self._kept and self._kept.record)
+        earlier = next((job.trust for job in jobs if job and job.overrides_digest), None)
+        trust = self._bundle.manifest.trust_for(earlier if options.trust is None else options.trust)
+        return trust if is_needed else 1
 
     def _plan(self, replaces_answers: bool = False) -> tuple[JobRecord, Iterable[Item]]:
         items = Spool(self._database, "items", self._listing.items())
         if not items:
             raise DataError(f"There are no images in {self._options.input}.")
+        if self._kept and self._kept.record.overrides_digest:
+            notice(f"People's answers in {self._kept.folder.output} carry over.")
         record = self._wanted.model_copy(update={"rows": len(items)})
         planned = self._corrections.applied(items, self._listing.root) if self._corrections else items
         if replaces_answers:

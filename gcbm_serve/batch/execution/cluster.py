@@ -21,7 +21,7 @@ from gcbm_serve.batch.execution.capacity import check_address, plan_pool
 from gcbm_serve.batch.execution.encoding import Encoded, ThreadedEncoder, joined
 from gcbm_serve.batch.inputs.items import Item, batched
 from gcbm_serve.batch.inputs.listing import JobInput
-from gcbm_serve.batch.inputs.places import Place
+from gcbm_serve.batch.inputs.paths import FsPath
 from gcbm_serve.bundle.artifacts import BUNDLE
 from gcbm_serve.bundle.engines import engine_folders
 from gcbm_serve.bundle.opening import Bundle
@@ -79,7 +79,7 @@ class ClusterEncoder:
         pool = self._pool
         with TemporaryDirectory(prefix="gcbm-") as folder:
             tasks = Path(folder, "tasks")
-            with Place.of(tasks).explained("write", OutputError), tasks.open("wb") as file:
+            with FsPath.of(tasks).explained("write", OutputError), tasks.open("wb") as file:
                 lean = (item and item._replace(path="", stamp="", cells=(), overrides=None) for item in items)
                 file.writelines(
                     b64encode(pickle.dumps(task)) + b"\n" for task in batched(lean, pool.task_size)
@@ -125,7 +125,7 @@ class Scorer:
                 Path(folder, name).parent.mkdir(parents=True, exist_ok=True)
                 Path(folder, name).write_bytes(data)
             predictor = Predictor.load(folder, backend, threads=1)
-        self._encode = ThreadedEncoder(predictor, Place.of(root), cores, readers)
+        self._encode = ThreadedEncoder(predictor, FsPath.of(root), cores, readers)
 
     def __call__(self, tasks: pa.Table) -> pa.Table:
         answers = [

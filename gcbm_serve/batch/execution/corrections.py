@@ -10,8 +10,8 @@ from functools import lru_cache
 from typing import Any
 
 from gcbm_serve.batch.execution.earlier_answers import overlaid
-from gcbm_serve.batch.inputs.items import Item, digest_of, printable
-from gcbm_serve.batch.inputs.places import Place, is_url
+from gcbm_serve.batch.inputs.items import Item, printable
+from gcbm_serve.batch.inputs.paths import FsPath, is_url
 from gcbm_serve.bundle.manifest import ModelDescription
 from gcbm_serve.errors import DataError, quoted
 from gcbm_serve.system.storage import StrPath
@@ -32,12 +32,8 @@ _TABLES = """
 
 
 class Corrections:
-    def __init__(
-        self, source: StrPath, model: ModelDescription, database: sqlite3.Connection, decides: bool = True
-    ) -> None:
-        """Unless it `decides`, the table's classes are passed over, as they were in a job of format 1."""
-        classes = model.classes if decides else ()
-        self._table, self._model, self._database = Place.of(source), model, database
+    def __init__(self, source: StrPath, model: ModelDescription, database: sqlite3.Connection) -> None:
+        self._table, self._model, self._database = FsPath.of(source), model, database
         self._real_folder = lru_cache(maxsize=1024)(os.path.realpath)
         database.executescript(_TABLES)
         with self._table.explained("read"):
@@ -46,15 +42,17 @@ class Corrections:
             rows = (
                 (number, _key(path), self._whole(self._table.parent, path), _json(overrides), decision)
                 for number, path, overrides, decision in read_override_table(
-                    file, model, str(self._table), classes
+                    file, model, str(self._table), model.classes
                 )
                 if overrides or decision is not None
             )
             self._length = database.executemany("INSERT INTO given VALUES (?, ?, ?, ?, ?)", rows).rowcount
-        said = database.execute("SELECT path, overrides, decision FROM given ORDER BY path")
-        self.digest = digest_of(row if decides else row[:2] for row in said)
 
-    def applied(self, items: Iterable[Item], root: Place) -> Iterator[Item]:
+    def answers(self) -> Iterator[tuple[str, str | None, str | None]]:
+        """Each row's path, overrides and decision, in an order that doesn't depend on the table's."""
+        yield from self._database.execute("SELECT path, overrides, decision FROM given ORDER BY path")
+
+    def applied(self, items: Iterable[Item], root: FsPath) -> Iterator[Item]:
         """Match the rows now, and give the `items` in a second pass, with these answers over their own."""
         self._database.executemany("INSERT INTO fits VALUES (?, ?, ?, ?)", self._fits(items, root))
         self._database.execute(
@@ -66,14 +64,11 @@ class Corrections:
         return (self._answered(item, *self._one(query, position)) for position, item in enumerate(items))
 
     def _answered(self, item: Item, overrides: str | None, decision: str | None) -> Item:
-        return item._replace(
-            overrides=_json(overlaid(item.overrides, overrides, self._model))
-            if overrides
-            else item.overrides,
-            decision=item.decision if decision is None else decision,
-        )
+        if overrides:
+            item = item._replace(overrides=_json(overlaid(item.overrides, overrides, self._model)))
+        return item if decision is None else item._replace(decision=decision)
 
-    def _fits(self, items: Iterable[Item], root: Place) -> Iterator[tuple[int, int, str, int]]:
+    def _fits(self, items: Iterable[Item], root: FsPath) -> Iterator[tuple[int, int, str, int]]:
         for position, item in enumerate(items):
             shown, whole = _key(item.path), self._whole(root, item.path)
             names = _key(posixpath.normpath(_joined(root, item.path))).split("/")
@@ -84,7 +79,7 @@ class Corrections:
                 kind = _AS_SHOWN if path == shown else _FROM_TABLE if its_whole == whole else _ENDING
                 yield number, position, whole, kind
 
-    def _whole(self, folder: Place, path: str) -> str:
+    def _whole(self, folder: FsPath, path: str) -> str:
         """One name for an image, through whichever linked folders it is reached."""
         whole = _joined(folder, path)
         if is_url(whole):
@@ -139,7 +134,7 @@ def _key(path: str) -> str:
     return unicodedata.normalize("NFC", clean_path(printable(path)))
 
 
-def _joined(folder: Place, path: str) -> str:
+def _joined(folder: FsPath, path: str) -> str:
     path = clean_path(path)
     is_whole = is_url(path) or os.path.isabs(path)  # noqa: PTH117 - called for every image
     return path if is_whole else f"{folder.url}/{path}"

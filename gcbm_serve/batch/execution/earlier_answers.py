@@ -5,8 +5,8 @@ import sqlite3
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
-from gcbm_serve.batch.inputs.items import Item, from_table
-from gcbm_serve.batch.store.folder import JobFolder, read_table
+from gcbm_serve.batch.inputs.items import Item
+from gcbm_serve.batch.store.folder import JobFolder, items_in, read_table
 from gcbm_serve.errors import ArtifactError, OutputError, quoted
 from gcbm_serve.options.runtime import ScoreOptions
 from gcbm_serve.records.concepts import SEPARATOR, ConceptSchema
@@ -64,9 +64,9 @@ def check_none_dropped(
 
 def _stored(folder: JobFolder) -> Iterator[Item]:
     """As many as there are: the job may be unfinished, or be replaced because it is damaged."""
-    for name in folder.inputs.names():
+    for number in folder.inputs.numbers():
         with suppress(ArtifactError):
-            yield from from_table(read_table(folder.inputs / name))
+            yield from items_in(read_table(folder.inputs[number]))
 
 
 def _answers(item: Item, schema: ConceptSchema) -> dict[str, str]:

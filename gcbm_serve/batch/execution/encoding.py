@@ -6,7 +6,7 @@ from threading import Semaphore
 from typing import NamedTuple
 
 from gcbm_serve.batch.inputs.items import Item, batched
-from gcbm_serve.batch.inputs.places import Place
+from gcbm_serve.batch.inputs.paths import FsPath
 from gcbm_serve.batch.inputs.reading import ImageReader
 from gcbm_serve.errors import ImageError
 from gcbm_serve.images.batches import decode_isolated
@@ -46,7 +46,7 @@ class ThreadedEncoder:
     and a decoder that wakes up then delays one batch alone.
     """
 
-    def __init__(self, predictor: Predictor, root: Place, cores: int, readers: int) -> None:
+    def __init__(self, predictor: Predictor, root: FsPath, cores: int, readers: int) -> None:
         self._predictor = predictor
         self._read = ImageReader(root)
         self._threads = max(readers, cores)

@@ -1,13 +1,13 @@
 """From an earlier job's states to the model's outputs, without the images or the encoder."""
 
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Generator, Iterable
 
 import numpy as np
 
 from gcbm_serve.batch.execution.encoding import Encoded
 from gcbm_serve.batch.inputs.items import Item, digest_of
 from gcbm_serve.batch.inputs.listing import JobInput
-from gcbm_serve.batch.inputs.places import Place
+from gcbm_serve.batch.inputs.paths import FsPath
 from gcbm_serve.batch.store.folder import JobFolder
 from gcbm_serve.batch.store.planning import check_unedited
 from gcbm_serve.batch.store.results import FinishedJob, open_job
@@ -45,12 +45,8 @@ def encode_kept(
             yield Encoded(batch["error"].to_pylist(), explainer.head(np.stack(states)) if states else None)
 
 
-def list_job(job: FinishedJob, images: StrPath | None, with_answers: bool) -> JobInput:
-    """The items of an earlier job. The digest is the same with people's answers and without."""
-
-    def items() -> Iterator[Item]:
-        for item in job.folder.items(job.record):
-            yield item if with_answers else item._replace(overrides=None, decision=None)
-
-    digest = digest_of([job.record.input_digest, job.record.bundle_digest, job.completion.failed])
-    return JobInput(job.root if images is None else Place.of(images), digest, items, job.record.table_columns)
+def list_job(job: FinishedJob, images: StrPath | None) -> JobInput:
+    """The items of an earlier job, with people's answers. The digest leaves those out."""
+    root, record = job.root if images is None else FsPath.of(images), job.record
+    digest = digest_of([record.input_digest, record.bundle_digest, job.completion.failed])
+    return JobInput(root, digest, lambda: job.folder.items(record), record.table_columns)

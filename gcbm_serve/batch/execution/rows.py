@@ -75,7 +75,7 @@ class RowBuilder:
     ) -> pa.Table:
         """The rows of `items`. Those at the positions `known` have `answers` already."""
         faults = list(encoded.faults)
-        places = list(known)
+        answered = list(known)
         if encoded.outputs is not None:
             new = np.setdiff1d([at for at, fault in enumerate(faults) if fault is None], known).astype(int)
             outputs = self._corrected(encoded.outputs, [items[at].overrides for at in new])
@@ -83,10 +83,10 @@ class RowBuilder:
             finite = np.asarray(np.isfinite(numbers).all(1))
             for at in new[~finite]:
                 faults[at] = _NOT_FINITE
-            places += new[finite].tolist()
+            answered += new[finite].tolist()
             answers = pa.concat_tables([answers, self._answers(outputs.take(finite))])
         order = np.full(len(items), -1)
-        order[places] = range(len(places))
+        order[answered] = range(len(answered))
         failed = order < 0
         answers = answers.take(pa.array(order, mask=failed))
         columns = dict(zip(answers.column_names, answers.columns, strict=True))

@@ -8,7 +8,7 @@ from itertools import islice
 from gcbm_serve.batch.execution.encoding import Encoded, Encoder, joined
 from gcbm_serve.batch.execution.rows import RowBuilder
 from gcbm_serve.batch.store.carried import Carried, open_carried
-from gcbm_serve.batch.store.folder import JobFolder, read_from, write_record
+from gcbm_serve.batch.store.folder import JobFolder, write_record
 from gcbm_serve.batch.store.merging import merge
 from gcbm_serve.batch.store.parts import Parts
 from gcbm_serve.batch.store.record import Completion, JobRecord
@@ -35,7 +35,7 @@ def run(folder: JobFolder, record: JobRecord, builder: RowBuilder, encoder: Enco
         with closing(encoder(asked, start)) as answers, progress("Scoring", record.rows, start) as advance:
             for lot in _lots(answers, advance):
                 its_items = list(islice(items, len(lot.faults)))
-                parts.commit(builder(its_items, lot, *carried.answers(its_items)))
+                parts.commit(builder(its_items, lot, *carried.answers(its_items)).select(record.columns))
                 scored += len(lot.outputs.state) if lot.outputs else 0
     return scored
 
@@ -46,7 +46,7 @@ def finish(folder: JobFolder, record: JobRecord) -> Completion:
     folder.pieces.empty()
     folder.carried.remove()
     failed = flagged = 0
-    for table in read_from(folder.part, record, columns=["error", "needs_review"]):
+    for table in folder.parts.read(record, columns=["error", "needs_review"]):
         failed += len(table) - table["error"].null_count
         flagged += sum(table["needs_review"].to_pylist())
     if folder.format:

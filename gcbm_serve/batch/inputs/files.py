@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from gcbm_serve.batch.inputs.items import Item, printable
-from gcbm_serve.batch.inputs.places import Place
+from gcbm_serve.batch.inputs.paths import FsPath
 from gcbm_serve.errors import first_line
 from gcbm_serve.images.formats import is_image_name, is_visible, walk
 
@@ -16,7 +16,7 @@ SHARD_SUFFIXES = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
 _VERSIONS = ("ETag", "etag", "md5Hash", "mtime", "LastModified", "last_modified", "updated", "created")
 
 
-def files_in(root: Place, wanted: Callable[[str], bool], depth: float) -> Iterator[Item]:
+def files_in(root: FsPath, wanted: Callable[[str], bool], depth: float) -> Iterator[Item]:
     """The `wanted` files at most `depth` names below `root`, in no order. Hidden ones are passed over."""
     with root.explained("list"):
         yield from (_files_on_disk if root.is_local else _files_in_store)(root, wanted, depth)
@@ -26,16 +26,16 @@ def file_item(path: str, stamp: str, fault: str | None = None) -> Item:
     return Item(printable(path), os.fsencode(path), stamp, fault=fault)
 
 
-def stamp_of(root: Place, path: str) -> str:
+def stamp_of(root: FsPath, path: str) -> str:
     """The file's size and time, or "" if it can't be looked at. Reading it will then say why."""
     try:
-        place = root / path
-        return _disk_stamp(Path(place.path).stat) if place.is_local else _store_stamp(place.info())
+        file = root / path
+        return _disk_stamp(Path(file.path).stat) if file.is_local else _store_stamp(file.info())
     except Exception:  # Each store has exceptions of its own.
         return ""
 
 
-def _files_on_disk(root: Place, wanted: Callable[[str], bool], depth: float) -> Iterator[Item]:
+def _files_on_disk(root: FsPath, wanted: Callable[[str], bool], depth: float) -> Iterator[Item]:
     for path, entry in walk(root.path, depth):
         if isinstance(entry, OSError):
             yield file_item(path, "", f"Can't list the folder: {first_line(entry)}.")
@@ -43,7 +43,7 @@ def _files_on_disk(root: Place, wanted: Callable[[str], bool], depth: float) -> 
             yield file_item(path, _disk_stamp(entry.stat))
 
 
-def _files_in_store(root: Place, wanted: Callable[[str], bool], depth: float) -> Iterator[Item]:
+def _files_in_store(root: FsPath, wanted: Callable[[str], bool], depth: float) -> Iterator[Item]:
     root.fs.invalidate_cache()
     for folder, folders, files in root.fs.walk(root.path, depth, on_error="raise", detail=True):
         for hidden in [name for name in folders if not is_visible(name)]:
@@ -70,11 +70,10 @@ def is_shard_name(name: str) -> bool:
     return name.lower().endswith(SHARD_SUFFIXES)
 
 
-def members(root: Place, shard: Item) -> Iterator[Item]:
+def members(root: FsPath, shard: Item) -> Iterator[Item]:
     """Its images, as stored. Where the shard is damaged, one last item says so."""
-    place = root / os.fsdecode(shard.location)
     try:
-        with place.open() as file, tarfile.open(fileobj=file) as tar:
+        with (root / os.fsdecode(shard.location)).open() as file, tarfile.open(fileobj=file) as tar:
             while member := tar.next():
                 tar.members.clear()  # type: ignore[attr-defined]  # It would remember every one.
                 name = member.name.removeprefix("./")

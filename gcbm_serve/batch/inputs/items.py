@@ -15,7 +15,6 @@ from gcbm_serve.errors import OutputError, first_line
 
 T = TypeVar("T")
 
-_FORMAT_1_FIELDS = 9
 _JSON = json.JSONEncoder(sort_keys=True, default=bytes.hex)
 
 
@@ -44,10 +43,8 @@ class Item(NamedTuple):
     roi_stamp: str | None = None
 
     def identity(self) -> Sequence[object]:
-        """What a digest takes. An item that format 1 could hold has the digest that it had there."""
-        return (
-            self if any(field is not None for field in self[_FORMAT_1_FIELDS:]) else self[:_FORMAT_1_FIELDS]
-        )
+        """What the digest of an input takes. The last three fields count only where there is a region."""
+        return self[:-3] if self.roi is None else self
 
 
 SCHEMA = pa.schema(
@@ -71,7 +68,7 @@ def to_table(items: Sequence[Item]) -> pa.Table:
 
 def from_table(table: pa.Table) -> Iterator[Item]:
     for batch in table.to_batches(max_chunksize=256):
-        yield from map(Item, *(batch[name].to_pylist() for name in Item._fields[: table.num_columns]))
+        yield from map(Item, *(batch[name].to_pylist() for name in Item._fields))
 
 
 def printable(text: str) -> str:
@@ -85,10 +82,10 @@ def printable(text: str) -> str:
 
 
 def digest_of(values: Iterable[object]) -> str:
-    """The SHA-256 of items, or of any values that JSON can spell."""
+    """The SHA-256 of any values that JSON can spell."""
     digest = hashlib.sha256()
     for value in values:
-        digest.update(_JSON.encode(value.identity() if isinstance(value, Item) else value).encode())
+        digest.update(_JSON.encode(value).encode())
     return digest.hexdigest()
 
 

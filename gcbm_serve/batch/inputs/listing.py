@@ -9,14 +9,13 @@ import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
 
 from fsspec.utils import glob_translate
 
 from gcbm_serve.batch.inputs.files import file_item, files_in, is_shard_name, members, stamp_of
 from gcbm_serve.batch.inputs.items import Item, Spool, batched, digest_of, printable
-from gcbm_serve.batch.inputs.places import Place, is_url
+from gcbm_serve.batch.inputs.paths import FsPath, is_url
 from gcbm_serve.errors import DataError, ImageError, SettingsError, quoted
 from gcbm_serve.images.formats import is_image_name
 from gcbm_serve.images.regions import NO_ROI, WHOLE, Box, is_box, parse_box
@@ -35,7 +34,7 @@ _WILDCARD = re.compile(r"[*?\[]")
 
 @dataclass(frozen=True)
 class JobInput:
-    root: Place
+    root: FsPath
     digest: str
     """It changes if a file or a table's cell does. Shards need not be opened to know it."""
     items: Callable[[], Iterable[Item]]
@@ -45,6 +44,9 @@ class JobInput:
     def default_readers(self, cores: int) -> int:
         return cores + (_STORE_REQUESTS if self.is_remote else cores)
 
+    def mapped(self, change: Callable[[Item], Item]) -> "JobInput":
+        return replace(self, items=lambda: map(change, self.items()))
+
 
 def list_input(options: ScoreOptions, database: sqlite3.Connection, needs_roi: bool = False) -> JobInput:
     """List a folder, a glob, a shard, an image or a table, for a model that perhaps `needs_roi`."""
@@ -53,19 +55,15 @@ def list_input(options: ScoreOptions, database: sqlite3.Connection, needs_roi: b
         listing = _list(replace(options, roi=()), database)
         if box == WHOLE:
             return listing
-        boxed = partial(_each, listing, lambda item: item._replace(roi=_spelled(box)))
-        return replace(listing, digest=digest_of([listing.digest, box]), items=boxed)
+        boxed = listing.mapped(lambda item: item._replace(roi=_spelled(box)))
+        return replace(boxed, digest=digest_of([listing.digest, box]))
     if needs_roi and not options.roi:
         raise SettingsError(
             "This model was trained on regions. Give a table of images, and name its column of masks or "
             f"boxes with --roi. Or give it one box for all: {WHOLE} is the whole image."
         )
     listing = _list(options, database)
-    return replace(listing, items=partial(_each, listing, _with_region)) if needs_roi else listing
-
-
-def _each(listing: JobInput, change: Callable[[Item], Item]) -> Iterator[Item]:
-    return map(change, listing.items())
+    return listing.mapped(_with_region) if needs_roi else listing
 
 
 def _with_region(item: Item) -> Item:
@@ -73,19 +71,19 @@ def _with_region(item: Item) -> Item:
 
 
 def _list(options: ScoreOptions, database: sqlite3.Connection) -> JobInput:
-    place = Place.of(options.input)
-    is_file = place.is_file()
-    if is_file and not _is_scored(place.name):
-        return _list_table(place, options, database)
+    source = FsPath.of(options.input)
+    is_file = source.is_file()
+    if is_file and not _is_scored(source.name):
+        return _list_table(source, options, database)
     if options.images is not None or options.image_column is not None or options.roi:
         raise SettingsError(
-            f"--images, --image-column and a column as --roi are for a table of paths, which {place} is not."
+            f"--images, --image-column and a column as --roi are for a table of paths, which {source} is not."
         )
     if is_file:
         return _list_files(
-            place.parent, [file_item(place.name, stamp_of(place.parent, place.name))], database
+            source.parent, [file_item(source.name, stamp_of(source.parent, source.name))], database
         )
-    root, pattern = _split_glob(place)
+    root, pattern = _split_glob(source)
     matches = re.compile(glob_translate(pattern)).match
     others = 0
 
@@ -105,17 +103,17 @@ def _is_scored(name: str) -> bool:
     return is_image_name(name) or is_shard_name(name)
 
 
-def _split_glob(place: Place) -> tuple[Place, str]:
+def _split_glob(source: FsPath) -> tuple[FsPath, str]:
     """The nearest folder that exists, and the pattern below it. So a folder's name may hold a `[`."""
-    root, pattern = place, ""
+    root, pattern = source, ""
     while _WILDCARD.search(root.path) and not root.is_folder():
-        root, pattern = Place.of(root.parent.url), f"{root.name}/{pattern}"
+        root, pattern = FsPath.of(root.parent.url), f"{root.name}/{pattern}"
     if not root.is_folder():
         raise DataError(f"Can't read {root}: there is no such file or folder.")
     return root, pattern.removesuffix("/") or "**"
 
 
-def _list_files(root: Place, found: Iterable[Item], database: sqlite3.Connection) -> JobInput:
+def _list_files(root: FsPath, found: Iterable[Item], database: sqlite3.Connection) -> JobInput:
     files = Spool(database, "files", _counted(found), sort=True)
 
     def items() -> Iterator[Item]:
@@ -127,34 +125,37 @@ def _list_files(root: Place, found: Iterable[Item], database: sqlite3.Connection
                 yield from members(root, file) if is_shard_name(file.path) else [file]
                 advance(1)
 
-    return JobInput(root, digest_of(files), items, is_remote=not root.is_local)
+    return JobInput(root, digest_of(map(Item.identity, files)), items, is_remote=not root.is_local)
 
 
-def _list_table(place: Place, options: ScoreOptions, database: sqlite3.Connection) -> JobInput:
-    with place.explained("read"):
-        file = place.open()
-    with file, open_table(file, str(place)) as table:
+def _list_table(source: FsPath, options: ScoreOptions, database: sqlite3.Connection) -> JobInput:
+    with source.explained("read"):
+        file = source.open()
+    with file, open_table(file, str(source)) as table:
         image = table.image_column(options.image_column, but=options.roi)
         sample = [clean_path(row.cells[image]) for row in table.sample[:20] if row.cells[image]]
-        root = _likeliest_root(place, sample) if options.images is None else Place.of(options.images)
+        root = source.parent if options.images is None else FsPath.of(options.images)
+        if source.is_local and options.images is None:
+            root = FsPath.of(likeliest_root(Path(root.path), sample))
         is_remote = not root.is_local or any(map(is_url, sample))
-        listed = _table_items(place, table, image, options.roi)
+        listed = _table_items(source, table, image, options.roi)
         rows = Spool(database, "listed", _counted(_stamped(listed, root, is_remote)))
     if options.roi or not all(row.stamp or row.fault for row in rows):
-        rows = Spool(database, "files", _located(rows, root))
+        rows = Spool(database, "files", _found_by_name(rows, root))
     if sample and not is_remote and not any(row.stamp for row in rows):
         raise DataError(
-            f"None of the images in {place} was found, such as {quoted(sample[0])} in {root}. "
+            f"None of the images in {source} was found, such as {quoted(sample[0])} in {root}. "
             "Give their folder with --images."
         )
     columns = tuple(printable(name) for at, name in enumerate(table.columns) if at != image)
-    return JobInput(root, digest_of([columns, digest_of(rows)]), lambda: rows, columns, is_remote)
+    digest = digest_of([columns, digest_of(map(Item.identity, rows))])
+    return JobInput(root, digest, lambda: rows, columns, is_remote)
 
 
-def _table_items(place: Place, table: Table, image: int, roi: Sequence[str]) -> Iterator[Item]:
+def _table_items(source: FsPath, table: Table, image: int, roi: Sequence[str]) -> Iterator[Item]:
     regions = RoiColumns(roi) if roi else None
     positions = [table.columns.index(named_column(name, table.columns, table.name)) for name in roi]
-    with place.explained("read"):
+    with source.explained("read"):
         for row in table.with_faults():
             cells = list(map(printable, row.cells))
             fault, region = row.fault or ("" if cells[image] else "there is no image path"), None
@@ -171,7 +172,7 @@ def _spelled(region: Box | str | None) -> str | None:
     return json.dumps(region) if isinstance(region, Box) else region and clean_path(region)
 
 
-def _located(items: Spool, root: Place) -> Iterator[Item]:
+def _found_by_name(items: Spool, root: FsPath) -> Iterator[Item]:
     """With each lost image or mask that has one match below a local `root`, as in training."""
     lost = {os.fsdecode(item.location) for item in items if not (item.stamp or item.fault)}
     masks = {item.roi for item in items if item.roi and not is_box(item.roi)}
@@ -195,7 +196,7 @@ def _located(items: Spool, root: Place) -> Iterator[Item]:
         yield item
 
 
-def _stamped(items: Iterable[Item], root: Place, is_remote: bool) -> Iterator[Item]:
+def _stamped(items: Iterable[Item], root: FsPath, is_remote: bool) -> Iterator[Item]:
     def stamp(item: Item) -> Item:
         if item.fault:
             return item
@@ -209,10 +210,6 @@ def _stamped(items: Iterable[Item], root: Place, is_remote: bool) -> Iterator[It
     with ThreadPoolExecutor(_STORE_REQUESTS) as pool:
         for batch in batched(items, 512):
             yield from pool.map(stamp, batch) if is_remote else map(stamp, batch)
-
-
-def _likeliest_root(table: Place, sample: list[str]) -> Place:
-    return Place.of(likeliest_root(Path(table.parent.path), sample)) if table.is_local else table.parent
 
 
 def _counted(items: Iterable[Item]) -> Iterator[Item]:

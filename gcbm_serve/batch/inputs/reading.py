@@ -14,7 +14,7 @@ from typing import IO
 from tenacity import Retrying, retry_if_exception, stop_after_attempt, wait_exponential
 
 from gcbm_serve.batch.inputs.items import Item, printable
-from gcbm_serve.batch.inputs.places import Place
+from gcbm_serve.batch.inputs.paths import FsPath
 from gcbm_serve.errors import ImageError, OutputError, first_line
 from gcbm_serve.images.regions import Box, Region, is_box
 
@@ -34,7 +34,7 @@ _DAMAGE = (EOFError, zlib.error)  # The images before it are sound, and the list
 class ImageReader:
     """Threads can share it."""
 
-    def __init__(self, root: Place) -> None:
+    def __init__(self, root: FsPath) -> None:
         self._root = root
         self._unpacking = threading.Lock()
         self._unpacked = lru_cache(maxsize=3)(_unpack)
@@ -43,8 +43,8 @@ class ImageReader:
         if item.fault:
             raise ImageError(item.fault)
         try:
-            place = self._root / os.fsdecode(item.location)
-            return self._read(place, item) if place.is_local else _PATIENTLY(self._read, place, item)
+            source = self._root / os.fsdecode(item.location)
+            return self._read(source, item) if source.is_local else _PATIENTLY(self._read, source, item)
         except OutputError:
             raise
         except Exception as error:  # Each store has exceptions of its own.
@@ -61,14 +61,14 @@ class ImageReader:
         except ImageError as error:
             raise ImageError(f"The mask {item.roi}: {error}") from error
 
-    def _read(self, place: Place, item: Item) -> bytes:
+    def _read(self, source: FsPath, item: Item) -> bytes:
         if item.offset is None or item.size is None:
-            return _read_file(place.path) if place.is_local else bytes(place.fs.cat_file(place.path))
+            return _read_file(source.path) if source.is_local else bytes(source.fs.cat_file(source.path))
         _check_size(item.size)
         if not item.compressed:
-            return bytes(place.fs.cat_file(place.path, start=item.offset, end=item.offset + item.size))
+            return bytes(source.fs.cat_file(source.path, start=item.offset, end=item.offset + item.size))
         with self._unpacking:
-            file = self._unpacked(place)
+            file = self._unpacked(source)
             file.seek(item.offset)
             return file.read(item.size)
 
@@ -87,9 +87,9 @@ def _check_size(size: int) -> None:
         raise ValueError(f"it is larger than the limit of {MAX_FILE_BYTES:,} bytes")
 
 
-def _unpack(shard: Place) -> IO[bytes]:
+def _unpack(shard: FsPath) -> IO[bytes]:
     """A compressed shard can only be read from its start, so it is unpacked once, to a nameless file."""
-    scratch = Place.of(tempfile.gettempdir())
+    scratch = FsPath.of(tempfile.gettempdir())
     with scratch.explained("write in", OutputError):
         unpacked = tempfile.TemporaryFile()  # noqa: SIM115 - closed when it leaves the cache
     with shard.open() as file, tarfile.open(fileobj=file) as tar, suppress(*_DAMAGE):

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from gcbm_serve.batch.inputs.items import Item, digest_of
-from gcbm_serve.batch.inputs.places import Place
+from gcbm_serve.batch.inputs.paths import FsPath
 from gcbm_serve.batch.store.folder import JobFolder
 from gcbm_serve.batch.store.parts import Parts
 from gcbm_serve.batch.store.record import JobRecord
@@ -26,9 +26,9 @@ class Carried:
     def __init__(self, database: sqlite3.Connection | None, record: JobRecord, schema: pa.Schema) -> None:
         self._database, self._schema = database, schema
         self._job = [record.bundle_digest, record.top_k, record.keep_state, record.root]
-        self._weighing = record.weighing_digest and [record.trust, record.weighing_digest]
+        self._weighing = [record.trust, record.weighing_digest]
         self._numbers = [field.name for field in schema if field.type == pa.float32()]
-        self._others = [field.name for field in schema if field.type != pa.float32()]
+        self._others = pa.schema(field for field in schema if field.type != pa.float32())
 
     def __contains__(self, item: Item) -> bool:
         return self._find(item) is not None
@@ -39,12 +39,8 @@ class Carried:
         if not found:
             return [], self._schema.empty_table()
         numbers = np.stack([np.frombuffer(values, "<f4") for values, _ in found.values()])
-        # A job with overrides has more columns, which come last, and are blank in a row without any.
-        blanks = [None] * len(self._others)
-        others = zip(
-            *([*json.loads(text), *blanks][: len(blanks)] for _, text in found.values()), strict=True
-        )
-        columns = dict(zip(self._others, others, strict=True))
+        others = pa.Table.from_pylist([json.loads(text) for _, text in found.values()], self._others)
+        columns = dict(zip(others.column_names, others.columns, strict=True))
         for name, values in zip(self._numbers, numbers.T, strict=True):
             columns[name] = pa.array(values, mask=np.isnan(values))
         return list(found), pa.table(columns, self._schema)
@@ -55,17 +51,18 @@ class Carried:
         """What the database holds for these rows. Those that failed are left out, to be tried again."""
         for batch in (batch for table in tables for batch in table.to_batches(max_chunksize=512)):
             numbers = np.column_stack([batch[name].to_numpy(zero_copy_only=False) for name in self._numbers])
-            names = [name for name in self._others if name in batch.column_names]
-            others = zip(*(batch[name].to_pylist() for name in names), strict=True)
-            for error, values, rest in zip(batch["error"].to_pylist(), numbers, others, strict=True):
+            # Only a job with overrides has their columns, which are blank in a row without any.
+            others = batch.select([name for name in self._others.names if name in batch.column_names])
+            errors = batch["error"].to_pylist()
+            for error, values, rest in zip(errors, numbers, others.to_pylist(), strict=True):
                 key = self._key(next(items))
                 if error is None:
                     yield key, values.astype("<f4").tobytes(), json.dumps(rest)
 
     def _key(self, item: Item) -> bytes:
-        parts = [self._job, item.location, item.stamp, item.offset, item.overrides]
-        later = [item.overrides and self._weighing, item.decision, item.roi, item.roi_stamp]
-        return bytes.fromhex(digest_of([parts if later.count(None) == len(later) else parts + later]))
+        image = item.location, item.stamp, item.offset, item.roi, item.roi_stamp
+        said = item.overrides, item.overrides and self._weighing, item.decision
+        return bytes.fromhex(digest_of([[self._job, image, said]]))
 
     def _find(self, item: Item) -> tuple[bytes, str] | None:
         if self._database is None or item.fault:
@@ -93,16 +90,16 @@ def carry_over(folder: JobFolder, record: JobRecord, schema: pa.Schema) -> None:
 
 
 @contextmanager
-def open_carried(place: Place) -> Iterator[sqlite3.Connection | None]:
+def open_carried(file: FsPath) -> Iterator[sqlite3.Connection | None]:
     """None if it is missing or damaged, which costs only the time to score those images again."""
     with ExitStack() as stack:
         database = None
-        if place.is_file():
-            path = Path(place.path)
-            if not place.is_local:
+        if file.is_file():
+            path = Path(file.path)
+            if not file.is_local:
                 path = Path(stack.enter_context(TemporaryDirectory(prefix="gcbm-")), path.name)
-                with place.explained("fetch"):
-                    place.fs.get_file(place.path, str(path))
+                with file.explained("fetch"):
+                    file.fs.get_file(file.path, str(path))
             with suppress(sqlite3.DatabaseError):
                 opened = stack.enter_context(closing(sqlite3.connect(path)))
                 if opened.execute("PRAGMA quick_check(answers)").fetchone() == ("ok",):

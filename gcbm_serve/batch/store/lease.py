@@ -16,7 +16,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from itertools import count
 
-from gcbm_serve.batch.inputs.places import Place
+from gcbm_serve.batch.inputs.paths import FsPath
 from gcbm_serve.errors import DataError, GcbmError, OutputError
 from gcbm_serve.system.terminal import notice
 
@@ -36,9 +36,9 @@ class OutputTaken(OutputError):
 
 
 class Lease:
-    def __init__(self, folder: Place, output: str) -> None:
+    def __init__(self, folder: FsPath, output: str) -> None:
         self._folder, self._output = folder, output
-        self._claim: Place | None = None
+        self._claim: FsPath | None = None
 
     def check(self) -> None:
         """Raise if the lease was taken and has been lost. It asks the store, as a pause may stop clocks."""
@@ -65,7 +65,7 @@ class Lease:
             beating.join()
             self._release(claim)
 
-    def _take(self) -> Place:
+    def _take(self) -> FsPath:
         while True:
             self._outwait()
             claim, is_alone = self._folder / uuid.uuid4().hex, False
@@ -102,7 +102,7 @@ class Lease:
                 for name in names:
                     (self._folder / name).remove()
 
-    def _release(self, claim: Place) -> None:
+    def _release(self, claim: FsPath) -> None:
         with suppress(GcbmError):  # It will lapse.
             for name in self._folder.names():
                 if name.startswith(claim.name):
@@ -114,7 +114,7 @@ def _beat(claim_url: str, ended: threading.Event) -> None:
         if ended.wait(_BEAT_SECONDS):
             return
         with suppress(GcbmError):  # The next may get through.
-            claim = Place.of(claim_url)  # fsspec gives each thread its own connection, as FTP needs.
+            claim = FsPath.of(claim_url)  # fsspec gives each thread its own connection, as FTP needs.
             if not claim.is_file():
                 return
             (claim.parent / f"{claim.name}.{number}{_BEAT}").write(b"")

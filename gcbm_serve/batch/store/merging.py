@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet as pq
 
-from gcbm_serve.batch.store.folder import JobFolder, read_from, read_table, text_columns
+from gcbm_serve.batch.store.folder import JobFolder, read_table, text_columns
 from gcbm_serve.batch.store.record import JobRecord
 from gcbm_serve.tables import guard_formula
 
@@ -19,9 +19,9 @@ _ROWS_AT_ONCE = 256
 
 def merge(folder: JobFolder, record: JobRecord) -> None:
     assert folder.format is not None
-    schema = read_table(folder.part(0)).schema
+    schema = read_table(folder.parts[0]).schema
     with folder.output.writing() as staged, staged.open("wb") as file:
-        _WRITERS[folder.format](file, schema, read_from(folder.part, record))
+        _WRITERS[folder.format](file, schema, folder.parts.read(record))
 
 
 def _write_parquet(file: IO[bytes], schema: pa.Schema, tables: Iterable[pa.Table]) -> None:

@@ -1,9 +1,9 @@
 """The bundle as a job sees it."""
 
-import json
+from typing import Any
 
 from gcbm_serve.batch.inputs.items import digest_of
-from gcbm_serve.batch.inputs.places import Place
+from gcbm_serve.batch.inputs.paths import FsPath
 from gcbm_serve.batch.store.folder import JobFolder
 from gcbm_serve.batch.store.results import FinishedJob
 from gcbm_serve.bundle.artifacts import BUNDLE, locate
@@ -15,7 +15,13 @@ from gcbm_serve.records.contract import HEAD_FILE
 from gcbm_serve.records.trust import Trust
 from gcbm_serve.system.storage import StrPath
 
-_NO_EFFECT_ON_ROWS = ("provenance", "metrics", "fidelity", "baseline", "trust", "weighing")
+_DECIDING: dict[str, Any] = {
+    "temperature": True,
+    "novelty": True,
+    "threshold": {"confidence": True, "bands": True},
+    "rule": {"__all__": {"position", "offset"}},
+}
+"""Of a calibration. The rest is evidence."""
 
 
 def open_head(source: StrPath, kept: FinishedJob) -> Bundle:
@@ -42,20 +48,17 @@ def bundle_name(source: StrPath, job: JobFolder) -> str:
     kind, folder = locate(source)
     if is_tag(source) and (tag := stored_tag(folder)):
         return tag
-    return job.relative(Place.of(folder)) if kind is BUNDLE else folder.name
+    return job.relative(FsPath.of(folder)) if kind is BUNDLE else folder.name
 
 
-def bundle_digest(bundle: Bundle) -> str:
-    """Of the manifest as written, with its graphs' hashes, so that a later release finds the same.
+def bundle_digest(model: Manifest) -> str:
+    """Of what decides a row without overrides, so that a job outlasts a new export of its model.
 
-    The weighing is left out, so that a job goes on with a bundle that has gained one.
+    Only rounded graphs count by their bytes: int8's answers depend on the images that set its ranges.
     """
-    fields = json.loads((bundle.folder / BUNDLE.index_file).read_bytes())
-    fields["files"] |= fields.pop("plain_files", {})
-    fields["format_version"] = 1  # Format 2 differs in the weighing alone.
-    return digest_of([{name: value for name, value in fields.items() if name not in _NO_EFFECT_ON_ROWS}])
+    graphs = None if model.precision == "fp32" else model.plain_files
+    return digest_of([model.model_id, graphs, model.calibration.model_dump(mode="json", include=_DECIDING)])
 
 
-def weighing_digest(bundle: Bundle, trust: Trust) -> str | None:
-    weighing = bundle.manifest.weighing
-    return None if trust == 1 else digest_of([weighing.model_dump(mode="json")])
+def weighing_digest(model: Manifest, trust: Trust) -> str | None:
+    return None if trust == 1 else digest_of([model.weighing.model_dump(mode="json")])

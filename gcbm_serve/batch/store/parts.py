@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 import pyarrow as pa
 
-from gcbm_serve.batch.inputs.places import Place
+from gcbm_serve.batch.inputs.paths import FsPath
 from gcbm_serve.batch.store.folder import JobFolder, read_if_sound, read_table, write_table
 from gcbm_serve.batch.store.record import JobRecord
 
@@ -20,7 +20,7 @@ class Parts:
 
     def __init__(self, folder: JobFolder, record: JobRecord) -> None:
         self._folder, self._record = folder, record
-        self._whole = folder.count_parts()
+        self._whole = folder.parts.count()
         self._open: list[pa.Table] = []
         names = folder.pieces.names()
         while self._piece().name in names and (piece := read_if_sound(self._piece())) is not None:
@@ -31,7 +31,7 @@ class Parts:
 
     def tables(self) -> Iterator[pa.Table]:
         for number in range(self._whole):
-            yield read_table(self._folder.part(number))
+            yield read_table(self._folder.parts[number])
         yield from self._open
 
     def commit(self, rows: pa.Table) -> None:
@@ -41,11 +41,11 @@ class Parts:
                 write_table(self._piece(), rows)
                 self._hold(rows)
                 return
-            write_table(self._folder.part(self._whole), pa.concat_tables([*self._open, rows.slice(0, room)]))
+            write_table(self._folder.parts[self._whole], pa.concat_tables([*self._open, rows.slice(0, room)]))
             self._whole, self._open, rows = self._whole + 1, [], rows.slice(room)
             self._folder.pieces.empty()
 
-    def _piece(self) -> Place:
+    def _piece(self) -> FsPath:
         """The one that starts at the next row."""
         return self._folder.pieces / f"{len(self):012}.parquet"
 

@@ -6,7 +6,7 @@ from itertools import islice
 from pathlib import Path, PurePosixPath
 
 from gcbm_serve.batch.inputs.items import Item, batched, to_table
-from gcbm_serve.batch.inputs.places import Place
+from gcbm_serve.batch.inputs.paths import FsPath
 from gcbm_serve.batch.store.folder import FORMATS, JobFolder, write_record, write_table
 from gcbm_serve.batch.store.record import Completion, JobRecord
 from gcbm_serve.errors import OutputError
@@ -34,13 +34,13 @@ def check_output(folder: JobFolder, options: ScoreOptions) -> None:
         raise OutputError(
             f"Can't write {suffix} files. End --out with {', '.join(FORMATS)}, or with / for a folder."
         )
-    if any(_same(output, Place.of(source)) for source in (options.input, options.overrides) if source):
+    if any(_same(output, FsPath.of(source)) for source in (options.input, options.overrides) if source):
         raise OutputError(f"{output} is read by this job, so it can't be its output. Choose another --out.")
-    if folder.place.is_file():
-        raise OutputError(f"Can't write the folder {folder.place}: it is a file.")
-    names = folder.place.names() - {".DS_Store"}
+    if folder.directory.is_file():
+        raise OutputError(f"Can't write the folder {folder.directory}: it is a file.")
+    names = folder.directory.names() - {".DS_Store"}
     if names and folder.private.name not in names:
-        raise OutputError(f"{folder.place} holds other files. Choose a new or empty folder.")
+        raise OutputError(f"{folder.directory} holds other files. Choose a new or empty folder.")
     is_ours = folder.index.is_file() or folder.carried.is_file()
     if folder.format and output.is_file() and not (is_ours or options.force):
         raise OutputError(f"{output} already exists. Choose another name, or replace it with --force.")
@@ -55,7 +55,7 @@ def check_unedited(folder: JobFolder, completion: Completion) -> None:
         )
 
 
-def _same(one: Place, other: Place) -> bool:
+def _same(one: FsPath, other: FsPath) -> bool:
     if one.is_local and other.is_local:
         return Path(one.path).resolve() == Path(other.path).resolve()
     return (one.fs, one.path) == (other.fs, other.path)
@@ -95,18 +95,18 @@ def part_rows(row_bytes: int) -> int:
 
 def write_plan(folder: JobFolder, record: JobRecord, items: Iterable[Item]) -> None:
     """Store the record, then the items, but for those that a run of the same job has stored."""
-    stored = folder.count_inputs()
+    stored = folder.inputs.count()
     if not stored:
         write_record(folder.index, record)
     for number, batch in islice(enumerate(batched(items, record.part_rows)), stored, None):
-        write_table(folder.inputs_of(number), to_table(batch))
+        write_table(folder.inputs[number], to_table(batch))
 
 
 def _other_settings(stored: JobRecord, wanted: JobRecord) -> str | None:
     if stored.model_id != wanted.model_id:
         return f"another model ({stored.model_id}, not {wanted.model_id})"
     if stored.bundle_digest != wanted.bundle_digest:
-        return "another bundle of this model (its graphs or its calibration differ)"
+        return "another bundle of this model (its precision or its calibration differ)"
     if stored.top_k != wanted.top_k:
         return f"--top-k {stored.top_k}"
     if stored.keep_state != wanted.keep_state:

@@ -3,7 +3,7 @@
 from gcbm_serve.records.record import Record
 from gcbm_serve.records.trust import Trust
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 
 class JobRecord(Record):
@@ -19,15 +19,16 @@ class JobRecord(Record):
     """Unlike `model_id`, it tells fp32 from int8, and one review threshold from another."""
     input_digest: str
     overrides_digest: str | None
-    trust: Trust = 1.0
+    trust: Trust
     """Of the overrides. It is 1 without any."""
-    weighing_digest: str | None = None
+    weighing_digest: str | None
     """Of what weighs them at any other trust."""
     top_k: int
     keep_state: bool
     table_columns: tuple[str, ...]
     """The input table's other columns, as it names them."""
     columns: tuple[str, ...]
+    """Those of every part."""
     rows: int
     part_rows: int
     """The rows in every part but the last."""

@@ -13,10 +13,10 @@ from typing import Any
 import pyarrow as pa
 
 from gcbm_serve.batch.inputs.files import stamp_of
-from gcbm_serve.batch.inputs.items import Item, from_table
-from gcbm_serve.batch.inputs.places import Place
+from gcbm_serve.batch.inputs.items import Item
+from gcbm_serve.batch.inputs.paths import FsPath
 from gcbm_serve.batch.inputs.reading import ImageReader
-from gcbm_serve.batch.store.folder import JobFolder, read_from, read_table
+from gcbm_serve.batch.store.folder import JobFolder, NumberedTables, items_in, read_table
 from gcbm_serve.batch.store.record import Completion, JobRecord
 from gcbm_serve.errors import ArtifactError
 from gcbm_serve.images.regions import Roi
@@ -37,7 +37,7 @@ class FinishedJob:
         self.completion = completion
         self.bundle = folder.resolve(record.bundle)
         """What `Predictor.load` takes, unless the bundle has moved since."""
-        self.root = Place.of(folder.resolve(record.root) if images is None else images)
+        self.root = FsPath.of(folder.resolve(record.root) if images is None else images)
         """The folder that the rows' paths start from."""
         self._reader = ImageReader(self.root)
         self._table = lru_cache(maxsize=4)(read_table)
@@ -47,7 +47,7 @@ class FinishedJob:
 
     def tables(self, columns: Sequence[str] | None = None, start: int = 0) -> Iterator[pa.Table]:
         """The rows from `start` on, in order, a part at a time."""
-        return read_from(self.folder.part, self.record, start, columns)
+        return self.folder.parts.read(self.record, start, columns)
 
     def rows(self, columns: Sequence[str] | None = None) -> Iterator[dict[str, Any]]:
         """The rows in order. Asking for few `columns` is much faster."""
@@ -56,8 +56,7 @@ class FinishedJob:
                 yield from batch.to_pylist()
 
     def row(self, position: int) -> dict[str, Any]:
-        number, offset = self._find(position)
-        row: dict[str, Any] = self._table(self.folder.part(number)).slice(offset, 1).to_pylist()[0]
+        row: dict[str, Any] = self._one(self.folder.parts, position).to_pylist()[0]
         return row
 
     def state(self, position: int) -> str | None:
@@ -79,13 +78,13 @@ class FinishedJob:
         return item.stamp != "" and item.stamp == stamp_of(self.root, os.fsdecode(item.location))
 
     def _item(self, position: int) -> Item:
-        number, offset = self._find(position)
-        return next(from_table(self._table(self.folder.inputs_of(number)).slice(offset, 1)))
+        return next(items_in(self._one(self.folder.inputs, position)))
 
-    def _find(self, position: int) -> tuple[int, int]:
+    def _one(self, tables: NumberedTables, position: int) -> pa.Table:
         if not 0 <= position < len(self):
             raise IndexError(f"The job has no row {position}.")
-        return divmod(position, self.record.part_rows)
+        number, offset = divmod(position, self.record.part_rows)
+        return self._table(tables[number]).slice(offset, 1)
 
 
 def open_job(out: StrPath, images: StrPath | None = None) -> FinishedJob:

@@ -56,6 +56,7 @@ def altered_bundle(tiny_bundle, tmp_path):
         graph = (folder / "model.onnx").read_bytes() + graph_tail
         (folder / "model.onnx").write_bytes(graph)
         manifest["files"]["model.onnx"] = hashlib.sha256(graph).hexdigest()
+        manifest["plain_files"] = manifest["files"]
         (folder / "manifest.json").write_text(json.dumps(manifest))
         return folder
 

@@ -8,10 +8,9 @@ import pytest
 
 import gcbm_serve
 from gcbm_serve import OutputError
-from gcbm_serve.batch import job
 from gcbm_serve.batch.execution.earlier_answers import overlaid
 from gcbm_serve.records.concepts import ConceptSchema
-from tests.gcbm_serve.batch.jobs import Stopped, column, rows_of, stop_after
+from tests.gcbm_serve.batch.jobs import column, rows_of
 
 HEADER = "path,label,shape,colour\n"
 FIRST = HEADER + "00.jpg,stop,square,blue\n01.jpg,stop,square,\n02.jpg,none of these,,\n"
@@ -62,21 +61,6 @@ def test_they_are_weighed_as_before_unless_told_otherwise(calibrated, photos):
     one, same, other = (column(rows_of(out), "confidence") for out in ("one", "same", "other"))
     assert same == pytest.approx(one, abs=1e-5)
     assert other != pytest.approx(one, abs=1e-5)
-
-
-@pytest.mark.parametrize("overrides", [None, "more.csv"])
-def test_a_job_that_was_begun_without_them_goes_on_so_and_says_it(score, photos, capsys, overrides):
-    score(photos, "one", overrides="first.csv", keep_state=True)
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(job._Job, "_answered_job", lambda *_: None)  # As earlier releases were.
-        stop_after(patch, 1)
-        with pytest.raises(Stopped):
-            score("one", "two", overrides=overrides)
-    assert [score("one", "two", overrides=overrides).scored for _ in range(2)] == [12, 0]
-    assert "--incremental adds them" in capsys.readouterr().err
-    assert rows_of("two")[2].get("decision") is None
-    score("one", "two", overrides=overrides, incremental=True)
-    assert rows_of("two")[2]["decision"] == "none of these"
 
 
 @pytest.mark.parametrize("overrides", [None, "more.csv"])

@@ -7,7 +7,7 @@ import pytest
 from gcbm_serve.backends.cpu import CpuBackend
 from gcbm_serve.batch.execution import encoding
 from gcbm_serve.batch.inputs.items import Item
-from gcbm_serve.batch.inputs.places import Place
+from gcbm_serve.batch.inputs.paths import FsPath
 from gcbm_serve.images import batches
 from tests.gcbm_serve.batch.jobs import rows_of
 
@@ -32,7 +32,7 @@ def test_one_core_decodes_the_next_batch_while_the_model_runs(score, predictor, 
 
 def test_only_a_few_items_are_taken_ahead(predictor, photos):
     items = iter([Item("00.jpg", b"00.jpg")] * 1000)
-    answers = encoding.ThreadedEncoder(predictor, Place.of(photos), cores=1, readers=2)(items)
+    answers = encoding.ThreadedEncoder(predictor, FsPath.of(photos), cores=1, readers=2)(items)
     assert next(answers).faults == [None] * predictor.batch_size
     answers.close()
     assert len(list(items)) > 900

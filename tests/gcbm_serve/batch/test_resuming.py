@@ -16,6 +16,8 @@ from gcbm_serve.system import storage
 from tests.gcbm_serve.batch.jobs import Stopped, column, rows_of, stop_after
 from tests.gcbm_serve.batch.stores import FlatStore
 
+DOC_STRING = b"\x32\x01x"  # A field that any ONNX file may end with.
+
 
 @pytest.fixture
 def expected(score, photos):
@@ -157,7 +159,7 @@ def test_the_rows_of_two_jobs_are_never_mixed(score, photos, stopped, altered_bu
             score(photos, "out", **options)
     for change, cause in [
         ({"model_id": "0123456789abcdef"}, "another model"),
-        ({"graph_tail": b"\x32\x01x"}, "another bundle"),  # A doc string.
+        ({"precision": "int8"}, "another bundle"),
     ]:
         with pytest.raises(OutputError, match=cause):
             gcbm_serve.score(altered_bundle(**change), photos, "out", incremental=True)
@@ -170,9 +172,15 @@ def test_the_rows_of_two_jobs_are_never_mixed(score, photos, stopped, altered_bu
     assert score("photos/0*", "out", top_k=2, force=True).scored == len(rows_of("out")) == 10
 
 
-def test_a_copy_of_the_bundle_resumes(photos, stopped, altered_bundle):
+def test_another_export_of_the_model_resumes(photos, stopped, altered_bundle):
     stopped(photos, "out", commits=2)
-    assert gcbm_serve.score(altered_bundle(metrics={}), photos, "out").scored == 8
+    assert gcbm_serve.score(altered_bundle(DOC_STRING, metrics={}, baseline=[]), photos, "out").scored == 8
+
+
+def test_another_rounding_of_the_model_is_refused(photos, altered_bundle):
+    gcbm_serve.score(altered_bundle(precision="int8"), photos, "out")
+    with pytest.raises(OutputError, match="another bundle"):
+        gcbm_serve.score(altered_bundle(DOC_STRING, precision="int8"), photos, "out", incremental=True)
 
 
 def test_a_second_job_on_the_same_output_is_refused(score, photos):
@@ -240,6 +248,16 @@ def test_incremental_scores_what_is_new_or_changed(score, photos, encoded, out):
     rows, fresh = ([row | {"state": bool(row["state"])} for row in rows_of(path)] for path in (out, "fresh"))
     assert rows == [pytest.approx(row, abs=1e-5) for row in fresh]
     assert not list(Path().rglob("carried.sqlite"))
+
+
+def test_an_update_can_add_overrides_under_a_sensitivity_target(altered_bundle, photos, signs):
+    gcbm_serve.calibrate(bundle := altered_bundle(), signs, sensitivity={"stop": 0.9})
+    gcbm_serve.score(bundle, photos, "out")
+    Path("t.csv").write_text("path,colour\n15.jpg,blue\n")
+    assert gcbm_serve.score(bundle, photos, "out", overrides="t.csv", incremental=True).scored == 1
+    gcbm_serve.score(bundle, photos, "fresh", overrides="t.csv")
+    assert "by_rule" in rows_of("out")[0]
+    assert rows_of("out") == [pytest.approx(row, abs=1e-5) for row in rows_of("fresh")]
 
 
 def test_an_update_that_was_stopped_can_be_updated(score, photos, stopped):

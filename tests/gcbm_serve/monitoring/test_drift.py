@@ -9,8 +9,6 @@ import pytest
 from PIL import Image
 
 import gcbm_serve
-from gcbm_serve.batch.store.model import bundle_digest
-from gcbm_serve.bundle.opening import open_bundle
 from gcbm_serve.records.rates import Tally
 
 
@@ -69,16 +67,13 @@ def test_a_file_that_was_filtered_in_place_counts_as_it_is_now(calibrated, job):
     assert gcbm_serve.drift(calibrated, saved(rows_in(job)[:31], "scores.csv"))["images"] == 30
 
 
-def test_a_new_model_has_a_baseline_which_is_no_part_of_a_job(exported):
-    bundle = shutil.copytree(exported("graph-cbm"), Path("bundle"))
-    manifest, digest = json.loads((bundle / "manifest.json").read_text()), bundle_digest(open_bundle(bundle))
-    assert [rate["name"] for rate in manifest.pop("baseline")] == [
+def test_a_new_model_has_a_baseline(exported):
+    manifest = json.loads((exported("graph-cbm") / "manifest.json").read_text())
+    assert [rate["name"] for rate in manifest["baseline"]] == [
         "novel",
         *manifest["classes"],
         *manifest["concepts"],
     ]
-    (bundle / "manifest.json").write_text(json.dumps(manifest))
-    assert bundle_digest(open_bundle(bundle)) == digest, "A job that an earlier release began must resume."
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,8 @@
-"""A file or folder, on a local disk or in any fsspec store."""
+"""A file or folder, on a local disk or in any fsspec store.
+
+A job makes one for each image. universal-pathlib's `UPath` takes 87 microseconds to join a name to an S3
+folder, which is nearly half of all that an image may cost.
+"""
 
 import os
 import posixpath
@@ -25,14 +29,14 @@ def is_url(text: str) -> bool:
 
 
 @dataclass(frozen=True)
-class Place:
+class FsPath:
     fs: Any
     path: str
     """As `fs` spells it."""
     url: str
-    """What `Place.of` takes to find it again, from any folder."""
+    """What `FsPath.of` takes to find it again, from any folder."""
     guard: Callable[[], None] | None = field(default=None, compare=False)
-    """It may forbid an upload or a removal, by raising. The places that are found from this one keep it."""
+    """It may forbid an upload or a removal, by raising. The paths that are made from this one keep it."""
 
     @classmethod
     def of(cls, source: StrPath) -> Self:
@@ -51,11 +55,11 @@ class Place:
     def __str__(self) -> str:
         return self.url
 
-    def __truediv__(self, name: str) -> "Place":
+    def __truediv__(self, name: str) -> "FsPath":
         """`name` below this folder, unless it is a URL or an absolute path."""
         if is_url(name) or os.path.isabs(name):  # noqa: PTH117 - called for every image
-            return Place.of(name)
-        return Place(self.fs, posixpath.join(self.path, name), posixpath.join(self.url, name), self.guard)
+            return FsPath.of(name)
+        return FsPath(self.fs, posixpath.join(self.path, name), posixpath.join(self.url, name), self.guard)
 
     @property
     def is_local(self) -> bool:
@@ -66,8 +70,8 @@ class Place:
         return posixpath.basename(self.path)
 
     @property
-    def parent(self) -> "Place":
-        return Place(self.fs, posixpath.dirname(self.path), self.url.removesuffix(self.name), self.guard)
+    def parent(self) -> "FsPath":
+        return FsPath(self.fs, posixpath.dirname(self.path), self.url.removesuffix(self.name), self.guard)
 
     def is_file(self) -> bool:
         return self.size() is not None
