@@ -1,5 +1,7 @@
-"""What is installed here, what of it works, and how to mend the rest."""
+"""`gcbm doctor`: what is installed here, what of it works, and how to mend the rest."""
 
+import json
+import platform
 import subprocess
 from collections.abc import Iterator
 from importlib import metadata
@@ -7,7 +9,9 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 import numpy as np
+from rich.text import Text
 
+from gcbm_serve import __version__
 from gcbm_serve.backends import BACKENDS, open_backend
 from gcbm_serve.backends.base import NotSetUpError
 from gcbm_serve.backends.cuda import cuda_session
@@ -16,9 +20,12 @@ from gcbm_serve.backends.onnx_runtime import cpu_session, import_onnxruntime
 from gcbm_serve.backends.self_test import example_of
 from gcbm_serve.backends.tensorrt_library import load_tensorrt
 from gcbm_serve.bundle.example import IMAGE_FILE, TOLERANCE, digest
-from gcbm_serve.bundle.opening import Bundle
+from gcbm_serve.bundle.opening import Bundle, open_bundle
+from gcbm_serve.commands.flags import AsJson
 from gcbm_serve.errors import BackendError, GcbmError, MissingExtraError, first_line
+from gcbm_serve.options.runtime import DoctorOptions
 from gcbm_serve.records.contract import Outputs
+from gcbm_serve.system.terminal import say
 
 _LEAST_DRIVER = 580  # For CUDA 13, which the wheels of PyTorch, ONNX Runtime and TensorRT are built for.
 _CUDA_PACKAGES = ("nvidia-cuda-runtime", "cuda-bindings")  # Their versions are CUDA's.
@@ -31,6 +38,7 @@ _EXTRAS = {
     "batch": ("pyarrow", "fsspec"),
     "ray": ("ray", "pandas", "pyarrow", "fsspec"),  # A plain `pip install ray` leaves out Ray Data's needs.
 }
+_STYLES = {"ok": "green", "absent": "dim", "broken": "bold red"}
 
 
 class Finding(NamedTuple):
@@ -43,6 +51,19 @@ class Finding(NamedTuple):
 _NOT_LOOKED_FOR = Finding("GPU", "absent", "Not looked for, since cuda-bindings is not installed.")
 
 
+def doctor(options: DoctorOptions, as_json: AsJson = False) -> bool:
+    """If anything is broken, the exit code is 1."""
+    opened = None if options.bundle is None else open_bundle(options.bundle)
+    findings = [*examine_machine(), *(examine_bundle(opened) if opened else ())]
+    if as_json:
+        print(json.dumps([finding._asdict() for finding in findings], indent=1))
+    else:
+        say(f"gcbm-serve {__version__}, Python {platform.python_version()}, {platform.platform()}")
+        for subject, status, detail in findings:  # Not a table: a command that is wrapped can't be pasted.
+            say(Text.assemble((f"{status:<7}", _STYLES[status]), f"{subject:<22}{detail}"))
+    return all(finding.status != "broken" for finding in findings)
+
+
 def examine_machine() -> Iterator[Finding]:
     yield _onnx_runtime()
     gpu = _gpu()
@@ -51,9 +72,7 @@ def examine_machine() -> Iterator[Finding]:
         if missing := [package for package in packages if not installed_version(package)]:
             yield Finding(extra, "absent", f'No {missing[0]}. To add it, run: pip install ".[{extra}]"')
         else:
-            yield Finding(
-                extra, "ok", ", ".join(f"{package} {installed_version(package)}" for package in packages)
-            )
+            yield Finding(extra, "ok", ", ".join(f"{name} {installed_version(name)}" for name in packages))
 
 
 def examine_bundle(bundle: Bundle) -> Iterator[Finding]:

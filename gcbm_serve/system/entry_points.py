@@ -77,7 +77,7 @@ ENTRY_POINTS = {
     ),
     "inspect": EntryPoint("gcbm_serve.commands.inspect", "cpu", "Describe a run or bundle."),
     "doctor": EntryPoint(
-        "gcbm_serve.commands.doctor", "cpu", "Say what works on this machine, and how to mend the rest."
+        "gcbm_serve.commands.diagnosis", "cpu", "Say what works on this machine, and how to mend the rest."
     ),
     "qualify": EntryPoint(
         "export.commands.cli", "train", "Train, export, check and time on this machine and its GPU."
