@@ -74,7 +74,7 @@ class Table:
 
     def column(self, name: str) -> int:
         """The position of the column that a user named."""
-        return self.columns.index(named_column(name, self.columns, self.name))
+        return self.columns.index(Names(self.columns).require(name, f"{self.name} has no column"))
 
     def find_column(self, names: Sequence[str]) -> int | None:
         """The position of the column that has the earliest of the folded `names`."""
@@ -124,11 +124,6 @@ class Table:
                     "A cell that holds the separator, such as a decimal comma, needs quotation marks"
                 )
             yield Row(row.number, tuple(cells[at] for at in self._kept), fault)
-
-
-def named_column(name: str, columns: Sequence[str], table: str) -> str:
-    """The one of `columns` that a user means by `name`."""
-    return Names(columns).require(name, f"{table} has no column")
 
 
 @contextmanager

@@ -24,7 +24,6 @@ from gcbm_serve.system.terminal import notice, progress
 from gcbm_serve.tables import Table, clean_path, open_table
 from gcbm_serve.tables.file_finder import find_images, likeliest_root
 from gcbm_serve.tables.roi_columns import RoiColumns
-from gcbm_serve.tables.table import named_column
 
 _STORE_REQUESTS = 32
 """How many requests to a store are under way at once, to hide its latency."""
@@ -154,7 +153,7 @@ def _list_table(source: FsPath, options: ScoreOptions, database: sqlite3.Connect
 
 def _table_items(source: FsPath, table: Table, image: int, roi: Sequence[str]) -> Iterator[Item]:
     regions = RoiColumns(roi) if roi else None
-    positions = [table.columns.index(named_column(name, table.columns, table.name)) for name in roi]
+    positions = [table.column(name) for name in roi]
     with source.explained("read"):
         for row in table.with_faults():
             cells = list(map(printable, row.cells))

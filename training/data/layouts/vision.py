@@ -27,8 +27,8 @@ def read_cifar(root: Path, request: Request) -> Listing:
     folder = cache_folder("datasets") / official.base_folder
     with FileLock(f"{folder}.lock"):
         if not (folder / _MARKER).exists():
-            in_place = type(official.__name__, (official,), {"base_folder": ""})
-            _unpack({"train": in_place(root, train=True), "test": in_place(root, train=False)}, folder)
+            at_root = type(official.__name__, (official,), {"base_folder": ""})
+            _unpack({"train": at_root(root, train=True), "test": at_root(root, train=False)}, folder)
     return read_class_folders(Tree(folder), request)
 
 
