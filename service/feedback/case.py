@@ -1,9 +1,9 @@
 """What several reviewers' decisions on one image come to.
 
 A decision answers some *topics*: the class, an exclusive group, or any other concept. Each reviewer's latest
-answers stand side by side. Where they are the same, or only one is given, that is the *verdict*. Where they
-differ there is a *conflict*, and no verdict on that topic, until a decision *settles* it. That overrules the
-answers that its reviewer had seen, and no later one.
+answers stand side by side. Where they are the same, or only one is given, that is the *consensus*. Where they
+differ there is a *conflict*, and no consensus on that topic, until a decision *settles* it. That overrules
+the answers that its reviewer had seen, and no later one.
 """
 
 from collections.abc import Iterable, Mapping
@@ -61,19 +61,19 @@ class Case:
         self.revision = 0
         self.latest: dict[str | None, Decision] = {}
         """By reviewer. Those who gave no name count as one."""
-        self.places: dict[tuple[str | None, str | None], None] = {}
+        self.origins: dict[tuple[str | None, str | None], None] = {}
         """Each `path` and `location` under which the image was decided, the most recent last."""
         self.readings: dict[str, dict[str | None, Value]] = {}
         """By topic, what each reviewer said apart from settling it."""
         self._stances: dict[str, dict[str | None, _Stance]] = {}
 
     def add(self, decision: Decision) -> None:
-        if decision.settles is None:
+        if decision.replaces_all:
             self._stances.clear()
-        who, answers, settles = decision.reviewer, self._answers(decision), decision.settles or {}
+        who, answers, settles = decision.reviewer, self._answers(decision), decision.settles
         self.revision, self.latest[who] = decision.revision, decision
-        self.places.pop((decision.path, decision.location), None)
-        self.places[decision.path, decision.location] = None
+        self.origins.pop((decision.path, decision.location), None)
+        self.origins[decision.path, decision.location] = None
         for topic in {**self.readings, **answers, **settles}:
             stances, readings = self._stances.setdefault(topic, {}), self.readings.setdefault(topic, {})
             stance = _Stance(answers.get(topic), settles.get(topic, 0), decision.revision)
@@ -97,7 +97,7 @@ class Case:
         return {topic: opinions for topic, opinions in found.items() if opinions}
 
     def outcome(self) -> tuple[Said, list[str]]:
-        """The verdict, and the topics in conflict."""
+        """The consensus, and the topics in conflict."""
         agreed: dict[str, Any] = {}
         conflicts = []
         for topic, opinions in self.opinions().items():
@@ -130,7 +130,7 @@ class Case:
         return Standing(
             revision=self.revision,
             own_revision=own.revision if own else 0,
-            settles=(own.settles if own else None) or {},
+            settles=own.settles if own else {},
             topics=topics,
         )
 

@@ -4,6 +4,7 @@ from datetime import datetime, timezone
 
 import numpy as np
 from pydantic import Field
+from pydantic.json_schema import SkipJsonSchema
 from typing_extensions import Self
 
 from gcbm_serve.errors import OverrideError, SettingsError, did_you_mean, quoted
@@ -45,22 +46,22 @@ class Said(Record):
 
 
 class Decision(Said):
-    """A reviewer's whole say on an image. It replaces their own earlier one, and nobody else's."""
+    """A reviewer's whole say on an image. It replaces their own earlier one."""
 
     image_sha256: str = Field(pattern="^[0-9a-f]{64}$")
     path: str | None = None
     location: str | None = Field(
         None, description="Set by `gcbm review` alone: the image's URL, or its path from the store's folder."
     )
-    settles: dict[str, int] | None = Field(
-        default_factory=dict,
-        description="Each topic on which it overrules others, to the latest revision that the reviewer saw. "
-        "Null if it comes from a store of format 1, where a decision replaced everybody's.",
+    settles: dict[str, int] = Field(
+        {}, description="Each topic on which it overrules others, to the last revision that its reviewer saw."
     )
+    replaces_all: SkipJsonSchema[bool] = Field(False, exclude=True)
+    """Whether it replaces other reviewers' earlier decisions too. Only the store says so."""
     revision: int = Field(0, description="Its number in the store. A later decision has a higher one.")
 
 
-class Answer(Record):
+class ModelAnswer(Record):
     """What the model said."""
 
     label: str
@@ -80,8 +81,8 @@ class Correction(Decision):
 
     model_id: str
     time: str = Field(description="When it was received: ISO 8601, in UTC.")
-    before: Answer = Field(description="The model's answer without the overrides.")
-    after: Answer = Field(description="The model's answer under the overrides.")
+    before: ModelAnswer = Field(description="The model's answer without the overrides.")
+    after: ModelAnswer = Field(description="The model's answer under the overrides.")
 
 
 def correction_of(decision: Decision, state: str, explainer: Explainer) -> Correction:
@@ -95,8 +96,8 @@ def correction_of(decision: Decision, state: str, explainer: Explainer) -> Corre
         **decision.model_dump(),
         model_id=explainer.manifest.model_id,
         time=now(),
-        before=Answer.of(explainer.intervene(state, None)),
-        after=Answer.of(explainer.intervene(state, decision.overrides)),
+        before=ModelAnswer.of(explainer.intervene(state, None)),
+        after=ModelAnswer.of(explainer.intervene(state, decision.overrides)),
     )
 
 

@@ -29,7 +29,7 @@ class Extracted(NamedTuple):
 def extract_table(
     store: FeedbackStore, out: Path, images: Path | None, each_reviewer: bool = False
 ) -> Extracted:
-    """Write each image's verdict, or each reviewer's decision on it.
+    """Write each image's consensus, or each reviewer's decision on it.
 
     An image is taken from the store, from where it was reviewed, from `images`, or by its name.
     """
@@ -37,11 +37,11 @@ def extract_table(
     rows, conflicts, names, reviewed = {}, {}, {}, dict[Path, set[str]]()
     for case in cases:
         sha256 = case.image_sha256
-        verdict, conflicts[sha256] = case.outcome()
+        consensus, conflicts[sha256] = case.outcome()
         rows[sha256] = [
-            each for each in (case.latest.values() if each_reviewer else [verdict]) if not each.is_empty
+            each for each in (case.latest.values() if each_reviewer else [consensus]) if not each.is_empty
         ]
-        for path, location in case.places:
+        for path, location in case.origins:
             if location is not None:
                 reviewed.setdefault(store.file.parent / location, set()).add(sha256)
             elif path is not None:
@@ -54,14 +54,14 @@ def extract_table(
         files |= _search(images, set(wanted) - files.keys())
     paths = _unambiguous(names) if images is None else {}
     paths |= {sha256: path_from(out, file) for sha256, file in files.items()}
-    placed = [sha256 for sha256 in wanted if sha256 in paths]
+    listed = [sha256 for sha256 in wanted if sha256 in paths]
     table = CorrectionsTable(store.schemas(), each_reviewer)
-    for sha256 in placed:
+    for sha256 in listed:
         for decision in rows[sha256]:
             table.put(paths[sha256], decision)
     write_table(out, table.lines())
     unsettled = {paths.get(sha256, sha256): topics for sha256, topics in conflicts.items() if topics}
-    return Extracted(table, cases, unsettled, len(set(placed) - files.keys()), len(wanted) - len(placed))
+    return Extracted(table, cases, unsettled, len(set(listed) - files.keys()), len(wanted) - len(listed))
 
 
 def write_answers(store: Path, out: Path) -> None:
@@ -84,11 +84,10 @@ def write_answers(store: Path, out: Path) -> None:
 
 def _unpack(store: FeedbackStore, wanted: Collection[str], folder: Path) -> dict[str, Path]:
     files = {}
-    for sha256 in wanted:
-        if image := store.image(sha256):
-            files[sha256] = folder / f"{sha256}{image.suffix}"
-            with atomic_file(files[sha256]) as staged:
-                staged.write_bytes(image.content)
+    for sha256, image in store.images(wanted):
+        files[sha256] = folder / f"{sha256}{image.suffix}"
+        with atomic_file(files[sha256]) as staged:
+            staged.write_bytes(image.content)
     return files
 
 

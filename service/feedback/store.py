@@ -4,12 +4,12 @@ Every call opens the file anew. So threads share nothing, a store that was delet
 store is one file that can be copied.
 """
 
-import json
+import os
 import sqlite3
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence, Sized
 from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from typing_extensions import Self
 
@@ -19,42 +19,12 @@ from gcbm_serve.images.formats import IMAGE_SUFFIXES
 from gcbm_serve.records.concepts import ConceptSchema
 from service.feedback.case import Case, exclusive_groups
 from service.feedback.correction import Correction, Decision, now
+from service.feedback.formats import FORMAT_VERSION, as_fields, as_row, copy_upgraded, format_version, upgrade
 
-FORMAT_VERSION = 3
-
-_APPLICATION_ID = int.from_bytes(b"gcbm", "big")
 _BUSY_SECONDS = 30
-_JSON_COLUMNS = ("overrides", "points", "settles", "before", "after")
-_MARK = f"PRAGMA application_id = {_APPLICATION_ID}"
-_FORMAT_1 = (
-    _MARK,
-    "CREATE TABLE models (model_id TEXT PRIMARY KEY, concept_schema TEXT NOT NULL)",
-    "CREATE TABLE images (sha256 TEXT PRIMARY KEY, suffix TEXT NOT NULL, content BLOB NOT NULL)",
-    """CREATE TABLE corrections (
-        id INTEGER PRIMARY KEY,
-        request_id TEXT UNIQUE,
-        time TEXT NOT NULL,
-        image_sha256 TEXT NOT NULL,
-        path TEXT,
-        location TEXT,
-        model_id TEXT NOT NULL REFERENCES models,
-        reviewer TEXT,
-        label TEXT,
-        none_of_these INTEGER NOT NULL,
-        overrides TEXT NOT NULL,
-        before TEXT NOT NULL,
-        after TEXT NOT NULL
-    )""",
-    "CREATE INDEX corrections_by_image ON corrections (image_sha256)",
-)
-_FORMAT_2 = (
-    "ALTER TABLE corrections ADD COLUMN settles TEXT",
-    "CREATE TABLE dismissals (id INTEGER PRIMARY KEY, time TEXT NOT NULL, path TEXT NOT NULL, "
-    "location TEXT NOT NULL, reviewer TEXT, dismissed INTEGER NOT NULL)",
-)
-_FORMAT_3 = ("ALTER TABLE corrections ADD COLUMN points TEXT NOT NULL DEFAULT '{}'",)
-_STEPS = (_FORMAT_1, _FORMAT_2, _FORMAT_3)
-"""What makes each format from the one before. No step changes a stored row."""
+_TEMPORARY = ""  # SQLite's name for a database that goes with its connection.
+_DECISION_COLUMNS = ", ".join(["id", *Decision.model_fields.keys() - {"revision", "replaces_all"}])
+"""Without the model's answers, which are long."""
 
 
 class NotSaved(OutputError):
@@ -112,14 +82,10 @@ class FeedbackStore:
             raise OutputError(f"Can't keep corrections in {file}: it is a folder. Name a file in it.")
         store = cls(file)
         try:
-            with store._connected(create=True) as database:
+            with _connected(store._uri("mode=rwc")) as database:
                 with _transaction(database):
                     is_new = database.execute("SELECT 1 FROM sqlite_master").fetchone() is None
-                    for step in _STEPS[0 if is_new else store._format(database) :]:
-                        for statement in step:
-                            database.execute(statement)
-                    database.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
-                    database.execute(_MARK)  # A read-only file fails only when something is written.
+                    upgrade(database, 0 if is_new else format_version(database, file))
                 _use_write_ahead_log(database)
         except sqlite3.Error as error:
             raise OutputError(f"Can't keep corrections in {file}: {first_line(error)}.") from error
@@ -137,39 +103,30 @@ class FeedbackStore:
 
         With `based_on`, it is refused unless that is the revision of the decision that it replaces.
         """
-        row = correction.model_dump(exclude={"revision"}) | {"request_id": request_id}
-        row |= {name: json.dumps(row[name], ensure_ascii=False) for name in _JSON_COLUMNS}
+        row = as_row(correction.model_dump(exclude={"revision"}) | {"request_id": request_id})
+        sha256 = correction.image_sha256
         concepts = schema.model_dump_json(include=set(ConceptSchema.model_fields))
         with self._writing() as database:
             if image is not None:
-                database.execute(
-                    "INSERT OR IGNORE INTO images VALUES (?, ?, ?)", (correction.image_sha256, *image)
+                database.execute("INSERT OR IGNORE INTO images VALUES (?, ?, ?)", (sha256, *image))
+            if earlier := _latest(database, "request_id = ?", request_id):
+                if _says_the_same(earlier, correction):
+                    return earlier
+                raise ReusedRequestId(
+                    f"Another correction has the request_id {quoted(request_id)}. Use a new one."
                 )
-            if earlier := _retried(database, correction, request_id):
-                return earlier
-            own = _latest(
-                database, "image_sha256 = ? AND reviewer IS ?", correction.image_sha256, correction.reviewer
-            )
-            if (
-                own
-                and request_id is None
-                and own.settles == correction.settles
-                and _says_the_same(own, correction)
-            ):
+            own = _latest(database, "image_sha256 = ? AND reviewer IS ?", sha256, correction.reviewer)
+            # After one that replaced all, another reviewer's may have replaced it.
+            if own and request_id is None and not own.replaces_all and _says_the_same(own, correction):
                 return own
             if based_on not in (None, own.revision if own else 0):
                 raise StaleDecision(
                     "This reviewer has decided on the image elsewhere since. Read /decisions again."
                 )
             database.execute("INSERT OR IGNORE INTO models VALUES (?, ?)", (row["model_id"], concepts))
-            values = ", ".join(f":{name}" for name in row)
-            revision = (
-                database.execute(
-                    f"INSERT INTO corrections ({', '.join(row)}) VALUES ({values})", row
-                ).lastrowid
-                or 0
-            )
-            if max((correction.settles or {}).values(), default=0) >= revision:
+            insert = f"INSERT INTO corrections ({', '.join(row)}) VALUES ({_blanks(row)})"
+            revision = database.execute(insert, [*row.values()]).lastrowid or 0
+            if max(correction.settles.values(), default=0) >= revision:
                 raise UnseenRevision(
                     "`settles` names a revision that doesn't exist. Give that of /decisions."
                 )
@@ -188,14 +145,14 @@ class FeedbackStore:
     def decisions(self) -> list[Decision]:
         """Every decision, the oldest first."""
         with self._reading() as database:
-            return list(self._decisions(database, "TRUE"))
+            return list(_decisions(database, "TRUE"))
 
     def case(self, image_sha256: str) -> Case:
         return next(iter(self.cases_of([image_sha256])), Case(image_sha256, {}))
 
     def cases_of(self, hashes: Sequence[str]) -> list[Case]:
         """Of those images that have a decision."""
-        return self._cases(f"image_sha256 IN ({', '.join('?' * len(hashes))})", *hashes)
+        return self._cases(f"image_sha256 IN ({_blanks(hashes)})", *hashes)
 
     def cases(self, after: int = 0) -> list[Case]:
         """Of the images that have a decision later than the revision `after`, in the order of their first."""
@@ -207,73 +164,74 @@ class FeedbackStore:
         with self._reading() as database:
             return _schemas(database)
 
-    def image(self, sha256: str) -> StoredImage | None:
+    def images(self, hashes: Iterable[str]) -> Iterator[tuple[str, StoredImage]]:
+        """Those that it has, one at a time, each with its hash."""
         with self._reading() as database:
-            row = database.execute("SELECT suffix, content FROM images WHERE sha256 = ?", [sha256]).fetchone()
-            if row and row["suffix"] not in IMAGE_SUFFIXES:  # It becomes part of a file's name.
-                raise ValueError(f"an image has the suffix {quoted(row['suffix'])}")
-            return StoredImage(*row) if row else None
+            for sha256 in hashes:
+                for suffix, content in database.execute(
+                    "SELECT suffix, content FROM images WHERE sha256 = ?", [sha256]
+                ):
+                    if suffix not in IMAGE_SUFFIXES:  # It becomes part of a file's name.
+                        raise ValueError(f"an image has the suffix {quoted(suffix)}")
+                    yield sha256, StoredImage(suffix, content)
 
     def _cases(self, condition: str, *values: object) -> list[Case]:
         cases: dict[str, Case] = {}
         with self._reading() as database:
             database.execute("BEGIN")  # The models and the decisions are then of one moment.
             group_of = exclusive_groups(_schemas(database))
-            for decision in self._decisions(database, condition, *values):
+            for decision in _decisions(database, condition, *values):
                 sha256 = decision.image_sha256
                 cases.setdefault(sha256, Case(sha256, group_of)).add(decision)
         return list(cases.values())
 
-    def _decisions(self, database: sqlite3.Connection, condition: str, *values: object) -> Iterator[Decision]:
-        """Reading doesn't upgrade a store, which a service of an earlier release may still be writing."""
-        columns = ["id", *Decision.model_fields.keys() - {"revision", "settles", "points"}]
-        version = self._format(database)
-        columns += ["settles" if version > 1 else "NULL AS settles", *["points"] * (version > 2)]
-        rows = database.execute(
-            f"SELECT {', '.join(columns)} FROM corrections WHERE {condition} ORDER BY id", values
-        )
-        return (Decision.model_validate(_fields(row)) for row in rows)
-
     @contextmanager
     def _writing(self) -> Iterator[sqlite3.Connection]:
         try:
-            with self._connected() as database, _transaction(database):
-                self._format(database)
+            with _connected(self._uri("mode=rw")) as database, _transaction(database):
+                format_version(database, self.file)  # The file may have been replaced.
                 yield database
         except (sqlite3.Error, ArtifactError) as error:
             raise NotSaved(f"The correction was not saved: {first_line(error)}.") from error
 
     @contextmanager
     def _reading(self) -> Iterator[sqlite3.Connection]:
+        """The store in today's format. The file stays as it is."""
         try:
-            with self._connected() as database:
-                self._format(database)
-                yield database
+            with self._uri_for_reading() as uri, _connected(uri) as database:
+                if (version := format_version(database, self.file)) == FORMAT_VERSION:
+                    yield database
+                    return
+                with _connected(_TEMPORARY) as copy:
+                    copy_upgraded(copy, uri, version)
+                    yield copy
         except ArtifactError:
             raise
-        except (sqlite3.Error, ValueError) as error:
+        except (sqlite3.Error, OSError, ValueError) as error:
             raise ArtifactError(f"Can't read the store {self.file}: {first_line(error)}.") from error
 
     @contextmanager
-    def _connected(self, create: bool = False) -> Iterator[sqlite3.Connection]:
-        uri = f"{self.file.absolute().as_uri()}?mode={'rwc' if create else 'rw'}"
-        with closing(sqlite3.connect(uri, _BUSY_SECONDS, isolation_level=None, uri=True)) as database:
-            database.row_factory = sqlite3.Row
-            database.execute("PRAGMA synchronous = FULL")  # A commit then outlives a power cut too.
-            yield database
+    def _uri_for_reading(self) -> Iterator[str]:
+        """SQLite keeps its locks in a file beside the store. In a read-only folder, it must do without."""
+        file = self.file.resolve()
+        if os.access(file.parent, os.W_OK) or Path(f"{file}-wal").exists():
+            yield self._uri("mode=rw")
+            return
+        changed = file.stat().st_mtime_ns
+        yield self._uri("immutable=1")
+        if file.stat().st_mtime_ns != changed:
+            raise ValueError("it was written meanwhile. Try again")
 
-    def _format(self, database: sqlite3.Connection) -> int:
-        application, version = database.execute(
-            "SELECT * FROM pragma_application_id, pragma_user_version"
-        ).fetchone()
-        if application != _APPLICATION_ID:
-            raise ArtifactError(f"{self.file} is not a feedback store of gcbm. Name another file.")
-        if version > FORMAT_VERSION:
-            raise ArtifactError(
-                f"The feedback store {self.file} has format {version}, which is newer than this release "
-                f"reads ({FORMAT_VERSION}). Upgrade gcbm-serve."
-            )
-        return int(version)
+    def _uri(self, query: str) -> str:
+        return f"{self.file.absolute().as_uri()}?{query}"
+
+
+@contextmanager
+def _connected(uri: str) -> Iterator[sqlite3.Connection]:
+    with closing(sqlite3.connect(uri, _BUSY_SECONDS, isolation_level=None, uri=True)) as database:
+        database.row_factory = sqlite3.Row
+        database.execute("PRAGMA synchronous = FULL")  # A commit then outlives a power cut too.
+        yield database
 
 
 @contextmanager
@@ -293,34 +251,26 @@ def _use_write_ahead_log(database: sqlite3.Connection) -> None:
             raise
 
 
-def _retried(database: sqlite3.Connection, new: Correction, request_id: str | None) -> Correction | None:
-    old = _latest(database, "request_id = ?", request_id)
-    if old and not (_says_the_same(old, new) and (old.settles or {}) == new.settles):
-        raise ReusedRequestId(f"Another correction has the request_id {quoted(request_id)}. Use a new one.")
-    return old
-
-
 def _says_the_same(old: Correction, new: Correction) -> bool:
-    compared = {*Decision.model_fields, "model_id"} - {"revision", "settles"}
+    compared = {*Decision.model_fields, "model_id"} - {"revision"}
     return old.model_dump(include=compared) == new.model_dump(include=compared)
+
+
+def _decisions(database: sqlite3.Connection, condition: str, *values: object) -> Iterator[Decision]:
+    query = f"SELECT {_DECISION_COLUMNS} FROM corrections WHERE {condition} ORDER BY id"
+    return (Decision.model_validate(as_fields(row)) for row in database.execute(query, values))
 
 
 def _latest(database: sqlite3.Connection, condition: str, *values: object) -> Correction | None:
     query = f"SELECT * FROM corrections WHERE {condition} ORDER BY id DESC LIMIT 1"
     row = database.execute(query, values).fetchone()
-    return Correction.model_validate(_fields(row)) if row else None
+    return Correction.model_validate(as_fields(row)) if row else None
 
 
 def _schemas(database: sqlite3.Connection) -> list[ConceptSchema]:
-    return [
-        ConceptSchema.model_validate_json(text)
-        for (text,) in database.execute("SELECT concept_schema FROM models ORDER BY rowid DESC")
-    ]
+    rows = database.execute("SELECT concept_schema FROM models ORDER BY rowid DESC")
+    return [ConceptSchema.model_validate_json(text) for (text,) in rows]
 
 
-def _fields(row: sqlite3.Row) -> dict[str, Any]:
-    fields = {
-        name: json.loads(value or "null") if name in _JSON_COLUMNS else value
-        for name, value in dict(row).items()
-    }
-    return fields | {"revision": row["id"]}
+def _blanks(values: Sized) -> str:
+    return ", ".join("?" * len(values))

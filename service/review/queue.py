@@ -1,4 +1,4 @@
-"""The rows of a job that wait for a reviewer, worst first. A row's number is its place in this order."""
+"""The rows of a job that wait for a reviewer, worst first. A row's number is its rank in this order."""
 
 import hashlib
 

@@ -76,7 +76,7 @@ class Tracker:
         self._timer: threading.Timer | None = None
 
     def review_all(self) -> list[str]:
-        """Check every decided image, and write the table. Return the places where one is no longer found."""
+        """Check every decided image, and write the table. Return the locations where one is gone."""
         with self._lock:
             self._revision = 0
             lost = self._catch_up()
@@ -101,7 +101,7 @@ class Tracker:
             )
 
     def listing(self, rows: list[QueuedRow], reading: Viewer) -> list[tuple[Status, Said | None]]:
-        """Each row's status, and its verdict or in a blind reading the reviewer's own decision."""
+        """Each row's status, and its consensus or in a blind reading the reviewer's own decision."""
         with self._lock:
             self._catch_up()
             statuses = self._statuses(reading, slice(rows[0].number, rows[-1].number + 1))
@@ -130,7 +130,7 @@ class Tracker:
 
     def _catch_up(self) -> list[str]:
         cases = sorted(self._store.cases(self._revision), key=lambda case: case.revision)
-        self._whereabouts.read_all({path for case in cases for path, _ in case.places if path})
+        self._whereabouts.read_all({path for case in cases for path, _ in case.origins if path})
         lost = [location for case in cases for location in self._enter(case)]
         self._revision = cases[-1].revision if cases else self._revision
         for path, location, _, dismissed in self._store.dismissals(self._dismissals):
@@ -142,14 +142,14 @@ class Tracker:
     def _enter(self, case: Case) -> list[str]:
         """A case holds where it was decided, and under the same path in this job, while the image is there.
 
-        Return where it was decided, if it has a verdict and holds nowhere.
+        Return where it was decided, if it has a consensus and holds nowhere.
         """
-        sha256, (verdict, conflicts), where = case.image_sha256, case.outcome(), self._whereabouts
-        status = Status.CONFLICT if conflicts else Status.DECIDED if verdict.gives_class else Status.OPEN
-        decided = {location: "" for _, location in case.places if location}
+        sha256, (consensus, conflicts), where = case.image_sha256, case.outcome(), self._whereabouts
+        status = Status.CONFLICT if conflicts else Status.DECIDED if consensus.gives_class else Status.OPEN
+        decided = {location: "" for _, location in case.origins if location}
         is_found = False
         for location, path in (
-            decided | {where.location(path): path for path, _ in case.places if path}
+            decided | {where.location(path): path for path, _ in case.origins if path}
         ).items():
             numbers = self._queue.numbers_of(path)
             if holds := where.sha256(location) == sha256:
@@ -160,12 +160,12 @@ class Tracker:
             else:
                 continue
             self._changes += 1
-            self.table.put(location, verdict if holds else None)
+            self.table.put(location, consensus if holds else None)
             self._status[numbers] = status if holds else Status.OPEN
             for reviewer in {*self._classified, *case.latest}:
                 own = case.latest.get(reviewer)
                 self._classified[reviewer][numbers] = holds and own is not None and own.gives_class
-        return [] if is_found or verdict.is_empty else list(decided)
+        return [] if is_found or consensus.is_empty else list(decided)
 
     def _refresh_table(self) -> None:
         if self._written == self._changes:

@@ -39,14 +39,14 @@ OUTCOMES = {
         None,
         ["shape"],
     ),
-    "format 1": ([(who, said | {"settles": None}) for who, said in SPLIT], "one way", []),
+    "format 1": ([(who, said | {"replaces_all": True}) for who, said in SPLIT], "one way", []),
 }
 
 
 @pytest.mark.parametrize(("decisions", "label", "conflicts"), OUTCOMES.values(), ids=OUTCOMES)
 def test_outcome(decisions, label, conflicts):
-    verdict, found = case_of(*decisions).outcome()
-    assert (verdict.label, found) == (label, conflicts)
+    consensus, found = case_of(*decisions).outcome()
+    assert (consensus.label, found) == (label, conflicts)
 
 
 def test_agreement_is_of_the_readings_before_any_settlement():

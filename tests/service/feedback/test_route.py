@@ -66,7 +66,7 @@ def test_a_correction_is_kept_with_its_image(keeper, store, calibrated, sign_ima
         assert (kept, kept["label"]) == (answer[name], prediction.label)
         probabilities = {concept.name: concept.probability for concept in prediction.concepts}
         assert kept["concepts"] == pytest.approx(probabilities, abs=1e-4)
-    assert FeedbackStore(store).image(sha256(content)) == (".jpg", content)
+    assert dict(FeedbackStore(store).images([sha256(content)])) == {sha256(content): (".jpg", content)}
 
 
 def test_a_hash_stands_in_for_the_image_and_a_retry_adds_nothing(keeper, store, predictor, state):
@@ -89,7 +89,7 @@ def test_images_are_kept_only_when_asked_for(strict_client, strict_store, sign_i
     content = sign_images[103].read_bytes()
     assert strict_client.post("/feedback", files={"image": content}, data={"label": "=cmd()"}).is_success
     assert len(stored(strict_store, sha256(content))) == 1
-    assert FeedbackStore(strict_store).image(sha256(content)) is None
+    assert list(FeedbackStore(strict_store).images([sha256(content)])) == []
     assert 'gcbm_stage_seconds_count{stage="feedback"}' in strict_client.get("/metrics").text
     assert refusal(strict_client.post("/feedback", files={"image": bytes(200_001)}), 413, "body_too_large")
 

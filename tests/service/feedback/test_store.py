@@ -84,9 +84,9 @@ def test_a_full_disk_is_an_error_and_harms_nothing(file, add):
     add("stop")
     with room_for(100_000), pytest.raises(NotSaved, match=r"not saved: .*disk"):
         add("one way", large)
-    assert (labels(file), store.image("a" * 64)) == (["stop"], None)
+    assert (labels(file), dict(store.images(["a" * 64]))) == (["stop"], {})
     add("one way", large)
-    assert (labels(file), store.image("a" * 64)) == (["stop", "one way"], large)
+    assert (labels(file), dict(store.images(["a" * 64]))) == (["stop", "one way"], {"a" * 64: large})
 
 
 def test_a_deleted_store_takes_nothing(file, add):

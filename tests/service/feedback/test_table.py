@@ -2,19 +2,22 @@
 
 import hashlib
 import json
+import os
 import shutil
 import sqlite3
 import subprocess
 import sys
-from contextlib import closing
+from contextlib import closing, contextmanager
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import pytest
 
-from gcbm_serve import Predictor
+from gcbm_serve import OutputError, Predictor
 from gcbm_serve.tables import read_override_table
 from service.feedback.correction import Decision, as_columns, correction_of
 from service.feedback.extraction import write_answers
+from service.feedback.formats import FORMAT_VERSION
 from service.feedback.store import FeedbackStore, StoredImage
 from tests.reviewing import filled_cells
 
@@ -140,17 +143,28 @@ def test_it_needs_no_bentoml(file, tmp_path):
     assert b"images: none" in subprocess.run(command, capture_output=True, check=True).stdout
 
 
-@pytest.mark.parametrize("frozen", sorted(FORMATS.iterdir()), ids=lambda folder: folder.name)
-def test_each_format_opens_whole_and_takes_more(gcbm, file, say, sign_images, tmp_path, frozen):
-    file.unlink()
+def thaw(frozen, file):
+    file.unlink(missing_ok=True)
     with closing(sqlite3.connect(file)) as database:
         database.executescript((frozen / "store.sql").read_text(encoding="utf-8"))
+
+
+each_format = pytest.mark.parametrize(
+    "frozen", [FORMATS / str(version) for version in range(1, FORMAT_VERSION + 1)], ids=lambda one: one.name
+)
+
+
+@each_format
+def test_each_format_opens_whole_and_takes_more(gcbm, file, say, sign_images, tmp_path, frozen):
+    thaw(frozen, file)
     expected = json.loads((frozen / "expected.json").read_text(encoding="utf-8"))
     content = file.read_bytes()
     gcbm("feedback", file, "--out", tmp_path / "as it is.csv")
     assert len(filled_cells(tmp_path / "as it is.csv")) == len(expected["rows"])
+    as_it_is = FeedbackStore(file).decisions(), FeedbackStore(file).dismissals()
     assert file.read_bytes() == content
     decisions = FeedbackStore.for_writing(file).decisions()
+    assert as_it_is == (decisions, FeedbackStore(file).dismissals())
     assert [
         each.model_dump(mode="json", include=set(expected["decisions"][0])) for each in decisions
     ] == expected["decisions"]
@@ -163,3 +177,40 @@ def test_each_format_opens_whole_and_takes_more(gcbm, file, say, sign_images, tm
     ]
     image = tmp_path / expected["rows"][0]["path"]
     assert hashlib.sha256(image.read_bytes()).hexdigest() == image.stem
+
+
+@contextmanager
+def without_privileges():
+    """No file is read-only to root."""
+    users = os.getresuid()
+    os.setresuid(*(users if users[0] else (65534, 65534, 0)))
+    try:
+        yield
+    finally:
+        os.setresuid(*users)
+
+
+@each_format
+def test_a_store_in_a_read_only_folder_opens(frozen):
+    with TemporaryDirectory() as name:  # Unlike `tmp_path`, others can reach it.
+        thaw(frozen, file := Path(name, "feedback.sqlite"))
+        store = FeedbackStore(file)
+        decisions = store.decisions()
+        images = dict(store.images(each.image_sha256 for each in decisions))
+        file.chmod(0o444)
+        file.parent.chmod(0o555)
+        with without_privileges():
+            assert (store.decisions(), dict(store.images(images))) == (decisions, images)
+            with pytest.raises(OutputError, match="Can't keep corrections"):
+                FeedbackStore.for_writing(file)
+        assert images
+
+
+def test_a_reviewer_who_was_replaced_in_format_1_can_say_the_same_again(file, predictor, image):
+    thaw(FORMATS / "1", file)
+    store = FeedbackStore.for_writing(file)
+    first = store.decisions()[0]
+    assert store.case(first.image_sha256).outcome()[0].label == "no entry"
+    again = correction_of(first, predictor.predict(image).state, predictor.explainer)
+    store.add(again.model_copy(update={"model_id": "853af61686c17c83"}), predictor.manifest)
+    assert store.case(first.image_sha256).outcome()[1] == ["(class)"]
