@@ -6,7 +6,6 @@ with 2; the service answers with a 4xx that carries `code`. Any other exception 
 
 from collections.abc import Iterable
 from difflib import get_close_matches
-from typing import ClassVar
 
 from pydantic import ValidationError
 
@@ -14,7 +13,7 @@ from pydantic import ValidationError
 class GcbmError(Exception):
     """The base of every error that is meant for a user."""
 
-    code: ClassVar[str] = "error"
+    code = "error"
 
 
 class ImageError(GcbmError, ValueError):

@@ -6,8 +6,7 @@ import os
 import bentoml
 from bentoml._internal.utils.analytics.usage_stats import do_not_track
 
-from gcbm_serve.errors import GcbmError, ImageError, OverrideError
-from gcbm_serve.images.regions import is_box
+from gcbm_serve.errors import GcbmError
 from gcbm_serve.records.prediction import Prediction
 from service.api.assembly import GuardedService, api
 from service.api.bento import ChosenBundle, bento_options, bundle_inside
@@ -19,7 +18,6 @@ from service.api.recorder import Recorder
 from service.api.startup import end_with_supervisor, exit_on_mistake, log, prepare_workers
 from service.feedback.case import Standing
 from service.feedback.correction import Correction
-from service.http.bodies import Message
 from service.http.messages import (
     BatchRequest,
     BatchResponse,
@@ -27,14 +25,15 @@ from service.http.messages import (
     FeedbackRequest,
     InterveneRequest,
     ModelInfo,
+    ModelRequest,
     PredictRequest,
     Preview,
     PreviewRequest,
-    TableFile,
     TableRequest,
+    TableResponse,
 )
-from service.http.refusals import Failure, FeedbackOff
-from service.intake.settings import EXAMPLE_MODEL, Limits, ServiceSettings, variable
+from service.intake.refusals import Failure, Refusal
+from service.intake.settings import EXAMPLE_MODEL, Limits, ServiceSettings
 
 # The `bentoml` command reads its telemetry switch, and remembers it, before importing us sets it.
 do_not_track.cache_clear()
@@ -45,7 +44,7 @@ with exit_on_mistake():
 
 def _keeps_corrections() -> None:
     if _SETTINGS.feedback is None:
-        raise FeedbackOff(f"This service keeps no corrections: {variable('feedback')} is not set.")
+        raise Refusal("This service keeps no corrections: GCBM_FEEDBACK is not set.", "feedback_off")
 
 
 @bentoml.service(  # type: ignore[operator]  # mypy takes this for the module of the same name.
@@ -70,10 +69,10 @@ class ConceptService:
         settings = ServiceSettings.from_environment()
         threads = settings.threads_per_worker
         predictor, passes = load_model(settings)
-        metrics = Metrics()
+        explainer, metrics = predictor.explainer, Metrics()
         self._pipeline = Pipeline(predictor, settings, metrics, passes)
         self._pipeline.warm_up()
-        self._recorder = Recorder(predictor, self._pipeline, settings, metrics) if settings.feedback else None
+        self._recorder = Recorder(explainer, self._pipeline, settings, metrics) if settings.feedback else None
         self.tensor_models = {
             name: TensorModel(name, encodes, predictor.manifest, self._pipeline)
             for name, encodes in model_names(settings).items()
@@ -87,7 +86,7 @@ class ConceptService:
             threads=threads,
             limits=Limits(**settings.model_dump()),
             feedback=self._recorder is not None,
-            contrasts=predictor.explainer.head.explains_any_class,
+            contrasts=explainer.head.explains_any_class,
         )
         log.info(
             "Warmed up model %s on %s with %d thread(s), for %d pass(es) at once.",
@@ -103,18 +102,7 @@ class ConceptService:
     async def predict_batch(self, asked: BatchRequest) -> BatchResponse:
         """Classify several images. A bad image, or bad overrides for it, fail only its own result."""
         asked.check_maps(self._manifest, self._info.limits)
-        images = asked.images
-        each = asked.overrides if isinstance(asked.overrides, list) else [asked.overrides] * len(images)
-        if len(each) != len(images):
-            raise OverrideError(f"There are {len(images)} images but {len(each)} sets of overrides.")
-        boxes = (
-            asked.roi if isinstance(asked.roi, list) and not is_box(asked.roi) else [asked.roi] * len(images)
-        )
-        if len(boxes) != len(images):
-            raise ImageError(f"There are {len(images)} images but {len(boxes)} boxes in roi.")
-
-        files = (image.file for image in images)
-        results = await self._pipeline.predict_batch(zip(files, each, boxes, strict=True), **asked.keywords())
+        results = await self._pipeline.predict_batch(asked.each(), **asked.keywords())
         return BatchResponse(
             results=[Failure.of(one) if isinstance(one, GcbmError) else one for one in results]
         )
@@ -139,7 +127,7 @@ class ConceptService:
         return await self._recorder.record(asked)
 
     @api()
-    async def model(self, asked: Message) -> ModelInfo:
+    async def model(self, asked: ModelRequest) -> ModelInfo:
         """Describe the model: its classes, concepts, groups, edges and metrics, and the backend in use."""
         return self._info
 
@@ -158,6 +146,6 @@ class ConceptService:
         return await self._pipeline.preview(asked.image.file, asked.full)
 
     @api()
-    async def table(self, asked: TableRequest) -> TableFile:
+    async def table(self, asked: TableRequest) -> TableResponse:
         """Write decisions as a corrections table. Nothing is stored."""
         return await asyncio.to_thread(asked.written, self._manifest)

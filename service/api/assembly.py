@@ -6,7 +6,8 @@ From the outside in, a request passes `KnownPaths`, BentoML's metrics and access
 
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
-from functools import wraps
+from functools import partial, wraps
+from http import HTTPStatus
 from typing import Any, cast, get_type_hints
 
 import bentoml
@@ -24,11 +25,11 @@ from starlette.types import ASGIApp
 from gcbm_serve.errors import GcbmError, quoted
 from service.api.open_inference import model_names, tensor_endpoints
 from service.http import pages
-from service.http.bodies import Message
-from service.http.endpoints import Endpoint, Intake, as_response
+from service.http.bodies import PARSED, Message
+from service.http.endpoints import Endpoint, Intake, as_response, is_open_inference, refuse
 from service.http.guards import KnownPaths, RequireKey
 from service.http.openapi import OpenApiDocument, describe
-from service.http.refusals import NotFound, WrongMethod, is_open_inference, refuse
+from service.intake.refusals import Refusal
 from service.intake.settings import ServiceSettings, variable
 
 _PROBES = ("/livez", "/readyz", "/healthz")  # BentoML's.
@@ -52,10 +53,8 @@ def api(**declared: Any) -> Callable[[Method], Any]:
             except GcbmError as error:  # Raised to BentoML, it would be a 500.
                 return refuse(error)
 
-        # One that takes nothing answers GET, besides the POST that BentoML's client sends.
-        methods = ("GET", "POST") if takes is Message else ()
         described = {"summary": method.__doc__, "gives": gives, **declared}
-        vars(respond)["endpoint"] = Endpoint(f"/{method.__name__}", respond, takes, methods, **described)
+        vars(respond)["endpoint"] = Endpoint(f"/{method.__name__}", respond, takes, **described)
         return bentoml.api(input_spec=takes, output_spec=gives)(cast(Any, respond))
 
     return decorate
@@ -72,7 +71,9 @@ class GuardedService(bentoml.Service[Any]):
         app, settings = super().to_asgi(is_main), ServiceSettings.from_environment()
         assert isinstance(app, Starlette)
         theirs = {route.path: route.endpoint for route in app.routes if isinstance(route, Route)}
-        endpoints = [replace(each, answer=theirs[each.path]) for each in self._apis()]
+        endpoints = [
+            replace(each, answer=partial(self._hand_over, theirs[each.path])) for each in self._apis()
+        ]
         endpoints += [*tensor_endpoints(settings), *pages.console(), *pages.openapi_page()]
         app.router.routes[:0] = [each.route() for each in endpoints]
         app.state.intake = Intake(settings)
@@ -86,6 +87,11 @@ class GuardedService(bentoml.Service[Any]):
             *([Middleware(RequireKey, settings.api_key, open_paths)] if settings.api_key else []),
         ]
         return app
+
+    async def _hand_over(self, route: Callable[[Request], Any], message: Message) -> Any:
+        """BentoML's own `route` calls the method, logs a fault, and gives the answer the request's id."""
+        self.context.request.scope[PARSED] = message
+        return await route(self.context.request)
 
     def _apis(self) -> list[Endpoint]:
         """In the order in which they are written."""
@@ -103,13 +109,13 @@ def _lightened(layer: Middleware) -> Middleware:
 async def _explain_routing(request: Request, error: Exception) -> Response:
     assert isinstance(error, HTTPException)
     path = quoted(request.scope["raw_path"].decode("latin-1"))
-    if error.status_code == WrongMethod.status:
-        wrong = WrongMethod(f"{path} doesn't take {request.method}.")
-        return refuse(wrong, request.scope, error.headers)
-    if error.status_code == NotFound.status:
+    if error.status_code == HTTPStatus.METHOD_NOT_ALLOWED:
+        wrong = Refusal(f"{path} doesn't take {request.method}.", "method_not_allowed", error.headers)
+        return refuse(wrong, request.scope)
+    if error.status_code == HTTPStatus.NOT_FOUND:
         hint = "The page at / lists them."
         if is_open_inference(request.scope):
             names = " and ".join(model_names(ServiceSettings.from_environment()))
             hint = f"The models are {names} ({variable('model_name')})."
-        return refuse(NotFound(f"There is no route {path}. {hint}"), request.scope)
+        return refuse(Refusal(f"There is no route {path}. {hint}", "not_found"), request.scope)
     return Response(error.detail, error.status_code, error.headers)

@@ -20,7 +20,7 @@ _NICENESS = 5
 
 
 @dataclass(frozen=True)
-class _Job:
+class _Waiting:
     pixels: Pixels
     answer: Future[Outputs] = field(default_factory=Future)
     queued: float = field(default_factory=time.perf_counter)
@@ -34,39 +34,39 @@ class Batcher:
     ) -> None:
         self._run, self._batch_size, self._metrics = run, batch_size, metrics
         self._gives_way = passes > 1 and sys.platform == "linux"  # Elsewhere, threads share one priority.
-        self._jobs: queue.SimpleQueue[_Job] = queue.SimpleQueue()
+        self._queue: queue.SimpleQueue[_Waiting] = queue.SimpleQueue()
         for _ in range(passes):
             threading.Thread(target=self._work, name="encoder", daemon=True).start()
 
     def submit(self, pixels: Pixels) -> Future[Outputs]:
         """The outputs are the image's one row."""
-        job = _Job(pixels)
-        self._jobs.put(job)
-        return job.answer
+        image = _Waiting(pixels)
+        self._queue.put(image)
+        return image.answer
 
     def _work(self) -> None:
         if self._gives_way:  # A pass on every core would hold up the event loop, which feeds them all.
             with suppress(OSError):
                 os.nice(_NICENESS)
         while True:
-            if batch := [job for job in self._take() if job.answer.set_running_or_notify_cancel()]:
+            if batch := [image for image in self._take() if image.answer.set_running_or_notify_cancel()]:
                 self._answer(batch)
 
-    def _take(self) -> list[_Job]:
-        batch = [self._jobs.get()]
+    def _take(self) -> list[_Waiting]:
+        batch = [self._queue.get()]
         with suppress(queue.Empty):
             while len(batch) < self._batch_size:
-                batch.append(self._jobs.get_nowait())
+                batch.append(self._queue.get_nowait())
         return batch
 
-    def _answer(self, batch: list[_Job]) -> None:
+    def _answer(self, batch: list[_Waiting]) -> None:
         try:
-            self._metrics.count_batch(waits=[time.perf_counter() - job.queued for job in batch])
+            self._metrics.count_batch(waits=[time.perf_counter() - image.queued for image in batch])
             with self._metrics.timing("encoder"):
-                outputs = self._run(np.stack([job.pixels for job in batch]))
+                outputs = self._run(np.stack([image.pixels for image in batch]))
         except Exception as error:  # The backend's fault: the callers hear of it, and the thread lives on.
-            for job in batch:
-                job.answer.set_exception(error)
+            for image in batch:
+                image.answer.set_exception(error)
         else:
-            for row, job in enumerate(batch):
-                job.answer.set_result(outputs.take(slice(row, row + 1)))
+            for row, image in enumerate(batch):
+                image.answer.set_result(outputs.take(slice(row, row + 1)))

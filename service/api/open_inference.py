@@ -10,7 +10,6 @@ from typing import Any, NamedTuple, TypeVar
 import bentoml
 import numpy as np
 from numpy.typing import NDArray
-from starlette.requests import Request
 from starlette.responses import Response
 
 from gcbm_serve import __version__
@@ -22,19 +21,18 @@ from gcbm_serve.records.contract import IMAGE, OVERRIDE, PIXELS, ROI, STATE, TRU
 from gcbm_serve.records.overrides import parse_overrides
 from gcbm_serve.records.trust import AUTO, Trust
 from service.api.pipeline import Pipeline
-from service.http.bodies import PARSED
-from service.http.endpoints import Endpoint, constant
+from service.http.endpoints import OPEN_INFERENCE, Endpoint, constant
 from service.http.infer_messages import (
-    Inference,
-    InferReader,
+    HeadInferRequest,
+    InferRequest,
     InferResponse,
     ModelMetadata,
     RequestParameters,
     TensorMetadata,
     Wanted,
 )
-from service.http.refusals import OPEN_INFERENCE, InvalidRequest
 from service.http.tensors import BYTES, DATATYPES, JSON_LENGTH, read_files, read_numbers, write_tensor
+from service.intake.refusals import Refusal
 from service.intake.settings import ServiceSettings
 
 VERSION = "1"
@@ -44,7 +42,7 @@ _SERVER = {"name": "gcbm-serve", "version": __version__, "extensions": ["binary_
 T = TypeVar("T")
 
 
-class _Asked(NamedTuple):
+class _Rows(NamedTuple):
     source: str
     """The input that the request starts from. It has the rows `values`, and the others have as many."""
     values: Any
@@ -71,27 +69,22 @@ def tensor_endpoints(settings: ServiceSettings) -> Iterator[Endpoint]:
     yield fixed(f"{OPEN_INFERENCE}/health/live", {"live": True})
     yield fixed(f"{OPEN_INFERENCE}/health/ready", {"ready": True}, "200 once the model is loaded and warm.")
     for name, encodes in model_names(settings).items():
+        infer, takes = partial(_infer, name), InferRequest if encodes else HeadInferRequest
         for version in ("", f"/versions/{VERSION}"):
             path = f"{OPEN_INFERENCE}/models/{name}{version}"
             describes = None if version else "The model's inputs and outputs."
             answers = None if version else f"Answer for {'images' if encodes else 'states'}, in tensors."
             yield fixed(f"{path}/ready", {"name": name, "ready": True})
             yield Endpoint(path, partial(_metadata, name), summary=describes, gives=ModelMetadata)
-            yield Endpoint(
-                f"{path}/infer",
-                partial(_infer, name),
-                InferReader(encodes),
-                summary=answers,
-                gives=InferResponse,
-            )
+            yield Endpoint(f"{path}/infer", infer, takes, summary=answers, gives=InferResponse)
 
 
-async def _metadata(name: str, request: Request) -> Any:
+async def _metadata(name: str) -> Any:
     return bentoml.get_current_service().tensor_models[name].metadata
 
 
-async def _infer(name: str, request: Request) -> Any:
-    return await bentoml.get_current_service().tensor_models[name].infer(request.scope[PARSED])
+async def _infer(name: str, request: InferRequest) -> Any:
+    return await bentoml.get_current_service().tensor_models[name].infer(request)
 
 
 class TensorModel:
@@ -112,11 +105,10 @@ class TensorModel:
             outputs=_described(outputs),
         )
 
-    async def infer(self, inference: Inference) -> Response:
-        request = inference.request
+    async def infer(self, request: InferRequest) -> Response:
         wanted = request.outputs or [Wanted(name=name) for name in self._layout]
         _check_names("output", [one.name for one in wanted], self._layout)
-        tensors = await self._answer(inference)
+        tensors = await self._answer(request)
         unique = {one.name: request.is_binary(one) for one in wanted}
         written = [write_tensor(name, tensors[name], binary) for name, binary in unique.items()]
         response = InferResponse(
@@ -131,12 +123,12 @@ class TensorModel:
             return Response(text, media_type="application/json")
         return Response(text + binary, 200, {JSON_LENGTH: str(len(text))}, "application/octet-stream")
 
-    async def _answer(self, inference: Inference) -> Tensors:
-        source, values, overrides, trusts, boxes = await asyncio.to_thread(self._read, inference)
+    async def _answer(self, request: InferRequest) -> Tensors:
+        source, values, overrides, trusts, boxes = await asyncio.to_thread(self._read, request)
         if source == STATE:
             return await self._pipeline.answer_states(values, overrides, trusts)
         if source == IMAGE:
-            # All must end before a failure is told, since they hold the request's places in the queue.
+            # All must end before a failure is told, since they hold the request's slots in the queue.
             decoding = map(self._preprocess, values, boxes, count(1))
             values = await asyncio.gather(*decoding, return_exceptions=True)
             if failure := next((one for one in values if isinstance(one, BaseException)), None):
@@ -149,38 +141,34 @@ class TensorModel:
         except ImageError as error:
             raise ImageError(f"Image {number}: {error}") from error
 
-    def _read(self, inference: Inference) -> _Asked:
-        inputs, parameters = inference.inputs, inference.request.parameters or RequestParameters()
+    def _read(self, request: InferRequest) -> _Rows:
+        inputs, parameters = request.given, request.parameters or RequestParameters()
         _check_names("input", list(inputs), self._inputs)
         given = [name for name in self._sources if name in inputs]
         if len(given) != 1:
-            raise InvalidRequest(
-                f"Give {'either ' * (len(given) > 1)}{' or '.join(self._sources)} as an input."
-            )
+            raise Refusal(f"Give {'either ' * (len(given) > 1)}{' or '.join(self._sources)} as an input.")
         if ROI in inputs and IMAGE not in inputs:
-            raise InvalidRequest(f"{ROI} goes with {IMAGE}. {PIXELS} are cut out already.")
+            raise Refusal(f"{ROI} goes with {IMAGE}. {PIXELS} are cut out already.")
         if TRUST in inputs and parameters.trust is not None:
-            raise InvalidRequest(f"Give {TRUST} as an input or as a parameter, not as both.")
-        values = self._rows(source := given[0], inference)
+            raise Refusal(f"Give {TRUST} as an input or as a parameter, not as both.")
+        values = self._rows(source := given[0], request)
         if source == STATE:
             self._check_maker(parameters.model_id)
 
         def each(name: str, read: Callable[[Any], T], default: T) -> list[T]:
-            rows = list(map(read, self._rows(name, inference))) if name in inputs else [default]
+            rows = list(map(read, self._rows(name, request))) if name in inputs else [default]
             if len(rows) not in (1, len(values)):
-                raise InvalidRequest(
-                    f"{name} has {len(rows)} rows. Give 1, or {len(values)} as for {source}."
-                )
+                raise Refusal(f"{name} has {len(rows)} rows. Give 1, or {len(values)} as for {source}.")
             return rows * (len(values) // len(rows))
 
         overrides = each(OVERRIDE, self._checked, parse_overrides(None, self._manifest))
         trusts = each(TRUST, self._trust, self._manifest.trust_for(parameters.trust))
-        return _Asked(source, values, np.stack(overrides), trusts, each(ROI, _as_written, None))
+        return _Rows(source, values, np.stack(overrides), trusts, each(ROI, _as_written, None))
 
     def _check_maker(self, model_id: str | None) -> None:
         """Nothing in a state's numbers tells which model made them."""
         if model_id is None:
-            raise InvalidRequest(
+            raise Refusal(
                 f"Say which model this {STATE} comes from: send the `parameters` of its answer, which hold "
                 "the model_id."
             )
@@ -193,8 +181,8 @@ class TensorModel:
     def _trust(self, row: NDArray[np.float32]) -> Trust:
         return self._manifest.trust_for(AUTO if row.item() < 0 else row.item())
 
-    def _rows(self, name: str, inference: Inference) -> Any:
-        (tensor, binary), (datatype, shape) = inference.inputs[name], self._inputs[name]
+    def _rows(self, name: str, request: InferRequest) -> Any:
+        (tensor, binary), (datatype, shape) = request.given[name], self._inputs[name]
         rows, *rest = tensor.shape
         if rows and name == IMAGE and tensor.datatype == BYTES and rest in ([], [1]):
             return read_files(tensor, binary)
@@ -203,7 +191,7 @@ class TensorModel:
         if rows and (is_decoded or (tensor.datatype, tuple(rest)) == (datatype, shape)):
             return read_numbers(tensor, binary)
         other = ", or UINT8 [B, height, width, 3]" if name == IMAGE else ""
-        raise InvalidRequest(
+        raise Refusal(
             f"{name} must be {datatype} [{', '.join(['B', *map(str, shape)])}]{other}, with B from 1 up. "
             f"It is {quoted(tensor.datatype)} {list(tensor.shape)}."
         )
@@ -231,4 +219,4 @@ def _described(tensors: dict[str, Any]) -> list[TensorMetadata]:
 
 def _check_names(side: str, names: list[str], known: dict[str, Any]) -> None:
     if unknown := [name for name in names if name not in known]:
-        raise InvalidRequest(f"There is no {side} {quoted(unknown[0])}. The {side}s are {', '.join(known)}.")
+        raise Refusal(f"There is no {side} {quoted(unknown[0])}. The {side}s are {', '.join(known)}.")

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from gcbm_serve.errors import ArtifactError
 from gcbm_serve.images.regions import WHOLE
-from gcbm_serve.inference.predictor import Predictor
+from gcbm_serve.inference.explainer import Explainer
 from service.api.metrics import Metrics
 from service.api.pipeline import Pipeline, on
 from service.api.startup import log
@@ -14,18 +14,17 @@ from service.feedback.case import Standing
 from service.feedback.correction import Correction, correction_of
 from service.feedback.store import FeedbackStore, NotSaved, StoredImage
 from service.http.messages import DecisionsRequest, FeedbackRequest
-from service.http.refusals import InvalidRequest, Unavailable
+from service.intake.refusals import Refusal
 from service.intake.settings import ServiceSettings
 
 
 class Recorder:
     def __init__(
-        self, predictor: Predictor, pipeline: Pipeline, settings: ServiceSettings, metrics: Metrics
+        self, explainer: Explainer, pipeline: Pipeline, settings: ServiceSettings, metrics: Metrics
     ) -> None:
         assert settings.feedback is not None
-        self._predictor, self._pipeline = predictor, pipeline
-        self._settings, self._metrics = settings, metrics
-        self._store = FeedbackStore(settings.feedback)
+        self._explainer, self._pipeline, self._metrics = explainer, pipeline, metrics
+        self._store, self._keeps_images = FeedbackStore(settings.feedback), settings.feedback_images
         # SQLite takes one writer at a time, and a slow disk must not hold up the other routes' threads.
         self._writer = ThreadPoolExecutor(1, "feedback")
 
@@ -38,7 +37,7 @@ class Recorder:
         elif request.state and request.image_sha256:
             state = request.state
         else:
-            raise InvalidRequest(
+            raise Refusal(
                 "Say which image this is about: upload it as `image`, or give both the `state` of its "
                 "prediction and the file's `image_sha256`."
             )
@@ -46,34 +45,26 @@ class Recorder:
 
     async def standing(self, asked: DecisionsRequest) -> Standing:
         try:
-            case = await asyncio.to_thread(self._store.case, asked.image_sha256.lower())
+            case = await asyncio.to_thread(self._store.case, asked.image_sha256)
         except ArtifactError as error:
             log.error("%s", error)
-            raise Unavailable("The feedback store can't be read. The server's log says why.") from error
+            raise Refusal("The store can't be read. The server's log says why.", "unavailable") from error
         return case.seen_by(asked.reviewer, asked.blind)
 
     def _record(self, request: FeedbackRequest, state: str) -> Correction:
         with self._metrics.timing("feedback"):
-            sha256, image = self._identify(request)
-            schema = self._predictor.manifest
-            correction = correction_of(
-                request.decision(sha256, request.path, schema), state, self._predictor.explainer
-            )
-            kept = image if self._settings.feedback_images else None
+            sha256, image = request.image_sha256 or "", None
+            if request.image is not None:
+                request.image.file.seek(0)
+                content = request.image.file.read()
+                sha256 = hashlib.sha256(content).hexdigest()
+                image = StoredImage.of(content) if self._keeps_images else None
+            if request.image_sha256 not in (None, sha256):
+                raise Refusal(f"image_sha256 is not the hash of the uploaded image, {sha256}.")
+            schema = self._explainer.manifest
+            correction = correction_of(request.decision(sha256, request.path, schema), state, self._explainer)
             try:
-                return self._store.add(correction, schema, kept, request.request_id, request.based_on)
+                return self._store.add(correction, schema, image, request.request_id, request.based_on)
             except NotSaved as error:
                 log.error("%s: %s", self._store.file, error)
                 raise
-
-    def _identify(self, request: FeedbackRequest) -> tuple[str, StoredImage | None]:
-        """The image's hash, and the image if it was uploaded."""
-        claimed = (request.image_sha256 or "").lower()
-        if request.image is None:
-            return claimed, None
-        request.image.file.seek(0)
-        image = StoredImage.of(request.image.file.read())
-        sha256 = hashlib.sha256(image.content).hexdigest()
-        if claimed not in ("", sha256):
-            raise InvalidRequest(f"image_sha256 is not the hash of the uploaded image, {sha256}.")
-        return sha256, image

@@ -7,19 +7,14 @@ from pydantic import Field
 from pydantic.json_schema import SkipJsonSchema
 from typing_extensions import Self
 
-from gcbm_serve.errors import OverrideError, SettingsError, did_you_mean, quoted
+from gcbm_serve.errors import OverrideError, did_you_mean, quoted
 from gcbm_serve.inference.explainer import Explainer
 from gcbm_serve.records.concepts import SEPARATOR, ConceptSchema
 from gcbm_serve.records.overrides import Overrides, parse_overrides
 from gcbm_serve.records.places import Point
 from gcbm_serve.records.prediction import Prediction
 from gcbm_serve.records.record import Record
-
-
-class LabelError(SettingsError):
-    """A reviewer's class is not one of the model's."""
-
-    code = "invalid_label"
+from service.intake.refusals import Refusal
 
 
 class Said(Record):
@@ -89,9 +84,9 @@ def correction_of(decision: Decision, state: str, explainer: Explainer) -> Corre
     """`decision` with the model's answers for `state`, which are worked out here and taken from no client."""
     if decision.label is not None and decision.label not in explainer.manifest.classes:
         nearest = did_you_mean(decision.label, explainer.manifest.classes)
-        raise LabelError(f"The model has no class {quoted(decision.label)}.{nearest}")
+        raise Refusal(f"The model has no class {quoted(decision.label)}.{nearest}", "invalid_label")
     if decision.label is not None and decision.none_of_these:
-        raise LabelError("Give a label or none_of_these, not both.")
+        raise Refusal("Give a label or none_of_these, not both.", "invalid_label")
     return Correction(
         **decision.model_dump(),
         model_id=explainer.manifest.model_id,

@@ -13,13 +13,14 @@ from typing import NamedTuple
 
 from typing_extensions import Self
 
-from gcbm_serve.errors import ArtifactError, OutputError, SettingsError, first_line, quoted
+from gcbm_serve.errors import ArtifactError, OutputError, first_line, quoted
 from gcbm_serve.images.decoding import format_of
 from gcbm_serve.images.formats import IMAGE_SUFFIXES
 from gcbm_serve.records.concepts import ConceptSchema
 from service.feedback.case import Case, exclusive_groups
 from service.feedback.correction import Correction, Decision, now
 from service.feedback.formats import FORMAT_VERSION, as_fields, as_row, copy_upgraded, format_version, upgrade
+from service.intake.refusals import Refusal
 
 _BUSY_SECONDS = 30
 _TEMPORARY = ""  # SQLite's name for a database that goes with its connection.
@@ -31,20 +32,6 @@ class NotSaved(OutputError):
     """The store can't take a correction now. The same request may be sent again."""
 
     code = "not_saved"
-
-
-class ReusedRequestId(SettingsError):
-    code = "request_id_reused"
-
-
-class StaleDecision(SettingsError):
-    """The reviewer has decided on this image elsewhere, since the client last looked."""
-
-    code = "stale_decision"
-
-
-class UnseenRevision(SettingsError):
-    code = "invalid_request"
 
 
 class Dismissal(NamedTuple):
@@ -112,24 +99,20 @@ class FeedbackStore:
             if earlier := _latest(database, "request_id = ?", request_id):
                 if _says_the_same(earlier, correction):
                     return earlier
-                raise ReusedRequestId(
-                    f"Another correction has the request_id {quoted(request_id)}. Use a new one."
-                )
+                cause = f"Another correction has the request_id {quoted(request_id)}. Use a new one."
+                raise Refusal(cause, "request_id_reused")
             own = _latest(database, "image_sha256 = ? AND reviewer IS ?", sha256, correction.reviewer)
             # After one that replaced all, another reviewer's may have replaced it.
             if own and request_id is None and not own.replaces_all and _says_the_same(own, correction):
                 return own
             if based_on not in (None, own.revision if own else 0):
-                raise StaleDecision(
-                    "This reviewer has decided on the image elsewhere since. Read /decisions again."
-                )
+                cause = "This reviewer has decided on the image elsewhere since. Read /decisions again."
+                raise Refusal(cause, "stale_decision")
             database.execute("INSERT OR IGNORE INTO models VALUES (?, ?)", (row["model_id"], concepts))
             insert = f"INSERT INTO corrections ({', '.join(row)}) VALUES ({_blanks(row)})"
             revision = database.execute(insert, [*row.values()]).lastrowid or 0
             if max(correction.settles.values(), default=0) >= revision:
-                raise UnseenRevision(
-                    "`settles` names a revision that doesn't exist. Give that of /decisions."
-                )
+                raise Refusal("`settles` names a revision that doesn't exist. Give that of /decisions.")
         return correction.model_copy(update={"revision": revision})
 
     def dismiss(self, dismissal: Dismissal) -> None:

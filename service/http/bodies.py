@@ -19,15 +19,16 @@ from starlette.requests import ClientDisconnect, Request
 from typing_extensions import Self
 
 from gcbm_serve.errors import first_line, quoted
-from service.http.refusals import InvalidRequest, Malformed, TooLarge, TooManyImages, WrongMediaType
+from service.intake.refusals import Refusal
 from service.intake.settings import Limits, variable
 from service.intake.uploads import Clock, Upload
 
 PARSED = "gcbm.message"
-"""The key of the ASGI scope under which an endpoint finds its request's message."""
+"""The key of the ASGI scope under which a message that has been read goes to BentoML."""
 IN_MEMORY = MultiPartParser.spool_max_size
 """The bytes of an upload past which it waits on disk."""
 FORM = "multipart/form-data"
+MALFORMED = "malformed_request"
 
 _PLAIN_FORM = "application/x-www-form-urlencoded"
 # The last three are what `curl -d`, `fetch` and raw sockets send unless told otherwise.
@@ -39,9 +40,11 @@ _MOST_FIELDS = 64
 class Message(IODescriptor):
     """A request's fields. It may be a form if it has an `upload_field`, and JSON if it needs no upload."""
 
+    methods: ClassVar[tuple[str, ...]] = ("POST",)
+    """A GET has the fields in its query."""
     upload_field: ClassVar[str | None] = None
     takes_several: ClassVar[bool] = False
-    """Whether that field is a list, of which each image takes a place in the queue."""
+    """Whether that field is a list, of which each image takes a slot in the queue."""
     takes_bare_image: ClassVar[bool] = False
     """Whether the body may be the `image` itself, with the other fields in the query."""
     text_fields: ClassVar[tuple[str, ...]] = ()
@@ -53,10 +56,12 @@ class Message(IODescriptor):
 
     @classmethod
     def has_images(cls, request: Request) -> bool:
+        """By the headers alone. It decides which queue the request waits in."""
         return not cls.takes_json() or (cls.upload_field is not None and _media_type(request) == FORM)
 
     @classmethod
     async def read(cls, request: Request, limits: Limits, held: AsyncExitStack) -> tuple[Self, int]:
+        """With the slots that it takes in the queue. What is put on `held` ends with the answer."""
         media_type = _media_type(request)
         if not cls.has_images(request):
             return cls._from_fields(await cls._body_fields(request, limits), limits), 1
@@ -68,15 +73,19 @@ class Message(IODescriptor):
             form = FormData([("image", image), *request.query_params.multi_items()])
         else:
             bare = ", or as the body with a type such as image/jpeg" if cls.takes_bare_image else ""
-            raise WrongMediaType(f"Upload images as {FORM} (curl -F){bare}, not {quoted(media_type)}.")
+            raise wrong_type(f"Upload images as {FORM} (curl -F){bare}", media_type)
         message = cls._from_fields(await cls._form_fields(form, limits), limits)
         return message, len(form.getlist(cls.upload_field or ""))
 
     @classmethod
     async def from_http_request(cls, request: Request, serde: object) -> IODescriptor:
         """What BentoML asks for. The endpoint has read it already."""
-        message: IODescriptor = request.scope.get(PARSED) or cls()  # A GET carries none.
+        message: IODescriptor = request.scope[PARSED]
         return message
+
+    @classmethod
+    def from_query(cls, request: Request) -> Self:
+        return cls._validated({name: value for name, value in request.query_params.items() if value})
 
     @classmethod
     def check_lengths(cls, fields: dict[str, Any], limits: Limits) -> None:
@@ -89,25 +98,29 @@ class Message(IODescriptor):
         absent = cls.model_fields.keys() - fields.keys()
         for name in fields.keys() - cls.model_fields.keys():
             if meant := get_close_matches(name[:50].lower(), absent, n=1, cutoff=0.8):
-                raise InvalidRequest(f"There is no field {quoted(name)}. Did you mean {meant[0]!r}?")
+                raise Refusal(f"There is no field {quoted(name)}. Did you mean {meant[0]!r}?")
+        return cls._validated(fields)
+
+    @classmethod
+    def _validated(cls, fields: dict[str, Any]) -> Self:
         try:
             return cls.model_validate(fields)
         except ValidationError as error:
-            raise InvalidRequest(f"{first_line(error)}.") from error
+            raise Refusal(f"{first_line(error)}.") from error
 
     @classmethod
     async def _body_fields(cls, request: Request, limits: Limits) -> dict[str, Any]:
         """The fields of a body without uploads."""
         if (media_type := _media_type(request)) not in _JSON_TYPES:
-            raise WrongMediaType(f"Send the body as application/json, not {quoted(media_type)}.")
+            raise wrong_type("Send the body as application/json", media_type)
         setting = min("max_json_bytes", "max_body_bytes", key=lambda name: getattr(limits, name))
         body = b"".join([chunk async for chunk in _chunks(request, limits, setting)])
         if cls.upload_field and media_type == _PLAIN_FORM and not body.lstrip().startswith(b"{"):
             # What BentoML's client sends when an optional file is left out.
             return await cls._form_fields(FormData([*parse_qsl(body.decode(errors="replace"))]), limits)
-        fields = _json("The body", body or b"{}", Malformed)
+        fields = _json("The body", body or b"{}", MALFORMED)
         if not isinstance(fields, dict):
-            raise InvalidRequest(f"The body must be a JSON object, not {quoted(fields)}.")
+            raise Refusal(f"The body must be a JSON object, not {quoted(fields)}.")
         _check_count(fields)
         return fields
 
@@ -122,7 +135,7 @@ class Message(IODescriptor):
             if name not in cls.model_fields:
                 fields[name] = None
             elif is_upload and any(isinstance(part, str) for part in parts):
-                raise InvalidRequest(
+                raise Refusal(
                     f"{name} must be an uploaded file (curl -F {name}=@FILE), not text. "
                     "This service fetches no URL and opens no path."
                 )
@@ -132,21 +145,19 @@ class Message(IODescriptor):
                 fields[name] = [_watched(part, clock) for part in parts]
             elif len(parts) > 1:
                 hint = " For several, use /predict_batch." if is_upload and cls.takes_bare_image else ""
-                raise InvalidRequest(f"{name} is given {len(parts)} times, but takes one value.{hint}")
+                raise Refusal(f"{name} is given {len(parts)} times, but takes one value.{hint}")
             elif is_upload:
                 fields[name] = _watched(parts[0], clock)
             elif text := (await _text(name, parts[0], limits)).strip():
                 if (left := left - len(text)) < 0:
                     raise too_large("The text of all fields together", limits, "max_json_bytes")
-                fields[name] = _plain(text) if name in cls.text_fields else _json(name, text, InvalidRequest)
+                fields[name] = _plain(text) if name in cls.text_fields else _json(name, text)
         return fields
 
 
 def _check_count(fields: Sized) -> None:
     if len(fields) > _MOST_FIELDS:
-        raise InvalidRequest(
-            f"The request has more than {_MOST_FIELDS} fields. Concepts go inside `overrides`."
-        )
+        raise Refusal(f"The request has more than {_MOST_FIELDS} fields. Concepts go inside `overrides`.")
 
 
 def _watched(part: Any, clock: Clock) -> UploadFile:
@@ -201,9 +212,9 @@ async def _read_form(request: Request, limits: Limits) -> FormData:
             raise too_many(limits) from error
         if error.message.startswith("Part exceeded"):
             raise too_large("A text field", limits, "max_json_bytes") from error
-        raise Malformed(f"The form can't be read: {error.message}") from error
+        raise Refusal(f"The form can't be read: {error.message}", MALFORMED) from error
     except ValueError as error:
-        raise Malformed(f"The form can't be read: {first_line(error)}.") from error
+        raise Refusal(f"The form can't be read: {first_line(error)}.", MALFORMED) from error
 
 
 def _plain(text: bytes) -> str | None:
@@ -214,11 +225,11 @@ def _plain(text: bytes) -> str | None:
     return text.decode(errors="replace")
 
 
-def _json(name: str, text: bytes, refusal: type[Exception]) -> Any:
+def _json(name: str, text: bytes, code: str = "invalid_request") -> Any:
     try:
         return from_json(text)
     except ValueError as error:
-        raise refusal(f"{name} is not JSON: {first_line(error)}.") from error
+        raise Refusal(f"{name} is not JSON: {first_line(error)}.", code) from error
 
 
 async def _text(name: str, part: str | UploadFile, limits: Limits) -> bytes:
@@ -241,19 +252,22 @@ async def _chunks(request: Request, limits: Limits, setting: str) -> AsyncGenera
                 raise too_large("The body", limits, setting)
             yield chunk
     except ClientDisconnect as error:
-        raise Malformed("The connection closed before the body ended.") from error
+        raise Refusal("The connection closed before the body ended.", MALFORMED) from error
 
 
 def _media_type(request: Request) -> str:
     return request.headers.get("content-type", "").partition(";")[0].strip().lower()
 
 
-def too_large(subject: str, limits: Limits, setting: str) -> TooLarge:
-    return TooLarge(
-        f"{subject} is past the limit of {getattr(limits, setting):,} bytes ({variable(setting)})."
-    )
+def wrong_type(advice: str, given: str) -> Refusal:
+    return Refusal(f"{advice}, not {quoted(given)}.", "unsupported_media_type")
 
 
-def too_many(limits: Limits) -> TooManyImages:
-    setting = "max_images" if limits.max_images <= limits.max_queue else "max_queue"
-    return TooManyImages(f"One request takes at most {limits.longest_batch} images ({variable(setting)}).")
+def too_large(subject: str, limits: Limits, setting: str) -> Refusal:
+    limit = f"{getattr(limits, setting):,} bytes ({variable(setting)})"
+    return Refusal(f"{subject} is past the limit of {limit}.", "body_too_large")
+
+
+def too_many(limits: Limits) -> Refusal:
+    setting = variable("max_images" if limits.max_images <= limits.max_queue else "max_queue")
+    return Refusal(f"One request takes at most {limits.longest_batch} images ({setting}).", "too_many_images")

@@ -1,8 +1,7 @@
-"""ASGI middleware that a request passes before it reaches its endpoint."""
+"""ASGI middleware that a request to the service passes before it reaches its endpoint."""
 
 import base64
 import binascii
-import re
 from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -11,10 +10,8 @@ from hmac import compare_digest
 from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from service.http.refusals import Forbidden, Unauthorized, refuse
-
-# Any port, since an SSH tunnel may give it another.
-_LOOPBACK = re.compile(r"(127\.0\.0\.1|localhost|\[::1\])(:\d+)?", re.IGNORECASE)
+from service.http.endpoints import refuse
+from service.intake.refusals import Refusal
 
 
 @dataclass
@@ -45,8 +42,9 @@ class RequireKey:
             return
         # A browser can't add a header to open the OpenAPI page, but it can ask for a password.
         challenge = 'Basic realm="gcbm", charset="UTF-8"' if scope["path"] == "/" else "Bearer"
-        error = Unauthorized("The API key is missing or wrong. Send it as 'Authorization: Bearer KEY'.")
-        await refuse(error, scope, {"WWW-Authenticate": challenge})(scope, receive, send)
+        message = "The API key is missing or wrong. Send it as 'Authorization: Bearer KEY'."
+        error = Refusal(message, "unauthorized", {"WWW-Authenticate": challenge})
+        await refuse(error, scope)(scope, receive, send)
 
     def _is_unlocked(self, scope: Scope) -> bool:
         headers = Headers(scope=scope)
@@ -59,26 +57,3 @@ class RequireKey:
             with suppress(binascii.Error):
                 offered.append(base64.b64decode(credentials).partition(b":")[2])
         return any(compare_digest(key, self.key.encode()) for key in offered)
-
-
-@dataclass
-class OwnPagesOnly:
-    """It keeps other sites' pages, which the reviewer's browser also runs, from a server without a key.
-
-    A site that points its own name at 127.0.0.1 still sends that name as the `Host`.
-    """
-
-    app: ASGIApp
-    entrances: Collection[str]
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        headers = Headers(scope=scope)
-        host = headers.get("host", "")
-        own_origin = headers.get("origin", f"http://{host}") == f"http://{host}"
-        # An <img> sends no origin. A link to the console may come from anywhere.
-        own_site = headers.get("sec-fetch-site", "none") in ("none", "same-origin")
-        if _LOOPBACK.fullmatch(host) and own_origin and (own_site or scope["path"] in self.entrances):
-            await self.app(scope, receive, send)
-        else:
-            error = Forbidden("gcbm review answers only its own console, at 127.0.0.1 or localhost.")
-            await refuse(error)(scope, receive, send)

@@ -1,6 +1,7 @@
 """What the routes take and give."""
 
-from typing import Annotated, Any, ClassVar, Literal
+from collections.abc import Iterator
+from typing import IO, Annotated, Any, ClassVar, Literal
 
 from pydantic import (
     BeforeValidator,
@@ -9,6 +10,7 @@ from pydantic import (
     SkipValidation,
     StrictBool,
     StrictStr,
+    StringConstraints,
     WithJsonSchema,
     field_validator,
     model_validator,
@@ -17,7 +19,9 @@ from starlette.datastructures import UploadFile
 from typing_extensions import Self
 
 from gcbm_serve.bundle.manifest import Manifest, ModelFacts
+from gcbm_serve.errors import ImageError, OverrideError
 from gcbm_serve.images.formats import IMAGE_SUFFIXES
+from gcbm_serve.images.regions import is_box
 from gcbm_serve.inference.explainer import TOP_CLASSES
 from gcbm_serve.records.calibration import Threshold
 from gcbm_serve.records.concepts import ConceptSchema
@@ -28,31 +32,31 @@ from gcbm_serve.records.trust import parse_trust
 from service.feedback.correction import Decision, Said, as_columns, by_question
 from service.feedback.table import CorrectionsTable, as_csv
 from service.http.bodies import Message
-from service.http.refusals import Failure, InvalidRequest
+from service.intake.refusals import Failure, Refusal
 from service.intake.settings import Limits, variable
 
 # "file" is how BentoML's client knows to send a form. The OpenAPI document respells it.
 _FILE = WithJsonSchema({"type": "file", "format": "binary"})
-Upload = Annotated[InstanceOf[UploadFile], _FILE]
+File = Annotated[InstanceOf[UploadFile], _FILE]
 # `parse_overrides` checks these, and its errors name the concept.
 OverrideMap = SkipValidation[dict[str, bool | float | str | None] | None]
 # As are these by `parse_box`, which takes no mask: a client's text must never name a file.
 BoxGiven = SkipValidation[list[float] | str | None]
 AskedTrust = Annotated[float | Literal["auto"], BeforeValidator(parse_trust)]
+Reviewer = Annotated[str, Field(min_length=1, max_length=200)]
 Revision = Annotated[int, Field(ge=0, strict=True)]
 # Without `fail_fast`, a megabyte of wrong elements becomes a million errors.
 Names = Annotated[list[str], Field(fail_fast=True)]
-Points = Annotated[dict[str, Point], Field(fail_fast=True)]
+Sha256 = Annotated[str, StringConstraints(pattern="^[0-9a-fA-F]{64}$", to_lower=True)]
 
 _BOX_LETTERS = 200
-_SHA256 = "^[0-9a-fA-F]{64}$"
 _OVERRIDES = "A concept's name to true, false or a number from 0 to 1, or a group's name to its value."
 TRUST = "How reliable the overrides are, from 0 to 1. 1 takes them at their word, and auto judges them."
 _POINTS = "A concept's or group's name to where it is: x and y, in fractions of the upright image's sides."
 _ROI = "The box to look at: left, top, right and bottom, in pixels or in fractions of the sides."
 
 
-class Options(Message):
+class AnswerOptions(Message):
     """How to answer. Each is the explainer's keyword of the same name."""
 
     text_fields: ClassVar[tuple[str, ...]] = ("trust", "versus")
@@ -65,10 +69,10 @@ class Options(Message):
     )
 
     def keywords(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in Options.model_fields}
+        return {name: getattr(self, name) for name in AnswerOptions.model_fields}
 
 
-class ImageOptions(Options):
+class ImageOptions(AnswerOptions):
     locate: StrictBool | Names = Field(
         False, description="Asks for `locations`: true, or a list of the names of concepts and groups."
     )
@@ -88,7 +92,7 @@ class PredictRequest(ImageOptions):
     takes_bare_image = True
     text_fields = ("trust", "versus", "roi")
 
-    image: Upload
+    image: File
     roi: BoxGiven = Field(None, description=_ROI)
     overrides: OverrideMap = Field(None, description=_OVERRIDES)
 
@@ -97,7 +101,7 @@ class BatchRequest(ImageOptions):
     upload_field = "images"
     takes_several = True
 
-    images: list[Upload] = Field(min_length=1, fail_fast=True)
+    images: list[File] = Field(min_length=1, fail_fast=True)
     overrides: SkipValidation[list[OverrideMap] | OverrideMap] = Field(
         None, description="A list with one set of overrides, or null, for each image; or one set for all."
     )
@@ -108,19 +112,30 @@ class BatchRequest(ImageOptions):
     @classmethod
     def check_lengths(cls, fields: dict[str, Any], limits: Limits) -> None:
         if len(str(fields.get("roi"))) > _BOX_LETTERS * limits.longest_batch:  # Each image would parse it.
-            raise InvalidRequest("roi is far too long for a box, or for a list of one for each image.")
+            raise Refusal("roi is far too long for a box, or for a list of one for each image.")
+
+    def each(self) -> Iterator[tuple[IO[bytes], Any, Any]]:
+        """Each image, with its overrides and its box."""
+        count = len(self.images)
+        overrides = self.overrides if isinstance(self.overrides, list) else [self.overrides] * count
+        if len(overrides) != count:
+            raise OverrideError(f"There are {count} images but {len(overrides)} sets of overrides.")
+        boxes = self.roi if isinstance(self.roi, list) and not is_box(self.roi) else [self.roi] * count
+        if len(boxes) != count:
+            raise ImageError(f"There are {count} images but {len(boxes)} boxes in roi.")
+        return zip((image.file for image in self.images), overrides, boxes, strict=True)
 
     def check_maps(self, model: Manifest, limits: Limits) -> None:
         maps = len(self.locate) if isinstance(self.locate, list) else len(model.concepts) * self.locate
         values = len(self.images) * maps * (model.places.grid**2 if model.places else 0)
         if values > limits.max_map_values:
-            raise InvalidRequest(
+            raise Refusal(
                 f"The maps could have {values:,} values, past the limit of {limits.max_map_values:,} "
                 f"({variable('max_map_values')}). Send fewer images, or name fewer concepts to locate."
             )
 
 
-class InterveneRequest(Options):
+class InterveneRequest(AnswerOptions):
     state: str = Field(description="The `state` of an earlier prediction.")
     overrides: OverrideMap = Field(None, description=f"The complete set. {_OVERRIDES}")
 
@@ -132,24 +147,27 @@ class InterveneRequest(Options):
         return fields
 
 
-class Reviewed(Message):
-    reviewer: str | None = Field(None, min_length=1, max_length=200)
-
-
-class Remark(Reviewed):
-    """What a reviewer says of an image."""
+class Statement(Message):
+    """What a person says of an image."""
 
     overrides: OverrideMap = Field(None, description=f"Every concept that they checked. {_OVERRIDES}")
     label: str | None = Field(None, description="The true class, if the reviewer gave or confirmed one.")
     none_of_these: bool = Field(False, strict=True, description="The image is of none of the classes.")
-    points: Points | None = Field(None, description=_POINTS)
+    points: Annotated[dict[str, Point], Field(fail_fast=True)] | None = Field(None, description=_POINTS)
+
+    def said(self, schema: ConceptSchema) -> Said:
+        overrides, points = as_columns(self.overrides, schema), by_question(self.points, schema)
+        return Said(label=self.label, none_of_these=self.none_of_these, overrides=overrides, points=points)
+
+
+class Remark(Statement):
+    reviewer: Reviewer | None = None
     based_on: Revision | None = Field(
         None,
         description="The `own_revision` of /decisions. If the reviewer has decided since, this is refused.",
     )
     settles: Annotated[dict[str, Revision], Field(fail_fast=True)] | None = Field(
-        None,
-        description="Each topic on which this overrules others, to the `revision` of /decisions.",
+        None, description="Each topic on which this overrules others, to the `revision` of /decisions."
     )
 
     def decision(
@@ -157,18 +175,10 @@ class Remark(Reviewed):
     ) -> Decision:
         # Each later reading of the image goes through them. Those of an earlier model may be among them.
         if len(self.settles or ()) > 2 * (len(schema.concepts) + 1):
-            raise InvalidRequest("`settles` has far more topics than the model. Give those of /decisions.")
-        return Decision(
-            image_sha256=image_sha256,
-            path=path,
-            location=location,
-            reviewer=self.reviewer,
-            label=self.label,
-            none_of_these=self.none_of_these,
-            overrides=as_columns(self.overrides, schema),
-            points=by_question(self.points, schema),
-            settles=self.settles or {},
-        )
+            raise Refusal("`settles` has far more topics than the model. Give those of /decisions.")
+        about = {"image_sha256": image_sha256, "path": path, "location": location}
+        by = {"reviewer": self.reviewer, "settles": self.settles or {}}
+        return Decision.model_validate(dict(self.said(schema)) | about | by)
 
 
 class FeedbackRequest(Remark):
@@ -178,24 +188,27 @@ class FeedbackRequest(Remark):
     image: Annotated[InstanceOf[UploadFile] | None, _FILE] = None
     state: str | None = Field(None, description="Of the image's prediction. Without it, the encoder runs.")
     roi: BoxGiven = Field(None, description=f"For an image that comes without its state. {_ROI}")
-    image_sha256: str | None = Field(
-        None, pattern=_SHA256, description="The hash of the file, which stands in for `image`."
-    )
+    image_sha256: Sha256 | None = Field(None, description="The file's hash, which stands in for `image`.")
     path: str | None = Field(None, min_length=1, max_length=4096, description="Your name for the image.")
     request_id: str | None = Field(
         None, min_length=1, max_length=200, description="A request that repeats an id is not stored again."
     )
 
 
-class DecisionsRequest(Reviewed):
-    image_sha256: str = Field(pattern=_SHA256)
+class DecisionsRequest(Message):
+    reviewer: Reviewer | None = None
+    image_sha256: Sha256
     blind: bool = Field(False, strict=True, description="Leave out what other reviewers said.")
+
+
+class ModelRequest(Message):
+    methods = ("GET", "POST")  # BentoML's client sends only the latter.
 
 
 class PreviewRequest(Message):
     upload_field = "image"
 
-    image: Upload
+    image: File
     full: bool = Field(False, strict=True, description="Give the whole image, and not a thumbnail.")
 
 
@@ -205,15 +218,12 @@ class Preview(Record):
     is_plain: bool = Field(description="Whether a browser shows the file itself as the model decodes it.")
 
 
-class TableRow(Record):
+class TableRow(Statement):
     path: str = Field(min_length=1)
-    label: str | None = None
     none_of_these: bool = False
-    overrides: OverrideMap = None
-    points: Points | None = Field(None, description=_POINTS)
 
 
-class TableFile(Record):
+class TableResponse(Record):
     csv: str
     summary: str
 
@@ -224,19 +234,13 @@ class TableRequest(Message):
     @classmethod
     def check_lengths(cls, fields: dict[str, Any], limits: Limits) -> None:
         if isinstance(rows := fields.get("rows"), list) and len(rows) > limits.max_rows:
-            raise InvalidRequest(
-                f"One request takes at most {limits.max_rows:,} rows ({variable('max_rows')})."
-            )
+            raise Refusal(f"One request takes at most {limits.max_rows:,} rows ({variable('max_rows')}).")
 
-    def written(self, schema: ConceptSchema) -> TableFile:
+    def written(self, schema: ConceptSchema) -> TableResponse:
         table = CorrectionsTable([schema])
         for row in self.rows:
-            checked, points = as_columns(row.overrides, schema), by_question(row.points, schema)
-            table.put(
-                row.path,
-                Said(label=row.label, none_of_these=row.none_of_these, overrides=checked, points=points),
-            )
-        return TableFile(csv=as_csv(table.lines()).decode(), summary=table.summary())
+            table.put(row.path, row.said(schema))
+        return TableResponse(csv=as_csv(table.lines()).decode(), summary=table.summary())
 
 
 def _one_of(schema: dict[str, Any]) -> None:

@@ -3,7 +3,7 @@
 BentoML's would promise error bodies that this service never sends, and knows neither GET nor the API key.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from http import HTTPStatus
 from typing import Any
 
@@ -12,10 +12,9 @@ from pydantic import BaseModel
 from pydantic.json_schema import models_json_schema
 
 from gcbm_serve import __version__
-from service.http.bodies import FORM, Message
-from service.http.endpoints import Endpoint
-from service.http.infer_messages import InferReader, InferRequest
-from service.http.refusals import OPEN_INFERENCE, Failure, InferenceFailure
+from service.http.bodies import FORM
+from service.http.endpoints import OPEN_INFERENCE, Endpoint
+from service.intake.refusals import Failure, InferenceFailure
 
 _REFERENCE = "#/components/schemas/{model}"
 _JSON = "application/json"
@@ -48,19 +47,15 @@ yaml.add_representer(OpenApiDocument, yaml.Dumper.represent_dict)
 
 
 def describe(endpoints: Sequence[Endpoint], description: str | None) -> OpenApiDocument:
-    records: dict[type[BaseModel], None] = {}
-
-    def body(record: type[BaseModel] | None) -> dict[str, Any]:
-        if record is None:
-            return {}
-        records[record] = None
-        return {"schema": {"$ref": _REFERENCE.format(model=record.__name__)}}
-
-    paths = {each.path: _operation(each, body) for each in endpoints if each.summary}
-    _, schemas = models_json_schema([(record, "validation") for record in records], ref_template=_REFERENCE)
+    listed = [each for each in endpoints if each.summary]
+    records = [Failure, InferenceFailure, *(one for each in listed for one in (each.takes, each.gives))]
+    _, schemas = models_json_schema(
+        [(record, "validation") for record in records if record], ref_template=_REFERENCE
+    )
+    paths = {each.path: _operation(each) for each in listed}
     for path, summary in _PLAIN_ROUTES.items():
-        responses_by_status = {"200": {"description": summary, "content": {"text/plain": {}}}}
-        paths[path] = {"get": {"summary": summary, "tags": ["Operations"], "responses": responses_by_status}}
+        responses = {"200": {"description": summary, "content": {"text/plain": {}}}}
+        paths[path] = {"get": {"summary": summary, "tags": ["Operations"], "responses": responses}}
     return OpenApiDocument(
         openapi="3.1.0",
         info={
@@ -77,31 +72,30 @@ def describe(endpoints: Sequence[Endpoint], description: str | None) -> OpenApiD
     )
 
 
-def _operation(endpoint: Endpoint, body: Callable[[Any], dict[str, Any]]) -> dict[str, Any]:
+def _operation(endpoint: Endpoint) -> dict[str, Any]:
     is_tensors, takes = endpoint.path.startswith(OPEN_INFERENCE), endpoint.takes
     operation: dict[str, Any] = {"summary": endpoint.summary, "tags": ["Open Inference Protocol"]}
     if not is_tensors:
         operation |= {"operationId": endpoint.path[1:], "tags": ["Model"]}
-    content = {_JSON: body(InferRequest)} if isinstance(takes, InferReader) else {}
-    if isinstance(takes, type) and issubclass(takes, Message) and takes.model_fields:
-        content = {_JSON: body(takes)} if takes.takes_json() else {}
+    method, refusals = "get", {**(_LOCKED if endpoint.needs_key else {}), **endpoint.refuses}
+    if takes and "GET" not in takes.methods:
+        method, refusals = "post", _OF_A_BODY | refusals
+        content = {_JSON: _schema(takes)} if takes.takes_json() else {}
         if takes.upload_field:
-            content[FORM] = body(takes) | {"encoding": {"overrides": {"contentType": _JSON}}}
+            content[FORM] = _schema(takes) | {"encoding": {"overrides": {"contentType": _JSON}}}
         if takes.takes_bare_image:
             content |= {kind: {"schema": _FILE} for kind in ("image/*", "application/octet-stream")}
             operation["description"] = "If the body is the image itself, the other fields go in the query."
-    refusals = {
-        **(_OF_A_BODY if content else {}),
-        **(_LOCKED if endpoint.needs_key else {}),
-        **endpoint.refuses,
-    }
-    failure = {_JSON: body(InferenceFailure if is_tensors else Failure)}
-    operation["responses"] = {"200": {"description": "The answer.", "content": {_JSON: body(endpoint.gives)}}}
+        operation["requestBody"] = {"required": True, "content": content}
+    responses = {"200": {"description": "The answer.", "content": {_JSON: _schema(endpoint.gives)}}}
     for status, meaning in sorted(refusals.items()):
-        operation["responses"][f"{status:d}"] = {"description": meaning, "content": dict(failure)}
-    if not content:
-        return {"get": operation}
-    return {"post": operation | {"requestBody": {"required": True, "content": content}}}
+        failure = _schema(InferenceFailure if is_tensors else Failure)
+        responses[f"{status:d}"] = {"description": meaning, "content": {_JSON: failure}}
+    return {method: operation | {"responses": responses}}
+
+
+def _schema(record: type[BaseModel] | None) -> dict[str, Any]:
+    return {"schema": {"$ref": _REFERENCE.format(model=record.__name__)}} if record else {}
 
 
 def _files_as_strings(schema: Any) -> Any:

@@ -31,7 +31,7 @@ def console(page: str = "index.html") -> list[Endpoint]:
     return [
         _file("/ui", _CONSOLE / page, needs_key=False),
         # Every address is relative, so that the pages work under a proxy's prefix.
-        Endpoint("/ui/", lambda request: RedirectResponse("../ui"), needs_key=False),
+        Endpoint("/ui/", lambda: RedirectResponse("../ui"), needs_key=False),
         *(_file(f"/ui/{file.relative_to(_CONSOLE).as_posix()}", file, needs_key=False) for file in assets),
     ]
 

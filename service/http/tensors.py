@@ -11,7 +11,7 @@ from pydantic import Field
 
 from gcbm_serve.errors import first_line, quoted
 from gcbm_serve.records.record import Record
-from service.http.refusals import InvalidRequest
+from service.intake.refusals import Refusal
 from service.intake.uploads import Clock, Upload
 
 JSON_LENGTH = "Inference-Header-Content-Length"
@@ -61,11 +61,11 @@ def read_numbers(tensor: Input, binary: memoryview) -> NDArray[Any]:
     except (ValueError, OverflowError) as error:
         raise _misfit(tensor) from error
     if given.dtype.kind not in "iuf":
-        raise InvalidRequest(f"{quoted(tensor.name)} must hold numbers only.")
+        raise Refusal(f"{quoted(tensor.name)} must hold numbers only.")
     with np.errstate(all="ignore"):
         values = given.astype(dtype)
     if dtype.kind == "u" and not np.array_equal(values, given):
-        raise InvalidRequest(f"{quoted(tensor.name)} must hold whole numbers from 0 to 255.")
+        raise Refusal(f"{quoted(tensor.name)} must hold whole numbers from 0 to 255.")
     return values
 
 
@@ -77,7 +77,7 @@ def read_files(tensor: Input, binary: memoryview) -> list[Upload]:
             texts = np.array(tensor.data, object).ravel()
             files += [base64.b64decode("".join(text.split()), validate=True) for text in texts]
         except (ValueError, AttributeError) as error:
-            raise InvalidRequest(
+            raise Refusal(
                 f"In JSON, {quoted(tensor.name)} holds each file in base64 ({first_line(error)}). "
                 "This service fetches no URL and opens no path."
             ) from error
@@ -105,7 +105,7 @@ def write_tensor(name: str, values: NDArray[Any], binary: bool) -> tuple[Output,
     return Output.model_validate(described | {"parameters": {"binary_data_size": len(data)}}), data
 
 
-def _misfit(tensor: Input) -> InvalidRequest:
-    return InvalidRequest(
+def _misfit(tensor: Input) -> Refusal:
+    return Refusal(
         f"The data of {quoted(tensor.name)} doesn't fill {quoted(list(tensor.shape))} with {tensor.datatype}."
     )

@@ -4,29 +4,24 @@ import hashlib
 import uuid
 from functools import partial
 
-from pydantic import Field, NonNegativeInt, ValidationError
+from pydantic import Field, NonNegativeInt
 from starlette.applications import Starlette
-from starlette.requests import Request
-from starlette.responses import RedirectResponse, Response
+from starlette.responses import Response
 
-from gcbm_serve.errors import first_line
+from gcbm_serve.records.prediction import Prediction
 from gcbm_serve.records.record import Record
 from service.feedback.case import Standing
-from service.feedback.correction import Said
-from service.http import pages
-from service.http.bodies import PARSED
+from service.http.bodies import Message
 from service.http.endpoints import Endpoint
-from service.http.messages import DecisionsRequest, InterveneRequest, Remark, Reviewed, ServedModel
-from service.http.own_app import own_app
-from service.http.refusals import ImageChanged, InvalidRequest, NotFound
+from service.http.messages import DecisionsRequest, InterveneRequest, Remark, Reviewer, ServedModel
+from service.http.own_app import image_response, own_app
 from service.intake.decoding import FULL_SIDE, THUMBNAIL_SIDE
+from service.intake.refusals import Refusal
 from service.review.queue import QueuedRow
 from service.review.session import ReviewSession
-from service.review.tracker import Progress, Viewer
+from service.review.tracker import ListedRow, Progress, Viewer
 
 PAGE_ROWS = 50
-
-_IMAGE_HEADERS = {"X-Content-Type-Options": "nosniff", "Cache-Control": "no-store"}
 
 
 class RowRemark(Remark):
@@ -35,15 +30,18 @@ class RowRemark(Remark):
     blind: bool = False
 
 
-class RowDismissal(Reviewed):
+class RowDismissal(Message):
     row: NonNegativeInt
     dismissed: bool
+    reviewer: Reviewer | None = None
     blind: bool = False
 
 
-class Asked(Viewer):
-    """A GET's query."""
+class Query(Message):
+    methods = ("GET",)
 
+    reviewer: str | None = None
+    blind: bool = False
     start: int = Field(0, ge=0, lt=2**53)
     sha256: str | None = None
 
@@ -64,16 +62,10 @@ class JobInfo(Progress):
     rows: int
     page_rows: int = PAGE_ROWS
     last_row: int
-    resume_at: int
 
 
 class ReviewInfo(ServedModel):
     job: JobInfo
-
-
-class ListedRow(QueuedRow):
-    status: str
-    decision: Said | None
 
 
 class Page(Record):
@@ -83,17 +75,16 @@ class Page(Record):
 def review_app(
     session: ReviewSession, reviewer: str, reviewer_given: bool = False, blind: bool = False
 ) -> Starlette:
-    queue, run = session.queue, uuid.uuid4().hex
+    queue, tracker, explainer = session.queue, session.tracker, session.explainer
+    run = uuid.uuid4().hex
 
     def row_at(number: int) -> QueuedRow:
         if number >= len(queue):
-            raise NotFound(f"There are only {len(queue):,} rows under review.")
+            raise Refusal(f"There are only {len(queue):,} rows under review.", "not_found")
         return queue.rows(number, 1)[0]
 
-    def model(request: Request) -> ReviewInfo:
-        now = session.tracker.progress(
-            Viewer(reviewer=reviewer or None, blind=blind), session.tracker.last_row
-        )
+    def model() -> ReviewInfo:
+        now = tracker.progress(Viewer(reviewer=reviewer or None, blind=blind), tracker.last_row)
         job = JobInfo(
             **dict(now),
             key=queue.key,
@@ -104,85 +95,56 @@ def review_app(
             run=run,
             blind=blind,
             rows=len(queue),
-            last_row=session.tracker.last_row,
-            resume_at=session.tracker.last_row if now.next_open is None else now.next_open,
+            last_row=tracker.last_row,
         )
         return ReviewInfo.of(
-            session.explainer.manifest,
+            explainer.manifest,
             feedback=True,
-            contrasts=session.explainer.head.explains_any_class,
+            contrasts=explainer.head.explains_any_class,
             job=job,
         )
 
-    def progress(request: Request) -> Progress:
-        asked = _asked(request)
-        return session.tracker.progress(asked, asked.start)
+    def page(asked: Query, index: int) -> Page:
+        rows = queue.rows(row_at(index * PAGE_ROWS).number, PAGE_ROWS)
+        return Page(rows=tracker.listing(rows, _viewer(asked)))
 
-    def page(request: Request) -> Page:
-        rows = queue.rows(row_at(request.path_params["index"] * PAGE_ROWS).number, PAGE_ROWS)
-        listed = zip(rows, session.tracker.listing(rows, _asked(request)), strict=True)
-        return Page(
-            rows=[
-                ListedRow(**dict(row), status=status.name.lower(), decision=decision)
-                for row, (status, decision) in listed
-            ]
-        )
+    def image(side: int, asked: Query, number: int) -> Response:
+        content = session.job.image(row_at(number).position)
+        if asked.sha256 not in (None, hashlib.sha256(content).hexdigest()):
+            raise Refusal("The file was replaced.", "image_changed")
+        return image_response(*session.decoder.shown(content, side))
 
-    def prediction(request: Request) -> Record:
-        return session.predict(row_at(request.path_params["number"]))
+    def intervene(asked: InterveneRequest) -> Prediction:
+        return explainer.intervene(asked.state, asked.overrides, **asked.keywords())
 
-    def places(request: Request) -> Record:
-        return session.locate(row_at(request.path_params["number"]))
+    def decisions(asked: DecisionsRequest) -> Standing:
+        return session.store.case(asked.image_sha256).seen_by(asked.reviewer, asked.blind)
 
-    def image(side: int, request: Request) -> Response:
-        content = session.job.image(row_at(request.path_params["number"]).position)
-        if _asked(request).sha256 not in (None, hashlib.sha256(content).hexdigest()):
-            raise ImageChanged("The file was replaced.")
-        content, media_type = session.decoder.shown(content, side)
-        return Response(content, 200, _IMAGE_HEADERS, media_type)
+    def feedback(said: RowRemark) -> Saved:
+        kept = session.decide(row_at(said.row), said, said.image_sha256)
+        return Saved(**dict(tracker.progress(_viewer(said), said.row + 1)), revision=kept.revision)
 
-    def intervene(request: Request) -> Record:
-        asked: InterveneRequest = request.scope[PARSED]
-        return session.explainer.intervene(asked.state, asked.overrides, **asked.keywords())
-
-    def decisions(request: Request) -> Standing:
-        asked: DecisionsRequest = request.scope[PARSED]
-        return session.store.case(asked.image_sha256.lower()).seen_by(asked.reviewer, asked.blind)
-
-    def progress_after(said: RowRemark | RowDismissal) -> Progress:
-        return session.tracker.progress(Viewer(reviewer=said.reviewer, blind=said.blind), said.row + 1)
-
-    def feedback(request: Request) -> Saved:
-        remark: RowRemark = request.scope[PARSED]
-        kept = session.decide(row_at(remark.row), remark, remark.image_sha256)
-        return Saved(**dict(progress_after(remark)), revision=kept.revision)
-
-    def dismiss(request: Request) -> Progress:
-        said: RowDismissal = request.scope[PARSED]
+    def dismiss(said: RowDismissal) -> Progress:
         session.dismiss(row_at(said.row), said.reviewer, said.dismissed)
-        return progress_after(said)
+        return tracker.progress(_viewer(said), said.row + 1)
 
     job = f"/{queue.key}"
+    row = job + "/rows/{number:int}"
     endpoints = [
-        *pages.console(),
-        Endpoint("/", lambda request: RedirectResponse("ui")),
         Endpoint("/model", model),
         Endpoint("/intervene", intervene, InterveneRequest),
         Endpoint("/decisions", decisions, DecisionsRequest),
         Endpoint(job + "/feedback", feedback, RowRemark, outlasts_client=True),
         Endpoint(job + "/dismiss", dismiss, RowDismissal, outlasts_client=True),
-        Endpoint(job + "/progress", progress),
-        Endpoint(job + "/pages/{index:int}", page),
-        Endpoint(job + "/rows/{number:int}/prediction", prediction),
-        Endpoint(job + "/rows/{number:int}/places", places),
-        Endpoint(job + "/rows/{number:int}/image", partial(image, FULL_SIDE)),
-        Endpoint(job + "/rows/{number:int}/thumbnail", partial(image, THUMBNAIL_SIDE)),
+        Endpoint(job + "/progress", lambda asked: tracker.progress(_viewer(asked), asked.start), Query),
+        Endpoint(job + "/pages/{index:int}", page, Query),
+        Endpoint(row + "/prediction", lambda number: session.predict(row_at(number))),
+        Endpoint(row + "/places", lambda number: session.locate(row_at(number))),
+        Endpoint(row + "/image", partial(image, FULL_SIDE), Query),
+        Endpoint(row + "/thumbnail", partial(image, THUMBNAIL_SIDE), Query),
     ]
-    return own_app(endpoints, "review")
+    return own_app("index.html", endpoints, "review")
 
 
-def _asked(request: Request) -> Asked:
-    try:
-        return Asked.model_validate({name: value for name, value in request.query_params.items() if value})
-    except ValidationError as error:
-        raise InvalidRequest(f"{first_line(error)}.") from error
+def _viewer(asked: Query | RowRemark | RowDismissal) -> Viewer:
+    return Viewer(reviewer=asked.reviewer, blind=asked.blind)

@@ -31,8 +31,8 @@ from service.feedback.correction import Correction, correction_of
 from service.feedback.store import Dismissal, FeedbackStore, StoredImage
 from service.feedback.table import check_table_name
 from service.http.messages import Remark
-from service.http.refusals import ImageChanged
 from service.intake.decoding import Decoder
+from service.intake.refusals import Refusal
 from service.review.image_locator import ImageLocator
 from service.review.queue import Queue, QueuedRow
 from service.review.tracker import Tracker
@@ -99,7 +99,9 @@ class ReviewSession:
         """Return once the decision is on the disk. `seen` is the hash of the image that the reviewer saw."""
         (content, prediction), location = self._open(row), self.locator.location(row.path)
         if seen not in (None, prediction.image_sha256):
-            raise ImageChanged(f"{row.path} was replaced while it was on show, so the edit was not saved.")
+            raise Refusal(
+                f"{row.path} was replaced while it was on show, so the edit was not saved.", "image_changed"
+            )
         schema = self._model
         decision = remark.decision(prediction.image_sha256, row.path, schema, location)
         correction = correction_of(decision, prediction.state, self.explainer)

@@ -52,6 +52,12 @@ class Progress(Record):
     table_problem: str | None
 
 
+class ListedRow(QueuedRow):
+    status: str
+    decision: Said | None
+    """The consensus, or in a blind reading the reviewer's own."""
+
+
 class Tracker:
     """Threads can share it, and several jobs can share its store and table."""
 
@@ -83,13 +89,13 @@ class Tracker:
         self._write()
         return lost
 
-    def progress(self, reading: Viewer, start: int) -> Progress:
+    def progress(self, viewer: Viewer, start: int) -> Progress:
         """The search for an open row begins at `start`. A table that is behind is written, now or soon."""
         with self._lock:
             self._catch_up()
         self._refresh_table()
         with self._lock:
-            statuses = self._statuses(reading, slice(None))
+            statuses = self._statuses(viewer, slice(None))
             done = statuses >= np.int8(Status.DECIDED)
             onwards = np.roll(done, -start)
             return Progress(
@@ -100,18 +106,18 @@ class Tracker:
                 table_problem=self._problem,
             )
 
-    def listing(self, rows: list[QueuedRow], reading: Viewer) -> list[tuple[Status, Said | None]]:
-        """Each row's status, and its consensus or in a blind reading the reviewer's own decision."""
+    def listing(self, rows: list[QueuedRow], viewer: Viewer) -> list[ListedRow]:
         with self._lock:
             self._catch_up()
-            statuses = self._statuses(reading, slice(rows[0].number, rows[-1].number + 1))
+            statuses = self._statuses(viewer, slice(rows[0].number, rows[-1].number + 1))
             hashes = [self._held.get(self._whereabouts.location(row.path), "") for row in rows]
         decisions = {
-            case.image_sha256: case.latest.get(reading.reviewer) if reading.blind else case.outcome()[0]
+            case.image_sha256: case.latest.get(viewer.reviewer) if viewer.blind else case.outcome()[0]
             for case in self._store.cases_of(hashes)
         }
         return [
-            (Status(status), decisions.get(sha256)) for status, sha256 in zip(statuses, hashes, strict=True)
+            ListedRow(**dict(row), status=Status(status).name.lower(), decision=decisions.get(sha256))
+            for row, status, sha256 in zip(rows, statuses, hashes, strict=True)
         ]
 
     def found(self, location: str, sha256: str) -> None:
@@ -120,10 +126,10 @@ class Tracker:
             if (earlier := self._held.get(location, sha256)) != sha256:
                 self._enter(self._store.case(earlier))
 
-    def _statuses(self, reading: Viewer, rows: slice) -> NDArray[np.int8]:
+    def _statuses(self, viewer: Viewer, rows: slice) -> NDArray[np.int8]:
         statuses: NDArray[np.int8] = self._status[rows].copy()
-        if reading.blind:
-            own = self._classified.get(reading.reviewer)  # Asking must not add a reviewer.
+        if viewer.blind:
+            own = self._classified.get(viewer.reviewer)  # Asking must not add a reviewer.
             statuses[:] = Status.OPEN if own is None else own[rows] * np.int8(Status.DECIDED)
         statuses[self._dismissed[rows] & (statuses != np.int8(Status.DECIDED))] = Status.DISMISSED
         return statuses

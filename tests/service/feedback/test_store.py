@@ -10,7 +10,7 @@ import pytest
 
 from gcbm_serve import GcbmError
 from service.feedback.correction import Decision, as_columns, correction_of
-from service.feedback.store import FeedbackStore, NotSaved, ReusedRequestId, StoredImage
+from service.feedback.store import FeedbackStore, NotSaved, StoredImage
 
 
 @pytest.fixture
@@ -51,7 +51,7 @@ def test_a_late_retry_is_known_by_its_id(file, add):
     first = add("stop", request_id="1")
     add("one way", request_id="2")
     assert add("stop", request_id="1") == first
-    with pytest.raises(ReusedRequestId):
+    with pytest.raises(GcbmError, match="Another correction has the request_id"):
         add("first aid", request_id="1")
     assert labels(file) == ["stop", "one way"]
 

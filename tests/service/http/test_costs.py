@@ -15,9 +15,9 @@ from service.feedback.store import StoredImage
 from service.http.bodies import Message
 from service.http.infer_messages import InferRequest
 from service.http.messages import BatchRequest
-from service.http.refusals import InvalidRequest
 from service.http.tensors import Input, read_files, read_numbers
 from service.intake.decoding import FULL_SIDE, Decoder
+from service.intake.refusals import Refusal
 from service.intake.settings import Limits
 from service.intake.uploads import Clock, OutOfTime, Upload
 from service.labelling import app as labelling
@@ -37,7 +37,7 @@ def test_a_text_among_numbers_is_not_given_to_each():
     tensor = Input(name="state", datatype="FP32", shape=(1, 10_000), data=[*[0] * 9_999, "x" * 2_000])
     tracemalloc.start()
     try:
-        with pytest.raises(InvalidRequest, match="numbers only"):
+        with pytest.raises(Refusal, match="numbers only"):
             read_numbers(tensor, memoryview(b""))
         assert tracemalloc.get_traced_memory()[1] < 1_000_000
     finally:
@@ -63,8 +63,8 @@ def patient_containers(schema):
 
 
 def test_every_message_stops_at_the_first_wrong_element():
-    messages = descendants(Message) | {InferRequest}
-    assert {labelling.Answers, review.RowRemark} < messages
+    messages = descendants(Message)
+    assert {labelling.GridAnswers, review.RowRemark, InferRequest} < messages
     assert [each for each in messages if any(patient_containers(each.__pydantic_core_schema__))] == []
 
 
@@ -89,7 +89,7 @@ def test_a_batchs_maps_are_counted(predictor):
     model = predictor.manifest.model_copy(update={"places": Places(grid=10)})
     asked = BatchRequest.model_construct(images=[None] * 4, locate=["a", "b"])
     asked.check_maps(model, Limits(max_map_values=800))
-    with pytest.raises(InvalidRequest, match=r"800 values.*GCBM_MAX_MAP_VALUES"):
+    with pytest.raises(Refusal, match=r"800 values.*GCBM_MAX_MAP_VALUES"):
         asked.check_maps(model, Limits(max_map_values=799))
 
 

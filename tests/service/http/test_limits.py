@@ -111,9 +111,9 @@ def test_a_full_queue_turns_images_away_but_not_corrections(refusal, image):
     async def scenario():
         admitted, gate = asyncio.Semaphore(0), asyncio.Event()
 
-        async def answer(request):
+        async def answer(asked):
             admitted.release()
-            await (gate.wait() if request.url.path == "/images" else asyncio.sleep(0))
+            await (gate.wait() if isinstance(asked, BatchRequest) else asyncio.sleep(0))
             return Response()
 
         endpoints = [Endpoint("/images", answer, BatchRequest), Endpoint("/state", answer, InterveneRequest)]

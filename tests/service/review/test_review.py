@@ -115,7 +115,7 @@ def test_other_sites_and_other_reviews_tabs_get_nothing(scores, refusal):
 def test_it_resumes_after_the_last_decision_and_comes_back_for_the_skipped(scores):
     console = Console(scores)
     last = console.job()["rows"] - 1
-    for row, fields, resume_at in [
+    for row, fields, next_open in [
         (0, {"label": "stop"}, 1),
         (5, {"overrides": {"shape": "circle"}}, 5),
         (5, {"none_of_these": True}, 6),
@@ -123,7 +123,7 @@ def test_it_resumes_after_the_last_decision_and_comes_back_for_the_skipped(score
         (0, {}, 0),
     ]:
         assert console.decide(row, **fields).is_success
-        assert Console(scores).job()["resume_at"] == resume_at
+        assert Console(scores).job()["next_open"] == next_open
     assert console.job()["reviewed"] == 2
 
 
@@ -160,7 +160,7 @@ def test_moved_and_changed_images(gcbm, calibrated, sign_images, tmp_path):
     assert "with --images" in gcbm("review", scores, "--all", "--port", 0, code=2).err
     shutil.copy(sign_images[1], moved / "replaced.jpg")
     console = Console(scores, everything=True, images=moved)
-    assert console.job()["resume_at"] == console.number("replaced.jpg")
+    assert console.job()["next_open"] == console.number("replaced.jpg")
     assert [row["path"] for row in rows_of(console.session.table)] == ["moved/kept.jpg"]
 
 
