@@ -15,6 +15,7 @@ import base64
 import hashlib
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from itertools import groupby
 from typing import IO, Any, NamedTuple, TypeVar
 
@@ -126,11 +127,14 @@ class Pipeline:
     ) -> Tensors:
         """As `predict`, but in arrays. Each image has a parsed row of `overrides`, and a trust."""
         plain = Outputs.joined(await asyncio.gather(*map(self._encode, pixels)))
-        return await on(self._explainer, self._answer_pass, plain, overrides, trusts)
+        tensors = await on(self._explainer, self._in_tensors, "predict", plain, overrides, trusts)
+        self._count_images(plain, tensors.get("novelty"))
+        return tensors
 
     async def answer_states(self, states: Floats, overrides: Floats, trusts: Sequence[Trust]) -> Tensors:
         """As `intervene`, but in arrays."""
-        return await on(self._correctors, self._answer_states, "intervene", states, overrides, trusts)
+        plain = await on(self._correctors, self._predictor.explainer.head, states)
+        return await on(self._correctors, self._in_tensors, "intervene", plain, overrides, trusts)
 
     async def _encoded(
         self,
@@ -158,18 +162,15 @@ class Pipeline:
     def _encode(self, pixels: Pixels) -> Awaitable[Outputs]:
         return asyncio.wrap_future(self._batcher.submit(pixels))
 
-    def _answer_pass(self, plain: Outputs, overrides: Floats, trusts: Sequence[Trust]) -> Tensors:
-        tensors = self._answer_states("predict", plain.state, overrides, trusts)
-        self._count_images(plain, tensors.get("novelty"))
-        return tensors
-
-    def _answer_states(
-        self, kind: Kind, states: Floats, overrides: Floats, trusts: Sequence[Trust]
-    ) -> Tensors:
-        alike = ((trust, list(rows)) for trust, rows in groupby(range(len(states)), trusts.__getitem__))
+    def _in_tensors(self, kind: Kind, plain: Outputs, overrides: Floats, trusts: Sequence[Trust]) -> Tensors:
+        """A row without overrides keeps its plain answer, and reports the trust that it was asked with."""
+        presumed = np.array([*map(self._model.presumed, trusts)], np.float32)
+        plain, parts = replace(plain, concept_maps=None, trust_used=presumed), []
         with self._metrics.timing("intervene" if kind == "intervene" else "explain"):
-            correct = self._predictor.explainer.correct
-            outputs = Outputs.joined(correct(states[rows], overrides[rows], trust) for trust, rows in alike)
+            for trust, alike in groupby(range(len(trusts)), trusts.__getitem__):
+                rows = np.array([*alike])
+                parts.append(self._predictor.explainer.corrected(plain.take(rows), overrides[rows], trust))
+            outputs = Outputs.joined(part.completed() for part in parts)
             if not outputs.is_finite():
                 raise StateError("A state holds values that no image gives. Predict the image again.")
             tensors = self._tensors(outputs)

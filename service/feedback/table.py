@@ -1,7 +1,8 @@
 """Decisions as a training table: `path`, `label`, and a column for each concept or exclusive group."""
 
+import csv
+import io
 import os
-import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -13,7 +14,6 @@ from gcbm_serve.tables import guard_formula
 from gcbm_serve.tables.points import POINTS_COLUMN, points_cell
 from service.feedback.correction import Said
 
-_NEEDS_QUOTES = re.compile(r'[",;\t\r\n]')  # A spreadsheet may split at ; or a tab, and run what follows.
 _KINDS = ("with a class", "of none of the classes", "with checked concepts but no class")
 
 
@@ -94,13 +94,14 @@ def write_table(file: Path, lines: Sequence[str]) -> None:
 
 
 def _line(cells: Iterable[str | float | None]) -> str:
-    return ",".join(map(_cell, cells))
+    texts, line = [*map(_text, cells)], io.StringIO()
+    # A spreadsheet may split at ; or a tab too, and run what follows.
+    may_split = any(mark in "".join(texts) for mark in ";\t")
+    csv.writer(line, quoting=csv.QUOTE_ALL if may_split else csv.QUOTE_MINIMAL).writerow(texts)
+    return line.getvalue().removesuffix("\r\n")
 
 
-def _cell(value: str | float | None) -> str:
-    if value is None:
-        return ""
-    if not isinstance(value, str):
-        return {0.0: "false", 1.0: "true"}.get(value, str(value))
-    safe = guard_formula(value)
-    return '"' + safe.replace('"', '""') + '"' if _NEEDS_QUOTES.search(safe) else safe
+def _text(value: str | float | None) -> str:
+    if isinstance(value, str):
+        return guard_formula(value)
+    return {None: "", 0.0: "false", 1.0: "true"}.get(value, str(value))

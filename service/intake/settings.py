@@ -1,10 +1,10 @@
 """The service's settings. Each is the environment variable `GCBM_` + its name in capitals."""
 
-import os
 from pathlib import Path
 from typing import Annotated
 
 from pydantic import Field, PositiveFloat, PositiveInt, ValidationError, ValidationInfo, field_validator
+from pydantic_settings import BaseSettings, SettingsConfigDict
 from typing_extensions import Self
 
 from gcbm_serve.bundle.artifacts import packaged_runs
@@ -45,7 +45,9 @@ class Limits(Record):
         return min(self.max_images, self.max_queue)
 
 
-class ServiceSettings(Limits):
+class ServiceSettings(Limits, BaseSettings):
+    model_config = SettingsConfigDict(env_prefix="GCBM_")
+
     # An empty value is a mistake, such as a secret that a template left out. It must not mean "unset".
     model: Annotated[str, Field(min_length=1)] | None = None
     """A bundle's folder or tag, or a packaged model's name. `birds` if unset."""
@@ -76,6 +78,11 @@ class ServiceSettings(Limits):
             raise ValueError("it takes the path of a file, such as feedback.sqlite")
         return value
 
+    @field_validator("*", mode="before")
+    @classmethod
+    def _stripped(cls, value: object) -> object:
+        return value.strip() if isinstance(value, str) else value
+
     @field_validator("feedback_images")
     @classmethod
     def _has_a_store(cls, value: bool, info: ValidationInfo) -> bool:
@@ -85,11 +92,8 @@ class ServiceSettings(Limits):
 
     @classmethod
     def from_environment(cls) -> Self:
-        given = {
-            name: os.environ[variable(name)] for name in cls.model_fields if variable(name) in os.environ
-        }
         try:
-            return cls.model_validate({name: value.strip() for name, value in given.items()})
+            return cls()
         except ValidationError as error:
             problem = error.errors()[0]
             name, cause = variable(str(problem["loc"][0])), problem["msg"].removeprefix("Value error, ")

@@ -61,13 +61,24 @@ def test_a_port_in_use_is_named():
     ("name", "value"),
     [
         *(("GCBM_MAX_QUEUE", "0"), ("GCBM_WORKERS", "two"), ("GCBM_API_KEY", " "), ("GCBM_MODEL", "")),
-        *(("GCBM_FEEDBACK", ""), ("GCBM_FEEDBACK", "False"), ("GCBM_FEEDBACK_IMAGES", "true")),
+        *(("GCBM_FEEDBACK", ""), ("GCBM_FEEDBACK", " False"), ("GCBM_FEEDBACK_IMAGES", "true")),
     ],
 )
 def test_a_wrong_setting_is_named(monkeypatch, name, value):
     monkeypatch.setenv(name, value)
     with pytest.raises(SettingsError, match=name):
         ServiceSettings.from_environment()
+
+
+def test_a_setting_loses_its_padding(monkeypatch):
+    for name, value in {"API_KEY": "secret\n", "FEEDBACK": " a.sqlite", "FEEDBACK_IMAGES": "true "}.items():
+        monkeypatch.setenv(f"GCBM_{name}", value)
+    settings = ServiceSettings.from_environment()
+    assert (settings.api_key, str(settings.feedback), settings.feedback_images) == (
+        "secret",
+        "a.sqlite",
+        True,
+    )
 
 
 def test_help_needs_no_bentoml():

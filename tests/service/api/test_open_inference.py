@@ -57,6 +57,7 @@ def assert_answers(result, expected):
         result.as_numpy("class_probs").max(1), [e.confidence for e in expected], atol=1e-4
     )
     np.testing.assert_allclose(result.as_numpy("novelty"), [one.novelty for one in expected], atol=1e-4)
+    np.testing.assert_allclose(result.as_numpy("trust_used"), [one.trust for one in expected], atol=1e-4)
     assert result.as_numpy("needs_review").tolist() == [one.needs_review for one in expected]
 
 
@@ -96,7 +97,7 @@ def test_fifty_photos_get_the_predictors_answers(nvidia, reference, sign_images)
 
 @pytest.mark.parametrize("binary", [True, False])
 def test_every_way_to_send_an_image(nvidia, reference, image, binary):
-    wanted = ("label", "concept_probs", "class_probs", "novelty", "needs_review")
+    wanted = ("label", "concept_probs", "class_probs", "novelty", "trust_used", "needs_review")
     outputs = [triton.InferRequestedOutput(name, binary) for name in wanted]
     for given in (
         {"image": files(image if binary else base64.encodebytes(image))},
@@ -123,6 +124,11 @@ def test_overrides_for_all_for_each_and_on_the_head(nvidia, reference, sign_imag
     weighed, trusted = (reference.predict_batch(photos, [named, None], trust=one) for one in (None, 1))
     assert weighed[0].label != trusted[0].label
     assert_answers(nvidia.infer("gcbm", tensors(image=images, concept_override=override)), weighed)
+    for trust in (0.4, "auto"):
+        asked = nvidia.infer(
+            "gcbm", tensors(image=images, concept_override=override), parameters={"trust": trust}
+        )
+        assert_answers(asked, reference.predict_batch(photos, [named, None], trust=trust))
     again = {"state": for_all.as_numpy("state"), "concept_override": override}
     maker = for_all.get_response()["parameters"]
     assert_answers(nvidia.infer("gcbm_head", tensors(**again), model_version="1", parameters=maker), weighed)

@@ -15,10 +15,11 @@ import pytest
 
 from gcbm_serve import OutputError, Predictor
 from gcbm_serve.tables import read_override_table
-from service.feedback.correction import Decision, as_columns, correction_of
+from service.feedback.correction import Decision, Said, as_columns, correction_of
 from service.feedback.extraction import write_answers
 from service.feedback.formats import FORMAT_VERSION
 from service.feedback.store import FeedbackStore, StoredImage
+from service.feedback.table import CorrectionsTable
 from tests.reviewing import filled_cells
 
 FORMATS = Path(__file__).parents[2] / "formats" / "feedback"
@@ -126,6 +127,13 @@ def test_awkward_text_runs_in_no_spreadsheet_and_reads_back(
     assert not [text for text in [*cells, *cells.values()] if text.startswith(("=", "+", "-", "@"))]
     (row,) = read_override_table(table, model.manifest)
     assert (row.path, row.overrides, cells["label"]) == (path, overrides, "'=cmd()")
+
+
+@pytest.mark.parametrize("path", ["a;=1+1", "a\t=1+1", "a,=1+1", "a\r=1+1", "a\n=1+1"])
+def test_no_spreadsheet_splits_a_cell(predictor, path):
+    table = CorrectionsTable([predictor.manifest])
+    table.put(path, Said(label="stop"))
+    assert table.lines()[1].startswith(f'"{path}",')
 
 
 def test_mistakes(gcbm, file, signs, tmp_path):
