@@ -80,6 +80,7 @@ class ConceptService:
         self._manifest = predictor.manifest
         self._info = ModelInfo.of(
             predictor.manifest,
+            precision=predictor.manifest.precision,
             backend=predictor.backend,
             example=None if settings.model else EXAMPLE_MODEL,
             workers=settings.workers,

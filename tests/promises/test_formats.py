@@ -27,9 +27,8 @@ STORED = {
     "gcbm_serve/bundle/artifacts.py:BUNDLE": ("*/bundle/manifest.json", IN_JSON),
     "gcbm_serve/records/state.py:_VERSION": ("*/expected.json", r'"state": "v(\d+)\.'),
     "gcbm_serve/bundle/engines.py:ENGINE": ("engines/*/engine.json", IN_JSON),
-    # These two are opened by the tests of their own packages.
+    # The tests of its own package open it, as they do every format of the feedback store.
     "gcbm_serve/batch/store/record.py:FORMAT_VERSION": ("jobs/**/job.json", IN_JSON),
-    "service/feedback/store.py:FORMAT_VERSION": ("feedback/*/store.sql", r"user_version *= *(\d+)"),
 }
 """Where each format's version is set, its frozen samples, and how one of them gives its version."""
 
