@@ -29,7 +29,7 @@ def run_until_killed(writes, delay):
     """The kill comes `delay` seconds after the job has staged `writes` files, or else the merged one."""
     (hear, tell), pid = os.pipe(), os.fork()
     if pid == 0:
-        flush, staged = storage._flush, itertools.count(1)
+        flush, staged = storage.flush, itertools.count(1)
 
         def announce(path):
             number, is_merged = next(staged), path.name.startswith(".out.parquet.")
@@ -39,7 +39,7 @@ def run_until_killed(writes, delay):
                 time.sleep(100)  # However late the kill is, the job has not got far.
             flush(path)
 
-        storage._flush = announce
+        storage.flush = announce
         try:
             bundle, source, out, overrides = sys.argv[1:]
             gcbm_serve.score(bundle, source, out, overrides=overrides, keep_state=True)

@@ -83,7 +83,7 @@ def test_a_disk_that_fills_at_any_write(score, photos, expected):
                 raise OSError(errno.ENOSPC, "No space left on device")
 
         with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(storage, "_flush", flush)
+            patch.setattr(storage, "flush", flush)
             try:
                 score(photos, out)
                 break
