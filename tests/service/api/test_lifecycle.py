@@ -13,6 +13,7 @@ import psutil
 import pytest
 
 from gcbm_serve import SettingsError
+from gcbm_serve.options.service import ServeOptions
 from gcbm_serve.system.entry_points import PACKAGES_ROOT
 from gcbm_serve.system.local_server import ServerError, local_server, serving
 from gcbm_serve.system.processes import usable_cores
@@ -54,7 +55,7 @@ def test_a_port_in_use_is_named():
     with socket.create_server(("127.0.0.1", 0)) as taken:
         port = taken.getsockname()[1]
         with pytest.raises(SettingsError, match=f"port {port}: Address already in use"):
-            serve(port=port)
+            serve(ServeOptions(port=port))
 
 
 @pytest.mark.parametrize(
