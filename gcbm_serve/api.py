@@ -102,7 +102,7 @@ def calibrate(options: CalibrateOptions) -> dict[str, Any]:
     `target_accuracy`, `coverage`, `accuracy`, `accuracy_interval`, `images`, `trust` and the `reliability` of
     each question.
     """
-    return cast(dict[str, Any], call("calibrate", **vars(options)))
+    return cast(dict[str, Any], call("calibrate", options))
 
 
 @_takes(CompareOptions)

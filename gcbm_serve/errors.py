@@ -1,7 +1,7 @@
 """Mistakes that a user can mend.
 
 Each message names the cause and, where there is one, the fix. The command line prints it and exits
-with 2; the service answers with a 4xx that carries `code`. Any other exception is a fault of ours.
+with `exit_code`; the service answers with a 4xx that carries `code`. Any other exception is a fault of ours.
 """
 
 from collections.abc import Iterable
@@ -14,6 +14,7 @@ class GcbmError(Exception):
     """The base of every error that is meant for a user."""
 
     code = "error"
+    exit_code = 2
 
 
 class ImageError(GcbmError, ValueError):

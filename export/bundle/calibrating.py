@@ -11,7 +11,8 @@ from gcbm_serve.bundle.engines import engine_folders
 from gcbm_serve.bundle.manifest import AnyIndex, Manifest
 from gcbm_serve.bundle.model_store import check_not_stored
 from gcbm_serve.bundle.opening import Bundle
-from gcbm_serve.errors import OutputError, SettingsError, quoted
+from gcbm_serve.errors import OutputError, SettingsError
+from gcbm_serve.options.export import CalibrateOptions
 from gcbm_serve.records.trust import Weighing
 from gcbm_serve.system.entry_points import call
 from gcbm_serve.system.folders import copy_into, replacing
@@ -20,30 +21,19 @@ from gcbm_serve.system.terminal import notice
 from training.calibration.answers import reliabilities, with_answers
 from training.calibration.fit import Goals
 from training.calibration.goals import can_retarget, retargeted, without_stale_metrics
-from training.metrics.sensitivities import Sensitivities, parse_sensitivities
+from training.metrics.sensitivities import parse_sensitivities
 
 _STORE_SUFFIXES = (".sqlite", ".sqlite3", ".db")
 
 
-def calibrate(**options: Any) -> dict[str, Any]:
-    """See `gcbm_serve.calibrate`."""
-    return summary(recalibrate(**options))
+def calibrate(options: CalibrateOptions) -> dict[str, Any]:
+    return summary(recalibrate(options))
 
 
-def recalibrate(
-    model: StrPath,
-    target_accuracy: float | None,
-    answers: StrPath | None,
-    sensitivity: Sensitivities | None,
-    **where: Any,
-) -> AnyIndex:
-    """Fit the model's new records, and store them. `where` is for `open_model`."""
-    if target_accuracy is not None and not (
-        isinstance(target_accuracy, int | float) and 0 < target_accuracy < 1
-    ):
-        raise SettingsError(
-            f"The target accuracy must lie between 0 and 1, as 0.99 does, not {quoted(target_accuracy)}."
-        )
+def recalibrate(options: CalibrateOptions) -> AnyIndex:
+    """Fit the model's new records, and store them."""
+    model, target_accuracy, answers = options.model, options.target_accuracy, options.answers
+    where = options.data, options.images, options.embeddings
     kind, folder = locate(model)
     check_not_stored(folder)
     if folder.resolve() in map(Path.resolve, packaged_runs().values()):
@@ -55,21 +45,20 @@ def recalibrate(
         before = kind.read_index(folder, AnyIndex)
         kind.verify(folder, before.files, required=())
         goals = Goals.of(before.calibration)
-        targets = {**goals.sensitivity, **parse_sensitivities(sensitivity, before.classes)}
+        targets = {**goals.sensitivity, **parse_sensitivities(options.sensitivity, before.classes)}
         goals = Goals(
             target_accuracy or goals.accuracy, {name: goal for name, goal in targets.items() if goal}
         )
-        new_data = any(where[name] for name in ("data", "images", "embeddings"))
         to_equip = not before.weighs and (answers or (not target_accuracy and _knows_its_data(model)))
-        if new_data or to_equip or not can_retarget(before.calibration, goals):
+        if any(where) or to_equip or not can_retarget(before.calibration, goals):
             from training.calibration.refit import recalibrated  # Only this way needs PyTorch, which is slow.
             from training.runs.opened import open_model
 
-            index = recalibrated(before, open_model(model, **where), goals)
+            index = recalibrated(before, open_model(model, *where, options.encoder), goals)
         else:
             index = retargeted(before, goals)
         if answers:
-            index = index.model_copy(update={"weighing": _learned(index, Path(answers).expanduser())})
+            index = index.model_copy(update={"weighing": _learned(index, Path(answers))})
         index = without_stale_metrics(index, before.calibration)
         copy_into(staged, folder)
         if kind is BUNDLE:

@@ -1,12 +1,7 @@
 """`gcbm export`, `tune`, `calibrate`, `build-engine` and `qualify`. Each loads what it needs as it runs."""
 
 import json
-from collections.abc import Iterator
-from contextlib import contextmanager
 
-import typer
-
-from export.checks import GateError
 from gcbm_serve.bundle.engines import BuildOptions
 from gcbm_serve.bundle.opening import open_bundle
 from gcbm_serve.commands.display import describe_calibration, describe_trust
@@ -22,23 +17,12 @@ from gcbm_serve.system.entry_points import call
 from gcbm_serve.system.terminal import notice, say
 
 
-@contextmanager
-def _exit_if_refused() -> Iterator[None]:
-    """A result that was made, measured and refused is no mistake of the user's, so the exit code is 1."""
-    try:
-        yield
-    except GateError as error:
-        notice(f"Error: {error}")
-        raise typer.Exit(1) from error
-
-
 def export(options: ExportOptions) -> None:
     """No bundle is written unless its graphs agree with PyTorch.
 
     If an fp16 or int8 variant strays too far from fp32, it is refused and the exit code is 1.
     """
-    with _exit_if_refused():
-        call("export", options)
+    call("export", options)
     if options.portable:
         print(f"Wrote the portable graph {options.portable}.")
     if options.triton:
@@ -70,7 +54,7 @@ def tune(options: TuneOptions) -> None:
 def calibrate(options: CalibrateOptions, as_json: AsJson = False) -> None:
     from export.bundle.calibrating import recalibrate, summary
 
-    calibrated = recalibrate(**vars(options))
+    calibrated = recalibrate(options)
     if as_json:
         print(json.dumps(summary(calibrated)))
         return
@@ -86,8 +70,7 @@ def build_engine(options: BuildEngineOptions, engine: BuildOptions) -> None:
     """
     from export.targets.engine.build import build
 
-    with _exit_if_refused():
-        print(f"Wrote the engine {build(options.bundle, engine, options.timing_cache, options.images)}.")
+    print(f"Wrote the engine {build(options.bundle, engine, options.timing_cache, options.images)}.")
 
 
 def qualify(options: QualifyOptions) -> bool:

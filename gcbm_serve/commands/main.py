@@ -12,8 +12,6 @@ from gcbm_serve import __version__
 from gcbm_serve.errors import GcbmError
 from gcbm_serve.system.entry_points import ENTRY_POINTS, entered
 
-USER_MISTAKE = 2
-
 
 def main(args: list[str] | None = None) -> None:
     # PyTorch's threads spin while they wait, which on a shared machine slows training tenfold.
@@ -25,7 +23,7 @@ def main(args: list[str] | None = None) -> None:
             build_app(stack, chosen)(args, prog_name="gcbm")
     except GcbmError as error:
         typer.echo(f"Error: {error}", err=True)
-        sys.exit(USER_MISTAKE)
+        sys.exit(error.exit_code)
 
 
 def build_app(stack: ExitStack, chosen: str | None) -> typer.Typer:

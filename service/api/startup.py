@@ -14,7 +14,6 @@ from pathlib import Path
 import psutil
 
 from gcbm_serve.bundle.opening import open_bundle
-from gcbm_serve.commands.main import USER_MISTAKE
 from gcbm_serve.errors import BackendError, GcbmError, SettingsError
 from gcbm_serve.inference.predictor import Predictor
 from gcbm_serve.system.entry_points import PACKAGES_ROOT
@@ -33,7 +32,7 @@ def exit_on_mistake() -> Iterator[None]:
         yield
     except GcbmError as error:
         print(f"Error: {error}", file=sys.stderr)
-        sys.exit(USER_MISTAKE)
+        sys.exit(error.exit_code)
 
 
 def prepare_workers() -> None:

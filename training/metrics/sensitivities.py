@@ -3,9 +3,8 @@
 from collections.abc import Mapping, Sequence
 
 from gcbm_serve.errors import SettingsError, did_you_mean, quoted
+from gcbm_serve.options.fields import Sensitivities
 from gcbm_serve.tables.cells import Names
-
-Sensitivities = Mapping[str, float] | Sequence[str] | str
 
 
 def parse_sensitivities(given: Sensitivities | None, classes: Sequence[str]) -> dict[str, float]:
