@@ -15,6 +15,12 @@ export function setText(element, text) {
   if (element.textContent !== text) element.textContent = text;
 }
 
+/** An element that has nothing to say is hidden. */
+export function showText(element, text) {
+  element.hidden = !text;
+  setText(element, text || "");
+}
+
 /** Unlike `disabled`, this leaves the keyboard's focus on a button that has just done its last job. */
 export function setEnabled(button, enabled) {
   button.setAttribute("aria-disabled", !enabled);

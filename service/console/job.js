@@ -1,4 +1,4 @@
-// The rows of a batch job under `gcbm review`, a page at a time. A row's number is its place in the queue.
+// The rows of a batch job under `gcbm review`, a page at a time. A row's number is its rank in the queue.
 
 import { Review } from "./review.js";
 

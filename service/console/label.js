@@ -1,7 +1,7 @@
 // `gcbm label`: a grid of images for one concept. Those that are left unchosen are saved as "no".
 
 import { Api } from "./api.js";
-import { byId, html, setText } from "./elements.js";
+import { byId, html, setText, showText } from "./elements.js";
 import { count } from "./format.js";
 
 const WORDS = new Map([
@@ -27,8 +27,7 @@ async function act(work) {
   try {
     await work();
   } catch (error) {
-    byId("failure").hidden = false;
-    setText(byId("failure"), error.message);
+    showText(byId("failure"), error.message);
   }
   busy = false;
   enable();

@@ -7,15 +7,13 @@ import { listenForKeys } from "./keyboard.js";
 import { Session } from "./session.js";
 import { answerView } from "./views/answer.js";
 import { conceptsView } from "./views/concepts.js";
-import { contrastView } from "./views/contrast.js";
 import { frameView } from "./views/frame.js";
 import { graphView } from "./views/graph.js";
 import { askKey } from "./views/key_dialog.js";
 import { othersView } from "./views/others.js";
-import { pagerView } from "./views/pager.js";
 import { placesView } from "./views/places.js";
-import { pointersView } from "./views/pointers.js";
 import { queueView } from "./views/queue.js";
+import { reasonsView } from "./views/reasons.js";
 import { regionView } from "./views/region.js";
 import { savingView } from "./views/saving.js";
 import { truthView } from "./views/truth.js";
@@ -27,15 +25,13 @@ const views = [
   frameView(session),
   savingView(session),
   queueView(session),
-  pagerView(session),
   answerView(session),
   placesView(session),
   regionView(session),
-  contrastView(session, concepts.reveal),
+  reasonsView(session, concepts.reveal),
   truthView(session),
   othersView(session),
-  concepts,
-  pointersView(session, concepts.reveal),
+  concepts.render,
   graphView(session, concepts.reveal),
 ];
 
@@ -46,7 +42,7 @@ session.addEventListener("change", () => {
     const { model, selected: review } = session;
     // Just after the model was replaced, an old answer's concepts are not the new model's.
     const answer = model && review?.answer?.model_id === model.id ? review.answer : null;
-    for (const view of views) view.render({ model, review, answer });
+    for (const render of views) render({ model, review, answer });
   });
 });
 

@@ -97,7 +97,7 @@ export class Session extends EventTarget {
     return review && this.update(review);
   }
 
-  /** Select the image `offset` places further down the queue. */
+  /** Select the image `offset` rows further down the queue. */
   step(offset) {
     if (this.selected) this.source.step(offset);
   }

@@ -54,7 +54,7 @@ export class Sheet {
   }
 
   /** What goes into a table: only what a person said, and nothing that is contested. */
-  get verdict() {
+  get consensus() {
     const topics = this.#topics();
     return new Map([...this.shown].filter(([topic]) => topics.includes(topic) && !this.#isContested(topic)));
   }

@@ -40,7 +40,7 @@ export class Uploads {
 
   /** Those that a table has a row for. */
   get decided() {
-    return this.listed.filter((review) => review.sheet?.verdict.size > 0);
+    return this.listed.filter((review) => review.sheet?.consensus.size > 0);
   }
 
   get counts() {

@@ -1,6 +1,6 @@
 // The image, and the classes that the model gives it.
 
-import { byId, html, setText } from "../elements.js";
+import { byId, html, setText, showText } from "../elements.js";
 import { listOf, novelty, percent } from "../format.js";
 
 const REASONS = new Map([
@@ -22,7 +22,7 @@ export function answerView(session) {
   byId("dismiss").onclick = (event) => event.detail < 2 && session.dismiss();
   byId("at-word").onclick = () => session.toggleTrust();
 
-  function render({ model, review, answer }) {
+  return ({ model, review, answer }) => {
     if (!review) return;
     for (const each of [image, echo]) {
       if (!review.url) each.removeAttribute("src");
@@ -55,15 +55,12 @@ export function answerView(session) {
     setText(byId("answer-echo"), answer ? `${percent(answer.confidence)} ${label}` : "");
     const isCorrected = answer?.concepts.some(({ overridden }) => overridden);
     setText(byId("earlier"), isCorrected ? earlier(model, review.first, answer) : "");
-    byId("by-rule").hidden = !answer?.by_rule;
     const likeliest = answer?.by_rule && model.classTitle(answer.classes[0].name);
-    setText(byId("by-rule"), likeliest ? `The sensitivity target gave this label. The pulls are for ${likeliest}.` : "");
+    showText(byId("by-rule"), likeliest && `The sensitivity target gave this label. The pulls are for ${likeliest}.`);
     showFlag(review, answer);
     showDoubt(model, review, isCorrected ? answer : null);
     byId("classes").replaceChildren(...(answer?.classes ?? []).map((each) => classRow(model, each)));
-  }
-
-  return { render };
+  };
 }
 
 /** A model that was never calibrated has no novelty and marks little, which is no assurance. */
@@ -98,6 +95,6 @@ function earlier(model, { label, confidence }, answer) {
 
 function classRow(model, { name, probability }) {
   const share = html("span", { class: "number" }, percent(probability));
-  const title = html("span", { class: "name" }, model.classTitle(name));
+  const title = html("span", { class: "name clipped" }, model.classTitle(name));
   return html("li", { "--share": probability, title: name }, title, share);
 }

@@ -9,7 +9,7 @@ export class ConceptRow {
     this.concept = concept;
     const named = concept.group ? `${concept.group.name}: ${concept.value}` : concept.name;
     const button = (kind, text, label, present) =>
-      html("button", { class: kind, tabindex: -1, "aria-label": label, onclick: () => check(present) }, text);
+      html("button", { class: `${kind} small`, tabindex: -1, "aria-label": label, onclick: () => check(present) }, text);
     this.buttons = concept.group?.exclusive
       ? [button("yes", "Choose", `Choose ${named}`, true)]
       : [
@@ -20,13 +20,14 @@ export class ConceptRow {
     this.mark = html("small", { class: "mark" });
     this.probability = html("span", { class: "number probability" });
     this.pull = html("span", { class: "number" });
+    const caption = html("span", { class: "clipped" }, concept.caption);
     const readings = `concept-${concept.index}`;
     this.element = html(
       "div",
       { class: "concept", "data-concept": concept.name },
-      html("span", { class: "name", title: concept.name }, html("span", {}, concept.caption), this.move, this.mark),
-      html("span", { class: "presence", id: `${readings}-presence` }, html("i"), this.probability),
-      html("span", { class: "pull", id: `${readings}-pull` }, html("i"), this.pull),
+      html("span", { class: "name clipped", title: concept.name }, caption, this.move, this.mark),
+      html("span", { class: "presence bar small", id: `${readings}-presence` }, html("i"), this.probability),
+      html("span", { class: "pull bar small", id: `${readings}-pull` }, html("i"), this.pull),
       html("span", { class: "checks" }, ...this.buttons),
     );
     for (const each of this.buttons)

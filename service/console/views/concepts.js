@@ -1,4 +1,4 @@
-// The concepts by group. Rows are made once for a model and then updated, so the focus stays where it is.
+// The concepts by group, and which to check next. Rows are made once for a model, so the focus stays put.
 
 import { byId, html, setText } from "../elements.js";
 import { isVisible, matches } from "../format.js";
@@ -16,6 +16,7 @@ export function conceptsView(session) {
   let rows = [];
   let built = null;
   let last = {};
+  let suggestedFor;
   /** The list is one stop for the Tab key, and this is the button that it stops at. */
   let stop = null;
 
@@ -33,6 +34,7 @@ export function conceptsView(session) {
 
   function render({ model, review, answer }, refilter = false) {
     list.inert = !answer;
+    if (answer !== suggestedFor) suggest(model, review, answer);
     if (!answer || !review.sheet || (!refilter && answer === last.answer && review.answers === last.answers)) return;
     last = { model, review, answer, answers: review.answers };
     if (built !== model) build(model);
@@ -50,6 +52,16 @@ export function conceptsView(session) {
     }
     byId("no-concepts").hidden = visible().length > 0;
     if (!stop?.isConnected || stop.closest("[hidden]")) setStop(visible()[0]?.buttons[0]);
+  }
+
+  function suggest(model, review, answer) {
+    suggestedFor = answer;
+    const chip = ({ name, concepts }) =>
+      html("button", { class: "chip small clipped", title: name, onclick: () => reveal(concepts) }, model.title(name));
+    const chips = (answer?.suggestions ?? []).filter(({ worthwhile }) => worthwhile).map(chip);
+    const wereAsked = answer && answer !== review.first;
+    const lead = chips.length > 0 ? "Check next" : wereAsked ? "No further check is worth making." : "";
+    byId("suggestions").replaceChildren(html("span", { class: "quiet" }, lead), ...chips);
   }
 
   /** Bring some concepts into view, and put the focus on the likeliest of them. */
@@ -108,6 +120,6 @@ export function conceptsView(session) {
 function section(model, question, members) {
   const elements = members.map((row) => row.element);
   if (question.lone) return html("section", { class: "lone" }, ...elements);
-  const heading = html("h3", { title: question.name }, model.title(question.name), html("small", {}, question.exclusive ? "one of" : "any of"));
+  const heading = html("h3", { title: question.name }, model.title(question.name), html("small", { class: "quiet" }, question.exclusive ? "one of" : "any of"));
   return html("section", { role: "group", "aria-label": question.name }, heading, ...elements);
 }

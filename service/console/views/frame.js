@@ -1,6 +1,6 @@
 // What surrounds the panels: the header, the banners and the welcome.
 
-import { byId, setText } from "../elements.js";
+import { byId, setText, showText } from "../elements.js";
 import { count } from "../format.js";
 
 export function frameView(session) {
@@ -16,7 +16,7 @@ export function frameView(session) {
     main.addEventListener(act, () => session.uploads.stay(), { passive: true });
   }
 
-  function render({ model, review }) {
+  return ({ model, review }) => {
     byId("uploading").hidden = !session.started || Boolean(session.job);
     byId("welcome").hidden = byId("uploading").hidden || Boolean(review);
     main.hidden = document.querySelector("footer").hidden = !review;
@@ -40,12 +40,7 @@ export function frameView(session) {
     const sizes = [count(model.classes.length, "class"), count(model.concepts.size, "concept")];
     const facts = [job?.name, kind, ...sizes, backend, model.id.slice(0, 8)];
     setText(byId("model"), facts.filter(Boolean).join(" · "));
-    byId("example").hidden = !example;
-    setText(
-      byId("example"),
-      `This is the packaged example “${example}”. Set GCBM_MODEL to serve your own bundle.`,
-    );
-  }
-
-  return { render };
+    const hint = "Set GCBM_MODEL to serve your own bundle.";
+    showText(byId("example"), example && `This is the packaged example “${example}”. ${hint}`);
+  };
 }

@@ -25,33 +25,29 @@ export function graphView(session, reveal) {
     const nodes = chooseNodes(model, review.first, checks, answer, moves, Math.floor(height / LEAST_ROW));
     const row = Math.min(MOST_ROW, height / nodes.length);
     const x = Math.round(0.26 * width);
-    const places = new Map(nodes.map((node, at) => [node.name, { ...node, y: row * (at + 0.5) }]));
+    const nodeAt = new Map(nodes.map((node, at) => [node.name, { ...node, y: row * (at + 0.5) }]));
 
-    const edges = model.edges.filter(({ source, target }) => places.has(source) && places.has(target));
-    const carried = edges.filter(({ source, target }) => places.get(source).overridden && moves.has(target));
+    const edges = model.edges.filter(({ source, target }) => nodeAt.has(source) && nodeAt.has(target));
+    const carried = edges.filter(({ source, target }) => nodeAt.get(source).overridden && moves.has(target));
     const quiet = edges.filter((edge) => !carried.includes(edge)).slice(0, MOST_QUIET_EDGES);
     const arc = (kind) => (edge) =>
-      edgeArc(edge, kind, places, x, row * (nodes.length - 1), Math.abs(model.edges[0].weight));
+      edgeArc(edge, kind, nodeAt, x, row * (nodes.length - 1), Math.abs(model.edges[0].weight));
     ruler.font = `600 12.5px ${getComputedStyle(drawing).fontFamily}`; // The widest that a node's text gets.
     const roomBeside = (reading) => width - x - 4 * RADIUS - ruler.measureText(reading).width;
 
     drawing.replaceChildren(
       ...quiet.map(arc(carried.length > 0 ? "faint" : "")),
       ...carried.map(arc("carried")),
-      ...[...places.values()].map(({ name, y, probability, overridden }) => {
+      ...[...nodeAt.values()].map(({ name, y, probability, overridden }) => {
         const move = moves.get(name);
         const reading = `${move ? `${percent(move.before)} → ` : overridden ? "set " : ""}${percent(probability)}`;
         const kind = checks.has(name) ? "set checked" : overridden ? "set" : move ? "moved" : "";
         return svg(
           "g",
-          { class: `node ${kind}`, onclick: () => reveal([name]) },
+          { class: `node small ${kind}`, onclick: () => reveal([name]) },
           svg("title", {}, name),
           svg("circle", { cx: x, cy: y, r: RADIUS, "--share": probability }),
-          svg(
-            "text",
-            { x: x + 2 * RADIUS, y },
-            shorten(model.concepts.get(name).title, roomBeside(reading)),
-          ),
+          svg("text", { x: x + 2 * RADIUS, y }, shorten(model.concepts.get(name).title, roomBeside(reading))),
           svg("text", { x: width, y, class: "reading" }, reading),
         );
       }),
@@ -68,13 +64,11 @@ export function graphView(session, reveal) {
 
   new ResizeObserver(() => last.answer && last.review.first && draw()).observe(drawing);
 
-  function render(shown) {
+  return (shown) => {
     const changed = shown.answer !== last.answer;
     last = shown;
     if (changed) draw();
-  }
-
-  return { render };
+  };
 }
 
 /** What was set, then what moved most, then the ends of the edges that bear most on the answer. */
@@ -102,8 +96,8 @@ function chooseNodes(model, first, checks, answer, moves, most) {
   return answer.concepts.filter(({ name }) => chosen.has(name));
 }
 
-function edgeArc({ source, target, weight }, kind, places, x, span, strongest) {
-  const [from, to] = [places.get(source).y, places.get(target).y];
+function edgeArc({ source, target, weight }, kind, nodeAt, x, span, strongest) {
+  const [from, to] = [nodeAt.get(source).y, nodeAt.get(target).y];
   const edge = x - RADIUS - 2;
   const height = Math.abs(to - from) / 2;
   const reach = (edge - 2) * ((2 * height) / span) ** 0.75;

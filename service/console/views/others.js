@@ -28,14 +28,14 @@ export function othersView(session) {
     const heading = `${isOpen ? "Reviewers disagree on" : "Settled:"} ${model.title(topic)}`;
     return html(
       "div",
-      { class: isOpen ? "difference open" : "difference", role: "group", "aria-label": heading },
+      { class: `difference row note ${isOpen ? "warning" : ""}`, role: "group", "aria-label": heading },
       html("span", {}, isOpen ? `${heading}. Settle it:` : heading),
       ...firsts.map(choice),
       html("button", { onclick: settle(undefined) }, "Leave blank"),
     );
   }
 
-  function render({ model, review }) {
+  return ({ model, review }) => {
     const sheet = review?.sheet;
     const others = [...(sheet?.others ?? [])];
     // Made anew only when it differs, so that a button doesn't vanish between a press and its release.
@@ -46,7 +46,5 @@ export function othersView(session) {
     const parts = others.map(([reviewer, answers]) => said(model, reviewer, answers));
     panel.replaceChildren(...parts, ...(sheet?.differences ?? []).map((topic) => difference(model, sheet, topic)));
     panel.hidden = panel.children.length === 0;
-  }
-
-  return { render };
+  };
 }

@@ -23,7 +23,7 @@ export function placesView(session) {
     if ([x, y].every((each) => each >= 0 && each <= 1)) session.edit((sheet) => sheet.say(topic, { x, y }));
   };
 
-  function render({ model, review, answer }) {
+  return ({ model, review, answer }) => {
     byId("places").hidden = !model?.description.places;
     canvas.hidden = true;
     if (!review || byId("places").hidden) return;
@@ -43,9 +43,7 @@ export function placesView(session) {
     const scale = SIDE / Math.max(image.naturalWidth, image.naturalHeight);
     [canvas.width, canvas.height] = [image.naturalWidth * scale, image.naturalHeight * scale];
     draw(canvas, place, review.located.window, point);
-  }
-
-  return { render };
+  };
 }
 
 function note(place, point) {

@@ -1,6 +1,6 @@
-// The list of images.
+// The list of images, and the pages of a batch job's.
 
-import { byId, html, setText } from "../elements.js";
+import { byId, html, setEnabled, setText } from "../elements.js";
 import { novelty, percent } from "../format.js";
 import { NO_CLASS } from "../sheet.js";
 
@@ -15,11 +15,14 @@ export function queueView(session) {
     event.preventDefault();
     session.step(offset);
   };
+  const turn = (pages) => session.job.show(session.job.first + pages * session.job.description.page_rows);
+  byId("earlier-page").onclick = () => turn(-1);
+  byId("later-page").onclick = () => turn(1);
 
   function itemOf(review) {
     if (!items.has(review)) {
       const thumbnail = html("img", { loading: "lazy", decoding: "async", alt: "" });
-      const [label, detail] = [html("strong"), html("small")];
+      const [label, detail] = [html("strong", { class: "clipped" }), html("small", { class: "clipped quiet" })];
       const button = html("button", { title: review.path, onclick: () => session.select(review) });
       button.append(thumbnail, label, detail);
       items.set(review, { row: html("li", {}, button), button, thumbnail, label, detail });
@@ -27,15 +30,15 @@ export function queueView(session) {
     return items.get(review);
   }
 
-  function render({ model, review: selected }) {
+  return ({ model, review: selected }) => {
     const { source } = session;
     const { listed } = source;
     const focused = list.contains(document.activeElement);
-    let place = list.firstChild;
+    let slot = list.firstChild;
     for (const review of listed) {
       const { row, button, thumbnail, label, detail } = itemOf(review);
-      if (row === place) place = row.nextSibling;
-      else list.insertBefore(row, place);
+      if (row === slot) slot = row.nextSibling;
+      else list.insertBefore(row, slot);
       const before = review.first ?? review.row;
       if (review.thumbnail && !thumbnail.src) thumbnail.src = review.thumbnail;
       setText(label, title(model, review, session.lacksRegion(review) ? "Needs a region" : "Waiting…"));
@@ -50,9 +53,17 @@ export function queueView(session) {
     if (selected && selected !== shown) itemOf(selected).row.scrollIntoView({ block: "nearest", inline: "nearest" });
     shown = selected;
     setText(byId("progress"), progress(source.counts));
-  }
+    showPager(session.job);
+  };
+}
 
-  return { render };
+function showPager(job) {
+  byId("pager").hidden = !job?.listed.length || job.description.rows <= job.description.page_rows;
+  if (byId("pager").hidden) return;
+  const last = job.first + job.listed.length;
+  setText(byId("page"), `${(job.first + 1).toLocaleString("en")}–${last.toLocaleString("en")}`);
+  setEnabled(byId("earlier-page"), job.first > 0);
+  setEnabled(byId("later-page"), last < job.description.rows);
 }
 
 function title(model, { sheet, trueClass, answer, row, error }, wait) {
@@ -67,7 +78,7 @@ function progress({ total, done, waiting, conflicts }) {
   return `${done.toLocaleString("en")} of ${total.toLocaleString("en")} reviewed${contested}`;
 }
 
-/** The number that gave an image its place. */
+/** The number that gave an image its rank. */
 function doubt(before, corrected) {
   if (before.review_reason === "novel") return novelty(before.novelty);
   return `${corrected ? "was " : ""}${percent(before.confidence)}`;

@@ -68,7 +68,7 @@ export function regionView(session) {
     for (const path of outline.children) path.setAttribute("d", box ? `M${left} ${top}H${right}V${bottom}H${left}Z` : "");
   }
 
-  function render({ model, review }) {
+  return ({ model, review }) => {
     const region = session.job ? review?.first?.region : review?.region;
     const isOff = !review || !(model?.takesRegion || (session.job && region));
     byId("region").hidden = isOff;
@@ -82,9 +82,7 @@ export function regionView(session) {
     shown = [review, region];
     typed.value = region?.join(", ") ?? "";
     typed.setCustomValidity("");
-  }
-
-  return { render };
+  };
 }
 
 function inPixels(box) {

@@ -19,7 +19,7 @@ export function savingView(session) {
   addEventListener("beforeunload", (event) => session.unsaved.length > 0 && event.preventDefault());
   addEventListener("focus", () => session.saves && session.refresh());
 
-  function render({ model }) {
+  return ({ model }) => {
     byId("saving").hidden = !session.saves;
     if (!session.saves) return;
     const { job } = model.description;
@@ -42,7 +42,5 @@ export function savingView(session) {
     hasSaved ||= session.source.reviews.some((review) => review.sheet?.ownRevision > 0);
     const waiting = unsaved.length > 0 || isBehind;
     setText(state, failed.length > 0 || problem ? "Not saved" : waiting ? "Saving…" : hasSaved ? "Saved" : "Autosave");
-  }
-
-  return { render };
+  };
 }

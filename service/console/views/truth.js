@@ -39,7 +39,7 @@ export function truthView(session) {
     const text = search.value.trim().toLowerCase();
     const rank = (name) => Number(model.classTitle(name).toLowerCase() !== text); // The very name comes first.
     const names = [...model.classes, NO_CLASS].filter((name) => matches(`${model.classTitle(name)} ${name || ""}`, text));
-    const match = (name) => html("button", { onclick: () => choose(name) }, model.classTitle(name));
+    const match = (name) => html("button", { class: "clipped", onclick: () => choose(name) }, model.classTitle(name));
     const best = names.sort((a, b) => rank(a) - rank(b)).slice(0, MOST_MATCHES);
     found.replaceChildren(...(text ? best.map(match) : []));
     if (text && names.length === 0) found.append(html("span", { class: "quiet" }, "No class matches."));
@@ -59,7 +59,7 @@ export function truthView(session) {
   byId("undo").onclick = () => session.undo();
   byId("reset").onclick = () => session.edit((sheet) => sheet.reset());
 
-  function render({ model, review, answer }) {
+  return ({ model, review, answer }) => {
     if (!model || !review) return;
     if (review !== shown) clearSearch();
     shown = review;
@@ -77,7 +77,5 @@ export function truthView(session) {
     setEnabled(byId("accept"), session.canAccept);
     setEnabled(byId("undo"), session.canUndo);
     setEnabled(byId("reset"), Boolean(review.sheet?.canReset));
-  }
-
-  return { render };
+  };
 }

@@ -204,6 +204,9 @@ def test_400_awkward_concepts_on_a_phone_behind_a_key(
         button(page, f"Yes, {concept}").click()
     button(page, "Choose -minus: @y").click()
     expect_answer(page, model.predict(image, overrides))
+    pulls = sorted(concept.contribution for concept in model.predict(image, overrides).concepts)
+    strongest = [f"{abs(pull):.2f}" for pull in (*pulls[:-4:-1], *pulls[:3])]
+    expect(page.locator("#findings b")).to_contain_text(strongest)  # This model can't contrast two classes.
     expect(page.locator("#answer-echo")).to_be_in_viewport()
     expect(page.locator("#image-echo")).to_be_in_viewport(ratio=1)
     page.get_by_label("True class").select_option("=cmd()")

@@ -40,7 +40,7 @@ def test_a_click_on_a_map_is_kept_and_reaches_the_table(page, located, sign_imag
     )
     with reviewing_here(tmp_path / "scores.csv") as url:
         page.goto(url)
-        expect(page.locator("#contrast-title")).to_have_text(
+        expect(page.locator("#reasons-title")).to_have_text(
             f"Why {answer.label}, and not {answer.contrast.class_}"
         )
         expect(page.locator("#findings span")).to_contain_text(
