@@ -5,6 +5,7 @@ import os
 import shutil
 import socket
 import sys
+import time
 from contextlib import ExitStack
 from http.client import HTTPResponse
 from pathlib import Path
@@ -12,6 +13,7 @@ from pathlib import Path
 import httpx
 import numpy as np
 import onnx
+import psutil
 import pytest
 from onnx import numpy_helper
 from PIL import Image
@@ -163,11 +165,17 @@ def photos(sign_images, tmp_path_factory):
     return folder
 
 
+@pytest.fixture(scope="session")
+def scored(calibrated, photos, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("scored") / "out"
+    gcbm_serve.score(calibrated, photos, folder / "scores.csv", keep_state=True)
+    return folder
+
+
 @pytest.fixture
-def scores(calibrated, photos, tmp_path):
+def scores(scored, tmp_path):
     """A job of its own for each test, whose output lies apart from its images."""
-    gcbm_serve.score(calibrated, photos, tmp_path / "out/scores.csv", keep_state=True)
-    return tmp_path / "out/scores.csv"
+    return shutil.copytree(scored, tmp_path / "out") / "scores.csv"
 
 
 @pytest.fixture(scope="session")
@@ -202,7 +210,7 @@ def example_server(tiny_bundle, tmp_path_factory):
         patch.setattr(bundle, "_export_apart", export)
         bundle.open_bundle("birds")
     env = {"GCBM_CACHE": str(home / "cache"), "BENTOML_HOME": str(home)}
-    env |= {"GCBM_WORKERS": "2", "GCBM_UPLOAD_SECONDS": "3"}
+    env |= {"GCBM_WORKERS": "2"}
     # As a user starts it: with no telemetry switch. Any report goes to the log, and not out.
     env |= {"__BENTOML_DEBUG_USAGE": "True"}
     command = ["env", "-u", "BENTOML_DO_NOT_TRACK", sys.executable, "-m", "bentoml", "serve", "service:svc"]
@@ -284,7 +292,29 @@ def hold_request(image):
         )
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture
+def stops_gently(hold_request):
+    """Check that after a signal a request in flight finishes, and that then everything stops."""
+
+    def check(server, stop):
+        assert "Warmed up" in server.log()
+        workers, request = psutil.Process(server.pid).children(), hold_request(server)
+        with socket.create_connection(("127.0.0.1", server.port), timeout=120) as idle:
+            idle.sendall(b"GET /livez HTTP/1.1\r\nHost: localhost\r\n\r\n")
+            idle.recv(1)
+            server.process.send_signal(stop)
+            while idle.recv(4096):  # The worker closes idle connections as it begins to stop.
+                pass
+        time.sleep(0.5)
+        assert request.finish().status_code == 200
+        assert server.process.wait(120) == 0
+        assert not any(worker.is_running() for worker in workers)
+        assert "Traceback" not in server.log()
+
+    return check
+
+
+@pytest.fixture(scope="session")
 def keeper(keeping_server):
     with httpx.Client(base_url=keeping_server.url, timeout=120, trust_env=False) as connected:
         yield connected

@@ -1,5 +1,6 @@
 import os
 import shutil
+import signal
 import subprocess
 import sys
 
@@ -32,7 +33,9 @@ def add_engine(stage, library, version):
     ENGINE.write_index(folder, index)
 
 
-def test_a_bento_holds_its_bundle_needs_no_torch_and_serves(tiny_bundle, predictor, image, tmp_path):
+def test_a_bento_holds_its_bundle_needs_no_torch_serves_and_stops(
+    tiny_bundle, predictor, image, stops_gently, tmp_path
+):
     bundle = shutil.copytree(tiny_bundle, tmp_path / "chosen")
     env = {"BENTOML_HOME": str(tmp_path / "home")}
     build = subprocess.run(
@@ -62,6 +65,7 @@ def test_a_bento_holds_its_bundle_needs_no_torch_and_serves(tiny_bundle, predict
         answer = httpx.post(f"{server.url}/predict", files={"image": image}, timeout=120).json()
         assert (answer["model_id"], answer["label"]) == (predictor.model_id, predictor.predict(image).label)
         assert httpx.get(f"{server.url}/ui/main.js", timeout=120).status_code == 200
+        stops_gently(server, signal.SIGTERM)
 
 
 def test_a_bento_never_falls_back_on_the_example(monkeypatch, capsys):

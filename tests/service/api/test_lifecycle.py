@@ -6,7 +6,6 @@ import signal
 import socket
 import subprocess
 import sys
-import time
 
 import httpx
 import psutil
@@ -18,6 +17,7 @@ from gcbm_serve.system.entry_points import PACKAGES_ROOT
 from gcbm_serve.system.local_server import ServerError, local_server, serving
 from gcbm_serve.system.processes import usable_cores
 from gcbm_serve.system.storage import file_sha256
+from service.api.startup import prepare_workers
 from service.commands.serve import serve
 from service.intake.settings import ServiceSettings
 
@@ -45,10 +45,10 @@ def test_a_bundle_that_only_fails_to_load_stops_gcbm_serve(tiny_bundle, tmp_path
     assert failure(local_server(bundle)).startswith("Error: ONNX Runtime can't load")
 
 
-def test_a_store_that_cant_be_used_stops_gcbm_serve(tiny_bundle, tmp_path):
-    message = failure(local_server(tiny_bundle, env={"GCBM_FEEDBACK": str(tmp_path / "unmounted/a.sqlite")}))
-    assert message.startswith("Error: GCBM_FEEDBACK is wrong.")
-    assert "there is no folder" in message
+def test_a_store_that_cant_be_used_stops_the_start(monkeypatch, tmp_path):
+    monkeypatch.setenv("GCBM_FEEDBACK", str(tmp_path / "unmounted/a.sqlite"))
+    with pytest.raises(SettingsError, match=r"^GCBM_FEEDBACK is wrong\. .*there is no folder"):
+        prepare_workers()
 
 
 def test_a_port_in_use_is_named():
@@ -118,37 +118,7 @@ def test_each_worker_gets_its_share_of_the_usable_cores(monkeypatch):
     assert [ServiceSettings(workers=n).threads_per_worker for n in (1, 2, 4, 8)] == [6, 3, 1, 1]
 
 
-@pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGINT])
-def test_a_request_in_flight_finishes_and_then_everything_stops(tiny_bundle, hold_request, stop):
+def test_after_ctrl_c_a_request_in_flight_finishes(tiny_bundle, stops_gently):
+    """A bento's test sends SIGTERM, and that of the feedback store SIGKILL."""
     with local_server(tiny_bundle) as server:
-        assert "Warmed up" in server.log()
-        workers = psutil.Process(server.pid).children()
-        request = hold_request(server)
-        with socket.create_connection(("127.0.0.1", server.port), timeout=120) as idle:
-            idle.sendall(b"GET /livez HTTP/1.1\r\nHost: localhost\r\n\r\n")
-            idle.recv(1)
-            server.process.send_signal(stop)
-            while idle.recv(4096):  # The worker closes idle connections as it begins to stop.
-                pass
-        time.sleep(0.5)
-        assert request.finish().status_code == 200
-        assert server.process.wait(120) == 0
-        assert not any(worker.is_running() for worker in workers)
-        assert "Traceback" not in server.log()
-
-
-def test_the_worker_of_a_killed_server_frees_the_port(tiny_bundle):
-    with local_server(tiny_bundle) as server:
-        (worker,) = psutil.Process(server.pid).children()
-        server.process.kill()
-        deadline = time.monotonic() + 60
-        while accepts(server.port) and time.monotonic() < deadline:
-            time.sleep(0.05)
-        if accepts(server.port):
-            worker.kill()
-            pytest.fail("The worker kept the port.")
-
-
-def accepts(port):
-    with socket.socket() as probe:
-        return probe.connect_ex(("127.0.0.1", port)) == 0
+        stops_gently(server, signal.SIGINT)

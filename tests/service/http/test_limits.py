@@ -14,8 +14,9 @@ from starlette.applications import Starlette
 from starlette.responses import Response
 
 from service.http.endpoints import Endpoint, Intake
-from service.http.messages import BatchRequest, InterveneRequest
+from service.http.messages import BatchRequest, InterveneRequest, PredictRequest
 from service.intake.settings import Limits
+from tests.reviewing import running
 
 
 def test_model_states_the_limits(strict_client, api_key):
@@ -142,6 +143,9 @@ def test_a_full_queue_turns_images_away_but_not_corrections(refusal, image):
     asyncio.run(scenario())
 
 
-def test_a_stalled_upload_is_the_clients_fault(example_server, hold_request, refusal):
-    response = hold_request(example_server).response()
-    assert "GCBM_UPLOAD_SECONDS" in refusal(response, 408, "upload_timeout")
+def test_a_stalled_upload_is_the_clients_fault(hold_request, refusal):
+    app = Starlette(routes=[Endpoint("/predict", print, PredictRequest).route()])
+    app.state.intake = Intake(Limits(upload_seconds=0.2))
+    with running(app) as url:
+        response = hold_request(httpx.URL(url)).response()
+    assert "0.2 s to arrive (GCBM_UPLOAD_SECONDS)" in refusal(response, 408, "upload_timeout")
