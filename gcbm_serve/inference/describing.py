@@ -12,6 +12,7 @@ from gcbm_serve.bundle.manifest import ModelDescription
 from gcbm_serve.records.calibration import DISPUTED, Assessment
 from gcbm_serve.records.contract import Floats, Outputs, rank_classes
 from gcbm_serve.records.deferred import Deferred
+from gcbm_serve.records.overrides import as_written
 from gcbm_serve.records.prediction import ConceptPrediction, Prediction
 from gcbm_serve.records.state import encode_state
 from gcbm_serve.records.trust import AUTO, Trust
@@ -80,7 +81,7 @@ def _concepts(
 ) -> list[ConceptPrediction]:
     overridden, probabilities = override >= 0, probs.tolist()
     for k in np.flatnonzero(overridden):
-        probabilities[k] = float(str(override[k]))  # 0.8 as it was given, not 0.800000011920929
+        probabilities[k] = as_written(override[k])
     rows = zip(names, probabilities, overridden.tolist(), disputed.tolist(), shares.tolist(), strict=True)
     return _CONCEPTS.validate_python(
         [

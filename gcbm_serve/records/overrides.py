@@ -102,3 +102,8 @@ def _check_sum(group: Group, given: list[float]) -> None:
             f"The values of {group.name!r} exclude each other, so they must sum to 1, "
             f"but those given sum to {total:g}."
         )
+
+
+def as_written(value: np.float32) -> float:
+    """0.8, as a person gave it, and not 0.800000011920929."""
+    return float(str(value))

@@ -18,7 +18,7 @@ from gcbm_serve.bundle.tensors import AnswerTensors, Tensors
 from gcbm_serve.errors import ImageError, ModelMismatchError, OverrideError, quoted
 from gcbm_serve.images.preprocessing import Pixels
 from gcbm_serve.records.contract import IMAGE, OVERRIDE, PIXELS, ROI, STATE, TRUST, Floats
-from gcbm_serve.records.overrides import parse_overrides
+from gcbm_serve.records.overrides import as_written, parse_overrides
 from gcbm_serve.records.trust import AUTO, Trust
 from service.api.pipeline import Pipeline
 from service.http.endpoints import OPEN_INFERENCE, Endpoint, constant
@@ -163,7 +163,7 @@ class TensorModel:
 
         overrides = each(OVERRIDE, self._checked, parse_overrides(None, self._manifest))
         trusts = each(TRUST, self._trust, self._manifest.trust_for(parameters.trust))
-        return _Rows(source, values, np.stack(overrides), trusts, each(ROI, _as_written, None))
+        return _Rows(source, values, np.stack(overrides), trusts, each(ROI, _box, None))
 
     def _check_maker(self, model_id: str | None) -> None:
         """Nothing in a state's numbers tells which model made them."""
@@ -205,9 +205,9 @@ class TensorModel:
             raise OverrideError(f"{error} In {OVERRIDE}, -1 leaves a concept alone.") from error
 
 
-def _as_written(box: NDArray[np.float32]) -> list[float] | None:
-    """0.1, and not 0.10000000149, which could reach into another pixel."""
-    return [float(str(edge)) for edge in box]
+def _box(box: NDArray[np.float32]) -> list[float] | None:
+    """An edge that is a little off could reach into another pixel."""
+    return [as_written(edge) for edge in box]
 
 
 def _described(tensors: dict[str, Any]) -> list[TensorMetadata]:

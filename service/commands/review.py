@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from gcbm_serve.options.service import ReviewOptions
 from gcbm_serve.system.terminal import notice, say
-from service.http.listening import LOOPBACK, listen, open_browser, serve_until_stopped
+from service.http.listening import LOOPBACK, announce, listen, serve_until_stopped
 
 
 def review(options: ReviewOptions) -> None:
@@ -27,23 +27,20 @@ def review(options: ReviewOptions) -> None:
     queue = Queue(job, options.all)
     if len(queue) == 0:
         hint = "" if options.all else " --all shows every row, the least certain first."
-        verdict = (
+        cause = (
             f"No row of {scores} needs review."
             if queue.calibrated
             else f"The model that scored {scores} was not calibrated, so it could mark no row for review. "
             "Run gcbm calibrate, and score again."
         )
-        say(verdict + hint)
+        say(cause + hint)
         return
     with listen(LOOPBACK, options.port, "--port") as listener:
         session = ReviewSession(job, queue, options.bundle, options.out)
-        url = f"http://{LOOPBACK}:{listener.getsockname()[1]}/ui"
-        say(f"Reviewing at {url}")
         name = _login() if reviewer is None else reviewer
         done = session.tracker.progress(Viewer(reviewer=name or None, blind=blind), 0).reviewed
-        notice(f"{done:,} of {len(queue):,} rows are done. Ctrl-C stops, and loses nothing.")
-        if options.browser:
-            open_browser(url)
+        hint = f"{done:,} of {len(queue):,} rows are done. Ctrl-C stops, and loses nothing."
+        announce("Reviewing", listener, hint, options.browser)
         serve_until_stopped(review_app(session, name, reviewer is not None, blind), listener)
     session.write_table()
     say(f"{session.table} {session.tracker.table.summary()}")

@@ -10,7 +10,7 @@ from typing_extensions import Self
 from gcbm_serve.errors import OverrideError, did_you_mean, quoted
 from gcbm_serve.inference.explainer import Explainer
 from gcbm_serve.records.concepts import SEPARATOR, ConceptSchema
-from gcbm_serve.records.overrides import Overrides, parse_overrides
+from gcbm_serve.records.overrides import Overrides, as_written, parse_overrides
 from gcbm_serve.records.places import Point
 from gcbm_serve.records.prediction import Prediction
 from gcbm_serve.records.record import Record
@@ -103,8 +103,7 @@ def now() -> str:
 def as_columns(overrides: Overrides | None, schema: ConceptSchema) -> dict[str, float | str]:
     """Checked `overrides` in their one spelling, which is that of a table's columns."""
     row = parse_overrides(overrides, schema)
-    # Through text, 0.8 stays as it was given and doesn't become 0.800000011920929.
-    values = {k: float(str(row[k])) for k in np.flatnonzero(row >= 0).tolist()}
+    values = {k: as_written(row[k]) for k in np.flatnonzero(row >= 0).tolist()}
     columns: dict[str, float | str] = {}
     for question in (schema.questions[q] for q in sorted({schema.question_of[k] for k in values})):
         given = {name: values[k] for name in question.concepts if (k := schema.index[name]) in values}

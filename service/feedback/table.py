@@ -102,6 +102,8 @@ def _line(cells: Iterable[str | float | None]) -> str:
 
 
 def _text(value: str | float | None) -> str:
+    if value is None:
+        return ""
     if isinstance(value, str):
         return guard_formula(value)
-    return {None: "", 0.0: "false", 1.0: "true"}.get(value, str(value))
+    return {0.0: "false", 1.0: "true"}.get(value, str(value))

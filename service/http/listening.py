@@ -9,6 +9,7 @@ import webbrowser
 from typing import Any
 
 from gcbm_serve.errors import SettingsError, first_line, quoted
+from gcbm_serve.system.terminal import notice, say
 
 LOOPBACK = "127.0.0.1"
 
@@ -26,10 +27,14 @@ def listen(host: str, port: int, flags: str) -> socket.socket:
         ) from error
 
 
-def open_browser(url: str) -> None:
-    """Without a desktop, `webbrowser` would start a text browser in the terminal."""
+def announce(doing: str, listener: socket.socket, hint: str, browser: bool) -> None:
+    """Say where the page is, as in "Reviewing at URL", and with `browser` open it."""
+    url = f"http://{LOOPBACK}:{listener.getsockname()[1]}/ui"
+    say(f"{doing} at {url}")
+    notice(hint)
+    # Without a desktop, `webbrowser` would start a text browser in the terminal.
     desktop = sys.platform != "linux" or "DISPLAY" in os.environ or "WAYLAND_DISPLAY" in os.environ
-    if desktop and sys.stdout.isatty():
+    if browser and desktop and sys.stdout.isatty():
         threading.Thread(target=webbrowser.open, args=[url], daemon=True).start()
 
 

@@ -13,10 +13,9 @@ from gcbm_serve.errors import ImageError, first_line
 from gcbm_serve.images.preprocessing import Preprocessing
 from gcbm_serve.records.labelling import Grid
 from gcbm_serve.records.record import Record
-from gcbm_serve.system.terminal import notice, stdout
 from service.http.bodies import Message
 from service.http.endpoints import Endpoint
-from service.http.listening import LOOPBACK, listen, open_browser, serve_until_stopped
+from service.http.listening import LOOPBACK, announce, listen, serve_until_stopped
 from service.http.own_app import image_response, own_app
 from service.intake.decoding import Decoder
 from service.intake.refusals import Refusal
@@ -51,11 +50,8 @@ class Start(Record):
 def serve_labelling(prepare: Callable[[], LabellingTask], port: int, browser: bool) -> None:
     """Until Ctrl-C. The port is claimed first, so that a taken one doesn't cost the encoding."""
     with listen(LOOPBACK, port, "--port") as listener:
-        app, url = labelling_app(prepare()), f"http://{LOOPBACK}:{listener.getsockname()[1]}/ui"
-        stdout.print(f"Labelling at {url}", soft_wrap=True)
-        notice("Each grid is saved as you go on. Ctrl-C stops.")
-        if browser:
-            open_browser(url)
+        app = labelling_app(prepare())
+        announce("Labelling", listener, "Each grid is saved as you go on. Ctrl-C stops.", browser)
         serve_until_stopped(app, listener)
 
 

@@ -104,17 +104,17 @@ def test_a_second_reviewer_sees_adds_to_contests_and_settles(
     assert row()[0] == first | {"label": "no entry"}
 
 
-def test_a_stale_tab_is_merged_and_a_copy_shows_its_originals_decision(page, job):
+def test_a_stale_tab_is_merged_and_a_copy_shows_its_originals_decision(browser, page, job):
     scores, table = job(a=0, copy=0)
-    with reviewing_here(scores) as url:
-        other = page.context.new_page()
+    # A tab in the background is drawn only once a second.
+    with reviewing_here(scores) as url, browser.new_page(viewport=page.viewport_size) as other:
         for tab in (page, other):
             tab.goto(url)
             show(tab, "a.jpg")
             expect(button(tab, "Accept, next")).to_be_enabled()
         classify(page, "stop")
         press(page, "Choose shape: octagon")
-        # As in a second window, which was open all along.
+        # It was open all along, and a real click would have it look again first.
         button(other, "Choose colour: red").dispatch_event("click")
         expect(other.get_by_role("status")).to_contain_text("also edited under your name")
         expect(other.locator("#save-state")).to_have_text("Saved")

@@ -1,5 +1,6 @@
 """In a browser: a located model that was trained on regions."""
 
+import csv
 import json
 
 import numpy as np
@@ -10,7 +11,7 @@ from playwright.sync_api import expect
 import gcbm_serve
 from gcbm_serve import Predictor
 from gcbm_serve.system.local_server import local_server
-from tests.reviewing import add_images, button, download, expect_answer, filled_cells, reviewing_here
+from tests.reviewing import add_images, button, download, expect_answer, filled_cells, reviewing_here, rows_of
 
 pytest_plugins = ["tests.browser"]
 
@@ -18,16 +19,23 @@ SIZE = (128, 64)
 
 
 @pytest.fixture
-def table(tmp_path):
-    """Every other image has a dark mark at its right edge."""
-    rng, rows = np.random.default_rng(0), ["path,label,dark,box"]
-    for number in range(40):
-        pixels = rng.integers(110, 146, (*SIZE[::-1], 3), np.uint8)
-        pixels[8:56, 108:] //= 1 + 9 * (number % 2)
-        Image.fromarray(pixels).save(tmp_path / f"{number}.png")
-        rows.append(f"{number}.png,{'flawed' if number % 2 else 'sound'},{number % 2},96 0 128 64")
-    (tmp_path / "marks.csv").write_text("\n".join(rows))
-    return tmp_path / "marks.csv"
+def bundle(signs, tiny_encoder, tmp_path):
+    """It has the architecture of `located`, and so shares its trace."""
+    rows = [row | {"path": signs.parent / row["path"], "box": "0.1 0.1 0.9 0.9"} for row in rows_of(signs)]
+    with (tmp_path / "boxes.csv").open("w", newline="") as file:
+        csv.writer(file).writerows([rows[0], *(row.values() for row in rows)])
+    options = {"encoder": tiny_encoder, "layer": {"hidden_size": 16, "embedding_size": 8}, "epochs": 10}
+    options |= {"model": "graph-located", "roi": ["box"], "calibration_folds": 0}
+    run = gcbm_serve.train(tmp_path / "boxes.csv", tmp_path / "run", **options)
+    return gcbm_serve.export(run, tmp_path / "bundle")
+
+
+@pytest.fixture
+def image(sign_images, tmp_path):
+    """Two signs, side by side."""
+    halves = [Image.open(sign_images[number]).resize((64, 64)) for number in (0, 199)]
+    Image.fromarray(np.hstack(halves)).save(tmp_path / "1.png")
+    return tmp_path / "1.png"
 
 
 def on_screen(page, x, y):
@@ -55,11 +63,10 @@ def expect_outline(page, left, top, right, bottom):
     expect(page.locator("#outline")).to_be_visible()
 
 
-def test_an_image_is_answered_for_the_region_on_show(page, table, tiny_encoder, tmp_path):
-    options = {"model": "located", "roi": ["box"], "epochs": 20, "calibration_folds": 0}
-    run = gcbm_serve.train(table, tmp_path / "run", encoder=tiny_encoder, **options)
-    bundle, image = gcbm_serve.export(run, tmp_path / "bundle"), tmp_path / "1.png"
+def test_an_image_is_answered_for_the_region_on_show(page, bundle, image, tmp_path):
     model, asked = Predictor.load(bundle), []
+    left, right = (model.predict(image, roi=box).concepts for box in ([0, 0, 64, 64], [64, 0, 128, 64]))
+    assert any(abs(a.contribution - b.contribution) > 0.02 for a, b in zip(left, right, strict=True))
     page.on("request", lambda request: asked.append(request.url.rpartition("/")[2]))
     with local_server(bundle) as server:
         add_images(page, server, [image])
@@ -71,14 +78,14 @@ def test_an_image_is_answered_for_the_region_on_show(page, table, tiny_encoder, 
         assert box == pytest.approx([0.75, 0.1, 1, 0.9], abs=0.01)
         expect_answer(page, model.predict(image, roi=box))
 
-        page.get_by_label("The concept whose map is shown").select_option("dark")
+        page.get_by_label("The concept whose map is shown").select_option("shape")
         expect(page.locator("#map")).to_be_visible()
         page.mouse.click(*on_screen(page, 0.9, 0.5))
         expect(button(page, "Remove my point")).to_be_visible()
         box = drag(page, (0.1, 0.1), (0.4, 0.9))  # Over the map, where it must not move the point.
         expect_answer(page, model.predict(image, roi=box))
         (row,) = filled_cells(download(page, tmp_path))
-        assert json.loads(row["(points)"]) == {"dark": pytest.approx([0.9, 0.5], abs=0.01)}
+        assert json.loads(row["(points)"]) == {"shape": pytest.approx([0.9, 0.5], abs=0.01)}
 
         page.keyboard.press("r")
         page.keyboard.type("500 0 600 64\n")
@@ -101,6 +108,7 @@ def test_an_image_is_answered_for_the_region_on_show(page, table, tiny_encoder, 
             expect(page.locator(":fullscreen")).to_have_count(0)
         expect(page.locator("#finished")).to_be_hidden()
 
+    table = tmp_path / "job.csv"
     table.write_text("path,box\n1.png,80 8 128 56\n")
     gcbm_serve.score(bundle, table, tmp_path / "scores.csv", roi="box", keep_state=True)
     with reviewing_here(tmp_path / "scores.csv") as url:
