@@ -3,7 +3,7 @@
 import ast
 import inspect
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from contextlib import ExitStack
 from itertools import pairwise
 from pathlib import Path
@@ -49,13 +49,14 @@ def settings() -> Iterator[str]:
     yield "## Training"
     yield (
         "These are the keys of a [`--config` file](../training.md#settings). The defaults are `cbm`'s.\n"
-        "The [data flags](commands.md#train) go under `[data]`, with underscores for hyphens."
+        "The [data flags](commands.md#train) go under `[data]` too, with underscores for hyphens."
     )
     yield _fields(Settings)
+    flags = [flag.name for flag in gcbm_command("train").params]
     for name, table in Settings():
-        if isinstance(table, BaseModel) and name != "data":
+        if isinstance(table, BaseModel):
             yield f"### `[{name}]`"
-            yield _fields(type(table))
+            yield _fields(type(table), but=flags if name == "data" else ())
     yield "## The service"
     yield "These are environment variables."
     yield _fields(service_settings.ServiceSettings, service_settings.variable)
@@ -136,10 +137,10 @@ def _option(option: Any) -> str:
     return _item([*option.opts, *option.secondary_opts], [stated.removesuffix("]")] if stated else [], text)
 
 
-def _fields(model: type[BaseModel], spell: Callable[[str], str] = str) -> str:
+def _fields(model: type[BaseModel], spell: Callable[[str], str] = str, but: Container[str] = ()) -> str:
     docstrings, lines = _attribute_docstrings(model), []
     for name, field in model.model_fields.items():
-        if isinstance(field.default, BaseModel):
+        if name in but or isinstance(field.default, BaseModel):
             continue
         notes = ["false"] if field.default is False else _default(field.default)
         if get_origin(field.annotation) is Literal:

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 
 class _Flags(DataSettings):
-    """The settings that are flags too: all those of the data, and these."""
+    """The settings that are flags too: those of the data, and these."""
 
     model: str | None = Field(None, description=f"{families()}, or graph- before one. [default: graph-cbm]")
     encoder: str | None = None
@@ -32,8 +32,6 @@ class _Flags(DataSettings):
     """What is kept around a --roi, as a share of its longer side."""
     window: Annotated[tuple[float, float] | None, Field(title="LOW HIGH")] = None
     """Black and white, in images of over 8 bits. [default: from the data]"""
-    features: str | None = None
-    """pooled or spatial. [default: spatial for vip, else pooled]"""
     embeddings: Path | None = None
     """An .npz of the encoder's `features` for these `paths`."""
     fine_tune: bool = False
@@ -50,7 +48,11 @@ class _Flags(DataSettings):
     """Of the splits, the first weights and the order of the images."""
 
 
-def train(options: TrainOptions, **settings: Annotated[Any, _Flags.model_fields]) -> None:
+_ONLY_IN_FILES = ("val_fraction", "test_fraction")
+_FLAGS = {name: field for name, field in _Flags.model_fields.items() if name not in _ONLY_IN_FILES}
+
+
+def train(options: TrainOptions, **settings: Annotated[Any, _FLAGS]) -> None:
     from training.pipeline.train import plan
 
     training = plan(options.data, options.config, settings)

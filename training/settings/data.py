@@ -9,7 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field, field_validator
 class DataSettings(BaseModel):
     """The `[data]` table of a configuration. Whatever is left unset is found from the data.
 
-    Each field is also a flag of `gcbm train`, with its docstring as the help.
+    Each field but the fractions is also a flag of `gcbm train`, with its docstring as the help.
     """
 
     model_config = ConfigDict(frozen=True, extra="forbid", use_attribute_docstrings=True)

@@ -92,7 +92,7 @@ def _examine(
 ) -> Dataset:
     settings, findings = request.settings, request.findings
     if settings.val_fraction + settings.test_fraction >= 1:
-        raise DataError("--val-fraction and --test-fraction leave nothing to train on. Lower them.")
+        raise DataError("data.val_fraction and data.test_fraction leave nothing to train on. Lower them.")
     listed = read_source(source, request)
     # Splits are drawn before bad images go, so that they are the same whether or not images are checked.
     listing = without_repeats(without_bad_rows(listed, findings), findings, settings.roi)
