@@ -1,4 +1,7 @@
-"""The manual's examples run, all that it names exists, and its links lead somewhere."""
+"""The manual's examples run, all that it names exists, and its links lead somewhere.
+
+The last release's manual must hold too, but for what CHANGELOG.md lists.
+"""
 
 import csv
 import re
@@ -6,19 +9,24 @@ import shutil
 from contextlib import ExitStack
 from functools import partial
 
+import httpx
 import openpyxl
 import pytest
 from PIL import Image
 
 import gcbm_serve
+from gcbm_serve.system.local_server import local_server
 from scripts import write_reference
-from service.intake import settings as service_settings
-from tests.manual.markdown import PAGES, ROOT, Block, blocks, spans
+from tests.manual import released
+from tests.manual.markdown import PAGES, ROOT, Block, blocks, spans, steps
 from tests.manual.reader import Reader
 from tests.manual.spelling import CHECKS
 from training.demo.signs import draw_dataset, label_of
 
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+
+TODAY = {page.relative_to(ROOT).as_posix(): steps(blocks(page)) for page in PAGES}
+RELEASED = released.examples()
 
 _AS_CELLS = {",shape,": ",nucleus_shape,", ",triangle,": ",irregular,", ",stop,": ",Basophil,"}
 
@@ -55,7 +63,7 @@ def files(quickly, signs, tiny_bundle, phrases, tmp_path_factory):
     for name in ("labels.csv", "pets.csv"):
         (folder / name).write_text(table)
     for name in ("sign.jpg", "cell.jpg"):
-        shutil.copy(tiny_bundle.with_name("sign.jpg"), folder / name)
+        shutil.copy(folder / "images/0001.jpg", folder / name)
     shutil.copy(phrases, folder / "candidates.txt")
 
     unseen = draw_dataset(tmp_path_factory.mktemp("unseen"), per_class=4, seed=1).with_name("images")
@@ -98,28 +106,64 @@ def reader(files, quickly, gcbm, tiny_encoder, tiny_clip, tmp_path, monkeypatch)
         yield Reader(gcbm, cheaply, resources)
 
 
-def read(reader, page):
-    for block in blocks(page):
-        reader.follow(block)
-    return reader.names
-
-
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)], ids=lambda page: page.name)
-def test_examples_run(page, reader):
-    read(reader, page)
-
-
-def test_plain_onnx_runtime_agrees_with_the_predictor(reader, predictor):
-    names = read(reader, ROOT / "docs/bundles.md")
-    expected = predictor.predict("sign.jpg", {"shape::triangle": 1})
+def onnx_runtime_agrees_with_the_predictor(names):
+    expected = gcbm_serve.Predictor.load("bundles/signs").predict("sign.jpg", {"shape::triangle": 1})
     assert names["label"] == expected.label
     assert names["logits"].max() == pytest.approx(expected.logit, abs=1e-4)
 
 
-def test_predicting(reader):
-    names = read(reader, ROOT / "docs/predicting.md")
+def the_correction_is_heeded(names):
     assert names["second"].concept("red_border").overridden
     assert names["both"][0].label == names["first"].label
+
+
+OUTCOMES = {
+    "docs/bundles.md": onnx_runtime_agrees_with_the_predictor,
+    "docs/predicting.md": the_correction_is_heeded,
+}
+"""What must be true of the names that a page's Python has defined."""
+
+
+@pytest.mark.parametrize(
+    "page", sorted({page for page in TODAY if TODAY[page]} | RELEASED.keys() | OUTCOMES.keys())
+)
+def test_todays_examples_and_the_released_ones_run(page, reader):
+    reader.follow_both(TODAY.get(page, []), RELEASED.get(page, []))
+    if page in OUTCOMES:
+        OUTCOMES[page](reader.names)
+
+
+def test_shared_steps_run_once_and_the_others_apart(reader):
+    start, ours, theirs = (
+        Block("python", code)
+        for code in (
+            "import os; log = ['both']",
+            "os.mkdir('x'); log += ['ours']",
+            "os.mkdir('x'); log += ['theirs']",
+        )
+    )
+    reader.follow_both([start, ours], [start, theirs])
+    assert reader.names["log"] == ["both", "theirs", "ours"]
+
+
+def test_the_released_names_exist_or_are_in_the_changelog():
+    gone = (released.shown("names") - released.existing_names()) | released.UPGRADES.keys()
+    assert [name for name in sorted(gone) if not released.is_in_changelog(name.removesuffix("="))] == []
+
+
+def test_the_released_routes_exist_or_are_in_the_changelog(tiny_bundle, tmp_path):
+    def exists(route):
+        *named, path = route.replace("NAME", "gcbm").split()
+        statuses = {client.request(method, path).status_code for method in named or ("GET", "POST")}
+        return bool(statuses - {404, 405})
+
+    with (
+        local_server(tiny_bundle, env={"GCBM_FEEDBACK": str(tmp_path / "feedback.sqlite")}) as server,
+        httpx.Client(base_url=server.url, timeout=120, trust_env=False) as client,
+    ):
+        assert not any(map(exists, ["/unheard-of", "GET /predict"]))
+        gone = [route for route in sorted(released.shown("routes")) if not exists(route)]
+    assert [route for route in gone if not released.is_in_changelog(route)] == []
 
 
 @pytest.mark.parametrize(
@@ -146,13 +190,7 @@ def test_commands_and_variables_in_prose_exist(page):
     for program, *words in map(str.split, filter(None, spans(page))):
         if words and program in CHECKS:
             CHECKS[program](words)
-    variables = map(service_settings.variable, service_settings.ServiceSettings.model_fields)
-    assert set(re.findall(r"GCBM_\w*[A-Z]\b", page.read_text())) <= {
-        *variables,
-        "GCBM_CACHE",
-        "GCBM_DEVICE",
-        "GCBM_TEST_DATA",
-    }
+    assert set(re.findall(r"GCBM_\w*[A-Z]\b", page.read_text())) <= released.variables()
 
 
 def test_the_reference_is_current():

@@ -43,6 +43,18 @@ def commands(block):
     return [command for command in map(Command.of, parts) if command.words]
 
 
+def steps(blocks):
+    """Each command as a block of its own, without its comment or its output."""
+    found = []
+    for block in blocks:
+        if block.language in ("sh", "console"):
+            lines = (re.sub(r"\s+# .*", "", command.line) for command in commands(block))
+            found += [Block("sh", re.sub(r"\s\s+", " ", line)) for line in lines]
+        else:
+            found.append(block)
+    return found
+
+
 def spans(page):
     """The code in a page's prose and tables."""
     prose = _BLOCK.sub("", page.read_text(encoding="utf-8"))

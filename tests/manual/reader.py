@@ -8,7 +8,8 @@ import shutil
 import sqlite3
 import subprocess
 import sys
-from contextlib import closing
+from contextlib import ExitStack, closing
+from itertools import takewhile
 from pathlib import Path
 
 import httpx
@@ -70,6 +71,23 @@ class Reader:
             case other:
                 pytest.fail(f"Nothing checks an example in {other}.")
 
+    def follow_both(self, ours, theirs):
+        """Two lists of steps. Those that both begin with are taken once, up to the first server."""
+        if ours[: len(theirs)] != theirs:
+            shared = [step for step, _ in takewhile(_is_shared, zip(ours, theirs, strict=False))]
+            self._follow_all(shared)
+            with pytest.MonkeyPatch.context() as patch, ExitStack() as resources:
+                patch.chdir(shutil.copytree(Path.cwd(), Path.cwd().with_name("theirs")))
+                other = Reader(self._gcbm, self._cheaply, resources)
+                other.names.update(self.names)
+                other._follow_all(theirs[len(shared) :])
+            ours = ours[len(shared) :]
+        self._follow_all(ours)
+
+    def _follow_all(self, steps):
+        for step in steps:
+            self.follow(step)
+
     def _type(self, command):
         program, *words = command.words
         file = None
@@ -106,6 +124,12 @@ class Reader:
 
     def _to_our_server(self, text):
         return _SERVICE.sub(lambda _: f"127.0.0.1:{self._server.port}", text)
+
+
+def _is_shared(pair):
+    """A server stays in the folder where it began, so it can't serve a copy of that."""
+    ours, theirs = pair
+    return ours == theirs and "gcbm serve" not in ours.text
 
 
 def _review_one_row(words):
