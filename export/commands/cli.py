@@ -43,7 +43,7 @@ def tune(options: TuneOptions) -> None:
 
     manifest = open_bundle(call("tune", options)).manifest
     assert manifest.tuning is not None
-    print(report.table(manifest.tuning), report.verdict(manifest.tuning), sep="\n\n")
+    print(report.table(manifest.tuning), report.conclusion(manifest.tuning), sep="\n\n")
     if (agreement := manifest.tuning.jpeg_agreement) is not None:
         use = "on" if manifest.preprocessing.reduced_jpeg else "off"
         print(f"Reduced JPEG decoding kept {agreement:.1%} of the large images' classes, and is {use}.")

@@ -1,7 +1,6 @@
 """What may stand in for a run's encoder, at less cost. A linear adapter makes up for the difference."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 
 import numpy as np
 import torch
@@ -9,8 +8,8 @@ from sklearn.linear_model import Ridge, RidgeCV
 from sklearn.model_selection import cross_val_predict
 from torch import Tensor, nn
 
+from export.tuning.shrinking import Shrink
 from gcbm_serve.bundle.tuning import Stage
-from gcbm_serve.images.preprocessing import Pixels
 from gcbm_serve.records.contract import Floats
 from training.runs.run import Run
 
@@ -24,6 +23,14 @@ class StandIn(nn.Module):
     width: int | None = None
     """W: the last dimension of its features, if they need an adapter."""
 
+    def __init__(self, shrink: Shrink, network: nn.Module) -> None:
+        super().__init__()
+        self.shrink, self.network = shrink, network
+
+    def forward(self, pixels: Tensor, grid: int = 0) -> Tensor:
+        features: Tensor = self.network(self.shrink(pixels))
+        return features
+
 
 class Candidate(Stage, ABC):
     """A stage that the search may try. Its fields as a `Stage` are what the manifest says of it."""
@@ -32,17 +39,9 @@ class Candidate(Stage, ABC):
     def build(self, run: Run) -> StandIn:
         """Raises `EncoderError` if it doesn't suit the run."""
 
-    @abstractmethod
     def work(self, whole: Stage) -> float:
-        """A guess at its cost, as a share of the `whole` encoder's. Equal guesses are timed only once."""
-
-    def adapt(self, own: Floats, original: Floats) -> tuple["Adapter | None", Floats]:
-        """What follows it in the graph, and the features to judge it by. See `fit_adapter`."""
-        return fit_adapter(own, original)
-
-    def novel_kept(self, features: Floats, encode: Callable[[Pixels], Floats]) -> float | None:
-        """See `Plan`. None for a candidate that is still the original encoder, and so as wary as that."""
-        return None
+        """A guess at its cost, as a share of the `whole` encoder's."""
+        return (self.size / whole.size) ** 2
 
 
 class Adapter(nn.Module):

@@ -1,119 +1,109 @@
-"""What any student learns from, and how it is asked about strange images."""
+"""How any student is taught and tried: what it learns from, for how long, and when it can't pass."""
 
 import hashlib
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from pydantic import PrivateAttr
 from torch import Tensor
+from typing_extensions import Self
 
 from export.tuning.candidate import Candidate, StandIn
-from export.tuning.ood_frames import strange_frames
+from export.tuning.ood_frames import ood_frames
 from export.tuning.search import Search
 from export.tuning.shrinking import Shrink
-from export.tuning.student import Learner, Lessons, teach
-from gcbm_serve.bundle.tuning import Stage
+from gcbm_serve.bundle.tuning import Plan, Stage
+from gcbm_serve.errors import EncoderError, ExportError
 from gcbm_serve.images.preprocessing import Pixels
 from gcbm_serve.records.contract import Floats
-from gcbm_serve.records.novelty import Novelty
-from gcbm_serve.system.terminal import tracked
-from training.calibration.novelty import blank_frames, fit_novelty
+from gcbm_serve.system.terminal import notice, tracked
 from training.data import ImageFile
 from training.features.encoding import decoded_ahead
 from training.fitting.checkpoint import Checkpoint
+from training.fitting.distillation import Targets, distil
 from training.fitting.examples import in_batches
-from training.metrics.intervals import UNSEEN_IMAGES
+from training.metrics.intervals import least_drop
 from training.runs.run import Run
 
-LEAST_SECONDS = 20
-_STRANGERS_TAUGHT = 120
-_STRANGERS_ASKED = 150  # Of fewer than 50 that count, 98% would mean all, and one frame would decide.
-_PLAINLY_NOVEL = 1.1  # Nearer to the limit, the original's own verdict is a matter of chance.
+_LEAST_SECONDS = 20
+_OOD_FRAMES = 120
+
+
+class Recipe(NamedTuple):
+    title: str
+    peak_rate: float
+    share_of_time: float
+    """Of what is left. The rest is for judging it, and for the other candidates."""
+    checkpoint_suffix: str
 
 
 class Student(Candidate):
-    _encoder: Learner = PrivateAttr()
-    _wariness: "_Wariness | None" = PrivateAttr(None)
+    _stand_in: StandIn = PrivateAttr()
+
+    @classmethod
+    def of(cls, stand_in: StandIn, name: str, stage: Stage) -> Self:
+        """`name` is that of its backbone. A bundle travels, so the manifest gets no folder of ours."""
+        source, _, location = name.partition(":")
+        name = f"{source}:{Path(location).name}" if Path(location).expanduser().is_dir() else name
+        student = cls(size=stage.size, window=stage.window, precision=stage.precision, student=name)
+        student._stand_in = stand_in
+        return student
 
     def build(self, run: Run) -> StandIn:
-        return self._encoder
-
-    def work(self, whole: Stage) -> float:
-        return 0.01 if self.precision == "int8" else 0.02
-
-    def adapt(self, own: Floats, original: Floats) -> tuple[None, Floats]:
-        return None, own
-
-    def novel_kept(self, features: Floats, encode: Callable[[Pixels], Floats]) -> float | None:
-        return self._wariness(features, encode) if self._wariness else None
+        return self._stand_in
 
 
-class _Wariness:
-    """Asks a student about strange frames that it has never seen, and that the original marks as novel."""
-
-    def __init__(self, search: Search) -> None:
-        run, bench = search.bench.run, search.bench
-        self._head, self._unseen = run.head, search.pool.unseen
-        self._blanks = blank_frames(run.encoder().preprocessing.size)
-        frames = strange_frames(bench.check.pixels, _STRANGERS_ASKED, seed=1)
-        original = self._novelty(
-            search.pool.features, lambda pixels: bench.encode(bench.plain, pixels), frames
-        )
-        self._frames = frames[original > _PLAINLY_NOVEL]
-
-    def __call__(self, features: Floats, encode: Callable[[Pixels], Floats]) -> float | None:
-        return (
-            float(np.mean(self._novelty(features, encode, self._frames) > 1)) if len(self._frames) else None
-        )
-
-    def _novelty(self, features: Floats, encode: Callable[[Pixels], Floats], frames: Pixels) -> Floats:
-        held_out, others = np.split(self._head.states(features), [self._unseen])
-        blanks, strange = (self._head.states(_one_by_one(encode, each)) for each in (self._blanks, frames))
-        return np.asarray(Novelty(fit_novelty(others, held_out, blanks))(strange), np.float32)
+def try_student(
+    search: Search, recipe: Recipe, untaught: Callable[[], Student], least_seconds: float = 0
+) -> Plan | None:
+    """Teach one, and try it alone and before the whole model. The plan is that of it alone."""
+    try:
+        _check_prospects(search, recipe, least_seconds)
+        student = untaught()
+        _teach(search, student, recipe)
+    except (EncoderError, ExportError) as error:
+        notice(f"Leaving {recipe.title} out. {error}")
+        return None
+    alone = search.try_alone(student)
+    search.try_cascades(alone)
+    return alone
 
 
-def why_no_student(search: Search) -> str | None:
-    pool, goal = search.pool, search.goal
-    if search.bench.run.index.places:
-        return "Its maps would not be how it computed the concepts."
-    limit = min(goal.max_drop, goal.max_concept_drop)
-    if pool.by_labels and limit * pool.unseen < 100 * UNSEEN_IMAGES:
-        return (
+def _check_prospects(search: Search, recipe: Recipe, least_seconds: float) -> None:
+    pool, limit = search.pool, min(search.tuning.max_drop, search.tuning.max_concept_drop)
+    if search.profiler.run.index.places:
+        raise ExportError("Its maps would not be how it computed the concepts.")
+    if pool.by_labels and limit < least_drop(pool.unseen):
+        raise ExportError(
             f"The {pool.unseen:,} images that can be kept from it can't rule out a drop of {limit:g} points."
         )
-    return None
+    if recipe.share_of_time * search.seconds_left < max(least_seconds, _LEAST_SECONDS):
+        raise ExportError("There is no time to teach it. Raise --minutes to try it.")
 
 
-def recorded(name: str) -> str:
-    """An encoder's name for the manifest. A bundle travels, so it names no folder of ours."""
-    source, _, location = name.partition(":")
-    return f"{source}:{Path(location).name}" if Path(location).expanduser().is_dir() else name
-
-
-def educate(search: Search, student: Student, encoder: Learner, seconds: float, kept_in: Path | None) -> None:
-    """Teach `encoder` on all but the pool's unseen images, and make it the `student`'s."""
-    bench, pool, run = search.bench, search.pool, search.bench.run
+def _teach(search: Search, student: Student, recipe: Recipe) -> None:
+    """On all but the pool's unseen images, and on frames unlike them, so that it knows a novel image."""
+    profiler, pool, run = search.profiler, search.pool, search.profiler.run
+    seconds, stand_in = max(recipe.share_of_time * search.seconds_left, _LEAST_SECONDS), student.build(run)
     rows = np.arange(pool.unseen, len(pool.dataset))
-    dataset, features = pool.dataset.take(rows), pool.features[rows]
-    student._encoder, student._wariness = encoder, _Wariness(search)
-
-    frames = strange_frames(bench.calibration, _STRANGERS_TAUGHT, seed=0)
-    (images,) = shrunk(run, dataset.images(), [encoder.shrink])
-    lessons = _lessons(run, images, features)
+    dataset = pool.dataset.take(rows)
+    (pixels,) = shrunk(run, dataset.images(), [stand_in.shrink])
+    images = _targets(run, pixels, pool.features[rows])
     if pool.labelled:
         known, has_class = torch.tensor(dataset.concepts), torch.tensor(dataset.splits != "")
-        lessons.concepts.copy_(known.where(~known.isnan(), lessons.concepts))
-        lessons.classes[has_class] = torch.eye(len(dataset.classes))[dataset.labels][has_class]
-    strange = _one_by_one(lambda pixels: bench.encode(bench.plain, pixels), frames)
-    strangers = _lessons(run, _bytes(encoder.shrink(torch.from_numpy(frames))), strange)
-    fingerprint = hashlib.sha256(
-        repr((run.index.model_id, search.goal.student, student, dataset.paths)).encode()
-    ).hexdigest()
-    checkpoint = Checkpoint(kept_in, fingerprint) if kept_in else None
-    teach(encoder, run.model, lessons, strangers, max(seconds, LEAST_SECONDS), checkpoint)
-    search.checkpoints += [kept_in] if kept_in else []
+        images.concepts.copy_(known.where(~known.isnan(), images.concepts))
+        images.classes[has_class] = torch.eye(len(dataset.classes))[dataset.labels][has_class]
+    frames = ood_frames(profiler.calibration, _OOD_FRAMES, seed=0)
+    ood = _targets(run, _bytes(stand_in.shrink, frames), profiler.encode(profiler.plain, frames))
+
+    identity = repr((run.index.model_id, search.options.student, student, dataset.paths))
+    path = Path(f"{Path(search.options.out).resolve()}{recipe.checkpoint_suffix}")
+    checkpoint = Checkpoint(path, hashlib.sha256(identity.encode()).hexdigest())
+    distil(stand_in.network, run.model, images, ood, recipe.peak_rate, seconds, checkpoint)
+    search.checkpoints.append(path)
 
 
 def shrunk(run: Run, files: Sequence[ImageFile], shrinks: list[Shrink]) -> list[Tensor]:
@@ -121,19 +111,15 @@ def shrunk(run: Run, files: Sequence[ImageFile], shrinks: list[Shrink]) -> list[
     decoded = zip(
         tracked("Reading images", batches), decoded_ahead(batches, run.encoder().preprocessing), strict=True
     )
-    parts = [[_bytes(shrink(torch.from_numpy(pixels))) for shrink in shrinks] for _, pixels in decoded]
+    parts = [[_bytes(shrink, pixels) for shrink in shrinks] for _, pixels in decoded]
     return [torch.cat(each) for each in zip(*parts, strict=True)]
 
 
-def _lessons(run: Run, images: Tensor, features: Floats) -> Lessons:
+def _targets(run: Run, pixels: Tensor, features: Floats) -> Targets:
     answers = run.head(run.head.states(features))
     taught = answers.state, answers.concept_probs, np.exp(answers.class_log_probs())
-    return Lessons(images, *(torch.tensor(each, dtype=torch.float32) for each in taught))
+    return Targets(pixels, *(torch.tensor(each, dtype=torch.float32) for each in taught))
 
 
-def _bytes(images: Tensor) -> Tensor:
-    return images.round().clamp(0, 255).to(torch.uint8).contiguous()
-
-
-def _one_by_one(encode: Callable[[Pixels], Floats], frames: Pixels) -> Floats:
-    return np.concatenate([encode(frame[None]) for frame in frames])
+def _bytes(shrink: Shrink, pixels: Pixels) -> Tensor:
+    return shrink.forward(torch.from_numpy(pixels)).round().clamp(0, 255).to(torch.uint8).contiguous()

@@ -1,12 +1,16 @@
-"""Judging other features for the pool's images against the original's."""
+"""Judging a stage against the original: by its answers for the pool's images, and by what it finds novel."""
 
 import numpy as np
 from numpy.typing import NDArray
 
+from export.tuning.ood_frames import ood_frames
+from export.tuning.profiler import Profiler
 from gcbm_serve.backends.cascade import sureness
-from gcbm_serve.bundle.tuning import Differences
+from gcbm_serve.bundle.tuning import Differences, Stage
 from gcbm_serve.records.contract import Floats, Outputs
+from gcbm_serve.records.novelty import Novelty
 from gcbm_serve.records.trust import Trust
+from training.calibration.novelty import blank_frames, fit_novelty
 from training.metrics.concepts import decisions
 from training.metrics.intervals import Bootstrap, Measure
 from training.metrics.reviewers import GATED_SHARE, SimulatedReviews
@@ -14,9 +18,11 @@ from training.runs.run import Run
 from training.runs.search_set import SearchSet, fold_heads, head_for
 
 _DRAWS = 2  # Of the groups that are corrected.
+_OOD_FRAMES = 150  # Of fewer than 50 that count, 98% would mean all, and one frame would decide.
+_PLAINLY_NOVEL = 1.1  # Nearer to the limit, the original's own answer is a matter of chance.
 
 
-class Jury:
+class Gate:
     """It judges the first `size` images of the pool, each by a model that never learned from it."""
 
     def __init__(self, run: Run, pool: SearchSet, unseen_only: bool = False) -> None:
@@ -77,3 +83,25 @@ class Jury:
 
 def _classes(passes: list[Outputs]) -> NDArray[np.int64]:
     return np.stack([outputs.winners() for outputs in passes])
+
+
+class NoveltyCheck:
+    """Asks a student about frames that it has never seen, and that the original marks as novel."""
+
+    def __init__(self, profiler: Profiler, pool: SearchSet) -> None:
+        self._profiler, self._unseen = profiler, pool.unseen
+        self._frames = ood_frames(profiler.check.pixels, _OOD_FRAMES, seed=1)
+        self._frames = self._frames[self._novelty(profiler.plain, pool.features) > _PLAINLY_NOVEL]
+
+    def share_kept(self, stage: Stage, features: Floats) -> float | None:
+        """`features` are the stage's own, for the pool's images."""
+        return float(np.mean(self._novelty(stage, features) > 1)) if len(self._frames) else None
+
+    def _novelty(self, stage: Stage, features: Floats) -> NDArray[np.float64]:
+        run = self._profiler.run
+        held_out, others = np.split(run.head.states(features), [self._unseen])
+        blanks, frames = (
+            run.head.states(self._profiler.encode(stage, pixels))
+            for pixels in (blank_frames(run.encoder().preprocessing.size), self._frames)
+        )
+        return Novelty(fit_novelty(others, held_out, blanks))(frames)

@@ -1,4 +1,4 @@
-"""Frames that show nothing like the user's images, for teaching and testing a student's novelty."""
+"""Out-of-distribution frames, unlike any of the user's, for teaching and testing a student's novelty."""
 
 import numpy as np
 from PIL import Image
@@ -6,7 +6,7 @@ from PIL import Image
 from gcbm_serve.images.preprocessing import Pixels
 
 
-def strange_frames(pixels: Pixels, count: int, seed: int) -> Pixels:
+def ood_frames(pixels: Pixels, count: int, seed: int) -> Pixels:
     """`[count, H, W, 3]`: flat, noisy or cloudy frames, and some of the real `pixels` in false colours."""
     rng, frames = np.random.default_rng(seed), []
     for number in range(count):

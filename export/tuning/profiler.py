@@ -1,9 +1,9 @@
 """Building, timing and running the graph of any stage."""
 
 import hashlib
-import time
-from collections.abc import Sequence
-from functools import cached_property
+import timeit
+from collections.abc import Callable, Sequence
+from functools import cached_property, partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, Literal
@@ -40,7 +40,7 @@ _BATCH_SIZES = (1, 2, 4, 8)
 _BATCH = 4
 
 
-class Workbench:
+class Profiler:
     def __init__(self, run: Run, pool: SearchSet) -> None:
         self.run, self._preprocessing = run, run.encoder().preprocessing
         width = self._preprocessing.shape[1]
@@ -81,34 +81,25 @@ class Workbench:
     def encode(self, stage: Stage, pixels: Pixels) -> Floats:
         """As a `SearchSet`'s features, before any adapter."""
         name = STATE if self.run.index.places else FEATURES
-        return np.asarray(self._session(stage)[0].run([name], {PIXELS: pixels})[0])
+        session, batches = self._session(stage)[0], np.split(pixels, range(_BATCH, len(pixels), _BATCH))
+        return np.concatenate([session.run([name], {PIXELS: batch})[0] for batch in batches])
 
     def decoding_seconds(self) -> float:
         """For one of the slower images to become `pixels`."""
-        seconds = np.empty((2, len(self._timed_files)))
-        for turn, at in np.ndindex(*seconds.shape):
-            start = time.perf_counter()
-            read_sample([self._timed_files[at]], self._preprocessing, 1)
-            seconds[turn, at] = time.perf_counter() - start
-        return float(np.quantile(seconds.min(0), 0.9))
+        reads = [partial(read_sample, [file], self._preprocessing, 1) for file in self._timed_files]
+        return float(np.quantile(_fastest(reads, 2), 0.9))
 
     def seconds(self, *stages: Stage) -> list[float]:
-        """Each one's time for a lone image. They take turns, so that a busy spell meets all alike."""
-        return self._fastest([(stage, self.check.pixels[:1]) for stage in stages], _ROUNDS)
+        """Each one's time for a lone image."""
+        return _fastest([self._call(stage, 1) for stage in stages], _ROUNDS)
 
     def best_batch_size(self, stage: Stage) -> int:
-        batches = [self.check.pixels[np.arange(size) % len(self.check.pixels)] for size in _BATCH_SIZES]
-        seconds = self._fastest([(stage, batch) for batch in batches], _ROUNDS // 2)
+        seconds = _fastest([self._call(stage, size) for size in _BATCH_SIZES], _ROUNDS // 2)
         return _BATCH_SIZES[np.argmin(np.divide(seconds, _BATCH_SIZES))]
 
-    def _fastest(self, cases: list[tuple[Stage, Pixels]], rounds: int) -> list[float]:
-        seconds = np.empty((rounds, len(cases)))
-        for turn, case in np.ndindex(*seconds.shape):
-            session, pixels = self._session(cases[case][0])[0], cases[case][1]
-            start = time.perf_counter()
-            session.run(None, {PIXELS: pixels})
-            seconds[turn, case] = time.perf_counter() - start
-        return [float(least) for least in seconds.min(0)]
+    def _call(self, stage: Stage, batch_size: int) -> Callable[[], object]:
+        pixels = self.check.pixels.take(range(batch_size), axis=0, mode="wrap")
+        return partial(self._session(stage)[0].run, None, {PIXELS: pixels})
 
     @cached_property
     def _plain_graph(self) -> onnx.ModelProto:
@@ -141,3 +132,9 @@ class Workbench:
                 f"None of the run's images, such as {files[0]}, can be read. Name their folder with --images."
             )
         return sample
+
+
+def _fastest(calls: Sequence[Callable[[], object]], rounds: int) -> list[float]:
+    """Each one's least time. They take turns, so that a busy spell meets all alike."""
+    turns = [[timeit.timeit(call, number=1) for call in calls] for _ in range(rounds)]
+    return [min(seconds) for seconds in zip(*turns, strict=True)]

@@ -1,12 +1,12 @@
 """The candidates that are the run's own encoder on fewer pixels, and the order in which they are tried."""
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from export.graph.lean_vit import lean
 from export.tuning.candidate import Candidate, StandIn
 from export.tuning.search import Search
-from export.tuning.shrinking import Shrink, rows_for
+from export.tuning.shrinking import Shrink
 from gcbm_serve.bundle.tuning import Plan, Stage
 from gcbm_serve.errors import EncoderError
 from training.encoders import Encoder, grid_of, reload_encoder
@@ -23,13 +23,10 @@ class Reduction(Candidate):
     def build(self, run: Run) -> StandIn:
         return ReducedEncoder(run, self)
 
-    def work(self, whole: Stage) -> float:
-        return (self.size / whole.size) ** 2
-
 
 def try_reductions(search: Search) -> None:
     """A climb: the best window at half size, then other sizes, each alone and before the whole model."""
-    whole, stride = search.whole, stride_of(search.bench.run.encoder())
+    whole, stride = search.whole, stride_of(search.profiler.run.encoder())
 
     def trial(*shares: float) -> Plan | None:
         size, window = (stride * max(1, round(share * whole.size / stride)) for share in shares)
@@ -37,7 +34,7 @@ def try_reductions(search: Search) -> None:
         return search.try_alone(reduction) if size < whole.size else None
 
     half, window = trial(_FIRST_SIZE, 1), 1.0
-    for narrower in _WINDOWS if search.goal.crop else ():  # For as long as that helps.
+    for narrower in _WINDOWS if search.options.crop else ():  # For as long as that helps.
         found = half and trial(_FIRST_SIZE, narrower)
         if half is None or found is None or quality(found) < quality(half):
             break
@@ -68,44 +65,46 @@ class ReducedEncoder(StandIn):
     placing: Tensor
 
     def __init__(self, run: Run, stage: Stage) -> None:
-        super().__init__()
-        assert run.index.encoder is not None
         original, shape = run.encoder(), run.index.feature_shape
-        size = stage.size, rows_for(stage.size, original.preprocessing.shape, stride_of(original))
-        small = reload_encoder(run.index.encoder, original.preprocessing.at_size(size), run.given_encoder)
-        # Fine-tuned weights carry over, all but a table of positions, which has another size.
-        shapes = {name: tensor.shape for name, tensor in small.state_dict().items()}
-        small.load_state_dict(
-            {name: t for name, t in original.state_dict().items() if t.shape == shapes.get(name)},
-            strict=False,
-        )
-        self.small, self.shrink = (
-            lean(small, run.grid),
-            Shrink(original.preprocessing.shape, stage.window, size),
-        )
-
-        probe = torch.linspace(0, 255, 3 * size[0] * size[1]).reshape(1, size[1], size[0], 3)
-        with torch.no_grad():
-            pooled, positions = self.small.extract(self.small.normalised(probe))
-            own_shape = tuple(self.small(probe, run.grid).shape[1:])
+        shrink = Shrink(original.preprocessing.shape, stage.window, stage.size, stride_of(original))
+        network = _Resized(run, shrink.size)
+        super().__init__(shrink, network)
         if run.index.places:  # Such a model reads a map of any size.
-            self.register_buffer("placing", self.shrink.placing(grid_of(own_shape), run.grid))
-        elif own_shape != shape:
+            self.register_buffer("placing", shrink.placing(grid_of(network.shape), run.grid))
+        elif network.shape[:-1] != shape[:-1]:
             raise EncoderError(f"At {stage.size} px, the encoder's map is smaller than the model's grid.")
-        # Beside a class token, the mean patch recovers half a point on wbcatt. A CNN's pooled vector is it.
-        mean = positions.mean(1)
-        self.adds_mean = len(shape) == 1 and not (mean.shape == pooled.shape and torch.allclose(mean, pooled))
-        self.width = shape[-1] + self.adds_mean * mean.shape[-1]
-
-    def forward(self, pixels: Tensor, grid: int = 0) -> Tensor:
-        return self.features(self.shrink(pixels), grid)
-
-    def features(self, images: Tensor, grid: int) -> Tensor:
-        if not self.adds_mean:
-            return self.small.forward(images, grid)
-        pooled, positions = self.small.extract(self.small.normalised(images))
-        return torch.cat([pooled, positions.mean(1)], dim=1)
+        self.width = network.shape[-1]
 
     def on_pixels(self, maps: Tensor) -> Tensor:
         """Its own maps `[B, K, P']`, as maps of the model's grid over the whole of `pixels`."""
         return maps @ self.placing
+
+
+class _Resized(nn.Module):
+    """The run's encoder for images of another `size`. `shape` is that of one image's features."""
+
+    def __init__(self, run: Run, size: tuple[int, int]) -> None:
+        super().__init__()
+        assert run.index.encoder is not None
+        original = run.encoder()
+        small = reload_encoder(run.index.encoder, original.preprocessing.at_size(size), run.given_encoder)
+        # Fine-tuned weights carry over, all but a table of positions, which has another size.
+        shapes = {name: tensor.shape for name, tensor in small.state_dict().items()}
+        kept = {name: t for name, t in original.state_dict().items() if t.shape == shapes.get(name)}
+        small.load_state_dict(kept, strict=False)
+        self.small, self.grid = lean(small, run.grid), run.grid
+
+        probe = torch.linspace(0, 255, 3 * size[0] * size[1]).reshape(1, size[1], size[0], 3)
+        with torch.no_grad():
+            pooled, positions = self.small.extract(self.small.normalised(probe))
+            # Beside a class token, the mean patch recovers half a point on wbcatt. A CNN's pooling is it.
+            mean = positions.mean(1)
+            is_pooled = mean.shape == pooled.shape and torch.allclose(mean, pooled)
+            self.adds_mean = not run.grid and not is_pooled
+            self.shape = tuple(self(probe).shape[1:])
+
+    def forward(self, images: Tensor) -> Tensor:
+        if not self.adds_mean:
+            return self.small.forward(images, self.grid)
+        pooled, positions = self.small.extract(self.small.normalised(images))
+        return torch.cat([pooled, positions.mean(1)], dim=1)

@@ -1,8 +1,8 @@
 """A search's results in words: the table for the terminal, and the section for the model card."""
 
-from export.tuning.search import LEAST_NOVEL_KEPT, is_wary
+from export.tuning.search import LEAST_NOVEL_KEPT, keeps_novelty
 from gcbm_serve.bundle.tuning import Plan, Tuning
-from training.metrics.intervals import UNSEEN_IMAGES
+from training.metrics.intervals import least_drop
 
 _MEASURES = {
     "labels": ("Accuracy", "Concept F1", "Accuracy, corrected", "10% wrong"),
@@ -12,7 +12,7 @@ _MEASURES = {
 
 def table(tuning: Tuning) -> str:
     """In Markdown, which reads well enough in a terminal. Slowest first."""
-    header = ("Plan", "Speed", "Mean ms", "Worst ms", *_MEASURES[tuning.judged_on], "Verdict")
+    header = ("Plan", "Speed", "Mean ms", "Worst ms", *_MEASURES[tuning.judged_on], "Outcome")
     rows = [header, *(_row(plan, tuning) for plan in sorted(tuning.tried, key=lambda plan: -plan.cost))]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     rows.insert(1, tuple("-" * width for width in widths))
@@ -42,20 +42,17 @@ def too_slow(tuning: Tuning) -> str:
     fastest = min((plan for plan in tuning.tried if plan.passed), key=lambda plan: plan.slowest)
     return (
         f"No plan that answers well enough stays within {tuning.max_latency:g} ms. The nearest is {fastest}, "
-        f"at {tuning.worst_ms(fastest):.3g} ms, of which {tuning.decoding_ms:.2g} go on reading the image. "
-        "Raise --max-latency, --max-drop or --minutes."
+        f"at {tuning.milliseconds(fastest.slowest):.3g} ms, of which {tuning.decoding_ms:.2g} go on reading "
+        "the image. Raise --max-latency, --max-drop or --minutes."
     )
 
 
-def verdict(tuning: Tuning) -> str:
+def conclusion(tuning: Tuning) -> str:
     if tuning.chosen == tuning.tried[0]:
-        least = 100 * UNSEEN_IMAGES / tuning.images
-        too_few = least > min(tuning.max_drop, tuning.max_concept_drop)
-        return "No faster plan passed, so the graphs are those of the plain export." + (
-            f" {tuning.images:,} images can't rule out a drop of less than {least:.2g} points."
-            if too_few
-            else ""
-        )
+        said = "No faster plan passed, so the graphs are those of the plain export."
+        if (least := least_drop(tuning.images)) > min(tuning.max_drop, tuning.max_concept_drop):
+            said += f" {tuning.images:,} images can't rule out a drop of less than {least:.2g} points."
+        return said
     chosen, found = tuning.chosen, tuning.chosen.differences
     said = f"Chose {chosen}: {1 / chosen.cost:.1f} times as fast as the plain export."
     if tuning.judged_on == "labels":
@@ -70,8 +67,8 @@ def verdict(tuning: Tuning) -> str:
 
 def card_section(tuning: Tuning) -> str:
     return (
-        f"## Tuning\n\n{verdict(tuning)} Any test results above are the original's: `gcbm evaluate` measures "
-        f"this bundle's own.\n\n{table(tuning)}\n"
+        f"## Tuning\n\n{conclusion(tuning)} Any test results above are the original's: `gcbm evaluate` "
+        f"measures this bundle's own.\n\n{table(tuning)}\n"
     )
 
 
@@ -80,8 +77,7 @@ def _row(plan: Plan, tuning: Tuning) -> tuple[str, ...]:
     return (
         str(plan),
         f"{1 / plan.cost:.2f}x",
-        f"{tuning.decoding_ms + plan.cost * tuning.plain_ms:.3g}",
-        f"{tuning.worst_ms(plan):.3g}",
+        *(f"{tuning.milliseconds(cost):.3g}" for cost in (plan.cost, plan.slowest)),
         *(str(one or "") for one in (found.classes, found.concepts, found.corrected, found.fallible)),
         _outcome(plan, tuning),
     )
@@ -91,5 +87,5 @@ def _outcome(plan: Plan, tuning: Tuning) -> str:
     if plan == tuning.chosen:
         return "chosen"
     if plan.passed:
-        return "passes" if tuning.is_in_time(plan) else "too slow"
-    return "falls short" if is_wary(plan.novel_kept) else f"marks only {plan.novel_kept:.0%} as novel"
+        return "passes" if tuning.is_in_time(plan.slowest) else "too slow"
+    return "falls short" if keeps_novelty(plan.novel_kept) else f"marks only {plan.novel_kept:.0%} as novel"

@@ -8,14 +8,19 @@ class Shrink(nn.Module):
     down: Tensor
     across: Tensor
 
-    def __init__(self, shape: tuple[int, ...], window: int, size: tuple[int, int]) -> None:
-        """`shape` is that of one image's `pixels`, `window` a width, and `size` a width and a height."""
+    def __init__(self, shape: tuple[int, ...], window: int, size: int, stride: int) -> None:
+        """`shape` is that of one image's `pixels`. `window` and `size` are widths.
+
+        The heights keep the proportions of `pixels`, the smaller one as a multiple of `stride`.
+        """
         super().__init__()
         self.height, self.width, _ = shape
         window_rows = round(window * self.height / self.width)
+        rows = stride * max(1, round(size * self.height / self.width / stride))
+        self.size = size, size if self.height == self.width else rows
         self.rows, self.columns = _central(window_rows, self.height), _central(window, self.width)
-        self.register_buffer("down", _resampling(window_rows, size[1]), persistent=False)
-        self.register_buffer("across", _resampling(window, size[0]), persistent=False)
+        self.register_buffer("down", _resampling(window_rows, self.size[1]), persistent=False)
+        self.register_buffer("across", _resampling(window, size), persistent=False)
 
     def forward(self, pixels: Tensor) -> Tensor:
         """`[B, H, W, 3]`, as floats in 0..255."""
@@ -47,8 +52,3 @@ def _resampling(window: int, size: int) -> Tensor:
     """`[size, window]`: antialiased bicubic resizing along one axis."""
     identity = torch.eye(window)[None, None]
     return nn.functional.interpolate(identity, (size, window), mode="bicubic", antialias=True)[0, 0]
-
-
-def rows_for(width: int, shape: tuple[int, ...], stride: int) -> int:
-    """The height, a multiple of `stride`, that keeps the proportions of `pixels` at this width."""
-    return width if shape[0] == shape[1] else stride * max(1, round(width * shape[0] / shape[1] / stride))

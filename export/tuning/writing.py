@@ -19,7 +19,7 @@ from gcbm_serve.backends.base import Backend
 from gcbm_serve.backends.cascade import sureness
 from gcbm_serve.bundle.manifest import Fidelity, Manifest, Parity
 from gcbm_serve.bundle.opening import Bundle
-from gcbm_serve.bundle.tuning import FIRST_STAGE, Stage, Tuning
+from gcbm_serve.bundle.tuning import FIRST_STAGE, Stage
 from gcbm_serve.images.preprocessing import Pixels, Preprocessing, sides
 from gcbm_serve.records.contract import Outputs
 from gcbm_serve.system.terminal import tracked
@@ -34,8 +34,9 @@ LEAST_AGREEMENT = 0.995
 _FEWEST, _MOST = 200, 400  # Fewer couldn't show one answer in 200.
 
 
-def write_tuned(staged: Path, final: Path, search: Search, tuning: Tuning, reduced_jpeg: bool | None) -> None:
-    run, plan = search.bench.run, tuning.chosen
+def write_tuned(staged: Path, final: Path, search: Search) -> None:
+    run, tuning, reduced_jpeg = search.profiler.run, search.tuning, search.options.reduced_jpeg
+    plan = tuning.chosen
     parity, fidelity = _write_stage(staged, plan.main, search)
     if plan.cascade:
         (staged / FIRST_STAGE).mkdir()
@@ -49,18 +50,20 @@ def write_tuned(staged: Path, final: Path, search: Search, tuning: Tuning, reduc
         manifest = _with_jpeg_choice(manifest, backend, search.pool, forced=bool(reduced_jpeg))
     if plan.first in search.fitted:
         manifest = _recalibrated(manifest, search, backend)
-    if plan.first != search.bench.plain or manifest.preprocessing.reduced_jpeg:
+    if plan.first != search.profiler.plain or manifest.preprocessing.reduced_jpeg:
         # The run's test results are not this model's, and a state of one must not pass for the other's.
         manifest = manifest.model_copy(update={"model_id": _identity(manifest), "metrics": {}})
     finish_bundle(Bundle(staged, manifest), run, f"\n{card_section(tuning)}")
 
 
 def _write_stage(folder: Path, stage: Stage, search: Search) -> tuple[Parity, dict[str, Fidelity]]:
-    bench, adapter = search.bench, search.fitted[stage].adapter if stage in search.fitted else None
+    profiler, adapter = search.profiler, search.fitted[stage].adapter if stage in search.fitted else None
     is_int8 = stage.precision == "int8"
-    samples = Samples(bench.check, bench.calibration if is_int8 else None)
+    samples = Samples(profiler.check, profiler.calibration if is_int8 else None)
     limits = _NO_LIMITS if is_int8 else None
-    return write_graphs(folder, bench.run, bench.encoder_of(stage), bench.head, samples, limits, adapter)
+    return write_graphs(
+        folder, profiler.run, profiler.encoder_of(stage), profiler.head, samples, limits, adapter
+    )
 
 
 def _with_jpeg_choice(manifest: Manifest, backend: Backend, pool: SearchSet, forced: bool) -> Manifest:
@@ -78,7 +81,7 @@ def _with_jpeg_choice(manifest: Manifest, backend: Backend, pool: SearchSet, for
 
 def _recalibrated(manifest: Manifest, search: Search, backend: Backend) -> Manifest:
     """A candidate's answers are spread otherwise than the original's."""
-    plan, run = search.best, search.bench.run
+    plan, run = search.tuning.chosen, search.profiler.run
     index, head, features = run.index, head_for(run), search.fitted[plan.first].features
     dataset = search.pool.dataset.take(np.arange(len(features)))
     if plan.cascade:

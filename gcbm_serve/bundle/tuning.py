@@ -103,8 +103,9 @@ class Tuning(Record):
     decoding_ms: float = 0
     """What reading and resizing one of the larger images took."""
 
-    def worst_ms(self, plan: Plan) -> float:
-        return self.decoding_ms + plan.slowest * self.plain_ms
+    def milliseconds(self, cost: float) -> float:
+        """From the file to the answer, at a plan's mean `cost` or at its `slowest`."""
+        return self.decoding_ms + cost * self.plain_ms
 
-    def is_in_time(self, plan: Plan) -> bool:
-        return self.max_latency is None or self.worst_ms(plan) <= self.max_latency
+    def is_in_time(self, cost: float) -> bool:
+        return self.max_latency is None or self.milliseconds(cost) <= self.max_latency

@@ -11,8 +11,8 @@ import transformers as hf
 import gcbm_serve
 from export.checks.fidelity import LIMITS, Tolerances
 from export.qualification.doors.trials import trials_of
-from export.tuning import reduction, search, small_student, student, tune
-from export.tuning.profiler import Workbench
+from export.tuning import reduction, search, small_student, tune
+from export.tuning.profiler import Profiler
 from gcbm_serve import Predictor
 from tests.export.tuning.test_tune import by_arithmetic
 from tests.training.encoders.test_processors import saved
@@ -67,10 +67,10 @@ class Workshop:
         config = hf.ResNetConfig(embedding_size=16, hidden_sizes=[32], depths=[1], layer_type="basic")
         saved(folder / "small", hf.ResNetModel(config), hf.ConvNextImageProcessor(size={"shortest_edge": 32}))
         with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(tune, "EXPLORERS", [small_student.try_student])
+            patch.setattr(tune, "EXPLORERS", [small_student.try_small_student])
             patch.setattr(small_student, "_SIZE", 16)
             patch.setattr(small_student, "_LEAST_START", 0)
-            patch.setattr(student, "_LEAST_STEPS", 100)
+            patch.setattr("training.fitting.distillation._LEAST_STEPS", 100)
             patch.setattr(search, "LEAST_NOVEL_KEPT", 0)
             options = {"student": f"hf:{folder / 'small'}", "max_drop": 100}
             self._tune("student", variant, folder, lambda plan: plan.main.student, **options)
@@ -81,9 +81,9 @@ class Workshop:
             fp32 = self.bundle(kind, "fp32")
             return gcbm_serve.export(fp32, folder / "bundle", precision=variant)
         with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(Workbench, "seconds", by_arithmetic)
-            patch.setattr(Workbench, "int8_holds", lambda _: True)
-            best = property(lambda found: [found.tried[0], *filter(is_wanted, found.tried)][-1])
+            patch.setattr(Profiler, "seconds", by_arithmetic)
+            patch.setattr(Profiler, "int8_holds", lambda _: True)
+            best = property(lambda found: [found.tuning.tried[0], *filter(is_wanted, found.tuning.tried)][-1])
             patch.setattr(search.Search, "best", best)
             run = self._exported("graph-cbm").with_name("run")
             bundle = gcbm_serve.tune(run, folder / "bundle", int8=variant == "int8", **options)

@@ -11,7 +11,7 @@ from PIL import Image
 
 import gcbm_serve
 from export.tuning import reduction, search
-from export.tuning.profiler import Workbench
+from export.tuning.profiler import Profiler
 from gcbm_serve import DataError, Predictor, SettingsError
 from gcbm_serve.images.preprocessing import Preprocessing
 from gcbm_serve.images.regions import Region
@@ -156,10 +156,10 @@ def test_a_tuned_cascade_locates_through_its_window(bundle, marks, tmp_path, mon
     def trial(found):
         found.try_cascades(found.try_alone(reduction.Reduction(size=40, window=48, precision="fp32")))
 
-    monkeypatch.setattr(Workbench, "seconds", by_arithmetic)
+    monkeypatch.setattr(Profiler, "seconds", by_arithmetic)
     monkeypatch.setattr("export.tuning.tune.EXPLORERS", [trial])
     monkeypatch.setattr(
-        search.Search, "best", property(lambda s: max(s.tried, key=lambda p: bool(p.cascade)))
+        search.Search, "best", property(lambda s: max(s.tuning.tried, key=lambda p: bool(p.cascade)))
     )
     tuned = gcbm_serve.tune(bundle.with_name("run"), tmp_path / "tuned", max_drop=0, int8=False)
     model, (folder, places) = Predictor.load(tuned), marks

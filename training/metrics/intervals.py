@@ -13,13 +13,16 @@ from gcbm_serve.records.record import Record
 from training.data import Dataset
 from training.metrics.concepts import Attribute, attributes
 
-UNSEEN_IMAGES = 3
-"""If no image changed, as many as this could have, 19 times in 20 (the rule of three)."""
 _DRAWS = 1000
 _MOST_WEIGHTS = 20_000_000  # Past 20,000 images, fewer draws keep the memory down.
 
 Measure = np.ma.MaskedArray
 """Its value on the images, and then on each resample."""
+
+
+def least_drop(images: int) -> float:
+    """In points. If no image changed, three could have, 19 times in 20 (the rule of three)."""
+    return 100 * 3 / images
 
 
 class Change(Record):
@@ -86,7 +89,7 @@ class Bootstrap:
 
     def difference(self, new: Measure, old: Measure) -> Difference:
         """In points. Resampling can't show a change that no image had, so an interval has a least width."""
-        changes, reach = 100 * (new - old), 100 * UNSEEN_IMAGES / self._images
+        changes, reach = 100 * (new - old), least_drop(self._images)
         found, (low, high) = float(changes[0]), np.percentile(changes[1:].compressed(), (5, 95))
         return Difference(points=found, low=min(low, found - reach), high=max(high, found + reach))
 

@@ -1,7 +1,6 @@
 """A student from end to end. It is a tiny ResNet with random weights, which learns the tiny encoder."""
 
 import shutil
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -10,14 +9,16 @@ import transformers as hf
 from PIL import Image
 
 import gcbm_serve
-from export.tuning import distillation, own_student, reduction, small_student, student, tune
-from export.tuning.profiler import Workbench
+from export.tuning import distillation, reduction, small_student, tune
+from export.tuning.profiler import Profiler
+from export.tuning.shrinking import Shrink
 from gcbm_serve import ExportError, Predictor
 from tests.export.tuning.test_tune import by_arithmetic
 from tests.nvidia.real import assert_builds
 from tests.training.encoders.test_processors import saved
 from training.demo.signs import draw_dataset
 from training.fitting.checkpoint import Checkpoint
+from training.fitting.distillation import distil
 from training.runs.run import open_run
 from training.runs.search_set import gather_pool
 
@@ -57,11 +58,11 @@ def test_an_encoder_that_learned_the_training_images_is_not_judged_on_them(folde
 def test_a_student_resumes_is_judged_on_unseen_images_and_serves(
     folder, gcbm, sign_images, monkeypatch, capsys
 ):
-    monkeypatch.setattr(Workbench, "seconds", by_arithmetic)
-    monkeypatch.setattr(tune, "EXPLORERS", [small_student.try_student])
+    monkeypatch.setattr(Profiler, "seconds", by_arithmetic)
+    monkeypatch.setattr(tune, "EXPLORERS", [small_student.try_small_student])
     monkeypatch.setattr(small_student, "_SIZE", 16)
     monkeypatch.setattr(small_student, "_LEAST_START", 0)
-    monkeypatch.setattr(student, "_LEAST_STEPS", 300)
+    monkeypatch.setattr("training.fitting.distillation._LEAST_STEPS", 300)
     monkeypatch.setattr("export.tuning.search.LEAST_NOVEL_KEPT", 0.5)
     flags = {
         "student": f"hf:{folder / 'student'}",
@@ -75,11 +76,11 @@ def test_a_student_resumes_is_judged_on_unseen_images_and_serves(
         save(checkpoint, snapshot)
         raise KeyboardInterrupt
 
-    def teach(encoder, model, lessons, *more):
-        taught.append(len(lessons.images))
-        student.teach(encoder, model, lessons, *more)
+    def teach(network, model, images, *more):
+        taught.append(len(images.pixels))
+        distil(network, model, images, *more)
 
-    monkeypatch.setattr(distillation, "teach", teach)
+    monkeypatch.setattr(distillation, "distil", teach)
     with monkeypatch.context() as patch:
         patch.setattr(Checkpoint, "save", save_and_stop)
         with pytest.raises(KeyboardInterrupt):
@@ -105,26 +106,28 @@ def test_a_student_resumes_is_judged_on_unseen_images_and_serves(
 def test_the_encoder_itself_is_taught_at_a_size_that_fell_short(folder, sign_images, tmp_path, monkeypatch):
     def try_half_size(search):
         search.try_alone(reduction.Reduction(size=16, window=32, precision="fp32"))
-        monkeypatch.setattr(search, "goal", replace(search.goal, max_drop=100, max_concept_drop=100))
+        search._record(max_drop=100, max_concept_drop=100)
 
-    def teach(encoder, model, lessons, *more):
+    def teach(network, model, images, *more):
         def error():
-            return (model.state(encoder.features(lessons.images.float())) - lessons.states).square().mean()
+            return (model.state(network(images.pixels.float())) - images.states).square().mean()
 
         before = error()
-        student.teach(encoder, model, lessons, *more)
-        assert len(lessons.images) == 200
-        assert before < lessons.states.var(0).mean()  # The adapter gives it a start.
+        distil(network, model, images, *more)
+        assert len(images.pixels) == 200
+        assert before < images.states.var(0).mean()  # The adapter gives it a start.
         assert not torch.isclose(error(), before, rtol=0.01)
-        encoders.append(encoder)
+        networks.append(network)
 
-    encoders = []
-    monkeypatch.setattr(distillation, "teach", teach)
-    monkeypatch.setattr(Workbench, "seconds", by_arithmetic)
-    monkeypatch.setattr(tune, "EXPLORERS", [try_half_size, own_student.try_own_student])
-    monkeypatch.setattr(student, "_LEAST_STEPS", 20)
-    monkeypatch.setattr(student, "_EPOCHS", 3)
-    monkeypatch.setattr(own_student.OwnEncoder, "rate", 1e-3)  # The tiny encoder has nothing to forget.
+    networks = []
+    monkeypatch.setattr(distillation, "distil", teach)
+    monkeypatch.setattr(Profiler, "seconds", by_arithmetic)
+    monkeypatch.setattr(tune, "EXPLORERS", [try_half_size, small_student.try_own_student])
+    monkeypatch.setattr("training.fitting.distillation._LEAST_STEPS", 20)
+    monkeypatch.setattr("training.fitting.distillation._EPOCHS", 3)
+    monkeypatch.setattr(
+        small_student, "_OWN", small_student._OWN._replace(peak_rate=1e-3)
+    )  # It has nothing to forget.
     monkeypatch.setattr("export.tuning.search.LEAST_NOVEL_KEPT", 0)
     flags = {"unlabelled": folder / "more", "int8": False, "max_drop": 0}
     model = Predictor.load(gcbm_serve.tune(folder / "run", tmp_path / "tuned", **flags))
@@ -134,13 +137,14 @@ def test_the_encoder_itself_is_taught_at_a_size_that_fell_short(folder, sign_ima
     assert (str(taught), taught.images) == ("student, 32 to 16 px, fp32", 100)
     assert "/" not in taught.main.student
     pixels = model.manifest.preprocessing(sign_images[0])[None]
-    expected = open_run(folder / "run").head.states(encoders[0](torch.tensor(pixels)).numpy())
+    shrunk = Shrink(pixels.shape[1:], window=32, size=16, stride=1)(torch.tensor(pixels))
+    expected = open_run(folder / "run").head.states(networks[0](shrunk).numpy())
     np.testing.assert_allclose(model.run(pixels).state, expected, atol=1e-3)
     assert [file.name for file in tmp_path.iterdir()] == ["tuned"]
 
 
 def test_a_student_that_starts_far_behind_is_not_taught(folder, tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr(tune, "EXPLORERS", [small_student.try_student])
+    monkeypatch.setattr(tune, "EXPLORERS", [small_student.try_small_student])
     monkeypatch.setattr(small_student, "_SIZE", 16)
     monkeypatch.setattr(small_student, "_LEAST_START", 0.99)
     monkeypatch.setattr(tune, "write_tuned", lambda *_: None)

@@ -1,4 +1,4 @@
-"""The search and its jury, on made-up stages whose features are the true ones plus noise."""
+"""The search and its gate, on made-up stages whose features are the true ones plus noise."""
 
 import copy
 import time
@@ -12,11 +12,13 @@ from PIL import Image
 
 from export.tuning import gate, reduction, report, search
 from export.tuning.candidate import Candidate, fit_adapter
-from export.tuning.distillation import why_no_student
+from export.tuning.distillation import Recipe, try_student
 from export.tuning.tune import EXPLORERS
 from export.tuning.writing import jpeg_agreement
+from gcbm_serve import EncoderError
 from gcbm_serve.backends.cascade import sureness
-from gcbm_serve.bundle.tuning import Stage, Tuning
+from gcbm_serve.bundle.tuning import Stage
+from gcbm_serve.options.export import TuneOptions
 from gcbm_serve.records.concepts import ConceptSchema
 from training.data import Dataset
 from training.fitting.inputs import Inputs
@@ -58,47 +60,43 @@ def pool():
 def run(pool):
     model = train_model(Inputs(pool.dataset, pool.features), SETTINGS).model
     return SimpleNamespace(
-        model=model, head=TorchHead(model), index=SimpleNamespace(settings=SETTINGS, trust=1, places=None)
+        model=model,
+        head=TorchHead(model),
+        index=SimpleNamespace(settings=SETTINGS, trust=1, places=None, model_id="a"),
     )
 
 
 @pytest.fixture(scope="module")
 def judges(run, pool):
-    return gate.Jury(run, pool)
+    return gate.Gate(run, pool)
 
 
 @pytest.fixture
-def searched(pool, judges, monkeypatch):
-    def search_with(
-        noise_of,
-        minutes=60,
-        int8=False,
-        crop=True,
-        max_drop=1,
-        max_concept_drop=1,
-        blind_to=0,
-        explorers=EXPLORERS,
-        max_latency=None,
-    ):
+def searched(run, pool, judges, monkeypatch):
+    def search_with(noise_of, blind_to=0, explorers=EXPLORERS, novel_kept=1, **options):
+        def share_kept(stage, features):
+            assert stage.student, "only a student is asked about frames"
+            return novel_kept
+
         def features(stage, files):
             noise = np.random.default_rng(stage.size).normal(0, noise_of(stage), pool.features.shape)
             seen = (np.arange(IMAGES) % 10 >= 10 * blind_to * (stage.size < 224))[:, None]
             return (seen * pool.features + noise).astype(np.float32)[[int(file.name) for file in files]]
 
-        bench = SimpleNamespace(
-            run=SimpleNamespace(encoder=lambda: None),
-            encode=lambda stage, pixels: pytest.fail("only a student is asked about frames"),
+        profiler = SimpleNamespace(
+            run=SimpleNamespace(encoder=lambda: None, index=run.index),
             decoding_seconds=lambda: 0.002,
             plain=Stage(size=224, window=224, precision="fp32"),
             int8_holds=lambda: True,
             features=features,
             seconds=lambda *stages: [s.size**2 / (2e6 if s.precision == "int8" else 1e6) for s in stages],
+            best_batch_size=lambda stage: 1,
         )
         monkeypatch.setattr(reduction, "stride_of", lambda _: 14)
-        goal = search.Goal(
-            max_drop, max_concept_drop, time.monotonic() + 60 * minutes, int8, crop, max_latency
-        )
-        found = search.Search(bench, pool, lambda _: judges, goal)
+        monkeypatch.setattr(search, "Gate", lambda *_: judges)
+        monkeypatch.setattr(search.Search, "_novelty_check", SimpleNamespace(share_kept=share_kept))
+        options = {"minutes": 60, "int8": False, "max_drop": 1, "student": None} | options
+        found = search.Search(profiler, pool, TuneOptions("run", "out", **options), time.monotonic())
         found.run(explorers)
         return found
 
@@ -112,7 +110,7 @@ def test_it_goes_down_for_as_long_as_a_size_passes(searched):
 
 def test_it_sends_unsure_images_on_when_that_is_cheapest(searched):
     found = searched(lambda stage: 0.01, int8=True, crop=False, blind_to=0.1)
-    alone, best = found.tried[1], found.best
+    alone, best = found.tuning.tried[1], found.best
     assert not alone.passed
     assert (best.cascade.first, best.main.precision) == (alone.main, "int8")
     assert best.differences.classes.low >= -1 > alone.differences.classes.points
@@ -126,8 +124,9 @@ def test_a_frame_budget_rules_out_a_cascade(searched):
 
     assert searched(noise_of, crop=False, blind_to=0.1, max_latency=70).best.cascade
     bound = searched(noise_of, crop=False, blind_to=0.1, max_latency=60)
-    assert (bound.best, bound.is_in_time(1)) == (bound.tried[0], True)
-    assert not searched(noise_of, crop=False, blind_to=0.1, max_latency=52).is_in_time(1)  # 50 and decoding
+    assert (bound.best, bound.tuning.is_in_time(1)) == (bound.tuning.tried[0], True)
+    tight = searched(noise_of, crop=False, blind_to=0.1, max_latency=52)
+    assert not tight.tuning.is_in_time(1)  # 50 and decoding
 
 
 @pytest.mark.parametrize(("crop", "window"), [(True, 140), (False, 224)])
@@ -144,7 +143,7 @@ def test_when_no_reduction_passes_int8_may_and_else_nothing(searched):
 def test_a_candidate_of_another_kind_competes_with_the_reductions(searched):
     class OtherEncoder(Candidate):
         def build(self, run):
-            raise AssertionError("the made-up workbench builds nothing")
+            raise AssertionError("the made-up profiler builds nothing")
 
         def work(self, whole):
             return 0.01
@@ -163,7 +162,7 @@ def test_concepts_have_a_limit_of_their_own(searched):
 
 
 def test_a_trial_that_would_overrun_is_not_started(searched, capsys):
-    assert len(searched(lambda stage: 0.01, minutes=0.1).tried) == 1
+    assert len(searched(lambda stage: 0.01, minutes=0.1).tuning.tried) == 1
     assert "no time left for 224 to 112 px" in capsys.readouterr().err
 
 
@@ -180,25 +179,11 @@ def test_a_student_is_tried_in_a_cascade_though_the_time_is_up(searched, monkeyp
 
 
 def test_a_stage_that_misses_strange_frames_joins_no_cascade_and_the_table_says_why(searched):
-    class Unwary(reduction.Reduction):
-        def novel_kept(self, features, encode):
-            return 0.9
-
-    stage = Unwary(size=112, window=224, precision="fp32")
-    found = searched(lambda stage: 0.01, explorers=[lambda found: found.try_cascades(found.try_alone(stage))])
-    plain, unwary = found.tried
-    tuning = Tuning(
-        chosen=found.best,
-        tried=found.tried,
-        original_model_id="a",
-        judged_on="labels",
-        images=IMAGES,
-        max_drop=1,
-        max_concept_drop=1,
-        plain_ms=50,
-        batch_size=1,
-    )
-    assert (found.best, unwary.differences.classes.points) == (plain, 0)
+    stage = reduction.Reduction(size=112, window=224, precision="fp32", student="taught")
+    explorers = [lambda found: found.try_cascades(found.try_alone(stage))]
+    tuning = searched(lambda stage: 0.01, explorers=explorers, novel_kept=0.9).tuning
+    plain, student = tuning.tried
+    assert (tuning.chosen, student.differences.classes.points) == (plain, 0)
     assert "| marks only 90% as novel |" in report.table(tuning)
 
 
@@ -210,12 +195,12 @@ def test_no_image_is_judged_by_a_model_that_learned_from_it(run, pool, monkeypat
         return run
 
     monkeypatch.setattr(search_set, "train_model", train)
-    (_, validation), *folds = gate.Jury(run, pool)._folds
+    (_, validation), *folds = gate.Gate(run, pool)._folds
     assert np.concatenate([validation, *(rows for _, rows in folds)]).tolist() == list(range(IMAGES))
     for (_, judged), seen in zip(folds, learned, strict=True):
         assert len(seen) == 750
         assert not np.isin(judged, seen).any()
-    assert gate.Jury(run, replace(pool, can_fold=False)).size == 200
+    assert gate.Gate(run, replace(pool, can_fold=False)).size == 200
 
 
 def test_training_images_make_up_for_a_small_validation_split_in_judging_a_student(run, pool, monkeypatch):
@@ -223,17 +208,27 @@ def test_training_images_make_up_for_a_small_validation_split_in_judging_a_stude
     monkeypatch.setattr(
         search_set, "train_model", lambda inputs, _: learned.append(inputs.dataset.rows("train")) or run
     )
-    (_, validation), *folds = gate.Jury(run, pool, unseen_only=True)._folds
+    (_, validation), *folds = gate.Gate(run, pool, unseen_only=True)._folds
     assert np.concatenate([validation, *(rows for _, rows in folds)]).tolist() == list(range(pool.unseen))
     assert [np.isin(rows, seen).any() for (_, rows), seen in zip(folds, learned, strict=True)] == [False] * 2
     assert (pool.unseen, replace(pool, can_fold=False).unseen) == (480, 200)
 
 
-@pytest.mark.parametrize(("max_drop", "is_taught"), [(0.5, False), (0.7, True)])
-def test_no_student_is_taught_that_too_few_images_could_never_pass(run, pool, max_drop, is_taught):
-    goal = search.Goal(max_drop, 1, 0, int8=False, crop=False)
-    objection = why_no_student(SimpleNamespace(pool=pool, goal=goal, bench=SimpleNamespace(run=run)))
-    assert objection is None if is_taught else "480 images" in objection
+@pytest.mark.parametrize(
+    ("options", "reason"),
+    [
+        ({"max_drop": 0.5}, "The 480 images"),
+        ({"max_drop": 0.7, "minutes": 0.5}, "There is no time"),
+        ({"max_drop": 0.7}, "It was begun"),
+    ],
+)
+def test_no_student_is_taught_without_images_to_pass_or_time_to_learn(searched, capsys, options, reason):
+    def untaught():
+        raise EncoderError("It was begun.")
+
+    recipe = Recipe("the student", peak_rate=1, share_of_time=0.6, checkpoint_suffix="")
+    searched(None, explorers=[lambda found: try_student(found, recipe, untaught)], **options)
+    assert f"Leaving the student out. {reason}" in capsys.readouterr().err
 
 
 def test_fold_models_learn_from_the_images_that_are_not_judged_too(run, pool, monkeypatch):
@@ -242,7 +237,7 @@ def test_fold_models_learn_from_the_images_that_are_not_judged_too(run, pool, mo
     monkeypatch.setattr(
         search_set, "train_model", lambda inputs, _: sizes.append(len(inputs.dataset.rows("train"))) or run
     )
-    assert gate.Jury(run, replace(pool, judged=600)).size == 600
+    assert gate.Gate(run, replace(pool, judged=600)).size == 600
     assert sizes == [900] * 4
 
 
@@ -250,7 +245,7 @@ def test_a_threshold_is_on_the_scale_of_the_runs_own_model(run, pool):
     bolder = copy.deepcopy(run.model)
     bolder.head.weight.data *= 3
     bolder = TorchHead(bolder)
-    judges = gate.Jury(SimpleNamespace(head=bolder, index=run.index), pool)
+    judges = gate.Gate(SimpleNamespace(head=bolder, index=run.index), pool)
     sent_on, threshold = judges.least_sure(pool.features, 0.2)
     assert sent_on[:200].mean() == sent_on[200:].mean() == 0.2
     assert (sureness(bolder(bolder.states(pool.features))) < threshold).mean() == pytest.approx(0.2, abs=0.07)

@@ -15,7 +15,7 @@ import gcbm_serve
 from export.checks.fidelity import random_overrides
 from export.targets.engine.build import build
 from export.tuning import reduction, search
-from export.tuning.profiler import Workbench
+from export.tuning.profiler import Profiler
 from gcbm_serve import ArtifactError, ModelMismatchError, Predictor, SettingsError
 from gcbm_serve.backends.cascade import sureness
 from gcbm_serve.backends.self_test import differences
@@ -48,10 +48,12 @@ def tuned(run):
     """An int8 cascade, whether or not it passes. The test images are away while it is made."""
     hidden = [run.parent / "data" / path for path in open_run(run).splits()["test"]]
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Workbench, "seconds", by_arithmetic)
-        patch.setattr(Workbench, "int8_holds", lambda _: True)
+        patch.setattr(Profiler, "seconds", by_arithmetic)
+        patch.setattr(Profiler, "int8_holds", lambda _: True)
         patch.setattr(reduction, "_LARGER_SIZES", ())
-        patch.setattr(search.Search, "best", property(lambda s: max(s.tried, key=lambda p: bool(p.cascade))))
+        patch.setattr(
+            search.Search, "best", property(lambda s: max(s.tuning.tried, key=lambda p: bool(p.cascade)))
+        )
         for file in hidden:
             file.rename(file.with_suffix(".away"))
         bundle = gcbm_serve.tune(run, run.parent / "tuned", max_drop=0, crop=False, reduced_jpeg=True)
@@ -189,7 +191,7 @@ def test_a_spatial_model_without_its_data_is_judged_on_agreement(
     RUN.write_index(run, open_run(run).index.model_copy(update={"data": None}))
     assert "doesn't come with its images" in gcbm("tune", run, "--out", tmp_path / "bundle", code=2).err
 
-    monkeypatch.setattr(Workbench, "seconds", by_arithmetic)
+    monkeypatch.setattr(Profiler, "seconds", by_arithmetic)
     flags = ["--images", sign_images[0].parent, "--max-drop", 100, "--no-int8", "--no-crop"]
     output = gcbm("tune", run, "--out", tmp_path / "bundle", *flags)
     assert "Same class" in output.out
