@@ -1,4 +1,4 @@
-"""From what a user names to a verdict."""
+"""From a model and its answers, in a job, a table or a copy of `/metrics`, to their drift."""
 
 import os
 from pathlib import Path
@@ -7,6 +7,7 @@ from gcbm_serve.bundle.artifacts import locate
 from gcbm_serve.bundle.manifest import ModelDescription
 from gcbm_serve.errors import DataError, SettingsError
 from gcbm_serve.monitoring.comparison import Drift, compare_rates
+from gcbm_serve.monitoring.scores import rates_in_scores
 from gcbm_serve.monitoring.snapshots import rates_in_metrics
 from gcbm_serve.options.runtime import DriftOptions
 from gcbm_serve.records.rates import Rate
@@ -35,8 +36,6 @@ def _rates(model: ModelDescription, source: StrPath, since: StrPath | None = Non
     if "://" in text or path.is_dir() or path.suffix.lower() in TABLE_SUFFIXES:
         if since is not None:
             raise SettingsError(f"--since is for two copies of /metrics, and {source} is a job or a table.")
-        from gcbm_serve.monitoring.scores import rates_in_scores  # Only this way needs pyarrow.
-
         rates = rates_in_scores(model, source)
     else:
         rates = rates_in_metrics(model, path, None if since is None else Path(since).expanduser())

@@ -1,4 +1,4 @@
-"""`gcbm drift`, from a job to its verdict."""
+"""`gcbm drift`, from a job to its exit code."""
 
 import csv
 import json
