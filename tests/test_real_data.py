@@ -12,7 +12,8 @@ import torch
 
 import gcbm_serve
 from benchmarks.review import encode_frames, measure_marks, read_test_split
-from export.graph.finishing import finish_head, save_graph
+from export.graph.composing import save_graph
+from export.graph.model import head_graph
 from export.graph.tracing import trace_head
 from gcbm_serve import Predictor
 from gcbm_serve.backends.head import Head
@@ -42,7 +43,7 @@ def held_out(run, real_data, name):
 def test_cub100_is_learned_and_corrections_help(model, least, real_data, tmp_path):
     data, embeddings = (real_data / path for path in SOURCES["birds"])
     run = open_run(gcbm_serve.train(data, tmp_path / "run", model=model, embeddings=embeddings))
-    save_graph(finish_head(trace_head(run)), tmp_path / "head.onnx")
+    save_graph(head_graph(trace_head(run)), tmp_path / "head.onnx")
     head, (dataset, states) = Head(tmp_path / "head.onnx"), held_out(run, real_data, "birds")
     metrics = summarise(head(states), dataset)
     for name, floor in least.items():

@@ -7,7 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from export.graph.tracing import OPSET, PixelsToState
+from export.graph.composing import OPSET
+from export.graph.tracing import PixelsToState
 from export.tuning.candidate import unfitted_adapter
 from export.tuning.reduction import ReducedEncoder
 from export.tuning.small_student import untaught

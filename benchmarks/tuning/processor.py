@@ -5,28 +5,20 @@ from collections.abc import Callable
 from functools import partial
 
 import numpy as np
-import onnx
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 from benchmarks.tuning.peers import Classifier, has_bf16
-from export.graph.rewriting import parse
+from export.graph.composing import compose, declare, serialized
+from export.graph.symbols import op
 from gcbm_serve.backends.onnx_runtime import cpu_session
 from gcbm_serve.backends.openvino import shared_core
 from gcbm_serve.bundle.opening import open_bundle
+from gcbm_serve.records.contract import Array
 from training.runs.run import open_run
 
 _SIDE = 1024
-_SHAPE = f"[{_SIDE},{_SIDE}]"
-_GRAPHS = {
-    "fp32": f"product (float{_SHAPE} x) => (float{_SHAPE} y) {{ y = MatMul (x, floats) }}",
-    "int8": f"""product (float{_SHAPE} x) => (float{_SHAPE} y) {{
-        counts = QuantizeLinear (x, step, zero)
-        rounded = DequantizeLinear (counts, step, zero)
-        weight = DequantizeLinear (integers, step)
-        y = MatMul (rounded, weight)
-    }}""",
-}
+_STEP, _ZERO = np.float32(0.03), np.uint8(128)
 
 
 def show_floor(run: str, tuned: str, seconds: float) -> None:
@@ -54,17 +46,20 @@ def _products() -> dict[str, Callable[[], object]]:
         rng.normal(size=(_SIDE, _SIDE)).astype(np.float32),
         rng.integers(-64, 64, (_SIDE, _SIDE), np.int8),
     )
-    constants = {"floats": floats, "integers": integers, "step": np.float32(0.03), "zero": np.uint8(128)}
     square = torch.from_numpy(floats)
     products: dict[str, Callable[[], object]] = {
         "PyTorch fp32": partial(torch.mm, square, square),
         "PyTorch bf16": partial(torch.mm, square.bfloat16(), square.bfloat16()),
     }
-    for precision, text in _GRAPHS.items():
-        opsets = [onnx.helper.make_opsetid("", 20)]
-        graph = onnx.helper.make_model(
-            parse(text, **constants), ir_version=10, opset_imports=opsets
-        ).SerializeToString()
+
+    def in_int8(x: Array) -> Array:
+        counts = op("QuantizeLinear", x, _STEP, _ZERO, dtype=np.uint8)
+        rounded = op("DequantizeLinear", counts, _STEP, _ZERO, dtype=np.float32)
+        return {"y": rounded @ op("DequantizeLinear", integers, _STEP, dtype=np.float32)}
+
+    x, y = ([declare(name, np.float32, floats.shape)] for name in "xy")
+    for precision, product in (("fp32", lambda x: {"y": x @ floats}), ("int8", in_int8)):
+        graph = serialized(compose(product, x, y))
         products[f"ONNX Runtime {precision}"] = partial(cpu_session(graph).run, None, {"x": floats})
         hints = {"fp32": "f32", "bf16": "bf16"} if precision == "fp32" else {"int8": "f32"}
         for name, hint in hints.items():

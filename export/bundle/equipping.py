@@ -1,27 +1,45 @@
-"""Writing a bundle's graphs anew, so that they weigh answers as its manifest says, and explain any class."""
+"""Writing a bundle's graphs from its parts, so that they weigh answers as its manifest says."""
 
-from pathlib import PurePosixPath
+import hashlib
+from collections.abc import Iterator
+from pathlib import Path, PurePosixPath
 from typing import Any
 
-from export.graph.explaining import add_explained
-from export.graph.finishing import save_graph
-from export.graph.weighing import add_weighing, load_plain
+import onnx_ir as ir
+
+from export.graph.composing import save_graph, serialized
+from export.graph.model import head_graph, model_graph
+from export.graph.parts import ModelParts
+from gcbm_serve.bundle.manifest import Manifest
 from gcbm_serve.bundle.opening import Bundle
 from gcbm_serve.records.contract import HEAD_FILE, MODEL_FILE
 from gcbm_serve.system.storage import file_sha256
 
 
 def equip(bundle: Bundle) -> dict[str, Any]:
-    """Write each graph anew, and return the fields of the manifest that change."""
-    manifest = bundle.manifest
-    head, files = load_plain(bundle.folder / HEAD_FILE).graph, dict(manifest.files)
-    for name in manifest.files:
-        if name == HEAD_FILE or (manifest.weighs and PurePosixPath(name).name in (MODEL_FILE, HEAD_FILE)):
-            model, path = load_plain(bundle.folder / name), bundle.folder / name
-            add_weighing(model, head, manifest)
-            if name == HEAD_FILE:
-                add_explained(model.graph)
-            path.unlink()
-            save_graph(model, path)
-            files[name] = file_sha256(path)
+    """Write a staged bundle's graphs anew, and return the fields of its manifest that change."""
+    return write_graphs(ModelParts.read(bundle), bundle.manifest, bundle.folder)
+
+
+def write_graphs(parts: ModelParts, manifest: Manifest, folder: Path) -> dict[str, Any]:
+    """Return the fields of the manifest that change."""
+    files = dict(manifest.files)
+    for file, graph in _graphs(parts, manifest):
+        save_graph(graph, folder / file)
+        files[file] = file_sha256(folder / file)
     return {"files": files}
+
+
+def plain_hashes(parts: ModelParts) -> dict[str, str]:
+    """Of each graph without the weighing. They are taken once, at export, so no calibration changes them."""
+    return {file: hashlib.sha256(serialized(graph)).hexdigest() for file, graph in _graphs(parts, None)}
+
+
+def _graphs(parts: ModelParts, manifest: Manifest | None) -> Iterator[tuple[str, ir.Graph]]:
+    head = head_graph(parts.head, manifest)
+    for file, encoder in parts.encoders.items():
+        if PurePosixPath(file).name == MODEL_FILE:
+            yield PurePosixPath(file).with_name(HEAD_FILE).as_posix(), head
+            yield file, model_graph(encoder, parts.head, manifest)
+        else:  # TensorRT's form gets the weighing when an engine is built from it.
+            yield file, model_graph(encoder, parts.head)

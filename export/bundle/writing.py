@@ -5,27 +5,25 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import onnx
+import onnx_ir as ir
 from torch import nn
 
-from export.bundle.equipping import equip
+from export.bundle.equipping import plain_hashes, write_graphs
 from export.checks.fidelity import LIMITS, Tolerances
-from export.checks.images import Sample, read_sample, shuffled_files, synthetic_sample
+from export.checks.images import ExportImages, read_sample, shuffled_files, synthetic_sample
 from export.checks.parity import BATCH_SIZES, check_parity, check_weighing
-from export.graph.finishing import finish_head, join, save_graph
-from export.graph.lean_vit import lean
+from export.graph.parts import HeadPart, ModelParts
 from export.graph.tracing import PixelsToState, trace_encoder, trace_head
-from export.precision.variants import half_graphs, int8_graphs, write_variant
+from export.precision.variants import checked_variants
 from gcbm_serve.backends.head import Head
 from gcbm_serve.backends.self_test import example_of
 from gcbm_serve.bundle.artifacts import BUNDLE, CARD_FILE
 from gcbm_serve.bundle.manifest import Fidelity, Manifest, ModelDescription, Parity, Provenance
 from gcbm_serve.bundle.opening import Bundle
 from gcbm_serve.errors import DataError, SettingsError, quoted
-from gcbm_serve.images.preprocessing import Pixels
 from gcbm_serve.inference.explainer import check_count
 from gcbm_serve.records.contract import HEAD_FILE, MODEL_FILE
-from gcbm_serve.system.storage import StrPath, file_sha256
+from gcbm_serve.system.storage import StrPath
 from gcbm_serve.system.terminal import notice
 from training.calibration.goals import inheriting
 from training.models.inference import TorchHead
@@ -37,13 +35,15 @@ _CALIBRATION_IMAGES = 64
 _SYNTHETIC_IMAGES = 16
 
 
-class Samples(NamedTuple):
-    check: Sample
-    calibration: Pixels | None
-    """Real images, none of which is in `check`."""
+class CheckedStage(NamedTuple):
+    """An encoder in its precision. Both mappings are by the name of the file that will hold a form of it."""
+
+    encoders: dict[str, ir.Graph]
+    fidelity: dict[str, Fidelity]
+    parity: Parity
 
 
-def sample_images(run: Run, count: int, images: Path | None, calibrate: bool) -> Samples:
+def sample_images(run: Run, count: int, images: Path | None, calibrate: bool) -> ExportImages:
     """Up to `count` validation images. If they are gone synthetic ones will do, but not to `calibrate`."""
     root = images or (run.index.data.images if run.index.data else None)
     preprocessing, (validation, training) = (
@@ -72,11 +72,11 @@ def sample_images(run: Run, count: int, images: Path | None, calibrate: bool) ->
                 f"int8 is calibrated and checked on real images, and the run's images {where}. "
                 "Name a folder of images like those that the model will see with --images."
             )
-        return Samples(check, calibration.pixels)
+        return ExportImages(check, calibration.pixels)
     if check is None:
         notice(f"The run's images {where}, so the export is checked on synthetic ones.")
         check = synthetic_sample(preprocessing, min(count, _SYNTHETIC_IMAGES))
-    return Samples(check, None)
+    return ExportImages(check, None)
 
 
 def export_run(
@@ -98,50 +98,42 @@ def export_run(
     samples = sample_images(opened, count, Path(images) if images else None, calibrate=precision == "int8")
 
     notice(f"Exporting {opened.index.model} to ONNX")
-    head = finish_head(trace_head(opened))
+    head = trace_head(opened)
+    encoders, fidelity, parity = checked_stage(opened, opened.encoder(), head, samples, limits)
+    parts = ModelParts(head, encoders)
     with BUNDLE.staged(out, force) as staged:
         opened = replace(opened, index=inheriting(opened.index, BUNDLE, out))
-        parity, fidelity = write_graphs(staged, opened, opened.encoder(), head, samples, limits)
-        manifest = describe(opened, staged, out, parity, precision=precision, fidelity=fidelity)
-        finish_bundle(Bundle(staged, manifest), opened)
+        manifest = describe(opened, parts, out, parity, precision=precision, fidelity=fidelity)
+        write_bundle(staged, parts, manifest, opened)
     return out
 
 
-def finish_bundle(bundle: Bundle, run: Run, added_to_card: str = "") -> None:
-    """Let the graphs weigh answers, and write the manifest, the model card and the test image beside them."""
-    folder, manifest = bundle.folder, bundle.manifest.model_copy(update=equip(bundle))
-    bundle = Bundle(folder, manifest)
-    BUNDLE.write_index(folder, manifest)
-    (folder / CARD_FILE).write_text(card_of(run) + added_to_card, encoding="utf-8")
-    example = example_of(bundle)
-    check_weighing(Head(folder / HEAD_FILE), TorchHead(run.model, manifest), manifest, example.outputs.state)
-    example.write(folder, manifest)
-
-
-def whole_graph(
-    run: Run, encoder: nn.Module, adapter: nn.Module | None, head: onnx.ModelProto
-) -> onnx.ModelProto:
-    return join(trace_encoder(PixelsToState(lean(encoder, run.grid), run, adapter)), head)
-
-
-def write_graphs(
-    folder: Path,
+def checked_stage(
     run: Run,
     encoder: nn.Module,
-    head: onnx.ModelProto,
-    samples: Samples,
+    head: HeadPart,
+    images: ExportImages,
     limits: Tolerances | None,
     adapter: nn.Module | None = None,
-) -> tuple[Parity, dict[str, Fidelity]]:
-    """Write and check a pair of graphs. With `limits` they are int8 if there is a calibration, else fp16."""
-    model = whole_graph(run, encoder, adapter, head)
-    save_graph(head, folder / HEAD_FILE)
-    save_graph(model, folder / MODEL_FILE)
-    parity = check_parity(folder, PixelsToState(encoder, run, adapter), run, samples.check)
+) -> CheckedStage:
+    """Trace `encoder`, and check it against PyTorch. With `limits`, it goes on to a lower precision."""
+    traced = trace_encoder(encoder, run, adapter)
+    parity = check_parity(traced, head, PixelsToState(encoder, run, adapter), run, images.check)
     if limits is None:
-        return parity, {}
-    graphs = half_graphs(model) if samples.calibration is None else int8_graphs(model, samples.calibration)
-    return parity, write_variant(folder, graphs, limits, run.index, samples.check)
+        return CheckedStage({MODEL_FILE: traced}, {}, parity)
+    return CheckedStage(*checked_variants(traced, head, run.index, images, limits), parity)
+
+
+def write_bundle(
+    folder: Path, parts: ModelParts, manifest: Manifest, run: Run, added_to_card: str = ""
+) -> None:
+    """The graphs, the manifest, the model card and the test image."""
+    manifest = manifest.model_copy(update=write_graphs(parts, manifest, folder))
+    BUNDLE.write_index(folder, manifest)
+    (folder / CARD_FILE).write_text(card_of(run) + added_to_card, encoding="utf-8")
+    example = example_of(Bundle(folder, manifest))
+    check_weighing(Head(folder / HEAD_FILE), TorchHead(run.model, manifest), manifest, example.outputs.state)
+    example.write(folder, manifest)
 
 
 def _limits(precision: str, check_images: int, min_agreement: float | None) -> Tolerances | None:
@@ -158,10 +150,9 @@ def _limits(precision: str, check_images: int, min_agreement: float | None) -> T
     return LIMITS[precision]._replace(top1_agreement=min_agreement)
 
 
-def describe(run: Run, staged: Path, folder: Path, parity: Parity, **fields: Any) -> Manifest:
-    """The manifest of the graphs in `staged`, which will become `folder`, with further `fields`."""
-    graphs = sorted(staged.rglob("*.onnx"))
-    hashes = {path.relative_to(staged).as_posix(): file_sha256(path) for path in graphs}
+def describe(run: Run, parts: ModelParts, folder: Path, parity: Parity, **fields: Any) -> Manifest:
+    """The manifest of the plain graphs of a bundle that will lie in `folder`, with further `fields`."""
+    hashes = plain_hashes(parts)
     description = run.index.model_dump(include=set(ModelDescription.model_fields), by_alias=False) | fields
     settings = run.index.settings.without_paths().model_dump(mode="json", exclude={"encoder"})
     if run.index.encoder and run.index.encoder.is_local:  # A bundle travels, so it names no folder of ours.

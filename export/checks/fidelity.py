@@ -1,7 +1,6 @@
 """How far one way of running a model strays from another, and how far it may."""
 
-from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -52,8 +51,7 @@ _BACKEND_LIMITS = {
 }
 
 
-def states_of(graph: Path, pixels: Pixels, description: str) -> Floats:
-    session = reference_session(graph)
+def states_of(session: Any, pixels: Pixels, description: str) -> Floats:
     return np.concatenate(
         [session.run([STATE], {PIXELS: image[None]})[0] for image in tracked(description, pixels)]
     )
@@ -114,7 +112,7 @@ def check_backend(
                 raise GateError(f"{subject} is refused: {objection}. {advice}")
         states.append(found.state)
     graph = source_graph(stage) if backend.name == "tensorrt" else MODEL_FILE
-    expected = states_of(stage.graphs / graph, sample.pixels, "Checking")
+    expected = states_of(reference_session(stage.graphs / graph), sample.pixels, "Checking")
     fidelity = compare(np.concatenate(states), expected, head, manifest, sample.synthetic)
     _BACKEND_LIMITS[precision or manifest.precision].enforce(fidelity, subject, advice)
     return fidelity

@@ -22,6 +22,12 @@ class Sample(NamedTuple):
     synthetic: bool
 
 
+class ExportImages(NamedTuple):
+    check: Sample
+    calibration: Pixels | None
+    """For int8: real images, none of which is in `check`."""
+
+
 def shuffled_files(folder: Path) -> list[Path]:
     """The images under `folder`, in a fixed shuffle, so that the first few span its classes."""
     paths = np.random.default_rng(0).permutation(image_files(folder.expanduser()))

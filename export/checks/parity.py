@@ -1,13 +1,16 @@
 """The check that exported graphs compute what PyTorch does."""
 
 from collections.abc import Iterator
-from pathlib import Path
 
 import numpy as np
+import onnx_ir as ir
 import torch
 
 from export.checks.fidelity import random_overrides
 from export.checks.images import Sample
+from export.graph.composing import serialized
+from export.graph.model import head_graph, model_graph
+from export.graph.parts import HeadPart
 from export.graph.tracing import PixelsToState
 from gcbm_serve.backends.head import Head
 from gcbm_serve.backends.onnx_runtime import cpu_session, run_graph
@@ -34,19 +37,19 @@ TOLERANCE = 1e-3
 BATCH_SIZES = (1, 2, 5)  # Tracing used 2, so the others show that the batch is free.
 
 
-def check_parity(folder: Path, module: PixelsToState, run: Run, sample: Sample) -> Parity:
-    """Compare every output of both graphs in `folder` with PyTorch's."""
+def check_parity(
+    encoder: ir.Graph, head: HeadPart, module: PixelsToState, run: Run, sample: Sample
+) -> Parity:
+    """Compare every output of the two parts' plain graphs with PyTorch's."""
     pixels = sample.pixels[np.arange(sum(BATCH_SIZES)) % len(sample.pixels)]
-    model, head = cpu_session(folder / MODEL_FILE), Head(folder / HEAD_FILE)
-    reference = run.head
+    model, answer = cpu_session(serialized(model_graph(encoder, head))), Head(serialized(head_graph(head)))
     rng, largest = np.random.default_rng(0), 0.0
     for batch in np.split(pixels, np.cumsum(BATCH_SIZES)[:-1]):
         with torch.inference_mode():
             state, _, *maps = (one.numpy() for one in module.state_and_features(torch.from_numpy(batch)))
         for case, override in _overrides(run.index, len(batch), rng):
-            expected = reference(state, override)
-            inputs = {PIXELS: batch} if override is None else {PIXELS: batch, OVERRIDE: override}
-            found = {MODEL_FILE: Outputs.of(run_graph(model, inputs)), HEAD_FILE: head(state, override)}
+            expected, inputs = run.head(state, override), {PIXELS: batch, OVERRIDE: override}
+            found = {MODEL_FILE: Outputs.of(run_graph(model, inputs)), HEAD_FILE: answer(state, override)}
             for file, outputs in found.items():
                 subject = f"{file}, on {len(batch)} images with {case},"
                 largest = max(largest, _compare(outputs, expected, subject))

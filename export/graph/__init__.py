@@ -1,1 +1,1 @@
-"""From PyTorch modules to finished ONNX graphs."""
+"""Every ONNX graph: a NumPy function that calls traced parts, which `composing.compose` turns into nodes."""

@@ -1,92 +1,181 @@
-"""Tracing NumPy code into ONNX nodes, so that an equation is written once for Python and for the graphs."""
+"""Tensors that record what NumPy does to them, so that an equation is written once for Python and ONNX."""
 
-from typing import Any
+from collections import ChainMap
+from collections.abc import Hashable, Iterator, Sequence
+from contextvars import ContextVar
+from typing import Any, NamedTuple
 
 import numpy as np
-import onnx
+import onnx_ir as ir
 from numpy.lib.mixins import NDArrayOperatorsMixin
-from onnx import helper, numpy_helper
+from numpy.typing import DTypeLike
+
+from gcbm_serve.records.contract import Array
 
 _OPERATORS = {
     np.add: "Add",
     np.subtract: "Sub",
     np.multiply: "Mul",
     np.divide: "Div",
+    np.floor_divide: "Div",  # The same, but for negative numbers.
     np.matmul: "MatMul",
     np.maximum: "Max",
     np.minimum: "Min",
     np.absolute: "Abs",
+    np.sign: "Sign",
+    np.floor: "Floor",
+    np.ceil: "Ceil",
+    np.sqrt: "Sqrt",
     np.exp: "Exp",
     np.log: "Log",
+    np.sin: "Sin",
     np.less: "Less",
+    np.less_equal: "LessOrEqual",
     np.greater: "Greater",
     np.greater_equal: "GreaterOrEqual",
     np.equal: "Equal",
     np.bitwise_and: "And",
     np.bitwise_or: "Or",
     np.invert: "Not",
-    np.where: "Where",
-    np.take: "Gather",
 }
 
 
-class Tape:
-    """The graph to which `Symbol`s write. All that it adds is named under `scope`."""
+class GraphScope(NamedTuple):
+    """The graph, or the branch of one, that is being written."""
 
-    def __init__(self, graph: onnx.GraphProto, scope: str) -> None:
-        self.graph, self._scope = graph, scope
+    graph: ir.Graph
+    computed: ChainMap[Hashable, list["Symbol"]]
+    """The results of each node, here and in the graphs around it."""
+    numbers: Iterator[int]
 
-    def node(self, operator: str, *inputs: Any, **attributes: Any) -> "Symbol":
-        names = [self._name_of(each) for each in inputs]
-        output = f"{self._scope}{operator}_{len(self.graph.node)}"
-        self.graph.node.append(helper.make_node(operator, names, [output], output, **attributes))
-        return Symbol(self, output)
 
-    def _name_of(self, value: Any) -> str:
-        if isinstance(value, Symbol):
-            return value.name
-        array = np.asarray(value)
-        if isinstance(value, int) or array.dtype.kind == "f":  # Whole numbers stay so only in arrays.
-            array = array.astype(np.float32)
-        name = f"{self._scope}constant_{len(self.graph.initializer)}"
-        self.graph.initializer.append(numpy_helper.from_array(array, name))
-        return name
+SCOPE = ContextVar[GraphScope]("scope")
 
 
 class Symbol(NDArrayOperatorsMixin):
     """A tensor of a graph, with as much of an array's interface as the traced code uses."""
 
-    def __init__(self, tape: Tape, name: str) -> None:
-        self.tape, self.name = tape, name
+    def __init__(self, value: ir.Value) -> None:
+        self.value = value
 
-    def __array_ufunc__(self, function: Any, _method: str, *inputs: Any, **_options: Any) -> "Symbol":
-        return self.tape.node(_OPERATORS[function], *inputs)
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        assert self.value.dtype is not None
+        return self.value.dtype.numpy()
 
-    def __array_function__(self, function: Any, _types: Any, inputs: Any, options: Any) -> "Symbol":
-        if function is np.compress:
-            return self.tape.node("Compress", *inputs[::-1], **options)
-        return self.tape.node(_OPERATORS[function], *inputs, **options)
+    @property
+    def shape(self) -> tuple[Any, ...]:
+        """Of an input, or of what a graph gives. Only the length of the batch is no number."""
+        assert self.value.shape is not None
+        return tuple(self.value.shape)
+
+    def __array_ufunc__(self, function: np.ufunc, _method: str, *operands: Any, out: Any = None) -> Array:
+        if function is np.not_equal:
+            return ~np.equal(*operands)
+        if function is np.square:
+            return self * self
+        result = function(*map(_example, operands))
+        promoted = _promoted(*operands, also=result)
+        return op(_OPERATORS[function], *promoted, dtype=result.dtype)
+
+    def __array_function__(self, function: Any, _types: Any, operands: Any, options: Any) -> Array:
+        first, *others = operands
+        match function:
+            case np.where:
+                choices = _promoted(*others)
+                return op("Where", first, *choices, dtype=choices[0].dtype)
+            case np.take:
+                return op("Gather", *operands, **options)
+            case np.compress:
+                return op("Compress", *others, first, **options)
+            case np.einsum:
+                return op("Einsum", *_promoted(*others), equation=first)
+        return NotImplemented
 
     def __bool__(self) -> bool:
         raise TypeError("Traced code can't branch on a value.")
 
-    def __getitem__(self, index: tuple[Any, ...]) -> "Symbol":
-        """New axes alone, as in `[:, None]` or `[..., None]`."""
+    def __getitem__(self, index: Any) -> Array:
+        """Rows, as in `[at]`, or new axes, as in `[:, None]` or `[..., None]`."""
+        if not isinstance(index, tuple):
+            return op("Gather", self, index)
         start = -len(index) if index[0] is Ellipsis else 0
-        axes = [start + at for at, part in enumerate(index) if part is None]
-        return self.tape.node("Unsqueeze", self, axes)
+        return op("Unsqueeze", self, [start + at for at, part in enumerate(index) if part is None])
 
-    def sum(self, axis: int, keepdims: bool = False) -> "Symbol":
-        return self.tape.node("ReduceSum", self, [axis], keepdims=keepdims)
+    def sum(self, axis: int, keepdims: bool = False) -> Array:
+        return op("ReduceSum", self, [axis], keepdims=keepdims)
 
-    def max(self, axis: int, keepdims: bool = False) -> "Symbol":
-        return self.tape.node("ReduceMax", self, [axis], keepdims=keepdims)
+    def max(self, axis: int | None = None, keepdims: bool = False) -> Array:
+        return op("ReduceMax", self, None if axis is None else [axis], keepdims=keepdims)
 
-    def argmax(self, axis: int) -> "Symbol":
-        return self.tape.node("ArgMax", self, axis=axis, keepdims=False)
+    def any(self, axis: int | None = None) -> Array:
+        return self.astype(np.int32).max(axis) > 0
 
-    def reshape(self, *shape: int) -> "Symbol":
-        return self.tape.node("Reshape", self, list(shape))
+    def argmax(self, axis: int) -> Array:
+        return op("ArgMax", self, axis=axis, keepdims=False, dtype=np.int64)
 
-    def astype(self, dtype: Any) -> "Symbol":
-        return self.tape.node("Cast", self, to=helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
+    def reshape(self, *shape: int) -> Array:
+        return op("Reshape", self, shape)
+
+    def transpose(self, *axes: int) -> Array:
+        return op("Transpose", self, perm=axes)
+
+    def astype(self, dtype: DTypeLike) -> Array:
+        return self if self.dtype == dtype else op("Cast", self, to=element_type(dtype), dtype=dtype)
+
+
+def op(operator: str, *operands: Any, dtype: DTypeLike | None = None, **attributes: Any) -> Array:
+    """One of ONNX's operators. Its result has the type of the first operand, unless `dtype` is given."""
+    inputs = [None if operand is None else symbol(operand) for operand in operands]
+    result = ir.Value(type=ir.TensorType(element_type(dtype or symbol(inputs[0]).dtype)))
+    return add_node(operator, inputs, ir.convenience.convert_attributes(attributes), [result])[0]
+
+
+def shape_of(tensor: Array, **axes: int) -> Array:
+    """The sizes of its axes, or of those from `start` to before `end`."""
+    return op("Shape", tensor, dtype=np.int64, **axes)
+
+
+def symbol(given: Any) -> Array:
+    """Anything but a symbol becomes a constant."""
+    return given if isinstance(given, Symbol) else constant(ir.tensor(np.asarray(given)))
+
+
+def constant(tensor: Any) -> Array:
+    """From a tensor of `onnx_ir`, which a graph holds once however often it is used."""
+    result = ir.Value(type=ir.TensorType(tensor.dtype))
+    return add_node("Constant", [], [ir.AttrTensor("value", tensor)], [result])[0]
+
+
+def add_node(
+    operator: str,
+    inputs: Sequence[Symbol | None],
+    attributes: Sequence[ir.Attr],
+    outputs: Sequence[ir.Value],
+    domain: str = "",
+    name: str | None = None,
+) -> list[Symbol]:
+    """Append a node, unless the same one is in reach already. So passes of the head share what they can."""
+    scope, values = SCOPE.get(), [None if one is None else one.value for one in inputs]
+    key = (operator, len(outputs), *values, *((one.name, id(one.value)) for one in attributes))
+    if key not in scope.computed:
+        for output in outputs:
+            output.name = f"{operator}_{next(scope.numbers)}"
+        scope.graph.append(ir.Node(domain, operator, values, attributes, outputs=outputs, name=name))
+        scope.computed[key] = [Symbol(output) for output in outputs]
+    return scope.computed[key]
+
+
+def element_type(dtype: DTypeLike) -> ir.DataType:
+    return ir.DataType.from_numpy(np.dtype(dtype))
+
+
+def _example(operand: Any) -> Any:
+    """Something small that NumPy promotes as it would `operand`."""
+    return np.ones(1, operand.dtype) if hasattr(operand, "dtype") else operand
+
+
+def _promoted(*operands: Any, also: Any = False) -> list[Array]:
+    """ONNX wants operands of one type, which is the one that NumPy would choose."""
+    dtype = np.result_type(*map(_example, operands), also)
+    return [one.astype(dtype) if isinstance(one, Symbol) else np.asarray(one, dtype) for one in operands]

@@ -1,4 +1,4 @@
-"""From PyTorch modules to two ONNX graphs: pixels to state, and state to answers."""
+"""From PyTorch modules to a model's two parts: pixels to state, and state to answers."""
 
 import logging
 import warnings
@@ -6,16 +6,17 @@ from collections.abc import Sequence
 from typing import Any
 
 import onnx
+import onnx_ir as ir
 import torch
 from torch import Tensor, nn
 
-from export.graph.rewriting import FEATURES
+from export.graph.attention import drop_idle_masks
+from export.graph.composing import BATCH, OPSET
+from export.graph.lean_vit import lean
+from export.graph.parts import FEATURES, ROW_OVERRIDES, HeadPart, encoder_part
 from gcbm_serve.errors import ExportError, first_line
-from gcbm_serve.records.contract import HEAD_OUTPUTS, MAPS, OVERRIDE, PIXELS, STATE
+from gcbm_serve.records.contract import HEAD_OUTPUTS, MAPS, PIXELS, STATE
 from training.runs.run import Run
-
-BATCH = "batch"
-OPSET = 20  # 17 gives an invalid graph without raising, and 23 emits an Attention that TensorRT can't build.
 
 
 class PixelsToState(nn.Module):
@@ -59,15 +60,20 @@ class _Method(nn.Module):
         return getattr(self.module, self._name)(*inputs)
 
 
-def trace_encoder(module: PixelsToState) -> onnx.ModelProto:
+def trace_encoder(encoder: nn.Module, run: Run, adapter: nn.Module | None = None) -> ir.Graph:
     """Tracing the features as an output gives them a name, by which fp16 and int8 know where to stop."""
+    module = PixelsToState(lean(encoder, run.grid), run, adapter)
     inputs = {PIXELS: torch.zeros(2, *module.shape, dtype=torch.uint8)}
-    return _trace(_Method(module, "state_and_features"), inputs, [STATE, FEATURES, *[MAPS] * module.locates])
+    outputs = [STATE, FEATURES, MAPS] if module.locates else [STATE, FEATURES]
+    model = ir.from_proto(_trace(_Method(module, "state_and_features"), inputs, outputs))
+    drop_idle_masks(model)
+    return encoder_part(model.graph)
 
 
-def trace_head(run: Run) -> onnx.ModelProto:
-    inputs = {STATE: torch.zeros(2, run.index.state_size), OVERRIDE: torch.zeros(2, len(run.index.concepts))}
-    return _trace(_Method(run.model, "forward"), inputs, HEAD_OUTPUTS)
+def trace_head(run: Run) -> HeadPart:
+    sizes = {STATE: run.index.state_size, ROW_OVERRIDES: len(run.index.concepts)}
+    inputs = {name: torch.zeros(2, size) for name, size in sizes.items()}
+    return HeadPart.of(ir.from_proto(_trace(_Method(run.model, "forward"), inputs, HEAD_OUTPUTS)).graph)
 
 
 def _trace(module: nn.Module, inputs: dict[str, Tensor], outputs: Sequence[str]) -> onnx.ModelProto:

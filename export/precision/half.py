@@ -5,11 +5,16 @@ few harmless operators follow them. The rest stays fp32: norms and softmax, whos
 transformer's residual stream, which gathers every layer's rounding; and all that comes after the backbone.
 """
 
-import numpy as np
-import onnx
-from onnx import TensorProto
+from collections.abc import Container, Iterable
+from typing import Any
 
-from export.graph.rewriting import FEATURES, Rewrite
+import numpy as np
+import onnx_ir as ir
+
+from export.graph.composing import copy_node, rewritten
+from export.graph.parts import FEATURES, backbone_of
+from export.graph.symbols import symbol
+from gcbm_serve.records.contract import Array
 
 _LEADERS = {"Conv", "Gemm", "MatMul"}
 _FOLLOWERS = {
@@ -19,54 +24,49 @@ _FOLLOWERS = {
 _LARGEST = float(np.finfo(np.float16).max)
 
 
-def to_half(model: onnx.ModelProto) -> onnx.ModelProto:
-    """`model` with its backbone in mixed precision. Its inputs and outputs keep their types."""
-    rewrite = Rewrite(model)
-    floats = {
-        value.name
-        for value in model.graph.value_info
-        if value.type.tensor_type.elem_type == TensorProto.FLOAT
-    } | {name for name, tensor in rewrite.weights.items() if tensor.data_type == TensorProto.FLOAT}
-    computed_in_half: set[str] = set()
-    twins: dict[str, str] = {}
+def to_half(encoder: ir.Graph) -> ir.Graph:
+    """`encoder` with its backbone in mixed precision. Its inputs and outputs keep their types."""
+    backbone, computed, weights = backbone_of(encoder), dict[ir.Value, Array](), dict[ir.Value, Array]()
 
-    def twin(name: str) -> str:
-        if name not in twins and name in rewrite.weights:
-            twins[name] = rewrite.add_weight(f"{name}/fp16", rewrite.weight(name).astype(np.float16))
-        elif name not in twins:
-            twins[name] = rewrite.add_node("Cast", [name], f"{name}/fp16", to=TensorProto.FLOAT16)
-        return twins[name]
+    def halved(value: Any, given: Array) -> Array:
+        if not _is_float(value):
+            return given
+        if value in computed:
+            return computed[value]
+        if value.is_initializer():
+            return weights.setdefault(value, symbol(value.const_value.numpy().astype(np.float16)))
+        return given.astype(np.float16)
 
-    def suits_half(node: onnx.NodeProto) -> bool:
-        if node.name not in rewrite.backbone or node.op_type not in _LEADERS | _FOLLOWERS:
-            return False
-        if not floats.issuperset(node.output):  # It works on shapes, or prepares an int8 layer's input.
-            return False
-        operands = floats.intersection(node.input)
-        constants = operands & rewrite.weights.keys()
-        if any(np.abs(rewrite.weight(name)).max(initial=0) > _LARGEST for name in constants):
-            return False
-        if node.op_type in _LEADERS:  # Those of an int8 layer read tensors that are not in `floats`.
-            return floats.issuperset(node.input[:2])
-        is_square = node.op_type == "Mul" and node.input[0] == node.input[1]  # A norm, written out.
-        variables = operands - constants
-        return (
-            bool(variables)
-            and variables <= computed_in_half
-            and not is_square
-            and FEATURES not in node.output
-        )
+    def rewrite(node: ir.Node, inputs: list[Array]) -> list[Array]:
+        if node.name not in backbone or not _suits_half(node, computed):
+            return copy_node(node, inputs)
+        results = copy_node(node, list(map(halved, node.inputs, inputs)))
+        for value, result in zip(node.outputs, results, strict=True):
+            result.value.type, computed[value] = ir.TensorType(ir.DataType.FLOAT16), result
+        return [result.astype(np.float32) for result in results]  # Casts that nothing reads are dropped.
 
-    for node in rewrite.nodes:
-        if not suits_half(node):
-            rewrite.keep(node)
-            continue
-        node.input[:] = [twin(name) if name in floats else name for name in node.input]
-        results = [name for name in node.output if name in floats]
-        computed_in_half.update(results)
-        twins.update({name: f"{name}/fp16" for name in results})
-        node.output[:] = [twins.get(name, name) for name in node.output]
-        rewrite.keep(node)
-        for name in results:  # Casts that nothing reads are dropped at the end.
-            rewrite.add_node("Cast", [twins[name]], name, to=TensorProto.FLOAT)
-    return rewrite.finished()
+    return rewritten(encoder, rewrite)
+
+
+def _suits_half(node: ir.Node, in_half: Container[ir.Value]) -> bool:
+    if node.op_type not in _LEADERS | _FOLLOWERS or not all(map(_is_float, node.outputs)):
+        return False
+    operands = [value for value in node.inputs if value and _is_float(value)]
+    constants = [value.const_value.numpy() for value in operands if value.const_value is not None]
+    if any(np.abs(constant).max(initial=0) > _LARGEST for constant in constants):
+        return False
+    if node.op_type in _LEADERS:
+        return not _has(node.predecessors(), "DequantizeLinear")  # That is an int8 layer.
+    is_square = node.op_type == "Mul" and node.inputs[0] is node.inputs[1]  # A norm, written out.
+    is_smoothing = node.op_type == "Mul" and bool(constants) and _has(node.successors(), "QuantizeLinear")
+    variables = [value for value in operands if value.const_value is None]
+    follows = bool(variables) and all(value in in_half for value in variables)
+    return follows and not is_square and not is_smoothing and node.outputs[0].name != FEATURES
+
+
+def _is_float(value: ir.Value | None) -> bool:
+    return value is not None and value.dtype == ir.DataType.FLOAT
+
+
+def _has(nodes: Iterable[ir.Node], operator: str) -> bool:
+    return any(node.op_type == operator for node in nodes)

@@ -4,34 +4,23 @@ The first convolution, depthwise ones and layers that see a ViT's class token al
 computes attention in fp16. Scales are fixed, so no answer depends on its batch.
 """
 
-from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-import onnx
-from onnx import TensorProto, helper
+import onnx_ir as ir
 
-from export.graph.rewriting import Rewrite
+from export.graph.composing import copy_node, rewritten, serialized
+from export.graph.parts import backbone_of
+from export.graph.symbols import op, symbol
 from gcbm_serve.backends.onnx_runtime import cpu_session
+from gcbm_serve.errors import ExportError
 from gcbm_serve.images.preprocessing import Pixels
-from gcbm_serve.records.contract import PIXELS, Floats
+from gcbm_serve.records.contract import PIXELS, Array, Floats
 from gcbm_serve.system.terminal import tracked
 
 _FEWEST_CHANNELS = 8  # Leaves out the first convolution and depthwise ones, which lose most and gain least.
 _TINY = 1e-8
 _MIGRATION = 0.5  # SmoothQuant's alpha (Xiao et al., 2023), at the paper's default.
-
-
-class Layer(NamedTuple):
-    """A matrix product or a convolution of the backbone, with constant weights."""
-
-    node: onnx.NodeProto
-    last: onnx.NodeProto
-    """The ReLU that alone reads its result, if there is one. Otherwise `node` again."""
-
-    @property
-    def is_convolution(self) -> bool:
-        return self.node.op_type == "Conv"
 
 
 class Range(NamedTuple):
@@ -41,45 +30,7 @@ class Range(NamedTuple):
     high: Floats
 
 
-def weighted_layers(rewrite: Rewrite) -> list[Layer]:
-    layers = []
-    for node in rewrite.nodes:
-        if node.name not in rewrite.backbone or node.op_type not in ("Conv", "MatMul"):
-            continue
-        if node.input[0] in rewrite.weights or not all(name in rewrite.weights for name in node.input[1:]):
-            continue
-        shape = rewrite.weights[node.input[1]].dims
-        if node.op_type == "MatMul" and len(shape) == 2:
-            layers.append(Layer(node, node))
-        elif node.op_type == "Conv" and shape[1] >= _FEWEST_CHANNELS:
-            readers = [other for other in rewrite.nodes if node.output[0] in other.input]
-            layers.append(Layer(node, readers[0] if [r.op_type for r in readers] == ["Relu"] else node))
-    return layers
-
-
-def measure_ranges(model: onnx.ModelProto, pixels: Pixels) -> dict[str, Range]:
-    """The range, over `pixels`, of each layer's input and of each convolution's result."""
-    rewrite = Rewrite(model)
-    layers = weighted_layers(rewrite)
-    channels = {layer.node.input[0]: rewrite.weights[layer.node.input[1]].dims[0] for layer in layers}
-    for layer in layers:
-        if layer.is_convolution:
-            channels |= {layer.node.input[0]: 1, layer.last.output[0]: 1}
-    probe = rewrite.model
-    probe.graph.output.extend(
-        helper.make_tensor_value_info(name, TensorProto.FLOAT, None) for name in channels
-    )
-    session, ranges = cpu_session(probe.SerializeToString()), dict[str, Range]()
-    for image in tracked("Calibrating", pixels):
-        for name, values in zip(channels, session.run(list(channels), {PIXELS: image[None]}), strict=False):
-            rows = values.reshape(-1, channels[name])
-            low, high = ranges.get(name, (0, 0))  # Zero must be exact, for padding and ReLU.
-            ranges[name] = Range(np.minimum(low, rows.min(0)), np.maximum(high, rows.max(0)))
-    return ranges
-
-
-@dataclass(frozen=True)
-class Form:
+class Form(NamedTuple):
     symmetric: bool
     """Activations are int8 around 0, not uint8 across their range."""
     largest_weight: int
@@ -94,42 +45,82 @@ FOR_CPU = Form(symmetric=False, largest_weight=64, whole_convolutions=True)
 FOR_TENSORRT = Form(symmetric=True, largest_weight=127, whole_convolutions=False)
 
 
-def to_int8(model: onnx.ModelProto, ranges: dict[str, Range], form: Form) -> onnx.ModelProto:
-    rewrite = Rewrite(model)
-    layers = {layer.node.name: layer for layer in weighted_layers(rewrite)}
-    rounded_results = {
-        layer.last.name for layer in layers.values() if layer.is_convolution and form.whole_convolutions
-    }
-    for node in rewrite.nodes:
-        if node.name in layers:
-            _quantise_operands(rewrite, layers[node.name], ranges[node.input[0]], form)
-        rewrite.keep(node)
-        if node.name in rounded_results:
-            result, node.output[0] = node.output[0], f"{node.name}/exact"
-            _round(rewrite, node.output[0], result, ranges[result], form)
-    return rewrite.finished()
+def measure_ranges(encoder: ir.Graph, pixels: Pixels) -> dict[ir.Value, Range]:
+    """The range, over `pixels`, of each layer's input and of each convolution's result."""
+    channels, ranges = dict[ir.Value, int](), dict[ir.Value, Range]()
+    for layer in _weighted_layers(encoder):
+        if layer.op_type == "Conv":
+            channels |= {layer.inputs[0]: 1, _result_of(layer): 1}
+        else:
+            channels.setdefault(layer.inputs[0], layer.inputs[1].shape[0])
+    if not channels:
+        raise ExportError("This encoder has no layer that int8 applies to. Export it as fp16 or fp32.")
+    session = cpu_session(serialized(ir.convenience.extract(encoder, [PIXELS], list(channels))))
+    for image in tracked("Calibrating", pixels):
+        for value, found in zip(channels, session.run(None, {PIXELS: image[None]}), strict=True):
+            rows = found.reshape(-1, channels[value])
+            low, high = ranges.get(value, (0, 0))  # Zero must be exact, for padding and ReLU.
+            ranges[value] = Range(np.minimum(low, rows.min(0)), np.maximum(high, rows.max(0)))
+    return ranges
 
 
-def _quantise_operands(rewrite: Rewrite, layer: Layer, extent: Range, form: Form) -> None:
-    node, name = layer.node, layer.node.name
-    source, weight = node.input[0], rewrite.weight(node.input[1])
-    if not layer.is_convolution:
-        factors = _smoothing(extent, weight)
-        weight, extent = weight / factors[:, None], Range(extent.low * factors, extent.high * factors)
-        source = rewrite.add_node(
-            "Mul", [source, rewrite.add_weight(f"{name}/smoothing", factors)], f"{name}/smoothed"
+def to_int8(encoder: ir.Graph, ranges: dict[ir.Value, Range], form: Form) -> ir.Graph:
+    layers = _weighted_layers(encoder)
+    rounded = {_result_of(layer) for layer in layers if layer.op_type == "Conv" and form.whole_convolutions}
+
+    def rewrite(node: Any, inputs: list[Array]) -> list[Array]:
+        if node in layers:
+            weights = [value.const_value.numpy() for value in node.inputs[1:]]
+            operands = _convolution_operands if node.op_type == "Conv" else _product_operands
+            inputs = operands(inputs[0], ranges[node.inputs[0]], form, *weights)
+        results = copy_node(node, inputs)
+        return (
+            [_rounded(results[0], ranges[node.outputs[0]], form)] if node.outputs[0] in rounded else results
         )
-    node.input[0] = f"{name}/input"
-    input_step = _round(rewrite, source, node.input[0], extent, form)
 
-    axis = 0 if layer.is_convolution else 1  # Each output channel has a step of its own.
-    others = tuple(other for other in range(weight.ndim) if other != axis)
-    steps = np.maximum(np.abs(weight).max(others, keepdims=True), _TINY) / form.largest_weight
-    counts = _keeping_sums(weight / steps, form.largest_weight) if layer.is_convolution else weight / steps
-    node.input[1] = _stored(rewrite, f"{name}/weight", counts, steps.ravel(), axis, np.int8)
-    if form.whole_convolutions and len(node.input) > 2:
-        bias, steps = rewrite.weight(node.input[2]), input_step * steps.ravel()
-        node.input[2] = _stored(rewrite, f"{name}/bias", bias / steps, steps, 0, np.int32)
+    return rewritten(encoder, rewrite)
+
+
+def _weighted_layers(encoder: ir.Graph) -> list[Any]:
+    """The backbone's matrix products and convolutions that have constant weights."""
+
+    def suits_int8(node: Any) -> bool:
+        source, *weights = node.inputs
+        if source.is_initializer() or not all(weight.is_initializer() for weight in weights):
+            return False
+        shape = weights[0].shape
+        return bool(shape[1] >= _FEWEST_CHANNELS if node.op_type == "Conv" else len(shape) == 2)
+
+    backbone = backbone_of(encoder)
+    layers = (node for node in encoder if node.name in backbone and node.op_type in ("Conv", "MatMul"))
+    return list(filter(suits_int8, layers))
+
+
+def _result_of(convolution: ir.Node) -> ir.Value:
+    """After the ReLU that alone reads it, if there is one."""
+    readers = convolution.successors()
+    return (readers[0] if [reader.op_type for reader in readers] == ["Relu"] else convolution).outputs[0]
+
+
+def _product_operands(source: Array, extent: Range, form: Form, weight: Floats) -> list[Array]:
+    """`weight` is `[I, O]`. Each output channel has a step of its own."""
+    factors = _smoothing(extent, weight)
+    weight, extent = weight / factors[:, None], Range(extent.low * factors, extent.high * factors)
+    steps = np.maximum(np.abs(weight).max(0), _TINY) / form.largest_weight
+    return [_rounded(source * factors, extent, form), _stored(weight / steps, steps, 1, np.int8)]
+
+
+def _convolution_operands(
+    source: Array, extent: Range, form: Form, weight: Floats, *biases: Floats
+) -> list[Array]:
+    """`weight` is `[O, I, ...]`, and there is one bias or none."""
+    largest = np.abs(weight).max(tuple(range(1, weight.ndim)), keepdims=True)
+    steps = np.maximum(largest, _TINY) / form.largest_weight
+    stored = _stored(_keeping_sums(weight / steps, form.largest_weight), steps.ravel(), 0, np.int8)
+    if form.whole_convolutions:
+        steps = _grid(extent, form)[0] * steps.ravel()
+        biases = tuple(_stored(bias / steps, steps, 0, np.int32) for bias in biases)
+    return [_rounded(source, extent, form), stored, *map(symbol, biases)]
 
 
 def _smoothing(extent: Range, weight: Floats) -> Floats:
@@ -156,30 +147,21 @@ def _keeping_sums(kernels: Floats, largest: int) -> Floats:
     return np.asarray((lower + raised).clip(-largest, largest).reshape(kernels.shape))
 
 
-def _round(rewrite: Rewrite, source: str, target: str, extent: Range, form: Form) -> float:
-    """Add the Q and DQ nodes that make `target` of `source`, and return their step."""
+def _grid(extent: Range, form: Form) -> tuple[np.float32, np.integer[Any]]:
+    """An activation's step, and the integer that stands for 0."""
     low, high = float(extent.low.min()), float(extent.high.max())
     step = max(max(-low, high) / 127 if form.symmetric else (high - low) / 255, _TINY)
-    zero = np.array(0, np.int8) if form.symmetric else np.array(round(-low / step), np.uint8)
-    grid = [
-        rewrite.add_weight(f"{target}/step", np.array(step, np.float32)),
-        rewrite.add_weight(f"{target}/zero", zero),
-    ]
-    integers = rewrite.add_node("QuantizeLinear", [source, *grid], f"{target}/integers")
-    rewrite.add_node("DequantizeLinear", [integers, *grid], target)
-    return step
+    return np.float32(step), np.int8(0) if form.symmetric else np.uint8(round(-low / step))
 
 
-def _stored(
-    rewrite: Rewrite, name: str, counts: Floats, steps: Floats, axis: int, dtype: type[np.signedinteger]
-) -> str:
-    """Add the tensor `counts * steps`, which the file holds as integers."""
+def _rounded(source: Array, extent: Range, form: Form) -> Array:
+    step, zero = map(symbol, _grid(extent, form))
+    integers = op("QuantizeLinear", source, step, zero, dtype=zero.dtype)
+    return op("DequantizeLinear", integers, step, zero, dtype=np.float32)
+
+
+def _stored(counts: Floats, steps: Floats, axis: int, dtype: type[np.signedinteger]) -> Array:
+    """The tensor `counts * steps`, which the file holds as integers."""
     limit = np.iinfo(dtype).max
-    inputs = [
-        rewrite.add_weight(
-            f"{name}/integers", counts.astype(float).round().clip(-limit, limit).astype(dtype)
-        ),
-        rewrite.add_weight(f"{name}/step", steps),
-        rewrite.add_weight(f"{name}/zero", np.zeros(len(steps), dtype)),
-    ]
-    return rewrite.add_node("DequantizeLinear", inputs, name, axis=axis)
+    integers = counts.astype(float).round().clip(-limit, limit).astype(dtype)
+    return op("DequantizeLinear", integers, steps, np.zeros(len(steps), dtype), axis=axis, dtype=np.float32)

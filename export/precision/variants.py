@@ -1,54 +1,49 @@
-"""Turning fp32 graphs into those of another precision, which are kept only if they answer alike."""
+"""An fp32 encoder in another precision, which is kept only if it answers alike."""
 
 from pathlib import Path
 
-import onnx
+import onnx_ir as ir
 
 from export.checks.fidelity import Tolerances, compare, states_of
-from export.checks.images import Sample
-from export.graph.finishing import save_graph
+from export.checks.images import ExportImages
+from export.graph.composing import serialized
+from export.graph.model import head_graph, model_graph
+from export.graph.parts import HeadPart
 from export.precision.half import to_half
 from export.precision.int8 import FOR_CPU, FOR_TENSORRT, measure_ranges, to_int8
 from gcbm_serve.backends.head import Head
+from gcbm_serve.backends.self_test import reference_session
 from gcbm_serve.bundle.engines import TENSORRT_GRAPH_FILE
 from gcbm_serve.bundle.manifest import Fidelity
-from gcbm_serve.errors import ExportError
-from gcbm_serve.images.preprocessing import Pixels
 from gcbm_serve.records.concepts import ConceptSchema
-from gcbm_serve.records.contract import HEAD_FILE, MODEL_FILE
+from gcbm_serve.records.contract import MODEL_FILE, Floats
 from gcbm_serve.system.terminal import notice
 
-
-def half_graphs(model: onnx.ModelProto) -> dict[str, onnx.ModelProto]:
-    return {MODEL_FILE: to_half(model)}
+_ADVICE = "No bundle was written. Use a higher --precision."
 
 
-def int8_graphs(model: onnx.ModelProto, calibration: Pixels) -> dict[str, onnx.ModelProto]:
-    ranges = measure_ranges(model, calibration)
-    if not ranges:
-        raise ExportError("This encoder has no layer that int8 applies to. Export it as fp16 or fp32.")
-    return {
-        MODEL_FILE: to_int8(model, ranges, FOR_CPU),
-        TENSORRT_GRAPH_FILE: to_half(to_int8(model, ranges, FOR_TENSORRT)),
-    }
+def checked_variants(
+    encoder: ir.Graph, head: HeadPart, schema: ConceptSchema, images: ExportImages, limits: Tolerances
+) -> tuple[dict[str, ir.Graph], dict[str, Fidelity]]:
+    """The encoder of each file, and its fidelity. They are int8 if there is a calibration, else fp16."""
+    if images.calibration is None:
+        variants = {MODEL_FILE: to_half(encoder)}
+    else:
+        ranges = measure_ranges(encoder, images.calibration)
+        variants = {
+            MODEL_FILE: to_int8(encoder, ranges, FOR_CPU),
+            TENSORRT_GRAPH_FILE: to_half(to_int8(encoder, ranges, FOR_TENSORRT)),
+        }
 
+    def states(part: ir.Graph, file: str, description: str) -> Floats:
+        session = reference_session(Path(file), serialized(model_graph(part, head)))
+        return states_of(session, images.check.pixels, description)
 
-def write_variant(
-    folder: Path,
-    graphs: dict[str, onnx.ModelProto],
-    limits: Tolerances,
-    schema: ConceptSchema,
-    sample: Sample,
-) -> dict[str, Fidelity]:
-    """Put `graphs` in the place of the fp32 `model.onnx` in `folder`, and measure each against it."""
-    head, measured = Head(folder / HEAD_FILE), {}
-    expected = states_of(folder / MODEL_FILE, sample.pixels, "Running fp32")
-    for file, graph in graphs.items():
-        save_graph(graph, folder / file)
-        found = states_of(folder / file, sample.pixels, f"Measuring {file}")
-        measured[file] = compare(found, expected, head, schema, sample.synthetic)
-        limits.enforce(
-            measured[file], f"In this precision, {file}", "No bundle was written. Use a higher --precision."
-        )
+    answer, measured = Head(serialized(head_graph(head))), {}
+    expected = states(encoder, MODEL_FILE, "Running fp32")
+    for file, variant in variants.items():
+        found = states(variant, file, f"Measuring {file}")
+        measured[file] = compare(found, expected, answer, schema, images.check.synthetic)
+        limits.enforce(measured[file], f"In this precision, {file}", _ADVICE)
         notice(f"{file} against fp32: {measured[file]}.")
-    return measured
+    return variants, measured

@@ -4,30 +4,27 @@ import hashlib
 import timeit
 from collections.abc import Callable, Sequence
 from functools import cached_property, partial
-from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any, Literal
 
 import numpy as np
-import onnx
-from onnx import TensorProto, helper
+import onnx_ir as ir
 from torch import nn
 
-from export.bundle.writing import whole_graph
 from export.checks.fidelity import LIMITS
-from export.checks.images import Sample, read_sample
-from export.graph.finishing import finish_head, save_graph
-from export.graph.rewriting import FEATURES
-from export.graph.tracing import trace_head
+from export.checks.images import ExportImages, Sample, read_sample
+from export.graph.composing import serialized
+from export.graph.model import model_graph
+from export.graph.parts import FEATURES
+from export.graph.tracing import trace_encoder, trace_head
 from export.precision.int8 import FOR_CPU, measure_ranges, to_int8
-from export.precision.variants import int8_graphs, write_variant
+from export.precision.variants import checked_variants
 from export.tuning.candidate import Candidate, StandIn, unfitted_adapter
 from gcbm_serve.backends.onnx_runtime import cpu_session
 from gcbm_serve.bundle.manifest import EncoderSpec
 from gcbm_serve.bundle.tuning import Stage
 from gcbm_serve.errors import DataError, ExportError
 from gcbm_serve.images.preprocessing import Pixels
-from gcbm_serve.records.contract import HEAD_FILE, MODEL_FILE, PIXELS, STATE, Floats
+from gcbm_serve.records.contract import PIXELS, STATE, Floats
 from gcbm_serve.system.terminal import notice
 from training.data import ImageFile
 from training.features.encoding import cached_features
@@ -45,7 +42,7 @@ class Profiler:
         self.run, self._preprocessing = run, run.encoder().preprocessing
         width = self._preprocessing.shape[1]
         self.plain = Stage(size=width, window=width, precision="fp32")
-        self.head = finish_head(trace_head(run))
+        self.head = trace_head(run)
         self.check, self.calibration = self._sample(pool, "val"), self._sample(pool, "train").pixels
         self._timed_files = pool.dataset.images()[:_ROUNDS]
         self._sessions: dict[Stage, tuple[Any, str]] = {}
@@ -55,15 +52,12 @@ class Profiler:
 
     def int8_holds(self) -> bool:
         """Whether `gcbm export --precision int8` would accept this encoder."""
-        with TemporaryDirectory() as scratch:
-            save_graph(self.head, Path(scratch, HEAD_FILE))
-            save_graph(self._plain_graph, Path(scratch, MODEL_FILE))
-            try:
-                graphs = int8_graphs(self._plain_graph, self.calibration)
-                write_variant(Path(scratch), graphs, LIMITS["int8"], self.run.index, self.check)
-            except ExportError as error:
-                notice(f"Leaving int8 out. {str(error).partition('. ')[0]}.")
-                return False
+        images = ExportImages(self.check, self.calibration)
+        try:
+            checked_variants(self._plain_graph, self.head, self.run.index, images, LIMITS["int8"])
+        except ExportError as error:
+            notice(f"Leaving int8 out. {str(error).partition('. ')[0]}.")
+            return False
         return True
 
     def features(self, stage: Stage, files: Sequence[ImageFile]) -> Floats:
@@ -102,26 +96,26 @@ class Profiler:
         return partial(self._session(stage)[0].run, None, {PIXELS: pixels})
 
     @cached_property
-    def _plain_graph(self) -> onnx.ModelProto:
+    def _plain_graph(self) -> ir.Graph:
         return self._traced(self.plain)
 
-    def _traced(self, stage: Stage) -> onnx.ModelProto:
+    def _traced(self, stage: Stage) -> ir.Graph:
         """A candidate's graph has the right features and cost here, but wrong answers."""
         encoder, shape = self.encoder_of(stage), self.run.index.feature_shape
         width = encoder.width if isinstance(encoder, StandIn) and not self.run.index.places else None
         adapter = unfitted_adapter(width, shape) if width else None
-        return whole_graph(self.run, encoder, adapter, self.head)
+        return trace_encoder(encoder, self.run, adapter)
 
     def _session(self, stage: Stage) -> tuple[Any, str]:
         """With the hash of its graph, under which its features are cached."""
         if stage not in self._sessions:
-            graph = onnx.ModelProto()
-            graph.CopyFrom(self._traced(stage) if isinstance(stage, Candidate) else self._plain_graph)
+            encoder = self._traced(stage) if isinstance(stage, Candidate) else self._plain_graph
             if stage.precision == "int8":
-                graph = to_int8(graph, measure_ranges(graph, self.calibration), FOR_CPU)
-            graph.graph.output.append(helper.make_tensor_value_info(FEATURES, TensorProto.FLOAT, None))
-            serialized = graph.SerializeToString()
-            self._sessions[stage] = cpu_session(serialized), hashlib.sha256(serialized).hexdigest()
+                encoder = to_int8(encoder, measure_ranges(encoder, self.calibration), FOR_CPU)
+            graph = model_graph(encoder, self.head)
+            graph.outputs.append(ir.convenience.create_value_mapping(graph)[FEATURES])
+            content = serialized(graph)
+            self._sessions[stage] = cpu_session(content), hashlib.sha256(content).hexdigest()
         return self._sessions[stage]
 
     def _sample(self, pool: SearchSet, split: Literal["train", "val"]) -> Sample:

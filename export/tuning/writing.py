@@ -10,18 +10,20 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from export.bundle.writing import Samples, describe, finish_bundle, write_graphs
+from export.bundle.writing import CheckedStage, checked_stage, describe, write_bundle
 from export.checks.fidelity import Tolerances
+from export.checks.images import ExportImages
+from export.graph.composing import serialized
+from export.graph.parts import ModelParts
+from export.graph.whole import whole_graph
 from export.tuning.report import card_section
 from export.tuning.search import Search
-from gcbm_serve.backends import open_backend
-from gcbm_serve.backends.base import Backend
 from gcbm_serve.backends.cascade import sureness
-from gcbm_serve.bundle.manifest import Fidelity, Manifest, Parity
-from gcbm_serve.bundle.opening import Bundle
+from gcbm_serve.backends.onnx_runtime import cpu_session, run_graph
+from gcbm_serve.bundle.manifest import Manifest
 from gcbm_serve.bundle.tuning import FIRST_STAGE, Stage
 from gcbm_serve.images.preprocessing import Pixels, Preprocessing, sides
-from gcbm_serve.records.contract import Outputs
+from gcbm_serve.records.contract import PIXELS, Outputs
 from gcbm_serve.system.terminal import tracked
 from training.calibration.calibrate import Answered, calibrate
 from training.calibration.fit import Goals
@@ -33,43 +35,48 @@ _NO_LIMITS = Tolerances(top1_agreement=0, concept_drift=math.inf, override_drift
 LEAST_AGREEMENT = 0.995
 _FEWEST, _MOST = 200, 400  # Fewer couldn't show one answer in 200.
 
+Answering = Callable[[Pixels], Outputs]
+
 
 def write_tuned(staged: Path, final: Path, search: Search) -> None:
     run, tuning, reduced_jpeg = search.profiler.run, search.tuning, search.options.reduced_jpeg
     plan = tuning.chosen
-    parity, fidelity = _write_stage(staged, plan.main, search)
+    encoders, fidelity, parity = _checked(plan.main, search)
     if plan.cascade:
-        (staged / FIRST_STAGE).mkdir()
-        _, measured = _write_stage(staged / FIRST_STAGE, plan.cascade.first, search)
-        fidelity |= {f"{FIRST_STAGE}/{file}": found for file, found in measured.items()}
+        first = _checked(plan.cascade.first, search)
+        encoders |= {f"{FIRST_STAGE}/{file}": encoder for file, encoder in first.encoders.items()}
+        fidelity |= {f"{FIRST_STAGE}/{file}": found for file, found in first.fidelity.items()}
+    parts = ModelParts(search.profiler.head, encoders)
     manifest = describe(
-        run, staged, final, parity, precision=plan.main.precision, fidelity=fidelity, tuning=tuning
+        run, parts, final, parity, precision=plan.main.precision, fidelity=fidelity, tuning=tuning
     )
-    backend = open_backend("cpu", Bundle(staged, manifest))
+    session = cpu_session(serialized(whole_graph(parts, manifest)))
+
+    def answer(pixels: Pixels) -> Outputs:
+        return Outputs.of(run_graph(session, {PIXELS: pixels}))
+
     if reduced_jpeg is not False and not manifest.preprocessing.needs_roi:  # A region is decoded whole.
-        manifest = _with_jpeg_choice(manifest, backend, search.pool, forced=bool(reduced_jpeg))
+        manifest = _with_jpeg_choice(manifest, answer, search.pool, forced=bool(reduced_jpeg))
     if plan.first in search.fitted:
-        manifest = _recalibrated(manifest, search, backend)
+        manifest = _recalibrated(manifest, search, answer)
     if plan.first != search.profiler.plain or manifest.preprocessing.reduced_jpeg:
         # The run's test results are not this model's, and a state of one must not pass for the other's.
         manifest = manifest.model_copy(update={"model_id": _identity(manifest), "metrics": {}})
-    finish_bundle(Bundle(staged, manifest), run, f"\n{card_section(tuning)}")
+    write_bundle(staged, parts, manifest, run, f"\n{card_section(tuning)}")
 
 
-def _write_stage(folder: Path, stage: Stage, search: Search) -> tuple[Parity, dict[str, Fidelity]]:
+def _checked(stage: Stage, search: Search) -> CheckedStage:
     profiler, adapter = search.profiler, search.fitted[stage].adapter if stage in search.fitted else None
     is_int8 = stage.precision == "int8"
-    samples = Samples(profiler.check, profiler.calibration if is_int8 else None)
+    images = ExportImages(profiler.check, profiler.calibration if is_int8 else None)
     limits = _NO_LIMITS if is_int8 else None
-    return write_graphs(
-        folder, profiler.run, profiler.encoder_of(stage), profiler.head, samples, limits, adapter
-    )
+    return checked_stage(profiler.run, profiler.encoder_of(stage), profiler.head, images, limits, adapter)
 
 
-def _with_jpeg_choice(manifest: Manifest, backend: Backend, pool: SearchSet, forced: bool) -> Manifest:
+def _with_jpeg_choice(manifest: Manifest, answer: Answering, pool: SearchSet, forced: bool) -> Manifest:
     assert manifest.tuning is not None
     preprocessing = manifest.preprocessing
-    agreement = jpeg_agreement(pool.dataset.files()[: pool.judged], preprocessing, backend.run)
+    agreement = jpeg_agreement(pool.dataset.files()[: pool.judged], preprocessing, answer)
     reduced = forced or (agreement is not None and agreement >= LEAST_AGREEMENT)
     return manifest.model_copy(
         update={
@@ -79,7 +86,7 @@ def _with_jpeg_choice(manifest: Manifest, backend: Backend, pool: SearchSet, for
     )
 
 
-def _recalibrated(manifest: Manifest, search: Search, backend: Backend) -> Manifest:
+def _recalibrated(manifest: Manifest, search: Search, answer: Answering) -> Manifest:
     """A candidate's answers are spread otherwise than the original's."""
     plan, run = search.tuning.chosen, search.profiler.run
     index, head, features = run.index, head_for(run), search.fitted[plan.first].features
@@ -87,7 +94,7 @@ def _recalibrated(manifest: Manifest, search: Search, backend: Backend) -> Manif
     if plan.cascade:
         features = search.mixed(features, sureness(head(head.states(features))) < plan.cascade.threshold)
     answers, train, val = head(head.states(features)), dataset.rows("train"), dataset.rows("val")
-    blanks = backend.run(blank_frames(run.encoder().preprocessing.size)).state
+    blanks = answer(blank_frames(run.encoder().preprocessing.size)).state
     held_out, others = np.split(answers.state, [search.pool.unseen])
     calibration = manifest.calibration.model_copy(update={"novelty": fit_novelty(others, held_out, blanks)})
     manifest = manifest.model_copy(update={"calibration": calibration})
@@ -105,9 +112,7 @@ def _identity(manifest: Manifest) -> str:
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:16]
 
 
-def jpeg_agreement(
-    files: Iterable[Path], preprocessing: Preprocessing, run: Callable[[Pixels], Outputs]
-) -> float | None:
+def jpeg_agreement(files: Iterable[Path], preprocessing: Preprocessing, run: Answering) -> float | None:
     """The share of the large JPEGs among `files` whose class stays. None if there are too few to tell."""
     # Halving is the least that the decoder can do, and twice `resize` must be left.
     least = 4 * max(sides(preprocessing.resize))

@@ -3,19 +3,18 @@
 from dataclasses import replace
 
 import numpy as np
-from numpy.typing import NDArray
 
 from gcbm_serve.backends.base import Backend
 from gcbm_serve.backends.head import Head
 from gcbm_serve.bundle.opening import Bundle
 from gcbm_serve.images.preprocessing import Pixels
-from gcbm_serve.records.contract import HEAD_FILE, Floats, Outputs
+from gcbm_serve.records.contract import HEAD_FILE, Array, Floats, Outputs
 from gcbm_serve.records.trust import Trust
 
 
-def sureness(outputs: Outputs) -> NDArray[np.float64]:
+def sureness(outputs: Outputs) -> Array:
     """`[B]`: what a cascade compares with its threshold."""
-    return np.asarray(np.exp(outputs.class_log_probs().max(1)))
+    return np.exp(outputs.class_log_probs().max(1))
 
 
 class CascadeBackend:

@@ -10,7 +10,7 @@ from gcbm_serve.records.trust import Trust, trust_input
 class Head:
     """It is so small that it runs fastest on the CPU, in the calling thread."""
 
-    def __init__(self, graph: Path) -> None:
+    def __init__(self, graph: Path | bytes) -> None:
         self._session = cpu_session(graph, threads=1)
         state, (classes, concepts, *_) = self._session.get_inputs()[0], self._session.get_outputs()
         self.sizes: tuple[int, int, int] = state.shape[1], classes.shape[1], concepts.shape[1]

@@ -64,9 +64,9 @@ def differences(found: Outputs, expected: Outputs) -> dict[str, float]:
     return largest
 
 
-def reference_session(graph: Path) -> Any:
+def reference_session(graph: Path, content: bytes | None = None) -> Any:
     """x86's integer kernels would saturate on the 8-bit weights of TensorRT's form, which a GPU does not."""
-    return open_session(graph, [CPU_PROVIDER], integer_kernels=graph.name != TENSORRT_GRAPH_FILE)
+    return open_session(content or graph, [CPU_PROVIDER], integer_kernels=graph.name != TENSORRT_GRAPH_FILE)
 
 
 def _expected_state(stage: Bundle, pixels: Pixels) -> Floats:

@@ -13,6 +13,7 @@ from PIL import Image
 
 from gcbm_serve.errors import ImageError, quoted
 from gcbm_serve.images.decoding import MAX_ASPECT_RATIO, MAX_PIXELS, ImageSource, decode_mask
+from gcbm_serve.records.contract import Array
 
 
 class Box(NamedTuple):
@@ -41,6 +42,16 @@ class Region:
         return str(self.image)
 
 
+class KeptPart(NamedTuple):
+    """Each is `[..., 2]`, for x and y. The two tests are ones that NaN fails."""
+
+    start: Array
+    stop: Array
+    is_inside: Array
+    is_thick: Array
+
+
+_ROUNDING = 5e-7
 WHOLE = Box(0, 0, 1, 1)
 NO_ROI = f"This model was trained on regions, so it needs a roi. To ask about the whole image, give {WHOLE}."
 
@@ -79,17 +90,31 @@ def pixel_box(
         raise ImageError(NO_ROI if roi is None else f"The mask marks nothing. {NO_ROI}")
     if box is None:
         return Box(0, 0, width, height)
-    # A detector's box may overhang a little. One that is mostly outside was drawn on another image.
-    inside = Box(max(box.left, 0), max(box.top, 0), min(box.right, width), min(box.bottom, height))
-    if any(2 * kept < whole for kept, whole in zip(_sides(inside), _sides(box), strict=True)):
+    with np.errstate(over="ignore"):
+        kept = kept_part(np.array(box), np.array(size), margin, _ROUNDING)
+    if not kept.is_inside.all():
         raise ImageError(f"The roi {box} lies mostly outside the image, which is {width} x {height}.")
-    extra = margin * max(_sides(inside))
-    left, top = (max(0, math.floor(round(edge - extra, 6))) for edge in inside[:2])
-    right, bottom = (math.ceil(round(edge + extra, 6)) for edge in inside[2:])
-    kept = Box(left, top, min(right, width), min(bottom, height))
-    if max(_sides(kept)) > MAX_ASPECT_RATIO * min(_sides(kept)) or not min(_sides(kept)):
+    if not kept.is_thick.all():
         raise ImageError(f"The roi {box} is past the aspect ratio limit of {MAX_ASPECT_RATIO} to 1.")
-    return kept
+    return Box(*map(int, (*kept.start, *kept.stop)))
+
+
+def scaled_to_pixels(boxes: Array, size: Array) -> Array:
+    """`[..., 4]`, for an image whose width and height are `size`."""
+    return boxes * np.where(boxes.max(-1, keepdims=True) <= 1, size[[0, 1, 0, 1]], 1)
+
+
+def kept_part(boxes: Array, size: Array, margin: float, rounding: Array) -> KeptPart:
+    """Of `boxes` `[..., 4]` in pixels. An edge may pass a pixel's border by `rounding`, and not keep it."""
+    low, high = np.take(boxes, [0, 1], axis=-1), np.take(boxes, [2, 3], axis=-1)
+    inside_low, inside_high = np.maximum(low, 0), np.minimum(high, size)
+    inside = inside_high - inside_low
+    extra = margin * inside.max(-1, keepdims=True) - rounding
+    start, stop = np.maximum(np.floor(inside_low - extra), 0), np.minimum(np.ceil(inside_high + extra), size)
+    # A detector's box may overhang a little. One that is mostly outside was drawn on another image.
+    is_inside = (low < high) & (2 * inside >= high - low)
+    is_thick = (start < stop) & (MAX_ASPECT_RATIO * (stop - start) >= (stop - start).max(-1, keepdims=True))
+    return KeptPart(start, stop, is_inside, is_thick)
 
 
 def fitting_mask(source: ImageSource, size: tuple[int, int], max_pixels: int = MAX_PIXELS) -> Image.Image:
@@ -104,8 +129,7 @@ def fitting_mask(source: ImageSource, size: tuple[int, int], max_pixels: int = M
 
 def _in_pixels(roi: Any, size: tuple[int, int], max_pixels: int) -> Box | None:
     if is_box(roi) or not isinstance(roi, str | os.PathLike | bytes | Image.Image | np.ndarray):
-        box = parse_box(roi)
-        return _scaled(box, *size) if max(box) <= 1 else box
+        return Box(*scaled_to_pixels(np.array(parse_box(roi)), np.array(size)).tolist())
     mask = fitting_mask(roi, size, max_pixels)
     marked = mask.getbbox()
     return marked and _scaled(Box(*marked), size[0] / mask.width, size[1] / mask.height)
@@ -113,10 +137,6 @@ def _in_pixels(roi: Any, size: tuple[int, int], max_pixels: int) -> Box | None:
 
 def _scaled(box: Box, across: float, down: float) -> Box:
     return Box(box.left * across, box.top * down, box.right * across, box.bottom * down)
-
-
-def _sides(box: Box) -> tuple[float, float]:
-    return box.right - box.left, box.bottom - box.top
 
 
 def _numbers(given: Any) -> list[float] | None:

@@ -11,12 +11,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gcbm_serve.records.concepts import ConceptSchema
-from gcbm_serve.records.contract import Outputs
+from gcbm_serve.records.contract import Array, Outputs
 from gcbm_serve.records.overrides import LEAVE_ALONE
 from gcbm_serve.records.trust import Weighing
-
-Array = Any
-"""float32, or what stands for it while a graph is traced."""
 
 Pass = Callable[[Array, Array | None], Outputs]
 """The head on the images' states. It takes overrides, and the classes whose contributions are wanted."""
@@ -38,7 +35,7 @@ class Verdict(NamedTuple):
     class_logits: Array
     """`[B, C]`"""
     explained: Array
-    """`[B]`: the winner."""
+    """`[B]`: the winner, unless another class is wanted."""
     logit: Array
     """`[B]`: its own."""
     reviewers: Array
@@ -54,8 +51,11 @@ class Verdict(NamedTuple):
 
 
 class Weigher:
-    def __init__(self, schema: ConceptSchema, weighing: Weighing, temperature: float) -> None:
-        self.weighing, self.temperature = weighing, temperature
+    def __init__(
+        self, schema: ConceptSchema, weighing: Weighing, temperature: float, dense: bool = False
+    ) -> None:
+        """A `dense` one works on every concept, answered or not, so that no shape depends on a value."""
+        self.weighing, self.temperature, self._dense = weighing, temperature, dense
         self.members = _floats(np.eye(len(schema.questions))[schema.question_of])  # [K, Q]
         self.exclusive = np.array([question.exclusive for question in schema.questions])
         self.shares = _floats(weighing.shares.unpack())
@@ -76,10 +76,15 @@ class Weigher:
         mix = np.where(blurs > 0, _STRAY, 1)
         self._any_image = _floats(np.outer(mix / mix.sum(), self.shares).reshape(1, -1))
 
-    def __call__(self, head: Pass, trusted: Outputs, override: Array, trust: Array) -> Outputs:
-        """The outputs under `trust` `[B]`, beside those of the pass that took `override` at its word."""
+    def __call__(
+        self, head: Pass, trusted: Outputs, override: Array, trust: Array, wanted: Array = None
+    ) -> Outputs:
+        """The outputs under `trust` `[B]`, beside those of the pass that took `override` at its word.
+
+        `wanted` is for `class_to_explain`.
+        """
         nothing = 0 * override + LEAVE_ALONE
-        given, verdict = override >= 0, self.judge(head(nothing, None), override, trust)
+        given, verdict = override >= 0, self.judge(head(nothing, None), override, trust, wanted)
         # The class comes from the image's own concepts and the answers. The graph spreads what is believed.
         contributions = head(nothing, verdict.explained).contributions + verdict.pulls
         spread = head(np.where(given, verdict.believed, override), None).concept_probs
@@ -97,7 +102,7 @@ class Weigher:
             class_logits_if_trusted=trusted.class_logits,
         )
 
-    def judge(self, plain: Outputs, override: Array, trust: Array) -> Verdict:
+    def judge(self, plain: Outputs, override: Array, trust: Array, wanted: Array = None) -> Verdict:
         """`plain` is the pass without overrides. A `trust` below 0 is judged from the answers."""
         auto, classes = (trust < 0)[:, None], len(self.shares)
         evidence = self.evidence(override)
@@ -121,7 +126,7 @@ class Weigher:
         prior = np.maximum(image, np.log(benefit * (1 - np.exp(behind)) + _TINY))
         logits = plain.class_logits + self.temperature * (prior - image + support)
 
-        explained = logits.argmax(1)
+        explained = class_to_explain(logits, wanted)
         won = (explained[:, None] == np.arange(classes)).astype(np.float32)
         size = len(self._errors) * self.shares.size
         winning = ((worth * won[:, None, :])[..., None] * profiles).reshape(-1, 1, size)
@@ -169,10 +174,13 @@ class Weigher:
         def any_of() -> Array:
             # Few concepts are answered, and only those cost work. The first keeps arrays from being empty.
             used = (override.max(0) >= 0) | (np.arange(len(self.members)) == 0)
-            said = np.compress(used, override, axis=1)[:, None, :]
+
+            def answered(array: Array, axis: int) -> Array:
+                return array if self._dense else np.compress(used, array, axis=axis)
+
+            said = answered(override, 1)[:, None, :]
             slope, base = np.where(said >= 0, 2 * said - 1, 0), np.where(said >= 0, 1 - said, 1)
-            chance = base + slope * np.compress(used, probs, axis=2) + _TINY
-            return np.log(chance) @ np.compress(used, self.members, axis=0)
+            return np.log(base + slope * answered(probs, 2) + _TINY) @ answered(self.members, 0)
 
         def one_of() -> Array:
             left = np.maximum(1 - np.maximum(override, 0) @ self.members, 0) @ self.members.T
@@ -205,6 +213,12 @@ class Weigher:
 
     def _asked(self, override: Array) -> Array:
         return np.minimum((override >= 0).astype(np.float32) @ self.members, 1)
+
+
+def class_to_explain(logits: Array, wanted: Array | None) -> Array:
+    """`[B]`: the class that is `wanted`, or the winner where that is below 0."""
+    winners = logits.argmax(1)
+    return winners if wanted is None else np.where(wanted >= 0, wanted.astype(np.int64), winners)
 
 
 def _floats(values: Any) -> Array:

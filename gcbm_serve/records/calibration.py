@@ -1,13 +1,13 @@
 """Which predictions need a person: the unsure, those for an unfamiliar image, and those that overrule one."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field, NonNegativeInt
 
-from gcbm_serve.records.contract import Floats, Outputs, rank_classes
+from gcbm_serve.records.contract import Array, Floats, Outputs
 from gcbm_serve.records.novelty import Novelty, NoveltyModel
 from gcbm_serve.records.packed import Packed
 from gcbm_serve.records.record import Record
@@ -119,16 +119,17 @@ def offsets(rule: Iterable[Leaning], classes: int) -> Floats:
     return added
 
 
-def decide(logits: Floats, rule: Iterable[Leaning]) -> NDArray[np.intp]:
+def decide(logits: Array, rule: Iterable[Leaning]) -> NDArray[np.intp]:
     """`[B]`: each row's label."""
-    return rank_classes(logits + offsets(rule, logits.shape[1]))[:, 0]
+    labels: NDArray[np.intp] = (logits + offsets(rule, logits.shape[1])).argmax(1)
+    return labels
 
 
-def in_bands(class_probs: NDArray[np.float64], bands: Iterable[Band]) -> NDArray[np.bool_]:
-    within = np.zeros(len(class_probs), bool)
-    for band in bands:
-        within |= (band.low < class_probs[:, band.position]) & (class_probs[:, band.position] <= band.high)
-    return within
+def in_bands(class_probs: Array, bands: Sequence[Band]) -> Array:
+    """`[B, C]` to `[B]`"""
+    probs = np.take(class_probs, np.array([band.position for band in bands], np.int64), axis=1)
+    lows, highs = np.array([band.low for band in bands]), np.array([band.high for band in bands])
+    return ((lows < probs) & (probs <= highs)).any(1)
 
 
 class Assessment(NamedTuple):
@@ -149,6 +150,17 @@ class Assessment(NamedTuple):
         return self.class_probs[np.arange(len(self.labels)), self.labels]
 
 
+class BatchDecision(NamedTuple):
+    """An `Assessment` as arrays alone."""
+
+    class_probs: Array
+    novelty: Array | None
+    doubts: dict[str, Array]
+    """The rows for which each reason holds."""
+    labels: Array
+    labels_if_trusted: Array
+
+
 class Assessor:
     """Applies a model's `Calibration`."""
 
@@ -156,20 +168,26 @@ class Assessor:
         self._calibration, self._novelty = calibration, calibration.novelty and Novelty(calibration.novelty)
 
     def __call__(self, outputs: Outputs) -> Assessment:
-        calibration, trusted = self._calibration, outputs.class_logits_if_trusted
-        labels = decide(outputs.class_logits, calibration.rule)
-        if_trusted = labels if trusted is None else decide(trusted, calibration.rule)
-        class_probs = np.exp(outputs.class_log_probs(calibration.temperature))
-        novelty = self._novelty(outputs.state) if self._novelty else None
-        # Each test is one that NaN fails.
-        unsure = ~(class_probs.max(1) > calibration.threshold.confidence)
-        unsure |= in_bands(class_probs, calibration.threshold.bands)
-        if calibration.rule:
-            unsure |= labels != outputs.winners()
-        novel = np.zeros_like(unsure) if novelty is None else ~(novelty <= 1)
-        doubts = {DISPUTED: labels != if_trusted, NOVEL: novel, LOW_CONFIDENCE: unsure}
+        class_probs, novelty, doubts, labels, if_trusted = self.decision(outputs)
         reasons = [
             next((reason for reason, holds in doubts.items() if holds[row]), None)
             for row in range(len(class_probs))
         ]
         return Assessment(class_probs, novelty, reasons, labels, if_trusted)
+
+    def decision(self, outputs: Outputs) -> BatchDecision:
+        """Export traces this into the portable graph and Triton's. Each test is one that NaN fails."""
+        calibration, trusted = self._calibration, outputs.class_logits_if_trusted
+        labels = decide(outputs.class_logits, calibration.rule)
+        if_trusted = labels if trusted is None else decide(trusted, calibration.rule)
+        class_probs = np.exp(outputs.class_log_probs(calibration.temperature))
+        doubts, novelty = {DISPUTED: labels != if_trusted}, None
+        if self._novelty:
+            novelty = self._novelty(outputs.state)
+            doubts[NOVEL] = ~(novelty <= 1)
+        doubts[LOW_CONFIDENCE] = ~(class_probs.max(1) > calibration.threshold.confidence)
+        if calibration.threshold.bands:
+            doubts[LOW_CONFIDENCE] |= in_bands(class_probs, calibration.threshold.bands)
+        if calibration.rule:
+            doubts[LOW_CONFIDENCE] |= labels != outputs.class_logits.argmax(1)
+        return BatchDecision(class_probs, novelty, doubts, labels, if_trusted)

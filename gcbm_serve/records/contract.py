@@ -2,11 +2,14 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, fields
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 Floats = NDArray[np.float32]
+Array = Any
+"""An array, or what stands for one while export traces the code into a graph. No branch may depend on it."""
 
 MODEL_FILE = "model.onnx"
 HEAD_FILE = "head.onnx"
@@ -107,7 +110,7 @@ _KNOWN = {field.name for field in fields(Outputs)}
 
 
 def rank_classes(logits: Floats) -> NDArray[np.intp]:
-    """`[B, C]`: the classes from the winner down. Outside the graphs, the class is decided here alone."""
+    """`[B, C]`: the classes from the winner down. Of equals the first comes first, as by `argmax`."""
     return np.argsort(-logits, axis=-1, kind="stable")
 
 

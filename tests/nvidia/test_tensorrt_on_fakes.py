@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 from export.checks.fidelity import random_overrides
+from export.graph.model import model_graph
 from export.qualification import backends as qualification
 from export.qualification.doors import DOORS
 from export.targets.engine.build import build
@@ -147,7 +148,9 @@ def test_a_new_bundle_keeps_its_engine_when_it_is_calibrated(new_bundle, fake_tr
 
 def test_an_engine_of_format_1_loads(new_bundle, fake_trt, monkeypatch, sign_images):
     """It has no weighing, and the hash of the graph that has."""
-    monkeypatch.setattr("export.targets.engine.build.weighed", lambda plain, bundle: plain)
+    monkeypatch.setattr(
+        "export.targets.engine.build.model_graph", lambda *given, **_: model_graph(*given[:2])
+    )
     monkeypatch.setattr("export.checks.fidelity._TRUSTS", (1,))
     changes = {"format_version": 1, "graph_sha256": file_sha256(new_bundle / "model.onnx")}
     edit_index(build(new_bundle, BuildOptions()), lambda index: index.update(changes))

@@ -2,13 +2,12 @@
 
 from pathlib import Path
 
-import onnx
-
 from export.checks import GateError
 from export.checks.fidelity import check_backend
 from export.checks.images import Sample, bundle_sample
-from export.graph.defaults import require_inputs
-from export.graph.weighing import load_plain, straighten, weighed
+from export.graph.composing import require_inputs, serialized
+from export.graph.model import model_graph
+from export.graph.parts import ModelParts
 from export.targets.engine.plan import compile_plan
 from gcbm_serve.backends.cuda_runtime import current_gpu
 from gcbm_serve.backends.self_test import objection_to
@@ -81,11 +80,10 @@ def _build_stage(
     return folder
 
 
-def _engine_graph(bundle: Bundle) -> onnx.ModelProto:
-    model = weighed(load_plain(bundle.graphs / source_graph(bundle)), bundle)
-    straighten(model.graph)
-    require_inputs(model.graph)
-    return model
+def _engine_graph(bundle: Bundle) -> bytes:
+    file = bundle.listed(source_graph(bundle))
+    head, encoders = ModelParts.read(bundle, file)
+    return serialized(require_inputs(model_graph(encoders[file], head, bundle.manifest, static=True)))
 
 
 def _check_options(options: BuildOptions, library: Library) -> None:

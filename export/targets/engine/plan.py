@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-import onnx
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TaskID, TextColumn, TimeElapsedColumn
 
 from gcbm_serve.backends.tensorrt_library import Library
@@ -27,7 +26,7 @@ class BuiltEngine(NamedTuple):
 
 
 def compile_plan(
-    library: Library, graph: onnx.ModelProto, options: BuildOptions, host: Host, timings: Path
+    library: Library, graph: bytes, options: BuildOptions, host: Host, timings: Path
 ) -> BuiltEngine:
     trt = library.trt
     try:
@@ -37,7 +36,7 @@ def compile_plan(
     flags = 1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED)
     network = library.checked(builder.create_network(flags), "create a network")
     parser = trt.OnnxParser(network, library.logger)  # It owns the weights until the build ends.
-    if not parser.parse(graph.SerializeToString()):
+    if not parser.parse(graph):
         raise ExportError(f"TensorRT can't read the bundle's graph: {_complaints(parser)}.")
     inputs = _described(trt, [network.get_input(at) for at in range(network.num_inputs)])
     outputs = _described(trt, [network.get_output(at) for at in range(network.num_outputs)])

@@ -8,8 +8,8 @@ import pytest
 from onnx import TensorProto, numpy_helper
 
 import gcbm_serve
-from export.bundle import writing as bundle_module
 from export.bundle.writing import sample_images
+from export.graph import tracing
 from export.precision import variants
 from export.precision.int8 import Range, _keeping_sums
 from export.qualification.backends import try_backend
@@ -18,23 +18,8 @@ from tests.nvidia.real import assert_builds, require
 from training.runs.run import open_run
 
 
-@pytest.fixture(scope="module")
-def traced():
-    """Each model is traced once, however many precisions it is exported in."""
-    with pytest.MonkeyPatch.context() as patch:
-        for name, key in (("trace_encoder", repr), ("trace_head", lambda run: run.index.model_id)):
-
-            def once(subject, trace=getattr(bundle_module, name), key=key, graphs={}):  # noqa: B006, B008
-                if key(subject) not in graphs:
-                    graphs[key(subject)] = trace(subject)
-                return graphs[key(subject)]
-
-            patch.setattr(bundle_module, name, once)
-        yield
-
-
 @pytest.fixture
-def export(traced, gcbm, tiny_run, tiny_encoder, tmp_path):
+def export(gcbm, tiny_run, tiny_encoder, tmp_path):
     """`gcbm export` of the tiny run, whose own images are gone."""
     run = tmp_path / "run"
     shutil.copytree(tiny_run, run)
@@ -85,7 +70,7 @@ def test_int8_has_a_form_for_cpus_and_one_for_tensorrt(
 ):
     """In a lean ViT's last block, here its only one, one product reads all tokens. The rest stay in fp32."""
     if not lean:
-        monkeypatch.setattr(bundle_module, "lean", lambda encoder, grid: encoder)
+        monkeypatch.setattr(tracing, "lean", lambda encoder, grid: encoder)
     flags = ["--check-images", 60, "--min-agreement", 0.8]  # A random encoder leaves many near ties.
     export("--precision", "int8", "--images", sign_images[0].parent, *flags)
     manifest = Predictor.load(tmp_path / "out").manifest
@@ -138,7 +123,7 @@ def test_a_variant_that_strays_is_refused(export, sign_images, tmp_path, monkeyp
 def test_mistakes_name_their_cause(export, tmp_path):
     assert "int8 is calibrated and checked on real images" in export("--precision", "int8", code=2)
     assert "holds no image" in export("--precision", "int8", "--images", tmp_path / "run", code=2)
-    assert "Choose fp32, fp16, int8" in export("--precision", "fp8", code=2)
+    assert "'fp32', 'fp16' or 'int8'" in export("--precision", "fp8", code=2)
     assert "from 0 to 1" in export("--precision", "fp16", "--min-agreement", 95, code=2)
     assert "Add --precision" in export("--min-agreement", 0.9, code=2)
 

@@ -8,11 +8,12 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from onnx import TensorProto, helper
 from PIL import Image
 
 import gcbm_serve
-from export.targets import cropping, resizing
+from export.graph import framing
+from export.graph.composing import serialized
+from export.graph.resizing import resized
 from gcbm_serve import ExportError, ImageError, Predictor
 from gcbm_serve.backends.cpu import CpuBackend
 from gcbm_serve.backends.onnx_runtime import cpu_session
@@ -32,11 +33,7 @@ def test_resizing_gives_the_very_pixels_of_the_runtime(interpolation, mode):
     how = Preprocessing(
         size=27, resize=32, mode=mode, interpolation=interpolation, mean=[0.2, 0.5, 1], std=[1] * 3
     )
-    ends = [[helper.make_tensor_value_info(name, TensorProto.UINT8, None)] for name in ("image", "pixels")]
-    graph = helper.make_graph([], "resizing", *ends)
-    resizing.add_resizing(graph, how)
-    model = helper.make_model(graph, ir_version=10, opset_imports=[helper.make_opsetid("", 20)])
-    session = cpu_session(model.SerializeToString())
+    session = cpu_session(serialized(framing.framing_graph(how)))
 
     @settings(max_examples=25)
     @given(st.integers(3, 300) | st.just(32), st.integers(3, 300) | st.just(32))
@@ -50,12 +47,7 @@ def test_resizing_gives_the_very_pixels_of_the_runtime(interpolation, mode):
 @pytest.mark.parametrize("margin", [0, 0.1, 0.25])
 def test_a_region_gives_the_very_pixels_of_the_runtime_or_is_refused_as_there(margin):
     how = Preprocessing(size=16, resize=16, mode="pad", mean=[0.5] * 3, std=[1] * 3, roi_margin=margin)
-    graph = helper.make_graph(
-        [], "framing", [], [helper.make_tensor_value_info("pixels", TensorProto.UINT8, None)]
-    )
-    cropping.add_framing(graph, how)
-    model = helper.make_model(graph, ir_version=10, opset_imports=[helper.make_opsetid("", 20)])
-    session = cpu_session(model.SerializeToString())
+    session = cpu_session(serialized(framing.framing_graph(how)))
     images = np.random.default_rng(0).integers(256, size=(2, 90, 300, 3), dtype=np.uint8)
 
     def boxes(low, high, widest, unit):
@@ -126,10 +118,10 @@ def test_a_cascades_rows_come_from_both_stages(cascade_bundle, sign_images, tmp_
 
 
 def test_a_graph_that_resizes_otherwise_is_refused(tiny_bundle, tmp_path, monkeypatch):
-    def wrongly(graph, how):
-        resizing.add_resizing(graph, how.model_copy(update={"interpolation": "nearest"}))
+    def wrongly(images, how):
+        return resized(images, how.model_copy(update={"interpolation": "nearest"}))
 
-    monkeypatch.setattr(cropping, "add_resizing", wrongly)
+    monkeypatch.setattr(framing, "resized", wrongly)
     with pytest.raises(ExportError, match="differs from the bundle's"):
         gcbm_serve.export(tiny_bundle, portable=tmp_path / "p.onnx")
     assert not list(tmp_path.iterdir())
