@@ -20,10 +20,9 @@ from gcbm_serve.backends.self_test import example_of
 from gcbm_serve.bundle.artifacts import BUNDLE, CARD_FILE
 from gcbm_serve.bundle.manifest import Fidelity, Manifest, ModelDescription, Parity, Provenance
 from gcbm_serve.bundle.opening import Bundle
-from gcbm_serve.errors import DataError, SettingsError, quoted
-from gcbm_serve.inference.explainer import check_count
+from gcbm_serve.errors import DataError, SettingsError
+from gcbm_serve.options.export import ExportOptions
 from gcbm_serve.records.contract import HEAD_FILE, MODEL_FILE
-from gcbm_serve.system.storage import StrPath
 from gcbm_serve.system.terminal import notice
 from training.calibration.goals import inheriting
 from training.models.inference import TorchHead
@@ -79,29 +78,20 @@ def sample_images(run: Run, count: int, images: Path | None, calibrate: bool) ->
     return ExportImages(check, None)
 
 
-def export_run(
-    run: StrPath,
-    out: Path,
-    *,
-    images: StrPath | None,
-    precision: str,
-    check_images: int,
-    min_agreement: float | None,
-    encoder: str | None = None,
-    force: bool = False,
-) -> Path:
-    """The options are those of `gcbm_serve.export`."""
-    limits = _limits(precision, check_images, min_agreement)
-    opened = open_run(run, encoder)
-    BUNDLE.check_replaceable(out, force)
-    opened, count = opened.with_encoder(), check_images if limits else sum(BATCH_SIZES)
-    samples = sample_images(opened, count, Path(images) if images else None, calibrate=precision == "int8")
+def export_run(options: ExportOptions, out: Path) -> Path:
+    """Write the run of `options` as the bundle `out`."""
+    precision, limits = options.precision, _limits(options)
+    opened = open_run(options.run, options.encoder)
+    BUNDLE.check_replaceable(out, options.force)
+    opened, count = opened.with_encoder(), options.check_images if limits else sum(BATCH_SIZES)
+    images = Path(options.images) if options.images else None
+    samples = sample_images(opened, count, images, calibrate=precision == "int8")
 
     notice(f"Exporting {opened.index.model} to ONNX")
     head = trace_head(opened)
     encoders, fidelity, parity = checked_stage(opened, opened.encoder(), head, samples, limits)
     parts = ModelParts(head, encoders)
-    with BUNDLE.staged(out, force) as staged:
+    with BUNDLE.staged(out, options.force) as staged:
         opened = replace(opened, index=inheriting(opened.index, BUNDLE, out))
         manifest = describe(opened, parts, out, parity, precision=precision, fidelity=fidelity)
         write_bundle(staged, parts, manifest, opened)
@@ -136,18 +126,13 @@ def write_bundle(
     example.write(folder, manifest)
 
 
-def _limits(precision: str, check_images: int, min_agreement: float | None) -> Tolerances | None:
+def _limits(options: ExportOptions) -> Tolerances | None:
     """What a variant must meet. fp32 is no variant."""
-    if precision not in ("fp32", *LIMITS):
-        raise SettingsError(f"There is no precision {quoted(precision)}. Choose fp32, {', '.join(LIMITS)}.")
-    check_count("check_images", check_images, least=1)
-    if min_agreement is None:
-        return LIMITS.get(precision)
-    if precision == "fp32":
+    if options.min_agreement is None:
+        return LIMITS.get(options.precision)
+    if options.precision == "fp32":
         raise SettingsError("--min-agreement compares a variant with fp32. Add --precision fp16 or int8.")
-    if not isinstance(min_agreement, int | float) or not 0 <= min_agreement <= 1:
-        raise SettingsError(f"min_agreement must be a fraction from 0 to 1, not {quoted(min_agreement)}.")
-    return LIMITS[precision]._replace(top1_agreement=min_agreement)
+    return LIMITS[options.precision]._replace(top1_agreement=options.min_agreement)
 
 
 def describe(run: Run, parts: ModelParts, folder: Path, parity: Parity, **fields: Any) -> Manifest:

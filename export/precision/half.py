@@ -26,23 +26,21 @@ _LARGEST = float(np.finfo(np.float16).max)
 
 def to_half(encoder: ir.Graph) -> ir.Graph:
     """`encoder` with its backbone in mixed precision. Its inputs and outputs keep their types."""
-    backbone, computed, weights = backbone_of(encoder), dict[ir.Value, Array](), dict[ir.Value, Array]()
+    backbone, computed, twins = backbone_of(encoder), set[ir.Value](), dict[ir.Value, Array]()
 
-    def halved(value: Any, given: Array) -> Array:
-        if not _is_float(value):
-            return given
-        if value in computed:
-            return computed[value]
-        if value.is_initializer():
-            return weights.setdefault(value, symbol(value.const_value.numpy().astype(np.float16)))
-        return given.astype(np.float16)
+    def twin(value: Any, given: Array) -> Array:
+        if value not in twins and value.is_initializer():
+            twins[value] = symbol(value.const_value.numpy().astype(np.float16))
+        return twins[value] if value in twins else given.astype(np.float16)
 
     def rewrite(node: ir.Node, inputs: list[Array]) -> list[Array]:
         if node.name not in backbone or not _suits_half(node, computed):
             return copy_node(node, inputs)
-        results = copy_node(node, list(map(halved, node.inputs, inputs)))
+        pairs = zip(node.inputs, inputs, strict=True)
+        results = copy_node(node, [twin(value, one) if _is_float(value) else one for value, one in pairs])
+        computed.update(node.outputs)
         for value, result in zip(node.outputs, results, strict=True):
-            result.value.type, computed[value] = ir.TensorType(ir.DataType.FLOAT16), result
+            result.value.type, twins[value] = ir.TensorType(ir.DataType.FLOAT16), result
         return [result.astype(np.float32) for result in results]  # Casts that nothing reads are dropped.
 
     return rewritten(encoder, rewrite)

@@ -86,7 +86,7 @@ def _weighted_layers(encoder: ir.Graph) -> list[Any]:
 
     def suits_int8(node: Any) -> bool:
         source, *weights = node.inputs
-        if source.is_initializer() or not all(weight.is_initializer() for weight in weights):
+        if source.is_initializer() or not all(weight and weight.is_initializer() for weight in weights):
             return False
         shape = weights[0].shape
         return bool(shape[1] >= _FEWEST_CHANNELS if node.op_type == "Conv" else len(shape) == 2)

@@ -23,6 +23,7 @@ from export.qualification.report import Result
 from gcbm_serve.api import calibrate
 from gcbm_serve.bundle.opening import open_bundle
 from gcbm_serve.images.preprocessing import Pixels
+from gcbm_serve.options.export import ExportOptions
 from gcbm_serve.records.contract import MODEL_FILE, MODEL_OUTPUTS, Floats, Outputs
 from gcbm_serve.records.overrides import LEAVE_ALONE
 from gcbm_serve.records.trust import Trust
@@ -68,9 +69,10 @@ def train_on_tints(folder: Path, encoder: str | None, fine_tune: bool, gpu_expec
 def export(run: Path, out: Path, precision: str, images: Path | None) -> Result:
     # Among so few images one near tie would fail a test of agreement, so drift alone decides.
     agreement = None if precision == "fp32" else 0
-    export_run(
-        run, out, images=images, precision=precision, check_images=_CHECK_IMAGES, min_agreement=agreement
+    options = ExportOptions(
+        run, images=images, precision=precision, check_images=_CHECK_IMAGES, min_agreement=agreement
     )
+    export_run(options, out)
     manifest = open_bundle(out).manifest
     assert manifest.provenance.parity is not None
     detail = f"It differs from PyTorch by at most {manifest.provenance.parity.max_difference:.0e}."

@@ -44,8 +44,7 @@ def export(options: ExportOptions) -> Path:
             from export.bundle.writing import export_run  # Only this way needs PyTorch.
 
             folder = bundle or Path(stack.enter_context(TemporaryDirectory(prefix="gcbm-")), "bundle")
-            how = {name: getattr(options, name) for name in _FOR_RUNS}
-            source = export_run(run, folder, force=force, **how)
+            source = export_run(options, folder)
         if graph or repository:
             opened = open_bundle(source)
             if graph:

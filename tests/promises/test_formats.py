@@ -35,7 +35,7 @@ STORED = {
 UNPROMISED = {
     "training/features/cache.py:_VERSION",
     "training/features/cache.py:_TEXT_VERSION",
-    "export/graph/finishing.py:IR_VERSION",
+    "export/graph/composing.py:IR_VERSION",
 }
 """A cache fills itself again, and ONNX's format is not ours."""
 
