@@ -145,7 +145,7 @@ def describe(run: Run, parts: ModelParts, folder: Path, parity: Parity, **fields
         description["encoder"]["name"] = f"{source}:{Path(location).name}"
     provenance = Provenance(
         created=now(),
-        versions=versions("torch", "onnx", "onnxscript"),
+        versions=versions("torch", "onnx", "onnx-ir", "onnxscript"),
         settings=settings,
         run=_relative(run.folder, folder) if run.index.data else None,
         parity=parity,

@@ -69,11 +69,14 @@ class Symbol(NDArrayOperatorsMixin):
         assert self.value.shape is not None
         return tuple(self.value.shape)
 
-    def __array_ufunc__(self, function: np.ufunc, _method: str, *operands: Any, out: Any = None) -> Array:
+    def __array_ufunc__(self, function: np.ufunc, method: str, *operands: Any, out: Any = None) -> Array:
+        """A symbol never changes, so `+=` gives a new one, whatever its `out`."""
         if function is np.not_equal:
             return ~np.equal(*operands)
         if function is np.square:
             return self * self
+        if method != "__call__" or function not in _OPERATORS:
+            return NotImplemented
         result = function(*map(_example, operands))
         promoted = _promoted(*operands, also=result)
         return op(_OPERATORS[function], *promoted, dtype=result.dtype)
@@ -99,6 +102,8 @@ class Symbol(NDArrayOperatorsMixin):
         """Rows, as in `[at]`, or new axes, as in `[:, None]` or `[..., None]`."""
         if not isinstance(index, tuple):
             return op("Gather", self, index)
+        if any(part not in (None, ..., slice(None)) for part in index):
+            raise TypeError("Traced code takes a part of an axis with np.take.")
         start = -len(index) if index[0] is Ellipsis else 0
         return op("Unsqueeze", self, [start + at for at, part in enumerate(index) if part is None])
 

@@ -1,7 +1,8 @@
 """Running a step in a process of its own.
 
 A driver's crash or hang then ends that step alone, and no step can lean on libraries that another has loaded:
-with PyTorch in the process, ONNX Runtime would find a cuDNN that it lacks in production.
+with PyTorch in the process, ONNX Runtime would find a cuDNN that it lacks in production. A
+`ProcessPoolExecutor` could neither end a process that hangs, nor say what killed one.
 """
 
 import multiprocessing

@@ -18,8 +18,8 @@ from gcbm_serve.system.storage import write_text
 from gcbm_serve.system.terminal import notice
 
 _LIBRARIES = (
-    *("torch", "timm", "transformers", "onnx", "onnxscript", "onnxruntime", "onnxruntime-gpu"),
-    *("cuda-bindings", "tensorrt", "tensorrt-rtx", "openvino"),
+    *("torch", "timm", "transformers", "onnx", "onnx-ir", "onnxscript", "onnxruntime"),
+    *("onnxruntime-gpu", "cuda-bindings", "tensorrt", "tensorrt-rtx", "openvino"),
 )
 
 
@@ -80,15 +80,12 @@ class _Sequence:
             label, how = f"{title} {precision}", {"run": run, "images": images, "precision": precision}
             if self.take(f"{label}: export", "models:export", out=bundle, **how).status != "passed":
                 continue
-            if precision in self._pytorch_precisions() and bundles["fp32"].exists():
+            if (precision == "fp32" or (precision == "fp16" and self.has_gpu)) and bundles["fp32"].exists():
                 how["folder"] = bundles["fp32"]
                 self.take(f"{label}: PyTorch", "models:try_pytorch", compiled=False, **how)
                 if self._options.compile:
                     self.take(f"{label}: torch.compile", "models:try_pytorch", compiled=True, **how)
             self.from_bundle(label, bundle, images)
-
-    def _pytorch_precisions(self) -> list[str]:
-        return ["fp32", "fp16"] if self.has_gpu else ["fp32"]
 
     def from_bundle(self, title: str, folder: Path, images: Path | None) -> None:
         for name in list(self._backends):

@@ -160,8 +160,8 @@ def _tensorrt(gpu: Finding) -> Finding:
     except GcbmError as error:
         return Finding("TensorRT", "absent" if isinstance(error, MissingExtraError) else "broken", str(error))
     name = f"{library.name} {library.trt.__version__}"
-    if gpu is _NOT_LOOKED_FOR or not installed_version("onnx"):
-        return Finding("TensorRT", "broken", f"{name} is not enough. Run: pip install onnx cuda-bindings")
+    if gpu is _NOT_LOOKED_FOR or not installed_version("onnx-ir"):
+        return Finding("TensorRT", "broken", f"{name} is not enough. Run: pip install onnx-ir cuda-bindings")
     if gpu.status == "ok":
         try:
             library.check_runs_on(current_gpu())

@@ -10,7 +10,7 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 import numpy as np
 
 from export.qualification.doors.local import flags
-from export.qualification.doors.trials import Answer, RefusalError
+from export.qualification.doors.trials import RefusalError, Reply
 
 
 def in_node(example, site, trial):
@@ -52,4 +52,4 @@ def hosted(folder):
 
 def _answer(fields):
     concepts, state = list(fields["concepts"].values()), np.float32(fields["state"])
-    return Answer(fields["label"], fields["confidence"], fields["needs_review"], concepts, state)
+    return Reply(fields["label"], fields["confidence"], fields["needs_review"], concepts, state)

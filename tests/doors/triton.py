@@ -6,7 +6,7 @@ They are those of `ValidateInputs`, `ValidateOutputs` and `CompareDimsSupported`
 from google.protobuf import text_format
 from tritonclient.grpc import model_config_pb2 as schema
 
-from export.qualification.doors.trials import Answer, RefusalError
+from export.qualification.doors.trials import RefusalError, Reply
 from gcbm_serve.backends.onnx_runtime import cpu_session, run_graph
 
 _TYPES = {
@@ -50,7 +50,7 @@ class Repository:
 
 def by_the_rules(repository_of, site, trial):
     answers = repository_of(site.repository).infer("gcbm_image", trial.required_tensors(site.model))
-    return Answer.each_of(answers, site.model)
+    return Reply.each_of(answers, site.model)
 
 
 def _validate(config, session):

@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from export.qualification.doors import graphs, local, servers
+from export.qualification.doors import local, servers
 from export.qualification.doors.trials import Door
 from gcbm_serve.backends import BACKENDS
 
@@ -15,6 +15,6 @@ DOORS: dict[str, Door] = {
     "/intervene": servers.intervene,
     "/v2": servers.open_inference,
     "Triton": servers.triton,
-    "portable graph": graphs.portable,
-    "engine": graphs.engine,
+    "portable graph": local.portable,
+    "engine": local.engine,
 }

@@ -9,7 +9,7 @@ from export.checks import GateError
 from export.checks.fidelity import LIMITS
 from export.qualification.doors.local import python
 from export.qualification.doors.site import Site
-from export.qualification.doors.trials import Answer, Door, RefusalError, Trial, trials_of
+from export.qualification.doors.trials import Door, RefusalError, Reply, Trial, trials_of
 from gcbm_serve.errors import ImageError, SettingsError
 from gcbm_serve.records.contract import ROI
 from gcbm_serve.records.state import encode_state
@@ -34,32 +34,26 @@ def check_door(door: Door, site: Site, images: Sequence[Path]) -> None:
             raise GateError("It answers without a region, though the model was trained on regions.")
 
 
-def _drift(site: Site, found: list[Answer], expected: list[Answer]) -> str | None:
+def _drift(site: Site, found: list[Reply], expected: list[Reply]) -> str | None:
     """Two runtimes round fp16 and int8 differently, and each may lie as far from fp32 as export allows."""
-    cascade, moves = site.model.cascade, np.abs(_concepts(found) - _concepts(expected))
+    moves = np.abs([a.concept_probs - b.concept_probs for a, b in zip(found, expected, strict=True)])
+    cascade = site.model.cascade
     precisions = {site.model.precision, cascade and cascade.first.precision}
     limits = [2 * limit.concept_drift for precision, limit in LIMITS.items() if precision in precisions]
     off, limit = (moves.mean(), max(limits)) if limits else (moves.max(), _TOLERANCE)
     return None if off <= limit else f"its concepts are off by {off:.2g}, where {limit:g} is allowed"
 
 
-def _misjudged(site: Site, trial: Trial, found: list[Answer]) -> str | None:
+def _misjudged(site: Site, trial: Trial, found: list[Reply]) -> str | None:
     """That rounding is the encoder's alone. From the door's own state on, all must be the same."""
+    intervene = site.predictor("cpu").intervene
     for image, ours in zip(trial.images, found, strict=True):
         token = encode_state(ours.state, site.model.model_id)
-        theirs = Answer.of(
-            site.predictor("cpu").intervene(token, trial.overrides, trust=trial.trust), site.model
-        )
+        theirs = Reply.of(intervene(token, trial.overrides, trust=trial.trust), site.model)
         for name in ("label", "needs_review"):
             if getattr(ours, name) != getattr(theirs, name):
                 return f"its {name} for {image.name} is {getattr(ours, name)}, not {getattr(theirs, name)}"
-        moves = np.subtract(
-            [ours.confidence, *ours.concept_probs], [theirs.confidence, *theirs.concept_probs]
-        )
+        moves = np.append(ours.concept_probs - theirs.concept_probs, ours.confidence - theirs.confidence)
         if not (off := np.abs(moves).max()) <= _TOLERANCE:
             return f"a probability for {image.name} is off by {off:.2g}, where {_TOLERANCE:g} is allowed"
     return None
-
-
-def _concepts(answers: list[Answer]) -> np.typing.NDArray[np.float64]:
-    return np.array([answer.concept_probs for answer in answers], float)

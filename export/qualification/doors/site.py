@@ -82,13 +82,8 @@ class Site(ExitStack):
             raise NotSetUpError("tritonserver is not on the PATH.")
         if find_spec("httpx") is None:
             raise MissingExtraError.of("Asking Triton", "serve", "httpx")
-        command = [
-            program,
-            f"--model-repository={self.repository}",
-            "--allow-grpc=false",
-            "--allow-metrics=false",
-        ]
-        return self.enter_context(serving(command, program=_TRITON)).url
+        flags = [f"--model-repository={self.repository}", "--allow-grpc=false", "--allow-metrics=false"]
+        return self.enter_context(serving([program, *flags], program=_TRITON)).url
 
     def _load(self, backend: str) -> Predictor:
         return Predictor.load(self.with_engine if backend == "tensorrt" else self.folder, backend)

@@ -51,32 +51,29 @@ class Trial(NamedTuple):
         return defaults | self.tensors(model)
 
 
-class Answer(NamedTuple):
+class Reply(NamedTuple):
     label: str
     confidence: float
     needs_review: bool
-    concept_probs: Sequence[float]
+    concept_probs: Floats
     state: Floats
 
     @classmethod
-    def of(cls, prediction: Prediction, model: Manifest) -> "Answer":
-        probs = [concept.probability for concept in prediction.concepts]
+    def of(cls, prediction: Prediction, model: Manifest) -> "Reply":
+        probs = np.array([concept.probability for concept in prediction.concepts], np.float32)
         state = decode_state(prediction.state, model.model_id, model.state_size)
         return cls(prediction.label, prediction.confidence, prediction.needs_review, probs, state)
 
     @classmethod
-    def each_of(cls, tensors: Mapping[str, Any], model: Manifest) -> list["Answer"]:
+    def each_of(cls, tensors: Mapping[str, Any], model: Manifest) -> list["Reply"]:
         labels, marks = (np.ravel(tensors[name]).tolist() for name in ("label", "needs_review"))
-        rows = zip(
-            labels, tensors["class_probs"], marks, tensors["concept_probs"], tensors[STATE], strict=True
-        )
-        return [
-            cls(label, classes[model.classes.index(label)], marked, concepts, np.asarray(state, np.float32))
-            for label, classes, marked, concepts, state in rows
-        ]
+        concepts, states = (np.asarray(tensors[name], np.float32) for name in ("concept_probs", STATE))
+        classes = zip(tensors["class_probs"], labels, strict=True)
+        confidence = [probs[model.classes.index(label)] for probs, label in classes]
+        return list(map(cls, labels, confidence, marks, concepts, states))
 
 
-Door = Callable[[Site, Trial], list[Answer]]
+Door = Callable[[Site, Trial], list[Reply]]
 """It raises `NotSetUpError` or `MissingExtraError` if this machine doesn't have it."""
 
 

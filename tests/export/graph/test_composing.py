@@ -42,11 +42,18 @@ def test_a_traced_function_has_the_values_and_the_type_that_numpy_gives(function
     np.testing.assert_allclose(run(graph_of(checked, expected.dtype, expected.shape)), expected, rtol=1e-6)
 
 
-def test_what_a_graph_cant_do_is_an_error():
-    with pytest.raises(TypeError, match="can't branch"):
-        graph_of(lambda x: x if x.max() > 0 else -x)
-    with pytest.raises(TypeError, match="argsort"):
-        graph_of(np.argsort)
+@pytest.mark.parametrize(
+    ("function", "cause"),
+    [
+        (lambda x: x if x.max() > 0 else 2 * x, "can't branch"),
+        (lambda x: x[:, 1:], "np.take"),
+        (np.add.reduce, "reduce"),
+        (np.argsort, "argsort"),
+    ],
+)
+def test_what_cant_be_traced_is_an_error(function, cause):
+    with pytest.raises(TypeError, match=cause):
+        graph_of(function)
 
 
 def test_a_graph_with_a_branch_and_a_loop_can_be_called_twice():
