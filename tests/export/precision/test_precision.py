@@ -124,7 +124,7 @@ def test_mistakes_name_their_cause(export, tmp_path):
     assert "int8 is calibrated and checked on real images" in export("--precision", "int8", code=2)
     assert "holds no image" in export("--precision", "int8", "--images", tmp_path / "run", code=2)
     assert "'fp32', 'fp16' or 'int8'" in export("--precision", "fp8", code=2)
-    assert "from 0 to 1" in export("--precision", "fp16", "--min-agreement", 95, code=2)
+    assert "less than or equal to 1" in export("--precision", "fp16", "--min-agreement", 95, code=2)
     assert "Add --precision" in export("--min-agreement", 0.9, code=2)
 
 
