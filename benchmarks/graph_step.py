@@ -7,6 +7,7 @@ import time
 from concurrent.futures import ProcessPoolExecutor
 from functools import cache
 from multiprocessing import get_context
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -15,10 +16,12 @@ from torch import Tensor
 from benchmarks.checks import Check, conclude
 from benchmarks.memory import peak_megabytes
 from gcbm_serve.records.concepts import ConceptSchema
-from training.fitting.examples import Batch
+from training.data import Dataset
+from training.features.source import FrozenFeatures
 from training.fitting.objective import Objective
 from training.models.graph import ConceptGraph, renormalise
-from training.models.model import ConceptModel
+from training.models.inputs import Batch, Inputs
+from training.models.model import model_class
 from training.settings.configuration import resolve_settings
 from training.words.space import JointSpace
 
@@ -39,19 +42,22 @@ class _DirectGraph(ConceptGraph):
 def _objective(form: str) -> Objective:
     settings = resolve_settings(_FORMS[form], model="graph-pcbm")
     schema = ConceptSchema.from_names(map(str, range(CONCEPTS)))
-    model = ConceptModel(settings, schema, (SIZE,), CLASSES)
+    model = model_class(settings)(settings, schema, (SIZE,), CLASSES)
     model.layer.get_buffer("directions").normal_()
     if form == _DIRECT:
         model.graph = _DirectGraph(CONCEPTS, settings.graph)
     embeddings = torch.randn(CONCEPTS, SIZE).numpy()
-    return Objective(model, schema, settings, JointSpace(embeddings[:0], embeddings))
+    classes, none = tuple(map(str, range(CLASSES))), np.empty((0, CONCEPTS), np.float32)
+    dataset = Dataset(Path(), (), classes, np.empty(0, np.int64), schema, none, np.empty(0, str))
+    space = JointSpace(embeddings[:0], embeddings)
+    return Objective(model, Inputs(dataset, FrozenFeatures(space.images), space=space))
 
 
 def _step(form: str) -> tuple[float, float]:
     """Seconds, and the process's peak memory in GB."""
     objective, images, unknown = _objective(form), torch.randn(BATCH, SIZE), torch.zeros(BATCH, CONCEPTS)
     start = time.perf_counter()
-    objective(Batch(images, torch.randint(CLASSES, (BATCH,)), unknown, unknown, images)).backward()
+    objective(images, Batch(torch.randint(CLASSES, (BATCH,)), unknown, unknown, images)).backward()
     return time.perf_counter() - start, peak_megabytes() / 1000
 
 

@@ -21,13 +21,13 @@ from gcbm_serve.images.decoding import decode_mask, image_size
 from gcbm_serve.images.regions import Box
 from gcbm_serve.inference.locating import peaks
 from gcbm_serve.records.contract import Floats
+from training.features.batches import Rows
 from training.features.encoding import encode_pixels
-from training.fitting.examples import Rows
 from training.fitting.folds import draw_folds
-from training.fitting.inputs import Inputs
 from training.metrics.summary import summarise
 from training.models.inference import TorchHead
-from training.pipeline.small_data import train_suited
+from training.models.inputs import Inputs
+from training.pipeline.small_data import choose_and_train
 from training.pipeline.train import Training, plan
 
 _MODEL = "graph-located"
@@ -45,12 +45,11 @@ Marks = dict[tuple[str, str], list[tuple[float, float]]]
 
 
 def _trained(training: Training, inputs: Inputs) -> TorchHead:
-    return TorchHead(train_suited(inputs, training.resolve, None).trained.model)
+    return TorchHead(choose_and_train(inputs, training.resolve).trained.model)
 
 
 def _scores(head: TorchHead, inputs: Inputs) -> list[float]:
     """Test accuracy and concept macro F1."""
-    assert inputs.features is not None
     test = inputs.dataset.rows("test")
     found: dict[str, Any] = summarise(head(head.states(inputs.features[test])), inputs.dataset.take(test))
     return [100 * found["class_accuracy"], 100 * found["concept_macro_f1"]]
@@ -58,7 +57,6 @@ def _scores(head: TorchHead, inputs: Inputs) -> list[float]:
 
 def _peaks(head: TorchHead, inputs: Inputs, rows: Rows) -> NDArray[np.float64]:
     """`[N, K, 2]`, in fractions of the original images."""
-    assert inputs.features is not None
     assert inputs.encoder is not None
     sizes = [image_size(file, upright=True) for file in inputs.dataset.take(rows).files()]
     windows = [inputs.encoder.preprocessing.window(size, Box(0, 0, *size)) for size in sizes]
@@ -69,7 +67,6 @@ def _peaks(head: TorchHead, inputs: Inputs, rows: Rows) -> NDArray[np.float64]:
 def _faithfulness(head: TorchHead, inputs: Inputs, seed: int) -> Floats:
     """How far a group's concepts move with its map's top tenth hidden, and with a random tenth."""
     dataset, encoder, rng = inputs.dataset, inputs.encoder, np.random.default_rng(seed)
-    assert inputs.features is not None
     assert encoder is not None
     moves, grid = [], head.maps(inputs.features[:1]).shape[-1]
     for row in rng.choice(dataset.rows("test"), _HIDDEN_IMAGES, replace=False):
@@ -180,7 +177,6 @@ def breast(real_data: Path, seeds: int) -> Iterator[Check]:
                 np.where(held, "test", np.where(dataset.splits == "val", "val", "train"))
             )
             head, test = _trained(training, inputs), np.flatnonzero(held)
-            assert inputs.features is not None
             scores = head(head.states(inputs.features[test])).class_log_probs()[:, 1]
             areas[way].append(roc_auc_score(dataset.labels[test], scores))
             if way == "with masks":

@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Annotated, NamedTuple
 
 import numpy as np
-import torch
 import typer
 from PIL import Image
 from scipy.stats import binomtest
@@ -93,7 +92,7 @@ def measure_marks(run: Run, dataset: Dataset, features: Features, strangers: dic
     head, assess = TorchHead(run.model), Assessor(run.index.calibration)
 
     def answers(features: Features) -> Outputs:
-        return head(run.model.states([torch.from_numpy(features).float()]).numpy())
+        return head(head.states(features))
 
     outputs = answers(features)
     own, right = assess(outputs), outputs.winners() == dataset.labels

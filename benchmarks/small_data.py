@@ -6,6 +6,7 @@ target is missed.
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -21,16 +22,17 @@ from scripts.package_models import SOURCES
 from training.calibration.classes import fit_rule
 from training.data.records.listing import Entry
 from training.data.splitting.splits import assign_splits
-from training.fitting.examples import Rows
+from training.features.batches import Rows
+from training.features.source import FrozenFeatures
 from training.fitting.folds import draw_folds
-from training.fitting.inputs import Inputs
 from training.metrics.classes import balanced_accuracy
 from training.metrics.probe import probe
 from training.metrics.summary import summarise
 from training.models.inference import TorchHead
-from training.pipeline.small_data import train_suited
+from training.models.inputs import Inputs
+from training.pipeline.small_data import choose_and_train
 from training.pipeline.train import plan
-from training.settings.configuration import resolver
+from training.settings.configuration import resolve_settings
 from training.settings.data import DataSettings
 
 _PER_CLASS = {"birds": (5, 10, 25), "blood-cells": (10, 25, 100)}
@@ -59,15 +61,15 @@ class Trial:
         entries = [Entry("", whole.paths[row], whole.classes[whole.labels[row]], "") for row in train]
         splits = np.array(assign_splits(entries, [], DataSettings(test_fraction=0), seed))
         self.seen = replace(whole.take(train), splits=splits, drawn_validation=True)
-        resolve = resolver(None, None, {"seed": seed})
-        self.suited = train_suited(Inputs(self.seen, features[train]), resolve, None)
-        head = TorchHead(self.suited.trained.model)
+        resolve = partial(resolve_settings, None, None, seed=seed)
+        self.choice = choose_and_train(Inputs(self.seen, FrozenFeatures(features[train])), resolve)
+        head = TorchHead(self.choice.trained.model)
         self.answers: Outputs = head(head.states(features[test]))
         self.probe, self.truth = probe(whole, features, train, test), whole.labels[test]
 
     def labels_for_sensitivity(self, name: str, target: float) -> NDArray[np.intp]:
-        assert self.suited.out_of_fold is not None
-        logits = self.suited.out_of_fold.class_logits
+        assert self.choice.out_of_fold is not None
+        logits = self.choice.out_of_fold.class_logits
         return decide(
             self.answers.class_logits, fit_rule(logits, self.seen.labels, self.seen.classes, {name: target})
         )
@@ -123,8 +125,8 @@ def full(real_data: Path, seeds: int) -> Iterator[Check]:
         inputs, scores = _reference(name, real_data), []
         test = inputs.dataset.rows("test")
         for seed, balance in np.ndindex(seeds, 2):
-            resolve = resolver(None, None, {"seed": seed, "balance": None if balance else 0})
-            head = TorchHead(train_suited(inputs, resolve, None).trained.model)
+            resolve = partial(resolve_settings, None, None, seed=seed, balance=None if balance else 0)
+            head = TorchHead(choose_and_train(inputs, resolve).trained.model)
             found = summarise(head(head.states(np.asarray(inputs.features)[test])), inputs.dataset.take(test))
             scores.append([found["class_accuracy"], found["concept_macro_f1"]])
         plain, ours = 100 * np.reshape(np.array(scores), (seeds, 2, 2)).mean(0)

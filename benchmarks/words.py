@@ -21,11 +21,11 @@ from gcbm_serve.records.contract import Floats
 from gcbm_serve.system.local_server import local_server
 from training.data import Dataset, DataSettings, load_dataset
 from training.data.records.listing import ConceptLabels
-from training.fitting.inputs import Inputs
 from training.fitting.procedure import train_model
 from training.labelling.session import Chooser
 from training.metrics.concepts import attribute_f1, concept_aucs
 from training.models.inference import TorchHead
+from training.models.inputs import Inputs
 from training.pipeline.train import plan
 from training.runs.run import open_run
 from training.settings.run import Settings

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from training.fitting.inputs import Inputs, gather_inputs
+from training.models.inputs import Inputs
+from training.pipeline.gathering import gather_inputs
 from training.settings.configuration import resolve_settings
 from training.settings.run import Settings
 from training.words.selection import Filters, filter_concepts, select_submodular

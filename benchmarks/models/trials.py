@@ -16,13 +16,12 @@ from gcbm_serve.records.record import Record
 from gcbm_serve.system.storage import atomic_file, cache_folder
 from gcbm_serve.system.terminal import stderr
 from training.data import SPLITS, Split
-from training.fitting.examples import in_batches
-from training.fitting.inputs import Inputs
 from training.fitting.procedure import Trained, train_model
 from training.metrics.concepts import concept_errors
 from training.metrics.interventions import Interventions
 from training.metrics.summary import summarise
 from training.models.inference import TorchHead
+from training.models.inputs import Inputs
 from training.runs.run import list_edges
 
 PROBE = "linear probe"
@@ -70,7 +69,6 @@ def run_trial(root: Path, trial: Trial, seed: int) -> Result:
 
 
 def _probe(inputs: Inputs) -> Result:
-    assert inputs.features is not None
     labels, (train, val, test) = inputs.dataset.labels, map(inputs.dataset.rows, SPLITS)
     x = inputs.features.astype(np.float32)
     x = (x - x[train].mean(0)) / x[train].std(0).mean()
@@ -87,7 +85,7 @@ def _measure(trained: Trained) -> Result:
     result = Result(
         test=_scores(trained, "test"),
         val=_scores(trained, "val"),
-        edges=list_edges(model, trained.examples.dataset.schema),
+        edges=list_edges(model, trained.inputs.dataset.schema),
     )
     if model.graph is None:
         return result
@@ -97,11 +95,11 @@ def _measure(trained: Trained) -> Result:
 
 
 def _scores(trained: Trained, split: Split, correct: bool = True) -> Scores:
-    rows = trained.examples.dataset.rows(split)
-    dataset = trained.examples.dataset.take(rows)
+    rows = trained.inputs.dataset.rows(split)
+    dataset = trained.inputs.dataset.take(rows)
     head = TorchHead(trained.model)
-    states = trained.model.states(trained.examples.features(in_batches(rows, 256))).cpu().numpy()
-    outputs = head(states)
+    outputs = head.answers(trained.inputs, rows)
+    states = outputs.state
     wrong = (outputs.winners() != dataset.labels).astype(float).tolist()
     scores = Scores(metrics=summarise(outputs, dataset), wrong=wrong)
     if not correct or np.isnan(dataset.concepts).all():

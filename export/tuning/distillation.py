@@ -21,10 +21,10 @@ from gcbm_serve.images.preprocessing import Pixels
 from gcbm_serve.records.contract import Floats
 from gcbm_serve.system.terminal import notice, tracked
 from training.data import ImageFile
+from training.features.batches import in_batches
 from training.features.encoding import decoded_ahead
 from training.fitting.checkpoint import Checkpoint
 from training.fitting.distillation import Targets, distil
-from training.fitting.examples import in_batches
 from training.metrics.intervals import least_drop
 from training.runs.run import Run
 

@@ -89,7 +89,7 @@ def untaught(stage: Stage, shape: tuple[int, ...], features: Floats) -> StandIn:
 
 def _small_network(name: str, size: tuple[int, int], features: Floats) -> StudentNetwork:
     """Untaught, it gives the mean of the original's `features`."""
-    backbone, _ = load_encoder(name, size, check=False)
+    backbone = load_encoder(name, size, check=False)
     # At this size, a ResNet's last stage sees nine positions, and has three quarters of the weights.
     if hasattr(model := getattr(backbone, "model", None), "layer4"):
         model.layer4 = model.fc = nn.Identity()  # type: ignore[union-attr]

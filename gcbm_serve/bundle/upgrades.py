@@ -33,7 +33,11 @@ def _whole_description(index: Json) -> Json:
 
 
 def _run_1(index: Json, folder: Path) -> Json:
-    return {"suited": {}, "verdict": []} | _whole_description(index)
+    index = {"verdict": []} | _whole_description(index)
+    defaults = index.pop("suited", {})
+    if "balance" not in index["settings"]:  # It had none, and not by choice, so its successors do get one.
+        index["settings"]["balance"] = defaults["balance"] = 0.0
+    return index | {"small_data_defaults": defaults}
 
 
 def _bundle_1(index: Json, folder: Path) -> Json:

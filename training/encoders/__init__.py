@@ -25,8 +25,8 @@ def load_encoder(
     crop: float | None = None,
     check: bool = True,
     for_words: bool = False,
-) -> tuple[Encoder, EncoderSpec]:
-    """The frozen encoder, at its own resolution or at `size`, and the record that pins it.
+) -> Encoder:
+    """The frozen encoder, at its own resolution or at `size`.
 
     `for_words`, its pooled vector is in the space of its texts.
     """
@@ -61,9 +61,8 @@ def load_encoder(
         raise EncoderError(
             f"Can't load the encoder {name}: {cause}{'' if cause.endswith('?') else '.'}"
         ) from error
-    return encoder, EncoderSpec(
-        name=f"{source}:{location}", revision=pretrained.revision, projected=projected
-    )
+    encoder.spec = EncoderSpec(name=f"{source}:{location}", revision=pretrained.revision, projected=projected)
+    return encoder
 
 
 def reload_encoder(spec: EncoderSpec, preprocessing: Preprocessing, moved_to: str | None = None) -> Encoder:
@@ -73,17 +72,15 @@ def reload_encoder(spec: EncoderSpec, preprocessing: Preprocessing, moved_to: st
     """
     pinned = spec.name if spec.is_local else f"{spec.name}@{spec.revision}"
     try:
-        encoder, found = load_encoder(
-            moved_to or pinned, preprocessing.size, check=False, for_words=spec.projected
-        )
+        encoder = load_encoder(moved_to or pinned, preprocessing.size, check=False, for_words=spec.projected)
     except EncoderError as error:
         if spec.is_local and not moved_to:
             raise EncoderError(f"{error} If it has moved, name it with --encoder.") from error
         raise
-    if found.revision != spec.revision:
+    if encoder.spec.revision != spec.revision:
         raise EncoderError(
-            f"{found.name} is not the encoder that the model was trained on: "
-            f"its revision is {found.revision}, not {spec.revision}."
+            f"{encoder.spec.name} is not the encoder that the model was trained on: "
+            f"its revision is {encoder.spec.revision}, not {spec.revision}."
         )
     encoder.adopt(preprocessing)
     return encoder

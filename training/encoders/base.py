@@ -18,6 +18,7 @@ from numpy.typing import NDArray
 from PIL import Image
 from torch import Tensor, nn
 
+from gcbm_serve.bundle.manifest import EncoderSpec
 from gcbm_serve.images.preprocessing import Preprocessing
 from gcbm_serve.system.storage import file_sha256
 
@@ -32,6 +33,8 @@ class Encoder(nn.Module, ABC):
 
     mean: Tensor
     std: Tensor
+    spec: EncoderSpec
+    """The record that pins its weights, which `load_encoder` gives it."""
 
     most_images = sys.maxsize
     """At once. It is lowered when the GPU's memory runs out."""
@@ -65,6 +68,9 @@ class Encoder(nn.Module, ABC):
     def blank(self) -> Tensor:
         """The `pixels` of one black image."""
         return torch.zeros(1, *self.preprocessing.shape, dtype=torch.uint8)
+
+    def feature_shape(self, grid: int) -> tuple[int, ...]:
+        return tuple(self(self.blank(), grid).shape[1:])
 
     def map_shape(self, positions: Tensor) -> tuple[int, int]:
         """The rows and columns of `[B, P, D]`: those factors of P that are most nearly the image's shape."""

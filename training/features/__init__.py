@@ -1,1 +1,1 @@
-"""What a frozen encoder makes of the images: computed and cached, or read from a file."""
+"""What an encoder makes of the images: computed and cached, read from a file, or fine-tuned."""

@@ -14,10 +14,8 @@ from gcbm_serve.errors import OutputError
 from gcbm_serve.images.preprocessing import Preprocessing
 from gcbm_serve.system.storage import cache_folder
 
-# Raise this when a change to the decoder or to an encoder's code changes the features.
+# Raise this when a change to the decoder, to an encoder's code or to what it is given changes the features.
 _VERSION = 3
-# And this when a change to what a text tower is given changes the embeddings of texts.
-_TEXT_VERSION = 3
 
 
 class FeatureCache:
@@ -53,9 +51,8 @@ def open_cache(
     """Without a `preprocessing` it is for texts, which are their own keys."""
     # A local encoder is known by its content, wherever its folder lies.
     name = encoder.name.partition(":")[0] if encoder.is_local else encoder.name
-    version = _VERSION if preprocessing else _TEXT_VERSION
-    key = f"{version} {name} {encoder.revision} {preprocessing and preprocessing.model_dump_json()} {grid}"
-    key += " projected" * encoder.projected
+    how = preprocessing and preprocessing.model_dump_json()
+    key = f"{_VERSION} {name} {encoder.revision} {encoder.projected} {how} {grid}"
     path = cache_folder("features") / f"{hashlib.sha256(key.encode()).hexdigest()[:24]}.sqlite"
     try:
         with closing(sqlite3.connect(path, timeout=120)) as database:

@@ -1,4 +1,4 @@
-"""From image files to features, through the cache."""
+"""From image files and phrases to features, through the cache."""
 
 import tempfile
 from collections.abc import Callable, Collection, Iterator, Sequence
@@ -17,6 +17,7 @@ from gcbm_serve.bundle.manifest import EncoderSpec
 from gcbm_serve.errors import EncoderError, ImageError, first_line
 from gcbm_serve.images.preprocessing import Pixels, Preprocessing
 from gcbm_serve.images.regions import Region
+from gcbm_serve.records.contract import Floats
 from gcbm_serve.system.overlap import ahead
 from gcbm_serve.system.processes import usable_cores
 from gcbm_serve.system.storage import cache_folder, file_sha256
@@ -33,12 +34,22 @@ Encode = Callable[[Pixels], NDArray[np.float16]]
 _BATCH = {"cpu": 8, "cuda": 128}  # On a CPU, larger batches fall out of its caches.
 
 
-def encode_files(files: Sequence[ImageFile], encoder: Encoder, spec: EncoderSpec, grid: int) -> Features:
+def encode_files(files: Sequence[ImageFile], encoder: Encoder, grid: int) -> Features:
     """Each file's features as float16. Spatial ones stay on disk, behind a memory map."""
-    if (dtype := encoder_dtype()) != torch.float32:  # Features of less precision are cached apart.
-        spec = spec.model_copy(update={"revision": f"{spec.revision} {dtype}"})
+    # Features of each precision are cached apart.
+    spec = encoder.spec.model_copy(update={"revision": f"{encoder.spec.revision} {encoder_dtype()}"})
     encode = partial(encode_pixels, encoder=encoder, grid=grid)
     return cached_features(files, spec, encoder.preprocessing, encode, _BATCH[best_device().type], grid)
+
+
+def encode_texts(phrases: Sequence[str], encoder: Encoder) -> Floats:
+    """`[K, D]`"""
+    with open_cache(encoder.spec, None, grid=0) as cache:
+        if missing := [phrase for phrase in dict.fromkeys(phrases) if phrase not in cache]:
+            notice(f"Encoding {len(missing):,} phrases")
+            embeddings: Any = encoder.embed_text(missing).numpy()
+            cache.update(dict(zip(missing, embeddings, strict=True)))
+        return np.array([cache[phrase] for phrase in phrases], np.float32)
 
 
 def cached_features(
@@ -56,13 +67,9 @@ def cached_features(
         if cached := sum(digest not in missing for digest in digests):
             notice(f"Features of {cached:,} of {len(files):,} images are cached.")
         if missing:
-            names = list(missing)
-            batches = [names[start : start + batch_size] for start in range(0, len(names), batch_size)]
-            decoded = decoded_ahead(batches, lambda digest: preprocessing(missing[digest]))
-            with progress("Encoding images", len(names)) as advance:
-                for batch, pixels in zip(batches, decoded, strict=True):
-                    cache.update(dict(zip(batch, encode(pixels), strict=True)))
-                    advance(len(batch))
+            names = iter(missing)
+            for pixels in decoded_files("Encoding images", list(missing.values()), preprocessing, batch_size):
+                cache.update(dict(zip(islice(names, len(pixels)), encode(pixels), strict=True)))
         features = _allocate((len(files), *cache[digests[0]].shape), on_disk=grid > 0)
         for row, digest in enumerate(digests):
             features[row] = cache[digest]
@@ -93,6 +100,14 @@ def encode_pixels(pixels: Pixels, encoder: Encoder, grid: int) -> NDArray[np.flo
         advice = "Try --precision fp32." if encoder_dtype() == torch.float16 else "Are its weights sound?"
         raise EncoderError(f"The encoder's features are not finite in float16. {advice}")
     return features
+
+
+def decoded_files(title: str, files: Sequence[ImageFile], how: Preprocessing, size: int) -> Iterator[Pixels]:
+    """The files' pixels in batches of this `size`, under a progress bar."""
+    with progress(title, len(files)) as advance:
+        for pixels in decoded_ahead([files[at : at + size] for at in range(0, len(files), size)], how):
+            yield pixels
+            advance(len(pixels))
 
 
 def decoded_ahead(batches: Sequence[Collection[Any]], decode: Callable[[Any], Pixels]) -> Iterator[Pixels]:

@@ -85,8 +85,8 @@ def _points(dataset: Dataset, settings: DataSettings) -> dict[str, Pointed]:
         )
         for path, one in zip(paths, listed, strict=True):
             found[path].append((question_of[one.name], one.point))
-        if strangers := found.keys() - set(dataset.paths):
-            notice(f"{settings.points} names {len(strangers):,} images that the data lacks: {min(strangers)}")
+        if unknown := found.keys() - set(dataset.paths):
+            notice(f"{settings.points} names {len(unknown):,} images that the data lacks: {min(unknown)}")
     for correction in dataset.corrections:
         own = {question_of[name]: point for name, point in correction.points.items() if name in question_of}
         found[correction.path] = [*(old for old in found[correction.path] if old[0] not in own), *own.items()]

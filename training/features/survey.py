@@ -11,10 +11,11 @@ from numpy.typing import NDArray
 
 from gcbm_serve.errors import ImageError, SettingsError
 from gcbm_serve.images.decoding import deep_samples, image_size
-from gcbm_serve.images.preprocessing import Fit, Preprocessing, sides
+from gcbm_serve.images.preprocessing import Fit, Size, sides
 from gcbm_serve.images.samples import Window
 from gcbm_serve.system.terminal import notice
 from training.data import Dataset
+from training.encoders import Encoder, load_encoder
 from training.settings.run import Settings
 
 _HEADERS = 2000  # Images whose header is read.
@@ -26,29 +27,27 @@ _NEAR_SQUARE = 1.1  # The longer side over the shorter.
 
 
 class Survey(NamedTuple):
+    settings: Settings
     windows: dict[str, Window]
     fit: Fit | None
-    roi_margin: float | None
 
-    @classmethod
-    def as_set(cls, settings: Settings) -> "Survey":
-        """Without a look at the images."""
-        return cls({}, settings.fit, settings.roi_margin if settings.data.roi else None)
-
-    def applied(self, own: Preprocessing) -> Preprocessing:
-        """An encoder's `own` preprocessing, made to suit the data."""
-        chosen = {"windows": self.windows, "roi_margin": self.roi_margin}
-        return own.with_fit(self.fit).model_copy(update=chosen)
+    def encoder(self, name: str, size: Size | None = None, crop: float | None = None) -> Encoder:
+        """With its preprocessing made to suit the data."""
+        data = self.settings.data
+        encoder = load_encoder(name, size, crop, for_words=data.concepts is not None)
+        chosen = {"windows": self.windows, "roi_margin": self.settings.roi_margin if data.roi else None}
+        encoder.adopt(encoder.preprocessing.with_fit(self.fit).model_copy(update=chosen))
+        return encoder
 
 
-def survey(dataset: Dataset, settings: Settings, from_embeddings: bool) -> Survey:
+def survey(dataset: Dataset, settings: Settings) -> Survey:
     """Choose, and say so. Embeddings were made before this choice, so with them only the settings count."""
-    if from_embeddings and not settings.window:
-        return Survey.as_set(settings)
+    if settings.embeddings and not settings.window:
+        return Survey(settings, {}, settings.fit)
     shuffled = dataset.take(np.random.default_rng(0).permutation(len(dataset)))
     windows = _windows(shuffled.take(shuffled.rows("train")[:_HEADERS]).files(), settings.window)
-    fit = settings.fit if from_embeddings else _fit(shuffled.files(), settings)
-    return Survey.as_set(settings)._replace(windows=windows, fit=fit)
+    fit = settings.fit if settings.embeddings else _fit(shuffled.files(), settings)
+    return Survey(settings, windows, fit)
 
 
 def _windows(files: Sequence[Path], given: Window | None) -> dict[str, Window]:

@@ -88,5 +88,5 @@ class Checkpoint:
             scaler=header["scaler"],
             best=Selection(**header["best"]) if header["best"] else None,
             best_weights=parts.get("best", {}),
-            progress=header.get("progress", 0),
+            progress=header["progress"],
         )

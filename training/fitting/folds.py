@@ -14,9 +14,9 @@ from training.data import Dataset
 from training.data.splitting.duplicates import identical_files
 from training.data.splitting.splits import units
 from training.features.encoding import Features
-from training.fitting.inputs import Inputs
 from training.fitting.procedure import train_model
 from training.models.inference import TorchHead
+from training.models.inputs import Inputs
 from training.models.model import ConceptModel
 from training.settings.run import Settings
 
@@ -55,7 +55,6 @@ class Folded:
     @classmethod
     def train(cls, inputs: Inputs, settings: Settings, folds: NDArray[np.intp]) -> "Folded":
         """`folds` is -1 for an image that no model is to answer for."""
-        assert inputs.features is not None
         models, states = [], []
         for number in range(folds.max() + 1):
             splits = np.where(folds == number, "", inputs.dataset.splits)
@@ -81,5 +80,5 @@ class Folded:
 
 
 def restoring(folds: NDArray[np.intp]) -> NDArray[np.intp]:
-    """The order that takes rows that were joined fold by fold back to their places."""
+    """The order that takes rows that were joined fold by fold back to where they were."""
     return np.argsort(np.argsort(folds, kind="stable"))

@@ -3,24 +3,16 @@
 import torch
 from torch import Tensor, nn
 
-from gcbm_serve.records.concepts import ConceptSchema
 from gcbm_serve.records.overrides import LEAVE_ALONE
-from training.data import Split
-from training.fitting.device_arrays import uploaded
-from training.fitting.examples import Batch, Examples, in_batches
-from training.models.layer import Reading
-from training.models.model import ConceptModel, Pass
-from training.settings.families import family_of
-from training.settings.run import Settings
-from training.words.space import JointSpace
+from training.features.batches import uploaded
+from training.fitting.rarity import logit_adjustments
+from training.models.inputs import Batch, Inputs
+from training.models.model import ConceptModel, Pass, Readings
 
 _L1_SHARE = 0.99  # Of the elastic net, as in PCBM and LF-CBM.
 _FLOOR = 1e-6
 _RANDINT = 0.25  # CEM's rate.
 _UNCORRECTED = 0.2  # The share of images that get no override at all.
-_LARGE_MAP = 128  # Positions
-
-Readings = list[tuple[Reading, Batch]]
 
 
 def concept_loss(
@@ -43,9 +35,8 @@ def nt_xent(anchors: Tensor, views: Tensor, temperature: float) -> Tensor:
     The equation as printed has its sums inside the logarithm. Its text names NT-Xent, which this is.
     """
     similarity = nn.functional.normalize(anchors) @ nn.functional.normalize(views).T
-    return nn.functional.cross_entropy(
-        similarity / temperature, torch.arange(len(views), device=views.device)
-    )
+    own = torch.arange(len(views), device=views.device)
+    return nn.functional.cross_entropy(similarity / temperature, own)
 
 
 def elastic_net(weight: Tensor) -> Tensor:
@@ -55,35 +46,33 @@ def elastic_net(weight: Tensor) -> Tensor:
 class Objective(nn.Module):
     question_of: Tensor
     concept_embeddings: Tensor
-    handicaps: Tensor
+    logit_adjustments: Tensor
 
-    def __init__(
-        self, model: ConceptModel, schema: ConceptSchema, settings: Settings, space: JointSpace | None = None
-    ) -> None:
-        """`space` has the embeddings of label-free concepts, and is that of `Batch.joint`."""
+    def __init__(self, model: ConceptModel, inputs: Inputs) -> None:
         super().__init__()
-        self.model, self.settings = model, settings
-        self.questions, count = len(schema.questions), len(schema.concepts)
-        self.register_buffer("question_of", torch.tensor(schema.question_of))
-        embeddings = torch.tensor(space.concepts) if space else torch.empty(count, 0)
+        self.model, self.settings, self._extra_loss = model, model.settings, model.extra_loss(inputs)
+        train, count = inputs.dataset.take(inputs.dataset.rows("train")), model.concept_count
+        self.questions = len(train.schema.questions)
+        self.register_buffer("question_of", torch.tensor(train.schema.question_of))
+        embeddings = torch.tensor(inputs.space.concepts) if inputs.space else torch.empty(count, 0)
         self.register_buffer("concept_embeddings", embeddings)
-        self.register_buffer("handicaps", torch.zeros(model.head.out_features), persistent=False)
+        adjustments = logit_adjustments(train, self.settings.balance)
+        self.register_buffer("logit_adjustments", torch.from_numpy(adjustments))
         # The paper's f3, which only L_act uses, so it is not part of the model.
-        self.image_to_concepts = nn.Linear(model.standardise.shape[-1], count)
+        self.image_to_concepts = nn.Linear(model.feature_shape[-1], count)
 
-    def forward(self, batch: Batch) -> Tensor:
+    def forward(self, features: Tensor, batch: Batch) -> Tensor:
         settings, model = self.settings, self.model
-        features = model.layer.look(model.standardise(self._thinned(batch.features)))
+        features = model.layer.look(model.standardise(model.thinned(features)))
         seen, blended = self._blend(self._noisy(features), batch)
         reading = model.layer.read(model.layer.state(seen))
         override = self._random_override(batch)
         answer = model.decide(reading, override)
 
-        loss = nn.functional.cross_entropy(answer.class_logits + self.handicaps, batch.classes)
+        loss = nn.functional.cross_entropy(answer.class_logits + self.logit_adjustments, batch.classes)
         loss = loss + self._concept_loss(reading.logits, None, blended)
-        loss = loss + model.layer.penalty(
-            reading, answer.concepts.logits, batch.joint @ self.concept_embeddings.T
-        )
+        clip_scores = batch.joint @ self.concept_embeddings.T
+        loss = loss + model.layer.penalty(reading, answer.concepts.logits, clip_scores)
         if settings.head_penalty:
             loss = loss + settings.head_penalty * elastic_net(model.head.weight)
         if model.graph is not None:
@@ -93,17 +82,7 @@ class Objective(nn.Module):
             loss = loss + self._concept_loss(logits, override, batch)
             loss = loss + settings.graph.l1_weight * model.graph.l1()
             loss = loss + self._contrast(features, batch, answer)
-        return loss
-
-    @torch.no_grad()
-    def readings(self, examples: Examples, split: Split) -> Readings:
-        """The layer's readings of a split's clean images, with their labels."""
-        self.eval()
-        batches = examples.batches(in_batches(examples.dataset.rows(split), self.settings.batch_size))
-        return [
-            (self.model.layer.read(self.model.state(b.features)), b._replace(features=torch.empty(0)))
-            for b in batches
-        ]
+        return loss + self._extra_loss()
 
     @torch.no_grad()
     def validation_loss(self, readings: Readings) -> float:
@@ -134,13 +113,6 @@ class Objective(nn.Module):
             chosen = uniform(len(self.question_of)) < rate
         return torch.where(chosen & (batch.weights > 0), batch.concepts, LEAVE_ALONE)
 
-    def _thinned(self, features: Tensor) -> Tensor:
-        """A located model sees a random half of a large map, which halves its cost."""
-        if not family_of(self.settings.model).locates or (positions := features.shape[1] - 1) < _LARGE_MAP:
-            return features
-        kept = 1 + torch.randperm(positions, device=features.device)[: positions // 2]
-        return features.index_select(1, nn.functional.pad(kept, (1, 0)))
-
     def _noisy(self, features: Tensor) -> Tensor:
         spread = self.settings.feature_noise
         return features + spread * torch.randn_like(features) if spread else features
@@ -159,9 +131,8 @@ class Objective(nn.Module):
             for values in (batch.concepts * batch.weights, batch.weights, features.flatten(1))
         )
         concepts = (labelled / weights.clamp(min=1e-6)).clamp(0, 1)
-        return flat.view_as(features), batch._replace(
-            concepts=concepts, weights=weights * (batch.weights > 0)
-        )
+        blended = batch._replace(concepts=concepts, weights=weights * (batch.weights > 0))
+        return flat.view_as(features), blended
 
     def _concept_loss(self, logits: Tensor, override: Tensor | None, batch: Batch) -> Tensor:
         if not self.settings.concept_weight:

@@ -4,13 +4,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from training.data import Dataset
-from training.fitting.examples import Rows
+from training.features.batches import Rows
 
 _COMMON_VALUE = 0.02  # The share of the images from which a concept's value needs no help.
 _MARGIN = 1.25
 
 
-def showings(dataset: Dataset, least_share: float) -> NDArray[np.float64]:
+def repeat_factors(dataset: Dataset, least_share: float) -> NDArray[np.float64]:
     """`[N]`, from 1 up. Each class comes to at least `least_share` of the largest.
 
     Concept values get the milder repeat factor of Gupta, Dollar and Girshick (2019), since an image may have
@@ -26,7 +26,7 @@ def showings(dataset: Dataset, least_share: float) -> NDArray[np.float64]:
     return np.asarray(np.maximum(for_class, for_values).clip(min=1))
 
 
-def handicaps(dataset: Dataset, least_share: float) -> NDArray[np.float32]:
+def logit_adjustments(dataset: Dataset, least_share: float) -> NDArray[np.float32]:
     """`[C]`, from 0 down: what is added to each class's logit in training alone (Menon et al. 2021).
 
     A model learns a few images by heart however often it sees them, so they must also win by a margin.
@@ -35,10 +35,10 @@ def handicaps(dataset: Dataset, least_share: float) -> NDArray[np.float32]:
     return np.asarray(_MARGIN * np.log(sizes / np.maximum(sizes, least_share * sizes.max())), np.float32)
 
 
-def draw_epoch(rows: Rows, showings: NDArray[np.float64], rng: np.random.Generator) -> Rows:
-    """As many rows as there are, in random order, each about in proportion to its showings."""
+def draw_epoch(rows: Rows, repeats: NDArray[np.float64], rng: np.random.Generator) -> Rows:
+    """As many rows as there are, in random order, each about in proportion to its `repeats`."""
     order = rng.permutation(len(rows))
-    if np.ptp(showings):  # Systematic sampling: no row's count is further than 1 from its due.
-        due = np.cumsum(showings[order]) * len(rows) / showings.sum()
+    if np.ptp(repeats):  # Systematic sampling: no row's count is further than 1 from its due.
+        due = np.cumsum(repeats[order]) * len(rows) / repeats.sum()
         order = rng.permutation(order[np.searchsorted(due[:-1], np.arange(len(rows)) + rng.random())])
     return rows[order]

@@ -12,8 +12,8 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.class_weight import compute_sample_weight
 
 from training.data import Dataset
+from training.features.batches import Rows
 from training.features.encoding import Features
-from training.fitting.examples import Rows
 from training.fitting.folds import draw_folds
 from training.metrics.classes import Labels, Probs
 

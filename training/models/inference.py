@@ -13,7 +13,9 @@ from gcbm_serve.records.contract import HEAD_OUTPUTS, STATE, Floats, Outputs
 from gcbm_serve.records.overrides import LEAVE_ALONE
 from gcbm_serve.records.trust import Trust, trust_input
 from training.encoders import grid_of
+from training.features.batches import Rows
 from training.features.encoding import Features
+from training.models.inputs import Inputs
 from training.models.model import ConceptModel
 
 _ROWS = 256
@@ -39,8 +41,13 @@ class TorchHead:
         self._model, self._device = model.eval(), model.head.weight.device
         self._description = description
 
+    @torch.no_grad()
     def states(self, features: Features) -> Floats:
-        return self._model.states(self._batches(features)).cpu().numpy()
+        return torch.cat([self._model.state(batch) for batch in self._batches(features)]).cpu().numpy()
+
+    def answers(self, inputs: Inputs, rows: Rows) -> Outputs:
+        """Without overrides, for images that it could be trained on."""
+        return self(self._model.states(inputs, rows).cpu().numpy())
 
     @torch.inference_mode()
     def maps(self, features: Features) -> Floats:

@@ -5,11 +5,10 @@ from typing import ClassVar, NamedTuple
 
 import torch
 from torch import Tensor, nn
-from typing_extensions import Self
 
-from gcbm_serve.records.concepts import ConceptSchema
 from training.models.scales import ProbabilityScale, Scale
-from training.settings.run import LayerSettings
+
+Shape = tuple[int, ...]
 
 
 class Reading(NamedTuple):
@@ -36,16 +35,15 @@ class Concepts(NamedTuple):
 
 
 class ConceptLayer(nn.Module, ABC):
-    """Features go through `look`, `state` and `read`, in that order."""
+    """Features go through `look`, `state` and `read`, in that order.
+
+    It is built from the shape of one image's features, the `ConceptSchema` and the `LayerSettings`.
+    """
 
     scale: ClassVar[type[Scale]] = ProbabilityScale
     state_size: int
     width: int = 1
     """E: how many inputs the head gets from each concept."""
-
-    @classmethod
-    def of(cls, feature_shape: tuple[int, ...], schema: ConceptSchema, settings: LayerSettings) -> Self:
-        return cls(feature_shape, len(schema.concepts), settings)
 
     def look(self, features: Tensor) -> Tensor:
         """What it takes from the features. Training adds its noise to this."""
@@ -62,10 +60,6 @@ class ConceptLayer(nn.Module, ABC):
     def head_input(self, reading: Reading, concepts: Concepts) -> Tensor:
         """`[B, K, E]`. This is how an override, or a change spread by the graph, reaches the head."""
         return concepts.activations[..., None]
-
-    def set_directions(self, directions: Tensor, states: Tensor) -> None:
-        """Start a label-free layer from its concepts' `directions` `[K, S]`, and the training `states`."""
-        raise NotImplementedError
 
     def shared_anchors(self) -> Tensor | None:
         """`[2, m]`: absent and present, if every concept's embedding gathers round the same two points."""
@@ -86,7 +80,7 @@ class Stem(nn.Module):
     It makes a flat vector: of the features as they are if pooled, else of a 1 x 1 convolution to d channels.
     """
 
-    def __init__(self, feature_shape: tuple[int, ...], channels: int) -> None:
+    def __init__(self, feature_shape: Shape, channels: int) -> None:
         super().__init__()
         self.positions = feature_shape[0] if len(feature_shape) == 2 else 0
         self.convolution = nn.Linear(feature_shape[-1], channels) if self.positions else nn.Identity()
@@ -95,6 +89,18 @@ class Stem(nn.Module):
     def forward(self, features: Tensor) -> Tensor:
         reduced: Tensor = self.convolution(features)
         return reduced.flatten(1)
+
+
+class StemLayer(ConceptLayer):
+    """A layer whose state is its stem's output."""
+
+    def __init__(self, feature_shape: Shape, channels: int) -> None:
+        super().__init__()
+        self.stem = Stem(feature_shape, channels)
+        self.state_size = self.stem.size
+
+    def state(self, features: Tensor) -> Tensor:
+        return self.stem.forward(features)
 
 
 class Embeddings(nn.Module):

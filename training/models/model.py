@@ -1,20 +1,30 @@
 """Everything after the encoder: concept layer, override, graph and linear head."""
 
-from collections.abc import Iterable
+from collections.abc import Callable
 from pkgutil import resolve_name
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from gcbm_serve.records.concepts import ConceptSchema
 from gcbm_serve.records.overrides import LEAVE_ALONE
+from gcbm_serve.records.places import Places
+from gcbm_serve.tables import read_edge_list
+from training.data import Dataset, Split
+from training.encoders import Encoder
+from training.features.batches import Rows, in_batches
 from training.models.graph import ConceptGraph, Propagation
-from training.models.layer import ConceptLayer, Concepts, Reading
-from training.models.located import Located
-from training.models.standardiser import MapStandardiser, Standardiser
+from training.models.inputs import Batch, Inputs
+from training.models.layer import ConceptLayer, Concepts, Reading, Shape
+from training.models.standardiser import Standardiser
 from training.settings.families import family_of
 from training.settings.run import Settings
+
+_FAMILIES = "training.models.families"
+_NEGLIGIBLE = 0.01  # Under an elastic net, a head weight below this share of the largest becomes 0.
+
+Readings = list[tuple[Reading, Batch]]
 
 
 class Pass(NamedTuple):
@@ -27,38 +37,35 @@ class Pass(NamedTuple):
 
 
 class ConceptModel(nn.Module):
-    def __init__(
-        self, settings: Settings, schema: ConceptSchema, feature_shape: tuple[int, ...], class_count: int
-    ) -> None:
+    """`model_class` says which subclass a family has. Training calls `annotate` once, and then for each model
+    `prepare`, `start`, `thinned` and `extra_loss` in every update, and `finish`.
+    """
+
+    sample_size = 2048
+    """The images that the standardiser measures."""
+
+    def __init__(self, settings: Settings, schema: ConceptSchema, feature_shape: Shape, classes: int) -> None:
         """An untrained model for features of `feature_shape`: `(D,)` pooled or `(P, D)` spatial."""
         super().__init__()
-        family, count = family_of(settings.model), len(schema.concepts)
-        self.standardise = (
-            MapStandardiser(feature_shape, settings.flatten)
-            if family.locates
-            else Standardiser(feature_shape, settings.flatten, family.label_free, settings.pooled_position)
-        )
-        layer = resolve_name(f"{__package__}.{family.layer}")
-        self.layer: ConceptLayer = layer.of(self.standardise.shape, schema, settings.layer)
+        self.settings, self.feature_shape, self.concept_count = settings, feature_shape, len(schema.concepts)
+        self.standardise: Any = self._standardiser()
+        layer = resolve_name(f"{_FAMILIES}.{family_of(settings.model).layer}")
+        self.layer: ConceptLayer = layer(self.standardise.shape, schema, settings.layer)
         self.scale = self.layer.scale(schema)
-        self.graph = ConceptGraph(count, settings.graph) if settings.has_graph else None
-        self.head = nn.Linear(count * self.layer.width, class_count)
-        self.concept_count, self.is_sparse = count, settings.concepts_per_class is not None
+        self.graph = ConceptGraph(self.concept_count, settings.graph) if settings.has_graph else None
+        self.head = nn.Linear(self.concept_count * self.layer.width, classes)
+
+    def _standardiser(self) -> nn.Module:
+        settings = self.settings
+        return Standardiser(self.feature_shape, settings.flatten, pooled_position=settings.pooled_position)
 
     def state(self, features: Tensor) -> Tensor:
         """The encoder's features to the state `[B, S]`."""
         return self.layer.state(self.layer.look(self.standardise(features)))
 
     def locate(self, features: Tensor) -> tuple[Tensor, Tensor]:
-        """The state, and the weights `[B, K, P]` under which each concept was read from the positions."""
-        assert isinstance(self.layer, Located)
-        features = self.standardise(features)
-        maps = self.layer.log_maps(features).exp()
-        return self.layer.state(self.layer.under(maps, features)), maps[:, self.layer.question_of]
-
-    @torch.no_grad()
-    def states(self, batches: Iterable[Tensor]) -> Tensor:
-        return torch.cat([self.state(features) for features in batches])
+        """If it has `places`: the state, and the weights `[B, K, P]` under which each concept was read."""
+        raise NotImplementedError
 
     def decide(self, reading: Reading, override: Tensor) -> Pass:
         """From the layer's reading and an override `[B, K]` to the classes."""
@@ -96,6 +103,60 @@ class ConceptModel(nn.Module):
 
     def _centred_head(self) -> tuple[Tensor, Tensor]:
         """Softmax ignores what all classes share. Without it, a contribution's sign means for or against."""
-        if self.is_sparse:  # Centring would give every concept a part in every class.
+        if self.settings.concepts_per_class:  # Centring would give every concept a part in every class.
             return self.head.weight, self.head.bias
         return self.head.weight - self.head.weight.mean(0), self.head.bias - self.head.bias.mean()
+
+    @torch.no_grad()
+    def states(self, inputs: Inputs, rows: Rows) -> Tensor:
+        batches = inputs.source.batches(in_batches(rows, self.settings.batch_size))
+        return torch.cat([self.state(features) for features in batches])
+
+    @torch.no_grad()
+    def readings(self, inputs: Inputs, split: Split) -> Readings:
+        """The layer's readings of a split's clean images, with their labels."""
+        self.eval()
+        batches = inputs.batches(in_batches(inputs.dataset.rows(split), self.settings.batch_size))
+        return [(self.layer.read(self.state(features)), batch) for features, batch in batches]
+
+    @classmethod
+    def annotate(cls, dataset: Dataset, encoder: Encoder | None, settings: Settings) -> Dataset:
+        """The dataset, with any labels that this family alone learns from."""
+        return dataset
+
+    @classmethod
+    def prepare(cls, inputs: Inputs, settings: Settings) -> Inputs:
+        """The inputs, with what must be found from the training split before a model can be built."""
+        return inputs
+
+    def start(self, inputs: Inputs, sample: Tensor) -> None:
+        """Take first values from the data. `sample` is the features of some training images."""
+        self.standardise.fit(sample)
+        if self.graph is not None and self.settings.graph.edges:
+            schema = inputs.dataset.schema
+            edges = read_edge_list(self.settings.graph.edges, schema)
+            self.graph.start_from([(schema.index[e.source], schema.index[e.target], e.weight) for e in edges])
+
+    def thinned(self, features: Tensor) -> Tensor:
+        """The part of the features that one update sees."""
+        return features
+
+    def extra_loss(self, inputs: Inputs) -> Callable[[], Tensor | float]:
+        """A term of every update's loss that rests on other images than the batch's."""
+        return lambda: 0.0
+
+    def finish(self, inputs: Inputs) -> None:
+        """Do what gradient steps can't."""
+        if self.settings.head_penalty:  # They hover around 0 without ever landing on it.
+            weight = self.head.weight
+            weight[weight.abs() < _NEGLIGIBLE * weight.abs().max()] = 0
+
+    def places(self, dataset: Dataset) -> Places | None:
+        """What it can locate, once it is trained on `dataset`."""
+        return None
+
+
+def model_class(settings: Settings) -> type[ConceptModel]:
+    family = family_of(settings.model)
+    module = family.layer.partition(":")[0]
+    return resolve_name(f"{_FAMILIES}.{module}:{family.model}") if family.model else ConceptModel

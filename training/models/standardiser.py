@@ -3,8 +3,6 @@
 import torch
 from torch import Tensor, nn
 
-_MAPS_MEASURED = 256
-
 
 class Standardiser(nn.Module):
     """Centres and scales the features, so that one set of defaults suits every encoder and dataset.
@@ -20,16 +18,16 @@ class Standardiser(nn.Module):
     shrinkage: Tensor
 
     def __init__(
-        self, feature_shape: tuple[int, ...], flattened: int, unit_length: bool, pooled_position: bool
+        self, shape: tuple[int, ...], flattened: int, unit_length: bool = False, pooled_position: bool = True
     ) -> None:
         super().__init__()
         self.unit_length = unit_length
-        self.skip_pooled = len(feature_shape) == 2 and not pooled_position
-        self.shape = (feature_shape[0] - 1, feature_shape[1]) if self.skip_pooled else tuple(feature_shape)
-        self.flattened = min(flattened, feature_shape[-1] // 4)
+        self.skip_pooled = len(shape) == 2 and not pooled_position
+        self.shape = (shape[0] - 1, shape[1]) if self.skip_pooled else tuple(shape)
+        self.flattened = min(flattened, shape[-1] // 4)
         self.register_buffer("mean", torch.zeros(self.shape))
         self.register_buffer("std", torch.ones(()))
-        self.register_buffer("components", torch.zeros(feature_shape[-1], self.flattened))
+        self.register_buffer("components", torch.zeros(shape[-1], self.flattened))
         self.register_buffer("shrinkage", torch.zeros(self.flattened))
 
     def fit(self, features: Tensor) -> None:
@@ -55,21 +53,3 @@ class Standardiser(nn.Module):
         if not self.flattened:
             return centred
         return centred - (centred @ self.components * self.shrinkage) @ self.components.T
-
-
-class MapStandardiser(nn.Module):
-    """For `[B, 1 + P, D]` of any P: all positions are treated alike, and apart from the pooled vector."""
-
-    def __init__(self, feature_shape: tuple[int, ...], flattened: int) -> None:
-        super().__init__()
-        self.shape = feature_shape
-        self.pooled, self.positions = (
-            Standardiser(feature_shape[1:], n, False, True) for n in (flattened, 0)
-        )
-
-    def fit(self, features: Tensor) -> None:
-        self.pooled.fit(features[:, 0])
-        self.positions.fit(features[:_MAPS_MEASURED, 1:].flatten(0, 1))
-
-    def forward(self, features: Tensor) -> Tensor:
-        return torch.cat([self.pooled(features[:, :1]), self.positions(features[:, 1:])], dim=1)

@@ -1,8 +1,7 @@
-"""Training that suits the amount of data. With little, several recipes compete on held-out images."""
+"""Defaults that follow the amount of data. With little, several compete on held-out images."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import xlogy
@@ -14,10 +13,9 @@ from training.calibration.fit import fit_temperature
 from training.data import Dataset
 from training.fitting.checkpoint import Checkpoint
 from training.fitting.folds import Folded, draw_folds
-from training.fitting.inputs import Inputs
 from training.fitting.procedure import Trained, train_model
 from training.models.inference import TorchHead
-from training.settings.configuration import Resolver
+from training.models.inputs import Inputs
 from training.settings.families import family_of
 from training.settings.run import Settings
 
@@ -26,22 +24,26 @@ _ENOUGH_VALIDATION = 150
 _STEPS = 300, 900  # Between these, an update for each image.
 _CLEAR_GAIN = 0.05  # In nats. On few images, chance alone gives a recipe less than this over a simpler one.
 
+Resolver = Callable[[dict[str, Any]], Settings]
+"""From small-data defaults to the settings, in which the user's choices go over them."""
 
-@dataclass(frozen=True)
-class Suited:
-    settings: Settings
-    defaults: dict[str, Any]
+
+class SmallDataChoice(NamedTuple):
     trained: Trained
+    defaults: dict[str, Any]
+    """Those that won. With enough data there are none."""
     out_of_fold: Outputs | None = None
     """For the training and validation images, where the latter are too few to calibrate on."""
 
 
-def train_suited(inputs: Inputs, resolve: Resolver, checkpoint: Checkpoint | None) -> Suited:
+def choose_and_train(
+    inputs: Inputs, resolve: Resolver, checkpoint: Checkpoint | None = None
+) -> SmallDataChoice:
     settings, dataset = resolve({}), inputs.dataset
     seen, val = np.flatnonzero(dataset.splits != "test"), dataset.rows("val")
-    plain = settings.fine_tune or family_of(settings.model).label_free
-    if plain or (len(seen) - len(val) > _FEW_IMAGES and not settings.learn_from_validation):
-        return Suited(settings, {}, train_model(inputs, settings, checkpoint))
+    is_small = len(seen) - len(val) <= _FEW_IMAGES or settings.learn_from_validation
+    if settings.fine_tune or not (is_small and family_of(settings.model).small_data):
+        return SmallDataChoice(train_model(inputs, settings, checkpoint), {})
 
     folds = np.full(len(dataset), -1)
     if len(val) < _ENOUGH_VALIDATION or settings.learn_from_validation:
@@ -49,28 +51,22 @@ def train_suited(inputs: Inputs, resolve: Resolver, checkpoint: Checkpoint | Non
     if folds.max() < 1:
         if settings.learn_from_validation:
             raise DataError("learn_from_validation needs enough images for two or more calibration_folds.")
-        recipes = list(_recipes(resolve, len(seen) - len(val), learn_from_validation=False))
-        tried = [Suited(each, defaults, train_model(inputs, each)) for each, defaults in recipes]
-        return tried[_best([_validation_answers(one.trained, inputs) for one in tried], dataset.take(val))]
+        recipes = _recipes(settings, len(seen) - len(val), learn_from_validation=False)
+        tried = [train_model(inputs, resolve(recipe)) for recipe in recipes]
+        best = _best([TorchHead(one.model).answers(inputs, val) for one in tried], dataset.take(val))
+        return SmallDataChoice(tried[best], recipes[best])
 
-    learns = dataset.drawn_validation and not settings.graph.salient
-    recipes = list(_recipes(resolve, len(seen), learn_from_validation=learns))
+    recipes = _recipes(settings, len(seen), dataset.drawn_validation and not settings.graph.salient)
     notice(f"{len(val):,} validation images are too few to calibrate on, so out-of-fold answers stand in.")
-    answers = [(folded := Folded.train(inputs, each, folds))(folded.states) for each, _ in recipes]
+    folded = (Folded.train(inputs, resolve(recipe), folds) for recipe in recipes)
+    answers = [one(one.states) for one in folded]
     best = _best(answers, dataset.take(seen))
-    return Suited(*recipes[best], train_model(inputs, recipes[best][0]), answers[best])
+    return SmallDataChoice(train_model(inputs, resolve(recipes[best])), recipes[best], answers[best])
 
 
-def _recipes(resolve: Resolver, images: int, **more: bool) -> Iterator[tuple[Settings, dict[str, Any]]]:
-    for recipe in family_of(resolve({}).model).for_little_data:
-        defaults = {**recipe, **more, "steps": int(np.clip(images, *_STEPS))}
-        yield resolve(defaults), defaults
-
-
-def _validation_answers(trained: Trained, inputs: Inputs) -> Outputs:
-    assert inputs.features is not None
-    head = TorchHead(trained.model)
-    return head(head.states(inputs.features[inputs.dataset.rows("val")]))
+def _recipes(settings: Settings, images: int, learn_from_validation: bool) -> list[dict[str, Any]]:
+    shared = {"learn_from_validation": learn_from_validation, "steps": int(np.clip(images, *_STEPS))}
+    return [{**recipe, **shared} for recipe in family_of(settings.model).small_data]
 
 
 def _best(answers: list[Outputs], dataset: Dataset) -> int:

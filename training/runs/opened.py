@@ -1,6 +1,6 @@
 """A run or a bundle, opened to be measured: a run through PyTorch, a bundle through its ONNX graphs."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -14,17 +14,13 @@ from gcbm_serve.images.preprocessing import Pixels
 from gcbm_serve.images.regions import WHOLE
 from gcbm_serve.inference.predictor import Predictor
 from gcbm_serve.records.concepts import ConceptSchema
-from gcbm_serve.records.contract import MAPS, Floats, Outputs
+from gcbm_serve.records.contract import MAPS, STATE, Floats, Outputs
 from gcbm_serve.records.trust import Trust
 from gcbm_serve.system.storage import StrPath
-from gcbm_serve.system.terminal import progress
 from gcbm_serve.tables.cells import Names
-from training.data import Dataset, DataSettings, ImageFile, read_for_model
-from training.features.embeddings import (
-    read_embedded_set,
-    read_embeddings,
-)
-from training.features.encoding import Features, decoded_ahead, encode_pixels
+from training.data import Dataset, DataSettings, read_for_model
+from training.features.embeddings import read_embedded_set
+from training.features.encoding import Features, decoded_files, encode_pixels
 from training.models.inference import AnyHead, in_slices
 from training.runs.run import Run, identified, open_run
 from training.settings.data import holds_embeddings
@@ -44,9 +40,10 @@ class OpenedModel:
     """Of a bundle, the run that it came from, if that is still where it was: it knows the splits."""
     predictor: Predictor | None
     data: Path
-    """`DATA`. `images` and `embeddings` are the flags of those names."""
+    """`DATA`. `images` is the flag of that name."""
     images: Path | None
     embeddings: Path | None
+    """That flag too, or `DATA` if it is nothing but embeddings."""
 
     @property
     def on_own_data(self) -> bool:
@@ -60,7 +57,7 @@ class OpenedModel:
         classes, schema = names or (self.description.classes, self.description)
         data, own = self.data, self.settings.data
         if holds_embeddings(data):
-            dataset, _ = read_embedded_set(data, schema)
+            dataset = read_embedded_set(data, schema)
             if dataset.classes != tuple(classes):
                 raise DataError(f"The class_names in {data} are not the model's classes.")
             return dataset
@@ -74,9 +71,8 @@ class OpenedModel:
 
     def states(self, dataset: Dataset) -> Floats:
         """`[N, S]`. A bundle is judged on what its own encoder makes of the images, unless told otherwise."""
-        if self.predictor and not self.embeddings and not holds_embeddings(self.data):
-            outputs = _outputs_of(self.predictor, self._as_seen(dataset).images())
-            return np.concatenate([each.state for each in outputs])
+        if self.predictor and not self.embeddings:
+            return self._served(self.predictor, dataset, STATE)
         if self.run is None:
             raise SettingsError(
                 "Embeddings can stand in for a bundle's encoder only if its run is still beside it."
@@ -88,22 +84,15 @@ class OpenedModel:
     def features(self, dataset: Dataset) -> Features:
         """What the run's encoder makes of the images, from embeddings where there are any."""
         assert self.run is not None
-        recorded = self.settings.embeddings
-        if holds_embeddings(self.data):
-            whole, features = read_embedded_set(self.data, dataset.schema)
-            row_of = {path: row for row, path in enumerate(whole.paths)}
-            features = features[[row_of[path] for path in dataset.paths]]
-        elif not self.embeddings and recorded and recorded.is_file() and self.on_own_data:
-            features = read_embeddings(recorded, dataset)  # Training has checked them.
-        else:
-            features = self.run.features(self._as_seen(dataset), self.embeddings)
-        return self.run.fitting(features)
+        if self.embeddings not in (None, self.data):
+            return self.run.features(self._as_seen(dataset), self.embeddings)
+        known = self.embeddings or (self.run.embeddings if self.on_own_data else None)
+        return self.run.features(self._as_seen(dataset), known, verify=False)
 
     def maps(self, dataset: Dataset) -> Floats:
         """`[N, K, rows, columns]`, of a model that can locate."""
         if self.predictor:
-            outputs = _outputs_of(self.predictor, self._as_seen(dataset).images())
-            return np.concatenate([each.named()[MAPS] for each in outputs])
+            return self._served(self.predictor, dataset, MAPS)
         assert self.run is not None
         return self.run.head.maps(self.features(dataset))
 
@@ -119,6 +108,11 @@ class OpenedModel:
     def answers(self, dataset: Dataset) -> Outputs:
         """Without overrides."""
         return self.head(self.states(dataset))
+
+    def _served(self, predictor: Predictor, dataset: Dataset, output: str) -> Floats:
+        files, how = self._as_seen(dataset).images(), predictor.manifest.preprocessing
+        batches = decoded_files("Running the bundle", files, how, _BATCH)
+        return np.concatenate([predictor.run(pixels).named()[output] for pixels in batches])
 
     def _as_seen(self, dataset: Dataset) -> Dataset:
         """With this model's regions, though the data may have been read for another model."""
@@ -147,14 +141,14 @@ def open_model(
     if not (data := data or (run.index.data.source if run and run.index.data else None)):
         raise SettingsError(f"{source} doesn't say where its data is. Give DATA after it.")
     images, embeddings = (Path(path).expanduser() if path else None for path in (images, embeddings))
-    where = Path(data).expanduser(), images, embeddings
-    if predictor:
-        settings = run.index.settings if run else _settings_of(predictor.manifest)
-        return OpenedModel(
-            str(source), predictor.manifest, settings, predictor.explainer.head, run, predictor, *where
-        )
-    assert run is not None
-    return OpenedModel(str(source), run.index, run.index.settings, run.head, run, None, *where)
+    data = Path(data).expanduser()
+    where = data, images, data if holds_embeddings(data) else embeddings
+    if predictor is None:
+        assert run is not None
+        return OpenedModel(str(source), run.index, run.index.settings, run.head, run, None, *where)
+    manifest = predictor.manifest
+    settings = run.index.settings if run else Settings.model_validate(manifest.provenance.settings)
+    return OpenedModel(str(source), manifest, settings, predictor.explainer.head, run, predictor, *where)
 
 
 def _run_of(bundle: Path, manifest: Manifest, encoder: str | None) -> Run | None:
@@ -171,20 +165,3 @@ def _run_of(bundle: Path, manifest: Manifest, encoder: str | None) -> Run | None
 
 def _original_id(manifest: Manifest) -> str:
     return manifest.tuning.original_model_id if manifest.tuning else manifest.model_id
-
-
-def _settings_of(manifest: Manifest) -> Settings:
-    """Those that bear on the data. The others may be of a later release."""
-    recorded = manifest.provenance.settings
-    return Settings.model_validate(
-        {name: recorded[name] for name in ("data", "seed", "learn_from_validation") if name in recorded},
-        extra="ignore",
-    )
-
-
-def _outputs_of(predictor: Predictor, files: list[ImageFile]) -> Iterator[Outputs]:
-    batches = [files[at : at + _BATCH] for at in range(0, len(files), _BATCH)]
-    with progress("Running the bundle", len(files)) as advance:
-        for pixels in decoded_ahead(batches, predictor.manifest.preprocessing):
-            yield predictor.run(pixels)
-            advance(len(pixels))

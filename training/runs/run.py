@@ -11,7 +11,7 @@ from typing import Any
 
 import safetensors.torch
 import torch
-from pydantic import JsonValue, field_validator
+from pydantic import JsonValue
 from torch import nn
 
 from gcbm_serve import __version__
@@ -23,13 +23,14 @@ from gcbm_serve.records.record import Record
 from gcbm_serve.system.storage import StrPath, file_sha256
 from gcbm_serve.system.terminal import notice
 from training.data import SPLITS, AddedLabel, Dataset, PreviousRun
-from training.encoders import Encoder, grid_of, load_encoder, reload_encoder
-from training.features.embeddings import read_embeddings, verify_embeddings
-from training.features.encoding import Features, encode_files
+from training.encoders import Encoder, grid_of, reload_encoder
+from training.features.encoding import Features
+from training.features.source import frozen_features
 from training.features.survey import Survey
 from training.fitting.checkpoint import Selection, serialised
+from training.fitting.procedure import Trained
 from training.models.inference import TorchHead
-from training.models.model import ConceptModel
+from training.models.model import ConceptModel, model_class
 from training.settings.families import MODELS
 from training.settings.run import Settings
 
@@ -59,15 +60,10 @@ class RunIndex(ModelDescription):
     validation_metrics: dict[str, float | None]
     """Of the out-of-fold answers, if it was calibrated on those."""
     files: dict[str, str]
-    suited: dict[str, JsonValue]
+    small_data_defaults: dict[str, JsonValue]
     """The defaults that were chosen for its amount of data."""
     verdict: tuple[str, ...]
     """How good it is, how sure that is, and what to fix first, in plain sentences."""
-
-    @field_validator("settings", mode="before")
-    @classmethod
-    def _ignore_later_settings(cls, settings: object) -> Settings:
-        return Settings.model_validate(settings, extra="ignore")
 
 
 @dataclass(frozen=True)
@@ -86,6 +82,12 @@ class Run:
     def grid(self) -> int:
         return grid_of(self.index.feature_shape)
 
+    @property
+    def embeddings(self) -> Path | None:
+        """Those of `--embeddings` that it was trained on, if the file is still there."""
+        file = self.index.settings.embeddings
+        return file if file and file.is_file() else None
+
     def encoder(self) -> Encoder:
         """The encoder as the model knows it, so with its fine-tuned weights if it has any."""
         return self._encoder
@@ -99,6 +101,9 @@ class Run:
         encoder = reload_encoder(self.index.encoder, self.index.preprocessing, self.given_encoder)
         if ENCODER_FILE in self.index.files:
             _load_weights(encoder, self.folder / ENCODER_FILE)
+            # Fine-tuned weights make it another encoder, for the cache.
+            revision = encoder.spec.revision + self.index.files[ENCODER_FILE]
+            encoder.spec = encoder.spec.model_copy(update={"revision": revision})
         return encoder
 
     def with_encoder(self) -> "Run":
@@ -106,36 +111,26 @@ class Run:
         if self.index.encoder is not None or (name := self.given_encoder) is None:
             return self
         settings = self.index.settings
-        encoder, spec = load_encoder(
-            name, settings.image_size, settings.crop, for_words=bool(settings.data.concepts)
-        )
-        encoder.adopt(Survey.as_set(settings).applied(encoder.preprocessing))
-        shape, found = self.index.feature_shape, encoder(encoder.blank(), self.grid).shape[1:]
+        encoder = Survey(settings, {}, settings.fit).encoder(name, settings.image_size, settings.crop)
+        shape, found = self.index.feature_shape, encoder.feature_shape(self.grid)
         if found != shape:
-            raise EncoderError(f"{name} gives features of shape {tuple(found)}, but the run needs {shape}.")
+            raise EncoderError(f"{name} gives features of shape {found}, but the run needs {shape}.")
         notice(f"{name} gives features of the right size. Nothing can check that it made the embeddings.")
-        index = self.index.model_copy(update={"encoder": spec, "preprocessing": encoder.preprocessing})
-        return replace(self, index=identified(index))
+        named = {"encoder": encoder.spec, "preprocessing": encoder.preprocessing}
+        return replace(self, index=identified(self.index.model_copy(update=named)))
 
-    def features(self, dataset: Dataset, embeddings: Path | None = None) -> Features:
-        """What its encoder makes of the images, or their `embeddings` once a few are seen to be just that."""
-        if embeddings:
-            features = read_embeddings(embeddings, dataset)
-            if self.index.encoder:
-                verify_embeddings(features, dataset, self.encoder(), self.index.settings)
-            return self.fitting(features)
-        run = self.with_encoder()
-        encoder, spec = run.encoder(), run.index.encoder
-        assert spec is not None
-        # Fine-tuned weights make it another encoder, for the cache.
-        spec = spec.model_copy(update={"revision": spec.revision + self.index.files.get(ENCODER_FILE, "")})
-        return encode_files(dataset.images(), encoder, spec, self.grid)
+    def features(self, dataset: Dataset, embeddings: Path | None = None, verify: bool = True) -> Features:
+        """What its encoder makes of the images, or their `embeddings`.
 
-    def fitting(self, features: Features) -> Features:
-        if features.shape[1:] != self.index.feature_shape:
-            raise DataError(
-                f"The embeddings have shape {features.shape[1:]}, not {self.index.feature_shape}."
-            )
+        Without `verify`, those spare it loading the encoder, unless corrections may have added images.
+        """
+        if embeddings is None:
+            encoder: Encoder | None = self.with_encoder().encoder()
+        else:
+            encoder = self.encoder() if self.index.encoder and (verify or dataset.corrections) else None
+        features = frozen_features(dataset, encoder, self.grid, embeddings, self.index.settings)
+        if (shape := features.shape[1:]) != self.index.feature_shape:
+            raise DataError(f"The embeddings have shape {shape}, not {self.index.feature_shape}.")
         return features
 
     def was_trained_on(self, data: Path) -> bool:
@@ -174,18 +169,17 @@ def open_run(source: StrPath, encoder: str | None = None) -> Run:
             f"{folder} holds a {index.settings.model!r} model. Upgrade gcbm-serve to open it."
         )
     with torch.random.fork_rng(devices=[]):
-        model = ConceptModel(index.settings, index, index.feature_shape, len(index.classes))
+        model = model_class(index.settings)(index.settings, index, index.feature_shape, len(index.classes))
     _load_weights(model, folder / WEIGHTS_FILE)
     return Run(folder, index, model.eval().requires_grad_(False), encoder)
 
 
-def write_contents(
-    folder: Path, model: ConceptModel, tuned: Encoder | None, dataset: Dataset
-) -> dict[str, str]:
+def write_contents(folder: Path, trained: Trained) -> dict[str, str]:
     """Write the weights, the split membership and any corrections, and return each file's hash."""
-    for name, module in ((WEIGHTS_FILE, model), (ENCODER_FILE, tuned)):
-        if module is not None:
-            (folder / name).write_bytes(serialised(module.state_dict()))
+    dataset = trained.inputs.dataset
+    for name, module in ((WEIGHTS_FILE, trained.model), (ENCODER_FILE, trained.inputs.source.trainable)):
+        if weights := module.state_dict():
+            (folder / name).write_bytes(serialised(weights))
     splits = {split: [dataset.paths[row] for row in dataset.rows(split)] for split in SPLITS}
     (folder / SPLITS_FILE).write_text(json.dumps(splits, indent=0), encoding="utf-8")
     if dataset.corrections:

@@ -12,11 +12,12 @@ from gcbm_serve.options.export import FEWEST_IMAGES
 from gcbm_serve.records.contract import Floats
 from gcbm_serve.system.terminal import notice
 from training.data import Dataset
+from training.features.batches import Rows
 from training.features.encoding import Features
-from training.fitting.examples import Rows
-from training.fitting.inputs import Inputs
+from training.features.source import FrozenFeatures
 from training.fitting.procedure import train_model
 from training.models.inference import TorchHead
+from training.models.inputs import Inputs
 from training.runs.held_out import tuning_images
 from training.runs.run import Run
 from training.runs.unlabelled import unlabelled_images
@@ -25,7 +26,7 @@ from training.settings.data import holds_embeddings
 ENOUGH_LABELLED = 600  # Fewer can't rule out a loss of half a point.
 _FOLDS = 4
 _ENOUGH_UNSEEN, _MOST_UNSEEN = 1000, 0.4  # The latter is a share of the judged images.
-_MOST_LESSONS = 4  # Times the images that are judged.
+_MOST_DISTILLED = 4  # Times the images that are judged.
 
 
 @dataclass(frozen=True)
@@ -99,13 +100,8 @@ def gather_pool(
         )
     has_labels = source is not None and not np.isnan(dataset.concepts[rows]).all()
     by_labels = has_labels and min(len(rows), most) >= ENOUGH_LABELLED
-    dataset, recorded = (
-        dataset.take(rows[: most * (_MOST_LESSONS if by_labels else 1)]),
-        run.index.settings.embeddings,
-    )
-    # The file needn't hold the images that corrections added.
-    if embeddings is None and source and recorded and recorded.is_file() and not run.corrections():
-        embeddings = recorded
+    dataset = dataset.take(rows[: most * (_MOST_DISTILLED if by_labels else 1)])
+    embeddings = embeddings or (run.embeddings if source else None)
     pool = SearchSet(
         dataset,
         targets(run, run.features(dataset, embeddings)),
@@ -133,7 +129,7 @@ def fold_heads(run: Run, pool: SearchSet, count: int) -> Sequence[tuple[TorchHea
     Each learns from all the run's other images, judged or not. A model that has learned from fewer rests less
     on the fine detail that a stand-in loses, and so would flatter it.
     """
-    validation = pool.dataset.rows("val")
+    inputs, validation = Inputs(pool.dataset, FrozenFeatures(pool.features)), pool.dataset.rows("val")
     training, learned = np.arange(len(validation), count), run.index.settings.learn_from_validation
     folds = [] if learned else [(run.head, validation)]
     pieces = math.ceil(_FOLDS * len(training) / (pool.judged - len(validation)))
@@ -142,6 +138,6 @@ def fold_heads(run: Run, pool: SearchSet, count: int) -> Sequence[tuple[TorchHea
         notice(f"Cross-validation, fold {number} of {len(parts)}")
         splits = pool.dataset.splits.copy()
         splits[rows] = ""
-        trained = train_model(Inputs(replace(pool.dataset, splits=splits), pool.features), run.index.settings)
+        trained = train_model(inputs.with_splits(splits), run.index.settings)
         folds.append((TorchHead(trained.model.cpu(), run.index), rows))
     return folds

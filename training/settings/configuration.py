@@ -1,7 +1,7 @@
 """From a recipe or TOML file, and the flags over it, to resolved settings."""
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -17,13 +17,8 @@ from training.settings.run import Settings, path_settings
 
 _RECIPES = Path(__file__).parent.with_name("recipes")
 WORDS_ENCODER = "hf:google/siglip-base-patch16-224"
-_CLIP = "open_clip:ViT-B-16-quickgelu/openai"
 _FINE_TUNING = {"batch_size": 32, "feature_noise": 0.0, "flatten": 0, "learning_rate": 1e-3}
 _FINE_TUNING_EPOCHS = 15
-_BALANCE = 0.33
-
-Resolver = Callable[[Mapping[str, Any]], Settings]
-"""From defaults that suit the data to the settings, in which the user's choices go over them."""
 
 
 def recipes() -> dict[str, Path]:
@@ -33,12 +28,12 @@ def recipes() -> dict[str, Path]:
 def resolve_settings(
     config: StrPath | Mapping[str, Any] | None = None,
     source: Path | None = None,
-    suited: Mapping[str, Any] | None = None,
+    small_data: Mapping[str, Any] | None = None,
     **flags: Any,
 ) -> Settings:
     """`flags` go over `config`, which goes over the defaults. A flag that is None is not given.
 
-    `suited` are defaults that follow the amount of data, and go over the others.
+    `small_data` are defaults that follow the amount of data, and go over the others.
     """
     flags = {name: value for name, value in flags.items() if value is not None}
     data_flags = {name: flags.pop(name) for name in DataSettings.model_fields if name in flags}
@@ -47,7 +42,7 @@ def resolve_settings(
     if given.get("encoder") == "none":
         given["encoder"] = None
     try:
-        defaults = _merged(suited or {}, under=_defaults(Settings.model_validate(given), source))
+        defaults = _defaults(given, source, small_data or {})
         settings = Settings.model_validate(_merged(given, under=defaults))
     except ValidationError as error:
         raise SettingsError(_explain(error)) from error
@@ -55,18 +50,10 @@ def resolve_settings(
     return settings
 
 
-def resolver(
-    config: StrPath | Mapping[str, Any] | None, source: Path | None, flags: Mapping[str, Any]
-) -> Resolver:
-    return lambda suited: resolve_settings(config, source, suited, **flags)
-
-
-def choices(settings: Settings, source: Path, suited: Mapping[str, Any] | None = None) -> dict[str, Any]:
+def choices(settings: Settings, source: Path, small_data: Mapping[str, Any]) -> dict[str, Any]:
     """The settings that are not the defaults of their model: a `config` that gives the same ones again."""
     basis = settings.model_dump(include={"model": True, "fine_tune": True, "data": {"concepts"}})
-    defaults = Settings.model_validate(
-        _merged(suited or {}, _defaults(Settings.model_validate(basis), source))
-    )
+    defaults = Settings.model_validate(_defaults(basis, source, small_data))
     chosen = _changed(settings.model_dump(), defaults.model_dump())
     return chosen | {"model": settings.model, "encoder": settings.encoder}
 
@@ -79,27 +66,26 @@ def _changed(settings: Mapping[str, Any], defaults: Mapping[str, Any]) -> dict[s
     }
 
 
-def _defaults(given: Settings, source: Path | None) -> dict[str, Any]:
-    """The defaults that depend on other settings."""
+def _defaults(chosen: dict[str, Any], source: Path | None, small_data: Mapping[str, Any]) -> dict[str, Any]:
+    """The defaults that depend on the settings that are `chosen`."""
+    given = Settings.model_validate(chosen)
     in_words = given.data.concepts is not None
     implied = "pcbm" if in_words else "graph-located" if given.data.says_where else given.model
-    model = given.model if "model" in given.model_fields_set else implied
+    model = given.model if "model" in chosen else implied
     if model not in MODELS:
         raise SettingsError(f"There is no model {quoted(model)}. Choose one of {', '.join(MODELS)}.")
-    defaults = {"model": model, "balance": _BALANCE, **family_of(model).defaults}
+    defaults = {"model": model, **family_of(model).defaults}
     # Embeddings don't say which model made them, and a guess of the same width would go unnoticed.
     if any(path and holds_embeddings(path) for path in (source, given.data.concepts)):
         defaults["encoder"] = None
     elif in_words:
-        # Programs that bring embeddings and name no encoder have made them with the first default.
-        defaults["encoder"] = _CLIP if given.embeddings else WORDS_ENCODER
+        defaults["encoder"] = WORDS_ENCODER
     if in_words:
         defaults["refit_head"] = True
     if given.fine_tune:
-        defaults |= _FINE_TUNING | {
-            "epochs": None if "steps" in given.model_fields_set else _FINE_TUNING_EPOCHS
-        }
-    return defaults
+        epochs = None if "steps" in chosen else _FINE_TUNING_EPOCHS
+        defaults |= _FINE_TUNING | {"epochs": epochs}
+    return _merged(small_data, under=defaults)
 
 
 def needs_words() -> str:
@@ -111,42 +97,36 @@ def needs_words() -> str:
 
 def _check_fit(settings: Settings) -> None:
     """Refuse settings that contradict each other, before any time goes into encoding."""
-    model, family, words, graph = (
-        settings.model,
-        family_of(settings.model),
-        settings.data.concepts,
-        settings.graph,
-    )
-    label_free, imitators = family.label_free, families("imitates")
-    if words and not label_free:
+    model, words, graph = settings.model, settings.data.concepts, settings.graph
+    family = family_of(model)
+    needs_text_tower = words and not (holds_embeddings(words) or family.imitates)
+    if words and not family.label_free:
         problem = f"{model} learns from concept labels. With --concepts, choose {families('label_free')}."
     elif family.needs_words and not words:
         problem = f"{model} needs concepts in words. List them in a file, and give --concepts."
-    elif (settings.concepts_per_class or settings.refit_head) and not label_free:
+    elif (settings.concepts_per_class or settings.refit_head) and not family.label_free:
         problem = f"concepts_per_class and refit_head are for {families('label_free')}."
-    elif (
-        words
-        and not (holds_embeddings(words) or family.imitates)
-        and str(settings.encoder).startswith("timm:")
-    ):
+    elif needs_text_tower and str(settings.encoder).startswith("timm:"):
         problem = needs_words()  # Whether an hf: encoder knows words shows only once it is loaded.
-    elif label_free and settings.flatten:
+    elif family.label_free and settings.flatten:
         problem = f"{model} scores the features as they are, so flatten must be 0."
     elif settings.layer.margin and not family.has_margin:
         problem = f"Only {families('has_margin')} has a layer.margin."
-    elif graph.embedding_contrast and not label_free:
+    elif graph.embedding_contrast and not family.label_free:
         problem = f"{model} has no concept embeddings for graph.embedding_contrast."
     elif settings.clip_encoder and not family.imitates:
-        problem = f"Only {imitators} takes a clip_encoder."
-    elif label_free and (settings.fine_tune or settings.spatial):
+        problem = f"Only {families('imitates')} takes a clip_encoder."
+    elif family.label_free and (settings.fine_tune or settings.spatial):
         problem = f"{model} reads the pooled features of a frozen encoder."
     elif settings.data.says_where and (settings.fine_tune or not family.locates):
         problem = f"--points and --masks teach {families('locates')}, or its graph twin, on a frozen encoder."
     elif family.locates and not (settings.spatial and settings.pooled_position):
         problem = f"{model} reads spatial features, with their pooled vector."
+    elif family.locates and settings.embeddings:
+        problem = f"{model} reads the encoder's whole map, so it takes no embeddings."
     elif settings.fine_tune and settings.embeddings:
         problem = "--fine-tune needs the images themselves. Leave out --embeddings."
-    elif settings.learn_from_validation and (settings.fine_tune or label_free or graph.salient):
+    elif settings.learn_from_validation and (settings.fine_tune or family.label_free or graph.salient):
         problem = "Fine-tuning, label-free models and graph.salient need their validation split held out."
     elif settings.crop and settings.fit in ("pad", "squash"):
         problem = f"--fit {settings.fit} keeps the whole image, so it takes no crop."
@@ -187,9 +167,9 @@ def _anchored(value: Any, folder: Path, paths: Any = None) -> Any:
         return {name: _anchored(each, folder, paths.get(name, False)) for name, each in value.items()}
     if paths is True and isinstance(value, list | tuple):
         return [_anchored(each, folder, paths) for each in value]
-    return (
-        folder / Path(value).expanduser() if paths is True and isinstance(value, str | os.PathLike) else value
-    )
+    if paths is True and isinstance(value, str | os.PathLike):
+        return folder / Path(value).expanduser()
+    return value
 
 
 def _merged(over: Mapping[str, Any], under: Mapping[str, Any]) -> dict[str, Any]:

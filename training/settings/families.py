@@ -2,18 +2,21 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import partial
 
 
 @dataclass(frozen=True)
 class Family:
-    """All that differs from one family to another, beside its `ConceptLayer` itself."""
+    """What must be known of a family before PyTorch is loaded."""
 
     layer: str
-    """`module:Class`, in this folder."""
+    """Its `ConceptLayer`, as `module:Class` in `training.models.families`."""
     defaults: Mapping[str, object] = field(default_factory=dict)
     """Where the family's default settings differ from those in `Settings`."""
-    for_little_data: tuple[Mapping[str, object], ...] = ({},)
-    """Recipes that go over those for little data, and compete on held-out images. The simplest is first."""
+    model: str | None = None
+    """The name of its own `ConceptModel`, if it has one beside the layer."""
+    small_data: tuple[Mapping[str, object], ...] = ({},)
+    """Defaults for little data, which compete on held-out images. The simplest is first."""
     label_free: bool = False
     """It scores each concept by a direction, which it finds from words or from examples."""
     needs_words: bool = False
@@ -69,16 +72,18 @@ _LABEL_FREE = {
 _LINEAR = {"layer": {"hidden_size": 0}, "feature_noise": 1.7, "flatten": 2, "learning_rate": 0.01}
 _HIDDEN = {"feature_noise": 1.3, "flatten": 16, "concept_weight": 3.0, "blend": 0.3}
 
+_label_free = partial(Family, defaults=_LABEL_FREE, model="LabelFreeModel", small_data=(), label_free=True)
+
 FAMILIES = {
-    "cbm": Family("cbm:Cbm", for_little_data=(_LINEAR, _HIDDEN)),
+    "cbm": Family("cbm:Cbm", small_data=(_LINEAR, _HIDDEN)),
     "cem": Family("cem:Cem", {**_EMBEDDING, "random_overrides": "randint"}),
     "probcbm": Family("probcbm:ProbCbm", _EMBEDDING),
     "vip": Family("vip:Vip", _VIP, has_margin=True),
     "vip-lp": Family("vip:LinearVip", _VIP),
-    "located": Family("located:Located", _LOCATED, locates=True),
-    "pcbm": Family("scores:Pcbm", _LABEL_FREE, label_free=True),
-    "lf-cbm": Family("scores:LfCbm", _LABEL_FREE, label_free=True, needs_words=True, imitates=True),
-    "cdm": Family("scores:Cdm", _LABEL_FREE, label_free=True, needs_words=True),
+    "located": Family("located:Located", _LOCATED, "LocatedModel", locates=True),
+    "pcbm": _label_free("label_free:Pcbm"),
+    "lf-cbm": _label_free("label_free:LfCbm", model="ImitatingModel", needs_words=True, imitates=True),
+    "cdm": _label_free("label_free:Cdm", needs_words=True),
 }
 
 MODELS = [f"{prefix}{name}" for name in FAMILIES for prefix in ("", "graph-")]

@@ -154,9 +154,9 @@ class Settings(_Table):
     learn_from_validation: bool = False
     """Train on the validation split too, and keep the last epoch. The default for little data, if that split
     was drawn. Calibration then uses out-of-fold answers."""
-    balance: Fraction = 0.0
+    balance: Fraction = 0.33
     """A class below this share of the largest is shown more often and must win by a margin. Rare concept
-    values are shown more often too. The default is a third, except for label-free models. 0 turns it off."""
+    values are shown more often too. 0 turns it off, as it is for label-free models."""
     batch_size: PositiveInt = 128
     optimizer: Literal["adamw", "sgd"] = "adamw"
     """SGD has momentum 0.9. Both warm up and then follow a cosine."""

@@ -8,7 +8,6 @@ from gcbm_serve.errors import DataError
 from gcbm_serve.records.contract import Floats
 from gcbm_serve.system.terminal import notice, tracked
 from training.data import Dataset
-from training.models.scores import cubed_similarity
 from training.settings.run import Settings
 from training.words.learner import BayesianProbe, contrasted
 from training.words.space import JointSpace
@@ -56,6 +55,13 @@ def follow_labels(features: Floats, dataset: Dataset, texts: Floats) -> tuple[Fl
             belief = learner.believe(texts[k], labels[:, k])
             directions[k], shares[k] = belief.direction, np.mean(belief.logits > 0)
     return directions, shares
+
+
+def cubed_similarity(scores: torch.Tensor, clip_scores: torch.Tensor) -> torch.Tensor:
+    """LF-CBM's measure, `[N, K]` to `[K]`: the cosine across images of the centred and cubed scores."""
+    # Any scale would do. This one keeps the cubes of small cosines from vanishing.
+    ours, clips = ((s - s.mean(0)) / s.std().detach() for s in (scores, clip_scores))
+    return torch.cosine_similarity(ours**3, clips**3, dim=0, eps=1e-12)
 
 
 def imitate_clip(

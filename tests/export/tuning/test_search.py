@@ -21,11 +21,12 @@ from gcbm_serve.bundle.tuning import Stage
 from gcbm_serve.options.export import TuneOptions
 from gcbm_serve.records.concepts import ConceptSchema
 from training.data import Dataset
-from training.fitting.inputs import Inputs
+from training.features.source import FrozenFeatures
 from training.fitting.procedure import train_model
 from training.metrics.concepts import attribute_f1
 from training.metrics.intervals import Bootstrap
 from training.models.inference import TorchHead
+from training.models.inputs import Inputs
 from training.runs import search_set
 from training.runs.search_set import SearchSet
 from training.settings.run import Settings
@@ -58,7 +59,7 @@ def pool():
 
 @pytest.fixture(scope="module")
 def run(pool):
-    model = train_model(Inputs(pool.dataset, pool.features), SETTINGS).model
+    model = train_model(Inputs(pool.dataset, FrozenFeatures(pool.features)), SETTINGS).model
     return SimpleNamespace(
         model=model,
         head=TorchHead(model),

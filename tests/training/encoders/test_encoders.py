@@ -36,7 +36,7 @@ def test_hf_agrees_with_the_librarys_own_pipeline(tiny_encoder, image):
     folder = folder_of(tiny_encoder)
     inputs = transformers.AutoImageProcessor.from_pretrained(folder)(image, return_tensors="pt")
     expected = transformers.AutoModel.from_pretrained(folder)(**inputs)
-    encoder, _ = load_encoder(tiny_encoder)
+    encoder = load_encoder(tiny_encoder)
     assert_alike(ours(encoder, image), expected.pooler_output)
     assert_alike(ours(encoder, image, grid=4).flatten(1), expected.last_hidden_state.flatten(1))
 
@@ -57,27 +57,27 @@ def test_a_classifiers_vit_gives_its_class_token_and_not_a_random_pooler(tmp_pat
     classifier.save_pretrained(tmp_path)
     processor.save_pretrained(tmp_path)
     expected = classifier.vit(**processor(image, return_tensors="pt")).last_hidden_state[:, 0]
-    assert_alike(ours(load_encoder(f"hf:{tmp_path}")[0], image), expected)
-    assert ours(load_encoder(f"hf:{tmp_path}", 16)[0], image, grid=4).shape == (1, 5, 16)
+    assert_alike(ours(load_encoder(f"hf:{tmp_path}"), image), expected)
+    assert ours(load_encoder(f"hf:{tmp_path}", 16), image, grid=4).shape == (1, 5, 16)
 
 
 def test_timm_agrees_with_the_librarys_own_pipeline(image):
     reference = timm.create_model("resnet18.a1_in1k", pretrained=True, num_classes=0).eval()
     transform = timm.data.create_transform(**timm.data.resolve_model_data_config(reference))
-    encoder, spec = load_encoder("timm:resnet18.a1_in1k")
+    encoder = load_encoder("timm:resnet18.a1_in1k")
     assert torch.cosine_similarity(ours(encoder, image), reference(transform(image)[None])).item() > 0.99
     assert ours(encoder, image, grid=9).shape == (1, 1 + 7 * 7, 512)
     pooled = torch.nn.functional.adaptive_avg_pool2d(
         ours(encoder, image, grid=7)[:, 1:].mT.unflatten(2, (7, 7)), 4
     )
     torch.testing.assert_close(ours(encoder, image, grid=4)[:, 1:], pooled.flatten(2).mT)
-    assert len(spec.revision) == 40
+    assert len(encoder.spec.revision) == 40
 
 
 def test_open_clip_agrees_with_the_librarys_own_pipeline(tiny_clip, image):
     name = f"local-dir:{folder_of(tiny_clip)}"
     reference, transform = open_clip.create_model_from_pretrained(name)
-    encoder, _ = load_encoder(tiny_clip)
+    encoder = load_encoder(tiny_clip)
     assert_alike(ours(encoder, image), reference.eval().encode_image(transform(image)[None]))
     assert_alike(
         encoder.embed_text(["a sign"]), reference.encode_text(open_clip.get_tokenizer(name)(["a sign"]))
@@ -118,10 +118,10 @@ def test_a_wrong_name_says_how_to_mend_it(name, message):
 
 
 def test_a_run_gets_the_same_weights_or_none(tiny_encoder, tiny_clip, tmp_path, image):
-    encoder, spec = load_encoder(tiny_encoder)
+    encoder = load_encoder(tiny_encoder)
     moved = shutil.copytree(folder_of(tiny_encoder), tmp_path / "moved")
     np.testing.assert_array_equal(
-        ours(reload_encoder(spec, encoder.preprocessing, f"hf:{moved}"), image), ours(encoder, image)
+        ours(reload_encoder(encoder.spec, encoder.preprocessing, f"hf:{moved}"), image), ours(encoder, image)
     )
     with pytest.raises(EncoderError, match="not the encoder that the model was trained on"):
-        reload_encoder(spec, encoder.preprocessing, tiny_clip)
+        reload_encoder(encoder.spec, encoder.preprocessing, tiny_clip)

@@ -38,7 +38,7 @@ def saved(folder, model, processor):
 )
 def test_a_processors_options_are_followed(processor, options, tmp_path, sign_images):
     processor = getattr(hf, f"{processor}ImageProcessor")(**options)
-    encoder, _ = load_encoder(saved(tmp_path, hf.ViTModel(hf.ViTConfig(**VIT)), processor))
+    encoder = load_encoder(saved(tmp_path, hf.ViTModel(hf.ViTConfig(**VIT)), processor))
     image = Image.open(sign_images[1]).resize((128, 64))
     found = encoder.normalised(torch.tensor(encoder.preprocessing(image))[None])
     expected = processor(image, return_tensors="pt")["pixel_values"]
@@ -53,7 +53,7 @@ def test_a_processor_that_cannot_be_restated_is_refused(tmp_path):
 
 def test_vit_mae_sees_every_patch_in_its_place(tmp_path, sign_images):
     model = hf.ViTMAEModel(hf.ViTMAEConfig(**VIT))
-    encoder, _ = load_encoder(saved(tmp_path, model, hf.ViTImageProcessor(size=SQUARE)))
+    encoder = load_encoder(saved(tmp_path, model, hf.ViTImageProcessor(size=SQUARE)))
     first, second = (ours(encoder, sign_images[0], grid=4) for _ in range(2))
     assert first.shape == (1, 17, 16)
     assert torch.equal(first, second)
@@ -68,7 +68,7 @@ def test_random_features_are_refused(tiny_encoder, monkeypatch):
 def test_no_kernels_are_fetched_for_training(tiny_encoder, monkeypatch):
     asked, load = [], hf.AutoModel.from_pretrained
     monkeypatch.setattr(hf.AutoModel, "from_pretrained", lambda *a, **k: asked.append(k) or load(*a, **k))
-    encoder, _ = load_encoder(tiny_encoder)
+    encoder = load_encoder(tiny_encoder)
     assert asked[0]["use_kernels"] is False
     assert not encoder.train().model.use_kernels
 
@@ -95,12 +95,12 @@ def hub(tiny_clip, tmp_path, monkeypatch):
 
 @pytest.mark.usefixtures("hub")
 def test_open_clip_gets_its_hugging_face_tokenizer():
-    red, blue = load_encoder("open_clip:someone/clip")[0].embed_text(["red", "blue"])
+    red, blue = load_encoder("open_clip:someone/clip").embed_text(["red", "blue"])
     assert not torch.allclose(red, blue)
 
 
 def test_a_missing_tokenizer_stops_training_before_any_encoding(hub, signs, phrases, tmp_path, monkeypatch):
     (hub / "tokenizer.json").unlink()
-    monkeypatch.setattr("training.fitting.inputs.encode_files", None)
+    monkeypatch.setattr("training.features.source.encode_files", None)
     with pytest.raises(EncoderError, match="Can't load the tokenizer"):
         gcbm_serve.train(signs, tmp_path / "run", encoder="open_clip:someone/clip", concepts=phrases)

@@ -16,7 +16,7 @@ from gcbm_serve import EncoderError, Predictor, SettingsError
 from tests.training.encoders.test_processors import SMALL, SQUARE, VIT
 from training.encoders import load_encoder
 from training.features import cache
-from training.features.texts import encode_texts
+from training.features.encoding import encode_texts
 from training.runs.run import open_run
 
 PHRASES = ["A red circle", "an arrow, white on blue!", "a cross " * 20]
@@ -81,10 +81,8 @@ def towers(request, tmp_path_factory):
 @torch.no_grad()
 def test_the_scores_are_the_librarys_own(towers, sign_images):
     folder, model, processor, padding = towers
-    image, (encoder, _) = (
-        Image.open(sign_images[0]).resize((32, 32)),
-        load_encoder(f"hf:{folder}", for_words=True),
-    )
+    image = Image.open(sign_images[0]).resize((32, 32))
+    encoder = load_encoder(f"hf:{folder}", for_words=True)
     theirs = model(
         **processor(text=PHRASES, images=image, padding=padding, truncation=True, return_tensors="pt")
     )
@@ -105,19 +103,19 @@ def test_siglip_2_gets_lower_case_and_none_of_the_embeddings_that_were_cached_wi
     assert tokenizer("Red").input_ids != tokenizer("red").input_ids
     for part in (model, processor.image_processor, tokenizer):
         part.save_pretrained(tmp_path)
-    encoder, spec = load_encoder(f"hf:{tmp_path}", for_words=True)
+    encoder = load_encoder(f"hf:{tmp_path}", for_words=True)
     with monkeypatch.context() as patch:
-        patch.setattr(cache, "_TEXT_VERSION", 2)
-        with cache.open_cache(spec, None, grid=0) as earlier:
+        patch.setattr(cache, "_VERSION", 2)
+        with cache.open_cache(encoder.spec, None, grid=0) as earlier:
             earlier.update({"Red": np.zeros(16, np.float16)})
-    capital, lower, other = encode_texts(["Red", "red", "blue"], encoder, spec)
+    capital, lower, other = encode_texts(["Red", "red", "blue"], encoder)
     np.testing.assert_allclose(capital, lower, atol=1e-5)
     assert np.abs(lower - other).max() > 1e-3
 
 
-def test_for_concept_labels_the_features_are_those_of_earlier_releases(towers):
-    encoder, spec = load_encoder(f"hf:{towers[0]}")
-    assert (encoder(encoder.blank()).shape, list(spec.model_dump())) == ((1, 16), ["name", "revision"])
+def test_for_concept_labels_the_features_are_not_projected(towers):
+    encoder = load_encoder(f"hf:{towers[0]}")
+    assert (encoder(encoder.blank()).shape, encoder.spec.projected) == ((1, 16), False)
 
 
 def test_from_words_to_an_int8_bundle_with_few_concepts_for_each_class(
@@ -140,4 +138,4 @@ def test_what_cannot_read_words_says_so(towers, signs, phrases, tiny_encoder, tm
     for name in ("config.json", "preprocessor_config.json", "model.safetensors"):
         (tmp_path / name).write_bytes((towers[0] / name).read_bytes())
     with pytest.raises(EncoderError, match="tokenizer"):
-        load_encoder(f"hf:{tmp_path}")[0].embed_text(PHRASES)
+        load_encoder(f"hf:{tmp_path}").embed_text(PHRASES)

@@ -12,7 +12,7 @@ class Counted:
     """The tiny encoder, counting the images that it sees until it is interrupted."""
 
     def __init__(self, name, size=None, interrupt_after=np.inf):
-        self.encoder, self.spec = load_encoder(name, size)
+        self.encoder = load_encoder(name, size)
         self.images, self.interrupt_after = 0, interrupt_after
         self.encoder.register_forward_pre_hook(self.count)
 
@@ -22,7 +22,7 @@ class Counted:
         self.images += len(inputs[0])
 
     def encode(self, files, grid=0):
-        return encode_files(files, self.encoder, self.spec, grid)
+        return encode_files(files, self.encoder, grid)
 
 
 @pytest.fixture

@@ -5,10 +5,10 @@ import torch
 
 from gcbm_serve.records.concepts import ConceptSchema
 from training.fitting.objective import nt_xent
+from training.models.families.vip import project
 from training.models.graph import ConceptGraph
-from training.models.model import ConceptModel
+from training.models.model import model_class
 from training.models.scales import ScoreScale
-from training.models.vip import project
 from training.settings.configuration import recipes, resolve_settings
 from training.settings.families import FAMILIES
 from training.settings.run import GraphSettings, Settings
@@ -21,6 +21,10 @@ NONE = torch.full((4, K), -1.0)
 @pytest.fixture(autouse=True)
 def seeded():
     torch.manual_seed(0)
+
+
+def model_of(settings, *sizes):
+    return model_class(settings)(settings, *sizes)
 
 
 def random_graph(**settings):
@@ -56,7 +60,7 @@ def test_graph_equation_1_and_its_gradient(name, sigma, embedding_sigma):
 
 
 def test_the_default_graph_spreads_only_corrections_and_along_its_edges():
-    model = ConceptModel(resolve_settings(), SCHEMA, (3,), 2)
+    model = model_of(resolve_settings(), SCHEMA, (3,), 2)
     model.graph.start_from([(0, 1, 2.0), (0, 2, -2.0)])
     reading = model.layer.read(torch.randn(4, 3))
     before = model.decide(reading, NONE).concepts.probs
@@ -70,7 +74,7 @@ def test_the_default_graph_spreads_only_corrections_and_along_its_edges():
 def test_choosing_one_value_of_a_group_is_the_same_as_also_denying_the_others(name, layer):
     schema = ConceptSchema.from_names(["g::a", "g::b", "g::c", "d"], exclusive=["g"])
     shape = (5, 5) if FAMILIES[name].locates else (5,)
-    model = ConceptModel(Settings(model=name, layer=layer), schema, shape, 3)
+    model = model_of(Settings(model=name, layer=layer), schema, shape, 3)
     reading = model.layer.read(model.state(torch.randn(20, *shape)))._replace(logits=0.3 * torch.randn(20, 4))
     one, all_three = (torch.tensor([row]).expand(20, -1) for row in ([1.0, -1, -1, -1], [1.0, 0, 0, -1]))
     answer = model.decide(reading, one)
@@ -97,7 +101,7 @@ def test_vip_equation_1():
 
 def vip_after_overrides(model="vip", **layer):
     """Concept 0 is contradicted, concept 1 confirmed, and the others are left alone."""
-    vip = ConceptModel(resolve_settings(model=model, layer=layer), SCHEMA, (9, 7), 2)
+    vip = model_of(resolve_settings(model=model, layer=layer), SCHEMA, (9, 7), 2)
     reading = vip.layer.read(vip.state(torch.randn(4, 9, 7)))
     override = NONE.clone()
     override[:, 0], override[:, 1] = reading.logits[:, 0] < 0, reading.logits[:, 1] > 0
@@ -135,7 +139,7 @@ def test_vip_equations_2_and_3():
 )
 def test_vip_table_1(model, count):
     cub = ConceptSchema.from_names(map(str, range(112)))
-    built = ConceptModel(resolve_settings(f"vip-paper-{model}"), cub, (1 + 7 * 7, 512), 200)
+    built = model_of(resolve_settings(f"vip-paper-{model}"), cub, (1 + 7 * 7, 512), 200)
     assert sum(parameter.numel() for parameter in built.parameters()) == count
 
 
@@ -143,7 +147,7 @@ def test_vip_table_1(model, count):
 def test_every_recipe_builds_a_model_that_answers(recipe):
     settings = resolve_settings(recipe, concepts="words.txt" if recipe.endswith(("pcbm", "lf-cbm")) else None)
     shape = (5, 7) if settings.spatial else (7,)
-    model = ConceptModel(settings, SCHEMA, shape, 3)
+    model = model_of(settings, SCHEMA, shape, 3)
     assert model(model.state(torch.randn(4, *shape)), NONE)[0].shape == (4, 3)
 
 

@@ -8,9 +8,10 @@ from sklearn.metrics import roc_auc_score
 
 from gcbm_serve.records.concepts import ConceptSchema
 from training.data import Dataset
-from training.fitting.inputs import Inputs
+from training.features.source import FrozenFeatures
 from training.fitting.procedure import train_model
 from training.models.inference import TorchHead
+from training.models.inputs import Inputs
 from training.settings.configuration import resolve_settings
 from training.words.learner import BayesianProbe, most_telling
 from training.words.space import JointSpace, unit
@@ -64,7 +65,7 @@ def test_training_moves_only_the_labelled_concept_and_puts_its_boundary_at_a_hal
         concepts,
         splits,
     )
-    inputs = Inputs(dataset, FEATURES, space=JointSpace.of(FEATURES, AXES[[1, 5]]))
+    inputs = Inputs(dataset, FrozenFeatures(FEATURES), space=JointSpace.of(FEATURES, AXES[[1, 5]]))
     head = TorchHead(train_model(inputs, resolve_settings(model=model, concepts="words.txt", epochs=2)).model)
     answers = head(head.states(FEATURES[300:]))
     assert np.mean((answers.concept_probs[:, 0] >= 0.5) == RARE[300:]) > 0.92

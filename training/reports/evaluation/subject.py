@@ -16,14 +16,15 @@ from gcbm_serve.system.terminal import notice
 from training.calibration.calibrate import Answered, calibrate
 from training.calibration.fit import Goals
 from training.data import Dataset
+from training.features.batches import Rows
 from training.features.encoding import Features
 from training.features.places import with_places
-from training.fitting.examples import Rows
+from training.features.source import FrozenFeatures
 from training.fitting.folds import Folded, draw_folds, restoring
-from training.fitting.inputs import Inputs
 from training.metrics.classes import Probs
 from training.metrics.probe import majority, probe
 from training.models.inference import TorchHead
+from training.models.inputs import Inputs
 from training.runs.held_out import testing_images, tuning_images
 from training.runs.opened import OpenedModel
 from training.settings.data import holds_embeddings
@@ -75,7 +76,6 @@ def cross_validated(opened: OpenedModel, count: int, by: str | None) -> Subject:
     assert opened.run is not None
     model, inputs = opened.description, _own_inputs(opened)
     dataset, features = inputs.dataset, inputs.features
-    assert features is not None
     if by:
         dataset.column(by)
     folds = draw_folds(dataset, count, opened.settings.seed)
@@ -128,12 +128,11 @@ def _own_inputs(opened: OpenedModel) -> Inputs:
     dataset = dataset.take(np.flatnonzero(dataset.splits != ""))
     if not len(dataset):
         raise DataError(f"{opened.data} is not the data that {opened.name} was trained on.")
-    return Inputs(dataset, opened.features(dataset))
+    return Inputs(dataset, FrozenFeatures(opened.features(dataset)))
 
 
 def _baselines_of_test_split(inputs: Inputs, test: Dataset) -> dict[str, Probs]:
     dataset, features = inputs.dataset, inputs.features
-    assert features is not None
     row_of = {path: row for row, path in enumerate(dataset.paths)}
     if dataset.roi and len(row_of) < len(dataset):  # An image may have several regions.
         rows = dataset.rows("test")

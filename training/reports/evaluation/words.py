@@ -10,9 +10,9 @@ from timm.data.imagenet_info import ImageNetInfo
 from gcbm_serve.records.contract import Floats
 from gcbm_serve.system.terminal import tracked
 from training.data import Dataset
-from training.features.texts import encode_texts
+from training.features.encoding import encode_texts
 from training.metrics.concepts import concept_aucs
-from training.models.scores import Pcbm
+from training.models.families.label_free import Pcbm
 from training.reports.evaluation.subject import Subject
 from training.words.head import Scored, fit_head
 from training.words.selection import words
@@ -37,12 +37,11 @@ def _beside_random_words(subject: Subject) -> dict[str, Any] | None:
     if not (encoder := run.encoder()).knows_words or "test" not in inputs.dataset.splits:
         return None
     assert isinstance(run.model.layer, Pcbm)
-    assert inputs.features is not None
     model, features = run.index, np.asarray(inputs.features, np.float32)
     nouns = _random_words(len(model.concepts), [*model.classes, *model.concepts])
     directions = {
         "own": run.model.layer.directions.numpy(),
-        "random": encode_texts(nouns, encoder, run.index.encoder),
+        "random": encode_texts(nouns, encoder),
         "probe": np.eye(features.shape[1], dtype=np.float32),
     }
     few = model.settings.concepts_per_class or _PER_CLASS

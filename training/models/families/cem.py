@@ -2,21 +2,17 @@
 
 from torch import Tensor, nn
 
-from training.models.layer import ConceptLayer, Concepts, Embeddings, Reading, Stem
+from gcbm_serve.records.concepts import ConceptSchema
+from training.models.layer import Concepts, Embeddings, Reading, Shape, StemLayer
 from training.settings.run import LayerSettings
 
 
-class Cem(ConceptLayer):
-    def __init__(self, feature_shape: tuple[int, ...], concept_count: int, settings: LayerSettings) -> None:
-        super().__init__()
+class Cem(StemLayer):
+    def __init__(self, feature_shape: Shape, schema: ConceptSchema, settings: LayerSettings) -> None:
+        super().__init__(feature_shape, settings.embedding_size)
         self.width = settings.embedding_size
-        self.stem = Stem(feature_shape, self.width)
-        self.state_size = self.stem.size
-        self.embeddings = Embeddings(self.stem, 2 * concept_count, self.width)
+        self.embeddings = Embeddings(self.stem, 2 * len(schema.concepts), self.width)
         self.scorer = nn.Linear(2 * self.width, 1)
-
-    def state(self, features: Tensor) -> Tensor:
-        return self.stem.forward(features)
 
     def read(self, state: Tensor) -> Reading:
         pairs = nn.functional.leaky_relu(self.embeddings(state)).unflatten(1, (-1, 2))  # [B, K, 2, d]

@@ -14,7 +14,7 @@ from gcbm_serve import DataError, Predictor, SettingsError
 from gcbm_serve.backends.onnx_runtime import cpu_session
 from training.data import DataSettings, load_dataset
 from training.fitting.folds import draw_folds
-from training.fitting.rarity import draw_epoch, handicaps, showings
+from training.fitting.rarity import draw_epoch, logit_adjustments, repeat_factors
 from training.runs.run import open_run
 
 IMAGES = 120
@@ -139,12 +139,12 @@ def test_folds_keep_groups_together_and_classes_even(table):
 
 def test_an_epoch_lifts_a_rare_class_and_leaves_even_data_alone(table):
     dataset = load_dataset(table, DataSettings(concept_columns=["dark"]), 0)
-    assert (showings(dataset, 0.33) == 1).all()
-    assert not handicaps(dataset, 0.33).any()
+    assert (repeat_factors(dataset, 0.33) == 1).all()
+    assert not logit_adjustments(dataset, 0.33).any()
     rare = replace(dataset, labels=(np.arange(IMAGES) < 2).astype(np.int64))
-    epoch = draw_epoch(np.arange(IMAGES), showings(rare, 0.33), np.random.default_rng(0))
+    epoch = draw_epoch(np.arange(IMAGES), repeat_factors(rare, 0.33), np.random.default_rng(0))
     assert np.bincount(rare.labels[epoch]) == pytest.approx([90, 30], abs=2)
-    assert handicaps(rare, 0.33)[1] < -3 < handicaps(rare, 0.33)[0] == 0
+    assert logit_adjustments(rare, 0.33)[1] < -3 < logit_adjustments(rare, 0.33)[0] == 0
 
 
 def test_every_way_of_asking_follows_the_rule(ruled, bundle, table, tmp_path, gcbm):

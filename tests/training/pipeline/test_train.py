@@ -1,5 +1,4 @@
 import csv
-import json
 from dataclasses import replace
 
 import numpy as np
@@ -8,9 +7,10 @@ import torch
 
 import gcbm_serve
 from gcbm_serve.bundle.manifest import edge_weights
+from training.features.source import FrozenFeatures
 from training.fitting.checkpoint import Checkpoint
-from training.fitting.inputs import gather_inputs
 from training.fitting.procedure import train_model
+from training.pipeline.gathering import gather_inputs
 from training.runs.run import open_run
 from training.settings.configuration import resolve_settings
 
@@ -51,7 +51,7 @@ def test_the_seed_decides_the_model_and_the_callers_generator_is_left_alone(trai
 
 def test_the_test_split_has_no_part_in_training(inputs):
     dataset, test = inputs.dataset, inputs.dataset.splits == "test"
-    blinded = replace(inputs, features=np.where(test[:, None], 0, inputs.features))
+    blinded = replace(inputs, source=FrozenFeatures(np.where(test[:, None], 0, inputs.features)))
     labels, concepts = np.where(test, 0, dataset.labels), np.where(test[:, None], 0, dataset.concepts)
     assert torch.equal(weights(inputs), weights(blinded, labels=labels, concepts=concepts))
 
@@ -118,6 +118,7 @@ def test_flags_go_over_the_config_and_its_paths_are_its_own(tmp_path):
         ({"model": "cem", "concepts": "a.txt"}, "learns from concept labels"),
         ({"concepts": "a.txt", "encoder": "timm:resnet18"}, "open_clip"),
         ({"layer": {"margin": 0.1}}, "Only vip"),
+        ({"model": "located", "embeddings": "a.npz"}, "takes no embeddings"),
         ({"fine_tune": True, "embeddings": "a.npz"}, "needs the images"),
     ],
 )
@@ -173,12 +174,8 @@ def test_fine_tuning_resumes_to_the_same_model_and_exports_its_own_encoder(
         )
 
 
-def test_a_run_with_later_settings_opens_and_a_damaged_one_does_not(train):
+def test_a_damaged_run_does_not_open(train):
     folder = train().folder
-    index = json.loads((folder / "run.json").read_text())
-    index["settings"]["graph"]["from_the_future"] = 1
-    (folder / "run.json").write_text(json.dumps(index))
-    assert open_run(folder).index.model_id == index["model_id"]
     (folder / "weights.safetensors").write_bytes(b"")
     with pytest.raises(gcbm_serve.ArtifactError, match="doesn't match its hash"):
         open_run(folder)

@@ -10,37 +10,45 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from gcbm_serve.system.terminal import notice
+from training.encoders.device import best_device
+
+Rows = NDArray[np.intp]
 
 _SHARE = 0.5  # Of a GPU's free memory. The rest is for the model and its batches.
 _CHUNK_BYTES = 64 << 20  # So that an array on disk is never in the host's memory as a whole.
 
 
+def in_batches(rows: Rows, size: int) -> list[Rows]:
+    """Batches of nearly equal size, so that no update rests on a last one of a few images."""
+    return np.array_split(rows, -(-len(rows) // size))
+
+
 class DeviceArrays:
     """Arrays of one length, which are uploaded once if they fit. If not, each batch is as it is needed.
 
-    A CPU reads them where they are. An array of objects holds arrays of one shape.
+    A CPU reads them where they are.
     """
 
-    def __init__(self, arrays: Sequence[NDArray[Any]], device: torch.device) -> None:
-        self._arrays, self._device = arrays, device
+    def __init__(self, arrays: Sequence[NDArray[Any]]) -> None:
+        self._arrays, self._device = arrays, best_device()
         self._resident: list[Tensor] = []
-        if (room := _room(device)) is None or not len(arrays[0]):
+        if (room := _room(self._device)) is None:
             return
-        size = sum(len(array) * _taken(array, np.arange(1)).nbytes for array in arrays)
+        size = sum(array.nbytes for array in arrays)
         if size <= room:
             with suppress(torch.OutOfMemoryError):  # Another process may have been quicker.
-                self._resident = [_whole(array, device) for array in arrays]
+                self._resident = [_whole(array, self._device) for array in arrays]
         if not self._resident:
             notice(f"The GPU has no room to keep {size / 1e9:.1f} GB of data, so each batch is uploaded.")
 
-    def take(self, groups: Sequence[NDArray[np.intp]]) -> Iterator[list[Tensor]]:
+    def take(self, groups: Sequence[Rows]) -> Iterator[list[Tensor]]:
         """For each group of rows, those rows of each array."""
         if self._resident and groups:
             for rows in uploaded(np.concatenate(groups), self._device).split(list(map(len, groups))):
                 yield [tensor[rows] for tensor in self._resident]
         else:
             for group in groups:
-                yield [uploaded(_taken(array, group), self._device) for array in self._arrays]
+                yield [uploaded(np.asarray(array[group]), self._device) for array in self._arrays]
 
 
 def uploaded(array: NDArray[Any], device: torch.device) -> Tensor:
@@ -57,15 +65,9 @@ def _room(device: torch.device) -> float | None:
     return _SHARE * (torch.cuda.mem_get_info(device)[0] + cached)
 
 
-def _taken(array: NDArray[Any], rows: NDArray[np.intp]) -> NDArray[Any]:
-    return np.stack(list(array[rows])) if array.dtype == object else np.asarray(array[rows])
-
-
 def _whole(array: NDArray[Any], device: torch.device) -> Tensor:
-    first = torch.from_numpy(_taken(array, np.arange(1)))
-    whole = first.new_empty((len(array), *first.shape[1:]), device=device)
-    step = max(1, _CHUNK_BYTES // max(1, first.nbytes))
-    for start in range(0, len(array), step):
-        rows = np.arange(start, min(start + step, len(array)))
-        whole[start : start + step].copy_(torch.from_numpy(_taken(array, rows)))
+    count = 1 + array.nbytes // _CHUNK_BYTES
+    whole = torch.empty(array.shape, dtype=torch.tensor(array[:0]).dtype, device=device)
+    for part, chunk in zip(whole.tensor_split(count), np.array_split(array, count), strict=True):
+        part.copy_(torch.tensor(chunk))
     return whole

@@ -13,9 +13,12 @@ from torch.utils._pytree import tree_leaves
 from gcbm_serve import SettingsError
 from gcbm_serve.records.concepts import ConceptSchema
 from training.data import Dataset
-from training.fitting import device_arrays, examples, loop
+from training.features import batches
+from training.features.source import FrozenFeatures
+from training.fitting import loop
 from training.fitting.objective import Objective
-from training.models.model import ConceptModel
+from training.models.inputs import Inputs
+from training.models.model import model_class
 from training.settings.families import FAMILIES, family_of
 from training.settings.run import Settings
 from training.words.space import JointSpace
@@ -59,9 +62,9 @@ def parts(name, **settings):
             dataset.places[row] = rng.random((2, 144)).astype(np.float16)
     space = JointSpace.of(features, rng.normal(size=(3, 8))) if family.label_free else None
     torch.manual_seed(0)
-    objective = Objective(ConceptModel(settings, SCHEMA, features.shape[1:], 2), SCHEMA, settings, space)
-    frozen = examples.FrozenExamples(dataset, features, space and space.images)
-    return objective.to(frozen.device), frozen
+    inputs = Inputs(dataset, FrozenFeatures(features), space=space)
+    model = model_class(settings)(settings, SCHEMA, features.shape[1:], 2)
+    return Objective(model, inputs).to(batches.best_device()), inputs
 
 
 @pytest.fixture
@@ -69,13 +72,13 @@ def traffic(monkeypatch):
     """That from the first step of a training to its last."""
 
     def of(name, room):
-        monkeypatch.setattr(examples, "best_device", lambda: torch.device("meta"))
-        monkeypatch.setattr(device_arrays, "_room", lambda _: room)
+        monkeypatch.setattr(batches, "best_device", lambda: torch.device("meta"))
+        monkeypatch.setattr(batches, "_room", lambda _: room)
         monkeypatch.setattr(loop, "_VALIDATIONS", 1)
         monkeypatch.setattr(torch.optim.SGD, "step", lambda _: seen.log.append("step"))
-        objective, frozen = parts(name, optimizer="sgd")  # The fused AdamW refuses the meta device.
+        objective, inputs = parts(name, optimizer="sgd")  # The fused AdamW refuses the meta device.
         with Traffic() as seen:
-            loop.fit(objective, frozen)
+            loop.fit(objective, inputs)
         steps = [at for at, event in enumerate(seen.log) if event == "step"]
         assert len(steps) == EPOCHS * BATCHES
         return [event for event in seen.log[steps[0] : steps[-1]] if event != "step"]
@@ -98,20 +101,20 @@ def test_features_that_do_not_fit_come_a_batch_at_a_time_without_a_wait(traffic,
 @pytest.mark.parametrize("name", ["graph-located", "graph-pcbm"])
 def test_kept_arrays_train_the_same_model(name, monkeypatch):
     def trained():
-        objective, frozen = parts(name)
-        loop.fit(objective, frozen)
+        objective, inputs = parts(name)
+        loop.fit(objective, inputs)
         return objective.state_dict()
 
     expected = trained()
-    monkeypatch.setattr(device_arrays, "_room", lambda _: math.inf)
-    monkeypatch.setattr(device_arrays, "_CHUNK_BYTES", 100)
+    monkeypatch.setattr(batches, "_room", lambda _: math.inf)
+    monkeypatch.setattr(batches, "_CHUNK_BYTES", 100)
     torch.testing.assert_close(trained(), expected, rtol=0, atol=0)
 
 
 def test_divergence_between_two_looks_is_reported_with_its_epoch(monkeypatch):
     monkeypatch.setattr(loop, "_VALIDATIONS", 1)
-    objective, frozen = parts("cbm", epochs=4)
+    objective, inputs = parts("cbm", epochs=4)
     additions = iter([0] * BATCHES + [math.inf])  # It leaves the gradients, and so later losses, finite.
     objective.register_forward_hook(lambda _, __, loss: loss + next(additions, 0))
     with pytest.raises(SettingsError, match="diverged in epoch 2"):
-        loop.fit(objective, frozen)
+        loop.fit(objective, inputs)

@@ -3,8 +3,9 @@
 import torch
 from torch import Tensor, nn
 
-from training.models.anchors import Anchors, norm
-from training.models.layer import ConceptLayer, Concepts, Embeddings, Reading, Stem
+from gcbm_serve.records.concepts import ConceptSchema
+from training.models.families.anchors import Anchors, norm
+from training.models.layer import ConceptLayer, Concepts, Embeddings, Reading, Shape, Stem
 from training.settings.run import LayerSettings
 
 
@@ -16,13 +17,13 @@ def project(z: Tensor, v: Tensor) -> Tensor:
 class _VisualProjection(ConceptLayer):
     """The part that both variants share (figure 3). The state is Z."""
 
-    def __init__(self, feature_shape: tuple[int, ...], concept_count: int, settings: LayerSettings) -> None:
+    def __init__(self, feature_shape: Shape, schema: ConceptSchema, settings: LayerSettings) -> None:
         super().__init__()
         self.width = settings.projection_size
         self.state_size = self.width * settings.embedding_size
         self.stem = Stem(feature_shape, settings.embedding_size)
         self.rows = Embeddings(self.stem, self.width, settings.embedding_size)
-        self.concept_embeddings = nn.Parameter(torch.randn(concept_count, settings.embedding_size))
+        self.concept_embeddings = nn.Parameter(torch.randn(len(schema.concepts), settings.embedding_size))
         if settings.start == "balanced":  # Projections then start at the size of the anchors.
             nn.init.normal_(self.concept_embeddings, std=settings.embedding_size**-0.5)
 
@@ -31,8 +32,8 @@ class _VisualProjection(ConceptLayer):
 
 
 class Vip(_VisualProjection):
-    def __init__(self, feature_shape: tuple[int, ...], concept_count: int, settings: LayerSettings) -> None:
-        super().__init__(feature_shape, concept_count, settings)
+    def __init__(self, feature_shape: Shape, schema: ConceptSchema, settings: LayerSettings) -> None:
+        super().__init__(feature_shape, schema, settings)
         self.anchors = Anchors(1, self.width, settings)
         self.margin = settings.margin
 
@@ -54,8 +55,8 @@ class Vip(_VisualProjection):
 class LinearVip(_VisualProjection):
     """The paper's LP variant: u = Z v, and a hyperplane (eq. 6) in place of the anchors."""
 
-    def __init__(self, feature_shape: tuple[int, ...], concept_count: int, settings: LayerSettings) -> None:
-        super().__init__(feature_shape, concept_count, settings)
+    def __init__(self, feature_shape: Shape, schema: ConceptSchema, settings: LayerSettings) -> None:
+        super().__init__(feature_shape, schema, settings)
         self.plane = nn.Linear(self.width, 1)
 
     def read(self, state: Tensor) -> Reading:

@@ -1,21 +1,11 @@
-"""Examples for `--fine-tune`: images, augmented as in the ViP paper, through the encoder as it learns."""
+"""Random changes to a training image for `--fine-tune`, as in the ViP paper."""
 
 import math
-from collections.abc import Iterator, Sequence
 
 import numpy as np
-import torch
 from PIL import Image, ImageEnhance, ImageOps
-from torch import Tensor
 
 from gcbm_serve.images.preprocessing import Pixels, Preprocessing, sides
-from training.data import Dataset
-from training.encoders import Encoder
-from training.encoders.device import mixed_precision
-from training.features.encoding import decoded_ahead
-from training.fitting.device_arrays import uploaded
-from training.fitting.examples import Examples, Rows
-from training.settings.run import Settings
 
 _CROP_AREA = (0.8, 1.0)  # ViP section 4.2.1
 _SURROUNDING = 256 / 224
@@ -53,28 +43,3 @@ def _shrunk(image: Image.Image, how: Preprocessing, share: float, rng: np.random
     left, top = rng.integers([width - small.width + 1, height - small.height + 1]).tolist()
     frame.paste(small, (left, top))
     return frame
-
-
-class ImageExamples(Examples):
-    tuned: Encoder
-
-    def __init__(self, dataset: Dataset, encoder: Encoder, settings: Settings) -> None:
-        super().__init__(dataset)
-        self.tuned = encoder.to(self.device).requires_grad_()
-        self._settings, self._files = settings, dataset.images()
-
-    def features(self, groups: Sequence[Rows], training: bool = False) -> Iterator[Tensor]:
-        self.tuned.train(training)
-        # Each image has a generator of its own, so the threads' timing changes nothing.
-        seed = int(torch.randint(2**31, ())) if training else None
-        for pixels in decoded_ahead(groups, lambda row: self._pixels(row, seed)):
-            with torch.set_grad_enabled(training), mixed_precision(self.device):
-                features = self.tuned(uploaded(pixels, self.device), self._settings.encoder_grid)
-            yield features.float()
-
-    def _pixels(self, row: int, seed: int | None) -> Pixels:
-        preprocessing = self.tuned.preprocessing
-        image = preprocessing.seen(self._files[row])
-        if seed is None:
-            return preprocessing(image)
-        return augment(image, preprocessing, self._settings.colour_jitter, np.random.default_rng([seed, row]))

@@ -67,7 +67,7 @@ def test_a_student_is_taught_in_bf16_only_on_a_cpu_that_has_it(has_bf16, dtype, 
 
 
 def test_the_batch_shrinks_until_it_fits(tiny_encoder):
-    encoder, room = load_encoder(tiny_encoder)[0], [3]
+    encoder, room = load_encoder(tiny_encoder), [3]
     pixels = np.random.default_rng(0).integers(256, size=(13, 32, 32, 3), dtype=np.uint8)
     whole = encode_pixels(pixels, encoder, 0)
 
@@ -83,8 +83,8 @@ def test_the_batch_shrinks_until_it_fits(tiny_encoder):
 
 
 def test_features_of_less_precision_are_cached_apart(tiny_encoder, sign_images):
-    encoder, spec = load_encoder(tiny_encoder)
-    exact = encode_files(sign_images[:2], encoder, spec, 0)
+    encoder = load_encoder(tiny_encoder)
+    exact = encode_files(sign_images[:2], encoder, 0)
     with computing("cpu", "bf16"):
-        rough = encode_files(sign_images[:2], encoder, spec, 0)
+        rough = encode_files(sign_images[:2], encoder, 0)
     assert 0 < np.abs(rough - exact).max() < 0.1

@@ -48,12 +48,19 @@ def test_a_run_is_retrained_again_and_again(gcbm, fair_bundle, signs, correction
 def test_added_images_are_encoded_when_the_embeddings_lack_them(
     signs, sign_images, tiny_encoder, corrections, tmp_path
 ):
-    features = encode_files(sign_images, *load_encoder(tiny_encoder), grid=0)
+    features = encode_files(sign_images, load_encoder(tiny_encoder), grid=0)
     np.savez(tmp_path / "known.npz", paths=[f"images/{file.name}" for file in sign_images], features=features)
     options = {"encoder": tiny_encoder, "epochs": 1, "add": [corrections], "fit": "crop"}
     given = gcbm_serve.train(signs, tmp_path / "given", embeddings=tmp_path / "known.npz", **options)
     encoded = gcbm_serve.train(signs, tmp_path / "encoded", **options)
     assert (given / "weights.safetensors").read_bytes() == (encoded / "weights.safetensors").read_bytes()
+    assert gcbm_serve.evaluate(given, folds=2)["cross_validation"]["images"] == len(sign_images) + 10
+
+
+def test_a_run_from_before_balance_has_none_and_does_not_pass_that_on(tiny_run, signs):
+    index = open_run(tiny_run).index
+    assert index.settings.balance == 0
+    assert resolve_settings(choices(index.settings, signs, index.small_data_defaults), signs).balance == 0.33
 
 
 @pytest.mark.parametrize(
@@ -61,11 +68,11 @@ def test_added_images_are_encoded_when_the_embeddings_lack_them(
 )
 def test_a_runs_choices_give_its_settings_again(recipe, signs):
     settings = resolve_settings(recipe, signs, ignore_columns="note")
-    assert resolve_settings(choices(settings, signs), signs) == settings
+    assert resolve_settings(choices(settings, signs, {}), signs) == settings
 
 
 def test_another_model_brings_its_own_defaults(signs):
-    chosen = choices(resolve_settings(None, signs, model="vip", seed=4), signs)
+    chosen = choices(resolve_settings(None, signs, model="vip", seed=4), signs, {})
     assert resolve_settings(chosen, signs, model="cbm") == resolve_settings(None, signs, model="cbm", seed=4)
 
 
@@ -88,6 +95,6 @@ def test_the_manuals_example(fair_bundle, signs, corrections, tmp_path, monkeypa
     Path(signs.name).rename("labels.csv")
     Path("corrections.csv").write_text(f"path,label\n{corrections.parent}/images/0000.jpg,stop\n")
     shutil.copytree(fair_bundle.with_name("run"), "runs/v1")
-    page = (Path(__file__).parents[2] / "docs/review.md").read_text()
+    page = (Path(__file__).parents[3] / "docs/review.md").read_text()
     exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], names := {})
     assert (names["result"]["images"], open_run("runs/v2").index.split_sizes["train"]) == (40, 141)

@@ -1,0 +1,84 @@
+"""Everything that a model learns from, and its batches."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from torch import Tensor
+
+from gcbm_serve.records.concepts import ConceptSchema
+from gcbm_serve.records.contract import Floats
+from training.data import Dataset, Split
+from training.encoders import Encoder
+from training.features.batches import DeviceArrays, Rows
+from training.features.encoding import Features
+from training.features.source import FeatureSource, FrozenFeatures
+from training.words.space import JointSpace
+
+
+class Batch(NamedTuple):
+    """What is known of B images, beside their features."""
+
+    classes: Tensor
+    """`[B]`"""
+    concepts: Tensor
+    """`[B, K]`, 0 where unknown."""
+    weights: Tensor
+    """`[B, K]`: each label's certainty, 0 where unknown."""
+    joint: Tensor
+    """`[B, d]`: the images in the space of the concepts' embeddings. d is 0 if there is none."""
+
+
+@dataclass(frozen=True)
+class Inputs:
+    dataset: Dataset
+    source: FeatureSource
+    encoder: Encoder | None = None
+    space: JointSpace | None = None
+    """For label-free concepts."""
+    class_embeddings: Mapping[str, Floats] = field(default_factory=dict)
+    """Those class names whose text embedding is known."""
+    directions: Floats | None = None
+    """`[K, D]`: those that a label-free model has found. `shares` is what `follow_labels` said of them."""
+    shares: Floats | None = None
+
+    @property
+    def features(self) -> Features:
+        """All at once, which an encoder that is being fine-tuned can't give."""
+        assert isinstance(self.source, FrozenFeatures)
+        return self.source.array
+
+    @property
+    def judged(self) -> Split:
+        """The split that a model is judged on: validation, unless it learns from all."""
+        return "val" if "val" in self.dataset.splits else "train"
+
+    def batches(self, groups: Sequence[Rows], training: bool = False) -> Iterator[tuple[Tensor, Batch]]:
+        labels = (Batch(*taken) for taken in self._labels.take(groups))
+        return zip(self.source.batches(groups, training), labels, strict=True)
+
+    def with_splits(self, splits: NDArray[np.str_]) -> "Inputs":
+        return replace(self, dataset=replace(self.dataset, splits=splits))
+
+    def with_concepts(self, kept: list[int]) -> "Inputs":
+        """Only the concepts at these positions, with no group declared exclusive."""
+        dataset, space = self.dataset, self.space
+        schema = ConceptSchema.from_names(dataset.schema.concepts[k] for k in kept)
+        return replace(
+            self,
+            dataset=replace(dataset, schema=schema, concepts=dataset.concepts[:, kept]),
+            space=space and replace(space, concepts=space.concepts[kept]),
+            directions=None if self.directions is None else self.directions[kept],
+            shares=None if self.shares is None else self.shares[kept],
+        )
+
+    @cached_property
+    def _labels(self) -> DeviceArrays:
+        dataset = self.dataset
+        certainty = 1 if dataset.certainty is None else np.nan_to_num(dataset.certainty, nan=1)
+        weights = (~np.isnan(dataset.concepts) * certainty).astype(np.float32)
+        joint = self.space.images if self.space else np.empty((len(dataset), 0), np.float32)
+        return DeviceArrays([dataset.labels, np.nan_to_num(dataset.concepts), weights, joint])

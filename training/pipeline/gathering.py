@@ -1,0 +1,91 @@
+"""From the user's data to what a model learns from: read it, load its encoder, and find its features."""
+
+import re
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from gcbm_serve.errors import SettingsError
+from gcbm_serve.records.concepts import ConceptSchema
+from gcbm_serve.records.contract import Floats
+from gcbm_serve.tables import read_concept_list
+from gcbm_serve.tables.lists import read_phrases
+from training.data import Dataset, PreviousRun, load_dataset
+from training.encoders import Encoder
+from training.features.embeddings import read_embedded_set
+from training.features.encoding import encode_files, encode_texts
+from training.features.source import feature_source
+from training.features.survey import Survey, survey
+from training.models.inputs import Inputs
+from training.models.model import model_class
+from training.settings.configuration import WORDS_ENCODER, needs_words
+from training.settings.data import DataSettings, holds_embeddings
+from training.settings.families import family_of
+from training.settings.run import Settings
+from training.words.selection import words
+from training.words.space import JointSpace, read_text_embeddings, unit
+
+
+def gather_inputs(data: Path, settings: Settings, previous_run: PreviousRun | None = None) -> Inputs:
+    if holds_embeddings(data):
+        dataset, settings = (
+            _embedded_set(data, settings.data),
+            settings.model_copy(update={"embeddings": data}),
+        )
+    else:
+        need_images = settings.embeddings is None
+        dataset = load_dataset(
+            data, settings.data, settings.seed, need_images=need_images, previous_run=previous_run
+        )
+    if not (settings.encoder or settings.embeddings):
+        raise SettingsError("Name the --encoder, or give the images' features with --embeddings.")
+    found = survey(dataset, settings)
+    encoder = (
+        found.encoder(settings.encoder, settings.image_size, settings.crop) if settings.encoder else None
+    )
+    dataset = model_class(settings).annotate(dataset, encoder, settings)
+    if not (concepts := settings.data.concepts):
+        return Inputs(dataset, feature_source(dataset, encoder, settings), encoder)
+
+    # Words come first, since a tokenizer that can't be had should not cost the encoding of every image.
+    teacher = _teacher(concepts, encoder, found)
+    texts, class_embeddings = _embed_words(dataset, concepts, teacher or encoder)
+    inputs = Inputs(dataset, feature_source(dataset, encoder, settings), encoder)
+    images = encode_files(dataset.images(), teacher, grid=0) if teacher else inputs.features
+    return replace(inputs, space=JointSpace.of(images, texts), class_embeddings=class_embeddings)
+
+
+def _embedded_set(source: Path, data: DataSettings) -> Dataset:
+    if data.concepts is None:
+        raise SettingsError(
+            f"{source.name} holds no concepts. Give them, with their embeddings, in --concepts."
+        )
+    if data.add or data.splits_from:
+        raise SettingsError(f"{source.name} names no images, so it takes neither --add nor --splits-from.")
+    return read_embedded_set(source, ConceptSchema.from_names(read_concept_list(data.concepts)))
+
+
+def _teacher(concepts: Path, encoder: Encoder | None, found: Survey) -> Encoder | None:
+    """The SigLIP or CLIP that the model imitates, if that is not its own encoder."""
+    settings, name = found.settings, found.settings.clip_encoder
+    needs_one = encoder and not (encoder.knows_words or holds_embeddings(concepts))
+    if needs_one and family_of(settings.model).imitates:
+        name = name or WORDS_ENCODER
+    return found.encoder(name) if name and name != settings.encoder else None
+
+
+def _embed_words(dataset: Dataset, source: Path, clip: Encoder | None) -> tuple[Floats, dict[str, Floats]]:
+    """The concepts in CLIP's space, and those of the classes that can be put there."""
+    if holds_embeddings(source):
+        known = read_text_embeddings(source)
+        by_words = {tuple(words(name)): embedding for name, embedding in known.items()}
+        classes = {c: by_words[key] for c in dataset.classes if (key := tuple(words(c))) in by_words}
+        return np.stack([known[name] for name in dataset.schema.concepts]), classes
+    if clip is None or not clip.knows_words:
+        raise SettingsError(needs_words())
+    phrases = read_phrases(source)
+    class_names = [re.sub(r"^\d+\.", "", name).replace("_", " ") for name in dataset.classes]
+    texts = encode_texts([*class_names, *(phrases[name] for name in dataset.schema.concepts)], clip)
+    of_classes, of_concepts = np.split(texts, [len(class_names)])
+    return of_concepts, dict(zip(dataset.classes, unit(of_classes), strict=True))
