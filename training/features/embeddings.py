@@ -141,7 +141,8 @@ def _verify(features: Features, dataset: Dataset, encoder: Encoder, settings: Se
         cosine = a @ b / max(np.linalg.norm(a) * np.linalg.norm(b), 1e-12)
         if cosine < _LEAST_COSINE:
             raise DataError(
-                f"The embedding of {file} is not what {name} gives (cosine {cosine:.2f}). {advice}"
+                f"The embedding of {file} is not what {name} gives (cosine {cosine:.2f}). {advice} "
+                "If the file declares a colour profile, a depth or a rotation, make them with that heeded."
             )
         # Label-free models normalise features themselves. The others would be served another scale.
         ratio = np.linalg.norm(b) / np.linalg.norm(a)
