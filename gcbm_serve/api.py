@@ -7,7 +7,7 @@ from inspect import Parameter, getdoc, signature
 from pathlib import Path
 from typing import Any, ParamSpec, TypeVar, cast, get_type_hints
 
-from gcbm_serve.batch.options import JobSummary
+from gcbm_serve.batch.store.record import JobSummary
 from gcbm_serve.options.export import CalibrateOptions, ExportOptions, TuneOptions
 from gcbm_serve.options.fields import AnyOptions, checked, help_of
 from gcbm_serve.options.runtime import DriftOptions, ScoreOptions

@@ -14,7 +14,7 @@ from pydantic import BaseModel
 
 import gcbm_serve
 from gcbm_serve import GcbmError, Prediction, Predictor
-from gcbm_serve.batch.options import JobSummary
+from gcbm_serve.batch.store.record import JobSummary
 from gcbm_serve.commands.main import build_app
 from gcbm_serve.system.entry_points import ENTRY_POINTS
 from service.intake import settings as service_settings

@@ -15,13 +15,12 @@ from gcbm_serve.batch.execution.rows import RowBuilder
 from gcbm_serve.batch.execution.running import finish, run
 from gcbm_serve.batch.inputs.items import Item, Spool, digest_of, scratch_database
 from gcbm_serve.batch.inputs.listing import list_input
-from gcbm_serve.batch.options import JobSummary
 from gcbm_serve.batch.store.carried import carry_over
 from gcbm_serve.batch.store.folder import JobFolder
 from gcbm_serve.batch.store.lease import OutputTaken
 from gcbm_serve.batch.store.model import bundle_digest, bundle_name, open_head, weighing_digest
 from gcbm_serve.batch.store.planning import Step, check_output, next_step, part_rows, write_plan
-from gcbm_serve.batch.store.record import Completion, JobRecord
+from gcbm_serve.batch.store.record import Completion, JobRecord, JobSummary
 from gcbm_serve.batch.store.upgrades import recognised
 from gcbm_serve.bundle.opening import open_bundle
 from gcbm_serve.errors import ArtifactError, DataError, OutputError, SettingsError

@@ -1,4 +1,4 @@
-"""What a job stores about itself."""
+"""What a job stores about itself, and what it tells its caller."""
 
 from gcbm_serve.records.record import Record
 from gcbm_serve.records.trust import Trust
@@ -47,3 +47,22 @@ class Completion(Record):
     """Among the rows that didn't fail."""
     merged_size: int | None
     """The bytes of the single file, if the output is one."""
+
+
+class JobSummary(Record):
+    """The counts are for the whole job, however many runs it took. `scored` and the times are this run's."""
+
+    out: str
+    rows: int
+    failed: int
+    needs_review: int
+    """Among the rows that didn't fail."""
+    calibrated: bool
+    """If the model is not, it marks no row for review, however doubtful."""
+    passed: bool
+    """Whether the share of failed rows is within `max_error_rate`."""
+    scored: int
+    """The answers that were computed, and not taken over from an earlier run."""
+    seconds: float
+    scoring_seconds: float
+    """From the first image to the completion marker: without loading the model and listing the input."""
