@@ -67,7 +67,8 @@ def train(
     the data is examined and nothing is written: a problem that would stop training raises `DataError`.
     """
     options = {"data": data, "out": out, "config": config, "force": force, "check": check}
-    return cast(Path, call("train", **vars(checked(TrainOptions, options)), **settings))
+    call("train", checked(TrainOptions, options), **settings)
+    return Path(out).expanduser()
 
 
 @_takes(EvaluateOptions)

@@ -20,7 +20,7 @@ from export.checks.images import bundle_sample
 from export.graph.tracing import PixelsToState
 from export.qualification.backends import ADVICE, time_backend
 from export.qualification.report import Result
-from gcbm_serve.api import calibrate
+from gcbm_serve.api import calibrate, train
 from gcbm_serve.bundle.opening import open_bundle
 from gcbm_serve.images.preprocessing import Pixels
 from gcbm_serve.options.export import ExportOptions
@@ -28,7 +28,6 @@ from gcbm_serve.records.contract import MODEL_FILE, MODEL_OUTPUTS, Floats, Outpu
 from gcbm_serve.records.overrides import LEAVE_ALONE
 from gcbm_serve.records.trust import Trust
 from training.encoders.device import best_device
-from training.pipeline.train import train
 from training.runs.run import open_run
 
 # The tints vary in few directions, so flattening those would leave mostly rounding errors.

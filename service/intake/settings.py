@@ -46,7 +46,7 @@ class Limits(Record):
 
 
 class ServiceSettings(Limits, BaseSettings):
-    model_config = SettingsConfigDict(env_prefix="GCBM_")
+    model_config = SettingsConfigDict(env_prefix="GCBM_", use_attribute_docstrings=True)
 
     # An empty value is a mistake, such as a secret that a template left out. It must not mean "unset".
     model: Annotated[str, Field(min_length=1)] | None = None

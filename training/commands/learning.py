@@ -1,67 +1,33 @@
 """`gcbm train`, `gcbm select-concepts` and `gcbm demo`"""
 
 from collections import Counter
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-from pydantic import Field
-
 from gcbm_serve.commands.display import describe_calibration, show_metrics
-from gcbm_serve.errors import DataError, OutputError, SettingsError
+from gcbm_serve.errors import DataError, OutputError
 from gcbm_serve.options.training import DemoOptions, LabelOptions, SelectConceptsOptions, TrainOptions
+from gcbm_serve.system.entry_points import call
 from gcbm_serve.system.storage import atomic_file
 from gcbm_serve.system.terminal import notice, say
 from training.settings.data import DataSettings
-from training.settings.families import families
+from training.settings.run import Settings
 
 if TYPE_CHECKING:
     from training.pipeline.train import Training
 
 
-class _Flags(DataSettings):
-    """The settings that are flags too: those of the data, and these."""
-
-    model: str | None = Field(None, description=f"{families()}, or graph- before one. [default: graph-cbm]")
-    encoder: str | None = None
-    """hf:, timm: or open_clip:, then a name or folder. [default: hf:facebook/dinov2-small]"""
-    image_size: str | None = None
-    """Pixels a side, or a width and a height as 448x224. [default: the encoder's own]"""
-    fit: str | None = None
-    """crop, pad or squash. [default: pad, unless all images are near square]"""
-    roi_margin: float = 0.25
-    """What is kept around a --roi, as a share of its longer side."""
-    window: Annotated[tuple[float, float] | None, Field(title="LOW HIGH")] = None
-    """Black and white, in images of over 8 bits. [default: from the data]"""
-    embeddings: Path | None = None
-    """An .npz of the encoder's `features` for these `paths`."""
-    fine_tune: bool = False
-    """Train the encoder too."""
-    concepts_per_class: int | None = None
-    """With concepts in words: how many each class may use. [default: all]"""
-    epochs: int | None = None
-    """[default: 2,500 updates, or fewer for little data]"""
-    device: str = "auto"
-    """cpu, cuda or cuda:N."""
-    precision: str = "auto"
-    """The encoder's: fp32, bf16 or fp16. auto is bf16 on a GPU that has it."""
-    seed: int = 0
-    """Of the splits, the first weights and the order of the images."""
-
-
-_ONLY_IN_FILES = ("val_fraction", "test_fraction")
-_FLAGS = {name: field for name, field in _Flags.model_fields.items() if name not in _ONLY_IN_FILES}
+_DATA_FLAGS = [name for name in DataSettings.model_fields if name not in ("val_fraction", "test_fraction")]
+_MODEL_FLAGS = ["model", "encoder", "image_size", "fit", "roi_margin", "window", "concepts_per_class"]
+_FITTING_FLAGS = ["embeddings", "fine_tune", "epochs", "device", "precision", "seed"]
+_FIELDS = DataSettings.model_fields | Settings.model_fields
+_FLAGS = {name: _FIELDS[name] for name in _DATA_FLAGS + _MODEL_FLAGS + _FITTING_FLAGS}
+"""Few people change the other settings, which are left to --config."""
 
 
 def train(options: TrainOptions, **settings: Annotated[Any, _FLAGS]) -> None:
-    from training.pipeline.train import plan
-
-    training = plan(options.data, options.config, settings)
+    index = call("train", options, **settings)
     if options.check:
-        training.check()
         return
-    if options.out is None:
-        raise SettingsError("Say where the run goes, with --out RUN.")
-    index = training.run(Path(options.out), options.force)
     split = "test" if index.metrics else "val"
     say("\n".join(index.verdict))
     print(f"Wrote the run {options.out}. On its {index.split_sizes[split]:,} {split} images:")

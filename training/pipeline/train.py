@@ -11,6 +11,7 @@ import numpy as np
 
 from gcbm_serve.bundle.artifacts import CARD_FILE, RUN
 from gcbm_serve.errors import SettingsError
+from gcbm_serve.options.training import TrainOptions
 from gcbm_serve.records.calibration import UNCALIBRATED, Assessor
 from gcbm_serve.records.contract import Floats, Outputs
 from gcbm_serve.records.trust import Weighing
@@ -52,21 +53,15 @@ from training.settings.data import holds_embeddings
 from training.settings.run import Settings
 
 
-def train(
-    data: StrPath,
-    out: StrPath,
-    config: StrPath | None = None,
-    force: bool = False,
-    check: bool = False,
-    **settings: Any,
-) -> Path:
-    """See `gcbm_serve.train`."""
-    training, folder = plan(data, config, settings), Path(out).expanduser()
-    if check:
+def train(options: TrainOptions, **settings: Any) -> RunIndex | None:
+    """Write a run, with `settings` over the config. With `check`, only examine the data."""
+    training = plan(options.data, options.config, settings)
+    if options.check:
         training.check()
-    else:
-        training.run(folder, force)
-    return folder
+        return None
+    if options.out is None:
+        raise SettingsError("Say where the run goes, with --out RUN.")
+    return training.run(Path(options.out), options.force)
 
 
 def plan(data: StrPath, config: StrPath | None, flags: Mapping[str, Any]) -> "Training":

@@ -19,6 +19,7 @@ from typing_extensions import Self
 
 from gcbm_serve.images.preprocessing import Fit, Size, size_of
 from training.settings.data import DataSettings
+from training.settings.families import families
 
 Fraction = Annotated[float, Field(ge=0, le=1)]
 Intervention = Literal["replace", "anchor", "reflect"]
@@ -36,7 +37,7 @@ def _image_size(given: Any) -> Size | None:
 
 
 class _Table(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True)
 
 
 class LayerSettings(_Table):
@@ -107,21 +108,21 @@ class CardSettings(_Table):
 
 
 class Settings(_Table):
-    model: str = "graph-cbm"
+    model: str = Field(default="graph-cbm", description=f"{families()}, or graph- before one.")
     encoder: str | None = "hf:facebook/dinov2-small"
-    """None trains from embeddings alone."""
+    """hf:, timm: or open_clip:, then a name or folder. "none" trains from embeddings alone."""
     clip_encoder: str | None = None
     """`lf-cbm`: the SigLIP or CLIP to imitate. If unset, the encoder if it knows words, or else SigLIP."""
-    image_size: Annotated[Size | None, BeforeValidator(_image_size)] = None
+    image_size: Annotated[Size | None, BeforeValidator(_image_size), Field(title="SIZE")] = None
     """A square's side, or a width and a height such as "448x224". The encoder's own resolution if unset."""
     crop: Annotated[float, Field(ge=0.1, le=1)] | None = None
     """The share of an image's shorter side that the centre crop keeps. The encoder's own if unset."""
     fit: Fit | None = None
-    """How an image takes the shape of `image_size`: its centre is kept, or all of it is padded or squashed.
+    """How an image takes the shape of `image_size`: "crop" keeps its centre, "pad" or "squash" all of it.
     If unset, "pad", unless that shape is square, each image is within a tenth of it and `roi` is unset."""
     roi_margin: Annotated[float, Field(ge=0, le=10)] = 0.25
     """With `roi`: what is kept on every side of a region, as a share of its longer side."""
-    window: tuple[float, float] | None = None
+    window: Annotated[tuple[float, float] | None, Field(title="LOW HIGH")] = None
     """For images of more than 8 bits, the values that become black and white. From the data if unset."""
     features: Literal["pooled", "spatial"] = "pooled"
     """Spatial features add the feature map to the pooled vector, and stay on disk during training."""
@@ -132,6 +133,7 @@ class Settings(_Table):
     flatten: NonNegativeInt = 32
     """How many of the features' principal components are shrunk to the size of the next."""
     embeddings: Path | None = None
+    """An .npz of the encoder's `features` for these `paths`."""
     fine_tune: bool = False
     """Train the encoder too. Other defaults then are 15 epochs, batches of 32, a learning rate of 0.001, and
     no `feature_noise` or `flatten`."""
@@ -143,10 +145,11 @@ class Settings(_Table):
     device: Annotated[str, Field(pattern=r"^(auto|cpu|cuda(:\d{1,2})?)$")] = "auto"
     """cpu, cuda or cuda:N. "auto" is `GCBM_DEVICE` if that is set, or else a GPU that PyTorch can use."""
     precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
-    """Of the encoder, in training. "auto" is bf16 on a GPU that has it, and otherwise fp32."""
+    """Of the encoder, in training: fp32, bf16 or fp16. "auto" is bf16 on a GPU that has it, else fp32."""
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
+    """Of the splits, the first weights and the order of the images."""
     epochs: PositiveInt | None = None
-    """If unset, as many as make about `steps` updates."""
+    """If unset, as many as make about `steps` updates, or fewer for little data."""
     steps: PositiveInt = 2500
     """See `epochs`, of which there are at least 10."""
     calibration_folds: Annotated[int, Field(ge=0, le=20)] = 5

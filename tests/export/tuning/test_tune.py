@@ -206,7 +206,7 @@ def test_a_spatial_model_without_its_data_is_judged_on_agreement(
     [
         {"max_drop": -1},
         {"max_drop": float("nan")},
-        {"max_concept_drop": "1"},
+        {"max_concept_drop": "one"},
         {"minutes": -1},
         {"max_latency": -1},
         {"max_images": 3},
