@@ -1,11 +1,9 @@
 """`python scripts/write_reference.py` writes those pages of docs/reference that come from the code."""
 
-import ast
 import inspect
 from collections import Counter
 from collections.abc import Callable, Container, Iterable, Iterator
 from contextlib import ExitStack
-from itertools import pairwise
 from pathlib import Path
 from typing import Any, Literal, get_args, get_origin
 
@@ -108,15 +106,13 @@ def _docstring(member: object) -> str:
 
 def _parts(record: type[BaseModel], indent: str = "") -> Iterator[str]:
     """A field that holds records lists their fields, and under it come those that have a description."""
-    docstrings = _attribute_docstrings(record)
     for name, field in record.model_fields.items():
         held = [
             one for one in get_args(field.annotation) if inspect.isclass(one) and issubclass(one, BaseModel)
         ]
-        description = field.description or docstrings.get(name, "")
-        if description or not indent:
+        if field.description or not indent:
             yield indent + _item(
-                [name], [f"`{key}`" for one in held for key in one.model_fields], description
+                [name], [f"`{key}`" for one in held for key in one.model_fields], field.description
             )
         for one in held:
             yield from _parts(one, f"{indent}  ")
@@ -138,26 +134,15 @@ def _option(option: Any) -> str:
 
 
 def _fields(model: type[BaseModel], spell: Callable[[str], str] = str, but: Container[str] = ()) -> str:
-    docstrings, lines = _attribute_docstrings(model), []
+    lines = []
     for name, field in model.model_fields.items():
         if name in but or isinstance(field.default, BaseModel):
             continue
         notes = ["false"] if field.default is False else _default(field.default)
         if get_origin(field.annotation) is Literal:
             notes += [f"or {choice}" for choice in get_args(field.annotation) if choice != field.default]
-        lines.append(_item([spell(name)], notes, field.description or docstrings.get(name, "")))
+        lines.append(_item([spell(name)], notes, field.description))
     return "\n".join(lines)
-
-
-def _attribute_docstrings(model: type[BaseModel]) -> dict[str, str]:
-    """Python keeps no docstring of an attribute, so they are read from the source."""
-    found = {}
-    for kind in model.__mro__[: model.__mro__.index(BaseModel)]:
-        for statements in pairwise(ast.walk(ast.parse(inspect.getsource(kind)))):
-            match statements:
-                case ast.AnnAssign(target=ast.Name(id=name)), ast.Expr(value=ast.Constant(value=str(text))):
-                    found[name] = text
-    return found
 
 
 def _default(value: object) -> list[str]:
@@ -167,9 +152,9 @@ def _default(value: object) -> list[str]:
     return ["true" if value is True else str(value)]
 
 
-def _item(names: Iterable[str], notes: list[str], text: str) -> str:
+def _item(names: Iterable[str], notes: list[str], text: str | None) -> str:
     head = ", ".join(f"`{name}`" for name in names) + (f" ({', '.join(notes)})" if notes else "")
-    return f"- {head}: {' '.join(text.split())}".removesuffix(": ")
+    return f"- {head}: {' '.join((text or '').split())}".removesuffix(": ")
 
 
 def pages() -> dict[Path, str]:

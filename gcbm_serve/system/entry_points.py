@@ -58,9 +58,9 @@ ENTRY_POINTS = {
     "predict": EntryPoint(
         "gcbm_serve.commands.predict", "cpu", "Classify images, with or without corrections."
     ),
-    "score": EntryPoint("gcbm_serve.commands.score", "batch", "Score many images, in a job that can resume."),
+    "score": EntryPoint("gcbm_serve.commands.jobs", "batch", "Score many images, in a job that can resume."),
     "drift": EntryPoint(
-        "gcbm_serve.commands.score",
+        "gcbm_serve.commands.jobs",
         "batch",
         "Say how a job's or a service's answers differ from the training data's.",
     ),

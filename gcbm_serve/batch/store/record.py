@@ -1,5 +1,7 @@
 """What a job stores about itself, and what it tells its caller."""
 
+from pydantic import ConfigDict
+
 from gcbm_serve.records.record import Record
 from gcbm_serve.records.trust import Trust
 
@@ -51,6 +53,8 @@ class Completion(Record):
 
 class JobSummary(Record):
     """The counts are for the whole job, however many runs it took. `scored` and the times are this run's."""
+
+    model_config = ConfigDict(use_attribute_docstrings=True)
 
     out: str
     rows: int
