@@ -20,8 +20,7 @@ from gcbm_serve.system.storage import StrPath
 from gcbm_serve.system.terminal import notice
 from training.calibration.answers import reliabilities, with_answers
 from training.calibration.fit import Goals
-from training.calibration.goals import can_retarget, retargeted, without_stale_metrics
-from training.metrics.sensitivities import parse_sensitivities
+from training.calibration.goals import can_retarget, parse_sensitivities, retargeted, without_stale_metrics
 
 _STORE_SUFFIXES = (".sqlite", ".sqlite3", ".db")
 

@@ -1,16 +1,42 @@
-"""What a user has asked of a model: changing it without data, and passing it on to the model's successor."""
+"""What a user asks of a model: reading it, changing it without data, and passing it on to a successor."""
 
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TypeVar
 
 from gcbm_serve.bundle.artifacts import Kind
 from gcbm_serve.bundle.manifest import ModelDescription
-from gcbm_serve.errors import ArtifactError, OutputError
+from gcbm_serve.errors import ArtifactError, OutputError, SettingsError, did_you_mean, quoted
+from gcbm_serve.options.fields import Sensitivities
 from gcbm_serve.records.calibration import TARGET_ACCURACY, Calibration, offsets
 from gcbm_serve.system.terminal import notice
+from gcbm_serve.tables.cells import Names
 from training.calibration.fit import Goals, with_goals
 
 Model = TypeVar("Model", bound=ModelDescription)
+
+
+def parse_sensitivities(given: Sensitivities | None, classes: Sequence[str]) -> dict[str, float]:
+    """From `--sensitivity CLASS=0.95`: each class, as the model spells it, with its target."""
+    if not isinstance(given, Mapping):
+        texts = [given] if isinstance(given, str) else given or []
+        given = dict(map(_pair, texts))
+    known, targets = Names(classes), {}
+    for name, target in given.items():
+        if (found := known.find(str(name))) is None:
+            raise SettingsError(f"The model has no class {quoted(name)}.{did_you_mean(str(name), classes)}")
+        if not isinstance(target, int | float) or not 0 <= target <= 1:
+            raise SettingsError(f"A sensitivity must lie from 0 to 1, as 0.95 does, not {quoted(target)}.")
+        targets[found] = float(target)
+    return targets
+
+
+def _pair(text: str) -> tuple[str, float]:
+    name, equals, value = str(text).rpartition("=")
+    try:
+        return name, float(value if equals else "")
+    except ValueError:
+        raise SettingsError(f"--sensitivity takes CLASS=0.95, not {quoted(text)}.") from None
 
 
 def can_retarget(calibration: Calibration, goals: Goals) -> bool:

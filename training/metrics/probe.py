@@ -23,6 +23,13 @@ _ENOUGH = 400  # Held-out images, after which no further fold is tried.
 _MOST_IMAGES = 10_000
 
 
+def baselines(dataset: Dataset, features: Features, train: Rows, test: Rows) -> dict[str, Probs]:
+    return {
+        "linear_probe": probe(dataset, features, train, test),
+        "majority_class": _majority(dataset, train, test),
+    }
+
+
 def probe(dataset: Dataset, features: Features, train: Rows, test: Rows) -> Probs:
     """`[len(test), C]`: class-weighted logistic regression on the pooled features.
 
@@ -32,7 +39,7 @@ def probe(dataset: Dataset, features: Features, train: Rows, test: Rows) -> Prob
     train = np.random.default_rng(0).permutation(train)[:_MOST_IMAGES]
     labels, probs = dataset.labels[train], np.zeros((len(test), len(dataset.classes)))
     if not np.ptp(labels):
-        return majority(dataset, train, test)
+        return _majority(dataset, train, test)
     if splits := list(_splits(labels, draw_folds(dataset.take(train), _FOLDS, 0))):
         regression = LogisticRegressionCV(Cs=_STRENGTHS, cv=splits, scoring=_balanced_likelihood)
     else:
@@ -44,7 +51,7 @@ def probe(dataset: Dataset, features: Features, train: Rows, test: Rows) -> Prob
     return probs
 
 
-def majority(dataset: Dataset, train: Rows, test: Rows) -> Probs:
+def _majority(dataset: Dataset, train: Rows, test: Rows) -> Probs:
     """Always the commonest class of `train`."""
     return np.eye(len(dataset.classes))[np.full(len(test), np.bincount(dataset.labels[train]).argmax())]
 

@@ -12,11 +12,11 @@ from gcbm_serve.records.concepts import ConceptSchema
 from gcbm_serve.records.contract import Floats
 from gcbm_serve.records.overrides import LEAVE_ALONE
 from gcbm_serve.system.storage import write_text
+from training.calibration.goals import parse_sensitivities
 from training.data import Dataset
 from training.metrics.concepts import attributes
 from training.metrics.intervals import Change, f1_changes
 from training.metrics.reviewers import GATED_SHARE, SimulatedReviews, reviewed
-from training.metrics.sensitivities import parse_sensitivities
 from training.metrics.summary import review_metrics
 from training.reports.comparison.result import (
     ChangedAnswer,

@@ -3,10 +3,8 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import chain
 
 import numpy as np
-from numpy.typing import NDArray
 
 from gcbm_serve.bundle.manifest import ModelDescription
 from gcbm_serve.errors import DataError, SettingsError, quoted
@@ -22,7 +20,7 @@ from training.features.places import with_places
 from training.features.source import FrozenFeatures
 from training.fitting.folds import Folded, draw_folds, restoring
 from training.metrics.classes import Probs
-from training.metrics.probe import majority, probe
+from training.metrics.probe import baselines
 from training.models.inference import TorchHead
 from training.models.inputs import Inputs
 from training.runs.held_out import testing_images, tuning_images
@@ -56,20 +54,21 @@ def tested(opened: OpenedModel, by: str | None) -> Subject:
     dataset = testing_images(opened.read(), opened)
     if by:
         dataset.column(by)  # A wrong name should not cost the encoding of every image.
-    answers, baselines, inputs = opened.answers(dataset), {}, None
+    answers, simpler, inputs = opened.answers(dataset), {}, None
     if opened.on_own_data and not _unfit(opened) and not holds_embeddings(opened.data):
         try:
-            baselines = _baselines_of_test_split(inputs := _own_inputs(opened), dataset)
+            inputs = _own_inputs(opened)
+            simpler = _baselines_of_test_split(inputs, dataset)
         except DataError as error:
             notice(f"There is no linear probe to compare with. {error}")
     maps = (lambda rows: opened.maps(dataset.take(rows))) if opened.description.places else None
     assessment = Assessor(opened.description.calibration)(answers)
-    return Subject(opened, dataset, answers, assessment, baselines, by, maps, inputs=inputs)
+    return Subject(opened, dataset, answers, assessment, simpler, by, maps, inputs=inputs)
 
 
 def cross_validated(opened: OpenedModel, count: int, by: str | None) -> Subject:
     """The run's settings, trained anew without each fold. A fold is calibrated on the others' answers."""
-    if not isinstance(count, int) or count < 2:
+    if count < 2:
         raise SettingsError(f"--folds takes a whole number from 2 up, not {quoted(count)}.")
     if reason := _unfit(opened) or (opened.settings.data.concepts and "its concepts are in words"):
         raise SettingsError(f"--folds can't cross-validate {opened.name}: {reason}.")
@@ -89,8 +88,7 @@ def cross_validated(opened: OpenedModel, count: int, by: str | None) -> Subject:
     answers = folded(folded.states)
     with_own_states = replace(answers, state=opened.run.head.states(features))  # Novelty is the run's.
 
-    assessments, descriptions = [], []
-    baselines = {name: np.zeros(answers.class_logits.shape) for name in ("linear_probe", "majority_class")}
+    assessments, descriptions, simpler = [], [], []
     for number, fold_model in enumerate(folded.models):
         held, others = np.flatnonzero(folds == number), np.flatnonzero(folds != number)
         rest, fold = dataset.take(others), TorchHead(fold_model)
@@ -102,13 +100,16 @@ def cross_validated(opened: OpenedModel, count: int, by: str | None) -> Subject:
         described = calibrate(unweighed, with_own_states.take(others), rest, goals, trained_on)
         assessments.append(Assessor(described.calibration)(with_own_states.take(held)))
         descriptions.append(described)
-        baselines["linear_probe"][held] = probe(dataset, features, others, held)
-        baselines["majority_class"][held] = majority(dataset, others, held)
-    head = replace(folded, descriptions=descriptions)
-    assessment = _interleaved(assessments, restoring(folds))
+        simpler.append(baselines(dataset, features, others, held))
+
+    order = restoring(folds)
+    fields = zip(*assessments, strict=True)
+    probs, novelty, reasons, labels, _ = (np.concatenate(field)[order] for field in fields)
+    assessment = Assessment(probs, novelty, reasons.tolist(), labels, labels)
+    joined = {name: np.concatenate([each[name] for each in simpler])[order] for name in simpler[0]}
     maps = (lambda rows: folded.maps(features[rows], folds[rows])) if model.places else None
-    opened = replace(opened, whole_head=head, run=None)
-    return Subject(opened, dataset, answers, assessment, baselines, by, maps, "out-of-fold")
+    opened = replace(opened, whole_head=replace(folded, descriptions=descriptions), run=None)
+    return Subject(opened, dataset, answers, assessment, joined, by, maps, "out-of-fold")
 
 
 def _unfit(opened: OpenedModel) -> str | None:
@@ -140,25 +141,9 @@ def _baselines_of_test_split(inputs: Inputs, test: Dataset) -> dict[str, Probs]:
         rows = np.array([row_of.get(path, -1) for path in test.paths])
     if len(rows) != len(test) or (rows < 0).any():
         return {}
-    train = np.flatnonzero(dataset.splits != "test")
-    return {
-        "linear_probe": probe(dataset, features, train, rows),
-        "majority_class": majority(dataset, train, rows),
-    }
+    return baselines(dataset, features, np.flatnonzero(dataset.splits != "test"), rows)
 
 
 def _fold_answers(fold: TorchHead, features: Features, own: Outputs, rows: Rows) -> Outputs:
     """A fold's reading of its training images, with the states that the run's novelty measures."""
     return replace(fold(fold.states(features[rows])), state=own.state[rows])
-
-
-def _interleaved(parts: list[Assessment], order: NDArray[np.intp]) -> Assessment:
-    probs, novelty, reasons, labels, _ = zip(*parts, strict=True)
-    joined, decided = list(chain(*reasons)), np.concatenate(labels)[order]
-    return Assessment(
-        np.concatenate(probs)[order],
-        None if novelty[0] is None else np.concatenate(novelty)[order],
-        [joined[row] for row in order],
-        decided,
-        decided,
-    )
