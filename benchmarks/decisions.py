@@ -16,6 +16,7 @@ from starlette.testclient import TestClient
 
 import gcbm_serve
 from benchmarks.checks import Check, conclude
+from benchmarks.tiny import export_tiny_model
 from gcbm_serve.batch.store.results import open_job
 from service.http.messages import Remark
 from service.review.app import PAGE_ROWS, review_app
@@ -23,7 +24,6 @@ from service.review.queue import Queue
 from service.review.session import ReviewSession
 from service.review.tracker import Viewer
 
-_BUNDLE = Path(__file__).parents[1] / "tests/formats/1/bundle"
 _FEW = 100
 _ROUNDS = 600
 """Enough for the long table to be written in the background several times meanwhile."""
@@ -34,7 +34,8 @@ def main(
 ) -> None:
     """Each job has one decision for each of its images. The two reviews take their requests by turns."""
     with TemporaryDirectory() as scratch:
-        sessions = {count: _decided_job(Path(scratch, str(count)), count) for count in (_FEW, many)}
+        bundle = export_tiny_model(Path(scratch))
+        sessions = {count: _decided_job(bundle, Path(scratch, str(count)), count) for count in (_FEW, many)}
         clients = {
             count: TestClient(review_app(session, ""), "http://127.0.0.1")
             for count, session in sessions.items()
@@ -73,14 +74,14 @@ def main(
     )
 
 
-def _decided_job(folder: Path, count: int) -> ReviewSession:
+def _decided_job(bundle: Path, folder: Path, count: int) -> ReviewSession:
     """One real decision is copied to every other image, which is far quicker than making each."""
     (folder / "images").mkdir(parents=True)
     Image.new("RGB", (8, 8), "red").save(file := io.BytesIO(), "PNG")
     images = {f"{number}.png": file.getvalue() + str(number).encode() for number in range(count)}
     for name, content in images.items():
         (folder / "images" / name).write_bytes(content)
-    gcbm_serve.score(_BUNDLE, folder / "images", folder / "scores", keep_state=True)
+    gcbm_serve.score(bundle, folder / "images", folder / "scores", keep_state=True)
     job = open_job(folder / "scores")
     queue = Queue(job, everything=True)
     session = ReviewSession(job, queue, None, None)

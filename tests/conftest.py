@@ -1,5 +1,6 @@
 import functools
 import gc
+import hashlib
 import json
 import os
 import shutil
@@ -16,9 +17,18 @@ from gcbm_serve import Predictor
 from gcbm_serve.commands.main import main
 from training.demo.signs import draw_dataset
 
-FORMAT_1 = Path(__file__).parent / "formats" / "1"
+ROOT = Path(__file__).parents[1]
+FORMAT_1 = ROOT / "tests/formats/1"
+MAKERS = (
+    *(f"{package}/**/*.py" for package in ("gcbm_serve", "training", "export")),
+    *("pyproject.toml", "tests/conftest.py", "tests/tracing.py", "tests/tuning.py"),
+)
+"""The files on which the `kept` models depend."""
 NO_REAL_DATA = "GCBM_TEST_DATA doesn't name the folder of real test data (see docs/development.md)"
-LONGEST_FIRST = ("training/test_registry.py", "service/", "doors/", "export/", "test_", "training/")
+LONGEST_FIRST = (
+    *("release/", "service/", "test_real_data.py", "training/models/test_families.py"),
+    *("test_", "doors/", "export/", "training/", "gcbm_serve/batch/"),
+)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
@@ -79,23 +89,39 @@ def made_once(request, tmp_path_factory):
     shared = (base.parent if hasattr(request.config, "workerinput") else base) / "shared"
     shared.mkdir(exist_ok=True)
 
-    def folder_of(name, fill):
-        folder, done = shared / name, shared / f"{name}.done"
-        with FileLock(shared / f"{name}.lock"):
-            if not done.exists():
-                shutil.rmtree(folder, ignore_errors=True)
-                folder.mkdir()
-                fill(folder)
-                done.touch()
-        return folder
-
-    return folder_of
+    return functools.partial(_filled_once, shared)
 
 
 @pytest.fixture(scope="session")
-def signs(made_once):
+def kept():
+    """As `made_once`, but the folder lasts until the code changes, so that a lone test need not train."""
+    digest = hashlib.sha256(sys.prefix.encode())
+    for file in sorted(file for pattern in MAKERS for file in ROOT.glob(pattern)):
+        digest.update(file.read_bytes())
+    home = ROOT / ".pytest_cache/models"
+    home.mkdir(parents=True, exist_ok=True)
+    for outdated in sorted(home.iterdir(), key=os.path.getmtime)[:-3]:
+        if outdated.name != digest.hexdigest():
+            shutil.rmtree(outdated, ignore_errors=True)
+    (home / digest.hexdigest()).mkdir(exist_ok=True)
+    return functools.partial(_filled_once, home / digest.hexdigest())
+
+
+def _filled_once(parent, name, fill):
+    folder, done = parent / name, parent / f"{name}.done"
+    with FileLock(parent / f"{name}.lock"):
+        if not done.exists():
+            shutil.rmtree(folder, ignore_errors=True)
+            folder.mkdir()
+            fill(folder)
+            done.touch()
+    return folder
+
+
+@pytest.fixture(scope="session")
+def signs(kept):
     """The table of 200 drawn road signs. Their images are not square."""
-    return made_once("signs", lambda folder: draw_dataset(folder, per_class=20)) / "signs.csv"
+    return kept("signs", lambda folder: draw_dataset(folder, per_class=20)) / "signs.csv"
 
 
 @pytest.fixture(scope="session")
@@ -110,15 +136,32 @@ def tiny_encoder():
 
 
 @pytest.fixture(scope="session")
-def tiny_bundle():
-    """A `graph-cbm` on the tiny encoder, trained on drawn road signs."""
-    return FORMAT_1 / "bundle"
+def tiny_bundle(kept, signs, tiny_encoder):
+    """A `graph-cbm` on the tiny encoder that is well above chance on the signs. Its `run` is beside it."""
+    options = {"epochs": 60, "feature_noise": 0.1, "learning_rate": 0.02, "layer": {"hidden_size": 64}}
+
+    def fill(folder):
+        run = gcbm_serve.train(signs, folder / "run", encoder=tiny_encoder, calibration_folds=0, **options)
+        gcbm_serve.export(run, folder / "bundle")
+
+    return kept("tiny", fill) / "bundle"
 
 
 @pytest.fixture(scope="session")
-def cascade_bundle():
-    """A tuned and calibrated bundle of two stages."""
-    return FORMAT_1.parent / "tuned/1/bundle"
+def tiny_run(tiny_bundle):
+    return tiny_bundle.with_name("run")
+
+
+@pytest.fixture(scope="session")
+def cascade_bundle(kept, tiny_run):
+    """The tiny run, tuned to two stages."""
+
+    def fill(folder):
+        from tests.tuning import tune_to_cascade
+
+        tune_to_cascade(tiny_run, folder / "bundle")
+
+    return kept("cascade", fill) / "bundle"
 
 
 @pytest.fixture(scope="session")
@@ -127,27 +170,28 @@ def predictor(tiny_bundle):
 
 
 @pytest.fixture(scope="session")
-def calibrated(tiny_bundle, signs, sign_images, tmp_path_factory):
-    """The tiny bundle, calibrated. No target is within its reach, so the threshold is a median."""
-    folder = shutil.copytree(tiny_bundle, tmp_path_factory.mktemp("calibrated") / "bundle")
-    gcbm_serve.calibrate(folder, signs)
-    answers = Predictor.load(folder).predict_batch(sign_images[:8])
-    manifest = json.loads((folder / "manifest.json").read_text())
-    manifest["triage"]["threshold"]["confidence"] = np.median([answer.confidence for answer in answers])
-    (folder / "manifest.json").write_text(json.dumps(manifest))
-    return folder
+def calibrated(kept, tiny_bundle, sign_images):
+    """The tiny bundle reaches no target, and marks every answer. This copy marks about half of them."""
 
+    def fill(folder):
+        answers = Predictor.load(tiny_bundle).predict_batch(sign_images[:8])
+        file = shutil.copytree(tiny_bundle, folder / "bundle") / "manifest.json"
+        manifest = json.loads(file.read_text())
+        manifest["triage"]["threshold"]["confidence"] = np.median([answer.confidence for answer in answers])
+        file.write_text(json.dumps(manifest))
 
-@pytest.fixture(scope="session")
-def tiny_run():
-    """The run behind `tiny_bundle`. Its images are gone, and its encoder has moved to `tiny_encoder`."""
-    return FORMAT_1 / "run"
+    return kept("calibrated", fill) / "bundle"
 
 
 @pytest.fixture(scope="session")
 def frozen_bundle():
     """For tests of old files: a bundle of format 1, with no calibration, no weighing and no test image."""
     return FORMAT_1 / "bundle"
+
+
+@pytest.fixture(scope="session")
+def frozen_predictor(frozen_bundle):
+    return Predictor.load(frozen_bundle)
 
 
 @pytest.fixture(scope="session")
@@ -211,7 +255,7 @@ def traced_once(made_once):
 
 
 @pytest.fixture(scope="session")
-def exported(made_once, signs, tiny_encoder, tiny_clip, phrases):
+def exported(made_once, tiny_bundle, signs, tiny_encoder, tiny_clip, phrases):
     """The bundle of any model, trained briefly on the signs. Its run lies beside it, as `run`."""
 
     def export(model, folder):
@@ -223,7 +267,12 @@ def exported(made_once, signs, tiny_encoder, tiny_clip, phrases):
         run = gcbm_serve.train(signs, folder / "run", model=model, epochs=10, calibration_folds=2, **options)
         gcbm_serve.export(run, folder / "bundle")
 
-    return lambda model: made_once(model, functools.partial(export, model)) / "bundle"
+    def bundle_of(model):
+        if model == "graph-cbm":
+            return tiny_bundle
+        return made_once(model, functools.partial(export, model)) / "bundle"
+
+    return bundle_of
 
 
 @pytest.fixture(scope="session")

@@ -54,7 +54,7 @@ def _write_workbook(folder, signs):
 
 
 @pytest.fixture(scope="module")
-def files(quickly, signs, tiny_bundle, phrases, tmp_path_factory):
+def files(quickly, signs, phrases, tmp_path_factory):
     """What the pages take for granted. Their cells are road signs under other names."""
     folder = shutil.copytree(signs.parent, tmp_path_factory.mktemp("manual"), dirs_exist_ok=True)
     table = signs.read_text()
@@ -76,11 +76,11 @@ def files(quickly, signs, tiny_bundle, phrases, tmp_path_factory):
 
     _write_workbook(folder, signs)
 
-    for name in ("cells", "v1"):
-        run = gcbm_serve.train(folder / "labels.csv", folder / "runs" / name, **quickly)
+    for name, data, fit in (("cells", "labels.csv", "pad"), ("signs", "signs.csv", "crop")):
+        run = gcbm_serve.train(folder / data, folder / "runs" / name, fit=fit, calibration_folds=2, **quickly)
         gcbm_serve.export(run, folder / "bundles" / name)
+    gcbm_serve.export(shutil.copytree(folder / "runs/cells", folder / "runs/v1"), folder / "bundles/v1")
     shutil.copytree(folder / "bundles/cells", folder / "blood-cells")
-    shutil.copytree(tiny_bundle, folder / "bundles/signs")
     return folder
 
 

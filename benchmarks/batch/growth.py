@@ -13,9 +13,9 @@ from typing import Annotated
 import typer
 
 from benchmarks.checks import Check, conclude
+from benchmarks.tiny import export_tiny_model
 
 GROWTH = 10
-_TINY = Path(__file__).parents[2] / "tests/formats/1"
 _LINKS_A_FILE = 1000
 # What follows `gcbm score BUNDLE`, in the folder of `_write_inputs`.
 _JOBS = {
@@ -33,9 +33,10 @@ def growth(images: Annotated[int, typer.Option(min=10, help="Images in the small
     print(f"| {sizes[0]:,} and {sizes[1]:,} images | Seconds | Peak MB | Each further image, ms |")
     print(f"{'|---' * 4}|")
     with TemporaryDirectory() as scratch:
-        folders = [_write_inputs(Path(scratch, str(size)), size) for size in sizes]
+        bundle, image = export_tiny_model(Path(scratch)), Path(scratch, "images/0001.jpg")
+        folders = [_write_inputs(Path(scratch, str(size)), image, size) for size in sizes]
         for name, arguments in _JOBS.items():
-            (short, small), (long, large) = (_measure(folder, arguments) for folder in folders)
+            (short, small), (long, large) = (_measure(bundle, folder, arguments) for folder in folders)
             each = 1000 * (long - short) / (sizes[1] - sizes[0])
             print(f"| {name} | {short:.1f} and {long:.1f} | {small:.0f} and {large:.0f} | {each:.3f} |")
             checks.append(Check(f"{name}: time grows by", long / short, "<=", 1.2 * GROWTH))
@@ -43,7 +44,7 @@ def growth(images: Annotated[int, typer.Option(min=10, help="Images in the small
     conclude(checks)
 
 
-def _write_inputs(folder: Path, count: int) -> Path:
+def _write_inputs(folder: Path, image: Path, count: int) -> Path:
     (folder / "images").mkdir(parents=True)
     names = [f"images/{number:07}.jpg" for number in range(count)]
     with tarfile.open(folder / "shard.tar", "w", dereference=True, format=tarfile.USTAR_FORMAT) as shard:
@@ -51,16 +52,16 @@ def _write_inputs(folder: Path, count: int) -> Path:
             if number % _LINKS_A_FILE:
                 (folder / name).hardlink_to(folder / names[number - 1])
             else:
-                shutil.copyfile(_TINY / "sign.jpg", folder / name)
+                shutil.copyfile(image, folder / name)
             shard.add(folder / name, name)
     (folder / "table.csv").write_text("path,id\n" + "".join(f"{name},{n}\n" for n, name in enumerate(names)))
     (folder / "fixes.csv").write_text("path,colour\n" + "".join(f"{name},blue\n" for name in names[::10]))
     return folder
 
 
-def _measure(folder: Path, arguments: str) -> tuple[float, float]:
+def _measure(bundle: Path, folder: Path, arguments: str) -> tuple[float, float]:
     """Seconds, and the peak in megabytes."""
-    command = [sys.executable, "-m", "benchmarks.batch.peak", "score", str(_TINY / "bundle")]
+    command = [sys.executable, "-m", "benchmarks.batch.peak", "score", str(bundle)]
     environment = os.environ | {"PYTHONPATH": str(Path(__file__).parents[2])}
     start = time.perf_counter()
     result = subprocess.run(

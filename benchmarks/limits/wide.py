@@ -8,11 +8,11 @@ import numpy as np
 from PIL import Image
 
 import gcbm_serve
+from benchmarks.tiny import ENCODER
 
 CONCEPTS, CLASSES = 400, 200
 NAMES = [f"part_{k // 10}::value_{k % 10}" for k in range(CONCEPTS)]
 
-_ENCODER = Path(__file__).parents[2] / "tests/formats/1/encoder"
 _PER_CLASS = 6
 
 
@@ -30,6 +30,6 @@ def export_wide_model(folder: Path) -> Path:
         csv.writer(table).writerows(rows)
     quickly: dict[str, Any] = {"image_size": 224, "steps": 20, "calibration_folds": 0}
     run = gcbm_serve.train(
-        folder / "wide.csv", folder / "run", encoder=f"hf:{_ENCODER}", model="graph-located", **quickly
+        folder / "wide.csv", folder / "run", encoder=ENCODER, model="graph-located", **quickly
     )
     return gcbm_serve.export(run, folder / "bundle")

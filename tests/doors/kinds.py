@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from functools import partial
 
 import numpy as np
 import pytest
@@ -11,15 +12,14 @@ import transformers as hf
 import gcbm_serve
 from export.checks.fidelity import LIMITS, Tolerances
 from export.qualification.doors.trials import trials_of
-from export.tuning import reduction, search, small_student, tune
-from export.tuning.profiler import Profiler
+from export.tuning import search, small_student, tune
 from gcbm_serve import Predictor
-from tests.export.tuning.test_tune import by_arithmetic
 from tests.training.encoders.test_processors import saved
+from tests.tuning import tune_to, tune_to_cascade
 from training.settings.families import FAMILIES
 
 VARIANTS = ["fp32", *LIMITS]
-_QUICKLY = {"epochs": 10, "calibration_folds": 2, "layer": {"hidden_size": 16}}
+_QUICKLY = {"epochs": 10, "calibration_folds": 2, "layer": {"hidden_size": 64}}
 
 
 class Workshop:
@@ -54,13 +54,10 @@ class Workshop:
 
     def with_target(self, variant, folder):
         self.family("graph-cbm", variant, folder)
-        gcbm_serve.calibrate(folder / "bundle", self._signs, sensitivity={"stop": 0.3})
+        gcbm_serve.calibrate(folder / "bundle", self._signs, sensitivity={"stop": 0.9})
 
     def cascade(self, variant, folder):
-        with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(tune, "EXPLORERS", [reduction.try_reductions])
-            patch.setattr(reduction, "_LARGER_SIZES", ())
-            self._tune("cascade", variant, folder, lambda plan: plan.cascade, max_drop=0, crop=False)
+        self._tuned("cascade", variant, folder, tune_to_cascade)
 
     def student(self, variant, folder):
         torch.manual_seed(0)
@@ -73,23 +70,16 @@ class Workshop:
             patch.setattr("training.fitting.distillation._LEAST_STEPS", 100)
             patch.setattr(search, "LEAST_NOVEL_KEPT", 0)
             options = {"student": f"hf:{folder / 'small'}", "max_drop": 100}
-            self._tune("student", variant, folder, lambda plan: plan.main.student, **options)
+            self._tuned(
+                "student", variant, folder, partial(tune_to, lambda plan: plan.main.student, **options)
+            )
 
-    def _tune(self, kind, variant, folder, is_wanted, **options):
-        """The wanted plan is written, whether or not it passes. Tuning itself chooses fp32 or int8."""
-        if variant not in ("fp32", "int8"):
-            fp32 = self.bundle(kind, "fp32")
-            return gcbm_serve.export(fp32, folder / "bundle", precision=variant)
-        with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(Profiler, "seconds", by_arithmetic)
-            patch.setattr(Profiler, "int8_holds", lambda _: True)
-            best = property(lambda found: [found.tuning.tried[0], *filter(is_wanted, found.tuning.tried)][-1])
-            patch.setattr(search.Search, "best", best)
-            run = self._exported("graph-cbm").with_name("run")
-            bundle = gcbm_serve.tune(run, folder / "bundle", int8=variant == "int8", **options)
-        manifest = Predictor.load(bundle, "cpu").manifest
-        assert (manifest.precision, bool(is_wanted(manifest.tuning.chosen))) == (variant, True)
-        return bundle
+    def _tuned(self, kind, variant, folder, tune_it):
+        """Tuning itself chooses fp32 or int8."""
+        if variant in ("fp32", "int8"):
+            tune_it(self._exported("graph-cbm").with_name("run"), folder / "bundle", variant)
+        else:
+            gcbm_serve.export(self.bundle(kind, "fp32"), folder / "bundle", precision=variant)
 
     def _run(self, name, table_in, **options):
         def train(folder):

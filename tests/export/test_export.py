@@ -74,15 +74,15 @@ def test_a_bundle_is_portable(bundle, tiny_encoder):
 
 
 def test_without_its_images_a_run_is_checked_on_synthetic_ones(
-    gcbm, tiny_run, tiny_encoder, predictor, tmp_path
+    gcbm, frozen_run, tiny_encoder, frozen_predictor, tmp_path
 ):
     assert (
-        "synthetic" in gcbm("export", tiny_run, "--out", tmp_path / "bundle", "--encoder", tiny_encoder).err
+        "synthetic" in gcbm("export", frozen_run, "--out", tmp_path / "bundle", "--encoder", tiny_encoder).err
     )
     manifest = json.loads((tmp_path / "bundle/manifest.json").read_text())
     assert manifest["provenance"]["parity"]["synthetic"]
-    assert manifest["model_id"] == predictor.model_id
-    assert "--force" in gcbm("export", tiny_run, "--out", tmp_path / "bundle", code=2).err
+    assert manifest["model_id"] == frozen_predictor.model_id
+    assert "--force" in gcbm("export", frozen_run, "--out", tmp_path / "bundle", code=2).err
 
 
 def test_no_bundle_is_written_if_the_graphs_disagree_with_pytorch(bundle, tmp_path, monkeypatch):

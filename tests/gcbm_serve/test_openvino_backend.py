@@ -12,16 +12,20 @@ from gcbm_serve import BackendError, Predictor
 from gcbm_serve.backends.openvino import OpenVinoBackend
 from gcbm_serve.backends.self_test import differences
 from gcbm_serve.bundle.opening import Bundle, open_bundle
-from tests.conftest import FORMAT_1
 from tests.nvidia.variants import variant_of
 
 
 @pytest.mark.parametrize(
     ("kind", "precision", "tolerance"),
-    [(".", "fp32", 1e-4), ("weighed", "fp32", 1e-4), ("located", "fp32", 1e-4), (".", "fp16", 0.02)],
+    [
+        ("tiny_bundle", "fp32", 1e-4),
+        ("frozen_bundle", "fp32", 1e-4),
+        ("located", "fp32", 1e-4),
+        ("tiny_bundle", "fp16", 0.02),
+    ],
 )
-def test_it_gives_the_cpus_answers(kind, precision, tolerance, sign_images, tmp_path):
-    bundle = FORMAT_1.parent / kind / "1/bundle"
+def test_it_gives_the_cpus_answers(kind, precision, tolerance, sign_images, tmp_path, request):
+    bundle = request.getfixturevalue(kind)
     if precision != "fp32":
         bundle = variant_of(bundle, tmp_path / "Vögel 鳥", precision, sign_images)
     ours, cpu = (Predictor.load(bundle, name) for name in ("openvino", "cpu"))

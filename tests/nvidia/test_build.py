@@ -24,7 +24,7 @@ def test_the_command_builds_without_torch(bundle):
     result = subprocess.run(command, capture_output=True, text=True, check=False)
     assert result.returncode == 0, result.stderr
     (index,) = (json.loads(path.read_text()) for path in bundle.glob("engines/*/engine.json"))
-    assert index["graph_sha256"] == file_sha256(bundle / "model.onnx")
+    assert index["graph_sha256"] == open_bundle(bundle).manifest.plain_files["model.onnx"]
     assert (index["host"]["gpu"] is None) == (index["fidelity"] is None) == ("not been run" in result.stderr)
 
 
@@ -55,6 +55,7 @@ def test_options_reach_the_fake_builder(bundle, fake_trt, gcbm, tmp_path, sign_i
     assert config.shapes == {
         "pixels": ((1, 32, 32, 3), (2, 32, 32, 3), (8, 32, 32, 3)),
         "concept_override": ((1, 13), (2, 13), (8, 13)),
+        "trust": ((1,), (2,), (8,)),
     }
     assert config.flags == {fake_trt.BuilderFlag.VERSION_COMPATIBLE}
     assert config.limits == {fake_trt.MemoryPoolType.WORKSPACE: 3 * 2**20}

@@ -62,11 +62,9 @@ def elsewhere(tmp_path, monkeypatch):
 
 
 @pytest.fixture(scope="session")
-def dist(tmp_path_factory):
+def dist(made_once):
     """The folder with the sdist, and the wheel that was built from it."""
-    folder = tmp_path_factory.mktemp("dist")
-    run(sys.executable, "-m", "build", "--outdir", folder, ROOT)
-    return folder
+    return made_once("dist", lambda folder: run(sys.executable, "-m", "build", "--outdir", folder, ROOT))
 
 
 @pytest.fixture(scope="session")
@@ -76,14 +74,17 @@ def wheel(dist):
 
 
 @pytest.fixture(scope="session")
-def repository(tmp_path_factory):
+def repository(made_once):
     """The working tree as one commit, so that what is not yet committed is checked too."""
-    folder = tmp_path_factory.mktemp("repository")
-    git = ["git", "-C", folder, "--work-tree", ROOT, "-c", "user.name=test", "-c", "user.email=test@invalid"]
-    run("git", "init", folder)
-    run(*git, "add", "--all")
-    run(*git, "commit", "--no-verify", "--no-gpg-sign", "--message", "Snapshot")
-    return folder
+
+    def commit(folder):
+        git = ["git", "-C", folder, "--work-tree", ROOT]
+        author = ["-c", "user.name=test", "-c", "user.email=test@invalid"]
+        run("git", "init", folder)
+        run(*git, "add", "--all")
+        run(*git, *author, "commit", "--no-verify", "--no-gpg-sign", "--message", "Snapshot")
+
+    return made_once("repository", commit)
 
 
 @pytest.fixture(scope="session")
@@ -99,7 +100,7 @@ def full(request, tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def bare(repository, tmp_path_factory):
+def bare(repository, made_once):
     """The `cpu` extra from a git URL, with dependencies of its own."""
     url = f"git+file://localhost{repository}"  # Older pips refuse a URL without a host after the @.
-    return Environment.holding(tmp_path_factory.mktemp("bare"), f"gcbm-serve[cpu] @ {url}")
+    return Environment(made_once("bare", lambda new: Environment.holding(new, f"gcbm-serve[cpu] @ {url}")))

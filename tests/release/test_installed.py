@@ -45,10 +45,10 @@ print(json.dumps([sys.path, [package.__path__[0] for package in (export, gcbm_se
     assert ROOT not in [Path(entry).resolve() for entry in search_path]
 
 
-def test_the_cpu_extra_predicts_without_torch(bare, tiny_bundle, predictor):
+def test_the_cpu_extra_predicts_without_torch(bare, tiny_bundle, sign_images, predictor):
     installed = {path.name.partition("-")[0] for path in bare.packages.glob("*.dist-info")}
     assert installed & {"onnxruntime", "torch", "pyarrow", "bentoml", "ray"} == {"onnxruntime"}
-    image = tiny_bundle.with_name("sign.jpg")
+    image = sign_images[1]
     answer = json.loads(bare.gcbm("predict", tiny_bundle, image, "--set", "shape=square", "--json"))
     assert answer["logit"] == pytest.approx(predictor.predict(image, {"shape": "square"}).logit, abs=1e-4)
     found = {one["subject"]: one["status"] for one in json.loads(bare.gcbm("doctor", tiny_bundle, "--json"))}
@@ -61,11 +61,11 @@ def test_the_demo(full):
     assert "POST /intervene" in full.gcbm("demo")
 
 
-def test_bentoml_serves_the_packaged_model_and_the_console(full, tiny_bundle):
+def test_bentoml_serves_the_packaged_model_and_the_console(full, sign_images):
     command = [full.program("python"), "-m", "bentoml", "serve", "service:svc"]
     with serving(command) as server, client_of(server.url) as client:
         assert client.get("/model").json()["example"] == "birds"
-        answer = client.post("/predict", files={"image": tiny_bundle.with_name("sign.jpg").read_bytes()})
+        answer = client.post("/predict", files={"image": sign_images[1].read_bytes()})
         assert len(answer.json()["concepts"]) == 112
         assert_serves_the_console(client, full)
     for name in packaged_runs():

@@ -134,6 +134,13 @@ def server(tiny_bundle, tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def frozen_server(frozen_bundle):
+    """For tests of a bundle that was never calibrated."""
+    with local_server(frozen_bundle) as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
 def api_key():
     return _KEY
 

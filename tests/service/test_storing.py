@@ -40,8 +40,8 @@ def write(file, text):
     file.write_text(text)
 
 
-def test_a_tag_works_in_place_of_a_folder(gcbm, bundle, predictor, tiny_bundle):
-    tag, image = gcbm("store", bundle, "signs").out.strip(), tiny_bundle.with_name("sign.jpg")
+def test_a_tag_works_in_place_of_a_folder(gcbm, bundle, predictor, sign_images):
+    tag, image = gcbm("store", bundle, "signs").out.strip(), sign_images[1]
     shutil.rmtree(bundle)
     for source in (tag, "signs:latest"):
         assert Predictor.load(source).predict(image) == predictor.predict(image)
@@ -49,10 +49,12 @@ def test_a_tag_works_in_place_of_a_folder(gcbm, bundle, predictor, tiny_bundle):
     assert json.loads(gcbm("inspect", tag, "--json").out)["model_id"] == predictor.model_id
 
 
-def test_a_job_keeps_its_version_when_latest_moves_on(gcbm, tiny_bundle, cascade_bundle, predictor):
+def test_a_job_keeps_its_version_when_latest_moves_on(
+    gcbm, tiny_bundle, cascade_bundle, predictor, sign_images
+):
     gcbm("store", tiny_bundle, "signs:v1")
     Path("images").mkdir()
-    shutil.copy(tiny_bundle.with_name("sign.jpg"), "images")
+    shutil.copy(sign_images[1], "images")
     gcbm_serve.score("signs:latest", "images", "scores.csv")
     gcbm("store", cascade_bundle, "signs:latest")
     assert open_bundle("signs:latest").manifest.cascade

@@ -72,7 +72,7 @@ def test_a_region_gives_the_very_pixels_of_the_runtime_or_is_refused_as_there(ma
     check()
 
 
-@pytest.mark.parametrize("name", ["tiny_bundle", "calibrated", "cascade_bundle"])
+@pytest.mark.parametrize("name", ["frozen_bundle", "calibrated", "cascade_bundle"])
 def test_it_answers_as_the_predictor(name, request, sign_images, tmp_path):
     bundle = request.getfixturevalue(name)
     graph, predictor = gcbm_serve.export(bundle, portable=tmp_path / "p.onnx"), Predictor.load(bundle)
@@ -96,7 +96,7 @@ def test_it_answers_as_the_predictor(name, request, sign_images, tmp_path):
         np.testing.assert_allclose(found["concept_probs"], concepts, atol=1e-3)
         if predictor.manifest.calibration.is_fitted:
             assert found["novelty"] == pytest.approx([one.novelty for one in expected], abs=1e-4)
-    assert ("novelty" in found) == (name != "tiny_bundle")
+    assert ("novelty" in found) == (name != "frozen_bundle")
     if name == "calibrated":
         assert reasons == {None, "novel", "low_confidence", "disputed"}
 
@@ -171,4 +171,4 @@ def test_doctor_checks_the_test_image(exported, gcbm, tmp_path, monkeypatch):
     Image.open(bundle / "example/image.png").rotate(9).save(bundle / "example/image.png")
     assert "preprocessing" in broken(code=1)
     (bundle / "example/expected.json").write_text("{}")
-    assert "expected.json can't be read" in gcbm("doctor", bundle, code=2).err
+    assert "its test image can't be read" in gcbm("doctor", bundle, code=2).err

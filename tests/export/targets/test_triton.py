@@ -43,5 +43,5 @@ def test_force_replaces_our_repository_and_nothing_else(theirs, tiny_bundle, tmp
     gcbm("export", tiny_bundle, "--triton", tmp_path, "--force")
     (tmp_path / theirs).parent.mkdir(parents=True, exist_ok=True)
     (tmp_path / theirs).write_text("theirs")
-    assert "Write to a new folder" in gcbm("export", tiny_bundle, "--triton", tmp_path, "--force", code=2).err
+    assert "Choose another folder" in gcbm("export", tiny_bundle, "--triton", tmp_path, "--force", code=2).err
     assert (tmp_path / theirs).read_text() == "theirs"

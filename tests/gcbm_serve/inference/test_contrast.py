@@ -51,14 +51,14 @@ def test_the_flips_give_the_other_class_and_none_is_spare(model, sign_images):
     assert (itself.margin, itself.flips) == (0, [])
 
 
-def test_the_command_and_mistakes(gcbm, exported, model, predictor, sign_images):
+def test_the_command_and_mistakes(gcbm, exported, model, frozen_predictor, sign_images):
     command = "predict", exported("graph-cbm"), sign_images[0], "--versus"
     other = model.predict(sign_images[0]).classes[1].name
     assert "Speaks for" in gcbm(*command, other).out
     assert json.loads(gcbm(*command, other, "--json").out)["contrast"]["class"] == other
     assert "Did you mean 'stop'" in gcbm(*command, "stopp", code=2).err
     with pytest.raises(SettingsError, match="gcbm calibrate"):
-        predictor.predict(sign_images[0], versus="stop")
+        frozen_predictor.predict(sign_images[0], versus="stop")
 
 
 def test_where_answers_count_for_nothing_the_flips_say_that_they_need_trust(model, sign_images):

@@ -64,12 +64,17 @@ def test_propagated_lists_the_other_concepts_that_moved(predictor, sign_images):
 
 
 def test_a_suggestion_is_scored_by_the_expected_change(predictor, sign_images):
-    first = predictor.predict(sign_images[3], suggest=9, top_k=10)
-    classes = {c.name: c.probability for c in first.classes}
+    first = predictor.predict(sign_images[3], suggest=9, top_k=10, trust=1)
+
+    def uncalibrated(prediction):
+        by_name = sorted(prediction.classes, key=lambda c: c.name)
+        powers = np.array([c.probability for c in by_name]) ** predictor.manifest.calibration.temperature
+        return powers / powers.sum()
+
     expected = 0
     for value in ("arrow", "bar", "cross", "none"):
-        after = predictor.intervene(first, {"symbol": value}, top_k=10).classes
-        divergence = sum(c.probability * np.log(c.probability / classes[c.name]) for c in after)
+        after = uncalibrated(predictor.intervene(first, {"symbol": value}, top_k=10, trust=1))
+        divergence = after @ np.log(after / uncalibrated(first))
         expected += first.concept(f"symbol::{value}").probability * divergence
     scores = {suggestion.name: suggestion.score for suggestion in first.suggestions}
     assert scores["symbol"] == pytest.approx(expected, rel=1e-3)
@@ -136,7 +141,7 @@ def edit_manifest(folder, **changes):
         (lambda folder: (folder / "manifest.json").write_text("[]"), "no valid format_version"),
         (lambda folder: edit_manifest(folder, format_version=99, classes=None), "newer than this release"),
         (lambda folder: edit_manifest(folder, classes=None), "classes"),
-        (lambda folder: edit_manifest(folder, classes=["a", "b"]), "doesn't describe"),
+        (lambda folder: edit_manifest(folder, classes=["a", "b"]), "is for other classes"),
         (lambda folder: edit_manifest(folder, files={}), "doesn't match its hash"),
         (shutil.rmtree, "not a bundle or a run"),
     ],
@@ -144,6 +149,12 @@ def edit_manifest(folder, **changes):
 def test_a_damaged_bundle_is_refused(tiny_bundle, tmp_path, damage, message):
     damage(shutil.copytree(tiny_bundle, tmp_path / "bundle"))
     with pytest.raises(gcbm_serve.ArtifactError, match=message):
+        Predictor.load(tmp_path / "bundle")
+
+
+def test_with_no_weighing_to_tell_it_the_graph_shows_that_the_classes_are_wrong(frozen_bundle, tmp_path):
+    edit_manifest(shutil.copytree(frozen_bundle, tmp_path / "bundle"), classes=["a", "b"])
+    with pytest.raises(gcbm_serve.ArtifactError, match="doesn't describe"):
         Predictor.load(tmp_path / "bundle")
 
 

@@ -1,4 +1,4 @@
-"""Answers as evidence, on a released bundle that `gcbm calibrate` has equipped."""
+"""Answers as evidence."""
 
 import csv
 import json
@@ -28,9 +28,15 @@ def described(row):
     return {name: row[name] for name in ("shape", "colour", "red_border", "symbol")}
 
 
-def test_at_a_trust_of_1_an_equipped_bundle_answers_as_before(model, predictor, sign_images):
+def test_at_a_trust_of_1_an_equipped_bundle_answers_as_before(
+    frozen_bundle, frozen_predictor, signs, sign_images, tmp_path
+):
+    gcbm_serve.calibrate(shutil.copytree(frozen_bundle, tmp_path / "bundle"), signs)
+    model = Predictor.load(tmp_path / "bundle")
     for image in sign_images[::40]:
-        before, after = (each.predict(image, {"shape": "square"}, trust=1) for each in (predictor, model))
+        before, after = (
+            each.predict(image, {"shape": "square"}, trust=1) for each in (frozen_predictor, model)
+        )
         assert (after.label, after.state, after.label_if_trusted) == (before.label, before.state, None)
         assert after.logit == pytest.approx(before.logit, abs=1e-5)
         assert [c.probability for c in after.concepts] == pytest.approx(
@@ -85,10 +91,10 @@ def test_a_bad_trust_is_named(model, sign_images, trust):
         model.predict(sign_images[0], {"shape": "square"}, trust=trust)
 
 
-def test_a_released_bundle_says_how_to_be_equipped(predictor, sign_images):
-    assert predictor.predict(sign_images[0], {"shape": "square"}).trust == 1
+def test_a_released_bundle_says_how_to_be_equipped(frozen_predictor, sign_images):
+    assert frozen_predictor.predict(sign_images[0], {"shape": "square"}).trust == 1
     with pytest.raises(SettingsError, match="gcbm calibrate"):
-        predictor.predict(sign_images[0], {"shape": "square"}, trust="auto")
+        frozen_predictor.predict(sign_images[0], {"shape": "square"}, trust="auto")
 
 
 def test_the_command_takes_it(gcbm, model, calibrated, sign_images):

@@ -90,15 +90,15 @@ def test_a_wrong_cell(gcbm, calibrated, job, column, cell, cause):
     assert cause in gcbm("drift", calibrated, saved(rows), code=2).err
 
 
-def test_other_mistakes(gcbm, calibrated, tiny_bundle, cascade_bundle, job):
+def test_other_mistakes(gcbm, calibrated, frozen_bundle, cascade_bundle, job):
     for words, cause in (
-        ([tiny_bundle, job], "gcbm calibrate"),
+        ([frozen_bundle, job], "gcbm calibrate"),
         ([cascade_bundle, job, "--baseline", job], "another model"),
         ([calibrated, saved(rows_in(job)[:1])], "holds no answer"),
         ([calibrated, "gone.csv"], "No such file"),
         ([calibrated, job.with_name("images")], "not the output of gcbm score"),
         ([calibrated, job, "--since", job], "--since is for"),
-        ([calibrated, job, "--false-alarms", 5], "--false-alarms can't be 5.0"),
+        ([calibrated, job, "--false-alarms", 5], "--false-alarms can't be '5'"),
         ([calibrated, "http://127.0.0.1:1/metrics"], "to a file"),
     ):
         assert cause in gcbm("drift", *words, code=2).err

@@ -50,16 +50,14 @@ def test_an_assessment_worked_by_hand():
     assert found.reasons == [None, "low_confidence", "novel", "novel", "novel"]
 
 
-def test_a_bundle_that_was_never_calibrated_marks_nothing(predictor):
-    answer = predictor.predict(np.zeros((32, 32, 3), np.uint8))
+def test_a_bundle_that_was_never_calibrated_marks_nothing(frozen_predictor):
+    answer = frozen_predictor.predict(np.zeros((32, 32, 3), np.uint8))
     assert (answer.novelty, answer.needs_review, answer.review_reason) == (None, False, None)
 
 
-def test_a_correction_can_settle_doubt_but_not_novelty(gcbm, predictor, tiny_bundle, equip):
-    image, facts = (
-        tiny_bundle.with_name("sign.jpg"),
-        {"shape": "triangle", "colour": "yellow", "symbol": "bar"},
-    )
+def test_a_correction_can_settle_doubt_but_not_novelty(gcbm, sign_images, equip):
+    image, facts = sign_images[1], {"shape": "triangle", "colour": "yellow", "symbol": "bar"}
+    predictor = Predictor.load(equip(calibration(np.zeros(32), temperature=1).model_dump()))
     plain, corrected = predictor.predict(image), predictor.predict(image, facts)
     state = decode_state(plain.state, plain.model_id, predictor.manifest.state_size)
     between = (plain.confidence + corrected.confidence) / 2

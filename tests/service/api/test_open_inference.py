@@ -147,8 +147,8 @@ def test_a_state_must_be_this_models(nvidia, parameters, status, cause):
     assert raised.value.status() == status
 
 
-def test_an_uncalibrated_model_has_no_novelty(server, image):
-    with connect(server) as client:
+def test_an_uncalibrated_model_has_no_novelty(frozen_server, image):
+    with connect(frozen_server) as client:
         result = client.infer("gcbm", tensors(image=files(image)))
     assert result.as_numpy("novelty") is None
     assert result.as_numpy("needs_review").tolist() == [False]

@@ -18,10 +18,16 @@ from training.data import DataSettings, read_for_model
 pytest_plugins = ["tests.browser"]
 
 
+def test_an_uncalibrated_model_shows_no_marks(page, frozen_server, frozen_predictor, sign_images):
+    add_images(page, frozen_server, sign_images[:1])
+    expect_answer(page, frozen_predictor.predict(sign_images[0]))
+    expect(page.locator("#triage")).to_be_hidden()
+
+
 def test_a_correction_updates_the_answer_the_list_and_the_graph(page, server, predictor, sign_images):
     path = sign_images[0]
     add_images(page, server, [path])
-    for absent in ("#example", "#saving", "#triage"):
+    for absent in ("#example", "#saving"):
         expect(page.locator(absent)).to_be_hidden()
     first = predictor.predict(path, suggest=3)
     expect_answer(page, first)

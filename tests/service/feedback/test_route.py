@@ -41,14 +41,14 @@ def test_it_is_off_by_default(client, refusal):
     assert client.get("/model").json()["feedback"] is False
 
 
-def test_the_model_tells_its_threshold_and_spares_the_rest(keeper, client, calibrated):
+def test_the_model_tells_its_threshold_and_spares_the_rest(keeper, strict_client, calibrated):
     info, calibration = (
         keeper.get("/model").json(),
         json.loads((calibrated / "manifest.json").read_text())["triage"],
     )
     assert (info["feedback"], info["review_threshold"]) == (True, calibration["threshold"])
     assert "triage" not in info
-    assert client.get("/model").json()["review_threshold"] is None
+    assert strict_client.get("/model").json()["review_threshold"] is None
 
 
 def test_a_correction_is_kept_with_its_image(keeper, store, calibrated, sign_images):

@@ -271,12 +271,12 @@ def test_mistakes_are_named_and_lose_nothing(gcbm, scores, signs):
 
 
 def test_nothing_to_review_is_told_from_a_model_that_marks_nothing(
-    gcbm, tiny_bundle, calibrated, scores, photos, tmp_path
+    gcbm, frozen_bundle, calibrated, scores, photos, tmp_path
 ):
     sure = photos / next(row["path"] for row in rows_of(scores) if row["needs_review"] == "false")
     assert "0 marked for review" in gcbm("score", calibrated, sure, "--out", tmp_path / "sure.csv").out
     assert "needs review. --all" in gcbm("review", tmp_path / "sure.csv").out
-    for command in (["score", tiny_bundle, sure, "--out"], ["review"]):
+    for command in (["score", frozen_bundle, sure, "--out"], ["review"]):
         said = gcbm(*command, tmp_path / "unsure.csv").out
         assert "not calibrated" in said
         assert "gcbm calibrate" in said

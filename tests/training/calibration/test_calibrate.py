@@ -21,14 +21,14 @@ def stored(folder):
 
 
 @pytest.fixture
-def bundle(fair_bundle, tmp_path):
+def bundle(tiny_bundle, tmp_path):
     """A copy, with its run beside it."""
-    return shutil.copytree(fair_bundle.parent, tmp_path / "model") / "bundle"
+    return shutil.copytree(tiny_bundle.parent, tmp_path / "model") / "bundle"
 
 
 @pytest.fixture
-def lone_bundle(fair_bundle, tmp_path):
-    return shutil.copytree(fair_bundle, tmp_path / "far/away")
+def lone_bundle(tiny_bundle, tmp_path):
+    return shutil.copytree(tiny_bundle, tmp_path / "far/away")
 
 
 def with_splits(signs, table, split_of):
@@ -97,9 +97,9 @@ def test_a_lone_bundle_says_what_it_cant_know(lone_bundle, bundle, signs, tmp_pa
 
 @pytest.mark.parametrize("kind", ["bundle", "run"])
 def test_an_old_model_is_equipped_and_keeps_its_identity(
-    kind, gcbm, tiny_bundle, tiny_encoder, predictor, tmp_path
+    kind, gcbm, frozen_bundle, tiny_encoder, frozen_predictor, tmp_path
 ):
-    folder = shutil.copytree(tiny_bundle.with_name(kind), tmp_path / "old")
+    folder = shutil.copytree(frozen_bundle.with_name(kind), tmp_path / "old")
     assert "not calibrated" in gcbm("inspect", folder).out
     table = draw_dataset(tmp_path / "new", per_class=6, seed=7)
     assert (
@@ -109,7 +109,7 @@ def test_an_old_model_is_equipped_and_keeps_its_identity(
     if kind == "run":
         assert open_run(folder).index.calibration.novelty.blank
         return
-    before = predictor.predict(tiny_bundle.with_name("sign.jpg"))
+    before = frozen_predictor.predict(frozen_bundle.with_name("sign.jpg"))
     after = Predictor.load(folder).intervene(before.state, None)
     assert (after.label, after.model_id, after.state) == (before.label, before.model_id, before.state)
     assert after.logit == pytest.approx(before.logit, abs=1e-5)
@@ -118,7 +118,7 @@ def test_an_old_model_is_equipped_and_keeps_its_identity(
     assert Predictor.load(folder).predict(np.zeros((40, 40, 3), np.uint8)).review_reason == "novel"
 
 
-def test_mistakes_change_nothing(gcbm, lone_bundle, tiny_bundle, tmp_path):
+def test_mistakes_change_nothing(gcbm, lone_bundle, frozen_bundle, tmp_path):
     before = stored(lone_bundle)
     for target in (99, 0, "nan"):
         refused = gcbm("calibrate", lone_bundle, "--target-accuracy", target, code=2)
@@ -126,7 +126,7 @@ def test_mistakes_change_nothing(gcbm, lone_bundle, tiny_bundle, tmp_path):
     assert "Can't read" in gcbm("calibrate", lone_bundle, tmp_path / "none.csv", code=2).err
     assert stored(lone_bundle) == before
     assert "gcbm export birds" in gcbm("calibrate", "birds", code=2).err
-    assert "Give DATA" in gcbm("calibrate", shutil.copytree(tiny_bundle, tmp_path / "a/old"), code=2).err
+    assert "Give DATA" in gcbm("calibrate", shutil.copytree(frozen_bundle, tmp_path / "a/old"), code=2).err
 
 
 @pytest.mark.parametrize("model", FAMILIES)

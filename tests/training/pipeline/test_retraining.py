@@ -19,8 +19,8 @@ def corrections(tmp_path):
     return draw_dataset(tmp_path / "reviewed", per_class=1, seed=9)
 
 
-def test_a_run_is_retrained_again_and_again(gcbm, fair_bundle, signs, corrections, tmp_path):
-    first = shutil.copytree(fair_bundle.with_name("run"), tmp_path / "first")
+def test_a_run_is_retrained_again_and_again(gcbm, tiny_bundle, signs, corrections, tmp_path):
+    first = shutil.copytree(tiny_bundle.with_name("run"), tmp_path / "first")
     gcbm_serve.calibrate(first, target_accuracy=0.8)
     output = gcbm("train", signs, "--add", corrections, "--splits-from", first, "--out", tmp_path / "second")
     assert "Added 10 images" in output.err
@@ -57,8 +57,8 @@ def test_added_images_are_encoded_when_the_embeddings_lack_them(
     assert gcbm_serve.evaluate(given, folds=2)["cross_validation"]["images"] == len(sign_images) + 10
 
 
-def test_a_run_from_before_balance_has_none_and_does_not_pass_that_on(tiny_run, signs):
-    index = open_run(tiny_run).index
+def test_a_run_from_before_balance_has_none_and_does_not_pass_that_on(frozen_run, signs):
+    index = open_run(frozen_run).index
     assert index.settings.balance == 0
     assert resolve_settings(choices(index.settings, signs, index.small_data_defaults), signs).balance == 0.33
 
@@ -90,11 +90,11 @@ def test_python_checks_data_as_the_command_does(gcbm, signs, tiny_bundle, correc
         assert said.endswith(f"Error: {raised.value}\n")
 
 
-def test_the_manuals_example(fair_bundle, signs, corrections, tmp_path, monkeypatch):
+def test_the_manuals_example(tiny_bundle, signs, corrections, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(signs.parent, tmp_path / "work"))
     Path(signs.name).rename("labels.csv")
     Path("corrections.csv").write_text(f"path,label\n{corrections.parent}/images/0000.jpg,stop\n")
-    shutil.copytree(fair_bundle.with_name("run"), "runs/v1")
+    shutil.copytree(tiny_bundle.with_name("run"), "runs/v1")
     page = (Path(__file__).parents[3] / "docs/review.md").read_text()
     exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], names := {})
     assert (names["result"]["images"], open_run("runs/v2").index.split_sizes["train"]) == (40, 141)

@@ -15,8 +15,8 @@ from training.runs.run import open_run
 
 
 @pytest.fixture(scope="module")
-def old(fair_bundle):
-    return fair_bundle
+def old(tiny_bundle):
+    return tiny_bundle
 
 
 @pytest.fixture

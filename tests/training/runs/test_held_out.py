@@ -11,17 +11,11 @@ from training.runs.opened import open_model
 from training.runs.run import DataLocation
 
 
-@pytest.fixture(scope="module")
-def drawn(tmp_path_factory):
-    """Images with the 300 names that the tiny run lists."""
-    return draw_dataset(tmp_path_factory.mktemp("drawn"), per_class=30)
-
-
 @pytest.fixture
-def model(tiny_run, drawn, tmp_path):
+def model(tiny_run, signs, tmp_path):
     """A run whose data is in `first`."""
-    folder, opened = shutil.copytree(drawn.parent, tmp_path / "first"), open_model(tiny_run)
-    data = DataLocation(source=folder / drawn.name, images=folder)
+    folder, opened = shutil.copytree(signs.parent, tmp_path / "first"), open_model(tiny_run)
+    data = DataLocation(source=folder / signs.name, images=folder)
     return replace(opened, run=replace(opened.run, index=opened.run.index.model_copy(update={"data": data})))
 
 
@@ -31,16 +25,16 @@ def on_test(model, table):
 
 
 @pytest.mark.parametrize("bring", [shutil.move, shutil.copytree])
-def test_data_that_is_moved_or_copied_keeps_its_splits(bring, model, drawn, tmp_path):
-    table = bring(tmp_path / "first", tmp_path / "second") / drawn.name
+def test_data_that_is_moved_or_copied_keeps_its_splits(bring, model, signs, tmp_path):
+    table = bring(tmp_path / "first", tmp_path / "second") / signs.name
     found = (*held_out.calibration_images(replace(model, data=table)), on_test(model, table))
     splits = model.run.splits()
     assert [set(each.paths) for each in found] == [set(splits[name]) for name in ("train", "val", "test")]
 
 
 def test_other_images_of_the_same_names_are_all_tested_on(model, tmp_path):
-    table = draw_dataset(tmp_path / "other", per_class=30, seed=7)
-    assert len(on_test(model, table)) == 300
+    table = draw_dataset(tmp_path / "other", per_class=20, seed=7)
+    assert len(on_test(model, table)) == 200
 
 
 def test_a_few_names_of_lost_images_are_reported(model, tmp_path, capsys):
