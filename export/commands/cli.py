@@ -68,7 +68,7 @@ def build_engine(options: BuildEngineOptions, engine: BuildOptions) -> None:
 
     If there is a GPU, the engine is kept only if it agrees with ONNX Runtime.
     """
-    from export.targets.engine.build import build
+    from export.targets.tensorrt.build import build
 
     print(f"Wrote the engine {build(options.bundle, engine, options.timing_cache, options.images)}.")
 

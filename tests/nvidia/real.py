@@ -5,7 +5,7 @@ from importlib.util import find_spec
 
 import pytest
 
-from export.targets.engine.build import build
+from export.targets.tensorrt.build import build
 from gcbm_serve.bundle.engines import BuildOptions
 from gcbm_serve.bundle.opening import open_bundle
 

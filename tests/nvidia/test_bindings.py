@@ -20,7 +20,7 @@ from gcbm_serve.backends import cuda_runtime
 from tests.nvidia.real import require
 
 ROOT = Path(gcbm_serve.__file__).parent.parent
-SOURCES = [*ROOT.glob("export/targets/engine/*.py"), *ROOT.glob("gcbm_serve/backends/tensorrt*.py")]
+SOURCES = [*ROOT.glob("export/targets/tensorrt/*.py"), *ROOT.glob("gcbm_serve/backends/tensorrt*.py")]
 CLASS_OF = {
     "builder": "Builder",
     "cache": "ITimingCache",

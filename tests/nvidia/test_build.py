@@ -8,7 +8,7 @@ import sys
 import onnx
 import pytest
 
-from export.targets.engine.build import build
+from export.targets.tensorrt.build import build
 from gcbm_serve.bundle.artifacts import BUNDLE
 from gcbm_serve.bundle.engines import BuildOptions
 from gcbm_serve.bundle.opening import open_bundle

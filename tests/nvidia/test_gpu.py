@@ -9,7 +9,7 @@ import torch
 
 import gcbm_serve
 from export.checks.fidelity import random_overrides
-from export.targets.engine.build import build
+from export.targets.tensorrt.build import build
 from gcbm_serve import Predictor
 from gcbm_serve.backends.self_test import differences
 from gcbm_serve.bundle.engines import BuildOptions

@@ -13,7 +13,7 @@ from export.checks.fidelity import random_overrides
 from export.graph.model import model_graph
 from export.qualification import backends as qualification
 from export.qualification.doors import DOORS
-from export.targets.engine.build import build
+from export.targets.tensorrt.build import build
 from gcbm_serve import BackendError, Predictor
 from gcbm_serve.backends.self_test import differences
 from gcbm_serve.backends.tensorrt_library import load_tensorrt
@@ -149,7 +149,7 @@ def test_a_new_bundle_keeps_its_engine_when_it_is_calibrated(new_bundle, fake_tr
 def test_an_engine_of_format_1_loads(new_bundle, fake_trt, monkeypatch, sign_images):
     """It has no weighing, and the hash of the graph that has."""
     monkeypatch.setattr(
-        "export.targets.engine.build.model_graph", lambda *given, **_: model_graph(*given[:2])
+        "export.targets.tensorrt.build.model_graph", lambda *given, **_: model_graph(*given[:2])
     )
     monkeypatch.setattr("export.checks.fidelity._TRUSTS", (1,))
     changes = {"format_version": 1, "graph_sha256": file_sha256(new_bundle / "model.onnx")}

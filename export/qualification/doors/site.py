@@ -49,7 +49,7 @@ class Site(ExitStack):
             current_gpu()
         except BackendError as error:
             raise NotSetUpError(str(error)) from error
-        from export.targets.engine.build import build  # It needs onnx, which comes with TensorRT's extra.
+        from export.targets.tensorrt.build import build  # It needs onnx, which comes with TensorRT's extra.
 
         others = shutil.ignore_patterns(ENGINES_FOLDER)
         copy = shutil.copytree(self.folder, self.new_folder() / "bundle", ignore=others)

@@ -13,7 +13,7 @@ from PIL import Image
 
 import gcbm_serve
 from export.checks.fidelity import random_overrides
-from export.targets.engine.build import build
+from export.targets.tensorrt.build import build
 from export.tuning import reduction, search
 from export.tuning.profiler import Profiler
 from gcbm_serve import ArtifactError, ModelMismatchError, Predictor, SettingsError

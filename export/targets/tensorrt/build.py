@@ -8,7 +8,7 @@ from export.checks.images import Sample, bundle_sample
 from export.graph.composing import require_inputs, serialized
 from export.graph.model import model_graph
 from export.graph.parts import ModelParts
-from export.targets.engine.plan import compile_plan
+from export.targets.tensorrt.plan import compile_plan
 from gcbm_serve.backends.cuda_runtime import current_gpu
 from gcbm_serve.backends.self_test import objection_to
 from gcbm_serve.backends.tensorrt import TensorRtBackend
