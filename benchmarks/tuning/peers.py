@@ -11,7 +11,7 @@ from export.graph.composing import OPSET
 from export.graph.tracing import PixelsToState
 from export.tuning.candidate import unfitted_adapter
 from export.tuning.reduction import ReducedEncoder
-from export.tuning.small_student import untaught
+from export.tuning.students import untaught
 from gcbm_serve.backends.onnx_runtime import CPU_PROVIDER, import_onnxruntime
 from gcbm_serve.backends.openvino import shared_core
 from gcbm_serve.bundle.tuning import Stage

@@ -9,7 +9,7 @@ from export.tuning.profiler import Profiler
 from export.tuning.reduction import try_reductions
 from export.tuning.report import too_slow
 from export.tuning.search import Search
-from export.tuning.small_student import try_own_student, try_small_student
+from export.tuning.students import try_own_student, try_small_student
 from export.tuning.writing import write_tuned
 from gcbm_serve.bundle.artifacts import BUNDLE
 from gcbm_serve.options.export import TuneOptions

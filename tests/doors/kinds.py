@@ -12,7 +12,7 @@ import transformers as hf
 import gcbm_serve
 from export.checks.fidelity import LIMITS, Tolerances
 from export.qualification.doors.trials import trials_of
-from export.tuning import search, small_student, tune
+from export.tuning import search, students, tune
 from gcbm_serve import Predictor
 from tests.training.encoders.test_processors import saved
 from tests.tuning import tune_to, tune_to_cascade
@@ -64,9 +64,9 @@ class Workshop:
         config = hf.ResNetConfig(embedding_size=16, hidden_sizes=[32], depths=[1], layer_type="basic")
         saved(folder / "small", hf.ResNetModel(config), hf.ConvNextImageProcessor(size={"shortest_edge": 32}))
         with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(tune, "EXPLORERS", [small_student.try_small_student])
-            patch.setattr(small_student, "_SIZE", 16)
-            patch.setattr(small_student, "_LEAST_START", 0)
+            patch.setattr(tune, "EXPLORERS", [students.try_small_student])
+            patch.setattr(students, "_SIZE", 16)
+            patch.setattr(students, "_LEAST_START", 0)
             patch.setattr("training.fitting.distillation._LEAST_STEPS", 100)
             patch.setattr(search, "LEAST_NOVEL_KEPT", 0)
             options = {"student": f"hf:{folder / 'small'}", "max_drop": 100}

@@ -9,7 +9,7 @@ import transformers as hf
 from PIL import Image
 
 import gcbm_serve
-from export.tuning import distillation, reduction, small_student, tune
+from export.tuning import distillation, reduction, students, tune
 from export.tuning.profiler import Profiler
 from export.tuning.shrinking import Shrink
 from gcbm_serve import ExportError, Predictor
@@ -59,9 +59,9 @@ def test_a_student_resumes_is_judged_on_unseen_images_and_serves(
     folder, gcbm, sign_images, monkeypatch, capsys
 ):
     monkeypatch.setattr(Profiler, "seconds", by_arithmetic)
-    monkeypatch.setattr(tune, "EXPLORERS", [small_student.try_small_student])
-    monkeypatch.setattr(small_student, "_SIZE", 16)
-    monkeypatch.setattr(small_student, "_LEAST_START", 0)
+    monkeypatch.setattr(tune, "EXPLORERS", [students.try_small_student])
+    monkeypatch.setattr(students, "_SIZE", 16)
+    monkeypatch.setattr(students, "_LEAST_START", 0)
     monkeypatch.setattr("training.fitting.distillation._LEAST_STEPS", 300)
     monkeypatch.setattr("export.tuning.search.LEAST_NOVEL_KEPT", 0.5)
     flags = {
@@ -122,12 +122,10 @@ def test_the_encoder_itself_is_taught_at_a_size_that_fell_short(folder, sign_ima
     networks = []
     monkeypatch.setattr(distillation, "distil", teach)
     monkeypatch.setattr(Profiler, "seconds", by_arithmetic)
-    monkeypatch.setattr(tune, "EXPLORERS", [try_half_size, small_student.try_own_student])
+    monkeypatch.setattr(tune, "EXPLORERS", [try_half_size, students.try_own_student])
     monkeypatch.setattr("training.fitting.distillation._LEAST_STEPS", 20)
     monkeypatch.setattr("training.fitting.distillation._EPOCHS", 3)
-    monkeypatch.setattr(
-        small_student, "_OWN", small_student._OWN._replace(peak_rate=1e-3)
-    )  # It has nothing to forget.
+    monkeypatch.setattr(students, "_OWN", students._OWN._replace(peak_rate=1e-3))  # It has nothing to forget.
     monkeypatch.setattr("export.tuning.search.LEAST_NOVEL_KEPT", 0)
     flags = {"unlabelled": folder / "more", "int8": False, "max_drop": 0}
     model = Predictor.load(gcbm_serve.tune(folder / "run", tmp_path / "tuned", **flags))
@@ -144,9 +142,9 @@ def test_the_encoder_itself_is_taught_at_a_size_that_fell_short(folder, sign_ima
 
 
 def test_a_student_that_starts_far_behind_is_not_taught(folder, tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr(tune, "EXPLORERS", [small_student.try_small_student])
-    monkeypatch.setattr(small_student, "_SIZE", 16)
-    monkeypatch.setattr(small_student, "_LEAST_START", 0.99)
+    monkeypatch.setattr(tune, "EXPLORERS", [students.try_small_student])
+    monkeypatch.setattr(students, "_SIZE", 16)
+    monkeypatch.setattr(students, "_LEAST_START", 0.99)
     monkeypatch.setattr(tune, "write_tuned", lambda *_: None)
     gcbm_serve.tune(folder / "run", tmp_path / "tuned", student=f"hf:{folder / 'student'}", int8=False)
     assert "Leaving the student out. Untaught, it finds" in capsys.readouterr().err
