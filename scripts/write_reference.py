@@ -107,13 +107,10 @@ def _docstring(member: object) -> str:
 def _parts(record: type[BaseModel], indent: str = "") -> Iterator[str]:
     """A field that holds records lists their fields, and under it come those that have a description."""
     for name, field in record.model_fields.items():
-        held = [
-            one for one in get_args(field.annotation) if inspect.isclass(one) and issubclass(one, BaseModel)
-        ]
+        held = [one for one in get_args(field.annotation) if hasattr(one, "model_fields")]
+        keys = [f"`{key}`" for one in held for key in one.model_fields]
         if field.description or not indent:
-            yield indent + _item(
-                [name], [f"`{key}`" for one in held for key in one.model_fields], field.description
-            )
+            yield indent + _item([name], keys, field.description)
         for one in held:
             yield from _parts(one, f"{indent}  ")
 
