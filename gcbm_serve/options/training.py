@@ -25,12 +25,6 @@ from gcbm_serve.options.fields import (
     options_record,
 )
 
-TextEncoder = Annotated[str | None, Doc("A SigLIP or CLIP.")]
-TrainingConfig = Annotated[
-    str | None, Doc("The settings that you will train with, so that the splits agree.")
-]
-TrainingSeed = Annotated[int | None, Doc("The seed that you will train with: it draws the splits.")]
-
 
 @options_record
 class DemoOptions:
@@ -54,11 +48,21 @@ class TrainOptions:
 
 
 @options_record
-class SelectConceptsOptions:
-    data: Annotated[Path, ARGUMENT]
-    """The data that the concepts are for."""
-    concepts: Path
-    """The candidates: a list, or an .npz with their embeddings."""
+class WordsOptions:
+    """What `select-concepts` and `label` need, to read the data as `train --concepts` will."""
+
+    data: Annotated[Path, ARGUMENT, Doc("Class folders, a table, or a known dataset's root.")]
+    concepts: Annotated[Path, Doc("The concepts in words: a list, or an .npz with their embeddings.")]
+    _: KW_ONLY
+    encoder: Annotated[str | None, Doc("A SigLIP or CLIP.")] = None
+    config: Annotated[str | None, Doc("The settings that you will train with.")] = None
+    seed: Annotated[int | None, Doc("The seed that you will train with: it draws the splits.")] = None
+    images: Images = None
+    embeddings: Embeddings = None
+
+
+@options_record
+class SelectConceptsOptions(WordsOptions):
     out: Path
     """The list to write. An .npz holds the embeddings too."""
     count: Count | None = None
@@ -73,29 +77,15 @@ class SelectConceptsOptions:
     """Drop concepts whose five best images score less. [default: 0.25, or SigLIP's own]"""
     coverage_weight: Amount = 1.0
     """Of variety, against specificity."""
-    encoder: TextEncoder = None
-    config: TrainingConfig = None
-    seed: TrainingSeed = None
-    images: Images = None
-    embeddings: Embeddings = None
     force: Force = False
 
 
 @options_record
-class LabelOptions:
-    data: Annotated[Path, ARGUMENT]
-    """Class folders, a table, or a known dataset's root."""
-    concepts: Path
-    """The concepts in words."""
+class LabelOptions(WordsOptions):
     out: Path = Path("labels.csv")
     """The training table to write, or to go on with."""
     check: bool = False
     """Label random test images, so that the report can check each concept."""
-    encoder: TextEncoder = None
-    config: TrainingConfig = None
-    seed: TrainingSeed = None
-    images: Images = None
-    embeddings: Embeddings = None
     port: Port = 3002
     browser: Browser = True
 

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from gcbm_serve.commands.display import describe_calibration, show_metrics
 from gcbm_serve.errors import DataError, OutputError
-from gcbm_serve.options.training import DemoOptions, LabelOptions, SelectConceptsOptions, TrainOptions
+from gcbm_serve.options.training import DemoOptions, SelectConceptsOptions, TrainOptions, WordsOptions
 from gcbm_serve.system.entry_points import call
 from gcbm_serve.system.storage import atomic_file
 from gcbm_serve.system.terminal import notice, say
@@ -36,7 +36,7 @@ def train(options: TrainOptions, **settings: Annotated[Any, _FLAGS]) -> None:
     notice(f"Next: gcbm export {options.out} --out BUNDLE")
 
 
-def plan_in_words(options: SelectConceptsOptions | LabelOptions) -> "Training":
+def plan_in_words(options: WordsOptions) -> "Training":
     """As `gcbm train --concepts` would read the data, split it and encode it."""
     from training.pipeline.train import plan
 
