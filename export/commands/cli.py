@@ -70,7 +70,7 @@ def build_engine(options: BuildEngineOptions, engine: BuildOptions) -> None:
     """
     from export.targets.tensorrt.build import build
 
-    print(f"Wrote the engine {build(options.bundle, engine, options.timing_cache, options.images)}.")
+    print(f"Wrote the engine {build(options.bundle, engine, options.images)}.")
 
 
 def qualify(options: QualifyOptions) -> bool:

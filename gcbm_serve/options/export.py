@@ -114,8 +114,6 @@ class BuildEngineOptions:
     """`BuildOptions`, which an engine keeps, has the rest."""
 
     bundle: BundleSource
-    timing_cache: Path | None = None
-    """The file of kernel timings to reuse. By default, in the cache."""
     images: Path | None = None
     """A folder of images to check it on, in place of synthetic ones."""
 

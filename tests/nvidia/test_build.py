@@ -40,15 +40,10 @@ def test_the_parsers_own_words_are_passed_on(bundle, gcbm):
     assert not list(bundle.glob("engines/*"))
 
 
-def test_options_reach_the_fake_builder(bundle, fake_trt, gcbm, tmp_path, sign_images):
+def test_options_reach_the_fake_builder(bundle, fake_trt, gcbm, tmp_path, sign_images, monkeypatch):
+    monkeypatch.setenv("GCBM_CACHE", str(tmp_path))
     flags = ["--max-batch", 8, "--opt-batch", 2, "--workspace-mb", 3, "--hardware", "ampere-plus"]
-    flags += [
-        "--version-compatible",
-        "--timing-cache",
-        tmp_path / "timings",
-        "--images",
-        sign_images[0].parent,
-    ]
+    flags += ["--version-compatible", "--images", sign_images[0].parent]
     for _ in range(2):
         assert "on 28 images, top-1 agreement 100.0%" in gcbm("build-engine", bundle, *flags).err
     config = fake_trt.config
@@ -60,7 +55,8 @@ def test_options_reach_the_fake_builder(bundle, fake_trt, gcbm, tmp_path, sign_i
     assert config.flags == {fake_trt.BuilderFlag.VERSION_COMPATIBLE}
     assert config.limits == {fake_trt.MemoryPoolType.WORKSPACE: 3 * 2**20}
     assert config.hardware_compatibility_level == fake_trt.HardwareCompatibilityLevel.AMPERE_PLUS
-    assert (tmp_path / "timings").read_bytes() == b"tt"  # The second build added to the first one's.
+    (timings,) = tmp_path.glob("tensorrt/*.timings")
+    assert timings.read_bytes() == b"tt"  # The second build added to the first one's.
 
 
 @pytest.mark.parametrize("error", [0.1, float("nan")])
@@ -80,15 +76,19 @@ def test_ctrl_c_stops_the_fake_builder(bundle, fake_trt):
     assert not list(bundle.glob("engines/*"))
 
 
-def test_mistakes_name_their_cause(bundle, fake_trt, gcbm, tmp_path):
+def test_mistakes_name_their_cause(bundle, fake_trt, gcbm, tmp_path, monkeypatch):
+    monkeypatch.setenv("GCBM_CACHE", str(tmp_path))
+
     def message(*flags):
         return gcbm("build-engine", bundle, *flags, code=2).err
 
     assert "--opt-batch 9 is more than --max-batch 8" in message("--max-batch", 8, "--opt-batch", 9)
     assert "holds no image" in message("--images", tmp_path / "nowhere")
-    (tmp_path / "notes").write_text("mine")
-    assert "is not a timing cache" in message("--timing-cache", tmp_path / "notes")
-    assert (tmp_path / "notes").read_text() == "mine"
+    timings = tmp_path / "tensorrt" / f"{build(bundle, BuildOptions()).name}.timings"
+    timings.write_text("mine")
+    assert "is not a timing cache" in message()
+    assert timings.read_text() == "mine"
+    timings.unlink()
     fake_trt.gpu.failing.add("build_serialized_network")
     assert "TensorRT can't build the engine: a fake fault." in message()
     fake_trt.gpu.failing.add("cudaGetDevice")

@@ -35,9 +35,7 @@ from gcbm_serve.system.terminal import notice
 _ADVICE = "No engine was written. Try a bundle of higher precision."
 
 
-def build(
-    source: StrPath, options: BuildOptions, timing_cache: Path | None = None, images: Path | None = None
-) -> Path:
+def build(source: StrPath, options: BuildOptions, images: Path | None = None) -> Path:
     """Return the engine's folder. An earlier engine for this machine stays until this one is accepted."""
     bundle = open_bundle(source)
     check_not_stored(bundle.folder)
@@ -45,7 +43,7 @@ def build(
     _check_options(options, library)
     host = library.host(_gpu(library))
     sample = bundle_sample(bundle, images)
-    timing_cache = timing_cache or cache_folder("tensorrt") / f"{host.slug}.timings"
+    timing_cache = cache_folder("tensorrt") / f"{host.slug}.timings"
     folders = [_build_stage(stage, library, host, options, timing_cache, sample) for stage in bundle.stages()]
     return folders[-1]
 

@@ -117,10 +117,7 @@ def _attach_timings(library: Library, config: Any, path: Path) -> Any:
         raise SettingsError(f"Can't read the timing cache {path}: {first_line(error)}.") from error
     cache = config.create_timing_cache(saved)
     if cache is None or not config.set_timing_cache(cache, False):
-        raise SettingsError(
-            f"{path} is not a timing cache of this GPU and TensorRT. Delete it, or name another file "
-            "with --timing-cache."
-        )
+        raise SettingsError(f"{path} is not a timing cache of this GPU and TensorRT. Delete it.")
     return cache
 
 
