@@ -14,6 +14,7 @@ from hypothesis import settings
 
 import gcbm_serve
 from gcbm_serve import Predictor
+from gcbm_serve.backends import onnx_runtime, self_test
 from gcbm_serve.commands.main import main
 from training.demo.signs import draw_dataset
 
@@ -29,6 +30,7 @@ LONGEST_FIRST = (
     *("release/", "service/", "test_real_data.py", "training/models/test_families.py"),
     *("test_", "doors/", "export/", "training/", "gcbm_serve/batch/"),
 )
+SMALL_GRAPH_BYTES, MOST_SESSIONS = 2_000_000, 24
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
@@ -251,6 +253,28 @@ def traced_once(made_once):
     from tests.tracing import each_architecture_traced_once
 
     with each_architecture_traced_once(made_once):
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def sessions_opened_once():
+    """Tests load the same few small graphs a thousand times, and a session of ONNX Runtime keeps no state."""
+    opened, real = {}, onnx_runtime.open_session
+
+    def open_session(graph, providers, threads=None, **options):
+        content = graph if isinstance(graph, bytes) else graph.is_file() and graph.read_bytes()
+        if not content or len(content) > SMALL_GRAPH_BYTES:
+            return real(graph, providers, threads, **options)
+        stand_in = onnx_runtime.import_onnxruntime().InferenceSession  # A test may have replaced it.
+        key = content, stand_in, repr([providers, threads, options])
+        opened[key] = opened.pop(key, None) or real(graph, providers, threads, **options)
+        if len(opened) > MOST_SESSIONS:
+            del opened[next(iter(opened))]
+        return opened[key]
+
+    with pytest.MonkeyPatch.context() as patch:
+        for module in (onnx_runtime, self_test):
+            patch.setattr(module, "open_session", open_session)
         yield
 
 
