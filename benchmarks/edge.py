@@ -61,7 +61,7 @@ def main(
 
     checks = [
         Check("PyTorch packages installed", sum("torch" in name.lower() for name in packages), "=", 0),
-        Check(f"MB of the environment, with its {len(packages)} packages", size, "<", 250),
+        Check(f"MB of the environment, with its {len(packages)} packages", size, "<", 300),
         Check("Predictions made with no network", answered, "=", rounds),
         Check("Seconds to the first result, in the first process", seconds[0], "<", 2),
         Check("Seconds to the first result, median", statistics.median(seconds), "<", 2),

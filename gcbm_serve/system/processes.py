@@ -13,10 +13,7 @@ _MAIN = "import sys; sys.path[:] = filter(None, sys.path); from gcbm_serve.comma
 
 
 def usable_cores(physical: bool = False) -> int:
-    """Within this process's CPU set and a container's quota. `physical` counts hyperthreads as one.
-
-    joblib does this too, but would take the edge install past its limit of 250 MB.
-    """
+    """Within this process's CPU set and a container's quota. `physical` counts hyperthreads as one."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     with suppress(OSError, ValueError):  # Without a quota, it says "max".
         quota, period = map(int, _CPU_QUOTA.read_text().split())
