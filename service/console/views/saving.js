@@ -14,7 +14,7 @@ export function savingView(session) {
     keepReading(session.reading, session.job?.description);
   };
   name.onchange = blind.onchange = () => session.source.reload();
-  name.onkeydown = (event) => event.key === "Enter" && name.blur();
+  name.addEventListener("keydown", (event) => event.key === "Enter" && name.blur());
   byId("save-again").onclick = () => session.unsaved.forEach((review) => session.update(review));
   addEventListener("beforeunload", (event) => session.unsaved.length > 0 && event.preventDefault());
   addEventListener("focus", () => session.saves && session.refresh());

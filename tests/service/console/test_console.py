@@ -253,7 +253,7 @@ def test_each_edit_is_kept_and_a_failure_to_keep_it_shows(page, keeping_server, 
     path, bodies = sign_images[150], []
     page.on("request", lambda asked: "feedback" in asked.url and bodies.append(asked.headers["content-type"]))
     add_images(page, keeping_server, [path])
-    page.get_by_label("Reviewer").fill("night shift")
+    page.get_by_label("Reviewer").press_sequentially("night shift")
 
     def saved():
         expect(page.locator("#save-state")).to_have_text("Saved")
