@@ -8,6 +8,8 @@ import pytest
 import gcbm_serve
 from gcbm_serve.bundle.opening import open_bundle
 from tests.interrupting import full_disks, left_by_kills
+from training.calibration.fit import Goals
+from training.runs.run import open_run
 
 
 @pytest.fixture
@@ -72,3 +74,11 @@ def test_exporting_again_keeps_the_targets_and_the_reviewers(gcbm, bundle, signs
         before.metrics,
     )
     assert after.weighing.descriptions == 200
+
+
+def test_training_again_keeps_the_targets(bundle, signs, tiny_encoder):
+    run = bundle.with_name("run")
+    gcbm_serve.calibrate(run, target_accuracy=0.8, sensitivity="stop=0.9")
+    gcbm_serve.train(signs, run, encoder=tiny_encoder, epochs=2, calibration_folds=0, force=True)
+    calibration = open_run(run).index.calibration
+    assert Goals.of(calibration) == Goals(0.8, {"stop": 0.9})

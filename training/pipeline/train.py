@@ -19,7 +19,7 @@ from gcbm_serve.system.storage import StrPath
 from gcbm_serve.system.terminal import notice
 from training.calibration.calibrate import Answered, calibrate
 from training.calibration.fit import Goals
-from training.calibration.goals import with_reviewers_of
+from training.calibration.goals import inheriting, with_reviewers_of
 from training.calibration.novelty import blank_frames
 from training.data import SPLITS, PreviousRun, check_dataset
 from training.data.loading.config_file import config_file
@@ -137,7 +137,7 @@ class Training:
             choice = choose_and_train(inputs, self.resolve, checkpoint)
             with RUN.staged(folder, force) as staged:
                 files = write_contents(staged, choice.trained)
-                index = identified(self._measured(self._index(choice, files), choice))
+                index = self._measured(identified(self._index(choice, files)), choice, folder)
                 RUN.write_index(staged, index)
                 (staged / CARD_FILE).write_text(model_card(index), encoding="utf-8")
         if checkpoint:
@@ -194,7 +194,7 @@ class Training:
             files=files,
         )
 
-    def _measured(self, index: RunIndex, choice: SmallDataChoice) -> RunIndex:
+    def _measured(self, index: RunIndex, choice: SmallDataChoice, folder: Path) -> RunIndex:
         """Calibrated on the validation images, or on out-of-fold answers, and measured on the test split."""
         model, inputs, _ = choice.trained
         dataset, encoder, head = inputs.dataset, inputs.encoder, TorchHead(model)
@@ -229,6 +229,7 @@ class Training:
             out_of_fold=bool(choice.out_of_fold),
             spare=Answered(dataset.take(test), tested.take) if tested else None,
         )
+        index = inheriting(index, RUN, folder)
         # A small test split says little by itself, and the out-of-fold answers are as honest.
         judged = [(validation, val, "out-of-fold")] if choice.out_of_fold else []
         judged += [(tested, test, "test")] if tested else []
