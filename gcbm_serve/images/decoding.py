@@ -17,9 +17,9 @@ from PIL import ExifTags, Image, ImageFile, TiffImagePlugin, UnidentifiedImageEr
 
 from gcbm_serve.errors import ImageError, first_line
 from gcbm_serve.images.codecs import jpeg, tiff
-from gcbm_serve.images.codecs.dicom import is_dicom, open_dicom
+from gcbm_serve.images.codecs.dicom import open_dicom
 from gcbm_serve.images.codecs.footprint import decoding_bytes
-from gcbm_serve.images.formats import FORMATS, Format, why_unread
+from gcbm_serve.images.formats import FORMATS, HEAD_BYTES, Format, is_dicom, why_unread
 from gcbm_serve.images.picture import QUARTER_TURNS, UPRIGHT, Picture
 from gcbm_serve.images.samples import RawImage, Samples, Windows
 
@@ -187,7 +187,7 @@ def _as_image_error(source: object) -> Iterator[None]:
 
 
 def _open_file(file: IO[bytes], max_pixels: int) -> Image.Image | RawImage:
-    if not (head := file.read(512)):
+    if not (head := file.read(HEAD_BYTES)):
         raise ValueError("the file is empty")
     if is_dicom(head):
         return open_dicom(file)

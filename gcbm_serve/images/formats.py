@@ -31,6 +31,22 @@ FORMATS = (
     Format("DICOM", None, (".dcm", ".dicom")),
 )
 IMAGE_SUFFIXES = tuple(suffix for format in FORMATS for suffix in format.suffixes)
+NO_PICTURES = (
+    ".txt",
+    ".md",
+    ".json",
+    ".xml",
+    ".yaml",
+    ".yml",
+    ".csv",
+    ".tsv",
+    ".xlsx",
+    ".db",
+    ".ini",
+    ".xmp",
+)
+HEAD_BYTES = 512
+"""Enough to tell a file's format."""
 
 # Formats that are not read, by how they begin, so that a sound file is not called damaged.
 _UNREAD = {
@@ -75,6 +91,27 @@ def is_image_name(text: str) -> bool:
     return text.lower().endswith(IMAGE_SUFFIXES)
 
 
+def is_dicom(head: bytes) -> bool:
+    """Old files have no preamble, and begin with an element of group 2 or 8."""
+    return head[128:132] == b"DICM" or (head[:2] in (b"\2\0", b"\x08\0") and head[3:4] == b"\0")
+
+
+def is_image_file(file: str | os.PathLike[str]) -> bool:
+    """By its name or, since a hospital's files have no extension or any, by DICOM's mark."""
+    if is_image_name(os.fspath(file)):
+        return True
+    with suppress(OSError, ValueError):
+        if may_be_dicom(os.fspath(file)) and Path(file).is_file():
+            with Path(file).open("rb") as stream:
+                return is_dicom(stream.read(HEAD_BYTES))
+    return False
+
+
+def may_be_dicom(name: str) -> bool:
+    """Whether a file of this name is worth opening to see. A disc's index has the mark, and no image."""
+    return not name.lower().endswith(("dicomdir", *NO_PICTURES))
+
+
 def is_visible(name: str) -> bool:
     """False for the hidden files and folders that systems and editors leave among a user's own."""
     return not name.startswith((".", "__MACOSX", "~$")) and name.casefold() not in _SYSTEM_NAMES
@@ -116,7 +153,7 @@ def image_files(folder: Path, depth: float = math.inf) -> list[str]:
     names: dict[tuple[str, ...], list[str]] = {}
     with suppress(OSError):
         for path, _ in walk(str(folder), depth):
-            if is_image_name(path):
+            if is_image_file(folder / path):
                 names.setdefault(tuple(path.split("/")[:-1]), []).append(path)
     first = {folder.joinpath(*parts).resolve(): parts for parts in sorted(names, reverse=True)}
     return [path for parts in sorted(first.values()) for path in sorted(names[parts])]

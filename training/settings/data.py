@@ -5,6 +5,8 @@ from pathlib import Path
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator
 
+from gcbm_serve.records.boxes import BoxFormat
+
 
 class DataSettings(BaseModel):
     """The `[data]` table of a configuration. Whatever is left unset is found from the data.
@@ -40,6 +42,8 @@ class DataSettings(BaseModel):
     """A column, such as the patient, whose rows stay in one split."""
     roi: tuple[str, ...] = ()
     """The region to look at: a column of masks, or four that are a box. Repeat for those."""
+    box_format: BoxFormat | None = None
+    """What a box's four numbers are: xyxy, xywh, cxcywh or percent. Needed unless the columns' names say."""
     points: Path | None = None
     """A table of path, concept or group, x and y, in fractions: where to look."""
     masks: str | None = None

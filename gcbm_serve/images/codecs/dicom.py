@@ -13,11 +13,6 @@ from gcbm_serve.images.samples import RawImage, Samples, row_slices
 _FAR = 1e9  # Past any window, on either side.
 
 
-def is_dicom(head: bytes) -> bool:
-    """Old files have no preamble, and begin with an element of group 2 or 8."""
-    return head[128:132] == b"DICM" or (head[:2] in (b"\2\0", b"\x08\0") and head[3:4] == b"\0")
-
-
 def open_dicom(file: Any) -> RawImage:
     try:
         import pydicom

@@ -3,43 +3,17 @@
 from collections import Counter
 from collections.abc import Sequence
 from itertools import compress
-from multiprocessing.pool import ThreadPool
 
 import numpy as np
 
 from gcbm_serve.errors import ImageError, quoted
-from gcbm_serve.images.decoding import check_image, image_size
+from gcbm_serve.images.decoding import image_size
 from gcbm_serve.images.regions import pixel_box
 from gcbm_serve.records.concepts import SEPARATOR
-from gcbm_serve.system.processes import usable_cores
-from gcbm_serve.system.terminal import progress
 from training.data.records.dataset import SPLITS, Dataset
 from training.data.records.findings import Findings, count, some, some_quoted
 from training.data.records.listing import Entry, Listing, Request
 from training.data.records.regions import Regions
-
-_CHUNK = 64
-_MOST_THREADS = 8  # Each may hold an image of 100 megapixels.
-
-
-def check_images(listing: Listing, findings: Findings, *, decode: bool) -> None:
-    """Reject the entries whose image is missing or unreadable."""
-    entries = [entry for entry in listing.entries if entry.path]
-
-    def fault(entry: Entry) -> str | None:
-        try:
-            check_image(listing.root / entry.path, thorough=decode)
-        except ImageError as error:
-            return str(error)
-        return None
-
-    # Reading headers is Python's work, which threads only slow down. Decoding frees the interpreter.
-    threads = min(_MOST_THREADS, usable_cores()) if decode else 1
-    with ThreadPool(threads) as pool, progress("Checking images", len(entries)) as advance:
-        for entry, cause in zip(entries, pool.imap(fault, entries, _CHUNK), strict=True):
-            if cause:
-                findings.reject(entry.origin, cause)
-            advance(1)
 
 
 def check_regions(listing: Listing, roi: Sequence[str], findings: Findings) -> None:

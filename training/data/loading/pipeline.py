@@ -14,8 +14,9 @@ from gcbm_serve.tables.cells import Names
 from gcbm_serve.tables.file_finder import is_file
 from training.data.corrections.applying import apply_corrections
 from training.data.corrections.tables import read_corrections
-from training.data.loading.checks import check_images, check_learnable, check_regions, check_ties, describe
+from training.data.loading.checks import check_learnable, check_regions, check_ties, describe
 from training.data.loading.cleaning import without_bad_rows, without_lost_concepts, without_repeats
+from training.data.loading.pixels import read_images
 from training.data.loading.sources import read_source
 from training.data.records.dataset import AddedLabel, Dataset
 from training.data.records.findings import Findings, count, report
@@ -41,8 +42,7 @@ def load_dataset(
     every problem looked for and reported.
     """
     request, in_full = Request(settings, findings or Findings(), needs_images=need_images), bool(findings)
-    # To skip every bad image, each must be decoded. Otherwise a rare damaged one may wait for the encoder.
-    dataset = _examine(source, request, seed, previous_run, decode=in_full or settings.skip_bad)
+    dataset = _examine(source, request, seed, previous_run)
     report(request.findings, skip_bad=settings.skip_bad, in_full=in_full)
     return dataset
 
@@ -87,9 +87,7 @@ def read_for_model(
     return _as_dataset(listing, classes, settings)
 
 
-def _examine(
-    source: Path, request: Request, seed: int, previous_run: PreviousRun | None, decode: bool
-) -> Dataset:
+def _examine(source: Path, request: Request, seed: int, previous_run: PreviousRun | None) -> Dataset:
     settings, findings = request.settings, request.findings
     if settings.val_fraction + settings.test_fraction >= 1:
         raise DataError("data.val_fraction and data.test_fraction leave nothing to train on. Lower them.")
@@ -101,7 +99,7 @@ def _examine(
     listing = listing.where(lambda entry: entry.split != LEFT_OUT)
     if request.needs_images:
         added = [entry for entry in listing.entries if entry.origin in corrections]
-        check_images(Listing(listed.root, [*listed.entries, *added]), findings, decode=decode)
+        read_images(Listing(listed.root, [*listed.entries, *added]), request)
         if settings.roi:
             check_regions(without_bad_rows(listing, findings), settings.roi, findings)
     usable = without_bad_rows(listing, findings)

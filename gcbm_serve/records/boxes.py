@@ -1,0 +1,3 @@
+from typing import Literal
+
+BoxFormat = Literal["xyxy", "xywh", "cxcywh", "percent"]
