@@ -3,6 +3,7 @@
 import json
 import re
 from pathlib import Path
+from pkgutil import resolve_name
 
 import numpy as np
 import onnx
@@ -23,20 +24,17 @@ FROZEN = Path(__file__).parent.parent / "formats"
 
 IN_JSON = r'"format_version": *(\d+)'
 STORED = {
-    "gcbm_serve/bundle/artifacts.py:RUN": ("*/run/run.json", IN_JSON),
-    "gcbm_serve/bundle/artifacts.py:BUNDLE": ("*/bundle/manifest.json", IN_JSON),
-    "gcbm_serve/records/state.py:_VERSION": ("*/expected.json", r'"state": "v(\d+)\.'),
-    "gcbm_serve/bundle/engines.py:ENGINE": ("engines/*/engine.json", IN_JSON),
-    # The tests of its own package open it, as they do every format of the feedback store.
-    "gcbm_serve/batch/store/record.py:FORMAT_VERSION": ("jobs/**/job.json", IN_JSON),
+    "gcbm_serve.bundle.artifacts:RUN": ("*/run/run.json", IN_JSON),
+    "gcbm_serve.bundle.artifacts:BUNDLE": ("*/bundle/manifest.json", IN_JSON),
+    "gcbm_serve.records.state:_VERSION": ("*/expected.json", r'"state": "v(\d+)\.'),
+    "gcbm_serve.bundle.engines:ENGINE": ("engines/*/engine.json", IN_JSON),
+    # The tests of their own packages open these.
+    "gcbm_serve.batch.store.record:FORMAT_VERSION": ("jobs/**/job.json", IN_JSON),
+    "service.feedback.formats:FORMAT_VERSION": ("feedback/*/store.sql", r"user_version *= *(\d+)"),
 }
 """Where each format's version is set, its frozen samples, and how one of them gives its version."""
 
-UNPROMISED = {
-    "training/features/cache.py:_VERSION",
-    "training/features/cache.py:_TEXT_VERSION",
-    "export/graph/composing.py:IR_VERSION",
-}
+UNPROMISED = {"training.features.cache:_VERSION", "export.graph.composing:IR_VERSION"}
 """A cache fills itself again, and ONNX's format is not ours."""
 
 
@@ -47,20 +45,6 @@ def frozen(pattern):
     return pytest.mark.parametrize(
         "folder", folders, ids=lambda folder: folder.relative_to(FROZEN).as_posix()
     )
-
-
-@pytest.fixture(scope="module")
-def versions():
-    """Each `X = Kind(..., format_version=N)` and `..._VERSION = N` in the source."""
-    definition = re.compile(
-        r"^(?:(\w+) = Kind\([^)]*format_version=|(\w*VERSION)(?::.*)? = )(\d+)", re.MULTILINE
-    )
-    return {
-        f"{file.relative_to(PACKAGES_ROOT).as_posix()}:{kind or constant}": int(version)
-        for package in ("gcbm_serve", "training", "export", "service")
-        for file in (PACKAGES_ROOT / package).rglob("*.py")
-        for kind, constant, version in definition.findall(file.read_text(encoding="utf-8"))
-    }
 
 
 def assert_holds(found, expected):
@@ -83,33 +67,47 @@ def assert_answers_as_before(predictor, folder):
         assert_holds(predictor.intervene(state, overrides).model_dump(), before)
 
 
-def test_every_stored_format_is_known(versions):
-    assert versions.keys() == STORED.keys() | UNPROMISED, "Freeze a sample of it, and name that in STORED."
+def assert_read_whole(index, file):
+    """Only the format's number, the names that have changed, and what was null may differ."""
+    stored = {name: value for name, value in json.loads(file.read_text()).items() if value is not None}
+    del stored["format_version"]
+    if "suited" in stored:
+        stored["small_data_defaults"] = stored.pop("suited")
+    (stored.get("preprocessing") or {}).pop("declared", None)  # Every model now reads images in that way.
+    assert_holds(index.model_dump(mode="json"), stored)
+
+
+def test_every_stored_format_is_known():
+    definition = re.compile(r"^(\w+(?= = Kind\()|\w*VERSION(?=(?::.*)? = [\dl]))", re.MULTILINE)
+    found = {
+        f"{'.'.join(file.relative_to(PACKAGES_ROOT).with_suffix('').parts)}:{name}"
+        for package in ("gcbm_serve", "training", "export", "service")
+        for file in (PACKAGES_ROOT / package).rglob("*.py")
+        for name in definition.findall(file.read_text(encoding="utf-8"))
+    }
+    assert found == STORED.keys() | UNPROMISED, "Freeze a sample of it, and name that in STORED."
 
 
 @pytest.mark.parametrize("stored", STORED)
-def test_every_version_is_frozen(stored, versions):
-    samples, version = STORED[stored]
+def test_every_version_is_frozen(stored):
+    (samples, version), today = STORED[stored], resolve_name(stored)
     found = {
         int(re.search(version, sample.read_text(encoding="utf-8"))[1]) for sample in FROZEN.glob(samples)
     }
-    assert found == set(range(1, versions[stored] + 1))
+    assert found == set(range(1, getattr(today, "format_version", today) + 1))
 
 
 def test_every_part_of_a_manifest_is_frozen():
-    """A new part needs no new format, but later releases must read it too."""
     manifests = [json.loads(file.read_text()) for file in FROZEN.glob("**/manifest.json")]
     filled = {name for manifest in manifests for name, value in manifest.items() if value}
-    assert Manifest.model_fields.keys() - filled == set()
+    assert {field.alias or name for name, field in Manifest.model_fields.items()} - filled == set()
 
 
 @frozen("**/bundle")
 def test_an_old_bundle_and_its_states_answer_as_before(folder):
     predictor = Predictor.load(folder / "bundle")
     assert_answers_as_before(predictor, folder)
-    assert_holds(
-        predictor.manifest.model_dump(mode="json"), json.loads((folder / "bundle/manifest.json").read_text())
-    )
+    assert_read_whole(predictor.manifest, folder / "bundle/manifest.json")
 
 
 @frozen("*/run")
@@ -126,8 +124,7 @@ def test_an_old_run_exports_to_the_same_answers_and_the_same_onnx_contract(folde
 @frozen("engines/*/engine.json")
 def test_an_old_engine_is_described_as_before(folder):
     """The engine itself is NVIDIA's format, and runs only where it was built."""
-    index = ENGINE.read_index(folder, EngineIndex)
-    assert_holds(index.model_dump(mode="json"), json.loads((folder / "engine.json").read_text()))
+    assert_read_whole(ENGINE.read_index(folder, EngineIndex), folder / "engine.json")
 
 
 @frozen("*/families/*/run.json")
@@ -137,15 +134,14 @@ def test_an_old_run_of_each_family_answers_as_before(folder):
     np.testing.assert_allclose(
         run.model(run.model.state(features), override)[0], expected["class_logits"], atol=1e-3
     )
-    assert_holds(run.index.model_dump(mode="json"), json.loads((folder / "run.json").read_text()))
+    assert_read_whole(run.index, folder / "run.json")
     assert {split: len(paths) for split, paths in run.splits().items()} == run.index.split_sizes
 
 
 @frozen("**/manifest.json")
 def test_an_old_manifest_is_read_whole(folder):
     """An int8 bundle's answers vary a little with the processor, so only its manifest is frozen."""
-    manifest = BUNDLE.read_index(folder, Manifest)
-    assert_holds(manifest.model_dump(mode="json"), json.loads((folder / "manifest.json").read_text()))
+    assert_read_whole(BUNDLE.read_index(folder, Manifest), folder / "manifest.json")
 
 
 @frozen("**/bundle/example")
