@@ -8,9 +8,9 @@ import { Model, parseBox, parseOverrides } from "./model.mjs";
 process.env.ORT_DISABLE_TELEMETRY ??= "1"; // It is read when the library loads.
 const ort = (await import("onnxruntime-node")).default;
 
-/** To upright 8-bit RGB on white, through the file's colour profile if the model was trained so. */
-async function decode(path, { declared }) {
-  const file = sharp(path, { autoOrient: true, ignoreIcc: !declared });
+/** To upright 8-bit RGB on white, through the file's colour profile. */
+async function decode(path) {
+  const file = sharp(path, { autoOrient: true });
   if ((await file.metadata()).depth !== "uchar") {
     throw new Error(`${path} has more than 8 bits. Convert it through the manifest's preprocessing.windows.`);
   }
@@ -30,7 +30,7 @@ try {
   const model = await Model.load(ort, graph, manifest);
   const asked = { overrides: parseOverrides(values.set), trust: values.trust, roi: values.roi && parseBox(values.roi) };
   for (const path of images) {
-    const { state, ...answer } = await model.predict(await decode(path, manifest.preprocessing), asked);
+    const { state, ...answer } = await model.predict(await decode(path), asked);
     console.log(JSON.stringify({ path, ...answer, ...(values.state && { state: [...state] }) }));
   }
 } catch (error) {
