@@ -10,8 +10,10 @@ from export.checks.fidelity import LIMITS
 from export.qualification.doors.local import python
 from export.qualification.doors.site import Site
 from export.qualification.doors.trials import Door, RefusalError, Reply, Trial, trials_of
+from gcbm_serve.backends import open_stage
 from gcbm_serve.errors import ImageError, SettingsError
-from gcbm_serve.records.contract import ROI
+from gcbm_serve.records.contract import ROI, Floats
+from gcbm_serve.records.overrides import parse_overrides
 from gcbm_serve.records.state import encode_state
 
 _TOLERANCE = 2e-3
@@ -22,7 +24,7 @@ def check_door(door: Door, site: Site, images: Sequence[Path]) -> None:
     trials = trials_of(site.model, images)
     for trial in trials:
         found, expected = door(site, trial), python("cpu", site, trial)
-        if fault := _drift(site, found, expected) or _misjudged(site, trial, found):
+        if fault := _drift(site, trial, found, expected) or _misjudged(site, trial, found):
             raise GateError(f"With the overrides {trial.overrides} and the trust {trial.trust}, {fault}.")
     if site.model.preprocessing.needs_roi:
         try:
@@ -34,14 +36,25 @@ def check_door(door: Door, site: Site, images: Sequence[Path]) -> None:
             raise GateError("It answers without a region, though the model was trained on regions.")
 
 
-def _drift(site: Site, found: list[Reply], expected: list[Reply]) -> str | None:
+def _drift(site: Site, trial: Trial, found: list[Reply], expected: list[Reply]) -> str | None:
     """Two runtimes round fp16 and int8 differently, and each may lie as far from fp32 as export allows."""
     moves = np.abs([a.concept_probs - b.concept_probs for a, b in zip(found, expected, strict=True)])
     cascade = site.model.cascade
     precisions = {site.model.precision, cascade and cascade.first.precision}
     limits = [2 * limit.concept_drift for precision, limit in LIMITS.items() if precision in precisions]
+    if cascade and limits:  # That rounding may send an image to the other stage.
+        by_stage = np.abs(_of_each_stage(site, trial) - [one.concept_probs for one in found])
+        moves = by_stage.mean(2).min(0)
     off, limit = (moves.mean(), max(limits)) if limits else (moves.max(), _TOLERANCE)
     return None if off <= limit else f"its concepts are off by {off:.2g}, where {limit:g} is allowed"
+
+
+def _of_each_stage(site: Site, trial: Trial) -> Floats:
+    """`[stages, B, K]`: the concepts' probabilities on the CPU."""
+    model, pixels = site.model, trial.pixels(site.model)
+    asked = parse_overrides(trial.overrides, model)[None], model.trust_for(trial.trust)
+    states = (open_stage("cpu", stage).run(pixels).state for stage in site.bundle.stages())
+    return np.stack([site.predictor("cpu").explainer.head(state, *asked).concept_probs for state in states])
 
 
 def _misjudged(site: Site, trial: Trial, found: list[Reply]) -> str | None:

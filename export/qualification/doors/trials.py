@@ -9,7 +9,8 @@ import numpy as np
 from export.qualification.doors.site import Site
 from gcbm_serve.bundle.manifest import Manifest
 from gcbm_serve.errors import GcbmError
-from gcbm_serve.images.regions import Box
+from gcbm_serve.images.preprocessing import Pixels
+from gcbm_serve.images.regions import Box, Region
 from gcbm_serve.records.concepts import SEPARATOR
 from gcbm_serve.records.contract import IMAGE, OVERRIDE, ROI, STATE, TRUST, Floats
 from gcbm_serve.records.overrides import parse_overrides
@@ -31,6 +32,9 @@ class Trial(NamedTuple):
     overrides: dict[str, Any]
     trust: Trust | None
     """None leaves it to the door."""
+
+    def pixels(self, model: Manifest) -> Pixels:
+        return np.stack([model.preprocessing.framed(Region(image, self.roi))[0] for image in self.images])
 
     def tensors(self, model: Manifest) -> dict[str, Any]:
         """With a row for each image. What the trial leaves out has none."""
