@@ -16,6 +16,8 @@ import gcbm_serve
 from gcbm_serve import Predictor
 from gcbm_serve.backends import onnx_runtime, self_test
 from gcbm_serve.commands.main import main
+from gcbm_serve.system.entry_points import ENTRY_POINTS
+from tests.manual.spelling import lacking_flags
 from training.demo.signs import draw_dataset
 
 ROOT = Path(__file__).parents[1]
@@ -240,6 +242,8 @@ def gcbm(capsys):
             main([str(arg) for arg in args])
         output = capsys.readouterr()
         assert stopped.value.code == code, output.err
+        if args and args[0] in ENTRY_POINTS and "Usage:" not in output.err:
+            assert not lacking_flags(args[0], output.err), output.err
         return output
 
     return run

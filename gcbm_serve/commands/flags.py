@@ -11,8 +11,10 @@ from typing import Annotated, Any, Union, get_args, get_origin
 import typer
 from pydantic.fields import FieldInfo
 
+from gcbm_serve.commands.advice import for_command
 from gcbm_serve.options.fields import ARGUMENT, checked, help_of
 from gcbm_serve.system.storage import StrPath
+from gcbm_serve.system.terminal import worded
 
 Fields = Mapping[str, FieldInfo]
 AsJson = Annotated[bool, typer.Option("--json", help="Print the whole result as JSON.")]
@@ -43,8 +45,9 @@ def as_command(function: Callable[..., bool | None]) -> Callable[..., None]:
         for name, record in records.items():
             own = {field: typed.pop(field) for field in record.__pydantic_fields__ if field in typed}
             typed[name] = checked(record, own, partial(_spelled, fields))
-        if function(**typed) is False:
-            raise typer.Exit(1)
+        with worded(partial(for_command, [_spelled(fields, name) for name in fields])):
+            if function(**typed) is False:
+                raise typer.Exit(1)
 
     parameters = [_parameter(fields, name) for name in fields]
     command.__signature__ = Signature(parameters + others)  # type: ignore[attr-defined]

@@ -16,6 +16,8 @@ from rich.progress import (
 )
 from rich.text import Text
 
+from gcbm_serve.errors import GcbmError
+
 # Markup is off: a class or file name such as "[red]" must be printed as it is.
 stdout = Console(markup=False, emoji=False, highlight=False)
 stderr = Console(markup=False, emoji=False, highlight=False, stderr=True)
@@ -23,6 +25,7 @@ stderr = Console(markup=False, emoji=False, highlight=False, stderr=True)
 Item = TypeVar("Item")
 
 _LOG_INTERVAL_S = 15
+_wordings: list[Callable[[str], str]] = [str]
 
 
 def say(message: str | Text = "", style: str | None = None) -> None:
@@ -31,7 +34,20 @@ def say(message: str | Text = "", style: str | None = None) -> None:
 
 
 def notice(message: str) -> None:
-    stderr.print(message, soft_wrap=True)
+    stderr.print(_wordings[-1](message), soft_wrap=True)
+
+
+@contextmanager
+def worded(wording: Callable[[str], str]) -> Iterator[None]:
+    """Pass each notice of the block, and the error that ends it, through `wording`."""
+    _wordings.append(wording)
+    try:
+        yield
+    except GcbmError as error:
+        error.args = (wording(str(error)),)
+        raise
+    finally:
+        _wordings.pop()
 
 
 class _RateColumn(ProgressColumn):

@@ -7,6 +7,7 @@ from importlib import import_module
 import tomli
 import typer
 
+from gcbm_serve.commands.advice import COMMAND, FLAG
 from gcbm_serve.system.entry_points import ENTRY_POINTS
 from scripts import write_reference
 from tests.manual.markdown import ROOT
@@ -20,6 +21,13 @@ def gcbm_command(name):
 
 def flags_of(command):
     return {"--help", *(flag for p in command.params for flag in (*p.opts, *p.secondary_opts))}
+
+
+def lacking_flags(command, message):
+    """Those that `message` names, and that neither `command` has nor the command of an example in it."""
+    parts = [(example[1], example[0]) for example in COMMAND.finditer(message) if example[1] in ENTRY_POINTS]
+    parts.append((command, re.sub(r"\b(pip|bentoml|docker) .*", "", COMMAND.sub("", message))))
+    return {flag for name, text in parts for flag in set(FLAG.findall(text)) - flags_of(gcbm_command(name))}
 
 
 def _assert_takes(command, words):

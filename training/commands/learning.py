@@ -20,11 +20,11 @@ _DATA_FLAGS = [name for name in DataSettings.model_fields if name not in ("val_f
 _MODEL_FLAGS = ["model", "encoder", "image_size", "fit", "roi_margin", "window", "concepts_per_class"]
 _FITTING_FLAGS = ["embeddings", "fine_tune", "epochs", "device", "precision", "seed"]
 _FIELDS = DataSettings.model_fields | Settings.model_fields
-_FLAGS = {name: _FIELDS[name] for name in _DATA_FLAGS + _MODEL_FLAGS + _FITTING_FLAGS}
+SETTING_FLAGS = {name: _FIELDS[name] for name in _DATA_FLAGS + _MODEL_FLAGS + _FITTING_FLAGS}
 """Few people change the other settings, which are left to --config."""
 
 
-def train(options: TrainOptions, **settings: Annotated[Any, _FLAGS]) -> None:
+def train(options: TrainOptions, **settings: Annotated[Any, SETTING_FLAGS]) -> None:
     index = call("train", options, **settings)
     if options.check:
         return

@@ -149,7 +149,7 @@ class Run:
         if self.index.data is None:
             raise ArtifactError(
                 f"{self.folder.name} is a packaged model, which doesn't list its images. "
-                f"Train it yourself first, with --config {self.folder.name}."
+                f"Train it yourself first: gcbm train DATA --config {self.folder.name}"
             )
         return PreviousRun(self.folder, self.index.data.images, self.splits(), self.corrections())
 
