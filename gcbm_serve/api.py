@@ -64,7 +64,7 @@ def train(
 
     `config` is a TOML file or the name of a recipe. `settings` go over it, and are named as its keys or the
     flags are: `model="vip"`, `epochs=50`, `add=["corrections.csv"]`, `layer={"margin": 0.1}`. With `check`,
-    the data is examined and nothing is written: a problem that would stop training raises `DataError`.
+    the data is examined and no run is written: a problem that would stop training raises `DataError`.
     """
     options = {"data": data, "out": out, "config": config, "force": force, "check": check}
     call("train", checked(TrainOptions, options), **settings)

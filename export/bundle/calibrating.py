@@ -53,7 +53,7 @@ def recalibrate(options: CalibrateOptions) -> AnyIndex:
             from training.calibration.refit import recalibrated  # Only this way needs PyTorch, which is slow.
             from training.runs.opened import open_model
 
-            index = recalibrated(before, open_model(model, *where, options.encoder), goals)
+            index = recalibrated(before, open_model(model, *where, options.encoder, options.config), goals)
         else:
             index = retargeted(before, goals)
         if answers:

@@ -13,6 +13,7 @@ from gcbm_serve.errors import DataError, ImageError
 from gcbm_serve.images.formats import image_files
 from gcbm_serve.images.preprocessing import Pixels, Preprocessing
 from gcbm_serve.images.regions import Region
+from gcbm_serve.tables.unpacking import as_folder
 
 _BACKEND_IMAGES = 28
 
@@ -30,8 +31,8 @@ class ExportImages(NamedTuple):
 
 def shuffled_files(folder: Path) -> list[Path]:
     """The images under `folder`, in a fixed shuffle, so that the first few span its classes."""
-    paths = np.random.default_rng(0).permutation(image_files(folder.expanduser()))
-    return [folder.expanduser() / path for path in paths]
+    folder = as_folder(folder.expanduser())
+    return [folder / path for path in np.random.default_rng(0).permutation(image_files(folder))]
 
 
 def read_sample(files: Iterable[Path | Region], preprocessing: Preprocessing, count: int) -> Sample | None:

@@ -33,7 +33,7 @@ from training.runs.run import open_run
 # The tints vary in few directions, so flattening those would leave mostly rounding errors.
 _FROZEN: dict[str, Any] = {"steps": 400, "flatten": 0}
 # It has all that a deployment could get wrong: maps, regions, and later a sensitivity target.
-_FROZEN |= {"model": "graph-located", "grid": 4, "roi": ["box"]}
+_FROZEN |= {"model": "graph-located", "grid": 4, "roi": ["box"], "box_format": "xyxy"}
 _FINE_TUNED: dict[str, Any] = {
     "fine_tune": True,
     "image_size": 64,

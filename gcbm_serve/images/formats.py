@@ -3,10 +3,10 @@
 import math
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import IO, NamedTuple
 
 
 class Format(NamedTuple):
@@ -31,19 +31,10 @@ FORMATS = (
     Format("DICOM", None, (".dcm", ".dicom")),
 )
 IMAGE_SUFFIXES = tuple(suffix for format in FORMATS for suffix in format.suffixes)
+ARCHIVE_SUFFIXES = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
 NO_PICTURES = (
-    ".txt",
-    ".md",
-    ".json",
-    ".xml",
-    ".yaml",
-    ".yml",
-    ".csv",
-    ".tsv",
-    ".xlsx",
-    ".db",
-    ".ini",
-    ".xmp",
+    *(".txt", ".md", ".json", ".jsonl", ".xml", ".yaml", ".yml", ".csv", ".tsv", ".xlsx", ".db", ".ini"),
+    *(".xmp", ".cls", "dicomdir"),  # A disc's index is DICOM, but no image.
 )
 HEAD_BYTES = 512
 """Enough to tell a file's format."""
@@ -96,20 +87,23 @@ def is_dicom(head: bytes) -> bool:
     return head[128:132] == b"DICM" or (head[:2] in (b"\2\0", b"\x08\0") and head[3:4] == b"\0")
 
 
-def is_image_file(file: str | os.PathLike[str]) -> bool:
+def is_archive_name(text: str) -> bool:
+    return text.lower().endswith(ARCHIVE_SUFFIXES)
+
+
+def is_image(name: str, opened: Callable[[], IO[bytes] | None]) -> bool:
     """By its name or, since a hospital's files have no extension or any, by DICOM's mark."""
-    if is_image_name(os.fspath(file)):
-        return True
+    if is_image_name(name) or name.lower().endswith(NO_PICTURES):
+        return is_image_name(name)
     with suppress(OSError, ValueError):
-        if may_be_dicom(os.fspath(file)) and Path(file).is_file():
-            with Path(file).open("rb") as stream:
-                return is_dicom(stream.read(HEAD_BYTES))
+        if file := opened():
+            with file:
+                return is_dicom(file.read(HEAD_BYTES))
     return False
 
 
-def may_be_dicom(name: str) -> bool:
-    """Whether a file of this name is worth opening to see. A disc's index has the mark, and no image."""
-    return not name.lower().endswith(("dicomdir", *NO_PICTURES))
+def is_image_file(file: Path) -> bool:
+    return is_image(file.name, lambda: file.open("rb") if file.is_file() else None)  # A pipe would wait.
 
 
 def is_visible(name: str) -> bool:
@@ -153,7 +147,7 @@ def image_files(folder: Path, depth: float = math.inf) -> list[str]:
     names: dict[tuple[str, ...], list[str]] = {}
     with suppress(OSError):
         for path, _ in walk(str(folder), depth):
-            if is_image_file(folder / path):
+            if is_image_name(path) or is_image_file(folder / path):
                 names.setdefault(tuple(path.split("/")[:-1]), []).append(path)
     first = {folder.joinpath(*parts).resolve(): parts for parts in sorted(names, reverse=True)}
     return [path for parts in sorted(first.values()) for path in sorted(names[parts])]

@@ -12,21 +12,10 @@ import numpy as np
 from PIL import Image
 
 from gcbm_serve.errors import ImageError, quoted
-from gcbm_serve.images.decoding import MAX_ASPECT_RATIO, MAX_PIXELS, ImageSource, decode_mask
+from gcbm_serve.images.decoding import MAX_ASPECT_RATIO, MAX_PIXELS, ImageSource, decode_mask, image_size
+from gcbm_serve.records.boxes import BOX_FORMATS, BoxFormat
+from gcbm_serve.records.boxes import Box as Box
 from gcbm_serve.records.contract import Array
-
-
-class Box(NamedTuple):
-    """In pixels of the upright image or, if none of the four is over 1, in fractions of its sides."""
-
-    left: float
-    top: float
-    right: float
-    bottom: float
-
-    def __str__(self) -> str:
-        return ",".join(f"{edge:g}" for edge in self)
-
 
 Roi = Sequence[float] | ImageSource
 """A box, as four numbers or as text that lists them, or a mask in any form that an image may have."""
@@ -52,25 +41,25 @@ class KeptPart(NamedTuple):
 
 
 _ROUNDING = 5e-7
+_MOST_OF_THE_RIM = 0.75  # A region that fills three of an image's sides is still one.
 WHOLE = Box(0, 0, 1, 1)
 NO_ROI = f"This model was trained on regions, so it needs a roi. To ask about the whole image, give {WHOLE}."
 
 
-def parse_box(given: Any) -> Box:
+def parse_box(given: Any, box_format: BoxFormat = "xyxy") -> Box:
     """From four numbers, or text such as `10,20,110,90`. It never opens a file."""
-    if (numbers := _numbers(given)) is None or len(numbers) != 4 or not all(map(math.isfinite, numbers)):
-        raise ImageError(f"The roi {quoted(given)} is not four numbers: left, top, right and bottom.")
-    box = Box(*numbers)
+    numbers, meaning = listed_numbers(given), BOX_FORMATS[box_format]
+    if len(numbers) != 4 or not all(map(math.isfinite, numbers)):
+        raise ImageError(f"The roi {quoted(given)} is not four numbers: {meaning}.")
+    box = Box(*numbers) if tuple(numbers) == WHOLE else Box.of(numbers, box_format)
     if box.left >= box.right or box.top >= box.bottom:
-        raise ImageError(
-            f"The roi {box} is empty. A box is left, top, right and bottom, not a width and a height."
-        )
+        raise ImageError(f"The roi {Box(*numbers)} is empty, if its numbers are {meaning}.")
     return box
 
 
 def is_box(roi: object) -> bool:
     """Whether it is a list of numbers, and so neither a mask nor a list of several regions."""
-    return _numbers(roi) is not None
+    return bool(listed_numbers(roi))
 
 
 def pixel_box(
@@ -118,11 +107,23 @@ def kept_part(boxes: Array, size: Array, margin: float, rounding: Array) -> Kept
 
 
 def fitting_mask(source: ImageSource, size: tuple[int, int], max_pixels: int = MAX_PIXELS) -> Image.Image:
-    """The mask of an upright image of this size. A smaller copy will do, if it is not stretched."""
-    mask = decode_mask(source, max_pixels)
-    if abs(size[0] * mask.height / (size[1] * mask.width) - 1) > 1 / min(*mask.size, *size):
+    """The mask of an upright image of this size. A copy of another size will do, if it is not stretched."""
+
+    def fits(width: int, height: int) -> bool:
+        return abs(size[0] * height / (size[1] * width) - 1) <= 1 / min(width, height, *size)
+
+    sides = image_size(source, max_pixels)
+    mask = decode_mask(source, max_pixels) if fits(*sides) or fits(*sides[::-1]) else None
+    if mask is None or not fits(*mask.size):
+        width, height = mask.size if mask else sides
         raise ImageError(
-            f"The mask is {mask.width} x {mask.height}, which doesn't fit an image of {size[0]} x {size[1]}."
+            f"The mask is {width} x {height}, which doesn't fit an image of {size[0]} x {size[1]}."
+        )
+    marked = np.asarray(mask)
+    if np.concatenate([marked[[0, -1]].ravel(), marked[:, [0, -1]].ravel()]).mean() > _MOST_OF_THE_RIM:
+        raise ImageError(
+            "The mask marks nearly all of the image's rim, so please check whether it is inverted, or gives "
+            f"the background a number. Save it with only the region above 0. The whole image is {WHOLE}."
         )
     return mask
 
@@ -139,13 +140,14 @@ def _scaled(box: Box, across: float, down: float) -> Box:
     return Box(box.left * across, box.top * down, box.right * across, box.bottom * down)
 
 
-def _numbers(given: Any) -> list[float] | None:
+def listed_numbers(given: Any) -> list[float]:
+    """Those of a list, or of text such as `[1, 2]`. None at all if it holds anything else."""
     if isinstance(given, str):
         given = re.split(r"\s*[,;\s]\s*", given.strip("[]() \t"))
     elif (not isinstance(given, list | tuple) and getattr(given, "ndim", None) != 1) or any(
         isinstance(one, str | bytes | bool) or getattr(one, "ndim", 0) for one in given
     ):
-        return None
+        return []
     with suppress(TypeError, ValueError, OverflowError):
-        return [float(one) for one in given] or None
-    return None
+        return [float(one) for one in given]
+    return []

@@ -12,6 +12,7 @@ from gcbm_serve.options.fields import (
     BundleSource,
     Count,
     Data,
+    DataConfig,
     Embeddings,
     Force,
     Images,
@@ -107,6 +108,7 @@ class CalibrateOptions:
     images: Images = None
     embeddings: Embeddings = None
     encoder: MovedEncoder = None
+    config: DataConfig = None
 
 
 @options_record

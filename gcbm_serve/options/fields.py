@@ -24,6 +24,7 @@ from pydantic_core import PydanticCustomError, core_schema
 from typing_extensions import Doc, dataclass_transform
 
 from gcbm_serve.errors import SettingsError, quoted
+from gcbm_serve.records.boxes import CHOICE_OF_FORMAT, BoxFormat
 from gcbm_serve.system.storage import StrPath
 
 AnyOptions = TypeVar("AnyOptions")
@@ -82,6 +83,8 @@ Embeddings = Annotated[LocalPath | None, Doc("An .npz of the encoder's `features
 MovedEncoder = Annotated[str | None, Doc("The run's encoder, if it has moved or was never named.")]
 Sensitivity = Annotated[Sensitivities | None, SkipValidation, Field(title="CLASS=0.95")]
 """It is checked once the model's classes are known."""
+BoxNumbers = Annotated[BoxFormat | None, Doc(f"What a box's four numbers are: {CHOICE_OF_FORMAT}.")]
+DataConfig = Annotated[Source | None, Doc("A TOML file, whose [data] table says how DATA is read.")]
 Force = Annotated[bool, Doc("Replace the output if it exists.")]
 Port = Annotated[int, Field(ge=0, le=65535), Doc("On 127.0.0.1. 0 takes any free one.")]
 Browser = Annotated[bool, Doc("Open the page, if this is a terminal on a desktop.")]

@@ -10,6 +10,7 @@ from typing_extensions import Doc
 from gcbm_serve.options.fields import (
     ARGUMENT,
     Amount,
+    BoxNumbers,
     BundleSource,
     Count,
     Force,
@@ -34,6 +35,7 @@ class PredictOptions:
     """How reliable the overrides are: 0 to 1, or auto. [default: the bundle's]"""
     roi: Annotated[tuple[str, ...], Field(title="BOX|MASK")] = ()
     """The part to look at: LEFT,TOP,RIGHT,BOTTOM, or a mask's file. One for all, or one each."""
+    box_format: BoxNumbers = None
     suggest: Annotated[int, Field(ge=0)] = 0
     """Name this many things worth checking."""
     top_k: TopK = 5
@@ -58,8 +60,8 @@ def _several(names: object) -> object:
 class ScoreOptions:
     bundle: BundleSource
     input: Annotated[Source, ARGUMENT]
-    """A folder, a glob in quotes, a table of paths or a tar shard, on disk or as an fsspec URL. Or the output
-    of a job with --keep-state, which is scored again without its images."""
+    """A folder, a glob in quotes, a table, or a tar or zip archive, on disk or as an fsspec URL. Or the
+    output of a job with --keep-state, which is scored again without its images."""
     out: Source
     """A .parquet, .csv or .jsonl file, or a folder of Parquet parts."""
     _: KW_ONLY
@@ -73,6 +75,7 @@ class ScoreOptions:
     """The column of a table that holds the paths."""
     roi: Annotated[tuple[str, ...], BeforeValidator(_several), Field(title="COLUMN")] = ()
     """A table's column of masks or boxes; four that are a box, by repeating this; or one box for all."""
+    box_format: BoxNumbers = None
     top_k: TopK = 5
     keep_state: bool = False
     """Keep each image's state, for corrections and for review."""

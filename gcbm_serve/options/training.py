@@ -13,6 +13,7 @@ from gcbm_serve.options.fields import (
     Browser,
     Count,
     Data,
+    DataConfig,
     Embeddings,
     Force,
     Images,
@@ -37,7 +38,7 @@ class DemoOptions:
 @options_record
 class TrainOptions:
     data: Annotated[LocalPath, ARGUMENT]
-    """A table, a folder, or a known dataset's root."""
+    """A table, a folder, an archive of either, or a known dataset's root."""
     out: LocalPath | None = None
     """The run's folder."""
     config: Source | None = None
@@ -105,6 +106,7 @@ class EvaluateOptions:
     images: Images = None
     embeddings: Embeddings = None
     encoder: MovedEncoder = None
+    config: DataConfig = None
 
 
 @options_record
@@ -125,3 +127,4 @@ class CompareOptions:
     images: Images = None
     embeddings: Embeddings = None
     encoder: MovedEncoder = None
+    config: DataConfig = None

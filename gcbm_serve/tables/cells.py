@@ -135,9 +135,10 @@ def cell_text(value: Any) -> str:
         case float():
             return "" if math.isnan(value) else str(value).removesuffix(".0")
         case bytes():
-            return value.decode(errors="replace").strip()
+            text = value.decode(errors="replace").strip()
+            return text if text.isprintable() and "\ufffd" not in text else f"({len(value):,} bytes)"
         case datetime.date() | datetime.time():
             return value.isoformat().removesuffix("T00:00:00")
         case list() | dict():
-            return json.dumps(value, ensure_ascii=False, default=repr)
+            return json.dumps(value, ensure_ascii=False, default=cell_text)
     return str(value)

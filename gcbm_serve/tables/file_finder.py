@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from urllib.parse import parse_qs, unquote, urlsplit
 
-from gcbm_serve.images.formats import is_image_name, walk
+from gcbm_serve.images.formats import is_image_file, walk
 
 _SEARCH_DEPTH = 4
 """A table may lie in a home folder, all of which is too much to search."""
@@ -43,8 +43,9 @@ def find_images(root: Path, lost: Iterable[str], *, anywhere: bool) -> dict[str,
     files: dict[_Clue, dict[str, str]] = {clue: {} for some in clues.values() for clue in some}
     with suppress(OSError):
         for file, entry in walk(str(root), _SEARCH_DEPTH) if files else ():
-            if is_image_name(file) and not isinstance(entry, OSError):
-                for clue in files.keys() & _clues_to(_plain(file)):
+            fitting = files.keys() & _clues_to(_plain(file))
+            if fitting and not isinstance(entry, OSError) and is_image_file(Path(entry)):
+                for clue in fitting:
                     if anywhere or clue[0] in (_WHOLE, _NAME) or file.count("/") == clue[1].count("/"):
                         real = os.path.join(os.path.realpath(os.path.dirname(entry)), entry.name)  # noqa: PTH118, PTH120
                         files[clue][real] = min(file, files[clue].get(real, file))  # Links lead to it too.

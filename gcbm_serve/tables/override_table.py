@@ -58,13 +58,28 @@ def _class_position(table: Table, columns: ConceptColumns, known: Names) -> int 
     names = ("decision",) if is_output else roles.ANY_LABEL
     position = table.find_column([name for name in names if columns.find(name) is None])
     if position is None:
+        if not is_output:
+            refuse_stray_classes(table, columns, known)
         return None
-    cells = {row.cells[position] for row in table.sample} - {""}
+    cells = {row.cells[position] for row in table.sample if not is_unknown(row.cells[position])}
     if cells and not any(known.find(cell) or fold(cell) == NONE_OF_THESE for cell in cells):
-        column, cell = quoted(table.columns[position]), quoted(min(cells))
-        notice(f"{table.name}: left out {column}, which holds no class of the model, but {cell}.")
-        return None
+        column, cell = quoted(table.columns[position]), min(cells)
+        raise DataError(
+            f"{table.name}: {column} holds no class of the model, but {quoted(cell)}.{known.suggest(cell)} "
+            "If it is not a person's class, rename the column."
+        )
     return position
+
+
+def refuse_stray_classes(table: Table, columns: ConceptColumns, classes: Names) -> None:
+    """For a table without a class column: people's classes under another name would be lost."""
+    for position, column in enumerate(table.columns):
+        cells = [row.cells[position] for row in table.sample if row.cells[position]]
+        if not columns.find(column) and 2 * sum(bool(classes.find(cell)) for cell in cells) > len(cells):
+            raise DataError(
+                f"{table.name}: {quoted(column)} holds classes. If they are a person's, name the column "
+                "'label'. If not, remove it."
+            )
 
 
 def _decision(row: Row, label: int, known: Names) -> str | None:

@@ -1,10 +1,11 @@
 """The columns that `--roi` names: one of masks or of boxes, or four of numbers."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from gcbm_serve.errors import ImageError, SettingsError, quoted
-from gcbm_serve.images.regions import Box, is_box, parse_box
+from gcbm_serve.images.regions import WHOLE, is_box, listed_numbers, parse_box
+from gcbm_serve.records.boxes import BOX_FORMATS, CHOICE_OF_FORMAT, Box, BoxFormat
 from gcbm_serve.tables.cells import fold, is_unknown, parse_number, words_in
 
 # What a column's name ends with, once all but its letters and digits are gone. The first match holds.
@@ -24,48 +25,70 @@ _PARTS = {
 _LAST_WORDS = {"x": "left", "y": "top", "w": "width", "h": "height"} | {
     word: f"centre {axis}" for axis in "xy" for word in (f"c{axis}", f"{axis}c")
 }
-_EDGES = ("left", "top", "right", "bottom")
-_FORMS = (_EDGES, ("left", "top", "width", "height"), ("centre x", "centre y", "width", "height"))
+_FORMS: dict[BoxFormat, tuple[str, ...]] = {
+    "xyxy": ("left", "top", "right", "bottom"),
+    "xywh": ("left", "top", "width", "height"),
+    "cxcywh": ("centre x", "centre y", "width", "height"),
+}
+# The words by which a single column's name tells its format.
+_WORDS: dict[str, BoxFormat] = {
+    **dict.fromkeys(("xyxy", "ltrb", "voc"), "xyxy"),
+    **dict.fromkeys(("xywh", "ltwh", "coco"), "xywh"),
+    **dict.fromkeys(("cxcywh", "yolo"), "cxcywh"),
+}
 
 
 class RoiColumns:
-    """Tools disagree on what a box's four numbers are, so the columns' names must say."""
+    """Tools disagree on what a box's four numbers are, so `box_format` or the columns' names must say."""
 
-    def __init__(self, names: Sequence[str]) -> None:
-        self.names = tuple(names)
+    def __init__(self, names: Sequence[str], box_format: BoxFormat | None = None) -> None:
         if len(names) not in (1, 4):
             raise SettingsError(
                 f"--roi takes one column, of masks or boxes, or four that make a box. It got {len(names)}."
             )
-        self._parts = _parts_of(names) if len(names) == 4 else []
-        self._form = next((form for form in _FORMS if sorted(form) == sorted(self._parts)), ())
-        if self._parts and not self._form:
-            raise SettingsError(
-                f"Can't tell what box {', '.join(map(quoted, names))} make. Name them left, top, right and "
-                "bottom; or x, y, width and height; or x_center, y_center, width and height."
-            )
+        self.names, self._order, parts = tuple(names), list(range(len(names))), _parts_of(names)
+        named = next((_WORDS[word] for word in words_in(names[0]) if word in _WORDS), None)
+        for name, form in _FORMS.items():
+            if sorted(form) == sorted(parts):
+                named, self._order = name, list(map(parts.index, form))
+        self.box_format: BoxFormat = box_format or named or "xyxy"
+        self._is_given, self._is_named = box_format is not None, named is not None
 
     def __str__(self) -> str:
-        if not self._parts:
-            return quoted(self.names[0])
-        return ", ".join(f"{part} in {quoted(self.names[self._parts.index(part)])}" for part in self._form)
+        return ", ".join(quoted(self.names[at]) for at in self._order)
 
     def read(self, cells: Sequence[str]) -> Box | str | None:
         """One row's box, or its mask's path as it is written. None if it is blank. Raises `ImageError`."""
+        written = self._written(cells)
+        return parse_box(written, self.box_format) if isinstance(written, list) else written
+
+    def require_format(self, rows: Iterable[Sequence[str]]) -> None:
+        """Ask what the boxes among these `rows` of cells are, unless that is settled."""
+        boxes = [box for box in map(self._numbers, rows) if len(box) == 4 and tuple(box) != WHOLE]
+        if self._is_given or not boxes:
+            return
+        largest, problem = max(map(max, boxes)), f"The boxes in {self} don't say what their numbers are"
+        if self._is_named:
+            # YOLO and Label Studio call their numbers x, y, width and height too.
+            is_bare = words_in(self.names[self._order[0]])[-1:] == ["x"] and self.box_format == "xywh"
+            is_whole = all(number.is_integer() for box in boxes for number in box)
+            if not is_bare or largest > 100 or (largest > 1 and is_whole):
+                return
+            problem = f"The boxes in {self} may be {BOX_FORMATS['percent' if largest > 1 else 'cxcywh']}"
+        raise SettingsError(f"{problem}. Give --box-format: {CHOICE_OF_FORMAT}.")
+
+    def _numbers(self, cells: Sequence[str]) -> list[float]:
+        try:
+            return written if isinstance(written := self._written(cells), list) else []
+        except ImageError:  # Reading the row will say so.
+            return []
+
+    def _written(self, cells: Sequence[str]) -> list[float] | str | None:
         if all(is_unknown(cell) or fold(cell) in ("none", "[]") for cell in cells):
             return None
-        if not self._parts:
-            return parse_box(cells[0]) if is_box(cells[0]) else cells[0]
-        values = dict(zip(self._parts, map(_number, self.names, cells), strict=True))
-        x, y, third, fourth = (values[part] for part in self._form)
-        if self._form == _EDGES:
-            return parse_box([x, y, third, fourth])
-        if third <= 0 or fourth <= 0:
-            raise ImageError(f"The roi is empty: it is {third:g} wide and {fourth:g} high.")
-        left, top = (x, y) if "left" in values else (x - third / 2, y - fourth / 2)
-        edges = [left, top, left + third, top + fourth]
-        # Fractions that were rounded may add up to over 1, which would make pixels of them.
-        return parse_box([min(edge, 1) for edge in edges] if max(values.values()) <= 1 else edges)
+        if len(cells) == 1:
+            return listed_numbers(cells[0]) if is_box(cells[0]) else cells[0]
+        return [_number(self.names[at], cells[at]) for at in self._order]
 
 
 def _parts_of(names: Sequence[str]) -> list[str]:

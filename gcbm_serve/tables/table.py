@@ -81,8 +81,11 @@ class Table:
         folded = [fold(column) for column in self.columns]
         return next((folded.index(name) for name in names if name in folded), None)
 
-    def image_column(self, name: str | None = None, but: Iterable[str] = ()) -> int:
-        """The position of the image paths: the column `name`, or else the likeliest by content and name."""
+    def image_column(self, name: str | None = None, but: Iterable[str] = (), has_flag: bool = False) -> int:
+        """The position of the image paths: the column `name`, or else the likeliest by content and name.
+
+        `has_flag` says whether the user could have given a `name` for this table.
+        """
         if name is not None:
             return self.column(name)
         taken = set(map(Names(self.columns).find, but))
@@ -90,7 +93,7 @@ class Table:
             column: self._image_rank(at) for at, column in enumerate(self.columns) if column not in taken
         }
         best = [column for column, rank in ranks.items() if rank == max(ranks.values())]
-        advice = "Name one 'path', or choose it with --image-column."
+        advice = "Name one 'path', or choose it with --image-column." if has_flag else "Name one 'path'."
         if not best or not any(ranks[best[0]][:2]):
             own = quoted(list(self.columns), 200)
             raise DataError(f"{self.name} has no column of image paths among {own}. {advice}")

@@ -50,7 +50,7 @@ class Workshop:
         )
 
     def on_regions(self, variant, folder):
-        _export(self._run("regions", self._with_boxes, roi=["box"]), variant, folder)
+        _export(self._run("regions", self._with_boxes, roi=["box"], box_format="xyxy"), variant, folder)
 
     def with_target(self, variant, folder):
         self.family("graph-cbm", variant, folder)

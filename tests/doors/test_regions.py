@@ -51,7 +51,18 @@ def test_an_image_that_is_only_kept_needs_no_region(bundle, images):
 
 def test_a_job_fails_a_blank_region_and_takes_one_box_for_all(bundle, images, tmp_path, gcbm):
     (tmp_path / "t.csv").write_text(f'path,box\n{images[0]},"0,0,1,1"\n{images[1]},\n')
-    gcbm("score", bundle, tmp_path / "t.csv", "--roi", "box", "--out", tmp_path / "t.jsonl", code=1)
+    gcbm(
+        "score",
+        bundle,
+        tmp_path / "t.csv",
+        "--roi",
+        "box",
+        "--box-format",
+        "xyxy",
+        "--out",
+        tmp_path / "t.jsonl",
+        code=1,
+    )
     assert ["roi is blank" in (row["error"] or "") for row in rows_of(tmp_path / "t.jsonl")] == [False, True]
     for box in ([0, 0, 1, 1], [10, 10, 60, 70]):
         gcbm_serve.score(bundle, images[0].parent, tmp_path / "all.jsonl", roi=box, incremental=True)

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from gcbm_serve.errors import DataError, ImageError, quoted
+from gcbm_serve.errors import DataError, ImageError
 from gcbm_serve.images.decoding import image_size
 from gcbm_serve.images.preprocessing import Preprocessing
 from gcbm_serve.images.regions import Box, Region, fitting_mask, pixel_box
@@ -34,10 +34,7 @@ def with_places(dataset: Dataset, settings: DataSettings, preprocessing: Preproc
     masks = Regions(dataset.root, dataset.columns, [settings.masks]) if settings.masks else None
     for row, image in enumerate(dataset.images()):
         mask, pointed = masks[row] if masks else None, points.get(dataset.paths[row], [])
-        if isinstance(mask, Box):
-            raise DataError(
-                f"--masks takes a column of mask files, and {quoted(settings.masks)} holds boxes."
-            )
+        assert not isinstance(mask, Box)  # Reading the data refuses those.
         if mask or pointed:
             try:
                 weights = _weights(image, mask, pointed, preprocessing, len(dataset.schema.questions), grid)

@@ -7,14 +7,16 @@ from pathlib import Path
 import numpy as np
 
 from gcbm_serve.errors import SettingsError
+from gcbm_serve.images.preprocessing import Preprocessing
 from gcbm_serve.records.concepts import ConceptSchema
 from gcbm_serve.records.contract import Floats
-from gcbm_serve.tables import read_concept_list
+from gcbm_serve.tables import read_concept_list, read_edge_list
 from gcbm_serve.tables.lists import read_phrases
 from training.data import Dataset, PreviousRun, load_dataset
 from training.encoders import Encoder
-from training.features.embeddings import read_embedded_set
+from training.features.embeddings import read_embedded_set, read_embeddings
 from training.features.encoding import encode_files, encode_texts
+from training.features.places import describe_places, with_places
 from training.features.source import feature_source
 from training.features.survey import Survey, survey
 from training.models.inputs import Inputs
@@ -54,6 +56,20 @@ def gather_inputs(data: Path, settings: Settings, previous_run: PreviousRun | No
     inputs = Inputs(dataset, feature_source(dataset, encoder, settings), encoder)
     images = encode_files(dataset.images(), teacher, grid=0) if teacher else inputs.features
     return replace(inputs, space=JointSpace.of(images, texts), class_embeddings=class_embeddings)
+
+
+def check_other_files(dataset: Dataset, settings: Settings) -> None:
+    """Read what training will, besides the images and the encoder."""
+    if settings.embeddings:
+        read_embeddings(settings.embeddings, dataset)
+    if settings.graph.edges:
+        read_edge_list(settings.graph.edges, dataset.schema)
+    if (concepts := settings.data.concepts) and holds_embeddings(concepts):
+        read_text_embeddings(concepts)
+    if settings.data.says_where:
+        whole = Preprocessing(size=1, resize=1, mode="squash", mean=(0, 0, 0), std=(1, 1, 1))
+        how = whole.model_copy(update={"roi_margin": settings.roi_margin})
+        describe_places(with_places(dataset, settings.data, how, settings.grid), settings.data)
 
 
 def _embedded_set(source: Path, data: DataSettings) -> Dataset:

@@ -21,12 +21,13 @@ from training.calibration.calibrate import Answered, calibrate
 from training.calibration.fit import Goals
 from training.calibration.goals import inheriting, with_reviewers_of
 from training.calibration.novelty import blank_frames
-from training.data import SPLITS, PreviousRun, check_dataset
+from training.data import SPLITS, Dataset, PreviousRun, check_dataset
 from training.data.loading.config_file import config_file
 from training.data.records.findings import Findings
 from training.encoders import grid_of
 from training.encoders.device import computing
 from training.features.batches import Rows
+from training.features.contact_sheet import write_contact_sheet
 from training.features.encoding import encode_pixels
 from training.features.survey import survey
 from training.fitting.checkpoint import Checkpoint
@@ -34,7 +35,7 @@ from training.metrics.summary import summarise
 from training.metrics.verdict import verdict
 from training.models.inference import TorchHead
 from training.models.inputs import Inputs
-from training.pipeline.gathering import gather_inputs
+from training.pipeline.gathering import check_other_files, gather_inputs
 from training.pipeline.small_data import Resolver, SmallDataChoice, choose_and_train
 from training.runs.card import model_card
 from training.runs.run import (
@@ -116,13 +117,19 @@ class Training:
                 settings.data,
                 settings.seed,
                 findings,
-                partial(survey, settings=settings),
+                self._check_further,
                 need_images=settings.embeddings is None,
                 previous_run=self._previous_run(),
             )
         finally:
             if findings.notes:  # Once the data is read, the config helps most where something is wrong.
                 print(config_file(choices(settings, self.source, {}), findings), end="")
+
+    def _check_further(self, dataset: Dataset) -> None:
+        found = survey(dataset, self.settings)
+        if not self.settings.embeddings:
+            notice(f"What the model will see: {write_contact_sheet(dataset, self.source, found)}")
+        check_other_files(dataset, self.settings)
 
     def inputs(self) -> Inputs:
         with computing(self.settings.device, self.settings.precision):

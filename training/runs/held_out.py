@@ -127,7 +127,7 @@ def tuning_images(run: Run, source: Path, images: Path | None) -> Dataset:
     # As training read it: with the run's corrections, or for a packaged model with the splits of its seed.
     previous_run = run.previous_run() if index.data else None
     dataset = load_dataset(
-        source, settings, index.settings.seed, need_images=False, previous_run=previous_run
+        source, settings, index.settings.seed, need_images=False, previous_run=previous_run, is_settled=True
     )
     if settings.concepts:  # Training may have dropped some.
         labels = ConceptLabels(dataset.schema, dataset.concepts).aligned(index)

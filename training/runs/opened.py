@@ -1,9 +1,10 @@
 """A run or a bundle, opened to be measured: a run through PyTorch, a bundle through its ONNX graphs."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -23,6 +24,7 @@ from training.features.embeddings import read_embedded_set
 from training.features.encoding import Features, decoded_files, encode_pixels
 from training.models.inference import AnyHead, in_slices
 from training.runs.run import Run, identified, open_run
+from training.settings.configuration import data_settings
 from training.settings.data import holds_embeddings
 from training.settings.run import Settings
 
@@ -44,6 +46,12 @@ class OpenedModel:
     images: Path | None
     embeddings: Path | None
     """That flag too, or `DATA` if it is nothing but embeddings."""
+    given: Mapping[str, Any]
+    """The settings of `--config` for the data, which go over the model's own."""
+
+    @property
+    def reading(self) -> DataSettings:
+        return self.settings.data.model_copy(update=self.given)
 
     @property
     def on_own_data(self) -> bool:
@@ -55,7 +63,7 @@ class OpenedModel:
         `names` are the classes and concepts to read it in, by default the model's.
         """
         classes, schema = names or (self.description.classes, self.description)
-        data, own = self.data, self.settings.data
+        data, own = self.data, self.reading
         if holds_embeddings(data):
             dataset = read_embedded_set(data, schema)
             if dataset.classes != tuple(classes):
@@ -64,10 +72,11 @@ class OpenedModel:
         if self.on_own_data:
             settings = own.model_copy(update={"images": self.images or own.images, "concepts": None})
             return read_for_model(data, settings, classes, schema)
-        columns = own.model_dump(exclude={"images", "concepts", "group_by", "skip_bad", "masks"})
+        given = {**self.given, "images": self.images or self.given.get("images"), "concepts": None}
+        columns = own.model_dump(exclude={"group_by", "skip_bad", "masks"})
         with suppress(DataError):
-            return read_for_model(data, DataSettings(images=self.images, **columns), classes, schema)
-        return read_for_model(data, DataSettings(images=self.images), classes, schema)
+            return read_for_model(data, DataSettings(**columns | given), classes, schema)
+        return read_for_model(data, DataSettings(**given), classes, schema)
 
     def states(self, dataset: Dataset) -> Floats:
         """`[N, S]`. A bundle is judged on what its own encoder makes of the images, unless told otherwise."""
@@ -116,7 +125,7 @@ class OpenedModel:
 
     def _as_seen(self, dataset: Dataset) -> Dataset:
         """With this model's regions, though the data may have been read for another model."""
-        roi, columns = self.settings.data.roi, Names(dataset.columns)
+        roi, columns = self.reading.roi, Names(dataset.columns)
         if missing := [name for name in roi if not columns.find(name)]:
             if self.embeddings:
                 return dataset
@@ -124,7 +133,7 @@ class OpenedModel:
                 f"{self.name} was trained on regions, and {self.data} has no column {quoted(missing[0])} "
                 f"to give them. For whole images, fill one with {WHOLE}."
             )
-        return replace(dataset, roi=roi)
+        return replace(dataset, roi=roi, box_format=self.reading.box_format)
 
 
 def open_model(
@@ -133,6 +142,7 @@ def open_model(
     images: StrPath | None = None,
     embeddings: StrPath | None = None,
     encoder: str | None = None,
+    config: StrPath | None = None,
 ) -> OpenedModel:
     """With the data to measure it on, by default that which it was trained on."""
     kind, folder = locate(source)
@@ -142,7 +152,7 @@ def open_model(
         raise SettingsError(f"{source} doesn't say where its data is. Give DATA after it.")
     images, embeddings = (Path(path).expanduser() if path else None for path in (images, embeddings))
     data = Path(data).expanduser()
-    where = data, images, data if holds_embeddings(data) else embeddings
+    where = data, images, data if holds_embeddings(data) else embeddings, data_settings(config)
     if predictor is None:
         assert run is not None
         return OpenedModel(str(source), run.index, run.index.settings, run.head, run, None, *where)

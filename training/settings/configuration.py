@@ -50,6 +50,14 @@ def resolve_settings(
     return settings
 
 
+def data_settings(config: StrPath | None) -> dict[str, Any]:
+    """Those that the file sets under `[data]`."""
+    try:
+        return Settings.model_validate(_read(config)).data.model_dump(exclude_unset=True)
+    except ValidationError as error:
+        raise SettingsError(_explain(error)) from error
+
+
 def choices(settings: Settings, source: Path, small_data: Mapping[str, Any]) -> dict[str, Any]:
     """The settings that are not the defaults of their model: a `config` that gives the same ones again."""
     basis = settings.model_dump(include={"model": True, "fine_tune": True, "data": {"concepts"}})
@@ -79,7 +87,7 @@ def _defaults(chosen: dict[str, Any], source: Path | None, small_data: Mapping[s
     if any(path and holds_embeddings(path) for path in (source, given.data.concepts)):
         defaults["encoder"] = None
     elif in_words:
-        defaults["encoder"] = WORDS_ENCODER
+        defaults["encoder"] = None if given.embeddings else WORDS_ENCODER
     if in_words:
         defaults["refit_head"] = True
     if given.fine_tune:
@@ -108,6 +116,8 @@ def _check_fit(settings: Settings) -> None:
         problem = f"concepts_per_class and refit_head are for {families('label_free')}."
     elif needs_text_tower and str(settings.encoder).startswith("timm:"):
         problem = needs_words()  # Whether an hf: encoder knows words shows only once it is loaded.
+    elif needs_text_tower and not settings.encoder:
+        problem = "Words must be embedded by the encoder that made the embeddings. Name it with --encoder."
     elif family.label_free and settings.flatten:
         problem = f"{model} scores the features as they are, so flatten must be 0."
     elif settings.layer.margin and not family.has_margin:

@@ -15,7 +15,6 @@ from gcbm_serve.backends.onnx_runtime import run_graph
 from gcbm_serve.bundle.tensors import AnswerTensors
 from gcbm_serve.commands.main import main
 from gcbm_serve.errors import first_line
-from gcbm_serve.images.regions import Region
 from gcbm_serve.records.overrides import parse_overrides
 from gcbm_serve.records.prediction import Prediction
 from gcbm_serve.records.state import decode_state
@@ -59,6 +58,7 @@ def batch_job(site: Site, trial: Trial) -> list[Reply]:
         image_column="path",
         overrides=table if trial.overrides else None,
         roi=("roi",) if trial.roi else (),
+        box_format="xyxy",
         trust=trial.trust,
         keep_state=True,
     )
@@ -90,6 +90,6 @@ def portable(site: Site, trial: Trial) -> list[Reply]:
 def engine(site: Site, trial: Trial) -> list[Reply]:
     """The overrides are weighed in the engine itself, and not by the head on the CPU."""
     run, model = site.predictor("tensorrt").run, site.model
-    pixels = np.stack([model.preprocessing.framed(Region(image, trial.roi))[0] for image in trial.images])
+    pixels = trial.pixels(model)
     outputs = run(pixels, parse_overrides(trial.overrides, model)[None], model.trust_for(trial.trust))
     return Reply.each_of(AnswerTensors(model)(outputs), model)

@@ -1,17 +1,19 @@
-"""The files in a folder, the images in a tar shard, and the stamps that tell whether one has changed."""
+"""The files in a folder, the images in a shard, and the stamps that tell whether one has changed."""
 
 import os
 import tarfile
+import zipfile
 from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from gcbm_serve.batch.inputs.items import Item, printable
 from gcbm_serve.batch.inputs.paths import FsPath
 from gcbm_serve.errors import first_line
-from gcbm_serve.images.formats import is_image_name, is_visible, walk
+from gcbm_serve.images.formats import is_image, is_image_file, is_image_name, is_visible, walk
+from gcbm_serve.tables import clean_path
 
-SHARD_SUFFIXES = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
 # What fsspec's stores call a file's checksum or time, the surest first.
 _VERSIONS = ("ETag", "etag", "md5Hash", "mtime", "LastModified", "last_modified", "updated", "created")
 
@@ -66,30 +68,54 @@ def _store_stamp(info: Mapping[str, Any]) -> str:
     return f"{info.get('size')} {next((info[key] for key in _VERSIONS if info.get(key)), '')}"
 
 
-def is_shard_name(name: str) -> bool:
-    return name.lower().endswith(SHARD_SUFFIXES)
+def is_image_at(root: FsPath, path: str) -> bool:
+    if is_image_name(path):
+        return True
+    file = root / path
+    if file.is_local:
+        return is_image_file(Path(file.path))
+    return is_image(path, partial(file.fs.open, file.path, cache_type="none"))
+
+
+def is_zip_name(name: str) -> bool:
+    return name.lower().endswith(".zip")
 
 
 def members(root: FsPath, shard: Item) -> Iterator[Item]:
-    """Its images, as stored. Where the shard is damaged, one last item says so."""
+    """The images of a tar or zip archive, as stored. Where it is damaged, one last item says so."""
     try:
-        with (root / os.fsdecode(shard.location)).open() as file, tarfile.open(fileobj=file) as tar:
-            while member := tar.next():
-                tar.members.clear()  # type: ignore[attr-defined]  # It would remember every one.
-                name = member.name.removeprefix("./")
-                if is_image_name(name) and all(map(is_visible, name.split("/"))) and not member.isdir():
-                    is_plain = member.isreg() and not member.issparse()
-                    yield shard._replace(
-                        path=f"{shard.path}/{printable(name.lstrip('/'))}",
-                        offset=member.offset_data,
-                        size=member.size,
-                        compressed=tar.fileobj is not file,
-                        fault=None if is_plain else "Can't read the image: it is a link or a special file.",
-                    )
-            # tarfile takes a damaged or missing header for the end, which is a block of zeros.
-            assert tar.fileobj is not None
-            tar.fileobj.seek(tar.offset)
-            if tar.fileobj.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
-                raise tarfile.ReadError("it is damaged or cut short")
+        with (root / os.fsdecode(shard.location)).open() as file:
+            for name, item in (_in_zip if is_zip_name(shard.path) else _in_tar)(file, shard):
+                if all(map(is_visible, name.split("/"))):
+                    yield item._replace(path=f"{shard.path}/{printable(name.lstrip('/'))}")
     except Exception as error:  # Each store and each decompressor has exceptions of its own.
         yield shard._replace(fault=f"Can't read the shard to its end: {printable(first_line(error))}.")
+
+
+def _in_zip(file: IO[bytes], shard: Item) -> Iterator[tuple[str, Item]]:
+    with zipfile.ZipFile(file) as archive:
+        for member in archive.infolist():
+            if not member.is_dir() and is_image(member.filename, partial(archive.open, member)):
+                item = shard._replace(offset=member.header_offset, size=member.file_size)
+                yield clean_path(member.filename), item
+
+
+def _in_tar(file: IO[bytes], shard: Item) -> Iterator[tuple[str, Item]]:
+    with tarfile.open(fileobj=file) as tar:
+        while member := tar.next():
+            tar.members.clear()  # type: ignore[attr-defined]  # It would remember every one.
+            is_plain = member.isreg() and not member.issparse()
+            opened = partial(tar.extractfile, member) if is_plain else lambda: None
+            if not member.isdir() and is_image(member.name, opened):
+                item = shard._replace(
+                    offset=member.offset_data,
+                    size=member.size,
+                    compressed=tar.fileobj is not file,
+                    fault=None if is_plain else "Can't read the image: it is a link or a special file.",
+                )
+                yield member.name.removeprefix("./"), item
+        # tarfile takes a damaged or missing header for the end, which is a block of zeros.
+        assert tar.fileobj is not None
+        tar.fileobj.seek(tar.offset)
+        if tar.fileobj.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
+            raise tarfile.ReadError("it is damaged or cut short")

@@ -26,7 +26,7 @@ class Item(NamedTuple):
     stamp: str = ""
     """It changes when the file does."""
     offset: int | None = None
-    """Where the image starts, if the file is a tar shard."""
+    """Where the image starts, if the file is a shard."""
     size: int | None = None
     compressed: bool = False
     """Whether that shard is."""

@@ -6,24 +6,25 @@ import os
 import re
 import sqlite3
 import unicodedata
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from fsspec.utils import glob_translate
 
-from gcbm_serve.batch.inputs.files import file_item, files_in, is_shard_name, members, stamp_of
+from gcbm_serve.batch.inputs.files import file_item, files_in, is_image_at, members, stamp_of
 from gcbm_serve.batch.inputs.items import Item, Spool, batched, digest_of, printable
 from gcbm_serve.batch.inputs.paths import FsPath, is_url
 from gcbm_serve.errors import DataError, ImageError, SettingsError, quoted
-from gcbm_serve.images.formats import is_image_name
+from gcbm_serve.images.formats import is_archive_name
 from gcbm_serve.images.regions import NO_ROI, WHOLE, Box, is_box, parse_box
 from gcbm_serve.options.runtime import ScoreOptions
 from gcbm_serve.system.terminal import notice, progress
 from gcbm_serve.tables import Table, clean_path, open_table
 from gcbm_serve.tables.file_finder import find_images, likeliest_root
 from gcbm_serve.tables.roi_columns import RoiColumns
+from gcbm_serve.tables.unpacking import as_folder, holds_images, with_image_files
 
 _STORE_REQUESTS = 32
 """How many requests to a store are under way at once, to hide its latency."""
@@ -50,7 +51,7 @@ class JobInput:
 def list_input(options: ScoreOptions, database: sqlite3.Connection, needs_roi: bool = False) -> JobInput:
     """List a folder, a glob, a shard, an image or a table, for a model that perhaps `needs_roi`."""
     if len(options.roi) == 1 and "," in options.roi[0] and is_box(options.roi[0]):
-        box = parse_box(options.roi[0])
+        box = parse_box(options.roi[0], options.box_format or "xyxy")
         listing = _list(replace(options, roi=()), database)
         if box == WHOLE:
             return listing
@@ -72,7 +73,9 @@ def _with_region(item: Item) -> Item:
 def _list(options: ScoreOptions, database: sqlite3.Connection) -> JobInput:
     source = FsPath.of(options.input)
     is_file = source.is_file()
-    if is_file and not _is_scored(source.name):
+    if is_file and not _is_scored(source.parent, source.name):
+        if source.is_local and holds_images(Path(source.path)):
+            source = FsPath.of(with_image_files([Path(source.path)]) / source.name)
         return _list_table(source, options, database)
     if options.images is not None or options.image_column is not None or options.roi:
         raise SettingsError(
@@ -88,18 +91,20 @@ def _list(options: ScoreOptions, database: sqlite3.Connection) -> JobInput:
 
     def wanted(path: str) -> bool:
         nonlocal others
-        others += bool(matches(path)) and not _is_scored(path)
-        return _is_scored(path) and bool(matches(path))
+        if not matches(path):
+            return False
+        others += not (is_scored := _is_scored(root, path))
+        return is_scored
 
     depth = math.inf if "**" in pattern else pattern.count("/") + 1
     listing = _list_files(root, files_in(root, wanted, depth), database)
     if others:
-        notice(f"Files passed over, as they are not named as images or tar shards: {others:,}.")
+        notice(f"Files passed over, as they are neither images nor archives: {others:,}.")
     return listing
 
 
-def _is_scored(name: str) -> bool:
-    return is_image_name(name) or is_shard_name(name)
+def _is_scored(root: FsPath, path: str) -> bool:
+    return is_archive_name(path) or is_image_at(root, path)
 
 
 def _split_glob(source: FsPath) -> tuple[FsPath, str]:
@@ -116,12 +121,12 @@ def _list_files(root: FsPath, found: Iterable[Item], database: sqlite3.Connectio
     files = Spool(database, "files", _counted(found), sort=True)
 
     def items() -> Iterator[Item]:
-        if not any(is_shard_name(file.path) for file in files):
+        if not any(is_archive_name(file.path) for file in files):
             yield from files
             return
         with progress("Indexing shards", len(files)) as advance:
             for file in files:
-                yield from members(root, file) if is_shard_name(file.path) else [file]
+                yield from members(root, file) if is_archive_name(file.path) else [file]
                 advance(1)
 
     return JobInput(root, digest_of(map(Item.identity, files)), items, is_remote=not root.is_local)
@@ -131,13 +136,15 @@ def _list_table(source: FsPath, options: ScoreOptions, database: sqlite3.Connect
     with source.explained("read"):
         file = source.open()
     with file, open_table(file, str(source)) as table:
-        image = table.image_column(options.image_column, but=options.roi)
+        image = table.image_column(options.image_column, but=options.roi, has_flag=True)
         sample = [clean_path(row.cells[image]) for row in table.sample[:20] if row.cells[image]]
         root = source.parent if options.images is None else FsPath.of(options.images)
-        if source.is_local and options.images is None:
+        if root.is_local and options.images is not None:
+            root = FsPath.of(as_folder(Path(root.path)))
+        elif source.is_local and options.images is None:
             root = FsPath.of(likeliest_root(Path(root.path), sample))
         is_remote = not root.is_local or any(map(is_url, sample))
-        listed = _table_items(source, table, image, options.roi)
+        listed = _table_items(source, table, image, options)
         rows = Spool(database, "listed", _counted(_stamped(listed, root, is_remote)))
     if options.roi or not all(row.stamp or row.fault for row in rows):
         rows = Spool(database, "files", _found_by_name(rows, root))
@@ -151,9 +158,11 @@ def _list_table(source: FsPath, options: ScoreOptions, database: sqlite3.Connect
     return JobInput(root, digest, lambda: rows, columns, is_remote)
 
 
-def _table_items(source: FsPath, table: Table, image: int, roi: Sequence[str]) -> Iterator[Item]:
-    regions = RoiColumns(roi) if roi else None
-    positions = [table.column(name) for name in roi]
+def _table_items(source: FsPath, table: Table, image: int, options: ScoreOptions) -> Iterator[Item]:
+    regions = RoiColumns(options.roi, options.box_format) if options.roi else None
+    positions = [table.column(name) for name in options.roi]
+    if regions:
+        regions.require_format([row.cells[at] for at in positions] for row in table.sample)
     with source.explained("read"):
         for row in table.with_faults():
             cells = list(map(printable, row.cells))

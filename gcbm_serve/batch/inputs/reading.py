@@ -1,10 +1,11 @@
-"""The bytes of an item's image: a local file, a file in a store, or a member of a tar shard."""
+"""The bytes of an item's image: a local file, a file in a store, or a member of a shard."""
 
 import os
 import stat
 import tarfile
 import tempfile
 import threading
+import zipfile
 import zlib
 from contextlib import suppress
 from functools import lru_cache
@@ -13,6 +14,7 @@ from typing import IO
 
 from tenacity import Retrying, retry_if_exception, stop_after_attempt, wait_exponential
 
+from gcbm_serve.batch.inputs.files import is_zip_name
 from gcbm_serve.batch.inputs.items import Item, printable
 from gcbm_serve.batch.inputs.paths import FsPath
 from gcbm_serve.errors import ImageError, OutputError, first_line
@@ -38,6 +40,7 @@ class ImageReader:
         self._root = root
         self._unpacking = threading.Lock()
         self._unpacked = lru_cache(maxsize=3)(_unpack)
+        self._zipped = lru_cache(maxsize=3)(_open_zip)
 
     def __call__(self, item: Item) -> bytes:
         if item.fault:
@@ -65,6 +68,10 @@ class ImageReader:
         if item.offset is None or item.size is None:
             return _read_file(source.path) if source.is_local else bytes(source.fs.cat_file(source.path))
         _check_size(item.size)
+        if is_zip_name(source.name):
+            with self._unpacking:
+                archive, member_at = self._zipped(source)
+                return archive.read(member_at[item.offset])
         if not item.compressed:
             return bytes(source.fs.cat_file(source.path, start=item.offset, end=item.offset + item.size))
         with self._unpacking:
@@ -85,6 +92,11 @@ def _read_file(path: str) -> bytes:
 def _check_size(size: int) -> None:
     if size > MAX_FILE_BYTES:
         raise ValueError(f"it is larger than the limit of {MAX_FILE_BYTES:,} bytes")
+
+
+def _open_zip(shard: FsPath) -> tuple[zipfile.ZipFile, dict[int, zipfile.ZipInfo]]:
+    archive = zipfile.ZipFile(shard.open())
+    return archive, {member.header_offset: member for member in archive.infolist()}
 
 
 def _unpack(shard: FsPath) -> IO[bytes]:

@@ -1,8 +1,11 @@
 """The formats that name their columns apart from the rows: JSON, JSON Lines and Parquet."""
 
 import json
-from collections.abc import Generator, Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import contextmanager
 from itertools import islice
+from pathlib import Path
 from typing import IO, Any
 
 from gcbm_serve.errors import DataError, MissingExtraError, first_line, quoted
@@ -97,8 +100,8 @@ def _lines(lines: Iterable[str]) -> Iterator[tuple[int, Any, str]]:
                 yield number, None, f"not valid JSON ({cause})"
 
 
-def read_parquet(file: IO[bytes], name: str) -> Generator[Row, None, None]:
-    """The column names as row 0, then the rows."""
+@contextmanager
+def open_parquet(file: IO[bytes] | Path, name: str) -> Iterator[Any]:
     try:
         import pyarrow.parquet
     except ImportError as error:
@@ -106,12 +109,35 @@ def read_parquet(file: IO[bytes], name: str) -> Generator[Row, None, None]:
 
     try:
         # With a buffer, a row group is read a page at a time, however large it is.
-        parquet = pyarrow.parquet.ParquetFile(file, buffer_size=1 << 16, pre_buffer=False)
-        yield Row(0, tuple(map(cell_text, parquet.schema_arrow.names)))
-        number = 0
-        for batch in parquet.iter_batches(batch_size=2048, use_threads=False):
-            for cells in zip(*(map(cell_text, column.to_pylist()) for column in batch.columns), strict=True):
-                number += 1
-                yield Row(number, cells)
+        with pyarrow.parquet.ParquetFile(file, buffer_size=1 << 16, pre_buffer=False) as parquet:
+            yield parquet
     except (pyarrow.ArrowException, OSError, ValueError, OverflowError) as error:
         raise DataError(f"Can't read {name} as Parquet: {first_line(error)}.") from error
+
+
+def read_parquet(file: IO[bytes], name: str) -> Generator[Row, None, None]:
+    """The column names as row 0, then the rows."""
+    with open_parquet(file, name) as parquet:
+        yield Row(0, tuple(map(cell_text, parquet.schema_arrow.names)))
+        number, spellings = 0, _spellings(parquet.schema_arrow)
+        for batch in parquet.iter_batches(batch_size=2048, use_threads=False):
+            columns = (
+                map(spell, cells.to_pylist()) for spell, cells in zip(spellings, batch.columns, strict=True)
+            )
+            for cells in zip(*columns, strict=True):
+                number += 1
+                yield Row(number, cells)
+
+
+def _spellings(schema: Any) -> list[Callable[[Any], str]]:
+    """For each column. Hugging Face stores a class as its number, or -1, and the names in the schema."""
+    described = json.loads((schema.metadata or {}).get(b"huggingface", "{}"))
+    features = described.get("info", {}).get("features", {})
+
+    def spelling(column: str) -> Callable[[Any], str]:
+        match features.get(column):
+            case {"_type": "ClassLabel", "names": list(names)}:
+                return defaultdict(str, enumerate(map(cell_text, names))).__getitem__
+        return cell_text
+
+    return list(map(spelling, schema.names))

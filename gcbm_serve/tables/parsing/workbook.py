@@ -49,6 +49,10 @@ def _sheets(file: IO[bytes], name: str) -> Iterator[dict[str, Any]]:
     except DataError:
         raise
     except Exception as error:  # A damaged archive surfaces as an error of zip, zlib, XML or look-up.
+        if "[Content_Types].xml" in str(error):
+            raise DataError(
+                f"{name} is a zip archive, and no xlsx workbook. Unpack it, or save it as CSV."
+            ) from error
         raise DataError(f"Can't read {name} as an xlsx workbook: {first_line(error)}.") from error
 
 

@@ -110,7 +110,7 @@ def test_an_image_is_answered_for_the_region_on_show(page, bundle, image, tmp_pa
 
     table = tmp_path / "job.csv"
     table.write_text("path,box\n1.png,80 8 128 56\n")
-    gcbm_serve.score(bundle, table, tmp_path / "scores.csv", roi="box", keep_state=True)
+    gcbm_serve.score(bundle, table, tmp_path / "scores.csv", roi="box", box_format="xyxy", keep_state=True)
     with reviewing_here(tmp_path / "scores.csv") as url:
         page.goto(url)
         expect_answer(page, model.predict(image, roi=[80, 8, 128, 56]))

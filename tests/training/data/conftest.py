@@ -3,6 +3,7 @@ import zlib
 import pytest
 from PIL import Image
 
+from gcbm_serve.errors import DataError
 from training.data import DataSettings, check_dataset
 
 
@@ -39,7 +40,10 @@ def check(capsys):
 
     def check(source, **settings):
         capsys.readouterr()
-        check_dataset(source, DataSettings(**settings), 0)
+        try:
+            check_dataset(source, DataSettings(**settings), 0)
+        except DataError as error:
+            return capsys.readouterr().err + str(error)
         return capsys.readouterr().err
 
     return check

@@ -12,6 +12,11 @@ def load(source, need_images=True, **settings):
     return load_dataset(source, DataSettings(**settings), 0, need_images=need_images)
 
 
+def guessed(source, **settings):
+    """What would be trained on, were its guesses confirmed."""
+    return load_dataset(source, DataSettings(**settings), 0, is_settled=True)
+
+
 def assert_same(dataset, clean):
     assert (dataset.files(), dataset.classes, dataset.schema) == (clean.files(), clean.classes, clean.schema)
     for field in ("labels", "concepts", "splits"):

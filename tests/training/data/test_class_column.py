@@ -3,7 +3,7 @@
 import pytest
 
 from gcbm_serve.errors import DataError
-from tests.training.data.tables import READY, assert_same, load, with_column
+from tests.training.data.tables import READY, assert_same, guessed, load, with_column
 from training.data import DataSettings, read_for_model
 
 KINDS = ("cat", "dog", "fox")
@@ -41,7 +41,7 @@ def one_hot(prefix="", yes="1", no="0"):
 def test_one_hot_columns_are_the_class(zoo, check, columns):
     clean = load(zoo(label=kind))
     table = zoo(**columns)
-    assert_same(load(table), clean)
+    assert_same(guessed(table), clean)
     assert READY not in check(table)
     assert READY in check(table, class_columns=list(columns))
 
@@ -61,7 +61,7 @@ def test_the_class_again_is_no_concept(zoo, again):
 
 def test_a_finer_class_is_neither_the_class_nor_a_concept(zoo, check):
     table = zoo(Diagnosis=lambda n: f"kind {n % 6}", Classification=kind)
-    dataset = load(table)
+    dataset = guessed(table)
     assert (dataset.classes, dataset.schema.concepts) == (KINDS, ("striped",))
     assert "'Diagnosis', which all but gives the class away" in check(table)
     assert READY not in check(table)
@@ -106,16 +106,17 @@ def test_a_mistake_in_the_classes_is_named(zoo, classes, message):
         load(zoo(label=kind), classes=classes)
 
 
-def test_a_class_that_cannot_be_learned_is_doubted(zoo, check, tmp_path):
+def test_a_class_that_cannot_be_learned_is_named(zoo, check, tmp_path):
     said = check(zoo(label=kind, split=lambda n: "test" if n % 3 == 2 or n < 6 else "train"))
     assert "only in the test or val split, so they can't be learned: 'fox'" in said
-    assert READY not in said
     assert "too small" not in said
     table = zoo(label=kind, home=lambda n: "den" if n % 3 == 2 else ("bed", "mat")[n // 15])
     for n in range(2, 30, 3):
         (tmp_path / f"{n}.jpg").unlink()
-    assert "--skip-bad removes them: 'fox' (10)" in check(table, skip_bad=True)
-    assert load(table, skip_bad=True).schema.concepts == ("striped", "home::bed", "home::mat")
+    assert "these classes is bad: 'fox' (10)" in check(table, skip_bad=True)
+    assert READY not in check(table, skip_bad=True)
+    assert READY in check(table, classes=["cat", "dog"])
+    assert guessed(table, skip_bad=True).schema.concepts == ("striped", "home::bed", "home::mat")
 
 
 @pytest.mark.parametrize(
@@ -141,9 +142,10 @@ def test_folders_of_splits_are_no_classes(write, words, tmp_path, layout):
 
 
 def test_a_class_may_be_called_train(write, words, check, tmp_path):
+    names = "bus", "test tube", "train"
     for n in range(18):
-        write(f"in/{('bus', 'train', 'test tube')[n % 3]}/{n}.jpg")
-    assert load(tmp_path / "in", concepts=words).classes == ("bus", "test tube", "train")
+        write(f"in/{names[n % 3]}/{n}.jpg")
+    assert load(tmp_path / "in", concepts=words, classes=names).classes == names
     assert "some are named as splits" in check(tmp_path / "in", concepts=words)
 
 
@@ -168,9 +170,13 @@ def test_splits_alone_give_no_classes(write, words, tmp_path, layout):
 
 
 @pytest.mark.parametrize(
-    ("extra", "message"), [("fox/1.psd", "2 .psd"), ("masks/1.png", "named for a kind of file")]
+    ("extra", "message", "settling"),
+    [
+        ("fox/1.psd", "2 .psd", {"skip_bad": True}),
+        ("masks/1.png", "named for a kind of file", {"classes": KINDS[:2]}),
+    ],
 )
-def test_doubtful_class_folders_are_not_called_ready(write, words, check, tmp_path, extra, message):
+def test_doubtful_class_folders_are_not_called_ready(write, words, check, tmp_path, extra, message, settling):
     for n in range(12):
         write(f"in/{KINDS[n % 2]}/{n}.jpg")
     assert READY in check(tmp_path / "in", concepts=words)
@@ -179,3 +185,4 @@ def test_doubtful_class_folders_are_not_called_ready(write, words, check, tmp_pa
     said = check(tmp_path / "in", concepts=words)
     assert message in said
     assert READY not in said
+    assert READY in check(tmp_path / "in", concepts=words, **settling)

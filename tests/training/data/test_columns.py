@@ -4,6 +4,7 @@ import json
 
 import numpy as np
 import pytest
+from PIL import Image
 
 from gcbm_serve.errors import DataError
 from tests.training.data.tables import READY, assert_same, load, save_workbook, with_column
@@ -90,7 +91,9 @@ def test_the_other_columns_and_the_groups_follow_the_rows(write, pets):
 
 
 def test_masks_are_not_the_images(write, pets):
-    masks = [write(f"masks/{n}_mask.png").name for n in range(24)]
+    masks = [f"{n}_mask.png" for n in range(24)]
+    for name in masks:
+        Image.fromarray(np.eye(2, dtype=bool)).save(write(f"masks/{name}"))
     lines = with_column(
         [pets[0].replace("path", "Scan_filename"), *pets[1:]], "Mask_filename", [*masks[:23], ""]
     )
@@ -167,7 +170,7 @@ def test_sheets(pets, check, tmp_path):
     save_workbook(book, {"2023": halves[0], "2024": halves[1]})
     assert "'2024'. Choose with --sheet" in check(book)
     assert READY not in check(book)
-    assert len(load(book, sheet="2024")) == 8
+    assert len(load(book, sheet="2024", concept_columns="striped")) == 8
     with pytest.raises(DataError, match="no sheet '2025'"):
         load(book, sheet="2025")
 
@@ -175,7 +178,7 @@ def test_sheets(pets, check, tmp_path):
 def test_the_check_ends_with_a_config_that_settles_its_guesses(write, pets, gcbm, tmp_path):
     lines = with_column([pets[0].replace("label", "Species"), *pets[1:]], '"the ""cage"""', ["a", "b"])
     table = write("pets.csv", *lines)
-    first = gcbm("train", table, "--check", "--seed", 3, "--unknown", "None")
+    first = gcbm("train", table, "--check", "--seed", 3, "--unknown", "None", code=2)
     assert READY not in first.err
     assert "# Please check:" in first.out
     second = gcbm("train", table, "--check", "--config", write("same.toml", first.out))

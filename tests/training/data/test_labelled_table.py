@@ -8,7 +8,7 @@ import pyarrow.parquet
 import pytest
 
 from gcbm_serve.errors import DataError
-from tests.training.data.tables import assert_same, load, with_column
+from tests.training.data.tables import assert_same, guessed, load, with_column
 
 NAN = np.nan
 
@@ -44,7 +44,7 @@ EDITS = {
 
 @pytest.mark.parametrize("edit", EDITS)
 def test_edits_give_the_clean_result(edit, write, pets):
-    assert_same(load(write("edited.csv", EDITS[edit]("\n".join(pets)))), load(write("pets.csv", *pets)))
+    assert_same(guessed(write("edited.csv", EDITS[edit]("\n".join(pets)))), load(write("pets.csv", *pets)))
 
 
 def test_typed_formats_give_the_clean_result(write, pets, tmp_path):
@@ -103,7 +103,7 @@ def test_other_columns_are_left_out_with_a_notice(name, cells, reason, write, pe
     ],
 )
 def test_groups(name, cells, concepts, exclusive, write, pets):
-    group = load(write("t.csv", *with_column(pets, name, cells))).schema.groups[-1]
+    group = guessed(write("t.csv", *with_column(pets, name, cells))).schema.groups[-1]
     assert (list(group.concepts), group.exclusive) == (concepts, exclusive)
 
 
@@ -111,7 +111,7 @@ def test_a_slip_in_a_yes_no_column_is_a_bad_row_unless_declared_a_category(write
     table = write("t.csv", *with_column(pets, "calm", ["yes", "no"] * 11 + ["yse", "no"]))
     with pytest.raises(DataError, match="row 24: 'calm' is 'yse'"):
         load(table)
-    assert "calm::yse" in load(table, category_columns=("calm",)).schema.concepts
+    assert "calm::yse" in guessed(table, category_columns=("calm",)).schema.concepts
 
 
 def test_one_off_slips_in_a_small_table_are_bad_rows_too(write, pets):

@@ -90,9 +90,10 @@ def test_a_damaged_layout(file, line, cause, cub, write):
         load_dataset(cub, DataSettings(), 0)
 
 
-def test_a_table_beside_a_known_dataset_comes_first(cub, write, pets):
+def test_a_table_beside_a_known_dataset_is_asked_about(cub, write, pets):
     write("pets.csv", *pets)
-    assert load_dataset(cub, DataSettings(), 0).classes == ("cat", "dog")
+    with pytest.raises(DataError, match=r"Read pets\.csv, and not the CUB-200-2011 beside it"):
+        load_dataset(cub, DataSettings(), 0)
 
 
 @pytest.mark.parametrize(

@@ -48,8 +48,9 @@ def test_bad_rows_stop_training_unless_skipped(flawed, capsys):
         load_dataset(flawed, DEFAULTS, 0)
     capsys.readouterr()
     dataset = load_dataset(flawed, DataSettings(skip_bad=True), 0)
-    assert dataset.paths == tuple(f"photos/{n}.jpg" for n in range(5, 24))
-    assert dataset.concepts[:, dataset.schema.index["shine"]].tolist() == [n / 32 for n in range(5, 24)]
+    kept = [n for n in range(5, 24) if n != 22]  # That test image is a copy of a training image.
+    assert dataset.paths == tuple(f"photos/{n}.jpg" for n in kept)
+    assert dataset.concepts[:, dataset.schema.index["shine"]].tolist() == [n / 32 for n in kept]
     printed = capsys.readouterr().err
     assert all(f"t.csv, row {row}: " in printed for row in range(2, 7))
 

@@ -184,13 +184,13 @@ def test_a_bad_target_is_named(gcbm, bundle, given, cause):
 
 
 def test_a_region_is_the_same_in_training_python_and_a_job(table, options, tmp_path):
-    run = gcbm_serve.train(table, tmp_path / "run", roi=["box"], epochs=20, **options)
+    run = gcbm_serve.train(table, tmp_path / "run", roi=["box"], box_format="xyxy", epochs=20, **options)
     model = Predictor.load(gcbm_serve.export(run, tmp_path / "bundle"))
     image, features = table.with_name("0.png"), open_run(run).features
     dataset = load_dataset(table, open_run(run).index.settings.data, 0)
     trained = open_run(run).head.states(features(dataset.take(np.array([dataset.paths.index("0.png")]))))
     answer = model.predict(image, roi=[48, 0, 64, 32])
     np.testing.assert_allclose(model.explainer.state_of(answer.state), trained[0], atol=0.05)
-    gcbm_serve.score(tmp_path / "bundle", table, tmp_path / "scores.jsonl", roi="box")
+    gcbm_serve.score(tmp_path / "bundle", table, tmp_path / "scores.jsonl", roi="box", box_format="xyxy")
     row = json.loads((tmp_path / "scores.jsonl").read_text().splitlines()[0])
     assert row["confidence"] == pytest.approx(answer.confidence, abs=1e-4)

@@ -11,7 +11,7 @@ from gcbm_serve.tables.cells import Names
 from training.data.reading.concept_labels import ROUNDED_ONE
 from training.data.records.dataset import AddedLabel, padded
 from training.data.records.findings import Findings, count, some
-from training.data.records.listing import LEFT_OUT, ConceptLabels, Entry, Listing
+from training.data.records.listing import LEFT_OUT, ConceptLabels, Entry, Listing, Request
 from training.data.splitting.duplicates import identical_files
 
 _ADDED = "Added {} to the data"
@@ -22,13 +22,14 @@ _TESTED = "Ignored the corrections of {} in the test split, or identical or rela
 
 
 def apply_corrections(
-    listing: Listing, corrections: Mapping[str, AddedLabel], reserved: Sequence[str], findings: Findings
+    listing: Listing, corrections: Mapping[str, AddedLabel], reserved: Sequence[str], request: Request
 ) -> tuple[Listing, dict[str, AddedLabel]]:
     """The corrected listing, and the corrections that took effect, by their origins. A later one wins.
 
     An image is known by its content, so a copy under another name corrects the original. `reserved` names
     test images that the listing lacks.
     """
+    findings, regions = request.findings, listing.region_cells(request.settings.roi)
     corrections = _with_known_classes(corrections, listing, findings)
     entries, labels = list(listing.entries), _with_room(listing.labels, len(corrections))
     by_class = _concepts_follow_class(listing)
@@ -50,6 +51,11 @@ def apply_corrections(
         rows = rows_of.setdefault(image, [])
         if image in tested or (not rows and correction.group in tested_clusters):
             outcomes[image] = _TESTED
+            continue
+        if len({regions[row] for row in rows if row < len(regions)}) > 1:
+            findings.reject(
+                origin, f"{correction.path} has several regions, and this could be for any of them."
+            )
             continue
         if not rows and correction.label:
             rows.append(len(entries))

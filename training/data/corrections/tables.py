@@ -11,6 +11,7 @@ from gcbm_serve.errors import DataError
 from gcbm_serve.tables import clean_path, open_table, roles
 from gcbm_serve.tables.cells import Names, fold, is_unknown
 from gcbm_serve.tables.concept_columns import ConceptColumns
+from gcbm_serve.tables.override_table import refuse_stray_classes
 from gcbm_serve.tables.points import POINTS_COLUMN, parse_points_cell
 from training.data.reading.column_kinds import is_bookkeeping
 from training.data.reading.concept_labels import read_concept_labels
@@ -28,7 +29,10 @@ def read_corrections(file: Path, data: Listing, request: Request) -> dict[str, A
     if not sheet.origins:
         request.warn(f"{file} holds no corrections.")
     if sheet.find("reviewer") and max(image.counts().values(), default=0) > 1:
-        raise DataError(f"{file} has a row for each reviewer of an image. Write it without --each-reviewer.")
+        raise DataError(
+            f"{file} has a row for each reviewer of an image. "
+            "Write it again with gcbm feedback, without --each-reviewer."
+        )
     schema = data.labels.schema
     as_concept = ConceptColumns(schema).find  # A concept may have a name such as "category".
     usual = [name for name in roles.ANY_LABEL if as_concept(name) is None]
@@ -36,6 +40,8 @@ def read_corrections(file: Path, data: Listing, request: Request) -> dict[str, A
     pointed = sheet.find(POINTS_COLUMN)
     others = [c for c in sheet.without(settings.ignore_columns) if c not in (image, label, cluster, pointed)]
     concepts = read_concept_labels(sheet, others, replace(request, schema=schema), complete=False)
+    if label is None:
+        refuse_stray_classes(table, ConceptColumns(schema), Names(data.classes))
     sheet.reject(image, {"": "the image's path is blank."})
     entries = list(map(Entry, sheet.origins, map(clean_path, image), repeat("")))
     paths = paths_in_data(entries, file.parent, data, request)

@@ -7,9 +7,9 @@ from itertools import compress
 import numpy as np
 
 from gcbm_serve.records.concepts import ConceptSchema
-from gcbm_serve.tables.cells import Names
+from training.data.records.dataset import SPLITS
 from training.data.records.findings import Findings, count, some, some_quoted
-from training.data.records.listing import Listing, rows_by
+from training.data.records.listing import LEFT_OUT, Listing, rows_by
 
 
 def without_bad_rows(listing: Listing, findings: Findings) -> Listing:
@@ -28,13 +28,27 @@ def without_lost_concepts(usable: Listing, listed: Listing, findings: Findings) 
     return replace(usable, concepts=usable.labels.aligned(kept))
 
 
+def without_leaks(listing: Listing, copies: list[list[int]], findings: Findings) -> Listing:
+    """Where the data's own splits divide the copies of an image, only those nearest to training stay."""
+    entries = list(listing.entries)
+    for rows in copies:
+        given = sorted({entries[row].split for row in rows} & set(SPLITS), key=SPLITS.index)
+        if len(given) > 1:
+            origins = some([f"{entries[row].origin} ({entries[row].split})" for row in rows])
+            findings.warnings.append(f"Duplicate across splits: {origins}. It stays only in {given[0]}.")
+            for row in rows:
+                if entries[row].split in given[1:]:
+                    entries[row] = entries[row]._replace(split=LEFT_OUT)
+    return replace(listing, entries=entries)
+
+
 def without_repeats(listing: Listing, findings: Findings, roi: Sequence[str]) -> Listing:
     """Rows of one image, region, class and split, as from several annotators, become one.
 
     A concept on which they disagree is unknown.
     """
-    regions = [listing.columns[name] for name in map(Names(listing.columns).find, roi) if name]
-    same = rows_by(zip(((e.path, e.label, e.split) for e in listing.entries), *regions, strict=True))
+    keys = ((entry.path, entry.label, entry.split) for entry in listing.entries)
+    same = rows_by(zip(keys, listing.region_cells(roi), strict=True))
     if len(same) == len(listing.entries):
         return listing
     merged, given = listing.take([rows[0] for rows in same]), listing.labels.values

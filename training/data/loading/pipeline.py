@@ -1,29 +1,34 @@
 """From a path to a dataset: read, check, split, report."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from gcbm_serve.errors import DataError, quoted
+from gcbm_serve.errors import DataError, GcbmError, quoted
 from gcbm_serve.records.concepts import ConceptSchema
 from gcbm_serve.system.terminal import notice
 from gcbm_serve.tables.cells import Names
 from gcbm_serve.tables.file_finder import is_file
 from training.data.corrections.applying import apply_corrections
 from training.data.corrections.tables import read_corrections
-from training.data.loading.checks import check_learnable, check_regions, check_ties, describe
-from training.data.loading.cleaning import without_bad_rows, without_lost_concepts, without_repeats
-from training.data.loading.pixels import read_images
+from training.data.loading.checks import check_learnable, check_ties, describe
+from training.data.loading.cleaning import (
+    without_bad_rows,
+    without_leaks,
+    without_lost_concepts,
+    without_repeats,
+)
+from training.data.loading.pixels import Seen, read_images
+from training.data.loading.regions import check_regions
 from training.data.loading.sources import read_source
 from training.data.records.dataset import AddedLabel, Dataset
-from training.data.records.findings import Findings, count, report
+from training.data.records.findings import Findings, show, stop_at_problems
 from training.data.records.listing import LEFT_OUT, Listing, Request, rows_by
-from training.data.splitting.duplicates import identical_files
+from training.data.splitting.duplicates import identical_files, original_of
 from training.data.splitting.previous_run import PreviousRun
-from training.data.splitting.splits import assign_splits
+from training.data.splitting.splits import assign_splits, units
 from training.settings.data import DataSettings
 
 
@@ -34,16 +39,15 @@ def load_dataset(
     *,
     need_images: bool = True,
     previous_run: PreviousRun | None = None,
-    findings: Findings | None = None,
+    is_settled: bool = False,
 ) -> Dataset:
     """The data to train on, with every row in a split. Without `need_images`, the files may be absent.
 
-    `previous_run` is what the run `settings.splits_from` holds. A caller that gathers the `findings` gets
-    every problem looked for and reported.
+    `previous_run` is what the run `settings.splits_from` holds. No guess stops data that `is_settled`.
     """
-    request, in_full = Request(settings, findings or Findings(), needs_images=need_images), bool(findings)
+    request = Request(settings, Findings(), needs_images=need_images, is_settled=is_settled)
     dataset = _examine(source, request, seed, previous_run)
-    report(request.findings, skip_bad=settings.skip_bad, in_full=in_full)
+    _report(request, in_full=False)
     return dataset
 
 
@@ -52,19 +56,28 @@ def check_dataset(
     settings: DataSettings,
     seed: int,
     findings: Findings | None = None,
-    survey: Callable[[Dataset], object] = len,
-    **options: Any,
+    go_on: Callable[[Dataset], object] = len,
+    *,
+    need_images: bool = True,
+    previous_run: PreviousRun | None = None,
 ) -> None:
-    """`load_dataset`, only to report every problem. Raises `DataError` if training would stop.
+    """`load_dataset`, with every problem listed. Raises `DataError` if training would stop.
 
-    `survey` may add to the report, before its verdict.
+    `go_on` gets whatever can be trained on, before the verdict.
     """
-    findings = findings or Findings()
-    survey(load_dataset(source, settings, seed, findings=findings, **options))
-    if findings.doubts:
-        notice(f"Training would run, but first check the {count(len(findings.doubts), 'guess')} above.")
-    else:
-        notice("The data is ready for training.")
+    request = Request(settings, findings or Findings(), needs_images=need_images)
+    dataset = _examine(source, request, seed, previous_run)
+    _report(request, in_full=True, then=lambda: "train" in dataset.splits and go_on(dataset))
+    notice("The data is ready for training.")
+
+
+def _report(request: Request, in_full: bool, then: Callable[[], object] = bool) -> None:
+    show(request.findings, skip_bad=request.settings.skip_bad, in_full=in_full)
+    try:
+        then()
+    except GcbmError as error:
+        request.block(str(error))
+    stop_at_problems(request.findings, skip_bad=request.settings.skip_bad, in_full=in_full)
 
 
 def read_for_model(
@@ -72,7 +85,8 @@ def read_for_model(
 ) -> Dataset:
     """The data in terms of a model's `classes` and `schema`. No image is opened and no split is drawn."""
     findings, known = Findings(), Names(classes)
-    listing = read_source(source, Request(settings, findings, schema, needs_images=False, classes=classes))
+    request = Request(settings, findings, schema, needs_images=False, classes=classes, is_settled=True)
+    listing = read_source(source, request)
     spelling = {label: found for label in listing.classes if (found := known.find(label))}
     unknown = (label for label in listing.classes if label not in spelling)
     causes = {label: f"the model has no class {quoted(label)}.{known.suggest(label)}" for label in unknown}
@@ -83,7 +97,7 @@ def read_for_model(
     listing = without_repeats(without_bad_rows(listing, findings), findings, settings.roi)
     if not listing.entries:
         findings.blockers.append(f"{source} has no usable rows.")
-    report(findings, skip_bad=settings.skip_bad, in_full=False)
+    _report(request, in_full=False)
     return _as_dataset(listing, classes, settings)
 
 
@@ -94,14 +108,16 @@ def _examine(source: Path, request: Request, seed: int, previous_run: PreviousRu
     listed = read_source(source, request)
     # Splits are drawn before bad images go, so that they are the same whether or not images are checked.
     listing = without_repeats(without_bad_rows(listed, findings), findings, settings.roi)
-    listing = _with_splits(listing, request, seed, previous_run)
+    seen = read_images(listed, request) if request.needs_images else {}
+    listing = _with_splits(listing, seen, request, seed, previous_run)
     listing, corrections = _with_corrections(listing, request, previous_run)
     listing = listing.where(lambda entry: entry.split != LEFT_OUT)
     if request.needs_images:
-        added = [entry for entry in listing.entries if entry.origin in corrections]
-        read_images(Listing(listed.root, [*listed.entries, *added]), request)
-        if settings.roi:
-            check_regions(without_bad_rows(listing, findings), settings.roi, findings)
+        if (added := listing.where(lambda entry: entry.origin in corrections)).entries:
+            seen |= read_images(added, request)
+        check_regions(without_bad_rows(listing, findings), seen, request)
+    elif settings.roi and len(set(listing.paths)) < len(listing.entries):
+        request.block("Embeddings go by the path, so they can't tell the regions of one image apart.")
     usable = without_bad_rows(listing, findings)
     if settings.skip_bad and findings.bad_rows:
         usable = without_lost_concepts(usable, listed, findings)
@@ -115,24 +131,38 @@ def _examine(source: Path, request: Request, seed: int, previous_run: PreviousRu
     if listing.entries and not usable.entries:
         found = any(is_file(listing.root, path) for path in listing.paths)
         advice = "" if found else " Give their folder with --images."
-        findings.blockers.append(f"No image could be read in {listing.root}.{advice}")
+        request.block(f"No {'row can be used' if seen else 'image could be read'} in {listing.root}.{advice}")
         return dataset
-    stated = {entry.split for entry in (listing if previous_run else listed).entries} | {"train"}
+    remaining = {entry.origin for entry in listing.entries}
+    given = {entry.split for entry in listed.entries if entry.origin in remaining}
+    stated = {"train", *(entry.split for entry in listing.entries)} if previous_run else {"train", *given}
     if usable.entries:
         findings.notes += describe(dataset, stated)
     check_learnable(dataset, listed, stated, request)
-    return replace(dataset, drawn_validation=all(entry.split != "val" for entry in listed.entries))
+    return replace(dataset, drawn_validation="val" not in given)
 
 
-def _with_splits(listing: Listing, request: Request, seed: int, previous_run: PreviousRun | None) -> Listing:
-    entries = listing.entries
-    identical, clusters = identical_files(listing.root, listing.paths), rows_by(e.cluster for e in entries)
-    check_ties(entries, identical, clusters, request.findings)
+def _with_splits(
+    listing: Listing, seen: Mapping[str, Seen], request: Request, seed: int, previous_run: PreviousRun | None
+) -> Listing:
+    """The copies of an image, and the images of a cluster, share a split and a cluster."""
+    paths = listing.paths
+    same_pixels = rows_by(seen[path].digest if path in seen else "" for path in paths)
+    ties = identical_files(listing.root, paths) + same_pixels + rows_by(map(original_of, paths))
+    copies = [rows for rows in units(len(paths), (rows for rows in ties if rows[1:])) if rows[1:]]
+    listing = without_leaks(listing, copies, request.findings)
+    clusters = rows_by(entry.cluster for entry in listing.entries)
+    check_ties(listing, copies, clusters, request)
     if previous_run:
-        splits = previous_run.assign_splits(listing, identical + clusters, request.findings)
+        splits = previous_run.assign_splits(listing, copies + clusters, request.findings)
     else:
-        splits = assign_splits(entries, identical + clusters, request.settings, seed)
-    return replace(listing, entries=[e._replace(split=s) for e, s in zip(entries, splits, strict=True)])
+        splits = assign_splits(listing.entries, copies + clusters, request.settings, seed)
+    cluster_of = {row: paths[rows[0]] for rows in copies for row in rows}
+    entries = [
+        entry._replace(split=split, cluster=entry.cluster or cluster_of.get(row, ""))
+        for row, (entry, split) in enumerate(zip(listing.entries, splits, strict=True))
+    ]
+    return replace(listing, entries=entries)
 
 
 def _with_corrections(
@@ -144,7 +174,7 @@ def _with_corrections(
     if not corrections:
         return listing, {}
     reserved = previous_run.missing_tests(listing) if previous_run else []
-    return apply_corrections(listing, corrections, reserved, request.findings)
+    return apply_corrections(listing, corrections, reserved, request)
 
 
 def _as_dataset(listing: Listing, classes: Sequence[str], settings: DataSettings) -> Dataset:
@@ -162,4 +192,5 @@ def _as_dataset(listing: Listing, classes: Sequence[str], settings: DataSettings
         groups=np.array([entry.cluster for entry in entries]) if any(e.cluster for e in entries) else None,
         columns=listing.columns,
         roi=settings.roi,
+        box_format=settings.box_format,
     )

@@ -9,6 +9,7 @@ from gcbm_serve.images.formats import is_image_name, is_visible
 from gcbm_serve.system.terminal import notice
 from gcbm_serve.tables import TABLE_SUFFIXES, open_table, roles
 from gcbm_serve.tables.table import sheets_of
+from gcbm_serve.tables.unpacking import as_folder, holds_images, with_image_files
 from training.data.layouts import find_layout, read_layout
 from training.data.reading.class_folders import Tree, read_class_folders
 from training.data.reading.class_matrix import with_class_concepts
@@ -17,6 +18,7 @@ from training.data.reading.labelled_table import SplitTable, read_tables, schema
 from training.data.records.dataset import SPLITS, split_mentioned
 from training.data.records.findings import some, some_quoted
 from training.data.records.listing import Listing, Request
+from training.data.splitting.duplicates import original_of
 
 _COLUMN_SETTINGS = (
     "image_column",
@@ -34,20 +36,41 @@ def read_source(source: Path, request: Request) -> Listing:
     settings = request.settings
     if settings.concepts and settings.class_concepts:
         raise DataError("Give --concepts or --class-concepts, not both.")
+    if settings.images:
+        settings = settings.model_copy(update={"images": as_folder(settings.images)})
+        request = replace(request, settings=settings)
     if settings.images and request.needs_images and not settings.images.is_dir():
         raise DataError(f"--images names {settings.images}, which is not a folder.")
     try:
+        source = _unpacked(source)
         if source.is_dir():
             listing = _read_folder(source, request)
         else:
             listing = read_tables(_sheets(source, "", request), source.parent, request)
     except OSError as error:
         raise DataError(f"Can't read {error.filename or source}: {first_line(error)}.") from error
+    entries = [entry._replace(cluster=entry.cluster or original_of(entry.path)) for entry in listing.entries]
+    listing = replace(listing, entries=entries)
     if settings.class_concepts:
         return with_class_concepts(listing, settings.class_concepts, request)
     if settings.concepts:
         return replace(listing, concepts=listing.labels.aligned(schema_in_words(request)))
     return listing
+
+
+def _unpacked(source: Path) -> Path:
+    """The Hub keeps a dataset's Parquet files in its folder, or in one below, such as `data`."""
+    source = as_folder(source)
+    if holds_images(source):
+        return with_image_files([source]) / source.name
+    for pattern in ("*.parquet", "*/*.parquet"):
+        if tables := list(filter(holds_images, sorted(source.glob(pattern)))):
+            if len(folders := {table.parent.name for table in tables}) > 1:
+                raise DataError(
+                    f"{source} holds tables of images in {some_quoted(sorted(folders))}. Give one."
+                )
+            return with_image_files(tables)
+    return source
 
 
 def _read_folder(folder: Path, request: Request) -> Listing:
@@ -61,7 +84,8 @@ def _read_folder(folder: Path, request: Request) -> Listing:
         return read_tables(tables, folder, request)
     else:
         tree = Tree(folder)
-        if (named or not tree.has_classes) and (tables := _tables_in_splits(tree, request)):
+        # Beside class folders, only a table of the Hub's name is surely the data's.
+        if tables := _tables_in_splits(tree, request, only_metadata=tree.has_classes and not named):
             return read_tables(tables, folder, request)
         if named and request.schema is None:
             raise DataError(
@@ -125,12 +149,15 @@ def _tables_in(folder: Path, request: Request) -> list[SplitTable]:
     return _in_order(t for file in by_split for t in _sheets(file, split_mentioned(file.stem) or "", request))
 
 
-def _tables_in_splits(tree: Tree, request: Request) -> list[SplitTable]:
+def _tables_in_splits(tree: Tree, request: Request, only_metadata: bool) -> list[SplitTable]:
     """The table in each split's folder, as Roboflow and Hugging Face write them."""
     tables = []
     for name, split in tree.splits.items():
         folder = tree.source.joinpath(*tree.top, name)
-        tables += _only_table(folder, _table_files(folder, request), split, request)
+        files = [
+            file for file in _table_files(folder, request) if file.stem == "metadata" or not only_metadata
+        ]
+        tables += _only_table(folder, files, split, request)
     if tables and (bare := set(tree.splits) - {table.path.parent.name for table in tables}):
         request.warn(f"Left out, as they have no table: {some_quoted(sorted(bare))}.")
     return _in_order(tables)
@@ -160,11 +187,12 @@ def _sheets(file: Path, split: str, request: Request) -> list[SplitTable]:
     if len({sheet.split for sheet in read}) < 2:
         read = [listed[0]._replace(split=split)]
     if others := [quoted(one.sheet) for one in listed if one.sheet not in {sheet.sheet for sheet in read}]:
+        left_out = f"Left out other sheets of {file.name} that list images: {some(others)}."
         if len(read) == 1 and not split:
             request.findings.settled["sheet"] = read[0].sheet
-        request.doubt(
-            f"Left out other sheets of {file.name} that list images: {some(others)}. Choose with --sheet."
-        )
+            request.doubt(f"{left_out} Choose with --sheet.")
+        else:
+            request.warn(left_out)
     return read
 
 
@@ -178,7 +206,9 @@ def _lists_images(file: Path, sheet: str | None, request: Request) -> bool:
     try:
         with open_table(file, sheet=sheet or next(iter(sheets_of(file)), None)) as table:
             opened = True
-            table.image_column(request.settings.image_column, but=request.settings.picture_columns)
+            table.image_column(
+                request.settings.image_column, but=request.settings.picture_columns, has_flag=True
+            )
     except DataError as error:
         if sheet is None and not opened:
             raise

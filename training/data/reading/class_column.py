@@ -17,6 +17,7 @@ from gcbm_serve.tables.cells import Names, fold, is_unlabelled, parse_number, pa
 from gcbm_serve.tables.several_values import listed_values, values_of
 from training.data.reading.column_kinds import why_no_category
 from training.data.reading.sheet import Column, Sheet
+from training.data.records.dataset import split_named
 from training.data.records.findings import some
 from training.data.records.listing import Request
 
@@ -56,6 +57,10 @@ def find_class(columns: Sequence[Column], image: Column, sheet: Sheet, request: 
     candidates: list[Choice] = [(column,) for column in likely or as_folders]
     if len(candidates) == 1:
         return candidates[0]
+    # The Hub's metadata table may lie beside class folders, and leave the class to those.
+    in_folders = Column("the folders", (PurePosixPath(clean_path(cell)).parent.name for cell in image))
+    if not candidates and "metadata." in sheet.name and _are_classes(in_folders):
+        return (in_folders,)
     candidates = candidates or _by_content(columns, request)
     if len(candidates) != 1:
         names = f": it could be {some(map(spelled, candidates))}" if candidates else ""
@@ -93,7 +98,7 @@ def class_of_rows(choice: Choice, sheet: Sheet, request: Request) -> Column:
 
 def without_the_class(columns: Sequence[Column], label: Column, request: Request) -> list[Column]:
     """`columns` but those that are the class under another name. As concepts they would leak it."""
-    copies = [c for c in columns if c.folded in roles.ANY_LABEL and _restates(c, label)]
+    copies = [c for c in columns if c.folded in roles.ANY_LABEL and restates(c, label)]
     finer = []
     if request.schema is None:  # A model's concepts are settled.
         copies += [column for column in columns if _marks_one_class(column, label)]
@@ -121,6 +126,10 @@ def warn_of_leaks(concepts: Sequence[Column], label: Column, request: Request) -
         )
 
 
+def _are_classes(folders: Column) -> bool:
+    return all(folders) and why_no_category(folders) is None and not folders.share(split_named)
+
+
 def _fitting_a_model(columns: Sequence[Column], request: Request) -> list[Column]:
     """The columns that mostly hold the classes of the model that the data is read for."""
     known = Names(request.classes)
@@ -131,7 +140,7 @@ def _by_content(columns: Sequence[Column], request: Request) -> list[Choice]:
     runs = _one_hot_runs(columns)
     worded = [c for c in columns if any(parse_probability(cell) is None for cell in c.distinct)]
     choices = [column for column in worded if why_no_category(column) is None]
-    runs = [run for run in runs if not any(_restates(_as_one_column(run), one) for one in choices)]
+    runs = [run for run in runs if not any(restates(_as_one_column(run), one) for one in choices)]
     if request.classes:
         runs = [run for run in runs if _fitting_a_model([_as_one_column(run)], request)]
         choices = [] if runs else choices
@@ -149,7 +158,7 @@ def _why_no_class(column: Column) -> str | None:
 
 
 def _doubt_rivals(label: Column, others: Iterable[Column], request: Request) -> None:
-    rivals = [c for c in others if c is not label and not why_no_category(c) and not _restates(c, label)]
+    rivals = [c for c in others if c is not label and not why_no_category(c) and not restates(c, label)]
     if rivals := [column for column in rivals if SEPARATOR not in column.name]:
         request.doubt(
             f"Took {label} for the class, but it could be {some(rivals)}. Choose with --label-column."
@@ -197,7 +206,7 @@ def _as_one_column(run: Choice) -> Column:
     return Column("the class", map([*names, ""].__getitem__, chosen))
 
 
-def _restates(column: Column, label: Column) -> bool:
+def restates(column: Column, label: Column) -> bool:
     """Whether `column` is the class under another name, such as its number."""
     pairs = {(fold(a), fold(b)) for a, b in set(zip(column, label, strict=True)) if a and b}
     return len(pairs) == len({a for a, _ in pairs}) == len({b for _, b in pairs})

@@ -1,13 +1,15 @@
 """A dataset with one folder for each class, perhaps with folders for the splits around or inside them."""
 
+import os
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path, PurePosixPath
 
 from gcbm_serve.errors import DataError, quoted
-from gcbm_serve.images.formats import image_files, is_image_name, walk
+from gcbm_serve.images.formats import NO_PICTURES, image_files, is_image_name, walk
 from gcbm_serve.tables.cells import fold
+from training.data.reading.stray_masks import masks_among
 from training.data.records.dataset import split_mentioned, split_named
 from training.data.records.findings import count, some, some_quoted
 from training.data.records.listing import Entry, Listing, Request
@@ -17,11 +19,9 @@ _KINDS = {
     *("images", "imgs", "img", "jpegimages", "masks", "labels", "annotations", "thumbnails"),
     "segmentations",
 }
-_NO_PICTURES = {
-    *(".txt", ".md", ".json", ".xml", ".yaml", ".yml", ".csv", ".tsv", ".xlsx", ".db", ".ini", ".xmp"),
-}
 _FEW = 8
 """Among more classes than these, a `train` and a `test tube` are no surprise."""
+_LEAST_CLUSTERS = 3  # One for each split.
 
 
 class Tree:
@@ -51,18 +51,16 @@ class Tree:
 
 
 def read_class_folders(tree: Tree, request: Request) -> Listing:
-    source, passed_over = tree.source, _passed_over(tree.source)
-    entries, loose = [], []
-    for path in tree.paths:
-        split, folders = tree.filed.get(path, ("", []))
+    source, passed_over = tree.source, _passed_over(tree)
+    of_class: dict[tuple[str, str], dict[str, list[str]]] = defaultdict(dict)
+    for path, (split, folders) in tree.filed.items():
         if folders:
-            entries.append(Entry(path, path, unicodedata.normalize("NFC", folders[0]), split))
-        else:
-            loose.append(path)
+            of_class[unicodedata.normalize("NFC", folders[0]), split][path] = folders[1:]
+    loose = [path for path in tree.paths if not tree.filed.get(path, ("", []))[1]]
     if not tree.paths:
         others = f" Its files are not named as images: {_counted(passed_over)}." if passed_over else ""
         raise DataError(f"{source} holds no table, no images and no known dataset.{others}")
-    if not entries:
+    if not of_class:
         splits = f", as {some_quoted(tree.splits)} are splits" if tree.splits else ""
         advice = "Add a table, or one folder for each class."
         raise DataError(f"{source} holds images but no classes{splits}. {advice}")
@@ -71,13 +69,42 @@ def read_class_folders(tree: Tree, request: Request) -> Listing:
     if passed_over:
         files = count(passed_over.total(), "file")
         message = f"Passed over {files} not named as images: {_counted(passed_over)}"
-        if _NO_PICTURES.issuperset(passed_over):
+        if request.settings.skip_bad or all(kind.endswith(NO_PICTURES) for kind in passed_over):
             request.note(message)
         else:
-            request.doubt(f"{message}. Convert those that are pictures to PNG or JPEG, and move the others.")
-    _doubt_classes(tree, request)
+            request.doubt(f"{message}. Convert any pictures to PNG or JPEG, or go on with --skip-bad.")
+    if not request.settings.classes:
+        _doubt_classes(tree, request)
     request.note(f"Read {source}: one folder for each class")
-    return Listing(source, entries)
+    return Listing(source, _entries(tree, of_class, request))
+
+
+def _entries(
+    tree: Tree, of_class: Mapping[tuple[str, str], Mapping[str, list[str]]], request: Request
+) -> list[Entry]:
+    """`of_class` has, for each class and split, its files with the subfolders that they are in."""
+    entries: dict[str, Entry] = {}
+    masks, too_few = set(), set()
+    for (label, split), files in of_class.items():
+        masks |= masks_among(tree.source, list(files))
+        images = {path: folders for path, folders in files.items() if path not in masks}
+        shared = len(os.path.commonprefix(list(images.values())))  # noqa: RUF071 - they are lists
+        clusters = {path: "".join(folders[shared : shared + 1]) for path, folders in images.items()}
+        if (
+            split in ("", "train")
+            and all(clusters.values())
+            and len(set(clusters.values())) < _LEAST_CLUSTERS
+        ):
+            too_few.add(label)
+            clusters = dict.fromkeys(clusters, "")
+        entries |= {path: Entry(path, path, label, split, cluster) for path, cluster in clusters.items()}
+    if masks:
+        request.note(f"Left out {count(len(masks), 'mask')} among the images: {some(sorted(masks), 3)}")
+    if subfolders := sorted({entry.cluster for entry in entries.values()} - {""}):
+        request.note(f"The images of a subfolder stay in one split: {some_quoted(subfolders, 3)}")
+    if too_few:
+        request.warn(f"Too few subfolders to keep each in one split, in: {some_quoted(sorted(too_few))}.")
+    return [entries[path] for path in tree.paths if path in entries]
 
 
 def _unwrapped(folders: dict[str, list[str]]) -> tuple[list[str], dict[str, list[str]]]:
@@ -117,21 +144,26 @@ def _doubt_classes(tree: Tree, request: Request) -> None:
     for _, folders in tree.filed.values():
         if len(folders) > 1:
             inner[folders[1]].add(folders[0])
-    shared = sorted(quoted(name) for name, around in inner.items() if 2 * len(around) > len(tree.classes) > 1)
+    shared = [name for name, around in inner.items() if 2 * len(around) > len(tree.classes) > 1]
+    shared = sorted(quoted(name) for name in shared if fold(name) not in _KINDS)
     if _KINDS.intersection(map(fold, tree.classes)):
-        request.doubt(f"Took the folders {names} for classes, but some are named for a kind of file.")
+        but = "some are named for a kind of file"
     elif not tree.splits and len(tree.classes) <= _FEW and _sound_like_splits(tree.classes):
-        request.doubt(f"Took the folders {names} for classes, but some are named as splits.")
+        but = "some are named as splits"
     elif len(shared) > 1:
-        request.doubt(
-            f"Took the folders {names} for classes, but they hold the same subfolders: {some(shared)}. "
-            "If those are the classes, list the images in a table."
-        )
+        but = f"they hold the same subfolders: {some(shared)}"
+    else:
+        return
+    request.doubt(
+        f"Took the folders {names} for classes, but {but}. Name the classes with --classes, "
+        "or list the images in a table."
+    )
 
 
-def _passed_over(source: Path) -> Counter[str]:
+def _passed_over(tree: Tree) -> Counter[str]:
     """By extension, the other files in the subfolders."""
-    others = (path for path, _ in walk(str(source)) if "/" in path and not is_image_name(path))
+    images = set(tree.paths)
+    others = (p for p, _ in walk(str(tree.source)) if "/" in p and p not in images and not is_image_name(p))
     return Counter(
         "folders that can't be listed" if p.endswith("/") else PurePosixPath(p).suffix.lower() for p in others
     )

@@ -23,7 +23,7 @@ from training.data.records.findings import some
 from training.data.records.listing import Request
 
 _MOST_CATEGORIES = 50
-_MOST_GRADES = 10
+_MOST_GRADES = _HIGHEST_GRADE = 10
 _MOST_WORDS = 6
 _LEAST_PROBABILITY = 0.1
 """A column of fractions that never reaches this is a measurement."""
@@ -34,6 +34,7 @@ _ONE_OFF_SLIP_SHARE = 0.34
 _IDENTIFIER = re.compile(
     r"(.* )?(id|uuid|index|idx|filename|path|url)|unnamed.*|column \d+|index level \d+"
     r"|(patient|subject|study|case|batch|slide|sample|image|file) ?(id|name|no|number)?"
+    r"|(donor|individual|participant|specimen|video) ?(id|name|no|number|code)?|mrn"
     r"|name|fold|reviewer|annotator|(reviewed|labell?ed) by"
 )
 _FREE_TEXT = re.compile(r"(.* )?(notes?|comments?|remarks?|description|caption)")
@@ -103,7 +104,9 @@ def _single_values(column: Column) -> tuple[Column, bool]:
 def _why_no_group(values: Column, request: Request) -> str | None:
     if request.settings.concept_columns and 1 < len(values.counts()) <= _MOST_CATEGORIES:
         return None
-    return why_no_category(values, must_repeat=request.settings.class_concepts is None)
+    is_size = min(_as_numbers(values.counts()), default=0) > _HIGHEST_GRADE  # Or a year, or a magnification.
+    reason = why_no_category(values, must_repeat=request.settings.class_concepts is None)
+    return reason or ("measurements" if is_size else None)
 
 
 def _why_no_probability(column: Column, request: Request) -> str | None:

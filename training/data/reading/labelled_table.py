@@ -26,6 +26,7 @@ from training.data.reading.class_column import (
 from training.data.reading.class_names import chosen_classes
 from training.data.reading.concept_labels import read_concept_labels
 from training.data.reading.image_files import paths_in_data, with_found_files
+from training.data.reading.record_columns import ask_about_records, ask_about_units
 from training.data.reading.sheet import Column, Sheet
 from training.data.records.dataset import split_named
 from training.data.records.findings import some
@@ -68,6 +69,8 @@ def read_tables(files: Sequence[SplitTable], root: Path, request: Request) -> Li
         for entry, name, own_split, tie in zip(entries, label, splits, cluster or repeat(""), strict=False)
     ]
     concepts = None if settings.class_concepts else _concepts_in(sheet, free, label, request)
+    used = _named_in(concepts.schema, free) if concepts else []
+    ask_about_units([column for column in free if column not in used], image, label, request)
     sample = [entry.path for entry in entries[:: max(1, len(entries) // 20)]]
     listing = Listing(settings.images or likeliest_root(root, sample), entries, concepts)
     return _with_columns(with_found_files(listing, request), sheet, root, request)
@@ -85,6 +88,7 @@ def _concepts_in(sheet: Sheet, columns: list[Column], label: Column, request: Re
     labels = read_concept_labels(sheet, columns, request)
     if request.schema is None:
         warn_of_leaks(_named_in(labels.schema, columns), label, request)
+        ask_about_records(_named_in(labels.schema, columns), request)
     return labels
 
 
@@ -120,7 +124,7 @@ def _stacked(files: Sequence[SplitTable], root: Path, request: Request) -> tuple
     for file in files:
         name = file.name_from(root) if file.path.exists() else None
         with open_table(file.path, name, sheet=file.sheet) as table:
-            position = table.image_column(settings.image_column, but=no_images)
+            position = table.image_column(settings.image_column, but=no_images, has_flag=True)
             image = sheet.add(table)[position]
         images.add(image)
         added = islice(zip(sheet.origins, image, strict=True), len(entries), None)
@@ -170,7 +174,8 @@ def _assign_jobs(
     names = [column.name for column in choice]
     request.findings.settled |= {
         "image_column": image.name,
-        **({"class_columns": names} if len(names) > 1 else {"label_column": names[0]}),
+        **({"class_columns": names} if len(names) > 1 else {}),
+        **({"label_column": names[0]} if len(names) == 1 and names[0] in sheet.columns else {}),
         **({"split_column": split.name} if split else {}),
     }
     label = class_of_rows(choice, sheet, request)

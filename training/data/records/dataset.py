@@ -11,6 +11,7 @@ from pydantic import Field
 from typing_extensions import Self
 
 from gcbm_serve.images.regions import Region
+from gcbm_serve.records.boxes import BoxFormat
 from gcbm_serve.records.concepts import ConceptSchema
 from gcbm_serve.records.places import Point
 from gcbm_serve.records.record import Record
@@ -78,6 +79,7 @@ class Dataset:
     """The cells of the table's columns, each `[N]`. They are "" for an image that a correction added."""
     roi: tuple[str, ...] = ()
     """Those of `columns` that give each image's region."""
+    box_format: BoxFormat | None = None
     drawn_validation: bool = False
     """Whether the validation split was carved from the training images, as the data names none."""
     places: NDArray[np.object_] | None = None
@@ -93,7 +95,7 @@ class Dataset:
         """What the encoder reads for each row."""
         if not self.roi:
             return [*self.files()]
-        regions = Regions(self.root, self.columns, self.roi)
+        regions = Regions(self.root, self.columns, self.roi, self.box_format)
         return [Region(file, regions[row]) for row, file in enumerate(self.files())]
 
     def column(self, name: str) -> NDArray[np.object_]:

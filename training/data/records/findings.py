@@ -17,7 +17,7 @@ class Findings:
     warnings: list[str] = field(default_factory=list)
     """What is amiss, but doesn't stop training."""
     doubts: list[str] = field(default_factory=list)
-    """Guesses that could be wrong, each with the way to settle it. With any, the data is not called ready."""
+    """Guesses that could be wrong, each with the way to settle it. Any of them stops training."""
     bad_rows: dict[str, list[str]] = field(default_factory=dict)
     """By each row's origin, the sentences that say what is wrong with it."""
     blockers: list[str] = field(default_factory=list)
@@ -56,18 +56,23 @@ def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else plural}"
 
 
-def report(findings: Findings, *, skip_bad: bool, in_full: bool) -> None:
-    """Print the findings, and raise those that stop the work."""
-    bad = findings.listed_bad_rows()
-    warnings = _cut([f"Warning: {warning}" for warning in findings.warnings], in_full)
-    for line in findings.notes + warnings + [f"Warning, please check: {doubt}" for doubt in findings.doubts]:
+def show(findings: Findings, *, skip_bad: bool, in_full: bool) -> None:
+    """Print what doesn't stop the work."""
+    for line in findings.notes + _cut([f"Warning: {warning}" for warning in findings.warnings], in_full):
         notice(line)
-    problems = list(findings.blockers)
-    if bad and skip_bad:
+    if skip_bad and (bad := findings.listed_bad_rows()):
         notice("\n  ".join([f"Skipping {count(len(bad), 'bad row')}:", *bad]))
-    elif bad:
-        heading = f"Found {count(len(bad), 'bad row')}. Mend the data, or go on without with --skip-bad:"
+
+
+def stop_at_problems(findings: Findings, *, skip_bad: bool, in_full: bool) -> None:
+    problems = list(findings.blockers)
+    if not skip_bad and (bad := findings.listed_bad_rows()):
+        way_on = "" if findings.blockers else ", or go on without with --skip-bad"
+        heading = f"Found {count(len(bad), 'bad row')}. Mend the data{way_on}:"
         problems.append("\n  ".join([heading, *_cut(bad, in_full)]))
+    if findings.doubts:
+        heading = f"Before training, please check {count(len(findings.doubts), 'guess')}:"
+        problems.append("\n  ".join([heading, *findings.doubts]))
     if problems:
         raise DataError("\n".join(problems))
 

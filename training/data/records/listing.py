@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from typing_extensions import Self
 
 from gcbm_serve.records.concepts import ConceptSchema
-from gcbm_serve.tables.cells import fold
+from gcbm_serve.tables.cells import Names, fold
 from training.data.records.findings import Findings
 from training.settings.data import DataSettings
 
@@ -85,6 +85,11 @@ class Listing:
     def classes(self) -> list[str]:
         return sorted({entry.label for entry in self.entries} - {""}, key=lambda name: (fold(name), name))
 
+    def region_cells(self, roi: Sequence[str]) -> list[tuple[str, ...]]:
+        """What tells the objects of one image apart."""
+        columns = [self.columns[name] for name in map(Names(self.columns).find, roi) if name]
+        return list(zip(*columns, strict=True)) or [()] * len(self.entries)
+
     def name_of(self, file: Path) -> str:
         """The path that an entry for `file` has: from the root if it lies there, and otherwise absolute."""
         file, root = (path.resolve() if ".." in path.parts else path.absolute() for path in (file, self.root))
@@ -124,6 +129,8 @@ class Request:
     needs_images: bool = True
     classes: Sequence[str] = ()
     """Those of an existing model."""
+    is_settled: bool = False
+    """Whether the data is read for a model that exists, which settles what would be guessed."""
 
     def note(self, understood: str) -> None:
         self.findings.notes.append(understood)
@@ -131,7 +138,10 @@ class Request:
     def warn(self, amiss: str) -> None:
         self.findings.warnings.append(amiss)
 
+    def block(self, cause: str) -> None:
+        self.findings.blockers.append(cause)
+
     def doubt(self, guess: str) -> None:
-        """Data that is read for a model is checked against the model, which settles what was guessed."""
-        if not self.classes:
+        """`guess` names the flag that settles it."""
+        if not self.is_settled:
             self.findings.doubts.append(guess)

@@ -1,11 +1,19 @@
-"""Finding byte-identical images while reading as little as possible."""
+"""Finding the copies of an image, by their names and bytes, while reading as little as possible."""
 
 import hashlib
+import re
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from pathlib import Path
 
 from gcbm_serve.system.storage import file_sha256
+
+_AUGMENTED = re.compile(r"([^/]+)\.rf\.[0-9A-Za-z]{20,}\.\w+$")  # As Roboflow names what it makes of a file.
+
+
+def original_of(path: str) -> str:
+    """The name of the file that this is an augmented copy of, or ""."""
+    return found[1] if (found := _AUGMENTED.search(path)) else ""
 
 
 def identical_files(root: Path, paths: Sequence[str]) -> list[list[int]]:

@@ -26,6 +26,9 @@ class PreviousRun:
         # A path that the data listed in two splits counts as test.
         split_of = {path: split for split in SPLITS for path in self.splits[split]}
         splits = [split_of.get(name, "") for name in self._names_in_run(listing)]
+        splits = [
+            LEFT_OUT if e.split == LEFT_OUT else s for e, s in zip(listing.entries, splits, strict=True)
+        ]
         missing = self.missing_tests(listing)
         if not any(splits):
             findings.blockers.append(
@@ -45,7 +48,8 @@ class PreviousRun:
             home = next((split for split in ("test", "train", "val") if split in homes), "train")
             for row in unit:
                 splits[row] = splits[row] or (LEFT_OUT if home == "test" else home)
-        if left_out := [listing.entries[row].path for row, split in enumerate(splits) if split == LEFT_OUT]:
+        moved = zip(listing.entries, splits, strict=False)
+        if left_out := [entry.path for entry, split in moved if split == LEFT_OUT != entry.split]:
             findings.notes.append(
                 f"Left out {count(len(left_out), 'new image')}, marked as test or tied to a test image, "
                 f"as the test split stays that of {self.run}: {some(left_out, 3)}"

@@ -40,9 +40,10 @@ def compare(options: CompareOptions) -> Comparison:
     out = None if options.out is None else Path(options.out)
     if out and out.is_dir():
         raise SettingsError(f"{out} is a folder. Name a file for the comparison, such as compare.json.")
-    after = open_model(options.new, options.data, options.images, options.embeddings, options.encoder)
+    reading = options.images, options.embeddings, options.encoder, options.config
+    after = open_model(options.new, options.data, *reading)
     least = parse_sensitivities(options.sensitivity, after.description.classes)
-    before = open_model(options.old, after.data, options.images, options.embeddings, options.encoder)
+    before = open_model(options.old, after.data, *reading)
     reader = next((model for model in (after, before) if model.on_own_data), after)
     dataset = testing_images(reader.read(united(before.description, after.description)), before, after)
     old, new = _Answers(before, dataset), _Answers(after, dataset)

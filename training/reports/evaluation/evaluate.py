@@ -33,7 +33,8 @@ _STYLE: dict[Any, Any] = {
 
 def evaluate(options: EvaluateOptions) -> dict[str, Any]:
     """Measure a model, write the report if it is asked for, and return the content of `metrics.json`."""
-    opened = open_model(options.model, options.data, options.images, options.embeddings, options.encoder)
+    reading = options.images, options.embeddings, options.encoder, options.config
+    opened = open_model(options.model, options.data, *reading)
     folds, by = options.folds, options.by
     folded = None if folds is None else cross_validated(opened, folds, by)
     # Cross-validation is just what a run without a test split is for.

@@ -1,0 +1,79 @@
+"""Columns that describe the record and not the image: who or what it is of, and how it was made.
+
+No table says which those are, so this goes by the words of a name or of the values, and asks.
+"""
+
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+
+from gcbm_serve.records.concepts import SEPARATOR
+from gcbm_serve.tables.cells import is_unknown, words_in
+from training.data.reading.class_column import restates
+from training.data.reading.sheet import Column
+from training.data.records.findings import some
+from training.data.records.listing import Request
+
+_WHO = (
+    "annotator|assessor|author|clinician|curator|doctor|examiner|expert|grader|inspector|labell?er|observer"
+    "|operator|owner|pathologist|photographer|physician|radiologist|rater|reader|reviewer|technician|user"
+    "|username|worker|by|email|initials"
+)
+_WHERE = (
+    "clinic|cohort|country|dataset|facility|factory|hospital|institution|lab|laboratory|location|site|source"
+    "|station|transect|ward|(?:access|study|trial|treatment) (?:arm|group)|(?:^|study |medical )cent(?:er|re)"
+)
+_WHEN = "date|day|event|month|phase|round|season|session|shift|time ?point|timestamp|visit|week|year"
+_HOW = (
+    "camera|device|dpi|format|instrument|licen[cs]e|lot|machine|magnification|manufacturer|microscope"
+    "|modality|protocol|resolution|scanner|sensor|vendor|version"
+)
+_PROGRESS = "approved|checked|completed?|consent|done|excluded?|included?|locked|reviewed|status|verified"
+_SUBJECT = "age|gender|sex"
+_CODE = r"(?: (?:id|name|no|number|code|type|group|\d+))*"
+_RECORD = re.compile(rf"(?:.* )?(?:{_WHO}|{_WHERE}|{_WHEN}|{_HOW}|{_PROGRESS}|{_SUBJECT}){_CODE}")
+_RECORD_VALUE = re.compile(rf"(?:.* )?(?:{_WHO}|{_WHERE}|{_WHEN}|{_HOW}|arm|batch|dr)(?: \d+| [a-z])")
+_UNITS = "case|donor|individual|participant|patient|specimen|slide|study|subject|video"
+_UNIT = re.compile(rf"(?:.* )?(?:(?:{_UNITS}) ?(?:id|name|no|number|code)?|u?u?id|mrn)")
+_LEAST_UNITS = 4  # Fewer can't be dealt over three splits.
+
+
+def ask_about_records(concepts: Sequence[Column], request: Request) -> None:
+    if not request.settings.concept_columns and (found := list(filter(_is_of_the_record, concepts))):
+        request.doubt(
+            f"{some(found, 50)} may describe the record, and not what the image shows. Name such columns in "
+            "--ignore-columns. To keep them, list the concepts with --concept-columns."
+        )
+        others = (column.name.partition(SEPARATOR)[0] for column in concepts if column not in found)
+        request.findings.settled["concept_columns"] = list(dict.fromkeys(others))
+
+
+def ask_about_units(unused: Sequence[Column], image: Column, label: Column, request: Request) -> None:
+    """Images of one patient on both sides of a split would flatter every figure."""
+    if request.settings.group_by:
+        return
+    for column in unused:
+        is_unit = _UNIT.fullmatch(_words(column.name)) and not _is_of_the_record(column)
+        if is_unit and _recurs(column, image) and not restates(column, label):
+            request.doubt(
+                f"Several images share a value of {column}. If they belong together, as a patient's do, "
+                f"give --group-by {column}. If not, name it in --ignore-columns."
+            )
+
+
+def _is_of_the_record(column: Column) -> bool:
+    if _RECORD.fullmatch(_words(column.name.partition(SEPARATOR)[0])):
+        return True
+    return column.share(lambda cell: "@" in cell or _RECORD_VALUE.fullmatch(_words(cell))) > 0.5
+
+
+def _recurs(column: Column, image: Column) -> bool:
+    images_of = defaultdict(set)
+    for cell, path in zip(column, image, strict=True):
+        images_of[cell].add(path)
+    sizes = [len(paths) for cell, paths in images_of.items() if not is_unknown(cell)]
+    return len(sizes) >= _LEAST_UNITS and max(sizes) > 1
+
+
+def _words(text: str) -> str:
+    return " ".join(words_in(text))
