@@ -33,7 +33,7 @@ _RUNTIMES = {"onnxruntime": "cpu", "onnxruntime-gpu": "gpu"}
 _EXTRAS = {
     "train": ("torch", "transformers", "timm", "open-clip-torch", "onnxscript"),
     "serve": ("bentoml",),
-    "dicom": ("pydicom",),
+    "dicom": ("pydicom", "imagecodecs"),
     "openvino": ("openvino",),
     "batch": ("pyarrow", "fsspec"),
     "ray": ("ray", "pandas", "pyarrow", "fsspec"),  # A plain `pip install ray` leaves out Ray Data's needs.

@@ -7,6 +7,7 @@ import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import IO, Any, NamedTuple, cast
@@ -19,9 +20,11 @@ from gcbm_serve.errors import ImageError, first_line
 from gcbm_serve.images.codecs import jpeg, tiff
 from gcbm_serve.images.codecs.dicom import open_dicom
 from gcbm_serve.images.codecs.footprint import decoding_bytes
+from gcbm_serve.images.codecs.tiff_pages import open_tiff
 from gcbm_serve.images.formats import FORMATS, HEAD_BYTES, Format, is_dicom, why_unread
-from gcbm_serve.images.picture import QUARTER_TURNS, UPRIGHT, Picture
-from gcbm_serve.images.samples import RawImage, Samples, Windows
+from gcbm_serve.images.picture import QUARTER_TURNS, UPRIGHT, Picture, upright_view
+from gcbm_serve.images.samples import RawImage, Samples, Stack, Windows
+from gcbm_serve.images.stacks import ANIMATIONS, Unchosen, animation, chosen
 
 ImageSource = str | os.PathLike[str] | bytes | io.RawIOBase | Image.Image | NDArray[Any]
 
@@ -33,7 +36,6 @@ MAX_ASPECT_RATIO = 100
 _PHONE_DECODERS = ("AVIF", "HEIF")
 _DECODERS = tuple(one.decoder for one in FORMATS if one.decoder and one.decoder not in _PHONE_DECODERS)
 _PLAIN_EXIF_BYTES = 1 << 16  # What a JPEG's segment holds.
-_ENDINGS = {"JPEG": b"\xff\xd9", "PNG": b"IEND\xaeB`\x82"}
 
 # Pillow warns from 89 megapixels on. `max_pixels` is the limit here.
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
@@ -52,40 +54,42 @@ def decode_picture(
     max_pixels: int = MAX_PIXELS,
     least_side: int | None = None,
     windows: Windows | None = None,
+    stack: str | None = None,
 ) -> Picture:
-    """From a path, a file's bytes, a PIL image or an array. Of several frames, the first is taken.
+    """From a path, a file's bytes, a PIL image or an array.
 
     With `least_side`, a JPEG file is decoded at a half, a quarter or an eighth of its size, if both sides
-    stay that long. `Preprocessing` explains `windows`, and its `picture` gives a model's own.
+    stay that long. `Preprocessing` explains `windows` and `stack`, and its `picture` gives a model's own.
     """
-    with _opened(source, max_pixels, least_side) as opened:
-        if isinstance(opened, RawImage):
-            image = opened.read().as_image(windows or {})
-        elif opened is not source and jpeg.is_worth_packing(opened):
-            (file := _file_of(opened)).seek(0)
-            (image := jpeg.PackedJpeg(file)).load()
-        elif samples := tiff.deep_samples(opened):
-            image = samples.as_image(windows or {})
-        else:
-            opened.load()
-            image = opened.convert("RGB") if tiff.has_stray_band(opened) else opened
-        picture = Picture(image, opened.info, _turn_of(opened))
-        if image.mode != "RGB" or "transparency" in image.info:
-            picture.crop((0, 0, 1, 1))  # What can't become RGB is to fail here, as the file's fault.
-        return picture
+    with _opened(source, max_pixels, least_side, stack) as opened:
+        decoded = _decoded(opened, source)
+        return _picture(decoded.as_image(windows or {}) if isinstance(decoded, Samples) else decoded, opened)
+
+
+def decode_before_window(source: ImageSource, stack: str | None = None) -> Picture | Samples:
+    """As `decode_picture`, but of an image that a window applies to it gives the samples, upright."""
+    with _opened(source, MAX_PIXELS, stack=stack) as opened:
+        decoded = _decoded(opened, source)
+        if isinstance(decoded, Samples) and decoded.kind != "uint8":
+            turn, alpha = _turn_of(opened), decoded.alpha
+            alpha = None if alpha is None else upright_view(alpha, turn)
+            return replace(decoded, values=upright_view(decoded.values, turn), alpha=alpha)
+        return _picture(decoded.as_image({}) if isinstance(decoded, Samples) else decoded, opened)
 
 
 def decode_image(source: ImageSource, max_pixels: int = MAX_PIXELS) -> Image.Image:
-    """The whole picture: upright, in 8-bit sRGB, and laid on white where it is transparent."""
+    """The whole picture: upright, in 8-bit sRGB, and laid on a ground where it is transparent."""
     return decode_picture(source, max_pixels).crop()
 
 
-def read_header(source: ImageSource, max_pixels: int = MAX_PIXELS, least_side: int | None = None) -> Header:
+def read_header(
+    source: ImageSource, max_pixels: int = MAX_PIXELS, least_side: int | None = None, stack: str | None = None
+) -> Header:
     """Of a file or an array. It refuses some that only cost too much."""
     if isinstance(source, io.RawIOBase):
         with _as_image_error(source):
             jpeg.check_exif(cast(IO[bytes], source))
-    with _opened(source, max_pixels, least_side) as opened:
+    with _opened(source, max_pixels, least_side, stack) as opened:
         if isinstance(opened, RawImage):
             return Header(opened.size, opened.peak_bytes)
         return Header(opened.size, decoding_bytes(opened, _file_of(opened)), opened.format == "PNG")
@@ -100,6 +104,8 @@ def format_of(content: bytes) -> Format:
 def decode_mask(source: ImageSource, max_pixels: int = MAX_PIXELS) -> Image.Image:
     """Upright and of one bit: set where the source is neither zero nor transparent."""
     with _opened(source, max_pixels) as opened:
+        if isinstance(opened, Unchosen):
+            raise ValueError(f"it holds {opened.holds}, and a mask must be one image")
         values: NDArray[Any]
         if isinstance(opened, RawImage):
             values, alpha = (samples := opened.read()).values, samples.alpha
@@ -123,39 +129,43 @@ def image_size(source: ImageSource, max_pixels: int = MAX_PIXELS, upright: bool 
         return opened.size[::-1] if is_turned else opened.size
 
 
-def deep_samples(source: ImageSource, max_pixels: int = MAX_PIXELS) -> Samples | None:
+def deep_samples(source: ImageSource, stack: str | None = None) -> Samples | None:
     """What a window applies to. None, and at little cost, for an image of 8 bits."""
-    with _opened(source, max_pixels) as opened:
+    with _opened(source, MAX_PIXELS, stack=stack) as opened:
         samples = opened.read() if isinstance(opened, RawImage) else tiff.deep_samples(opened)
         return samples if samples and samples.kind != "uint8" else None
 
 
-def check_image(path: Path, max_pixels: int = MAX_PIXELS, thorough: bool = False) -> None:
-    """Raise what `decode_image` would under any window.
+def _decoded(opened: Image.Image | RawImage, source: ImageSource) -> Image.Image | Samples:
+    if samples := opened.read() if isinstance(opened, RawImage) else tiff.deep_samples(opened):
+        if samples.kind == "float" and not samples.examined().size:
+            raise ValueError("all its values are nan or infinite")
+        return samples
+    assert isinstance(opened, Image.Image)
+    if opened is not source and jpeg.is_worth_packing(opened):
+        (file := _file_of(opened)).seek(0)
+        (packed := jpeg.PackedJpeg(file)).load()
+        return packed
+    opened.load()
+    return opened.convert("RGB") if tiff.has_stray_band(opened) else opened
 
-    Unless it is `thorough`, it spares the decoding of a JPEG or PNG that begins and ends well.
-    """
-    with _opened(path, max_pixels) as opened:
-        if isinstance(opened, RawImage):
-            opened.read()
-            return
-        if not thorough and (ending := _ENDINGS.get(opened.format or "")):
-            with path.open("rb") as file:
-                file.seek(-len(ending), os.SEEK_END)
-                if file.read() == ending:
-                    return
-        opened.load()
+
+def _picture(image: Image.Image, opened: Image.Image | RawImage) -> Picture:
+    picture = Picture(image, opened.info, _turn_of(opened))
+    if image.mode != "RGB" or "transparency" in image.info:
+        picture.crop((0, 0, 1, 1))  # What can't become RGB is to fail here, as the file's fault.
+    return picture.visible()
 
 
 @contextmanager
 def _opened(
-    source: object, max_pixels: int, least_side: int | None = None
+    source: object, max_pixels: int, least_side: int | None = None, stack: str | None = None
 ) -> Iterator[Image.Image | RawImage]:
     """An image within the limits, of which only the header was read."""
-    with _as_image_error(source), ExitStack() as stack:
-        opened: Image.Image | RawImage
+    with _as_image_error(source), ExitStack() as files:
+        opened: Image.Image | RawImage | Stack
         if isinstance(source, Image.Image):
-            opened = source
+            _check_single(opened := source)
         elif isinstance(source, np.ndarray):
             opened = _open_array(source)
         elif isinstance(source, bytes | bytearray | memoryview):
@@ -166,11 +176,13 @@ def _opened(
         elif isinstance(source, str | os.PathLike):
             if not stat.S_ISREG(Path(source).stat().st_mode):
                 raise ValueError("it is not a file")
-            opened = _open_file(stack.enter_context(Path(source).open("rb")), max_pixels)
+            opened = _open_file(files.enter_context(Path(source).open("rb")), max_pixels)
         else:
             raise TypeError(
                 f"expected a path, bytes, a PIL image or a NumPy array, not {type(source).__name__}"
             )
+        if isinstance(opened, Stack):
+            opened = chosen(opened, stack, max_pixels)
         _check_size(opened.size, max_pixels)
         if least_side and isinstance(opened, Image.Image) and opened is not source:
             opened.draft(None, (least_side, least_side))
@@ -186,23 +198,32 @@ def _as_image_error(source: object) -> Iterator[None]:
         raise ImageError(f"Can't read {name}: {first_line(error)}.") from error
 
 
-def _open_file(file: IO[bytes], max_pixels: int) -> Image.Image | RawImage:
+def _open_file(file: IO[bytes], max_pixels: int) -> Image.Image | Stack:
     if not (head := file.read(HEAD_BYTES)):
         raise ValueError("the file is empty")
     if is_dicom(head):
         return open_dicom(file)
     if tiff.is_tiff(head):
-        tiff.check_tags(file, head)
+        return open_tiff(file)
     try:
         image = Image.open(file, formats=_phone_formats() if head[4:8] == b"ftyp" else _DECODERS)
     except UnidentifiedImageError as error:
-        if tiff.is_tiff(head):
-            return tiff.open_raw(file)
         raise ValueError(why_unread(head)) from error
     except Image.DecompressionBombError as error:
         limit = min(max_pixels, 2 * (Image.MAX_IMAGE_PIXELS or max_pixels))
         raise ValueError(f"it has more than the limit of {limit:,} pixels") from error
-    return tiff.open_raw(file) if tiff.is_misread(image) else image
+    return animation(image) if image.format in ANIMATIONS else image
+
+
+def _check_single(image: Image.Image) -> None:
+    """A PIL image is at its file's first frame unless the caller chose another. A closed one has no other."""
+    file = getattr(image, "_fp", None)  # Where Pillow keeps a file of several frames, once one is loaded.
+    if image.tell() or not (file is None or (isinstance(file, io.IOBase) and not file.closed)):
+        return
+    stack = open_tiff(cast(IO[bytes], file)) if file and image.format == "TIFF" else None
+    stack = animation(image) if image.format in ANIMATIONS else stack
+    if stack and (stack.frames > 1 or not stack.has_colours):
+        raise ValueError("it is a PIL image of several frames. Give its file, or one frame's .copy()")
 
 
 def _file_of(image: Image.Image) -> IO[bytes]:

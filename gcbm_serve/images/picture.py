@@ -2,15 +2,17 @@
 
 import io
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from itertools import product
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from PIL import Image, ImageCms
 
 from gcbm_serve.images.codecs.jpeg import PackedJpeg
+from gcbm_serve.images.samples import FEWEST_LEVELS
 
 BAND_PIXELS = 1 << 18
 UPRIGHT = {
@@ -42,6 +44,8 @@ class Picture:
     colours: Mapping[Any, Any]
     """The file's `info`, for the colours that it declares."""
     turn: Image.Transpose | None
+    ground: str | None = "white"
+    """The colour that shows where it is transparent. With None, nothing is transparent."""
 
     @property
     def size(self) -> tuple[int, int]:
@@ -65,6 +69,23 @@ class Picture:
         for at in range(top, bottom, rows):
             yield at - top, self._finished(left, at, right, min(at + rows, bottom))
 
+    def one_colour(self, reduction: int = 1) -> NDArray[np.float64] | None:
+        """`[2, 3]`: its lowest and highest levels, if it is nearly one colour when so many times smaller."""
+        low, high = np.full(3, 255.0), np.zeros(3)
+        for _, band in self.bands((0, 0, *self.size)):
+            lows, highs = np.transpose(band.reduce(reduction).getextrema())
+            low, high = np.minimum(low, lows), np.maximum(high, highs)
+            if (high - low).max() >= FEWEST_LEVELS:
+                return None
+        return np.array([low, high])
+
+    def visible(self) -> "Picture":
+        """On the first ground that doesn't hide it. White strokes need black, and an unused alpha none."""
+        if isinstance(self.stored, PackedJpeg) or not self.stored.has_transparency_data:
+            return self
+        ways = (replace(self, ground=ground) for ground in ("white", "black", None))
+        return next((way for way in ways if way.one_colour() is None), self)
+
     @property
     def _stored_size(self) -> tuple[int, int]:
         return self.stored.width // (3 if isinstance(self.stored, PackedJpeg) else 1), self.stored.height
@@ -82,11 +103,16 @@ class Picture:
             part = part.unpacked(*box)
         elif box != (0, 0, width, height):
             part = part.crop(box)
-        part = _on_white(_to_srgb(part, self.colours))
+        part = _laid_on(_to_srgb(part, self.colours), self.ground)
         part = part if self.turn is None else part.transpose(self.turn)
         if part is not self.stored:
             part.info = {}  # Without the tags, decoding it again changes nothing.
         return part
+
+
+def upright_view(values: NDArray[Any], turn: Image.Transpose | None) -> NDArray[Any]:
+    values = values[:: -1 if turn in _FROM_THE_BOTTOM else 1, :: -1 if turn in _FROM_THE_RIGHT else 1]
+    return values.swapaxes(0, 1) if turn in QUARTER_TURNS else values
 
 
 def _to_srgb(image: Image.Image, info: Mapping[Any, Any]) -> Image.Image:
@@ -122,10 +148,10 @@ def _transform(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform | None:
     return transform if np.abs(change).max() > 2 else None
 
 
-def _on_white(image: Image.Image) -> Image.Image:
+def _laid_on(image: Image.Image, ground: str | None) -> Image.Image:
     if image.has_transparency_data:
         layer = image.convert({"La": "LA"}.get(image.mode, "RGBA")).convert("RGBA")
-        white = Image.new("RGB", image.size, "white")
-        white.paste(layer, mask=layer)
-        return white
+        laid = Image.new("RGB", image.size, ground or 0)
+        laid.paste(layer, mask=layer if ground else None)
+        return laid
     return image if image.mode == "RGB" else image.convert("RGB")

@@ -12,7 +12,8 @@ from typing_extensions import Self
 from gcbm_serve.images.decoding import MAX_PIXELS, ImageSource, decode_picture
 from gcbm_serve.images.picture import Picture
 from gcbm_serve.images.regions import WHOLE, Box, Region, pixel_box
-from gcbm_serve.images.samples import Window
+from gcbm_serve.images.samples import FEWEST_LEVELS, Window
+from gcbm_serve.images.stacks import StackChoice
 from gcbm_serve.records.record import Record
 
 Pixels = NDArray[np.uint8]
@@ -20,6 +21,8 @@ Fit = Literal["crop", "pad", "squash"]
 Interpolation = Literal["nearest", "bilinear", "bicubic", "lanczos", "box", "hamming"]
 Size = PositiveInt | tuple[PositiveInt, PositiveInt]
 """A square's side, or a width and a height."""
+
+_GLANCE = 32  # Pixels apart. So few tell most images from a blank.
 
 
 def sides(size: Size) -> tuple[int, int]:
@@ -50,6 +53,8 @@ class Preprocessing(Record):
     """Whether a large JPEG is decoded at a fraction of its size, which keeps twice `resize` or more."""
     windows: dict[str, Window] = Field(default_factory=dict, exclude_if=lambda windows: not windows)
     """For each kind of sample of over 8 bits, such as "uint16", the values that become black and white."""
+    stack: StackChoice | None = Field(default=None, exclude_if=lambda choice: choice is None)
+    """What is read of a file of several frames or channels, such as "max". If unset, those are refused."""
     bgr: bool = Field(default=False, exclude_if=lambda on: not on)
     """Whether the encoder reads blue first."""
     roi_margin: float | None = Field(default=None, ge=0, le=10, exclude_if=lambda margin: margin is None)
@@ -87,6 +92,7 @@ class Preprocessing(Record):
         parts = [f"{self.size if isinstance(self.size, int) else ' x '.join(map(str, self.size))} px"]
         parts += {"pad": ["padded"], "squash": ["squashed"]}.get(self.mode, [])
         parts += [f"{kind} from {low:g} to {high:g}" for kind, (low, high) in self.windows.items()]
+        parts += [f"of a stack {self.stack}"] if self.stack else []
         parts += [] if self.roi_margin is None else [f"of a roi with a margin of {self.roi_margin:g}"]
         return ", ".join(parts)
 
@@ -112,7 +118,7 @@ class Preprocessing(Record):
         self, source: ImageSource, max_pixels: int = MAX_PIXELS, least_side: int | None = None
     ) -> Picture:
         """The image as the model sees it before any resizing: upright, in RGB, through its window."""
-        return decode_picture(source, max_pixels, least_side, self.windows)
+        return decode_picture(source, max_pixels, least_side, self.windows, self.stack)
 
     def decode(self, source: ImageSource) -> Image.Image:
         """All of its `picture`."""
@@ -153,6 +159,16 @@ class Preprocessing(Record):
     def __call__(self, source: ImageSource | Region, max_pixels: int = MAX_PIXELS) -> Pixels:
         """Decode, resize and crop or pad one image to uint8 `shape`. Without a region, it is all of it."""
         return self._fitted(*self._opened(source, max_pixels))
+
+    def is_blank(self, pixels: Pixels) -> bool:
+        """Whether one image's `pixels` are nearly one colour, within any padding."""
+        for part in (pixels[::_GLANCE, ::_GLANCE], pixels):
+            if self.mode == "pad":
+                shown = (part != self.fill).any(2)
+                part = part[shown.any(1)][:, shown.any(0)]
+            if part.size and np.ptp(part, axis=(0, 1)).max() >= FEWEST_LEVELS:
+                return False
+        return True
 
     def _opened(
         self, source: ImageSource | Region, max_pixels: int, needs_roi: bool = False

@@ -1,9 +1,8 @@
 """Samples of more than 8 bits, and the window through which they become 0..255."""
 
-import warnings
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,24 +13,18 @@ Window = tuple[float, float]
 Windows = Mapping[str, Window]
 """By the `kind` of samples that each is for."""
 
+FEWEST_LEVELS = 24
+"""An image that spans fewer of the 256 in each colour, or under a tenth, is nearly one colour."""
+
 _STRAY_SHARE = 0.01  # Of an image. Fewer values than this past their type's range are clipped.
-_FEWEST_LEVELS = 24
 _EXAMINED = 256  # Pixels a side
 _AT_ONCE = 1 << 17  # Samples, so that a large image needs no copy in floats.
-_FLAT = (
-    "An image of more than 8 bits fills under a tenth of the range that is read, so most of its "
-    "contrast is lost. Training on such images chooses a window for them."
-)
-
-
-class ContrastWarning(UserWarning):
-    """An image has detail that its 8 bits have lost."""
 
 
 @dataclass(frozen=True)
 class Samples:
     values: NDArray[Any]
-    """`[H, W]` or `[H, W, 3]`. NaN is a pixel without data."""
+    """`[H, W]` or `[H, W, 3]`. NaN is a pixel without data, which shows black."""
     kind: str
     """As the file declares it, such as "uint12", "int16" or "float"."""
     span: Window
@@ -57,6 +50,10 @@ class Samples:
             low, bits = 0, 8 if np.mean(_thinned(values) > 255) <= _STRAY_SHARE else 16
         return cls(values, kind, span or (low, low + 2**bits), inverted, alpha)
 
+    def without(self, missing: NDArray[np.bool_]) -> "Samples":
+        """With no data in those pixels."""
+        return replace(self, values=np.where(missing, np.float32("nan"), self.values))
+
     def examined(self) -> NDArray[Any]:
         """Its values that are numbers, thinned out evenly if they are many."""
         values = _thinned(self.values)
@@ -70,24 +67,27 @@ class Samples:
         levels = np.empty(self.values.shape, np.uint8)
         for rows in row_slices(self.values):
             steps = (self.values[rows].astype(np.float64) - low) * (256 / (high - low))
-            levels[rows] = np.nan_to_num(steps, copy=False).clip(0, 255)
+            levels[rows] = np.nan_to_num(steps, copy=False, nan=255 * self.inverted).clip(0, 255)
         return np.invert(levels, out=levels) if self.inverted else levels
+
+    def why_out_of_span(self) -> str | None:
+        """None unless the image can only be read through a window."""
+        values, (low, high) = self.examined(), self.span
+        if np.count_nonzero((values < low) | (values > high)) <= _STRAY_SHARE * values.size:
+            return None
+        return (
+            f"its {self.kind} values must lie in {low:g}..{high - (self.kind != 'float'):g}, "
+            f"but run from {values.min():g} to {values.max():g}"
+        )
 
     def as_image(self, windows: Windows) -> Image.Image:
         """Through the window for its kind. Without one, an image that lies outside the span is refused."""
-        window, values, (low, high) = windows.get(self.kind), self.examined(), self.span
-        if not values.size:
-            raise ValueError("all its values are nan or infinite")
-        if window is None and np.mean((values < low) | (values > high)) > _STRAY_SHARE:
+        if (window := windows.get(self.kind)) is None and (cause := self.why_out_of_span()):
             raise ValueError(
-                f"its {self.kind} values must lie in {low:g}..{high - (self.kind != 'float'):g}, but run "
-                f"from {values.min():g} to {values.max():g}. Scale them to uint8, without normalising, "
+                f"{cause}. Scale them to uint8, without normalising, "
                 "or train on such images, which chooses a window for them"
             )
-        levels = self.scaled(window)
-        if np.ptp(_thinned(levels)) < _FEWEST_LEVELS < len(np.unique(_thinned(self.values))) // 2:
-            warnings.warn(_FLAT, ContrastWarning, stacklevel=1)  # From this one line, so that it shows once.
-        image = Image.fromarray(levels)
+        image = Image.fromarray(self.scaled(window))
         if self.alpha is not None:
             image.putalpha(Image.fromarray(self.alpha))
         return image
@@ -104,6 +104,19 @@ class RawImage:
     info: Mapping[str, Any] = field(default_factory=dict)
     format: str | None = None
     """As Pillow would name it."""
+
+
+class Stack(NamedTuple):
+    """A file that may hold several images: slices or moments, which are its frames, and channels of each."""
+
+    open: Callable[[int, int | None], Image.Image | RawImage]
+    """By frame and channel, from 0. Without a channel, it is the frame's colours or else its first."""
+    frames: int
+    channels: int = 1
+    has_colours: bool = True
+    """Whether the file says how a frame is shown: as grey, or which channels are red, green and blue."""
+    is_sequential: bool = False
+    """Whether opening a frame decodes all before it."""
 
 
 def row_slices(values: NDArray[Any]) -> list[slice]:

@@ -117,7 +117,8 @@ class Decoder:
         with ExitStack() as held:
             with self._turn:  # In order, so that small images can't keep a large one waiting for ever.
                 with self._taking(FILE_COPIES * upload.size), self._watching(upload):
-                    size, need, may_go_on = read_header(source, self._max_pixels, least_side)
+                    stack = self._preprocessing.stack
+                    size, need, may_go_on = read_header(source, self._max_pixels, least_side, stack)
                     need += besides(size) + _BANDS_BYTES + _PART_BYTES * upload.reads
                 if self._limits and need > self._room:
                     raise _NoRoom(

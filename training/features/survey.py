@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from gcbm_serve.errors import ImageError, SettingsError
 from gcbm_serve.images.decoding import deep_samples, image_size
 from gcbm_serve.images.preprocessing import Fit, Size, sides
-from gcbm_serve.images.samples import Window
+from gcbm_serve.images.samples import FEWEST_LEVELS, Window
 from gcbm_serve.system.terminal import notice
 from training.data import Dataset
 from training.encoders import Encoder, load_encoder
@@ -35,7 +35,8 @@ class Survey(NamedTuple):
         """With its preprocessing made to suit the data."""
         data = self.settings.data
         encoder = load_encoder(name, size, crop, for_words=data.concepts is not None)
-        chosen = {"windows": self.windows, "roi_margin": self.settings.roi_margin if data.roi else None}
+        margin = self.settings.roi_margin if data.roi else None
+        chosen = {"windows": self.windows, "stack": data.stack, "roi_margin": margin}
         encoder.adopt(encoder.preprocessing.with_fit(self.fit).model_copy(update=chosen))
         return encoder
 
@@ -45,38 +46,74 @@ def survey(dataset: Dataset, settings: Settings) -> Survey:
     if settings.embeddings and not settings.window:
         return Survey(settings, {}, settings.fit)
     shuffled = dataset.take(np.random.default_rng(0).permutation(len(dataset)))
-    windows = _windows(shuffled.take(shuffled.rows("train")[:_HEADERS]).files(), settings.window)
+    windows = _windows(shuffled, settings)
     fit = settings.fit if settings.embeddings else _fit(shuffled.files(), settings)
     return Survey(settings, windows, fit)
 
 
-def _windows(files: Sequence[Path], given: Window | None) -> dict[str, Window]:
-    """One for all images of a kind, so that a brighter one stays brighter. No one pixel or image sets it."""
-    extremes: dict[str, list[Window]] = defaultdict(list)
-    spans: dict[str, Window] = {}
-    for file in files:
-        with suppress(ImageError):
-            if (samples := deep_samples(file)) and (values := np.sort(samples.examined())).size:
-                extremes[samples.kind].append(_inner(values, values, _STRAY_PIXELS))
-                spans[samples.kind] = samples.span
-        if sum(map(len, extremes.values())) == _DECODED:
-            break
-    if given and not extremes:
+class _Values(NamedTuple):
+    """Of one image."""
+
+    inner: Window
+    """Its least and greatest, less strays."""
+    outer: Window
+    span: Window
+
+
+def _windows(shuffled: Dataset, settings: Settings) -> dict[str, Window]:
+    """One for all images of a kind, so that a brighter one stays brighter. No one pixel or image sets it.
+
+    The training images choose. A kind that only the other splits have must be readable too.
+    """
+    given, is_training = settings.window, shuffled.splits == "train"
+    by_kind: dict[str, list[_Values]] = {}
+    for rows in (np.flatnonzero(~is_training), np.flatnonzero(is_training)):
+        by_kind |= _deep_values(shuffled.take(rows[:_HEADERS]).files(), settings.data.stack)
+    if given and not by_kind:
         raise SettingsError(
             "--window is for images of more than 8 bits without a window of their own. None is."
         )
     windows = {}
-    for kind, found in sorted(extremes.items()):
-        lows, highs = np.sort(found, axis=0).T
-        (low, high), (least, most) = _inner(lows, highs, _STRAY_IMAGES), spans[kind]
+    for kind, found in sorted(by_kind.items()):
+        lows, highs = np.sort([one.inner for one in found], axis=0).T
+        (low, high), (least, most) = _inner(lows, highs, _STRAY_IMAGES), found[-1].span
         fills_span = least <= low and high <= most and high - low >= _WELL_FILLED * (most - least)
+        if low >= high:  # Nearly all is background, so the few other pixels are no strays.
+            low, high = min(one.outer[0] for one in found), max(one.outer[1] for one in found)
         windows[kind] = black, white = given or ((least, most) if fills_span or low >= high else (low, high))
         notice(
             f"Images of {kind} values, mostly from {low:g} to {high:g}, are read through the window "
             f"{black:g} to {white:g}, which the model keeps."
             + ("" if given else " --window LOW HIGH sets another.")
         )
+        _check_contrast(found, windows[kind])
     return windows
+
+
+def _deep_values(files: Sequence[Path], stack: str | None) -> dict[str, list[_Values]]:
+    by_kind: dict[str, list[_Values]] = defaultdict(list)
+    for file in files:
+        with suppress(ImageError):
+            if (samples := deep_samples(file, stack)) and (values := np.sort(samples.examined())).size:
+                outer = float(values[0]), float(values[-1])
+                by_kind[samples.kind].append(
+                    _Values(_inner(values, values, _STRAY_PIXELS), outer, samples.span)
+                )
+        if sum(map(len, by_kind.values())) == _DECODED:
+            break
+    return by_kind
+
+
+def _check_contrast(found: Sequence[_Values], window: Window) -> None:
+    """The check has reported those of one value already."""
+    outer = np.array([one.outer for one in found])
+    levels = outer.clip(*window) * 256 / np.ptp(window)
+    faint = np.count_nonzero((np.ptp(levels, axis=1) < FEWEST_LEVELS) & (np.ptp(outer, axis=1) > 0))
+    said = f"Through the window, {faint:,} of {len(found):,} images examined decode to nearly one colour."
+    if faint == len(found) and np.ptp(levels) < FEWEST_LEVELS:
+        raise SettingsError(f"{said} Give another with --window LOW HIGH.")
+    if faint:
+        notice(f"Warning: {said}")
 
 
 def _inner(lows: NDArray[Any], highs: NDArray[Any], stray_share: float) -> Window:

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from gcbm_serve.errors import DataError, ImageError
-from gcbm_serve.images.decoding import check_image
+from gcbm_serve.images.decoding import decode_picture
 from gcbm_serve.images.formats import image_files
 from gcbm_serve.system.terminal import notice
 from training.data import Dataset
@@ -24,11 +24,12 @@ def unlabelled_images(run: Run, folder: Path, but: Dataset | None = None, most: 
     same = identical_files(folder, [*known, *paths])
     copies = {row - len(known) for rows in same for row in sorted(rows)[1:]}
     own = {Path(name).resolve() for name in known}
+    read = run.index.preprocessing.picture if run.index.preprocessing else decode_picture
     kept, faults = list[str](), []
     for at, path in enumerate(paths):
         if at not in copies and len(kept) != most and (folder / path).resolve() not in own:
             try:
-                check_image(folder / path)
+                read(folder / path)
                 kept.append(path)
             except ImageError as error:
                 faults.append(error)

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator
 
+from gcbm_serve.images.stacks import StackChoice
 from gcbm_serve.records.boxes import BoxFormat
 
 
@@ -48,6 +49,9 @@ class DataSettings(BaseModel):
     """A table of path, concept or group, x and y, in fractions: where to look."""
     masks: str | None = None
     """A column of mask files: where to look for every concept."""
+    stack: StackChoice | None = None
+    """What to read of a file of several frames: first, middle, max, mean or a number. Of several channels:
+    those to show as red, green and blue, such as 1,2,3. Of both: max,1,2,3."""
     class_concepts: Path | None = None
     """A class-by-concept matrix."""
     concepts: Path | None = None

@@ -16,7 +16,6 @@ from gcbm_serve.errors import ImageError
 from gcbm_serve.images.decoding import decode_image, decode_picture, image_size
 from gcbm_serve.images.formats import image_files
 from gcbm_serve.images.preprocessing import Preprocessing
-from gcbm_serve.images.samples import ContrastWarning
 from tests.gcbm_serve.images.test_decoding import png, saved
 
 GREY = (np.arange(24 * 32).reshape(24, 32) // 3).astype(np.uint8)
@@ -76,7 +75,6 @@ GREYS = {
     "dicom, with a window": dicom(WIDE * 2 + 1024 - 216, **HOUNSFIELD),
     "dicom, two windows": dicom(WIDE + 100, WindowCenter=[228, 9], WindowWidth=[256, 9]),
     "dicom, window and polarity": dicom(355 - WIDE, colours="MONOCHROME1", WindowCenter=228, WindowWidth=256),
-    "dicom, frames": dicom([WIDE * 16, WIDE]),
     "dicom, run lengths": dicom(WIDE * 16, syntax=pydicom.uid.RLELossless),
 }
 COLOURS = {
@@ -104,8 +102,7 @@ def test_a_window_applies_to_grey_and_to_colour_with_its_low_bytes():
     rows = b"".join(b"\0" + row.astype(">u2").tobytes() for row in counts)
     for source in (png(32, 24, 16, 2, rows), tiff(counts, "u2", photometric="rgb"), counts.astype("u2")):
         assert_shows(source, COLOUR, 0, windows=windows)
-        with pytest.warns(ContrastWarning):
-            decode_image(source)
+        assert decode_picture(source).one_colour() is not None
     assert_shows(tiff(counts[..., 0], "u2"), GREY, 0, windows=windows)
 
 
@@ -157,7 +154,7 @@ def test_without_a_window_sixteen_bits_give_their_high_byte():
 @pytest.mark.parametrize(
     ("source", "cause"),
     [
-        (tiff(np.dstack([GREY] * 6), "u2", photometric="minisblack", planarconfig=1), "which are red, green"),
+        (tiff(np.dstack([GREY] * 6), "u2", photometric="minisblack", planarconfig=1), "it holds 6 channels"),
         (tiff(WIDE * 9.5, "f4"), "or train on such images"),
         (GREYS["dicom"][:-99], "less than expected"),
         (GREYS["dicom"][:400], "DICOM without an image"),

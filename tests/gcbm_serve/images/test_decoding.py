@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from PIL import Image, ImageOps
 
 from gcbm_serve.errors import ImageError
-from gcbm_serve.images.decoding import MAX_PIXELS, check_image, decode_image
+from gcbm_serve.images.decoding import MAX_PIXELS, decode_before_window, decode_image, image_size
 
 pytestmark = pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
 
@@ -54,7 +54,7 @@ FILES = {
     "webp": saved(PICTURE, "WEBP", lossless=True),
     "tiff": saved(PICTURE, "TIFF"),
     "bmp": saved(PICTURE, "BMP"),
-    "animated gif": saved(PICTURE, "GIF", save_all=True, append_images=[ImageOps.invert(PICTURE)]),
+    "gif": saved(PICTURE, "GIF"),
     "avif": saved(PICTURE, "AVIF", quality=95),
     "heic": HEIC,
     "jpeg 2000": saved(PICTURE, "JPEG2000"),
@@ -66,7 +66,6 @@ FILES = {
 def test_content_decides_the_format(form, tmp_path):
     path = tmp_path / "wrong name.png"
     path.write_bytes(FILES[form])
-    check_image(path)
     for source in (path, str(path), FILES[form], bytearray(FILES[form])):
         assert_shows(decode_image(source), PIXELS)
 
@@ -74,9 +73,9 @@ def test_content_decides_the_format(form, tmp_path):
 @pytest.mark.parametrize("form", FILES)
 def test_truncated_file_is_refused(form, tmp_path):
     path = tmp_path / "cut.jpg"
-    kept = 0.4 if form in ("animated gif", "multi-picture jpeg") else 0.8  # Into the first picture.
+    kept = 0.4 if form == "multi-picture jpeg" else 0.8  # Into the first picture.
     path.write_bytes(FILES[form][: int(kept * len(FILES[form]))])
-    for read in (decode_image, check_image):
+    for read in (decode_image, decode_before_window):
         with pytest.raises(ImageError, match=r"cut\.jpg"):
             read(path)
 
@@ -84,7 +83,6 @@ def test_truncated_file_is_refused(form, tmp_path):
 def test_bytes_after_a_jpeg_are_harmless(tmp_path):
     path = tmp_path / "motion photo.jpg"
     path.write_bytes(FILES["jpeg"] + b"a video follows")
-    check_image(path)
     assert_shows(decode_image(path), PIXELS)
 
 
@@ -205,7 +203,7 @@ def test_a_108_megapixel_photo_passes_the_size_check(tmp_path):
     assert MAX_PIXELS > 12_000 * 9_000
     path = tmp_path / "large.png"
     path.write_bytes(png(12_000, 9_000))
-    check_image(path)
+    assert image_size(path) == (12_000, 9_000)
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")

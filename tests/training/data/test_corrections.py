@@ -13,7 +13,7 @@ UNKNOWN = np.nan
 
 def picture(path, number):
     path.parent.mkdir(parents=True, exist_ok=True)
-    Image.new("L", (4, 4), number).save(path)
+    Image.frombytes("L", (2, 2), bytes([number, 0, 255, 0])).save(path)
 
 
 def write(path, *rows, header=HEADER):
