@@ -20,6 +20,8 @@ def show_prediction(title: str, prediction: Prediction) -> None:
         say(f"  or {', '.join(f'{c.name} ({c.probability:.1%})' for c in others)}")
     if prediction.by_rule:
         say(f"  The sensitivity target gave this label. The pulls are for {prediction.classes[0].name}.")
+    if prediction.blank:
+        say("  The model saw nearly one colour: the image is empty, or lost its contrast.", style="yellow")
     if prediction.needs_review:
         say(f"  Needs review: {_doubt(prediction)}", style="yellow")
     ranked = sorted(prediction.concepts, key=lambda concept: -abs(concept.contribution))

@@ -14,7 +14,7 @@ from gcbm_serve.records.contract import Floats, Outputs, rank_classes
 from gcbm_serve.records.deferred import Deferred
 from gcbm_serve.records.overrides import as_written
 from gcbm_serve.records.prediction import ConceptPrediction, Prediction
-from gcbm_serve.records.state import encode_state
+from gcbm_serve.records.state import encode_states
 from gcbm_serve.records.trust import AUTO, Trust
 
 _LEAST_MOVE = 0.001  # A smaller change of probability is left out of `propagated`.
@@ -49,6 +49,7 @@ def describe(
         "novelty": [None] * len(rows) if novelty is None else novelty.tolist(),
         "needs_review": [reason is not None for reason in reasons],
         "review_reason": reasons,
+        "blank": after.blanks(),
         "trust": used.tolist(),
         "label_if_trusted": [
             classes[if_trusted[row]] if reason == DISPUTED else None for row, reason in enumerate(reasons)
@@ -69,7 +70,7 @@ def describe(
         ],
         "suggestions": [[]] * len(rows),
         "model_id": [model.model_id] * len(rows),
-        "state": [encode_state(state, model.model_id) for state in after.state],
+        "state": encode_states(after, model.model_id),
     }
     return _PREDICTIONS.validate_python(
         [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]

@@ -21,7 +21,7 @@ from gcbm_serve.records.calibration import Assessor
 from gcbm_serve.records.contract import HEAD_FILE, Floats, Outputs
 from gcbm_serve.records.overrides import Overrides, parse_overrides
 from gcbm_serve.records.prediction import Prediction, Suggestion
-from gcbm_serve.records.state import decode_state
+from gcbm_serve.records.state import decode_state, is_of_blank
 from gcbm_serve.records.trust import Trust
 
 TOP_CLASSES = 5
@@ -48,6 +48,11 @@ class Explainer:
         """`[S]`"""
         return decode_state(token, self.manifest.model_id, self.manifest.state_size)
 
+    def recalled(self, tokens: Sequence[str]) -> Outputs:
+        """The pass without overrides that gave out these states."""
+        plain = self.head(np.stack([self.state_of(token) for token in tokens]))
+        return replace(plain, blank=np.array([is_of_blank(token) for token in tokens]))
+
     def correct(self, states: Floats, overrides: Floats, trust: Trust = 1) -> Outputs:
         """The head's outputs, in which each overridden concept has exactly the value given."""
         outputs = self.head(states, overrides, trust)
@@ -58,7 +63,7 @@ class Explainer:
         """A pass without overrides, in which the rows that have any are answered again."""
         answered = overrides.max(1) >= 0
         if answered.all():
-            return self.correct(plain.state, overrides, trust)
+            return replace(self.correct(plain.state, overrides, trust), blank=plain.blank)
         if not answered.any():
             return plain
         outputs = replace(plain, concept_maps=None).completed().take(np.arange(len(answered)))
@@ -128,7 +133,7 @@ class Explainer:
         wanted_places(locate, self.manifest)
 
     def _uncorrected(self, token: str) -> Outputs:
-        plain = self.head(self.state_of(token)[None])
+        plain = self.recalled([token])
         if not plain.is_finite():
             raise StateError("This state holds values that no image gives. Predict the image again.")
         return plain

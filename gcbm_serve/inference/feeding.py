@@ -3,10 +3,12 @@
 import os
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from PIL import Image
 
 from gcbm_serve.errors import ImageError
@@ -18,6 +20,11 @@ from gcbm_serve.system.overlap import ahead
 
 _MOST_DECODERS = 16
 _WORTH_A_PROCESS = 128  # Starting one costs about as much as decoding this many small photos.
+
+
+def marking_blanks(run: Callable[[Pixels], Outputs], preprocessing: Preprocessing, pixels: Pixels) -> Outputs:
+    """A pass whose outputs say which images were nearly one colour."""
+    return replace(run(pixels), blank=np.array([preprocessing.is_blank(image) for image in pixels], bool))
 
 
 def passes(
@@ -35,8 +42,9 @@ def passes(
     if is_long and all(isinstance(region.image, str | bytes | os.PathLike) for region in regions):
         decode = partial(_decoded_apart, preprocessing)
     batches = (regions[at : at + size] for at in range(0, len(regions), size))
+    encode = partial(marking_blanks, run, preprocessing)
     with closing(ahead(decode, batches, decoders, 2 * decoders)) as frames:
-        yield from ahead(lambda sound: (run(sound[0]), sound[1]), _sound(frames, len(regions)), 1, 1)
+        yield from ahead(lambda sound: (encode(sound[0]), sound[1]), _sound(frames, len(regions)), 1, 1)
 
 
 def _decoded_apart(preprocessing: Preprocessing, regions: Sequence[Region]) -> Frames:

@@ -17,7 +17,7 @@ from gcbm_serve.images.decoding import ImageSource
 from gcbm_serve.images.regions import NO_ROI, Region, Roi, is_box
 from gcbm_serve.inference.contrast import Versus
 from gcbm_serve.inference.explainer import TOP_CLASSES, Explainer, check_count
-from gcbm_serve.inference.feeding import passes
+from gcbm_serve.inference.feeding import marking_blanks, passes
 from gcbm_serve.inference.locating import Locate
 from gcbm_serve.records.overrides import Overrides, parse_overrides
 from gcbm_serve.records.prediction import Prediction
@@ -89,7 +89,8 @@ class Predictor:
         override = parse_overrides(overrides, self.manifest)
         explain = self._explaining(suggest, top_k, trust, versus, locate)
         pixels, window = self.manifest.preprocessing.framed(Region(image, roi))
-        return explain(self.run(pixels[None]), override[None], [window])[0]
+        plain = marking_blanks(self.run, self.manifest.preprocessing, pixels[None])
+        return explain(plain, override[None], [window])[0]
 
     def predict_batch(
         self,

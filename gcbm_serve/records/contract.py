@@ -59,6 +59,8 @@ class Outputs:
     """`[B, C]`, at a trust of 1."""
     concept_maps: Floats | None = None
     """`[B, K, rows, columns]`: the weights over `pixels` under which each concept was read."""
+    blank: NDArray[Any] | None = None
+    """`[B]`: whether `pixels` was nearly one colour. No graph gives it: the runtime adds it."""
 
     @classmethod
     def of(cls, arrays: Mapping[str, Floats]) -> "Outputs":
@@ -78,7 +80,8 @@ class Outputs:
 
     def put(self, rows: Rows, other: "Outputs") -> None:
         for name, array in self.named().items():
-            array[rows] = getattr(other, name)
+            if (given := getattr(other, name)) is not None:
+                array[rows] = given
 
     def is_finite(self) -> bool:
         return all(np.isfinite(array).all() for array in self.named().values())
@@ -96,6 +99,9 @@ class Outputs:
         return (
             np.zeros(self.concept_probs.shape, bool) if self.answer_doubt is None else self.answer_doubt > 0.5
         )
+
+    def blanks(self) -> list[bool]:
+        return [False] * len(self.state) if self.blank is None else list(map(bool, self.blank))
 
     def completed(self) -> "Outputs":
         """With the outputs that a graph without `trust` lacks, as they are at a trust of 1."""

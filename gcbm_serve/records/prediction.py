@@ -109,6 +109,10 @@ class Prediction(Record):
     review_reason: str | None = Field(
         default=None, description="Why: `disputed`, `novel` or `low_confidence`."
     )
+    blank: bool = Field(
+        default=False,
+        description="Whether the model saw nearly one colour: the image is empty, or its contrast was lost.",
+    )
     trust: float = Field(default=1.0, description="The reliability of the answers, as given or as judged.")
     label_if_trusted: str | None = Field(
         default=None, description="The class with the answers taken at their word, if that is another."

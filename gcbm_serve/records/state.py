@@ -1,7 +1,7 @@
 """The `state` token, which lets any replica of a model answer a correction without the image.
 
 A token is `v1.MODEL_ID.PAYLOAD`. The payload is URL-safe base64 of the state as little-endian float32,
-followed by its CRC-32.
+followed by its CRC-32. That of an image of nearly one colour is `v1.MODEL_ID.blank.PAYLOAD`.
 """
 
 import base64
@@ -12,14 +12,26 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gcbm_serve.errors import ModelMismatchError, StateError
+from gcbm_serve.records.contract import Outputs
 
 _VERSION = 1
-_TOKEN = re.compile(r"v(\d{1,4})\.([0-9a-f]{1,64})\.([A-Za-z0-9_=-]+)", re.ASCII)
+_BLANK = ".blank."
+_TOKEN = re.compile(r"v(\d{1,4})\.([0-9a-f]{1,64})\.(?:blank\.)?([A-Za-z0-9_=-]+)", re.ASCII)
 
 
-def encode_state(state: NDArray[np.float32], model_id: str) -> str:
+def encode_state(state: NDArray[np.float32], model_id: str, blank: bool = False) -> str:
     values = state.astype("<f4").tobytes()
-    return f"v{_VERSION}.{model_id}.{base64.urlsafe_b64encode(values + _checksum(values)).decode()}"
+    payload = base64.urlsafe_b64encode(values + _checksum(values)).decode()
+    return f"v{_VERSION}.{model_id}{_BLANK if blank else '.'}{payload}"
+
+
+def encode_states(outputs: Outputs, model_id: str) -> list[str]:
+    rows = zip(outputs.state, outputs.blanks(), strict=True)
+    return [encode_state(state, model_id, blank) for state, blank in rows]
+
+
+def is_of_blank(token: str) -> bool:
+    return _BLANK in token
 
 
 def decode_state(token: str, model_id: str, size: int) -> NDArray[np.float32]:

@@ -16,6 +16,7 @@ import hashlib
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from functools import partial
 from itertools import groupby
 from typing import IO, Any, NamedTuple, TypeVar
 
@@ -26,11 +27,12 @@ from gcbm_serve.errors import GcbmError, StateError
 from gcbm_serve.images.decoding import ImageSource
 from gcbm_serve.images.preprocessing import Pixels
 from gcbm_serve.images.regions import Box, parse_box
+from gcbm_serve.inference.feeding import marking_blanks
 from gcbm_serve.inference.predictor import Predictor
 from gcbm_serve.records.contract import Floats, Outputs
 from gcbm_serve.records.overrides import Overrides, parse_overrides
 from gcbm_serve.records.prediction import Prediction
-from gcbm_serve.records.state import encode_state
+from gcbm_serve.records.state import encode_states
 from gcbm_serve.records.trust import Trust
 from service.api.batcher import Batcher
 from service.api.metrics import Kind, Metrics
@@ -75,7 +77,8 @@ class Pipeline:
         self._decoder = Decoder(self._model.preprocessing, settings)
         self._decoders = ThreadPoolExecutor(min(settings.threads_per_worker, _MOST_DECODERS), "decode")
         self._batch_size = settings.batch_size or predictor.batch_size
-        self._batcher = Batcher(predictor.run, self._batch_size, metrics, passes)
+        encode = partial(marking_blanks, predictor.run, self._model.preprocessing)
+        self._batcher = Batcher(encode, self._batch_size, metrics, passes)
         self._explainer = ThreadPoolExecutor(1, "explain")
         self._correctors = ThreadPoolExecutor(2, "intervene")
         self._count_images = metrics.watch(predictor.manifest)
@@ -114,7 +117,7 @@ class Pipeline:
     async def state_of(self, image: IO[bytes], roi: Any = None) -> str:
         """The state alone, which counts as no prediction."""
         outputs = await self._encode(await self.preprocess(image, roi))
-        return encode_state(outputs.state[0], self._predictor.model_id)
+        return encode_states(outputs, self._predictor.model_id)[0]
 
     async def preprocess(self, image: ImageSource | IO[bytes], roi: Any = None) -> Pixels:
         return (await self._framed(image, roi))[0]

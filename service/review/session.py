@@ -21,11 +21,12 @@ from gcbm_serve.errors import (
 from gcbm_serve.images.decoding import image_size
 from gcbm_serve.images.regions import Box, pixel_box
 from gcbm_serve.inference.explainer import Explainer
+from gcbm_serve.inference.feeding import marking_blanks
 from gcbm_serve.inference.predictor import Predictor
 from gcbm_serve.records.contract import Outputs
 from gcbm_serve.records.overrides import parse_overrides
 from gcbm_serve.records.prediction import Prediction
-from gcbm_serve.records.state import encode_state
+from gcbm_serve.records.state import encode_states
 from gcbm_serve.system.terminal import notice
 from service.feedback.correction import Correction, correction_of
 from service.feedback.store import Dismissal, FeedbackStore, StoredImage
@@ -126,7 +127,7 @@ class ReviewSession:
         replaced = not self.job.is_unchanged(row.position)
         state = kept
         if replaced or not state:
-            state = encode_state(self._encode(content, row.position)[0].state[0], self._model.model_id)
+            state = encode_states(self._encode(content, row.position)[0], self._model.model_id)[0]
         answer = self.explainer.intervene(state, None)
         if replaced and kept:  # A copy of the same image has another time too.
             scored = self.explainer.intervene(kept, None)
@@ -140,7 +141,7 @@ class ReviewSession:
     def _encode_anew(self, content: bytes, position: int) -> tuple[Outputs, Box]:
         roi = self.job.roi(position) or self._model.preprocessing.whole
         pixels, window = self.decoder.framed(content, roi)
-        return self._predictor.run(pixels[None]), window
+        return marking_blanks(self._predictor.run, self._model.preprocessing, pixels[None]), window
 
     @cached_property
     def _predictor(self) -> Predictor:

@@ -10,6 +10,7 @@ from gcbm_serve.batch.inputs.paths import FsPath
 from gcbm_serve.batch.inputs.reading import ImageReader
 from gcbm_serve.errors import ImageError
 from gcbm_serve.images.batches import decode_isolated
+from gcbm_serve.inference.feeding import marking_blanks
 from gcbm_serve.inference.predictor import Predictor
 from gcbm_serve.records.contract import Outputs
 from gcbm_serve.system.overlap import ahead
@@ -75,5 +76,5 @@ class ThreadedEncoder:
         if not len(pixels):
             return Encoded(faults, None)
         with self._running:
-            outputs = self._predictor.run(pixels)
+            outputs = marking_blanks(self._predictor.run, preprocessing, pixels)
         return Encoded(faults, replace(outputs, concept_maps=None))  # They are large, and in no column.

@@ -2,8 +2,6 @@
 
 from collections.abc import Generator, Iterable
 
-import numpy as np
-
 from gcbm_serve.batch.execution.encoding import Encoded
 from gcbm_serve.batch.inputs.items import Item, digest_of
 from gcbm_serve.batch.inputs.listing import JobInput
@@ -40,9 +38,8 @@ def encode_kept(
     """An `Encoder` for the items of `job`. What failed then has the same error now."""
     for table in job.tables(["error", "state"], start):
         for batch in table.to_batches(max_chunksize=_BATCH):
-            tokens = filter(None, batch["state"].to_pylist())
-            states = [explainer.state_of(token) for token in tokens]
-            yield Encoded(batch["error"].to_pylist(), explainer.head(np.stack(states)) if states else None)
+            tokens = list(filter(None, batch["state"].to_pylist()))
+            yield Encoded(batch["error"].to_pylist(), explainer.recalled(tokens) if tokens else None)
 
 
 def list_job(job: FinishedJob, images: StrPath | None) -> JobInput:

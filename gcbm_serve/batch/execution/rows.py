@@ -15,7 +15,7 @@ from gcbm_serve.inference.explainer import Explainer
 from gcbm_serve.options.runtime import ScoreOptions
 from gcbm_serve.records.contract import Outputs, rank_classes
 from gcbm_serve.records.overrides import parse_overrides
-from gcbm_serve.records.state import encode_state
+from gcbm_serve.records.state import encode_states
 from gcbm_serve.records.trust import Trust
 from gcbm_serve.tables.override_table import NONE_OF_THESE
 
@@ -58,11 +58,12 @@ class RowBuilder:
         rule = explainer.manifest.calibration.rule
         by_rule = _apart(["by_rule"] if rule else [], [*concepts, *self._others], "label_")
         self._by_rule = dict.fromkeys(by_rule, pa.bool_())
+        blank = dict.fromkeys(_apart(["blank"], [*concepts, *self._others], "image_"), pa.bool_())
         doubts = dict.fromkeys(self._doubts, _TEXT)
-        self.answer_schema = pa.schema(_LEADING | details | state | doubts | self._by_rule)
+        self.answer_schema = pa.schema(_LEADING | details | state | doubts | self._by_rule | blank)
         """The columns that take the encoder to fill."""
         about = dict.fromkeys(["overrides", "model_id", *self._others], _TEXT)
-        about |= state | dict.fromkeys(last, _TEXT) | self._by_rule
+        about |= state | dict.fromkeys(last, _TEXT) | self._by_rule | blank
         self.schema = pa.schema({"path": _TEXT} | _LEADING | {"error": _TEXT} | details | about)
 
     @property
@@ -139,9 +140,7 @@ class RowBuilder:
             *outputs.concept_probs.T,
         ]
         if self._keep_state:
-            columns.append(
-                [encode_state(state, self._explainer.manifest.model_id) for state in outputs.state]
-            )
+            columns.append(encode_states(outputs, self._explainer.manifest.model_id))
         if self._doubts:
             concepts = self._explainer.manifest.concepts
             columns += [
@@ -150,7 +149,7 @@ class RowBuilder:
             ]
         if self._by_rule:
             columns.append(labels != ranking[:, 0])
-        return pa.table(columns, schema=self.answer_schema)
+        return pa.table([*columns, outputs.blanks()], schema=self.answer_schema)
 
 
 def concept_columns(model: ModelDescription, top_k: int) -> list[str]:

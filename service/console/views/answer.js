@@ -43,6 +43,7 @@ export function answerView(session) {
     if (session.job) link.title = review.path;
     else Object.assign(link, { href: review.original, download: review.path.split("/").at(-1) });
     byId("replaced").hidden = !review.first?.replaced;
+    byId("blank").hidden = !answer?.blank;
     byId("failure").hidden = !error || review.unsaved; // The banner tells of those.
     setText(byId("failure").querySelector("span"), error ?? "");
     byId("dismiss").hidden = isShown && Boolean(answer);

@@ -20,6 +20,7 @@ def assert_rows_are_predictions(rows, model, folder):
         expected = model.predict(folder / row["path"])
         wanted = {name: getattr(expected, name) for name in ("label", "confidence", "model_id", "novelty")}
         wanted |= {"needs_review": expected.needs_review, "review_reason": expected.review_reason}
+        wanted |= {"blank": expected.blank}
         wanted |= {concept.name: concept.probability for concept in expected.concepts}
         for rank, top in enumerate(expected.classes, start=1):
             wanted |= {f"class_{rank}": top.name, f"class_{rank}_probability": top.probability}
@@ -46,6 +47,7 @@ def test_a_calibrated_bundle_marks_rows_for_review(altered_bundle, photos, signs
     for source, out in [(photos, "from images"), ("before", "from states")]:
         summary, rows = gcbm_serve.score(bundle, source, out), rows_of(out)
         assert_rows_are_predictions(rows, Predictor.load(bundle), photos)
+        assert [row["path"] for row in rows if row["blank"]] == ["blank.png"]
         assert 0 < summary.needs_review == sum(column(rows, "needs_review"))
 
 
@@ -105,7 +107,7 @@ def test_columns_that_clash_with_ours_are_all_kept(score, photos):
     Path("t.csv").write_text("image,label,input_label,red_border,id,path\nphotos/00.jpg,a,b,yes,007,c\n")
     score("t.csv", "out.parquet")
     (row,) = rows_of("out.parquet")
-    assert {name: row[name] for name in list(row)[-5:]} == {
+    assert {name: row[name] for name in list(row)[-6:-1]} == {
         "input_input_label": "a",
         "input_label": "b",
         "input_red_border": "yes",

@@ -236,6 +236,7 @@ def test_what_needs_review_says_why_and_comes_first(page, keeping_server, calibr
     answers = {file.name: model.predict(file) for file in files}
     add_images(page, keeping_server, files)
     expect(page.locator("#file")).to_have_text("blank.png")
+    expect(page.locator("#blank")).to_be_visible()
     texts = {
         "novel": "unlike the training images",
         "low_confidence": "low confidence",
@@ -245,6 +246,7 @@ def test_what_needs_review_says_why_and_comes_first(page, keeping_server, calibr
         name = next(name for name, answer in answers.items() if answer.review_reason == reason)
         page.locator("#queue").get_by_title(name).click()
         expect(page.locator("#flag")).to_contain_text(text)
+        expect(page.locator("#blank")).to_be_visible(visible=answers[name].blank)
         shown = float(page.locator("#novelty").inner_text().removeprefix("novelty "))
         assert shown == pytest.approx(answers[name].novelty, rel=0.05, abs=0.01)
 
