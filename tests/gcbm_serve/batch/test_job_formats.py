@@ -116,7 +116,8 @@ def test_one_that_left_out_answers_goes_on_so_and_says_it(
     assert list(open_job(out).row(7)) == columns
     score(source, out, incremental=True, **options)
     score(source, "fresh", **options)
-    updated, fresh = ([row | {"state": None} for row in rows_of(name)] for name in (out, "fresh"))
+    unsaid = {"state": None, "blank": None}  # An answer that carries over was never judged blank or not.
+    updated, fresh = ([row | unsaid for row in rows_of(name)] for name in (out, "fresh"))
     assert updated == [pytest.approx(row, abs=1e-3) for row in fresh]
 
 

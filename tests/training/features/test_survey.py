@@ -11,12 +11,12 @@ from training.pipeline.train import plan
 from training.runs.run import open_run
 
 
-def write_table(folder, images):
-    """The odd images are of one class, and the even ones of another."""
+def write_table(folder, images, run=3):
+    """The odd images are of one class, and the even ones of another. Every other `run` is marked."""
     lines = ["path,label,marked"]
     for number, image in enumerate(images):
         Image.fromarray(image).save(folder / f"{number}.tif")
-        lines.append(f"{number}.tif,{('plain', 'odd')[number % 2]},{number % 2}")
+        lines.append(f"{number}.tif,{('plain', 'odd')[number % 2]},{number // run % 2}")
     (folder / "table.csv").write_text("\n".join(lines))
     return folder / "table.csv"
 
@@ -75,10 +75,10 @@ def test_nothing_is_cut_off_unasked(shape, flags, mode, words, tmp_path, tiny_en
 def test_a_faint_mark_at_the_edge_of_a_wide_thermal_image_is_learned(tmp_path, tiny_encoder):
     images = noise(60, 29440, 29540, "u2", (48, 96))
     images[1::2, :, :12] += 150  # In 8 bits without a window, all of this is one grey.
-    table = write_table(tmp_path, images)
+    table = write_table(tmp_path, images, run=1)
     options = {"encoder": tiny_encoder, "model": "cbm", "epochs": 50, "learning_rate": 0.05, "force": True}
     for fit, is_learned in ((None, True), ("crop", False)):
-        run = gcbm_serve.train(table, tmp_path / "run", fit=fit, **options)
+        run = gcbm_serve.train(table, tmp_path / "run", fit=fit, concept_columns="marked", **options)
         assert (open_run(run).index.metrics["class_accuracy"] == 1) == is_learned
 
 
