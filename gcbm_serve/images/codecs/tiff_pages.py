@@ -86,5 +86,5 @@ def _by_channel(count: int, whole: Any, first: Any) -> NDArray[np.intp]:
         channels = step = 1
     if count > tiff.MOST_PAGES:
         raise ValueError(tiff.TOO_MANY_PAGES)
-    places: NDArray[np.intp] = np.arange(count).reshape(-1, channels, step)
-    return places.transpose(0, 2, 1).reshape(-1, channels)
+    places = np.arange(count).reshape(-1, channels, step).transpose(0, 2, 1)
+    return np.asarray(places.reshape(-1, channels))
