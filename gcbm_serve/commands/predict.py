@@ -27,6 +27,7 @@ def predict(options: PredictOptions, as_json: AsJson = False) -> bool:
     answer = partial(
         model.predict,
         overrides=parse_assignments(options.set, model.manifest),
+        box_format=options.box_format,
         suggest=options.suggest,
         top_k=options.top_k,
         trust=model.manifest.trust_for(options.trust),

@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import Image
 
-from gcbm_serve.errors import ImageError, quoted
+from gcbm_serve.errors import ImageError, SettingsError, quoted
 from gcbm_serve.images.decoding import MAX_ASPECT_RATIO, MAX_PIXELS, ImageSource, decode_mask, image_size
-from gcbm_serve.records.boxes import BOX_FORMATS, BoxFormat
+from gcbm_serve.records.boxes import BOX_FORMATS, CHOICE_OF_FORMAT, BoxFormat
 from gcbm_serve.records.boxes import Box as Box
 from gcbm_serve.records.contract import Array
 
@@ -55,6 +55,13 @@ def parse_box(given: Any, box_format: BoxFormat = "xyxy") -> Box:
     if box.left >= box.right or box.top >= box.bottom:
         raise ImageError(f"The roi {Box(*numbers)} is empty, if its numbers are {meaning}.")
     return box
+
+
+def with_edges(roi: Any, box_format: BoxFormat | None) -> Any:
+    """A box in that format as a `Box`. Any other `Roi` stays as it is."""
+    if box_format not in (None, *BOX_FORMATS):
+        raise SettingsError(f"box_format can't be {quoted(box_format)}: {CHOICE_OF_FORMAT}.")
+    return parse_box(roi, box_format) if box_format and is_box(roi) else roi
 
 
 def is_box(roi: object) -> bool:

@@ -14,11 +14,12 @@ from gcbm_serve.backends.base import Backend
 from gcbm_serve.bundle.opening import Bundle, open_bundle
 from gcbm_serve.errors import ImageError, OverrideError
 from gcbm_serve.images.decoding import ImageSource
-from gcbm_serve.images.regions import NO_ROI, Region, Roi, is_box
+from gcbm_serve.images.regions import NO_ROI, Region, Roi, is_box, with_edges
 from gcbm_serve.inference.contrast import Versus
 from gcbm_serve.inference.explainer import TOP_CLASSES, Explainer, check_count
 from gcbm_serve.inference.feeding import marking_blanks, passes
 from gcbm_serve.inference.locating import Locate
+from gcbm_serve.records.boxes import BoxFormat
 from gcbm_serve.records.overrides import Overrides, parse_overrides
 from gcbm_serve.records.prediction import Prediction
 from gcbm_serve.records.trust import Trust
@@ -71,6 +72,7 @@ class Predictor:
         overrides: Overrides | None = None,
         *,
         roi: Roi | None = None,
+        box_format: BoxFormat | None = None,
         suggest: int = 0,
         top_k: int = TOP_CLASSES,
         trust: Trust | None = None,
@@ -81,6 +83,7 @@ class Predictor:
 
         `overrides` maps a concept to how surely it is present, or a group to its value.
         `roi` is the part to look at: `[left, top, right, bottom]` in pixels or fractions, or a mask.
+        `box_format` reads its numbers otherwise: "xywh", "cxcywh" or "percent".
         A model that was trained on regions needs one, and `[0, 0, 1, 1]` is the whole image.
         `suggest` asks for that many questions worth checking next, and `top_k` for that many classes.
         `trust` is how reliable the overrides are: 1 takes them at their word, and "auto" judges from them.
@@ -88,7 +91,7 @@ class Predictor:
         """
         override = parse_overrides(overrides, self.manifest)
         explain = self._explaining(suggest, top_k, trust, versus, locate)
-        pixels, window = self.manifest.preprocessing.framed(Region(image, roi))
+        pixels, window = self.manifest.preprocessing.framed(Region(image, with_edges(roi, box_format)))
         plain = marking_blanks(self.run, self.manifest.preprocessing, pixels[None])
         return explain(plain, override[None], [window])[0]
 
@@ -98,6 +101,7 @@ class Predictor:
         overrides: Overrides | Sequence[Overrides | None] | None = None,
         *,
         roi: Roi | Sequence[Roi | None] | None = None,
+        box_format: BoxFormat | None = None,
         suggest: int = 0,
         top_k: int = TOP_CLASSES,
         trust: Trust | None = None,
@@ -110,7 +114,7 @@ class Predictor:
             raise ImageError("predict_batch takes a list of images. For a single one, call predict.")
         if roi is None and self.manifest.preprocessing.needs_roi:
             raise ImageError(NO_ROI)
-        sources = _regions(list(images), roi)
+        sources = _regions(list(images), roi, box_format)
         each: Sequence[Any] = overrides if isinstance(overrides, list | tuple) else [overrides] * len(sources)
         if len(each) != len(sources):
             raise OverrideError(f"There are {len(sources)} images but {len(each)} sets of overrides.")
@@ -152,7 +156,7 @@ class Predictor:
         )
 
 
-def _regions(images: Sequence[ImageSource], roi: Any) -> list[Region]:
+def _regions(images: Sequence[ImageSource], roi: Any, box_format: BoxFormat | None) -> list[Region]:
     # An array may be one mask, or a box or a mask for each image.
     is_stack = (
         isinstance(roi, np.ndarray) and len(roi) == len(images) and (roi.shape[1:] == (4,) or roi.ndim > 2)
@@ -160,4 +164,4 @@ def _regions(images: Sequence[ImageSource], roi: Any) -> list[Region]:
     each = roi if is_stack or (isinstance(roi, list | tuple) and not is_box(roi)) else [roi] * len(images)
     if len(each) != len(images):
         raise ImageError(f"There are {len(images)} images but {len(each)} regions in roi.")
-    return list(map(Region, images, each))
+    return [Region(image, with_edges(one, box_format)) for image, one in zip(images, each, strict=True)]

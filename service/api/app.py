@@ -97,7 +97,8 @@ class ConceptService:
     @api()
     async def predict(self, asked: PredictRequest) -> Prediction:
         """Classify one image."""
-        return await self._pipeline.predict(asked.image.file, asked.overrides, asked.roi, **asked.keywords())
+        given = asked.image.file, asked.overrides, asked.roi, asked.box_format
+        return await self._pipeline.predict(*given, **asked.keywords())
 
     @api()
     async def predict_batch(self, asked: BatchRequest) -> BatchResponse:

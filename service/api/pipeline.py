@@ -26,9 +26,10 @@ from gcbm_serve.bundle.tensors import AnswerTensors, Tensors
 from gcbm_serve.errors import GcbmError, StateError
 from gcbm_serve.images.decoding import ImageSource
 from gcbm_serve.images.preprocessing import Pixels
-from gcbm_serve.images.regions import Box, parse_box
+from gcbm_serve.images.regions import Box, parse_box, with_edges
 from gcbm_serve.inference.feeding import marking_blanks
 from gcbm_serve.inference.predictor import Predictor
+from gcbm_serve.records.boxes import BoxFormat
 from gcbm_serve.records.contract import Floats, Outputs
 from gcbm_serve.records.overrides import Overrides, parse_overrides
 from gcbm_serve.records.prediction import Prediction
@@ -91,9 +92,9 @@ class Pipeline:
         self._predictor.intervene(first, None, suggest=1)
 
     async def predict(
-        self, image: IO[bytes], overrides: Overrides | None, roi: Any = None, **options: Any
+        self, image: IO[bytes], overrides: Overrides | None, roi: Any, box_format: BoxFormat, **options: Any
     ) -> Prediction:
-        encoded = await self._encoded(image, overrides, roi, options, alone=True)
+        encoded = await self._encoded(image, overrides, roi, box_format, options, alone=True)
         if overrides or _is_elaborate(options):
             return await on(
                 self._explainer, self._explain_in_time, Upload.of(image).clock, encoded, **options
@@ -101,7 +102,7 @@ class Pipeline:
         return self._explain([encoded], **options)[0]
 
     async def predict_batch(
-        self, asked: Iterable[tuple[IO[bytes], Overrides | None, Any]], **options: Any
+        self, asked: Iterable[tuple[IO[bytes], Overrides | None, Any, BoxFormat]], **options: Any
     ) -> list[Prediction | GcbmError]:
         """For each image with its overrides and its box, the prediction or the client's mistake."""
         if _is_elaborate(options):
@@ -144,13 +145,14 @@ class Pipeline:
         image: IO[bytes],
         overrides: Overrides | None,
         roi: Any,
+        box_format: BoxFormat,
         options: dict[str, Any],
         alone: bool = False,
     ) -> _Encoded:
         """All that a client can get wrong fails before its image joins a batch."""
         override = parse_overrides(overrides, self._model)
         self._predictor.explainer.check(*map(options.get, ("trust", "versus", "locate")))
-        pixels, window = await self._framed(image, roi, alone)
+        pixels, window = await self._framed(image, with_edges(roi, box_format), alone)
         return _Encoded(await self._encode(pixels), override, window)
 
     async def _framed(

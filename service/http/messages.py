@@ -23,6 +23,7 @@ from gcbm_serve.errors import ImageError, OverrideError
 from gcbm_serve.images.formats import IMAGE_SUFFIXES
 from gcbm_serve.images.regions import is_box
 from gcbm_serve.inference.explainer import TOP_CLASSES
+from gcbm_serve.records.boxes import CHOICE_OF_FORMAT, BoxFormat
 from gcbm_serve.records.calibration import Threshold
 from gcbm_serve.records.concepts import ConceptSchema
 from gcbm_serve.records.places import Point
@@ -76,6 +77,7 @@ class ImageOptions(AnswerOptions):
     locate: StrictBool | Names = Field(
         False, description="Asks for `locations`: true, or a list of the names of concepts and groups."
     )
+    box_format: BoxFormat = Field("xyxy", description=f"What the numbers of `roi` are: {CHOICE_OF_FORMAT}.")
 
     @field_validator("locate")
     @classmethod
@@ -90,7 +92,7 @@ class ImageOptions(AnswerOptions):
 class PredictRequest(ImageOptions):
     upload_field = "image"
     takes_bare_image = True
-    text_fields = ("trust", "versus", "roi")
+    text_fields = ("trust", "versus", "roi", "box_format")
 
     image: File
     roi: BoxGiven = Field(None, description=_ROI)
@@ -100,6 +102,7 @@ class PredictRequest(ImageOptions):
 class BatchRequest(ImageOptions):
     upload_field = "images"
     takes_several = True
+    text_fields = ("trust", "versus", "box_format")
 
     images: list[File] = Field(min_length=1, fail_fast=True)
     overrides: SkipValidation[list[OverrideMap] | OverrideMap] = Field(
@@ -114,7 +117,7 @@ class BatchRequest(ImageOptions):
         if len(str(fields.get("roi"))) > _BOX_LETTERS * limits.longest_batch:  # Each image would parse it.
             raise Refusal("roi is far too long for a box, or for a list of one for each image.")
 
-    def each(self) -> Iterator[tuple[IO[bytes], Any, Any]]:
+    def each(self) -> Iterator[tuple[IO[bytes], Any, Any, BoxFormat]]:
         """Each image, with its overrides and its box."""
         count = len(self.images)
         overrides = self.overrides if isinstance(self.overrides, list) else [self.overrides] * count
@@ -123,7 +126,8 @@ class BatchRequest(ImageOptions):
         boxes = self.roi if isinstance(self.roi, list) and not is_box(self.roi) else [self.roi] * count
         if len(boxes) != count:
             raise ImageError(f"There are {count} images but {len(boxes)} boxes in roi.")
-        return zip((image.file for image in self.images), overrides, boxes, strict=True)
+        files = (image.file for image in self.images)
+        return zip(files, overrides, boxes, [self.box_format] * count, strict=True)
 
     def check_maps(self, model: Manifest, limits: Limits) -> None:
         maps = len(self.locate) if isinstance(self.locate, list) else len(model.concepts) * self.locate

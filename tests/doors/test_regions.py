@@ -51,18 +51,7 @@ def test_an_image_that_is_only_kept_needs_no_region(bundle, images):
 
 def test_a_job_fails_a_blank_region_and_takes_one_box_for_all(bundle, images, tmp_path, gcbm):
     (tmp_path / "t.csv").write_text(f'path,box\n{images[0]},"0,0,1,1"\n{images[1]},\n')
-    gcbm(
-        "score",
-        bundle,
-        tmp_path / "t.csv",
-        "--roi",
-        "box",
-        "--box-format",
-        "xyxy",
-        "--out",
-        tmp_path / "t.jsonl",
-        code=1,
-    )
+    gcbm("score", bundle, tmp_path / "t.csv", "--roi", "box", "--out", tmp_path / "t.jsonl", code=1)
     assert ["roi is blank" in (row["error"] or "") for row in rows_of(tmp_path / "t.jsonl")] == [False, True]
     for box in ([0, 0, 1, 1], [10, 10, 60, 70]):
         gcbm_serve.score(bundle, images[0].parent, tmp_path / "all.jsonl", roi=box, incremental=True)
@@ -70,6 +59,26 @@ def test_a_job_fails_a_blank_region_and_takes_one_box_for_all(bundle, images, tm
         assert [row["confidence"] for row in rows_of(tmp_path / "all.jsonl")] == pytest.approx(
             expected, abs=1e-5
         )
+
+
+@pytest.mark.parametrize(
+    ("box_format", "box"),
+    [("xywh", "10,22,50,44"), ("cxcywh", "35,44,50,44"), ("percent", "7.634,20,38.167,39.999")],
+)
+def test_a_box_format_gives_the_answer_of_its_edges(box_format, box, bundle, images, tmp_path, gcbm):
+    model, given = Predictor.load(bundle), {"roi": box, "box_format": box_format}
+    expected = pytest.approx(model.predict(images[0], roi=[10, 22, 60, 66]).confidence, abs=1e-5)
+    assert model.predict(images[0], **given).confidence == expected
+    assert model.predict_batch(images[:1], **given)[0].confidence == expected
+    said = gcbm("predict", bundle, images[0], "--roi", box, "--box-format", box_format, "--json")
+    assert json.loads(said.out)["confidence"] == expected
+    (table := tmp_path / "t.csv").write_text(f'path,bbox\n{images[0]},"{box}"')
+    assert (
+        "Give --box-format"
+        in gcbm("score", bundle, table, "--roi", "bbox", "--out", tmp_path / "no.csv", code=2).err
+    )
+    gcbm_serve.score(bundle, table, tmp_path / "t.jsonl", roi="bbox", box_format=box_format)
+    assert rows_of(tmp_path / "t.jsonl")[0]["confidence"] == expected
 
 
 def test_int8_is_calibrated_and_checked_on_regions(run):

@@ -18,8 +18,7 @@ _COLUMNS, _ROWS, _SIDE, _CAPTION = 6, 4, 160, 16
 
 def write_contact_sheet(dataset: Dataset, source: Path, found: Survey) -> Path:
     """Of a few images, each over its class. The encoder's own crop may trim a little more."""
-    how = Preprocessing(size=_SIDE, resize=_SIDE, mean=(0.5, 0.5, 0.5), std=(1, 1, 1)).with_fit(found.fit)
-    how = how.model_copy(update={"windows": found.windows, "roi_margin": found.settings.roi_margin})
+    how = found.suited(Preprocessing(size=_SIDE, resize=_SIDE, mean=(0.5, 0.5, 0.5), std=(1, 1, 1)))
     sheet = Image.new("RGB", (_COLUMNS * _SIDE, _ROWS * (_SIDE + _CAPTION)), "white")
     for at, rows in enumerate(np.random.default_rng(0).permutation(len(dataset))[: _COLUMNS * _ROWS, None]):
         shown, left, top = dataset.take(rows), at % _COLUMNS * _SIDE, at // _COLUMNS * (_SIDE + _CAPTION)

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from gcbm_serve.errors import ImageError, SettingsError
 from gcbm_serve.images.decoding import deep_samples, image_size
-from gcbm_serve.images.preprocessing import Fit, Size, sides
+from gcbm_serve.images.preprocessing import Fit, Preprocessing, Size, sides
 from gcbm_serve.images.samples import FEWEST_LEVELS, Window
 from gcbm_serve.system.terminal import notice
 from training.data import Dataset
@@ -32,13 +32,15 @@ class Survey(NamedTuple):
     fit: Fit | None
 
     def encoder(self, name: str, size: Size | None = None, crop: float | None = None) -> Encoder:
-        """With its preprocessing made to suit the data."""
+        encoder = load_encoder(name, size, crop, for_words=self.settings.data.concepts is not None)
+        encoder.adopt(self.suited(encoder.preprocessing))
+        return encoder
+
+    def suited(self, preprocessing: Preprocessing) -> Preprocessing:
         data = self.settings.data
-        encoder = load_encoder(name, size, crop, for_words=data.concepts is not None)
         margin = self.settings.roi_margin if data.roi else None
         chosen = {"windows": self.windows, "stack": data.stack, "roi_margin": margin}
-        encoder.adopt(encoder.preprocessing.with_fit(self.fit).model_copy(update=chosen))
-        return encoder
+        return preprocessing.with_fit(self.fit).model_copy(update=chosen)
 
 
 def survey(dataset: Dataset, settings: Settings) -> Survey:

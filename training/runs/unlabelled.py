@@ -8,6 +8,7 @@ from gcbm_serve.errors import DataError, ImageError
 from gcbm_serve.images.decoding import decode_picture
 from gcbm_serve.images.formats import image_files
 from gcbm_serve.system.terminal import notice
+from gcbm_serve.tables.unpacking import as_folder
 from training.data import Dataset
 from training.data.splitting.duplicates import identical_files
 from training.runs.run import Run
@@ -19,6 +20,7 @@ def unlabelled_images(run: Run, folder: Path, but: Dataset | None = None, most: 
         raise DataError(f"{folder} is not a folder of images.")
     if run.index.settings.data.roi:
         raise DataError(f"This model was trained on regions, and the images in {folder} come without any.")
+    folder = as_folder(folder)
     paths = np.random.default_rng(0).permutation(image_files(folder)).tolist()
     known = [str(file.absolute()) for file in but.files()] if but else []
     same = identical_files(folder, [*known, *paths])
