@@ -92,7 +92,12 @@ class Pipeline:
         self._predictor.intervene(first, None, suggest=1)
 
     async def predict(
-        self, image: IO[bytes], overrides: Overrides | None, roi: Any, box_format: BoxFormat, **options: Any
+        self,
+        image: IO[bytes],
+        overrides: Overrides | None,
+        roi: Any = None,
+        box_format: BoxFormat = "xyxy",
+        **options: Any,
     ) -> Prediction:
         encoded = await self._encoded(image, overrides, roi, box_format, options, alone=True)
         if overrides or _is_elaborate(options):

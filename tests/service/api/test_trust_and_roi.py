@@ -18,6 +18,15 @@ def test_trust_means_what_it_does_in_python(keeper, calibrated, image, trust):
         assert (answer["logit"], answer["trust"]) == pytest.approx((expected.logit, expected.trust), abs=1e-3)
 
 
+def test_a_box_may_have_another_format(client, predictor, image):
+    expected = pytest.approx(predictor.predict(image, roi=[4, 6, 40, 44]).logit, abs=1e-3)
+    one = client.post("/predict", files={"image": image}, data={"roi": "4,6,36,38", "box_format": "xywh"})
+    form = {"roi": "[[22, 25, 36, 38], [22, 25, 0, 38]]", "box_format": "cxcywh"}
+    good, empty = client.post("/predict_batch", files=[("images", image)] * 2, data=form).json()["results"]
+    assert (one.json()["logit"], good["logit"]) == (expected, expected)
+    assert empty["error"]["code"] == "invalid_image"
+
+
 def test_a_roi_is_a_box_and_never_a_file(client, predictor, image, sign_images):
     answer = client.post("/predict", files={"image": image}, data={"roi": "[4, 6, 40, 44]"}).json()
     assert answer["logit"] == pytest.approx(predictor.predict(image, roi=[4, 6, 40, 44]).logit, abs=1e-3)
