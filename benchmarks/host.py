@@ -19,7 +19,7 @@ from PIL import Image
 from benchmarks.checks import Check, conclude
 from benchmarks.photos import draw_photos
 from gcbm_serve import Predictor, score
-from gcbm_serve.backends import BACKENDS
+from gcbm_serve.backends import BACKENDS, Listed
 from gcbm_serve.backends.cpu import CpuBackend
 from gcbm_serve.bundle.example import draw_image
 from gcbm_serve.bundle.opening import Bundle
@@ -51,7 +51,7 @@ def main(
     images: Annotated[int, typer.Option(min=256, help="How many small photos.")] = 4096,
     rounds: Annotated[int, typer.Option(min=1)] = 3,
 ) -> None:
-    stderr.quiet, BACKENDS[FreeBackend.name] = True, f"{__name__}:FreeBackend"
+    stderr.quiet, BACKENDS[FreeBackend.name] = True, Listed(f"{__name__}:FreeBackend")
     model = Predictor.load(bundle, FreeBackend.name)
     whole = model.manifest.preprocessing.whole
     with TemporaryDirectory() as scratch:

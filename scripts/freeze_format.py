@@ -53,9 +53,9 @@ def _freeze_families(folder: Path, scratch: Path) -> None:
     rng, table = np.random.default_rng(0), draw_dataset(scratch, per_class=4)
     np.savez(scratch / "words.npz", names=np.array(list("abcd")), embeddings=rng.normal(size=(4, 32)))
     for family in FAMILIES:
-        words = scratch / "words.npz" if family in ("lf-cbm", "cdm") else None
+        words = scratch / "words.npz" if FAMILIES[family].needs_words else None
         options: dict[str, Any] = {"model": f"graph-{family}", "concepts": words, "layer": _SMALL, "grid": 2}
-        options["clip_encoder"] = f"hf:{ENCODER}" if family == "lf-cbm" else None
+        options["clip_encoder"] = f"hf:{ENCODER}" if FAMILIES[family].imitates else None
         run = open_run(
             gcbm_serve.train(table, folder / family, encoder=f"hf:{ENCODER}", epochs=20, **options)
         )

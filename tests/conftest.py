@@ -19,6 +19,7 @@ from gcbm_serve.commands.main import main
 from gcbm_serve.system.entry_points import ENTRY_POINTS
 from tests.manual.spelling import lacking_flags
 from training.demo.signs import draw_dataset
+from training.settings.families import family_of
 
 ROOT = Path(__file__).parents[1]
 FORMAT_1 = ROOT / "tests/formats/1"
@@ -288,9 +289,9 @@ def exported(made_once, tiny_bundle, signs, tiny_encoder, tiny_clip, phrases):
 
     def export(model, folder):
         options = {"encoder": tiny_encoder, "layer": {"hidden_size": 16, "embedding_size": 8}}
-        if model.endswith("lf-cbm"):
+        if family_of(model).imitates:
             options |= {"concepts": phrases, "clip_encoder": tiny_clip, "layer": {"least_similarity": -1}}
-        elif model.endswith("cdm") or model == "graph-pcbm":  # Plain pcbm covers fitted concept vectors.
+        elif family_of(model).needs_words or model == "graph-pcbm":  # Plain pcbm fits its concept vectors.
             options = {"concepts": phrases, "encoder": tiny_clip}
         run = gcbm_serve.train(signs, folder / "run", model=model, epochs=10, calibration_folds=2, **options)
         gcbm_serve.export(run, folder / "bundle")

@@ -22,7 +22,7 @@ _TINY = 1e-30
 _STRAY = 0.1  # The share of wrong answers that are blurred, so that none is unheard of.
 
 
-class Evidence(NamedTuple):
+class Testimony(NamedTuple):
     """What the answers say by themselves."""
 
     ratios: Array
@@ -144,14 +144,14 @@ class Weigher:
         shares = self.temperature * self._shared(pulls, override)
         return Verdict(logits, explained, (won * logits).sum(1), reviewers, used, shares, expected, believed)
 
-    def evidence(self, override: Array) -> Evidence:
+    def evidence(self, override: Array) -> Testimony:
         questions, views = len(self.odds), len(self._views)
         seen = self._log_likelihood(override, self._views.reshape(1, -1, len(self.members)))
         most = seen.max(1, keepdims=True)
         likelihood = np.exp(seen - most)
         usual = self._any_image @ likelihood
         ratios = (likelihood / usual).reshape(-1, views, self.shares.size, questions)
-        return Evidence(np.take(ratios, self._view_of, axis=1), (np.log(usual) + most).sum(1))
+        return Testimony(np.take(ratios, self._view_of, axis=1), (np.log(usual) + most).sum(1))
 
     def error_rates(self, overall: Array) -> Array:
         """`[...]` to `[..., Q]`: higher for a hard question, and lower for an easy one."""
@@ -199,7 +199,7 @@ class Weigher:
         )
         return np.exp(_log_softmax(self._log_prior + _log_sum_exp(prior + fit).sum(-1) - hedging))
 
-    def _believed(self, override: Array, expected: Array, evidence: Evidence, trust: Array) -> Array:
+    def _believed(self, override: Array, expected: Array, evidence: Testimony, trust: Array) -> Array:
         surprise = self._log_likelihood(override, expected[:, None, :]).sum(1) - evidence.usual
         errors = self.error_rates(1 - trust)
         sound = (1 - errors) * np.exp(np.minimum(surprise, 30))

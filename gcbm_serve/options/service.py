@@ -64,7 +64,7 @@ class StoreOptions:
 class BuildBentoOptions:
     bundle: BundleSource
     backend: str | None = None
-    """cpu, cuda, tensorrt or openvino. [default: GCBM_BACKEND, or the CPU]"""
+    """One that gcbm doctor lists, such as cuda. [default: GCBM_BACKEND, or the CPU]"""
     name: str = "gcbm-serve"
     """The bento's name."""
     version: str | None = None

@@ -8,7 +8,7 @@ class Asked(Record):
     name: str
 
 
-class Tally(Record):
+class AnswerCount(Record):
     name: str
     yes: int
     no: int
@@ -20,6 +20,6 @@ class Grid(Record):
     concept: str | None
     phrase: str | None
     images: list[Asked]
-    tallies: list[Tally]
+    tallies: list[AnswerCount]
     table: str
     checking: bool

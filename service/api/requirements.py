@@ -4,20 +4,18 @@ import re
 from collections.abc import Iterator
 from importlib.metadata import PackageNotFoundError, requires
 
-from gcbm_serve.backends import check_backend_name
+from gcbm_serve.backends import BACKENDS, check_backend_name
 from gcbm_serve.bundle.engines import ENGINE, BuildOptions, EngineIndex, engine_folders
 from gcbm_serve.bundle.opening import Bundle
 from gcbm_serve.errors import BackendError, SettingsError
 
-# The two ONNX Runtimes overwrite each other. Corrections run on one of them under every backend.
-_EXTRAS = {"cuda": ("gpu",), "openvino": ("cpu", "openvino")}
 _OF_AN_EXTRA = re.compile(r"(?P<needed>[^;]+); (?:(?P<marker>.+) and )?extra == ['\"](?P<extra>.+)['\"]")
 
 
 def requirements(bundle: Bundle, backend: str) -> list[str]:
     """Their markers stay, since the container need not be like the machine that builds the bento."""
     check_backend_name(backend)
-    needed = list(_declared(None, "serve", "dicom", *_EXTRAS.get(backend, ["cpu"])))
+    needed = list(_declared(None, "serve", "dicom", *BACKENDS.get(backend, BACKENDS["cpu"]).extras))
     if backend == "tensorrt":
         package, version = _engines_library(bundle)
         needed += [line for line in _declared(package) if not line.startswith("tensorrt")]

@@ -11,7 +11,7 @@ import numpy as np
 from gcbm_serve.errors import DataError, SettingsError, quoted
 from gcbm_serve.images.preprocessing import Preprocessing
 from gcbm_serve.records.contract import Floats
-from gcbm_serve.records.labelling import Asked, Grid, Tally
+from gcbm_serve.records.labelling import Asked, Grid, AnswerCount
 from gcbm_serve.tables.cells import parse_probability
 from training.data import Dataset
 from training.labelling.answers_table import AnswersTable, Cells
@@ -92,7 +92,7 @@ class LabellingSession:
             concept=best,
             phrase=best and self._phrases[best],
             images=[Asked(row=row, name=self.files[row].name) for row in rows],
-            tallies=[Tally(name=name, yes=yes, no=no) for name, yes, no in counts],
+            tallies=[AnswerCount(name=name, yes=yes, no=no) for name, yes, no in counts],
             table=str(self.table.file),
             checking=self._tests is not None,
         )

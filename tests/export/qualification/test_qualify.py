@@ -8,7 +8,7 @@ import pytest
 # Each step is a new process, which gets these backends as it starts.
 _BACKENDS = """
 import dataclasses, os, signal, sys, time
-from gcbm_serve.backends import BACKENDS
+from gcbm_serve.backends import BACKENDS, Listed
 from gcbm_serve.backends.cpu import CpuBackend
 
 class Mirrored(CpuBackend):
@@ -36,7 +36,8 @@ class Hanging(CpuBackend):
     def run(self, pixels, override=None, trust=1):
         time.sleep(600)
 
-BACKENDS.update({kind.__name__: f"sitecustomize:{kind.__name__}" for kind in CpuBackend.__subclasses__()})
+for kind in CpuBackend.__subclasses__():
+    BACKENDS[kind.__name__] = Listed(f"sitecustomize:{kind.__name__}")
 
 def deaf(site, trial):
     return DOORS["Python on cpu"](site, trial._replace(overrides={}))

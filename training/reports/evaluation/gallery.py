@@ -20,7 +20,7 @@ _SIDE = 132
 _WHOLE = Box(0, 0, 1, 1)
 
 
-class Example(NamedTuple):
+class Thumbnail(NamedTuple):
     kind: str
     path: str
     probability: float
@@ -28,14 +28,14 @@ class Example(NamedTuple):
     url: str
 
 
-def gallery(subject: Subject) -> dict[str, list[Example]]:
+def gallery(subject: Subject) -> dict[str, list[Thumbnail]]:
     """By concept. Each picture is what the model sees of the image."""
     model, dataset, probs = subject.model, subject.dataset, subject.answers.concept_probs
     if subject.maps is None or model.preprocessing is None:
         return {}
     chosen = list(_chosen(subject))
     rows, files = np.unique([row for _, _, row in chosen]), dataset.images()
-    examples: dict[str, list[Example]] = {name: [] for name in model.concepts}
+    examples: dict[str, list[Thumbnail]] = {name: [] for name in model.concepts}
     try:
         maps = dict(zip(rows, subject.maps(rows), strict=True))
         for kind, k, row in tracked("Drawing maps", chosen):
@@ -44,7 +44,7 @@ def gallery(subject: Subject) -> dict[str, list[Example]]:
             spotlight(image, own, _WHOLE, peaks(own[None], _WHOLE)[0], _SIDE).save(file, "JPEG", quality=80)
             truth = None if np.isnan(label := dataset.concepts[row, k]) else float(label)
             url = f"data:image/jpeg;base64,{base64.b64encode(file.getvalue()).decode()}"
-            examples[model.concepts[k]].append(Example(kind, dataset.paths[row], probs[row, k], truth, url))
+            examples[model.concepts[k]].append(Thumbnail(kind, dataset.paths[row], probs[row, k], truth, url))
     except ImageError as error:
         notice(f"The report has no maps. {error}")
         return {}
