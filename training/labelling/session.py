@@ -11,7 +11,7 @@ import numpy as np
 from gcbm_serve.errors import DataError, SettingsError, quoted
 from gcbm_serve.images.preprocessing import Preprocessing
 from gcbm_serve.records.contract import Floats
-from gcbm_serve.records.labelling import Asked, Grid, AnswerCount
+from gcbm_serve.records.labelling import AnswerCount, Asked, Grid
 from gcbm_serve.tables.cells import parse_probability
 from training.data import Dataset
 from training.labelling.answers_table import AnswersTable, Cells
