@@ -65,6 +65,8 @@ def test_a_test_image_that_is_trained_on_is_left_out(copy, write, words, tmp_pat
         ("graded by", ["AB", "CD"]),
         ("study_site", ["north", "south"]),
         ("qc_complete", ["yes", "no"]),
+        ("cameraModel", ["Bushnell", "Reconyx"]),
+        ("ReviewState", ["approved", "edited"]),
         ("who", ["rater 1", "rater 2"]),
         ("contact", ["a@example.org", "b@example.org"]),
     ],
@@ -75,6 +77,11 @@ def test_a_column_of_the_record_is_asked_about(name, cells, write, pets, check):
         load(table)
     assert load(table, ignore_columns=name).schema == load(write("clean.csv", *pets)).schema
     assert READY in check(table, concept_columns=name)
+
+
+@pytest.mark.parametrize("name", ["round", "age spots", "cell phase", "flower centre", "complete ring"])
+def test_a_finding_with_such_a_word_raises_no_alarm(name, write, pets, check):
+    assert READY in check(write("t.csv", *with_column(pets, name, ["yes"] * 5 + ["no"] * 5)))
 
 
 @pytest.mark.parametrize(

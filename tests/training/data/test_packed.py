@@ -53,6 +53,12 @@ def test_metadata_beside_class_folders(suffix, labelled, images, tmp_path):
     assert described(load(tmp_path / "pets")) == expected(images)
 
 
+def test_one_table_above_the_splits_folders(images, write, tmp_path):
+    rows = (f"{file.relative_to(tmp_path / 'pets')},{striped}" for file, _, striped in images)
+    write("pets/metadata.csv", "file_name,striped", *rows)
+    assert described(load(tmp_path / "pets")) == expected(images)
+
+
 @pytest.mark.parametrize(
     ("kind", "wrapped"), [("zip", True), ("zip", False), ("tar", True), ("gztar", False)]
 )

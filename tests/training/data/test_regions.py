@@ -93,6 +93,22 @@ def test_boxes_are_on_the_upright_image(suffix, orientation, tmp_path):
         load(table(tmp_path, EDGES, lambda n: [60, 5, 80, 25], suffix), roi=EDGES)
 
 
+@pytest.mark.parametrize(
+    ("names", "sides", "is_sound"),
+    [
+        (["width", "height"], [400, 300], True),
+        (["width", "height"], [100, 80], True),  # The box's own.
+        (["img_w", "img_h"], [300, 400], False),
+        (["original_width", "original_height"], [200, 150], False),
+    ],
+)
+def test_boxes_that_were_drawn_on_another_size_are_refused(names, sides, is_sound, tmp_path, check):
+    photos(tmp_path)
+    file = table(tmp_path, EDGES + names, lambda n: [20, 20, 120, 100, *sides])
+    assert (READY if is_sound else "but upright it is 400 x 300") in check(file, roi=EDGES)
+    assert READY in check(file, roi=EDGES, ignore_columns=names)
+
+
 @pytest.mark.parametrize("bad", [[500, 0, 600, 9], [30, 30, 20, 20], ["wide", 1, 2, 3]])
 def test_skip_bad_is_for_a_few_regions_and_not_for_many(bad, tmp_path):
     photos(tmp_path)

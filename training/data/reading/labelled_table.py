@@ -1,7 +1,7 @@
 """A dataset in one table, or in one for each split."""
 
 import posixpath
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from itertools import compress, filterfalse, islice, repeat
 from pathlib import Path
@@ -63,7 +63,7 @@ def read_tables(files: Sequence[SplitTable], root: Path, request: Request) -> Li
         entries = list(compress(entries, kept))
         sheet.keep(kept)
     sheet.reject(image, {"": f"{image} is blank."})
-    splits = _splits(sheet, split) if split else repeat("")
+    splits = _splits(sheet, split) if split else _splits_of_folders(entries)
     entries = [
         Entry(entry.origin, entry.path, name, own_split or entry.split, fold(tie))
         for entry, name, own_split, tie in zip(entries, label, splits, cluster or repeat(""), strict=False)
@@ -181,6 +181,13 @@ def _assign_jobs(
     label = class_of_rows(choice, sheet, request)
     label = label.mapped(label.spellings(request.findings).__getitem__)
     return label, split, cluster, [column for column in free if column not in (split, *choice)]
+
+
+def _splits_of_folders(entries: Sequence[Entry]) -> Iterable[str]:
+    """One table may list the images of `train` and `test` folders."""
+    splits = [split_named(entry.path.partition("/")[0]) or "" for entry in entries]
+    is_told = all(splits) and len(set(splits)) > 1 and not any(entry.split for entry in entries)
+    return splits if is_told else repeat("")
 
 
 def _holds_splits(column: Column) -> bool:

@@ -14,25 +14,28 @@ from training.data.reading.sheet import Column
 from training.data.records.findings import some
 from training.data.records.listing import Request
 
-_WHO = (
+# No finding has one of these in its name.
+_PEOPLE = (
     "annotator|assessor|author|clinician|curator|doctor|examiner|expert|grader|inspector|labell?er|observer"
-    "|operator|owner|pathologist|photographer|physician|radiologist|rater|reader|reviewer|technician|user"
-    "|username|worker|by|email|initials"
+    "|operator|pathologist|photographer|physician|radiologist|rater|reader|reviewer|submitter|technician|user"
+    "|username|email|initials"
 )
-_WHERE = (
-    "clinic|cohort|country|dataset|facility|factory|hospital|institution|lab|laboratory|location|site|source"
-    "|station|transect|ward|(?:access|study|trial|treatment) (?:arm|group)|(?:^|study |medical )cent(?:er|re)"
+_CIRCUMSTANCES = (
+    "camera|clinic|cohort|consent|dataset|facility|hospital|institution|laboratory|licen[cs]e|magnification"
+    "|manufacturer|microscope|modality|protocol|scanner|session|submission|time ?point|timestamp|vendor|visit"
 )
-_WHEN = "date|day|event|month|phase|round|season|session|shift|time ?point|timestamp|visit|week|year"
-_HOW = (
-    "camera|device|dpi|format|instrument|licen[cs]e|lot|machine|magnification|manufacturer|microscope"
-    "|modality|protocol|resolution|scanner|sensor|vendor|version"
+# These say so only at the end of a name: `leaf age`, but not `age spots`.
+_ENDINGS = (
+    "age|approved|by|completed?|country|date|day|device|done|dpi|event|excluded?|format|gender|instrument|lab"
+    "|location|locked|lot|machine|month|owner|resolution|reviewed|sensor|sex|shift|site|source|station|status"
+    "|transect|validated|verified|version|ward|week|worker|year|(?:^|study |medical )cent(?:er|re)"
+    "|(?:access|annotation|form|grading|review|study|treatment|trial) (?:arm|group|phase|round|state)"
 )
-_PROGRESS = "approved|checked|completed?|consent|done|excluded?|included?|locked|reviewed|status|verified"
-_SUBJECT = "age|gender|sex"
 _CODE = r"(?: (?:id|name|no|number|code|type|group|\d+))*"
-_RECORD = re.compile(rf"(?:.* )?(?:{_WHO}|{_WHERE}|{_WHEN}|{_HOW}|{_PROGRESS}|{_SUBJECT}){_CODE}")
-_RECORD_VALUE = re.compile(rf"(?:.* )?(?:{_WHO}|{_WHERE}|{_WHEN}|{_HOW}|arm|batch|dr)(?: \d+| [a-z])")
+_RECORD = re.compile(rf"(?:.* )?(?:(?:{_PEOPLE}|{_CIRCUMSTANCES})s?(?: .*)?|(?:{_ENDINGS}){_CODE})")
+_RECORD_VALUE = re.compile(
+    rf"(?:.* )?(?:{_PEOPLE}|{_CIRCUMSTANCES}|{_ENDINGS}|arm|batch) (?:\d+|[a-z])|dr .*"
+)
 _UNITS = "case|donor|individual|participant|patient|specimen|slide|study|subject|video"
 _UNIT = re.compile(rf"(?:.* )?(?:(?:{_UNITS}) ?(?:id|name|no|number|code)?|u?u?id|mrn)")
 _LEAST_UNITS = 4  # Fewer can't be dealt over three splits.
