@@ -56,6 +56,7 @@ def pytest_collection_modifyitems(config, items):
 
 
 def pytest_collection_finish():
+    gc.set_threshold(50_000)  # Tracing makes millions of objects that last.
     gc.freeze()  # The collector need not search PyTorch's own objects again and again.
 
 

@@ -14,8 +14,13 @@ async function decode(path) {
   if ((await file.metadata()).depth !== "uchar") {
     throw new Error(`${path} has more than 8 bits. Convert it through the manifest's preprocessing.windows.`);
   }
-  const rgb = file.flatten({ background: "white" }).toColourspace("srgb");
-  const { data, info } = await rgb.raw().toBuffer({ resolveWithObject: true });
+  const rgba = file.toColourspace("srgb").ensureAlpha();
+  const { data: layer, info } = await rgba.raw().toBuffer({ resolveWithObject: true });
+  // sharp's own flatten rounds down, and Pillow to the nearest.
+  const data = new Uint8Array(info.width * info.height * 3);
+  for (let at = 0, to = 0; at < layer.length; at++) {
+    if (at % 4 < 3) data[to++] = 255 - Math.round(((255 - layer[at]) * layer[at | 3]) / 255);
+  }
   return { data, width: info.width, height: info.height };
 }
 

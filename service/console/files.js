@@ -13,8 +13,10 @@ export function listenForFiles(imageSuffixes, receive) {
   const pickers = { pick: "image-picker", "add-images": "image-picker", "add-folder": "folder-picker" };
   for (const [button, picker] of Object.entries(pickers)) byId(button).onclick = () => byId(picker).click();
   for (const picker of [byId("image-picker"), byId("folder-picker")]) {
-    picker.onchange = () => {
-      const files = [...picker.files].filter((file) => !file.webkitRelativePath || isImage(file.name));
+    picker.onchange = async () => {
+      const picked = [...picker.files];
+      const wanted = await Promise.all(picked.map((file) => !file.webkitRelativePath || isImage(file)));
+      const files = picked.filter((_, at) => wanted[at]);
       receive(files.map((file) => ({ path: file.webkitRelativePath || file.name, file })));
       picker.value = "";
     };
@@ -58,14 +60,18 @@ async function imagesIn(folder) {
   for (let entries; (entries = await new Promise(reader.readEntries.bind(reader))).length > 0;) {
     for (const entry of entries) {
       if (entry.isDirectory) images.push(await imagesIn(entry));
-      else if (isImage(entry.name)) {
-        images.push({ path: entry.fullPath.slice(1), file: await new Promise(entry.file.bind(entry)) });
+      else {
+        const file = await new Promise(entry.file.bind(entry));
+        if (await isImage(file)) images.push({ path: entry.fullPath.slice(1), file });
       }
     }
   }
   return images.flat();
 }
 
-function isImage(name) {
-  return suffixes().some((suffix) => name.toLowerCase().endsWith(suffix)) && !name.startsWith(".");
+/** By its name or, since a hospital's files have any name, by DICOM's mark. */
+async function isImage(file) {
+  const name = file.name.toLowerCase();
+  if (name.startsWith(".") || name === "dicomdir") return false;
+  return suffixes().some((suffix) => name.endsWith(suffix)) || (await file.slice(128, 132).text()) === "DICM";
 }

@@ -13,6 +13,7 @@ from gcbm_serve import Predictor
 from gcbm_serve.tables import read_override_table
 from service.feedback.store import FeedbackStore
 from tests.reviewing import add_images, button, download, expect_answer, reviewing, reviewing_here, rows_of
+from tests.training.data.test_packed import write_dicom
 from training.data import DataSettings, read_for_model
 
 pytest_plugins = ["tests.browser"]
@@ -87,7 +88,8 @@ def test_drop_and_paste(page, server, image):
 def test_the_table_of_a_folder_is_one_that_training_reads(page, server, predictor, sign_images, tmp_path):
     (tmp_path / "photos/day 1").mkdir(parents=True)
     (tmp_path / "photos/notes.txt").write_text("not an image")
-    paths = [f"photos/day 1/{name}.jpg" for name in "abcd"]
+    write_dicom(tmp_path / "photos/day 1/IM0001", 0)
+    paths = [f"photos/day 1/{name}.jpg" for name in "abc"]
     for path, source in zip(paths, sign_images, strict=False):
         shutil.copy(source, tmp_path / path)
     page.goto(f"{server.url}/ui")

@@ -25,7 +25,7 @@ def bundle(signs, tiny_encoder, tmp_path):
     with (tmp_path / "boxes.csv").open("w", newline="") as file:
         csv.writer(file).writerows([rows[0], *(row.values() for row in rows)])
     options = {"encoder": tiny_encoder, "layer": {"hidden_size": 16, "embedding_size": 8}, "epochs": 10}
-    options |= {"model": "graph-located", "roi": ["box"], "calibration_folds": 0}
+    options |= {"model": "graph-located", "roi": ["box"], "box_format": "xyxy", "calibration_folds": 0}
     run = gcbm_serve.train(tmp_path / "boxes.csv", tmp_path / "run", **options)
     return gcbm_serve.export(run, tmp_path / "bundle")
 

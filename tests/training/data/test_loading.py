@@ -141,7 +141,7 @@ def test_importing_loads_no_heavy_library():
 
 @pytest.mark.parametrize(
     ("name", "sizes", "classes", "concepts", "questions", "duplicates"),
-    [("wbcatt", [6169, 1030, 3099], 5, 29, 11, 6), ("cub100", [2699, 300, 2903], 100, 112, 28, 0)],
+    [("wbcatt", [6169, 1030, 3093], 5, 29, 11, 6), ("cub100", [2699, 300, 2903], 100, 112, 28, 0)],
 )
 def test_real_data(name, sizes, classes, concepts, questions, duplicates, real_data, capsys):
     dataset = load_dataset(real_data / name, DEFAULTS, 0, need_images=False)
@@ -152,8 +152,10 @@ def test_real_data(name, sizes, classes, concepts, questions, duplicates, real_d
         concepts,
         questions,
     )
-    assert set(dataset.paths) == set(np.load(real_data / f"features/{name}-dinov2s.npz")["paths"])
     assert capsys.readouterr().err.count("Duplicate across splits") == duplicates
     again = read_for_model(real_data / name, DEFAULTS, dataset.classes, schema)
-    assert (again.concepts == dataset.concepts).all()
-    assert (again.labels == dataset.labels).all()
+    assert set(again.paths) == set(np.load(real_data / f"features/{name}-dinov2s.npz")["paths"])
+    kept = np.isin(again.paths, dataset.paths)
+    assert (~kept).sum() == duplicates
+    assert (again.concepts[kept] == dataset.concepts).all()
+    assert (again.labels[kept] == dataset.labels).all()

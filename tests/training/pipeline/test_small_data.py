@@ -138,7 +138,7 @@ def test_folds_keep_groups_together_and_classes_even(table):
 
 
 def test_an_epoch_lifts_a_rare_class_and_leaves_even_data_alone(table):
-    dataset = load_dataset(table, DataSettings(concept_columns=["dark"]), 0)
+    dataset = load_dataset(table, DataSettings(concept_columns=["dark"], ignore_columns="patient"), 0)
     assert (repeat_factors(dataset, 0.33) == 1).all()
     assert not logit_adjustments(dataset, 0.33).any()
     rare = replace(dataset, labels=(np.arange(IMAGES) < 2).astype(np.int64))

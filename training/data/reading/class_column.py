@@ -34,6 +34,8 @@ _VERDICT = re.compile(
 _MOST_ROWS = 0.9
 _MOSTLY = 0.8
 """As a column does that tells two classes apart in 95% of the rows."""
+_NEARLY_ALL = 0.9
+"""A true finding seldom explains so much. In WBCAtt, the type of granule explains 0.82."""
 _PARTLY = 0.1
 """Enough for a column that is named as someone's verdict, and not as something that is seen."""
 _LEAST_ROWS = 20
@@ -115,15 +117,20 @@ def without_the_class(columns: Sequence[Column], label: Column, request: Request
 
 def warn_of_leaks(concepts: Sequence[Column], label: Column, request: Request) -> None:
     verdicts = [c for c in concepts if SEPARATOR not in c.name and _VERDICT.search(c.folded)]
-    leaks = [str(c) for c in concepts if _gives_away(c, label, _PARTLY if c in verdicts else _MOSTLY)]
-    leaks += [spelled(run) for run in _one_hot_runs(concepts) if _gives_away(_as_one_column(run), label)]
-    if leaks and request.settings.concept_columns:
-        request.warn(f"{some(leaks)} may give the class away.")
-    elif leaks:
+    columns = {str(c): c for c in concepts} | {spelled(r): _as_one_column(r) for r in _one_hot_runs(concepts)}
+
+    def leaking(share: float) -> list[str]:
+        return [
+            name for name, c in columns.items() if _gives_away(c, label, _PARTLY if c in verdicts else share)
+        ]
+
+    if not request.settings.concept_columns and (leaks := leaking(_NEARLY_ALL)):
         request.doubt(
             f"{some(leaks)} may give the class away. What can't be seen in the image is no concept: "
             "name it in --ignore-columns. To keep it, list the concepts with --concept-columns."
         )
+    elif leaks := leaking(_MOSTLY):
+        request.warn(f"{some(leaks)} may give the class away.")
 
 
 def _are_classes(folders: Column) -> bool:
