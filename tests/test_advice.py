@@ -25,6 +25,10 @@ def messages_in(module):
             yield node.value
 
 
+def lacks(command, message):
+    return lacking_flags(command, for_command(flags_of(gcbm_command(command)), message))
+
+
 def test_each_message_suits_a_command_that_can_print_it():
     graph, users = grimp.build_graph("gcbm_serve", "training", "export", "service"), defaultdict(set)
     for command, entry in ENTRY_POINTS.items():
@@ -32,17 +36,16 @@ def test_each_message_suits_a_command_that_can_print_it():
         for module in roots.union(*map(graph.find_upstream_modules, roots)):
             users[module].add(command)
     naming = [(m, text) for m in users for text in messages_in(m) if " " in text and FLAG.search(text)]
-    unfit = [(m, text) for m, text in naming if all(lacking_flags(command, text) for command in users[m])]
+    unfit = [(m, text) for m, text in naming if all(lacks(command, text) for command in users[m])]
     assert len(naming) > 100
     assert unfit == []
 
 
 @pytest.mark.parametrize("command", ["evaluate", "calibrate", "compare", "label", "select-concepts", "tune"])
 def test_messages_about_data_suit_every_command_that_reads_it(command):
-    own = flags_of(gcbm_command(command))
     files = [file.relative_to(PACKAGES_ROOT) for file in (PACKAGES_ROOT / "training/data").rglob("*.py")]
     texts = [text for file in files for text in messages_in(".".join(file.with_suffix("").parts))]
-    assert [text for text in texts if " " in text and lacking_flags(command, for_command(own, text))] == []
+    assert [text for text in texts if " " in text and lacks(command, text)] == []
 
 
 def test_an_example_of_another_command_keeps_its_flags():

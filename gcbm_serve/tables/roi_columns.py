@@ -91,6 +91,12 @@ class RoiColumns:
         return [_number(self.names[at], cells[at]) for at in self._order]
 
 
+def box_columns(names: Iterable[str]) -> list[str]:
+    """Those that are named as a box, or as one of its numbers if there are enough of those."""
+    parts = [name for name in names if _part_of(name) != "?" or {"box", "bbox"} & set(words_in(name))]
+    return parts if len(parts) >= 4 else [name for name in parts if _part_of(name) == "?"]
+
+
 def _parts_of(names: Sequence[str]) -> list[str]:
     parts = list(map(_part_of, names))
     ones = ("right", "bottom") if "left" in parts else ("left", "top")  # After x0, or before x2.

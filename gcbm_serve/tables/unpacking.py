@@ -23,12 +23,8 @@ _ROWS_AT_ONCE = 64
 
 
 def as_folder(path: Path) -> Path:
-    """What an archive holds, below any lone folder around it all. Any other path stays as it is."""
-    if not (is_archive_name(path.name) and path.is_file()):
-        return path
-    folder = _cached([path], _extract)
-    inside = [one for one in folder.iterdir() if is_visible(one.name)]
-    return inside[0] if len(inside) == 1 and inside[0].is_dir() else folder
+    """What an archive holds. Any other path stays as it is."""
+    return _cached([path], _extract) if is_archive_name(path.name) and path.is_file() else path
 
 
 def holds_images(table: Path) -> bool:

@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 from gcbm_serve.batch.store.results import FinishedJob
 from gcbm_serve.records.calibration import NOVEL
 from gcbm_serve.records.record import Record
+from gcbm_serve.system.terminal import notice
 
 
 class QueuedRow(Record):
@@ -41,7 +42,13 @@ class Queue:
             positions = pa.array(np.arange(start, start + len(part)))
             parts.append(part.select(_SHOWN).append_column("position", positions).filter(wanted))
             start += len(part)
-        rows = pa.concat_tables(parts)
+        listed = pa.concat_tables(parts)
+        rows = listed.filter(~pc.field("path").isin(job.with_several_regions()))
+        if left_out := len(listed) - len(rows):
+            notice(
+                f"Left out {left_out:,} rows whose image has several regions, as a decision is about a whole "
+                "image. To review them, score one region of each image in a job."
+            )
         # The novel come first, since their confidence means nothing. uploads.js has the same order.
         novel = pc.fill_null(pc.equal(rows["review_reason"], NOVEL), False)
         rank = pc.if_else(novel, pc.negate(rows["novelty"]), rows["confidence"])

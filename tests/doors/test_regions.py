@@ -11,9 +11,12 @@ from PIL import Image
 import gcbm_serve
 from export.bundle.writing import sample_images
 from gcbm_serve import DataError, ImageError, Predictor
+from gcbm_serve.batch.store.results import open_job
 from service.intake.decoding import Decoder
+from service.review.queue import Queue
 from training.data import load_dataset
 from training.demo.signs import draw_dataset
+from training.runs.opened import open_model
 from training.runs.run import open_run
 
 pytestmark = pytest.mark.xdist_group("doors-regions")
@@ -79,6 +82,24 @@ def test_a_box_format_gives_the_answer_of_its_edges(box_format, box, bundle, ima
     )
     gcbm_serve.score(bundle, table, tmp_path / "t.jsonl", roi="bbox", box_format=box_format)
     assert rows_of(tmp_path / "t.jsonl")[0]["confidence"] == expected
+
+
+def test_an_answer_is_not_given_to_every_region_of_an_image(bundle, images, tmp_path):
+    rows = [f"{images[0]},1 1 50 50", f"{images[0]},50 50 99 99", f"{images[1]},1 1 50 50"]
+    (table := tmp_path / "t.csv").write_text("\n".join(["path,xyxy", *rows]))
+    (fixes := tmp_path / "fixes.csv").write_text(f"path,label\n{images[0]},stop")
+    with pytest.raises(DataError, match=r"row 2: .* has several regions"):
+        gcbm_serve.score(bundle, table, tmp_path / "fixed.csv", roi="xyxy", overrides=fixes)
+    gcbm_serve.score(bundle, table, tmp_path / "scores.csv", roi="xyxy")
+    assert [row.position for row in Queue(open_job(tmp_path / "scores.csv"), True).rows(0, 9)] == [2]
+
+
+def test_other_columns_have_their_own_box_format(run, tmp_path):
+    own = open_model(run.folder)
+    (config := tmp_path / "c.toml").write_text('[data]\nroi = ["left", "top", "width", "height"]')
+    (table := tmp_path / "t.csv").write_text("path,label,left,top,width,height\na.png,stop,5,6,10,20")
+    other = open_model(run.folder, table, config=config)
+    assert (own.reading.box_format, other.read().images()[0].roi) == ("xyxy", (5, 6, 15, 26))
 
 
 def test_int8_is_calibrated_and_checked_on_regions(run):

@@ -20,6 +20,7 @@ from gcbm_serve.records.trust import Trust
 from gcbm_serve.system.storage import StrPath
 from gcbm_serve.tables.cells import Names
 from training.data import Dataset, DataSettings, read_for_model
+from training.data.records.regions import Regions
 from training.features.embeddings import read_embedded_set
 from training.features.encoding import Features, decoded_files, encode_pixels
 from training.models.inference import AnyHead, in_slices
@@ -51,7 +52,9 @@ class OpenedModel:
 
     @property
     def reading(self) -> DataSettings:
-        return self.settings.data.model_copy(update=self.given)
+        """The model's `box_format` is for its own columns."""
+        other_columns = {"box_format": None} if "roi" in self.given else {}
+        return self.settings.data.model_copy(update={**other_columns, **self.given})
 
     @property
     def on_own_data(self) -> bool:
@@ -131,8 +134,11 @@ class OpenedModel:
                 return dataset
             raise DataError(
                 f"{self.name} was trained on regions, and {self.data} has no column {quoted(missing[0])} "
-                f"to give them. For whole images, fill one with {WHOLE}."
+                f"to give them. Name the columns that do with --roi. For whole images, fill one with {WHOLE}."
             )
+        if "roi" in self.given:
+            regions = Regions(dataset.root, dataset.columns, roi, self.reading.box_format)
+            regions.columns.require_format(regions.cells)
         return replace(dataset, roi=roi, box_format=self.reading.box_format)
 
 

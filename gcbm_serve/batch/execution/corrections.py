@@ -25,7 +25,7 @@ _TABLES = """
     CREATE TABLE given (number INTEGER PRIMARY KEY, path TEXT, whole TEXT, overrides TEXT, decision TEXT);
     CREATE INDEX given_path ON given (path);
     CREATE INDEX given_whole ON given (whole);
-    CREATE TABLE fits (number INTEGER, position INTEGER, whole TEXT, kind INTEGER);
+    CREATE TABLE fits (number INTEGER, position INTEGER, whole TEXT, kind INTEGER, roi TEXT);
     CREATE INDEX fits_number ON fits (number, kind);
     CREATE INDEX fits_position ON fits (position);
 """
@@ -54,7 +54,7 @@ class Corrections:
 
     def applied(self, items: Iterable[Item], root: FsPath) -> Iterator[Item]:
         """Match the rows now, and give the `items` in a second pass, with these answers over their own."""
-        self._database.executemany("INSERT INTO fits VALUES (?, ?, ?, ?)", self._fits(items, root))
+        self._database.executemany("INSERT INTO fits VALUES (?, ?, ?, ?, ?)", self._fits(items, root))
         self._database.execute(
             "DELETE FROM fits WHERE kind > (SELECT min(kind) FROM fits AS own WHERE own.number = fits.number)"
         )
@@ -68,7 +68,7 @@ class Corrections:
             item = item._replace(overrides=_json(overlaid(item.overrides, overrides, self._model)))
         return item if decision is None else item._replace(decision=decision)
 
-    def _fits(self, items: Iterable[Item], root: FsPath) -> Iterator[tuple[int, int, str, int]]:
+    def _fits(self, items: Iterable[Item], root: FsPath) -> Iterator[tuple[int, int, str, int, str | None]]:
         for position, item in enumerate(items):
             shown, whole = _key(item.path), self._whole(root, item.path)
             names = _key(posixpath.normpath(_joined(root, item.path))).split("/")
@@ -77,7 +77,7 @@ class Corrections:
             query = f"SELECT number, path, whole FROM given WHERE whole = ? OR path IN ({marks})"
             for number, path, its_whole in self._database.execute(query, [whole, *spellings]):
                 kind = _AS_SHOWN if path == shown else _FROM_TABLE if its_whole == whole else _ENDING
-                yield number, position, whole, kind
+                yield number, position, whole, kind, item.roi
 
     def _whole(self, folder: FsPath, path: str) -> str:
         """One name for an image, through whichever linked folders it is reached."""
@@ -96,6 +96,14 @@ class Corrections:
             raise DataError(
                 f"{self._table}, row {number}: {quoted(path)} could be {one} or {other}. "
                 "Give more of its path."
+            )
+        if found := self._one(
+            "SELECT number, path FROM fits JOIN given USING (number) "
+            "GROUP BY number HAVING min(roi) != max(roi)"
+        ):
+            raise DataError(
+                f"{self._table}, row {found[0]}: {quoted(found[1])} has several regions, and this could be "
+                "for any of them. Score the region that is meant in a job of its own."
             )
         for column, kind in (("overrides", "overrides"), ("decision", "classes")):
             if found := self._one(

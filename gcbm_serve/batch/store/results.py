@@ -8,16 +8,19 @@ Predictor.load(job.bundle).intervene(job.state(doubtful[0]), {"shape": "round"})
 import os
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
+from itertools import chain
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from gcbm_serve.batch.inputs.files import stamp_of
-from gcbm_serve.batch.inputs.items import Item
+from gcbm_serve.batch.inputs.items import SCHEMA, Item
 from gcbm_serve.batch.inputs.paths import FsPath
 from gcbm_serve.batch.inputs.reading import ImageReader
 from gcbm_serve.batch.store.folder import JobFolder, NumberedTables, items_in, read_table
 from gcbm_serve.batch.store.record import Completion, JobRecord
+from gcbm_serve.batch.store.upgrades import upgrade_inputs
 from gcbm_serve.errors import ArtifactError
 from gcbm_serve.images.regions import Roi
 from gcbm_serve.system.storage import StrPath
@@ -71,6 +74,14 @@ class FinishedJob:
         """The part of that image that was scored."""
         item = self._item(position)
         return item.roi and self._reader.region(item).roi
+
+    def with_several_regions(self) -> pa.Array:
+        """The paths that several rows have, each with a region of its own."""
+        parts = map(upgrade_inputs, self.folder.inputs.read(self.record))
+        regions = (part.select(["path", "roi"]).drop_null() for part in chain([SCHEMA.empty_table()], parts))
+        rows = pa.concat_tables(regions)
+        counts = rows.group_by("path").aggregate([("roi", "count_distinct")])
+        return counts.filter(pc.field("roi_count_distinct") > 1)["path"].combine_chunks()
 
     def is_unchanged(self, position: int) -> bool:
         """Whether the row's file, or its shard, has the size and time that it had when it was scored."""

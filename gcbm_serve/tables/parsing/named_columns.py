@@ -11,6 +11,7 @@ from typing import IO, Any
 from gcbm_serve.errors import DataError, MissingExtraError, first_line, quoted
 from gcbm_serve.images.formats import is_image_name
 from gcbm_serve.tables.cells import Row, cell_text
+from gcbm_serve.tables.parsing.label_studio import rows_of_task
 
 _SHAPE = (
     'JSON must hold a flat object for each image, such as {"path": "a.jpg", "label": "cat"}: '
@@ -27,11 +28,14 @@ def read_json(text: IO[str], name: str) -> Generator[Row, None, None]:
 
     def records() -> Iterator[_Record]:
         text.seek(0)
+        objects = 0  # An image's second box is a row too, and moves the later rows' numbers.
         for number, value, fault in _lines(text) if array is None else array:
             if fault or not isinstance(value, dict):
-                yield number, {}, fault or "not a JSON object"
-            else:
-                yield number, {key.strip(): cell for key, cell in _flat(value).items()}, ""
+                yield number + objects, {}, fault or "not a JSON object"
+                continue
+            for nth, row in enumerate(rows_of_task(value)):
+                objects += nth > 0
+                yield number + objects, {key.strip(): cell for key, cell in row.items()}, ""
 
     keys: dict[str, None] = {}
     first_fault = ""
@@ -62,32 +66,10 @@ def _array(text: IO[str], name: str) -> list[tuple[int, Any, str]] | None:
         return None
     if isinstance(whole, list):
         return [(number, value, "") for number, value in enumerate(whole, start=1)]
-    values = _flat(whole).values() if isinstance(whole, dict) else ()
+    values = rows_of_task(whole)[0].values() if isinstance(whole, dict) else ()
     if any(isinstance(v, list | dict) for v in values) and not any(is_image_name(str(v)) for v in values):
         raise DataError(f"{name} is one JSON object, with {quoted(list(whole))[1:-1]}. {_SHAPE}")
     return [(1, whole, "")]
-
-
-def _flat(record: dict[str, Any]) -> dict[str, Any]:
-    """A task of Label Studio's full export as one row. What its annotators disagree on is left blank."""
-    match record:
-        case {"data": dict(data), "annotations": list(annotations)}:
-            said: dict[str, set[tuple[str, ...]]] = {}
-            for annotation in annotations:
-                match annotation:
-                    case {"result": list(results)} if not annotation.get("was_cancelled"):
-                        for name, choices in filter(None, map(_ticks, results)):
-                            said.setdefault(name, set()).add(choices)
-            agreed = {name: list(*answers) if len(answers) == 1 else [None] for name, answers in said.items()}
-            return data | {name: ticks[0] if len(ticks) == 1 else ticks for name, ticks in agreed.items()}
-    return record
-
-
-def _ticks(result: object) -> tuple[str, tuple[str, ...]] | None:
-    match result:
-        case {"from_name": str(name), "value": {"choices": list(choices)}}:
-            return name, tuple(sorted(map(str, choices)))
-    return None
 
 
 def _lines(lines: Iterable[str]) -> Iterator[tuple[int, Any, str]]:

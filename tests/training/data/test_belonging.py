@@ -67,6 +67,7 @@ def test_a_test_image_that_is_trained_on_is_left_out(copy, write, words, tmp_pat
         ("qc_complete", ["yes", "no"]),
         ("cameraModel", ["Bushnell", "Reconyx"]),
         ("ReviewState", ["approved", "edited"]),
+        ("deviceid", ["collect:x", "collect:y"]),
         ("who", ["rater 1", "rater 2"]),
         ("contact", ["a@example.org", "b@example.org"]),
     ],

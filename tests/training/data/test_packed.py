@@ -72,8 +72,8 @@ def test_an_archive_is_its_folder(kind, wrapped, images, tmp_path):
 def test_a_tables_images_in_a_zip_of_windows(images, write, tmp_path):
     with zipfile.ZipFile(tmp_path / "photos.zip", "w") as archive:
         for file, name, _ in images:
-            archive.writestr(f"{name}\\{file.name}", file.read_bytes())
-    rows = (f"{name}/{file.name},{name},{striped},{file.parts[-3]}" for file, name, striped in images)
+            archive.writestr(f"all\\{name}\\{file.name}", file.read_bytes())
+    rows = (f"all/{name}/{file.name},{name},{striped},{file.parts[-3]}" for file, name, striped in images)
     table = write("t.csv", "path,label,striped,split", *rows)
     assert described(load(table, images=tmp_path / "photos.zip")) == expected(images)
 

@@ -1,5 +1,7 @@
 """Boxes and masks: `--check` reads them as training will, on the upright image, or asks."""
 
+import json
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -163,8 +165,47 @@ def test_the_objects_of_one_image_are_rows_that_share_a_split(by, tmp_path, chec
     (tmp_path / "add.csv").write_text(f"path,label\n{dataset.paths[dataset.rows('train')[0]]},a")
     with pytest.raises(DataError, match="has several regions"):
         load(file, roi=columns, add=tmp_path / "add.csv")
+    row, header = dataset.rows("train")[-1], ";".join(["path", "label", *columns])
+    (tmp_path / "add.csv").write_text(f"{header}\n{dataset.paths[row]};{'ab'[row % 2]};{second}")
+    corrected = load(file, roi=columns, add=tmp_path / "add.csv")
+    assert np.flatnonzero(corrected.labels != dataset.labels).tolist() == [row]
     with pytest.raises(DataError, match="can't tell the regions of one image apart"):
         load(file, need_images=False, roi=columns)
+
+
+def test_several_objects_without_a_roi_are_asked_about(tmp_path, check):
+    photos(tmp_path, (40, 30))
+    file = table(tmp_path, EDGES, lambda n: [11, 12, 30, 21 + n])
+    assert READY in check(file)
+    file.write_text(file.read_text() + "\n0.png;b;no;12;13;20;20")
+    assert "Give the box's columns with --roi" in check(file)
+
+
+def test_an_added_image_brings_its_region(tmp_path):
+    photos(tmp_path, (40, 30))
+    file, fixes = table(tmp_path, ["mask"], lambda n: mask(tmp_path / "m.png")), tmp_path / "new/fixes.csv"
+    fixes.parent.mkdir()
+    Image.effect_mandelbrot((40, 30), (-2, -1, 1, 1), 9).save(fixes.with_name("1.png"))
+    fixes.write_text("path,label\n1.png,a")
+    with pytest.raises(DataError, match=r"is new, and has no region\. Give it as the data does, in 'mask'"):
+        load(file, roi="mask", add=fixes)
+    fixes.write_text(f"path,label,mask\n1.png,a,{mask(fixes.with_name('own.png'))[0]}")
+    assert load(file, roi="mask", add=fixes).images()[-1].roi == fixes.with_name("own.png")
+
+
+def test_label_studios_boxes_are_rows(tmp_path):
+    def results(box, label, x):
+        value = {"x": x, "y": 20, "width": 25, "height": 50, "rotation": 0, "rectanglelabels": [label]}
+        yield {"id": box, "type": "rectanglelabels", "from_name": "label", "value": value}
+        yield {"id": box, "type": "choices", "from_name": "side", "value": {"choices": [f"at {x}"]}}
+
+    photos(tmp_path)
+    result = [[*results("p", "ab"[n % 2], 25), *results("q", "ba"[n % 2], 75)] for n in range(ROWS)]
+    tasks = [{"data": {"image": f"{n}.png"}, "annotations": [{"result": result[n]}]} for n in range(ROWS)]
+    (tmp_path / "export.json").write_text(json.dumps(tasks))
+    dataset = load(tmp_path / "export.json", roi="box_xyxy")
+    assert kept(dataset) == {(100, 60, 200, 210), (300, 60, 400, 210)}
+    assert (dataset.labels[:4].tolist(), dataset.concepts[:2].tolist()) == ([0, 1, 1, 0], [[1, 0], [0, 1]])
 
 
 @pytest.fixture(scope="module")

@@ -1,5 +1,6 @@
 import csv
 import json
+import shutil
 
 import numpy as np
 import pytest
@@ -117,3 +118,11 @@ def test_mistakes(gcbm, old, signs, tmp_path):
     assert "is a folder" in gcbm("compare", old, old, "--out", tmp_path, code=2).err
     assert "not a bundle or a run" in gcbm("compare", old, tmp_path, signs, code=2).err
     assert "Give DATA" in gcbm("compare", old, "birds", code=2).err
+
+
+def test_a_lost_sensitivity_target_is_held_against_the_new_model(old, tmp_path):
+    ruled = shutil.copytree(old.with_name("run"), tmp_path / "ruled")
+    missed = min(gcbm_serve.evaluate(old)["per_class"], key=lambda one: one["sensitivity"])["name"]
+    gcbm_serve.calibrate(ruled, sensitivity={missed: 0.9})
+    assert gcbm_serve.compare(ruled, old, max_drop=100)["missed_sensitivities"] == {missed: 0.9}
+    assert gcbm_serve.compare(ruled, old, max_drop=100, sensitivity={missed: 0})["passed"]

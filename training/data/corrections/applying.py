@@ -10,7 +10,7 @@ from gcbm_serve.system.storage import sha256_if_any
 from gcbm_serve.tables.cells import Names
 from training.data.reading.concept_labels import ROUNDED_ONE
 from training.data.records.dataset import AddedLabel, padded
-from training.data.records.findings import Findings, count, some
+from training.data.records.findings import Findings, count, some, some_quoted
 from training.data.records.listing import LEFT_OUT, ConceptLabels, Entry, Listing, Request
 from training.data.splitting.duplicates import identical_files
 
@@ -29,7 +29,8 @@ def apply_corrections(
     An image is known by its content, so a copy under another name corrects the original. `reserved` names
     test images that the listing lacks.
     """
-    findings, regions = request.findings, listing.region_cells(request.settings.roi)
+    findings, roi = request.findings, request.settings.roi
+    regions, give_region = listing.region_cells(roi), f"Give it as the data does, in {some_quoted(roi)}."
     corrections = _with_known_classes(corrections, listing, findings)
     entries, labels = list(listing.entries), _with_room(listing.labels, len(corrections))
     by_class = _concepts_follow_class(listing)
@@ -52,15 +53,20 @@ def apply_corrections(
         if image in tested or (not rows and correction.group in tested_clusters):
             outcomes[image] = _TESTED
             continue
-        if len({regions[row] for row in rows if row < len(regions)}) > 1:
-            findings.reject(
-                origin, f"{correction.path} has several regions, and this could be for any of them."
-            )
-            continue
+        if len({regions[row] for row in rows}) > 1:
+            rows = [row for row in rows if regions[row] == correction.region]
+            if not rows:
+                findings.reject(origin, f"{correction.path} has several regions. {give_region}")
+                continue
         if not rows and correction.label:
+            # One that an earlier run took has its hash.
+            if roi and not (correction.region or correction.sha256):
+                findings.reject(origin, f"{correction.path} is new, and has no region. {give_region}")
+                continue
             rows.append(len(entries))
             split = split_of_cluster.get(correction.group, "train")
             entries.append(Entry(origin, correction.path, correction.label, split, correction.group))
+            regions.append(correction.region if len(correction.region) == len(roi) else ("",) * len(roi))
         for row in rows:
             if correction.label not in (None, entries[row].label):
                 entries[row] = entries[row]._replace(label=correction.label or "")
@@ -81,6 +87,8 @@ def apply_corrections(
         examples = some([image for image in outcomes if outcomes[image] == outcome], 3)
         findings.notes.append(f"{outcome.format(count(images, 'image'))}: {examples}")
     columns = {name: padded(cells, len(corrections), "") for name, cells in listing.columns.items()}
+    for position, name in enumerate(roi):
+        columns[Names(columns).find(name) or name][: len(regions)] = [cells[position] for cells in regions]
     corrected = Listing(listing.root, entries, labels, columns)
     return corrected.take([row for row, entry in enumerate(entries) if entry.label]), applied
 

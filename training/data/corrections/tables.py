@@ -11,6 +11,7 @@ from gcbm_serve.errors import DataError
 from gcbm_serve.tables import clean_path, open_table, roles
 from gcbm_serve.tables.cells import Names, fold, is_unknown
 from gcbm_serve.tables.concept_columns import ConceptColumns
+from gcbm_serve.tables.file_finder import is_file
 from gcbm_serve.tables.override_table import refuse_stray_classes
 from gcbm_serve.tables.points import POINTS_COLUMN, parse_points_cell
 from training.data.reading.column_kinds import is_bookkeeping
@@ -38,15 +39,18 @@ def read_corrections(file: Path, data: Listing, request: Request) -> dict[str, A
     usual = [name for name in roles.ANY_LABEL if as_concept(name) is None]
     label, cluster = sheet.find(settings.label_column, *usual), sheet.find(settings.group_by)
     pointed = sheet.find(POINTS_COLUMN)
-    others = [c for c in sheet.without(settings.ignore_columns) if c not in (image, label, cluster, pointed)]
+    roi = [column for column in map(sheet.find, settings.roi) if column]
+    jobs = (image, label, cluster, pointed, *roi)
+    others = [column for column in sheet.without(settings.ignore_columns) if column not in jobs]
     concepts = read_concept_labels(sheet, others, replace(request, schema=schema), complete=False)
     if label is None:
         refuse_stray_classes(table, ConceptColumns(schema), Names(data.classes))
     sheet.reject(image, {"": "the image's path is blank."})
     entries = list(map(Entry, sheet.origins, map(clean_path, image), repeat("")))
     paths = paths_in_data(entries, file.parent, data, request)
-    filled = _has_a_check(sheet, image, label, cluster)
+    filled = _has_a_check(sheet, image, label, cluster, *roi)
     labels, clusters, cells = (list(column or [None] * len(entries)) for column in (label, cluster, pointed))
+    regions = list(zip(*roi, strict=True)) if len(roi) == len(settings.roi) > 0 else [()] * len(entries)
     corrections = {}
     for row, (origin, path) in enumerate(zip(sheet.origins, paths, strict=True)):
         values = concepts.values[row]
@@ -59,10 +63,18 @@ def read_corrections(file: Path, data: Listing, request: Request) -> dict[str, A
                 concepts=checked,
                 points=parse_points_cell(cells[row] or ""),
                 group=fold(clusters[row] or ""),
+                region=_as_in_data(regions[row], file.parent, data),
             )
         except DataError as error:
             request.findings.reject(origin, str(error))
     return corrections
+
+
+def _as_in_data(region: tuple[str, ...], folder: Path, data: Listing) -> tuple[str, ...]:
+    """A mask's path starts from the table's folder."""
+    if len(region) == 1 and is_file(folder, mask := clean_path(region[0])):
+        return (data.name_of(folder / mask),)
+    return region if any(region) else ()
 
 
 def _has_a_check(sheet: Sheet, *no_concepts: Column | None) -> NDArray[np.bool_]:

@@ -7,6 +7,8 @@ import numpy as np
 
 from gcbm_serve.errors import quoted
 from gcbm_serve.records.concepts import SEPARATOR
+from gcbm_serve.tables.cells import Names
+from gcbm_serve.tables.roi_columns import box_columns
 from training.data.records.dataset import SPLITS, Dataset
 from training.data.records.findings import count, some, some_quoted
 from training.data.records.listing import LEFT_OUT, Listing, Request, rows_by
@@ -17,6 +19,14 @@ def check_ties(
 ) -> None:
     """Warn of copies with different classes, and of a cluster on two sides of the data's own split."""
     entries, regions = listing.entries, listing.region_cells(request.settings.roi)
+    boxes = box_columns(
+        name for name in listing.columns if not Names(request.settings.ignore_columns).find(name)
+    )
+    if boxes and not request.settings.roi and len(set(listing.paths)) < len(entries):
+        request.doubt(
+            f"Some images have several rows, and {some_quoted(boxes)} may say which object each is about. "
+            "Give the box's columns with --roi, or name them in --ignore-columns."
+        )
     for rows in copies:
         # An image may hold several objects, each with a region and a class of its own.
         for alike in rows_by((regions[row],) for row in rows):

@@ -103,7 +103,7 @@ def _checked(
         cause = " They would fit the images on their sides, but are for the upright image." * (turned == bad)
         request.block(
             f"{count(bad, 'region')} in {regions.columns} can't be used, which puts the others in doubt."
-            f"{cause} Mend the column, or remove those rows."
+            f"{cause} Mend the whole column."
         )
     return found
 

@@ -60,7 +60,9 @@ def read_source(source: Path, request: Request) -> Listing:
 
 def _unpacked(source: Path) -> Path:
     """The Hub keeps a dataset's Parquet files in its folder, or in one below, such as `data`."""
-    source = as_folder(source)
+    if (folder := as_folder(source)) != source:
+        inside = [one for one in folder.iterdir() if is_visible(one.name)]
+        source = inside[0] if len(inside) == 1 and inside[0].is_dir() else folder
     if holds_images(source):
         return with_image_files([source]) / source.name
     for pattern in ("*.parquet", "*/*.parquet"):

@@ -26,23 +26,25 @@ _CIRCUMSTANCES = (
 )
 # These say so only at the end of a name: `leaf age`, but not `age spots`.
 _ENDINGS = (
-    "age|approved|by|completed?|country|date|day|device|done|dpi|event|excluded?|format|gender|instrument|lab"
-    "|location|locked|lot|machine|month|owner|resolution|reviewed|sensor|sex|shift|site|source|station|status"
-    "|transect|validated|verified|version|ward|week|worker|year|(?:^|study |medical )cent(?:er|re)"
+    "age|approved|by|completed?|country|date|day|device|done|dpi|event|excluded?|format|gender|instance|lab"
+    "|location|locked|lot|machine|month|order|owner|resolution|reviewed|sensor|sex|shift|site|source|station|status"
+    "|instrument|transect|validated|verified|version|ward|week|worker|year|(?:^|study |medical )cent(?:er|re)"
     "|(?:access|annotation|form|grading|review|study|treatment|trial) (?:arm|group|phase|round|state)"
 )
-_CODE = r"(?: (?:id|name|no|number|code|type|group|\d+))*"
+_CODE = r"(?: ?id| (?:name|no|number|code|type|group|\d+))*"
 _RECORD = re.compile(rf"(?:.* )?(?:(?:{_PEOPLE}|{_CIRCUMSTANCES})s?(?: .*)?|(?:{_ENDINGS}){_CODE})")
 _RECORD_VALUE = re.compile(
     rf"(?:.* )?(?:{_PEOPLE}|{_CIRCUMSTANCES}|{_ENDINGS}|arm|batch) (?:\d+|[a-z])|dr .*"
 )
+_OF_A_BOX = ("difficult", "iscrowd", "occluded", "truncated")  # As PASCAL VOC and COCO flag one.
 _UNITS = "case|donor|individual|participant|patient|specimen|slide|study|subject|video"
 _UNIT = re.compile(rf"(?:.* )?(?:(?:{_UNITS}) ?(?:id|name|no|number|code)?|u?u?id|mrn)")
 _LEAST_UNITS = 4  # Fewer can't be dealt over three splits.
 
 
 def ask_about_records(concepts: Sequence[Column], request: Request) -> None:
-    if not request.settings.concept_columns and (found := list(filter(_is_of_the_record, concepts))):
+    found = [c for c in concepts if _is_of_the_record(c) or (request.settings.roi and c.folded in _OF_A_BOX)]
+    if found and not request.settings.concept_columns:
         request.doubt(
             f"{some(found, 50)} may describe the record, and not what the image shows. Name such columns in "
             "--ignore-columns. To keep them, list the concepts with --concept-columns."

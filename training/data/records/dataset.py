@@ -50,6 +50,8 @@ class AddedLabel(Record):
     """Where they saw a concept or group."""
     group: str = ""
     """Its cell in the column of `--group-by`."""
+    region: tuple[str, ...] = ()
+    """Its cells in the columns of `--roi`."""
     sha256: str | None = None
     """Of the image, once the correction is applied. None if there are only embeddings."""
 
@@ -76,7 +78,7 @@ class Dataset:
     groups: NDArray[np.str_] | None = None
     """`[N]`: the patient or lesion whose images stay in one split, or "". None if the data names none."""
     columns: Mapping[str, NDArray[np.object_]] = field(default_factory=dict)
-    """The cells of the table's columns, each `[N]`. They are "" for an image that a correction added."""
+    """The cells of the table's columns, each `[N]`. An image that a correction added has only a region."""
     roi: tuple[str, ...] = ()
     """Those of `columns` that give each image's region."""
     box_format: BoxFormat | None = None

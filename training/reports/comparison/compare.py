@@ -12,6 +12,8 @@ from gcbm_serve.records.concepts import ConceptSchema
 from gcbm_serve.records.contract import Floats
 from gcbm_serve.records.overrides import LEAVE_ALONE
 from gcbm_serve.system.storage import write_text
+from gcbm_serve.system.terminal import notice
+from training.calibration.fit import Goals
 from training.calibration.goals import parse_sensitivities
 from training.data import Dataset
 from training.metrics.concepts import attributes
@@ -42,8 +44,9 @@ def compare(options: CompareOptions) -> Comparison:
         raise SettingsError(f"{out} is a folder. Name a file for the comparison, such as compare.json.")
     reading = options.images, options.embeddings, options.encoder, options.config
     after = open_model(options.new, options.data, *reading)
-    least = parse_sensitivities(options.sensitivity, after.description.classes)
+    asked = parse_sensitivities(options.sensitivity, after.description.classes)
     before = open_model(options.old, after.data, *reading)
+    least = _lost_targets(before, after) | asked
     reader = next((model for model in (after, before) if model.on_own_data), after)
     dataset = testing_images(reader.read(united(before.description, after.description)), before, after)
     old, new = _Answers(before, dataset), _Answers(after, dataset)
@@ -51,6 +54,17 @@ def compare(options: CompareOptions) -> Comparison:
     if out:
         write_text(out, comparison.model_dump_json(indent=1) + "\n")
     return comparison
+
+
+def _lost_targets(old: OpenedModel, new: OpenedModel) -> dict[str, float]:
+    """Dropping one raises accuracy, so the new model must find as much of that class without it."""
+    before, after = (
+        Goals.of(one.description.calibration).among(new.description.classes) for one in (old, new)
+    )
+    lost = {name: goal for name, goal in before.sensitivity.items() if name not in after.sensitivity}
+    for name, goal in lost.items():
+        notice(f"{new.name} lacks the sensitivity target of {old.name}: {goal:g} for {name}.")
+    return lost
 
 
 class _Answers:
