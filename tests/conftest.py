@@ -71,10 +71,10 @@ def pytest_runtest_makereport(call):
 
 
 @pytest.fixture(scope="session", autouse=True)
-def private_cache(tmp_path_factory):
-    """Tests neither read nor fill the user's cache."""
+def private_cache(made_once):
+    """Tests neither read nor fill the user's cache. The workers share one, for its packaged models."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("GCBM_CACHE", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("GCBM_CACHE", str(made_once("cache", lambda folder: None)))
         yield
 
 

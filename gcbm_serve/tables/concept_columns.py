@@ -8,6 +8,8 @@ from gcbm_serve.records.concepts import SEPARATOR, ConceptSchema, Group
 from gcbm_serve.tables.cells import Names, fold, is_unknown, parse_number, parse_probability
 from gcbm_serve.tables.several_values import known_values
 
+_NOTES = ("note", "comment", "remark")
+
 
 class ConceptColumns(Names):
     """A column is named as a concept and holds probabilities, or as a group and holds its values."""
@@ -22,6 +24,8 @@ class ConceptColumns(Names):
 
     def resembles(self, column: str) -> bool:
         """Whether `column` looks like a misspelt concept, and not like something else altogether."""
+        if fold(column).removesuffix("s") in _NOTES:  # `Remarks` is no misspelt `marks`.
+            return False
         return SEPARATOR in column or bool(get_close_matches(fold(column), self._folded, 1, 0.75))
 
     def overrides(self, name: str, cell: str) -> dict[str, float | str]:

@@ -44,3 +44,27 @@ def test_blank_leaves_alone_and_spelling_is_the_schemas(capsys):
 def test_refusals_name_the_row_and_the_cause(text, cause):
     with pytest.raises(DataError, match=cause):
         read(text)
+
+
+def test_a_column_of_remarks_is_no_misspelt_concept(tmp_path):
+    (tmp_path / "t.csv").write_text("path,marks,Remarks\na.jpg,yes,blurred")
+    (row,) = read_override_table(tmp_path / "t.csv", ConceptSchema(concepts=("marks",)))
+    assert row.overrides == {"marks": 1}
+
+
+@pytest.mark.parametrize(
+    ("column", "cell", "cause"),
+    [
+        ("label", "feline", "holds no class of the model"),
+        ("diagnosis", "1", "holds no class of the model"),
+        ("my verdict", "cat", "holds classes"),
+    ],
+)
+def test_peoples_classes_are_never_left_out(column, cell, cause, tmp_path):
+    (tmp_path / "t.csv").write_text(f"path,marks,{column}\na.jpg,yes,{cell}")
+    with pytest.raises(DataError, match=cause):
+        list(
+            read_override_table(
+                tmp_path / "t.csv", ConceptSchema(concepts=("marks",)), classes=["cat", "dog"]
+            )
+        )

@@ -67,7 +67,8 @@ def check_dataset(
     """
     request = Request(settings, findings or Findings(), needs_images=need_images)
     dataset = _examine(source, request, seed, previous_run)
-    _report(request, in_full=True, then=lambda: "train" in dataset.splits and go_on(dataset))
+    is_usable = "train" in dataset.splits and dataset.schema.concepts
+    _report(request, in_full=True, then=lambda: is_usable and go_on(dataset))
     notice("The data is ready for training.")
 
 
