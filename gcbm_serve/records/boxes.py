@@ -33,4 +33,4 @@ class Box(NamedTuple):
         edges = left, top, left + width, top + height
         # Fractions that were rounded may add up to over 1, which would make pixels of them.
         are_fractions = box_format == "percent" or max(numbers) <= 1
-        return cls(*(min(edge, 1) if are_fractions else edge for edge in edges))
+        return cls(*(min(edge, 1.0) if are_fractions else edge for edge in edges))
