@@ -173,7 +173,8 @@ def test_a_comparison_gates_on_a_sensitivity_and_names_a_collapse(ruled, bundle,
     said = gcbm("compare", bundle, ruled, "--max-drop", 100, "--sensitivity", "flawed=0.7", code=1).out
     assert "flawed has collapsed" in said
     assert "below the 70.0% asked for" in said
-    assert gcbm_serve.compare(ruled, bundle, max_drop=100, sensitivity={"flawed": 0.7})["passed"]
+    asked = {"flawed": 0.7, "sound": 0}  # The old model's own target would count too.
+    assert gcbm_serve.compare(ruled, bundle, max_drop=100, sensitivity=asked)["passed"]
 
 
 @pytest.mark.parametrize(
