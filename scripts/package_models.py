@@ -14,6 +14,7 @@ import typer
 import gcbm_serve
 from gcbm_serve.bundle.artifacts import CARD_FILE, PACKAGED, RUN
 from gcbm_serve.records.calibration import UNCALIBRATED
+from gcbm_serve.records.weighing import Weighing
 from training.calibration.calibrate import calibrate
 from training.calibration.fit import Goals
 from training.calibration.refit import answered, blank_states
@@ -48,9 +49,15 @@ def _measured_anew(name: str, data: Path, embeddings: Path | None) -> RunIndex:
     dataset = load_dataset(data, index.settings.data, index.settings.seed, need_images=False)
     train, val, test = (dataset.take(dataset.rows(split)) for split in SPLITS)
     validation, goals = model.answers(val), Goals.of(index.calibration)
-    index = index.model_copy(update={"calibration": UNCALIBRATED, "weighs": False})
+    index = index.model_copy(update={"calibration": UNCALIBRATED, "weighing": Weighing()})
     index = calibrate(
-        index, validation, val, goals, answered(model, train), blanks=partial(blank_states, model)
+        index,
+        validation,
+        val,
+        goals,
+        answered(model, train),
+        blanks=partial(blank_states, model),
+        settings=index.settings,
     )
     measures = {
         "metrics": summarise(model.answers(test), test, index.calibration),

@@ -1,19 +1,25 @@
 """`gcbm calibrate`. It replaces a run or a bundle as a whole, so that its files always agree."""
 
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
 from export.bundle.equipping import equip
+from gcbm_serve.backends.head import Head
 from gcbm_serve.backends.self_test import example_of
-from gcbm_serve.bundle.artifacts import BUNDLE, locate, packaged_runs
+from gcbm_serve.bundle.artifacts import BUNDLE, Kind, locate, packaged_runs
 from gcbm_serve.bundle.engines import engine_folders
 from gcbm_serve.bundle.manifest import AnyIndex, Manifest
 from gcbm_serve.bundle.model_store import check_not_stored
 from gcbm_serve.bundle.opening import Bundle
+from gcbm_serve.decision.rule import Rule
+from gcbm_serve.decision.track_records import described
 from gcbm_serve.errors import OutputError, SettingsError
 from gcbm_serve.options.export import CalibrateOptions
-from gcbm_serve.records.trust import Weighing
+from gcbm_serve.records.calibration import offsets
+from gcbm_serve.records.contract import HEAD_FILE
+from gcbm_serve.records.trust import ANYONE, TrackRecord
 from gcbm_serve.system.entry_points import call
 from gcbm_serve.system.folders import copy_into, replacing
 from gcbm_serve.system.storage import StrPath
@@ -45,10 +51,10 @@ def recalibrate(options: CalibrateOptions) -> AnyIndex:
         kind.verify(folder, before.files, required=())
         goals = Goals.of(before.calibration)
         targets = {**goals.sensitivity, **parse_sensitivities(options.sensitivity, before.classes)}
-        goals = Goals(
-            target_accuracy or goals.accuracy, {name: goal for name, goal in targets.items() if goal}
-        )
-        to_equip = not before.weighs and (answers or (not target_accuracy and _knows_its_data(model)))
+        targets = {name: goal for name, goal in targets.items() if goal}
+        goals = replace(goals, accuracy=target_accuracy or goals.accuracy, sensitivity=targets)
+        is_unfitted = before.weighing.profiles is None
+        to_equip = is_unfitted and (answers or not target_accuracy) and _knows_its_data(model)
         if any(where) or to_equip or not can_retarget(before.calibration, goals):
             from training.calibration.refit import recalibrated  # Only this way needs PyTorch, which is slow.
             from training.runs.opened import open_model
@@ -57,7 +63,9 @@ def recalibrate(options: CalibrateOptions) -> AnyIndex:
         else:
             index = retargeted(before, goals)
         if answers:
-            index = index.model_copy(update={"weighing": _learned(index, Path(answers))})
+            index = index.model_copy(
+                update={"reviewers": _learned(_rule(kind, folder, index), Path(answers))}
+            )
         index = without_stale_metrics(index, before.calibration)
         copy_into(staged, folder)
         if kind is BUNDLE:
@@ -67,23 +75,34 @@ def recalibrate(options: CalibrateOptions) -> AnyIndex:
 
 
 def _with_graphs(staged: Path, before: AnyIndex, index: AnyIndex) -> AnyIndex:
-    """Write the graphs, which hold the weighing and the temperature, and the test image's answer."""
+    """Write the graphs, which hold the rule, and the test image's answer."""
     bundle = Bundle(staged, Manifest.model_validate(index.model_dump()))
-    example_of(bundle).write(staged, index)
-    if engine_folders(bundle) and (before.weighing, before.temperature) != (
-        index.weighing,
-        index.temperature,
-    ):
+    example = example_of(bundle)
+    example.write(staged, index, _rule(BUNDLE, staged, index).apply(example.outputs, trust=index.trust))
+    if engine_folders(bundle) and _in_graphs(before) != _in_graphs(index):
         notice("If your own program runs one of its engines, repeat gcbm build-engine.")
     return index.model_copy(update=equip(bundle))
 
 
-def _learned(model: AnyIndex, answers: Path) -> Weighing:
+def _in_graphs(model: AnyIndex) -> tuple[object, ...]:
+    leanings = offsets(model.calibration.rule, len(model.classes)).tolist()
+    return model.weighing, model.track_record(None), model.temperature, leanings
+
+
+def _rule(kind: Kind, folder: Path, index: AnyIndex) -> Rule:
+    if kind is BUNDLE:
+        return Rule(index, Head(folder / HEAD_FILE))
+    from training.runs.run import open_run
+
+    return Rule(index, open_run(folder).head)
+
+
+def _learned(rule: Rule, answers: Path) -> dict[str, TrackRecord]:
     if answers.suffix.lower() not in _STORE_SUFFIXES:
-        return with_answers(model, answers)
+        return with_answers(rule, answers)
     with TemporaryDirectory() as folder:
         call("feedback", answers, table := Path(folder, f"{answers.name}.csv"))
-        return with_answers(model, table)
+        return with_answers(rule, table)
 
 
 def _knows_its_data(model: StrPath) -> bool:
@@ -105,4 +124,9 @@ def summary(model: AnyIndex) -> dict[str, Any]:
         "rule": [leaning.model_dump() for leaning in model.calibration.rule],
         "trust": model.trust,
         "reliability": reliabilities(model),
+        "reviewers": {
+            name: described(name, record).model_dump(exclude={"name"})
+            for name, record in model.reviewers.items()
+            if name != ANYONE
+        },
     }

@@ -1,4 +1,4 @@
-"""Writing a bundle's graphs from its parts, so that they weigh answers as its manifest says."""
+"""Writing a bundle's graphs from its parts, so that they hold the rule of its manifest."""
 
 import hashlib
 from collections.abc import Iterator
@@ -31,7 +31,7 @@ def write_graphs(parts: ModelParts, manifest: Manifest, folder: Path) -> dict[st
 
 
 def plain_hashes(parts: ModelParts) -> dict[str, str]:
-    """Of each graph without the weighing. They are taken once, at export, so no calibration changes them."""
+    """Of each graph without the rule. They are taken once, at export, so no calibration changes them."""
     return {file: hashlib.sha256(serialized(graph)).hexdigest() for file, graph in _graphs(parts, None)}
 
 
@@ -41,5 +41,5 @@ def _graphs(parts: ModelParts, manifest: Manifest | None) -> Iterator[tuple[str,
         if PurePosixPath(file).name == MODEL_FILE:
             yield PurePosixPath(file).with_name(HEAD_FILE).as_posix(), head
             yield file, model_graph(encoder, parts.head, manifest)
-        else:  # TensorRT's form gets the weighing when an engine is built from it.
+        else:  # TensorRT's form gets the rule when an engine is built from it.
             yield file, model_graph(encoder, parts.head)

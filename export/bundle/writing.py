@@ -11,21 +11,22 @@ from torch import nn
 from export.bundle.equipping import plain_hashes, write_graphs
 from export.checks.fidelity import LIMITS, Tolerances
 from export.checks.images import ExportImages, read_sample, shuffled_files, synthetic_sample
-from export.checks.parity import BATCH_SIZES, check_parity, check_weighing
-from export.graph.parts import HeadPart, ModelParts
+from export.checks.parity import BATCH_SIZES, check_parity, check_rule
+from export.graph.parts import ModelParts
 from export.graph.tracing import PixelsToState, trace_encoder, trace_head
 from export.precision.variants import checked_variants
+from gcbm_serve.backends import open_backend
 from gcbm_serve.backends.head import Head
-from gcbm_serve.backends.self_test import example_of
+from gcbm_serve.backends.self_test import drawn_example
 from gcbm_serve.bundle.artifacts import BUNDLE, CARD_FILE
 from gcbm_serve.bundle.manifest import Fidelity, Manifest, ModelDescription, Parity, Provenance
 from gcbm_serve.bundle.opening import Bundle
+from gcbm_serve.decision.rule import Rule
 from gcbm_serve.errors import DataError, SettingsError
 from gcbm_serve.options.export import ExportOptions
 from gcbm_serve.records.contract import HEAD_FILE, MODEL_FILE
 from gcbm_serve.system.terminal import notice
 from training.calibration.goals import inheriting
-from training.models.inference import TorchHead
 from training.runs.card import card_of
 from training.runs.held_out import checking_files
 from training.runs.run import Run, now, open_run, versions
@@ -101,7 +102,7 @@ def export_run(options: ExportOptions, out: Path) -> Path:
 def checked_stage(
     run: Run,
     encoder: nn.Module,
-    head: HeadPart,
+    head: ir.Graph,
     images: ExportImages,
     limits: Tolerances | None,
     adapter: nn.Module | None = None,
@@ -121,9 +122,10 @@ def write_bundle(
     manifest = manifest.model_copy(update=write_graphs(parts, manifest, folder))
     BUNDLE.write_index(folder, manifest)
     (folder / CARD_FILE).write_text(card_of(run) + added_to_card, encoding="utf-8")
-    example = example_of(Bundle(folder, manifest))
-    check_weighing(Head(folder / HEAD_FILE), TorchHead(run.model, manifest), manifest, example.outputs.state)
-    example.write(folder, manifest)
+    backend, rule = open_backend("cpu", Bundle(folder, manifest)), Rule(manifest, run.head)
+    example = drawn_example(manifest, backend)
+    check_rule(backend, Head(folder / HEAD_FILE), rule, manifest.preprocessing(example.image)[None])
+    example.write(folder, manifest, rule.apply(example.outputs, trust=manifest.trust))
 
 
 def _limits(options: ExportOptions) -> Tolerances | None:

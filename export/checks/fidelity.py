@@ -1,6 +1,6 @@
 """How far one way of running a model strays from another, and how far it may."""
 
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -12,9 +12,19 @@ from gcbm_serve.backends.self_test import head_objection, reference_session
 from gcbm_serve.bundle.engines import source_graph
 from gcbm_serve.bundle.manifest import Fidelity
 from gcbm_serve.bundle.opening import Bundle
+from gcbm_serve.decision.rule import Rule
 from gcbm_serve.images.preprocessing import Pixels
 from gcbm_serve.records.concepts import ConceptSchema
-from gcbm_serve.records.contract import HEAD_FILE, MODEL_FILE, PIXELS, STATE, Floats, Outputs
+from gcbm_serve.records.contract import (
+    HEAD_FILE,
+    HEAD_OUTPUTS,
+    MODEL_FILE,
+    PIXELS,
+    PLAIN_OUTPUTS,
+    STATE,
+    Floats,
+    Outputs,
+)
 from gcbm_serve.records.overrides import LEAVE_ALONE
 from gcbm_serve.records.trust import AUTO, Trust
 from gcbm_serve.system.terminal import tracked
@@ -57,11 +67,11 @@ def states_of(session: Any, pixels: Pixels, description: str) -> Floats:
     )
 
 
-def compare(found: Floats, expected: Floats, head: Head, schema: ConceptSchema, synthetic: bool) -> Fidelity:
+def compare(found: Floats, expected: Floats, rule: Rule, synthetic: bool) -> Fidelity:
     """Compare the answers that two sets of states `[N, S]` lead to, without overrides and with."""
-    overrides = random_overrides(schema, len(expected), np.random.default_rng(0))
-    ours, theirs = head(found), head(expected)
-    ours_corrected, theirs_corrected = head(found, overrides), head(expected, overrides)
+    overrides = random_overrides(rule.model, len(expected), np.random.default_rng(0))
+    ours, theirs = rule(found), rule(expected)
+    ours_corrected, theirs_corrected = rule(found, overrides), rule(expected, overrides)
     our_effect = np.exp(ours_corrected.class_log_probs()) - np.exp(ours.class_log_probs())
     their_effect = np.exp(theirs_corrected.class_log_probs()) - np.exp(theirs.class_log_probs())
     drift = np.abs(ours.concept_probs - theirs.concept_probs)
@@ -85,7 +95,7 @@ def random_overrides(schema: ConceptSchema, rows: int, rng: np.random.Generator)
 
 
 def _agreement(ours: Outputs, theirs: Outputs) -> float:
-    return float(np.mean(ours.winners() == theirs.winners()))
+    return float(np.mean(ours.labels == theirs.labels))
 
 
 def check_backend(
@@ -95,24 +105,27 @@ def check_backend(
     subject: str,
     advice: str,
     precision: str | None = None,
-    weighs: bool = True,
+    corrects: Literal["as the rule", "as head.onnx"] | None = "as the rule",
 ) -> Fidelity:
     """Raise `GateError` if `backend` strays from the CPU's further than `precision`, or the bundle's, may.
 
-    If it `weighs`, it must do that as the bundle does now.
+    Unless it `corrects` nothing, it is tried with overrides too.
     """
     manifest, head, rng = stage.manifest, Head(stage.folder / HEAD_FILE), np.random.default_rng(0)
-    trusts = _TRUSTS if weighs and manifest.weighs else _TRUSTS[:1]
-    states = []
+    rule, states = Rule(manifest, head), []
+    reference, names = (
+        rule if corrects == "as the rule" else head,
+        HEAD_OUTPUTS if corrects else PLAIN_OUTPUTS,
+    )
     for batch in filter(len, np.split(sample.pixels, _SPLITS)):
         override = random_overrides(manifest, len(batch), rng)
-        for given, trust in [(None, trusts[0]), *((override, trust) for trust in trusts)]:
+        for given, trust in [(None, _TRUSTS[0]), *((override, trust) for trust in _TRUSTS if corrects)]:
             found = backend.run(batch, given, trust)
-            if objection := head_objection(found, head(found.state, given, trust)):
+            if objection := head_objection(found, reference(found.state, given, trust), manifest, names):
                 raise GateError(f"{subject} is refused: {objection}. {advice}")
         states.append(found.state)
     graph = source_graph(stage) if backend.name == "tensorrt" else MODEL_FILE
     expected = states_of(reference_session(stage.graphs / graph), sample.pixels, "Checking")
-    fidelity = compare(np.concatenate(states), expected, head, manifest, sample.synthetic)
+    fidelity = compare(np.concatenate(states), expected, rule, sample.synthetic)
     _BACKEND_LIMITS[precision or manifest.precision].enforce(fidelity, subject, advice)
     return fidelity

@@ -4,58 +4,44 @@ All else in a bundle's graphs follows from its manifest. The parts are cut out a
 same names in every format, so graphs can be composed anew from a bundle alone.
 """
 
-from collections.abc import Mapping
 from typing import NamedTuple
 
+import numpy as np
 import onnx_ir as ir
 
-from export.graph.composing import BATCH, declare, row_shape
+from export.graph.composing import BATCH, call, compose, declare, for_each_row, row_shape
 from gcbm_serve.bundle.opening import Bundle
 from gcbm_serve.errors import ExportError
-from gcbm_serve.records.contract import (
-    EXPLAINED,
-    HEAD_FILE,
-    HEAD_OUTPUTS,
-    MAPS,
-    MODEL_FILE,
-    OVERRIDE,
-    PIXELS,
-    STATE,
-)
+from gcbm_serve.records.contract import HEAD_FILE, MAPS, MODEL_FILE, PIXELS, PLAIN_OUTPUTS, STATE, Array
+from gcbm_serve.records.overrides import LEAVE_ALONE
 
 FEATURES = "encoder/features"
 """Where the pretrained encoder ends, and the layers that read concepts begin."""
-ROW_OVERRIDES = "head/concept_override"
-"""The overrides as the head takes them, with a row for each state."""
-TRUSTED = {name: f"trust/trusted/{name}" for name in HEAD_OUTPUTS}
-"""The head's outputs in a graph that goes on to weigh them."""
-
-_Ends = Mapping[ir.Value, ir.Value]
-"""The tensors at which a graph is cut, and what the part declares each as."""
+READINGS = {name: f"trust/trusted/{name}" for name in PLAIN_OUTPUTS}
+"""The head's own outputs, in a graph that goes on to the rule."""
+_ROW_OVERRIDES = "head/concept_override"
+"""Up to format 3, the head itself took the overrides here."""
 
 
-class HeadPart(NamedTuple):
-    classify: ir.Graph
-    """From `state` and `concept_override` to `class_logits` and `concept_probs`."""
-    explain: ir.Graph
-    """From those inputs and `explained_class` to its `contributions` and `bias`."""
+def head_part(graph: ir.Graph) -> ir.Graph:
+    """From `state` to `class_logits` and `concept_probs`, as the image alone gives them."""
+    values = ir.convenience.create_value_mapping(graph, include_subgraphs=False)
+    inputs = [name for name in (STATE, _ROW_OVERRIDES) if name in values]
+    ends = [READINGS[name] if READINGS[name] in values else name for name in PLAIN_OUTPUTS]
+    outputs = [declare(name, np.float32, [BATCH, *row_shape(values[name])]) for name in PLAIN_OUTPUTS]
+    try:
+        part = ir.convenience.extract(graph, inputs, ends)
+    except ValueError as error:
+        raise ExportError(
+            "This head is not as gcbm export wrote it, so its graphs can't be made anew."
+        ) from error
 
-    @classmethod
-    def of(cls, graph: ir.Graph) -> "HeadPart":
-        values = ir.convenience.create_value_mapping(graph, include_subgraphs=False)
-        outputs = [(values.get(TRUSTED[name], values[name]), values[name]) for name in HEAD_OUTPUTS]
-        choices = [node for node in outputs[0][0].consumers() if node.op_type == "ArgMax"]
-        if len(choices) != 1 or ROW_OVERRIDES not in values:
-            raise ExportError("This head is not as gcbm export wrote it, so its graphs can't be made anew.")
-        (explained,) = choices[0].outputs
-        if EXPLAINED in values:  # The next node chooses between the winner and that input.
-            (explained,) = explained.consumers()[0].outputs
-        override = declare(OVERRIDE, "float32", [BATCH, *row_shape(values["concept_probs"])])
-        inputs = {values[STATE]: values[STATE], values[ROW_OVERRIDES]: override}
-        return cls(
-            _cut(graph, inputs, dict(outputs[:2])),
-            _cut(graph, inputs | {explained: declare(EXPLAINED, "int64", [BATCH])}, dict(outputs[2:])),
-        )
+    def read(state: Array) -> dict[str, Array]:
+        nothing = for_each_row(np.float32(LEAVE_ALONE), state, *row_shape(outputs[1]))
+        found = call(part, **{STATE: state, _ROW_OVERRIDES: nothing})
+        return dict(zip(PLAIN_OUTPUTS, found.values(), strict=True))
+
+    return compose(read, [values[STATE]], outputs)
 
 
 def encoder_part(graph: ir.Graph) -> ir.Graph:
@@ -72,7 +58,7 @@ def backbone_of(encoder: ir.Graph) -> set[str | None]:
 
 
 class ModelParts(NamedTuple):
-    head: HeadPart
+    head: ir.Graph
     encoders: dict[str, ir.Graph]
     """By the path in the bundle of the graph that holds each."""
 
@@ -80,14 +66,5 @@ class ModelParts(NamedTuple):
     def read(cls, bundle: Bundle, *files: str) -> "ModelParts":
         """The encoders are those of the `files`, or else of each stage's `model.onnx`."""
         files = files or tuple(stage.listed(MODEL_FILE) for stage in bundle.stages())
-        head = HeadPart.of(ir.load(bundle.folder / HEAD_FILE).graph)
+        head = head_part(ir.load(bundle.folder / HEAD_FILE).graph)
         return cls(head, {file: encoder_part(ir.load(bundle.folder / file).graph) for file in files})
-
-
-def _cut(graph: ir.Graph, inputs: _Ends, outputs: _Ends) -> ir.Graph:
-    part = ir.convenience.extract(graph, list(inputs), list(outputs))
-    for value, declared in zip(
-        [*part.inputs, *part.outputs], [*inputs.values(), *outputs.values()], strict=True
-    ):
-        value.name, value.type, value.shape = declared.name, declared.type, declared.shape
-    return part

@@ -1,4 +1,4 @@
-"""From PyTorch modules to a model's two parts: pixels to state, and state to answers."""
+"""From PyTorch modules to a model's two parts: pixels to state, and state to what the image says."""
 
 import logging
 import warnings
@@ -13,9 +13,9 @@ from torch import Tensor, nn
 from export.graph.attention import drop_idle_masks
 from export.graph.composing import BATCH, OPSET
 from export.graph.lean_vit import lean
-from export.graph.parts import FEATURES, ROW_OVERRIDES, HeadPart, encoder_part
+from export.graph.parts import FEATURES, encoder_part, head_part
 from gcbm_serve.errors import ExportError, first_line
-from gcbm_serve.records.contract import HEAD_OUTPUTS, MAPS, PIXELS, STATE
+from gcbm_serve.records.contract import MAPS, PIXELS, PLAIN_OUTPUTS, STATE
 from training.runs.run import Run
 
 
@@ -70,10 +70,9 @@ def trace_encoder(encoder: nn.Module, run: Run, adapter: nn.Module | None = None
     return encoder_part(model.graph)
 
 
-def trace_head(run: Run) -> HeadPart:
-    sizes = {STATE: run.index.state_size, ROW_OVERRIDES: len(run.index.concepts)}
-    inputs = {name: torch.zeros(2, size) for name, size in sizes.items()}
-    return HeadPart.of(ir.from_proto(_trace(_Method(run.model, "forward"), inputs, HEAD_OUTPUTS)).graph)
+def trace_head(run: Run) -> ir.Graph:
+    inputs = {STATE: torch.zeros(2, run.index.state_size)}
+    return head_part(ir.from_proto(_trace(_Method(run.model, "forward"), inputs, PLAIN_OUTPUTS)).graph)
 
 
 def _trace(module: nn.Module, inputs: dict[str, Tensor], outputs: Sequence[str]) -> onnx.ModelProto:

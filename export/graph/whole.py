@@ -6,8 +6,8 @@ import numpy as np
 import onnx_ir as ir
 
 from export.graph.composing import BATCH, Tensors, branch, call, compose, declare
-from export.graph.model import head_graph, model_graph
-from export.graph.parts import FEATURES, HeadPart, ModelParts
+from export.graph.model import model_graph
+from export.graph.parts import FEATURES, ModelParts
 from export.graph.symbols import constant, op
 from gcbm_serve.backends.cascade import sureness
 from gcbm_serve.bundle.manifest import Manifest
@@ -51,14 +51,14 @@ def assessed(graph: ir.Graph, manifest: Manifest) -> ir.Graph:
     )
 
 
-def _cascade(first: ir.Graph, main: ir.Graph, head: HeadPart, threshold: float) -> ir.Graph:
+def _cascade(first: ir.Graph, main: ir.Graph, head: ir.Graph, threshold: float) -> ir.Graph:
     """Two encoders as one. As in `CascadeBackend`, NaN goes on to the second."""
     outputs = [value for value in main.outputs if value.name != FEATURES]
-    names, plain_head = [str(value.name) for value in outputs], head_graph(head)
+    names = [str(value.name) for value in outputs]
 
     def encode(pixels: Array) -> Tensors:
         quick = call(first, pixels=pixels)
-        unsure = ~(sureness(Outputs.of(quick | call(plain_head, state=quick[STATE]))) >= threshold)
+        unsure = ~(sureness(Outputs.of(quick | call(head, state=quick[STATE]))) >= threshold)
 
         def mixed() -> list[Array]:
             better = call(main, pixels=np.compress(unsure, pixels, axis=0))

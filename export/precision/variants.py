@@ -7,15 +7,12 @@ import onnx_ir as ir
 from export.checks.fidelity import Tolerances, compare, states_of
 from export.checks.images import ExportImages
 from export.graph.composing import serialized
-from export.graph.model import head_graph, model_graph
-from export.graph.parts import HeadPart
+from export.graph.model import model_graph, rule_of
 from export.precision.half import to_half
 from export.precision.int8 import FOR_CPU, FOR_TENSORRT, measure_ranges, to_int8
-from gcbm_serve.backends.head import Head
 from gcbm_serve.backends.self_test import reference_session
 from gcbm_serve.bundle.engines import TENSORRT_GRAPH_FILE
-from gcbm_serve.bundle.manifest import Fidelity
-from gcbm_serve.records.concepts import ConceptSchema
+from gcbm_serve.bundle.manifest import Fidelity, ModelDescription
 from gcbm_serve.records.contract import MODEL_FILE, Floats
 from gcbm_serve.system.terminal import notice
 
@@ -23,7 +20,7 @@ _ADVICE = "No bundle was written. Use a higher --precision."
 
 
 def checked_variants(
-    encoder: ir.Graph, head: HeadPart, schema: ConceptSchema, images: ExportImages, limits: Tolerances
+    encoder: ir.Graph, head: ir.Graph, model: ModelDescription, images: ExportImages, limits: Tolerances
 ) -> tuple[dict[str, ir.Graph], dict[str, Fidelity]]:
     """The encoder of each file, and its fidelity. They are int8 if there is a calibration, else fp16."""
     if images.calibration is None:
@@ -39,11 +36,11 @@ def checked_variants(
         session = reference_session(Path(file), serialized(model_graph(part, head)))
         return states_of(session, images.check.pixels, description)
 
-    answer, measured = Head(serialized(head_graph(head))), {}
+    rule, measured = rule_of(head, model), {}
     expected = states(encoder, MODEL_FILE, "Running fp32")
     for file, variant in variants.items():
         found = states(variant, file, f"Measuring {file}")
-        measured[file] = compare(found, expected, answer, schema, images.check.synthetic)
+        measured[file] = compare(found, expected, rule, images.check.synthetic)
         limits.enforce(measured[file], f"In this precision, {file}", _ADVICE)
         notice(f"{file} against fp32: {measured[file]}.")
     return variants, measured

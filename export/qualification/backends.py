@@ -77,8 +77,11 @@ def try_backend(name: str, folder: Path, images: Path | None) -> Result:
         for stage in bundle.stages():
             alone = open_stage(name, stage) if bundle.manifest.cascade else backend
             # An engine's weighing is checked as it is built. The bundle may have been calibrated since.
-            subject, weighs = f"The {name} backend", name != "tensorrt"
-            checks.append(check_backend(alone, stage, sample, subject, ADVICE, weighs=weighs))
+            # An engine may be older than the bundle's last calibration.
+            corrects: Any = None if name == "tensorrt" else "as head.onnx"
+            checks.append(
+                check_backend(alone, stage, sample, f"The {name} backend", ADVICE, corrects=corrects)
+            )
         worst = max(checks, key=lambda fidelity: fidelity.concept_drift)
         timing = time_backend(backend, sample.pixels)
         if on_gpu := name not in ON_CPU:

@@ -24,8 +24,7 @@ from gcbm_serve.api import calibrate, train
 from gcbm_serve.bundle.opening import open_bundle
 from gcbm_serve.images.preprocessing import Pixels
 from gcbm_serve.options.export import ExportOptions
-from gcbm_serve.records.contract import MODEL_FILE, MODEL_OUTPUTS, Floats, Outputs
-from gcbm_serve.records.overrides import LEAVE_ALONE
+from gcbm_serve.records.contract import MODEL_FILE, PLAIN_OUTPUTS, STATE, Floats, Outputs
 from gcbm_serve.records.trust import Trust
 from training.encoders.device import best_device
 from training.runs.run import open_run
@@ -84,7 +83,7 @@ def try_pytorch(run: Path, folder: Path, images: Path | None, precision: str, co
     bundle, backend = open_bundle(folder), _PyTorchBackend(run, precision == "fp16", compiled)
     sample = bundle_sample(bundle, images)
     with torch.compiler.set_stance("force_eager"):  # Or each of the check's batch sizes would be compiled.
-        fidelity = check_backend(backend, bundle, sample, "PyTorch", ADVICE, precision, weighs=False)
+        fidelity = check_backend(backend, bundle, sample, "PyTorch", ADVICE, precision, corrects=None)
     return Result(on_gpu=on_gpu, fidelity=fidelity, timing=time_backend(backend, sample.pixels))
 
 
@@ -95,25 +94,23 @@ class _PyTorchBackend:
         opened, self._device, self._half = open_run(run), best_device(), half
         self.batch_size = 16 if self._device.type == "cuda" else 2
         self._module = PixelsToState(opened.encoder(), opened).eval().to(self._device)
-        self._untouched = np.full((1, len(opened.index.concepts)), LEAVE_ALONE, np.float32)
         self._answer = torch.compile(
             self._forward, mode="reduce-overhead", dynamic=False, disable=not compiled
         )
 
     @torch.no_grad()
     def run(self, pixels: Pixels, override: Floats | None = None, trust: Trust = 1) -> Outputs:
-        assert trust == 1
-        inputs = (pixels, self._untouched if override is None else override)
-        outputs = self._answer(*(torch.from_numpy(array).to(self._device) for array in inputs))
-        return Outputs.of(
-            {name: each.cpu().numpy() for name, each in zip(MODEL_OUTPUTS, outputs, strict=True)}
+        assert override is None
+        outputs = zip(
+            (*PLAIN_OUTPUTS, STATE), self._answer(torch.from_numpy(pixels).to(self._device)), strict=True
         )
+        return Outputs.of({name: each.cpu().numpy() for name, each in outputs})
 
-    def _forward(self, pixels: Tensor, override: Tensor) -> tuple[Tensor, ...]:
+    def _forward(self, pixels: Tensor) -> tuple[Tensor, ...]:
         with torch.autocast(self._device.type, torch.float16, enabled=self._half):
             features = self._module.encoder(pixels, self._module.grid)
         state = self._module.model.state(features.float())
-        return *self._module.model(state, override.expand(len(state), -1)), state
+        return *self._module.model(state), state
 
 
 def _tints(folder: Path) -> Path:

@@ -19,6 +19,7 @@ from gcbm_serve.backends.onnx_runtime import cpu_session, run_graph
 from gcbm_serve.bundle.example import draw_image
 from gcbm_serve.bundle.opening import Bundle
 from gcbm_serve.bundle.tensors import AnswerTensors
+from gcbm_serve.decision.rule import Rule
 from gcbm_serve.errors import OutputError
 from gcbm_serve.images.regions import Box, Region
 from gcbm_serve.records.contract import HEAD_FILE, IMAGE, OVERRIDE, ROI, Array
@@ -71,7 +72,7 @@ def _given_or(given: Array, default: ir.TensorProtocol | None) -> Array:
 def _check(path: Path, bundle: Bundle) -> None:
     """Against the runtime: on a wide image, and with overrides on a small and tall one."""
     manifest, session = bundle.manifest, cpu_session(path)
-    backend, head = open_backend("cpu", bundle), Head(bundle.folder / HEAD_FILE)
+    backend, rule = open_backend("cpu", bundle), Rule(manifest, Head(bundle.folder / HEAD_FILE))
     wide = np.asarray(draw_image(manifest.preprocessing))
     roi = _BOX if manifest.preprocessing.needs_roi else None
     boxes = None if roi is None else np.array([roi], np.float32)
@@ -79,7 +80,7 @@ def _check(path: Path, bundle: Bundle) -> None:
     for image, given in ((wide, None), (wide[::2, ::3].copy(), override)):
         state = backend.run(manifest.preprocessing(Region(image, roi))[None]).state
         found = run_graph(session, {IMAGE: image[None], OVERRIDE: given, ROI: boxes})
-        for name, theirs in AnswerTensors(manifest)(head(state, given, manifest.trust)).items():
+        for name, theirs in AnswerTensors(manifest)(rule(state, given, manifest.trust)).items():
             ours, is_number = found[name], theirs.dtype == np.float32
             if not (np.allclose(ours, theirs, _TOLERANCE, _TOLERANCE) if is_number else ours == theirs):
                 raise GateError(f"The portable graph is refused: its {name} differs from the bundle's.")

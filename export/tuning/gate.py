@@ -9,7 +9,6 @@ from gcbm_serve.backends.cascade import sureness
 from gcbm_serve.bundle.tuning import Differences, Stage
 from gcbm_serve.records.contract import Floats, Outputs
 from gcbm_serve.records.novelty import Novelty
-from gcbm_serve.records.trust import Trust
 from training.calibration.novelty import blank_frames, fit_novelty
 from training.metrics.concepts import decisions
 from training.metrics.intervals import Bootstrap, Measure
@@ -30,6 +29,7 @@ class Gate:
         self.by_labels, head = pool.by_labels, head_for(run)
         count = pool.unseen if unseen_only or (pool.by_labels and not pool.can_fold) else pool.judged
         self._folds = fold_heads(run, pool, count) if pool.can_fold else [(head, np.arange(count))]
+        self._rule = run.rule
         self.size = sum(len(rows) for _, rows in self._folds)
         self._dataset = pool.dataset.take(np.arange(self.size))
 
@@ -45,11 +45,9 @@ class Gate:
         self._bootstrap = Bootstrap(self.size)
         self._baseline = self._measures(passes)
 
-    def answers(self, features: Floats, override: Floats | None = None, trust: Trust = 1) -> Outputs:
-        return Outputs.joined(
-            head(head.states(features[rows]), None if override is None else override[rows], trust)
-            for head, rows in self._folds
-        )
+    def answers(self, features: Floats) -> Outputs:
+        plain = Outputs.joined(head(head.states(features[rows])) for head, rows in self._folds)
+        return self._rule.apply(plain)
 
     def least_sure(self, features: Floats, share: float) -> tuple[NDArray[np.bool_], float]:
         """That `share` of each fold, and the threshold at which the run's own model would pick as many.
@@ -68,8 +66,12 @@ class Gate:
 
     def _passes(self, features: Floats) -> list[Outputs]:
         """Before any correction, under each draw of true ones, and under each draw of fallible ones."""
-        passes = [self.answers(features, each) for each in (None, *self._true)]
-        return passes + [self.answers(features, each, self._trust) for each in self._fallible]
+        plain, apply = self.answers(features), self._rule.apply
+        return [
+            plain,
+            *(apply(plain, each) for each in self._true),
+            *(apply(plain, each, self._trust) for each in self._fallible),
+        ]
 
     def _measures(self, passes: list[Outputs]) -> tuple[Measure, ...]:
         right, probs = _classes(passes) == self._labels, passes[0].concept_probs
@@ -82,7 +84,7 @@ class Gate:
 
 
 def _classes(passes: list[Outputs]) -> NDArray[np.int64]:
-    return np.stack([outputs.winners() for outputs in passes])
+    return np.stack([outputs.labels for outputs in passes])
 
 
 class NoveltyCheck:

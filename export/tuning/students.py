@@ -118,6 +118,6 @@ def _best_window(search: Search, backbone: nn.Module, shrinks: dict[int, Shrink]
     own, ridge = trials[window]
     class_probs = np.exp(answers.class_log_probs())
     classes = cross_val_predict(Ridge(ridge.alpha_), own, class_probs, cv=min(10, len(own)))
-    if (agreement := np.mean(classes.argmax(1) == answers.winners())) < _LEAST_START:
+    if (agreement := np.mean(classes.argmax(1) == class_probs.argmax(1))) < _LEAST_START:
         raise EncoderError(f"Untaught, it finds the original's class for only {agreement:.0%} of the images.")
     return window

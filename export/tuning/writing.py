@@ -23,7 +23,7 @@ from gcbm_serve.backends.onnx_runtime import cpu_session, run_graph
 from gcbm_serve.bundle.manifest import Manifest
 from gcbm_serve.bundle.tuning import FIRST_STAGE, Stage
 from gcbm_serve.images.preprocessing import Pixels, Preprocessing, sides
-from gcbm_serve.records.contract import PIXELS, Outputs
+from gcbm_serve.records.contract import PIXELS, Array, Outputs
 from gcbm_serve.system.terminal import tracked
 from training.calibration.calibrate import Answered, calibrate
 from training.calibration.fit import Goals
@@ -75,8 +75,8 @@ def _checked(stage: Stage, search: Search) -> CheckedStage:
 
 def _with_jpeg_choice(manifest: Manifest, answer: Answering, pool: SearchSet, forced: bool) -> Manifest:
     assert manifest.tuning is not None
-    preprocessing = manifest.preprocessing
-    agreement = jpeg_agreement(pool.dataset.files()[: pool.judged], preprocessing, answer)
+    preprocessing, files = manifest.preprocessing, pool.dataset.files()[: pool.judged]
+    agreement = jpeg_agreement(files, preprocessing, lambda pixels: manifest.decide(answer(pixels)))
     reduced = forced or (agreement is not None and agreement >= LEAST_AGREEMENT)
     return manifest.model_copy(
         update={
@@ -112,7 +112,9 @@ def _identity(manifest: Manifest) -> str:
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:16]
 
 
-def jpeg_agreement(files: Iterable[Path], preprocessing: Preprocessing, run: Answering) -> float | None:
+def jpeg_agreement(
+    files: Iterable[Path], preprocessing: Preprocessing, label: Callable[[Pixels], Array]
+) -> float | None:
     """The share of the large JPEGs among `files` whose class stays. None if there are too few to tell."""
     # Halving is the least that the decoder can do, and twice `resize` must be left.
     least = 4 * max(sides(preprocessing.resize))
@@ -121,7 +123,7 @@ def jpeg_agreement(files: Iterable[Path], preprocessing: Preprocessing, run: Ans
         return None
     ways = [preprocessing.model_copy(update={"reduced_jpeg": reduced}) for reduced in (False, True)]
     checked = tracked("Checking reduced JPEG decoding", large)
-    whole, reduced = np.transpose([run(np.stack([way(file) for way in ways])).winners() for file in checked])
+    whole, reduced = np.transpose([label(np.stack([way(file) for way in ways])) for file in checked])
     return float(np.mean(whole == reduced))
 
 

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from gcbm_serve.backends.onnx_runtime import cpu_session, run_graph, takes
-from gcbm_serve.records.contract import EXPLAINED, OVERRIDE, STATE, TRUST, Floats, Outputs
+from gcbm_serve.records.contract import OVERRIDE, STATE, TRUST, Floats, Outputs
 from gcbm_serve.records.trust import Trust, trust_input
 
 
@@ -15,17 +15,14 @@ class Head:
         state, (classes, concepts, *_) = self._session.get_inputs()[0], self._session.get_outputs()
         self.sizes: tuple[int, int, int] = state.shape[1], classes.shape[1], concepts.shape[1]
         """S, C and K"""
-        self.explains_any_class, self._weighs = takes(self._session, EXPLAINED), takes(self._session, TRUST)
+        self._weighs = takes(self._session, TRUST)
 
-    def __call__(
-        self, state: Floats, override: Floats | None = None, trust: Trust = 1, explained: Floats | None = None
-    ) -> Outputs:
+    def __call__(self, state: Floats, override: Floats | None = None, trust: Trust = 1) -> Outputs:
         """`state` is `[B, S]`; `override` is `[1, K]` or `[B, K]`.
 
-        The contributions and the bias are those of the classes `explained` `[B]`, or else of the winners.
+        An earlier release's graph has that release's rule. So the runtime gives this no overrides, and applies
+        today's rule itself. They are for checking the graphs.
         """
         level = trust_input(trust) if self._weighs else None
-        arrays = run_graph(
-            self._session, {STATE: state, OVERRIDE: override, TRUST: level, EXPLAINED: explained}
-        )
+        arrays = run_graph(self._session, {STATE: state, OVERRIDE: override, TRUST: level})
         return Outputs.of(arrays | {STATE: state})

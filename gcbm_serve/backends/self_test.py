@@ -1,5 +1,6 @@
 """Trying a backend on its bundle's test image. An engine may run, and answer wrongly."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,9 +12,10 @@ from gcbm_serve.backends.head import Head
 from gcbm_serve.backends.onnx_runtime import CPU_PROVIDER, open_session
 from gcbm_serve.bundle.engines import TENSORRT_GRAPH_FILE, source_graph
 from gcbm_serve.bundle.example import TOLERANCE, Example, digest, draw_image, read_example
+from gcbm_serve.bundle.manifest import Manifest, ModelDescription
 from gcbm_serve.bundle.opening import Bundle
 from gcbm_serve.images.preprocessing import Pixels
-from gcbm_serve.records.contract import HEAD_FILE, HEAD_OUTPUTS, MODEL_OUTPUTS, PIXELS, STATE, Floats, Outputs
+from gcbm_serve.records.contract import HEAD_FILE, HEAD_OUTPUTS, PIXELS, PLAIN_OUTPUTS, STATE, Floats, Outputs
 
 HEAD_TOLERANCE = 2e-3
 """The head is fp32 in every precision, so from a backend's own state it must match `head.onnx`."""
@@ -24,11 +26,13 @@ _INT8_TOLERANCE = 0.05
 
 def example_of(bundle: Bundle) -> Example:
     """The bundle's test image, with its stored outputs. Without any, those of the CPU stand for them."""
-    if stored := read_example(bundle.folder):
-        return stored
-    image = draw_image(bundle.manifest.preprocessing)
-    pixels = bundle.manifest.preprocessing(image)[None]
-    return Example(image, digest(pixels), open_backend("cpu", bundle).run(pixels))
+    return read_example(bundle.folder) or drawn_example(bundle.manifest, open_backend("cpu", bundle))
+
+
+def drawn_example(manifest: Manifest, backend: Backend) -> Example:
+    image = draw_image(manifest.preprocessing)
+    pixels = manifest.preprocessing(image)[None]
+    return Example(image, digest(pixels), backend.run(pixels))
 
 
 def objection_to(engine: Backend, stage: Bundle) -> str | None:
@@ -40,26 +44,30 @@ def objection_to(engine: Backend, stage: Bundle) -> str | None:
     off, limit = (moves.mean(), _INT8_TOLERANCE) if is_int8 else (moves.max(), TOLERANCE)
     if not off <= limit:
         return f"on the test image, its concepts are off by {off:.2g}, where {limit:g} is allowed"
-    return head_objection(found, head(found.state))
+    return head_objection(found, head(found.state), stage.manifest, PLAIN_OUTPUTS)
 
 
-def head_objection(found: Outputs, expected: Outputs) -> str | None:
-    """`expected` is what `head.onnx` gives for the states that were `found`."""
-    for name, off in differences(found, expected).items():
-        if name in HEAD_OUTPUTS and not off <= HEAD_TOLERANCE:
+def head_objection(
+    found: Outputs, expected: Outputs, model: ModelDescription, names: Sequence[str] = HEAD_OUTPUTS
+) -> str | None:
+    """`expected` is what the head gives for the states that were `found`."""
+    for name, off in differences(found, expected, model, names).items():
+        if not off <= HEAD_TOLERANCE:
             allowed = f"where {HEAD_TOLERANCE:g} is allowed"
             return f"its {name} differs from that of {HEAD_FILE} by {off:.2g}, {allowed}"
     return None
 
 
-def differences(found: Outputs, expected: Outputs) -> dict[str, float]:
-    """The largest absolute difference in each output."""
-    # Contributions and bias explain the winner, which in a near tie may rightly be either class.
-    same_winner = found.winners() == expected.winners()
+def differences(
+    found: Outputs, expected: Outputs, model: ModelDescription, names: Sequence[str]
+) -> dict[str, float]:
+    """The largest absolute difference in each of these outputs."""
+    # Contributions and bias explain the label, which in a near tie may rightly be either class.
+    same_label = model.decide(found) == model.decide(expected)
     largest = {}
-    for name in MODEL_OUTPUTS:
+    for name in names:
         ours, theirs = getattr(found, name), getattr(expected, name)
-        rows = same_winner if name in ("contributions", "bias") else slice(None)
+        rows = same_label if name in ("contributions", "bias") else slice(None)
         largest[name] = float(np.abs(ours[rows] - theirs[rows]).max(initial=0))
     return largest
 

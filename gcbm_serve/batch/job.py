@@ -87,7 +87,7 @@ class _Job:
             input_digest=listing.digest,
             overrides_digest=said,
             trust=trust,
-            weighing_digest=weighing_digest(model, trust),
+            weighing_digest=said and weighing_digest(model),
             top_k=options.top_k,
             keep_state=options.keep_state,
             table_columns=listing.table_columns,

@@ -1,7 +1,6 @@
 """A bundle's test image and the outputs that it must give, by which any deployment can be checked."""
 
 import hashlib
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -36,12 +35,11 @@ class Example(NamedTuple):
     image: Image.Image
     pixels_sha256: str
     outputs: Outputs
-    """Of `model.onnx`, which no calibration changes."""
+    """Of `model.onnx`. No calibration changes its state, its logits or its concepts."""
 
-    def write(self, bundle: Path, model: ModelDescription) -> None:
-        """With the answer that `model` makes of the outputs."""
-        presumed = np.full(1, model.presumed(model.trust), np.float32)
-        tensors = AnswerTensors(model)(replace(self.outputs, trust_used=presumed))
+    def write(self, bundle: Path, model: ModelDescription, answer: Outputs) -> None:
+        """`answer` is what the model's rule now makes of the outputs."""
+        tensors = AnswerTensors(model)(answer)
         outputs = {name: row.tolist()[0] for name, row in tensors.items()}
         expected = Expected(pixels_sha256=self.pixels_sha256, outputs=outputs)
         write_text(bundle / EXPECTED_FILE, expected.model_dump_json(indent=1) + "\n")

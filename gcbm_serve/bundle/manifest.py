@@ -2,19 +2,21 @@
 
 from collections.abc import Iterable
 
+import numpy as np
+from numpy.typing import NDArray
 from pydantic import ConfigDict, Field, JsonValue, model_validator
 from typing_extensions import Self
 
 from gcbm_serve.bundle.tuning import Cascade, Tuning
-from gcbm_serve.errors import SettingsError
 from gcbm_serve.images.preprocessing import Preprocessing
-from gcbm_serve.records.calibration import Calibration
+from gcbm_serve.records.calibration import Calibration, decide
 from gcbm_serve.records.concepts import ConceptSchema
-from gcbm_serve.records.contract import MAPS, MODEL_OUTPUTS
+from gcbm_serve.records.contract import MAPS, MODEL_OUTPUTS, Outputs
 from gcbm_serve.records.places import Places
 from gcbm_serve.records.rates import Rate
 from gcbm_serve.records.record import Record
-from gcbm_serve.records.trust import AUTO, Trust, Weighing, parse_trust
+from gcbm_serve.records.trust import NEWCOMER, TrackRecord, Trust, parse_trust, reviewer_key
+from gcbm_serve.records.weighing import Weighing
 
 
 class EncoderSpec(Record):
@@ -32,7 +34,7 @@ class EncoderSpec(Record):
 
 
 class Edge(Record):
-    """In `layer` of the graph, more of `source` makes `target` likelier, or rarer if `weight` < 0."""
+    """More of `source` makes `target` likelier, or rarer if `weight` < 0. The papers' graphs have layers."""
 
     source: str
     target: str
@@ -104,8 +106,6 @@ class ModelFacts(ConceptSchema):
     state_size: int
     metrics: dict[str, float | None] = Field(default_factory=dict)
     """On the test split. Empty if there was none."""
-    weighs: bool
-    """Whether it has learned to weigh answers. If not, it takes them at their word."""
     trust: Trust
     """What a call gets that names none."""
     places: Places | None
@@ -122,16 +122,21 @@ class ModelDescription(ModelFacts):
     baseline: tuple[Rate, ...]
     """How it answers on images like the training images, for `gcbm drift`."""
     weighing: Weighing
+    reviewers: dict[str, TrackRecord]
+    """Of those whose answers it was calibrated with, by `reviewer_key`."""
 
     @model_validator(mode="after")
     def _parts_fit(self) -> Self:
         if not self.calibration.fits(len(self.classes), self.state_size):
             raise ValueError("its calibration is for other classes, or for states of another size")
-        sizes = (*self.weighing.profiles.shape[::2], *self.weighing.difficulty.shape)
-        if sizes != (len(self.classes), len(self.concepts), len(self.questions)):
+        if not self.weighing.fits(len(self.classes), self):
             raise ValueError("its weighing is for other classes or concepts")
-        if parse_trust(self.trust) != 1 and not self.weighs:
-            raise ValueError("its trust is not 1, and it has no weighing")
+        if (
+            unknown := {name for edge in self.edges for name in (edge.source, edge.target)}
+            - self.index.keys()
+        ):
+            raise ValueError(f"an edge has the unknown concept {min(unknown)!r}")
+        parse_trust(self.trust)
         return self
 
     @property
@@ -140,22 +145,19 @@ class ModelDescription(ModelFacts):
 
     @property
     def plain_outputs(self) -> tuple[str, ...]:
-        """What a backend gives, which weighs nothing."""
+        """What a backend gives, whichever release wrote its graph."""
         return (*MODEL_OUTPUTS, MAPS) if self.places else MODEL_OUTPUTS
 
-    def presumed(self, trust: Trust) -> float:
-        """The `trust` that an answer reports when there are no overrides to judge."""
-        return self.weighing.reliability if trust == AUTO else trust
+    def decide(self, outputs: Outputs) -> NDArray[np.intp]:
+        """`[B]`: each row's label."""
+        return decide(outputs.class_logits, self.calibration.rule)
 
     def trust_for(self, asked: Trust | str | None) -> Trust:
         """The trust of a call that asks for `asked`, which is checked."""
-        trust = self.trust if asked is None else parse_trust(asked)
-        if trust != 1 and not self.weighs:
-            raise SettingsError(
-                "This model can only take answers at their word, which is a trust of 1. "
-                "Equip it to weigh them with: gcbm calibrate BUNDLE DATA"
-            )
-        return trust
+        return self.trust if asked is None else parse_trust(asked)
+
+    def track_record(self, reviewer: str | None) -> TrackRecord:
+        return self.reviewers.get(reviewer_key(reviewer), NEWCOMER)
 
 
 class AnyIndex(ModelDescription):
@@ -179,7 +181,7 @@ class Manifest(ModelDescription):
     files: dict[str, str]
     """The SHA-256 of each file that the model needs, by its path in the bundle."""
     plain_files: dict[str, str]
-    """The same for each graph as it was before `trust` was added, by which engines and jobs know it."""
+    """The same for each graph without the rule, by which engines and jobs know it."""
 
     @property
     def cascade(self) -> Cascade | None:

@@ -19,10 +19,10 @@ class AnswerTensors:
 
     def __init__(self, model: ModelDescription) -> None:
         self._assess, self._names = Assessor(model.calibration), np.array(model.classes, object)
-        self._weighs = model.weighs
         classes, concepts = len(model.classes), len(model.concepts)
         shapes = [(1, classes), (1, concepts), (1, concepts), (1,), (1, model.state_size)]
-        blank = self(Outputs(*(np.zeros(shape, np.float32) for shape in shapes)))
+        zeros = (np.zeros(shape, np.float32) for shape in shapes)
+        blank = self(Outputs.of(dict(zip(MODEL_OUTPUTS, zeros, strict=True))))
         self.layout: Layout = {name: (array.dtype, array.shape[1:]) for name, array in blank.items()}
 
     def __call__(self, outputs: Outputs) -> Tensors:
@@ -35,5 +35,5 @@ class AnswerTensors:
             "class_probs": class_probs.astype(np.float32),
             **({} if novelty is None else {"novelty": novelty.astype(np.float32)}),
             "needs_review": np.array([reason is not None for reason in reasons]),
-            **{name: arrays[name] for name in TRUST_OUTPUTS if self._weighs},
+            **{name: arrays[name] for name in TRUST_OUTPUTS},
         }

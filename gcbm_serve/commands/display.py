@@ -6,12 +6,22 @@ from rich.table import Table
 from rich.text import Text
 
 from gcbm_serve.bundle.manifest import ModelDescription, edge_weights
+from gcbm_serve.decision.track_records import described
 from gcbm_serve.records.calibration import NOVEL, Calibration, Leaning
 from gcbm_serve.records.concepts import SEPARATOR
-from gcbm_serve.records.prediction import ConceptPrediction, Contrast, GroupShare, Location, Prediction
+from gcbm_serve.records.prediction import (
+    ConceptPrediction,
+    Contrast,
+    GroupShare,
+    Location,
+    Prediction,
+    ReviewerTrust,
+)
+from gcbm_serve.records.trust import ANYONE
 from gcbm_serve.system.terminal import say, stdout
 
 _ROWS = 8
+_NO_PULL = 0.05
 
 
 def show_prediction(title: str, prediction: Prediction) -> None:
@@ -19,7 +29,9 @@ def show_prediction(title: str, prediction: Prediction) -> None:
     if others := [c for c in prediction.classes if c.probability >= 0.001 and c.name != prediction.label]:
         say(f"  or {', '.join(f'{c.name} ({c.probability:.1%})' for c in others)}")
     if prediction.by_rule:
-        say(f"  The sensitivity target gave this label. The pulls are for {prediction.classes[0].name}.")
+        say(
+            f"  The model leans towards this class, so as to miss less of it. {prediction.classes[0].name} is likelier."
+        )
     if prediction.blank:
         say("  The model saw nearly one colour: the image is empty, or lost its contrast.", style="yellow")
     if prediction.needs_review:
@@ -31,8 +43,13 @@ def show_prediction(title: str, prediction: Prediction) -> None:
         if rank < _ROWS or c.disputed or (c.overridden and c.probability > 0)
     ]
     show_table(("Concept", "Present", "Pull", ""), map(_concept_row, shown))
+    say(
+        f"  Outside the concepts, the image adds {prediction.remainder:+.2f} to the lead over the next class."
+    )
     if prediction.trust < 1 and any(concept.overridden for concept in prediction.concepts):
-        say(f"  Your answers were weighed as {prediction.trust:.0%} reliable.")
+        say(f"  Your answers were weighed as {_percent(prediction.trust)} reliable.")
+    if prediction.reviewer:
+        say(f"  {describe_reviewer(prediction.reviewer)}")
     moved = [(c.name, f"{c.before:.1%}", f"{c.after:.1%}") for c in prediction.propagated[:_ROWS]]
     show_table(("Also moved", "From", "To"), moved)
     _show_locations(prediction.locations)
@@ -41,7 +58,7 @@ def show_prediction(title: str, prediction: Prediction) -> None:
     if prediction.worth_checking:
         say(f"  Worth checking: {', '.join(s.name for s in prediction.suggestions if s.worthwhile)}")
     elif prediction.worth_checking is not None:
-        say("  No further check is worth making.")
+        say("  No single further check would change the class.")
     say()
 
 
@@ -70,21 +87,56 @@ def _show_contrast(label: str, contrast: Contrast) -> None:
     if other == label:
         say(f"  {other} is the label itself.")
         return
-    say(f"  {label} leads {other} by {contrast.margin:.2f}:")
+    lead = "leads" if contrast.margin >= 0 else "trails"
+    say(f"  {label} {lead} {other} by {abs(contrast.margin):.2f}:")
+    shown, rest = contrast.groups[:_ROWS], contrast.groups[_ROWS:]
+    lines = [(_finding(one), one.contribution) for one in shown]
+    besides = {
+        f"{len(rest)} weaker findings": sum(one.contribution for one in rest),
+        "the image, where you may be wrong": contrast.unreplaced,
+        "how common each class is": contrast.prior,
+    }
+    lines += [(name, pull) for name, pull in besides.items() if abs(pull) >= _NO_PULL]
+    lines.append(("the image, outside the concepts", contrast.remainder))
     rows = (
-        (_finding(one), label if one.contribution > 0 else other, f"{abs(one.contribution):.2f}")
-        for one in contrast.groups[:_ROWS]
+        (name, "neither" if abs(pull) < _NO_PULL else label if pull > 0 else other, f"{abs(pull):.2f}")
+        for name, pull in lines
     )
     show_table(("Finding", "Speaks for", "By"), rows)
     flips = ", ".join(f"{flip.name}={flip.value}" for flip in contrast.flips)
-    flips += " (at --trust 1)" * contrast.only_if_trusted
-    say(f"  It would be {other} with: {flips}" if flips else f"  No answers were found that make it {other}.")
+    if contrast.only_if_trusted:
+        say(
+            f"  Taken at your word (--trust 1), it {f'would be {other} with: {flips}' if flips else f'is {other}.'}"
+        )
+    else:
+        say(
+            f"  It would be {other} with: {flips}"
+            if flips
+            else f"  No answers were found that make it {other}."
+        )
 
 
 def _finding(group: GroupShare) -> str:
+    whose = " (you)" if group.answered else ""
     if group.present in ([], [group.name]):
-        return f"{group.name}: {'yes' if group.present else 'no'}"
-    return f"{group.name}: {', '.join(name.removeprefix(group.name + SEPARATOR) for name in group.present)}"
+        return f"{group.name}: {'yes' if group.present else 'no'}{whose}"
+    values = [name.removeprefix(group.name + SEPARATOR) for name in (*group.present, group.because) if name]
+    return f"{group.name}: {(', or perhaps ' if group.because else ', ').join(values)}{whose}"
+
+
+def describe_reviewer(person: ReviewerTrust) -> str:
+    if not person.checked:
+        return f"Nothing is known of {person.name} yet, who is taken as careful."
+    weakest = ", ".join(f"{name} {_percent(share)}" for name, share in person.weakest.items())
+    return (
+        f"{person.name} is taken as {_percent(person.reliability)} reliable: {person.doubted:,} of "
+        f"{person.checked:,} checked answers seem wrong.{f' Less so on: {weakest}.' if weakest else ''}"
+    )
+
+
+def _percent(share: float) -> str:
+    """Never a certainty that isn't there."""
+    return f"{min(share, 0.99):.0%}"
 
 
 def show_model(title: str, model: ModelDescription) -> None:
@@ -115,8 +167,11 @@ def describe_calibration(calibration: Calibration) -> str:
     if not calibration.is_fitted:
         return "It is not calibrated, so it marks nothing for review: see gcbm calibrate."
     threshold = calibration.threshold
-    lines = [*map(_describe_leaning, calibration.rule), _describe_threshold(calibration)]
+    rare = [one.name for one in calibration.rule if not one.target_sensitivity]
+    told = [one for one in calibration.rule if one.target_sensitivity or len(rare) <= _ROWS]
+    lines = [*map(_describe_leaning, told), _describe_threshold(calibration)]
     for names, sentence in (
+        (rare if len(rare) > _ROWS else (), "As they are rare, the label leans towards {}."),
         ([band.name for band in threshold.bands], "To hold for each class, review is stricter for {}."),
         (threshold.unprotected, "The target can't be held for {}: some sure answers are wrong."),
         (threshold.unconfirmed, "There are too few images to confirm the target for {}."),
@@ -131,8 +186,9 @@ def _describe_leaning(leaning: Leaning) -> str:
     target = leaning.target_sensitivity
     has_enough = (leaning.images + 1) * (1 - target) >= 1 - 1e-9
     few = "" if has_enough else " That is too few images to promise the target."
+    cause = f"For a sensitivity of {100 * target:g}%" if target else "As it is rare"
     return (
-        f"For a sensitivity of {100 * target:g}%, the logit of {leaning.name} gains {leaning.offset:.2f}. "
+        f"{cause}, the logit of {leaning.name} gains {leaning.offset:.2f}. "
         f"That finds {leaning.sensitivity:.1%} of its {leaning.images:,} held-out images, "
         f"at a specificity of {leaning.specificity:.1%}.{few}"
     )
@@ -156,16 +212,12 @@ def _describe_threshold(calibration: Calibration) -> str:
 
 
 def describe_trust(model: ModelDescription) -> str:
-    if not model.weighs:
-        return "It takes answers at their word. gcbm calibrate equips it to weigh them."
-    said = f"It weighs answers, at a trust of {model.trust} unless a call names another."
-    if not model.weighing.descriptions:
-        return said
-    ranked = [model.questions[at].name for at in model.weighing.difficulty.unpack().argsort()]
-    return (
-        f"{said} By people's answers about {model.weighing.descriptions:,} images, "
-        f"the most reliable question is {ranked[0]}, and the least {ranked[-1]}."
-    )
+    lines = [f"It weighs answers at a trust of {model.trust}, unless a call names another."]
+    for name, record in model.reviewers.items():
+        lines.append(
+            describe_reviewer(described("Whoever gives no name" if name == ANYONE else name, record))
+        )
+    return "\n".join(lines)
 
 
 def show_metrics(metrics: Mapping[str, object]) -> None:

@@ -31,6 +31,7 @@ def predict(options: PredictOptions, as_json: AsJson = False) -> bool:
         suggest=options.suggest,
         top_k=options.top_k,
         trust=model.manifest.trust_for(options.trust),
+        reviewer=options.reviewer,
         versus=options.versus,
         locate=options.locate_only or options.locate or picture is not None,
     )

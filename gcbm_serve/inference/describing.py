@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import TypeAdapter
 
-from gcbm_serve.bundle.manifest import ModelDescription
+from gcbm_serve.decision.rule import Rule
 from gcbm_serve.records.calibration import DISPUTED, Assessment
 from gcbm_serve.records.contract import Floats, Outputs, rank_classes
 from gcbm_serve.records.deferred import Deferred
@@ -24,7 +24,7 @@ _PREDICTIONS, _CONCEPTS = TypeAdapter(list[Prediction]), TypeAdapter(list[Concep
 
 
 def describe(
-    model: ModelDescription,
+    rule: Rule,
     before: Outputs,
     after: Outputs,
     assessment: Assessment,
@@ -33,24 +33,24 @@ def describe(
     top_k: int,
 ) -> list[Prediction]:
     """`before` is the pass without `overrides` `[B, K]`. `after` is that with them, which was assessed."""
-    class_probs, novelty, reasons, labels, if_trusted = assessment
-    ranking, rows = rank_classes(after.class_logits)[:, :top_k], np.arange(len(overrides))
+    model, (class_probs, novelty, reasons, labels, if_trusted) = rule.model, assessment
+    ranking, rows = rank_classes(after.class_logits), np.arange(len(overrides))
+    runners_up = np.where(ranking[:, 0] == labels, ranking[:, :2][:, -1], ranking[:, 0])
     answered, disputed, classes = overrides.max(1) >= 0, after.disputed(), model.classes
-    used = np.full(len(rows), model.presumed(trust), np.float64)
-    if trust == AUTO and after.trust_used is not None:
-        used[answered] = after.trust_used[answered]
+    ranking = ranking[:, :top_k]
     top = zip(ranking.tolist(), class_probs[rows[:, None], ranking].tolist(), strict=True)
     columns = {
         "label": [classes[label] for label in labels.tolist()],
         "confidence": assessment.confidence.tolist(),
         "by_rule": (labels != ranking[:, 0]).tolist(),
-        "logit": after.class_logits[rows, ranking[:, 0]].tolist(),
+        "logit": after.class_logits[rows, labels].tolist(),
         "bias": after.bias.tolist(),
+        "remainder": rule.remainder(before, labels, runners_up).tolist(),
         "novelty": [None] * len(rows) if novelty is None else novelty.tolist(),
         "needs_review": [reason is not None for reason in reasons],
         "review_reason": reasons,
         "blank": after.blanks(),
-        "trust": used.tolist(),
+        "trust": np.asarray(after.trust_used).tolist() if trust == AUTO else [trust] * len(rows),
         "label_if_trusted": [
             classes[if_trusted[row]] if reason == DISPUTED else None for row, reason in enumerate(reasons)
         ],

@@ -1,6 +1,6 @@
 """From a state and overrides to a prediction. It needs `head.onnx` alone, and no image."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import lru_cache
 from typing import Any
@@ -10,22 +10,23 @@ import numpy as np
 from gcbm_serve.backends.head import Head
 from gcbm_serve.bundle.artifacts import BUNDLE
 from gcbm_serve.bundle.opening import Bundle
+from gcbm_serve.decision.contrast import Versus, contrast, named_class
+from gcbm_serve.decision.outlook import Outlook
+from gcbm_serve.decision.rule import Rule
+from gcbm_serve.decision.suggestions import suggest as suggestions_for
+from gcbm_serve.decision.track_records import described
 from gcbm_serve.errors import SettingsError, StateError, quoted
 from gcbm_serve.images.regions import Box
-from gcbm_serve.inference.contrast import Contraster, Versus
 from gcbm_serve.inference.describing import describe
 from gcbm_serve.inference.locating import Locate, locations, wanted_places
-from gcbm_serve.inference.suggestions import expected_change, expected_evidence
-from gcbm_serve.inference.weighing import Weigher
 from gcbm_serve.records.calibration import Assessor
 from gcbm_serve.records.contract import HEAD_FILE, Floats, Outputs
 from gcbm_serve.records.overrides import Overrides, parse_overrides
-from gcbm_serve.records.prediction import Prediction, Suggestion
+from gcbm_serve.records.prediction import Prediction
 from gcbm_serve.records.state import decode_state, is_of_blank
-from gcbm_serve.records.trust import Trust
+from gcbm_serve.records.trust import TrackRecord, Trust, trust_input
 
 TOP_CLASSES = 5
-_WORTHWHILE = 0.01  # In nats. No answer can tell that much of a class that is 99.9% sure.
 _REMEMBERED = 64  # A reviewer corrects one image several times, and its uncorrected answer stays the same.
 
 
@@ -36,13 +37,14 @@ class Explainer:
         self.manifest = model = bundle.manifest
         self.head = Head(bundle.folder / HEAD_FILE)
         self.assess = Assessor(model.calibration)
-        self._weigher = Weigher(model, model.weighing, model.temperature)
-        self.contrast = Contraster(self.head, model)
         self._recall = lru_cache(_REMEMBERED)(self._uncorrected)
         if self.head.sizes != (model.state_size, len(model.classes), len(model.concepts)):
             raise BUNDLE.damaged(
                 bundle.folder, f"{BUNDLE.index_file} doesn't describe the model in {HEAD_FILE}"
             )
+        self.rule = Rule(model, self.head)
+        self.track_record: Callable[[str | None], TrackRecord] = model.track_record
+        """A server that keeps corrections puts what it learns from them here."""
 
     def state_of(self, token: str) -> Floats:
         """`[S]`"""
@@ -53,23 +55,6 @@ class Explainer:
         plain = self.head(np.stack([self.state_of(token) for token in tokens]))
         return replace(plain, blank=np.array([is_of_blank(token) for token in tokens]))
 
-    def correct(self, states: Floats, overrides: Floats, trust: Trust = 1) -> Outputs:
-        """The head's outputs, in which each overridden concept has exactly the value given."""
-        outputs = self.head(states, overrides, trust)
-        np.copyto(outputs.concept_probs, overrides, where=overrides >= 0)
-        return outputs
-
-    def corrected(self, plain: Outputs, overrides: Floats, trust: Trust) -> Outputs:
-        """A pass without overrides, in which the rows that have any are answered again."""
-        answered = overrides.max(1) >= 0
-        if answered.all():
-            return replace(self.correct(plain.state, overrides, trust), blank=plain.blank)
-        if not answered.any():
-            return plain
-        outputs = replace(plain, concept_maps=None).completed().take(np.arange(len(answered)))
-        outputs.put(answered, self.correct(plain.state[answered], overrides[answered], trust).completed())
-        return outputs
-
     def intervene(
         self,
         token: str,
@@ -78,14 +63,16 @@ class Explainer:
         suggest: int = 0,
         top_k: int = TOP_CLASSES,
         trust: Trust | str | None = None,
+        reviewer: str | None = None,
         versus: Versus = None,
     ) -> Prediction:
         """The prediction for the `state` of an earlier one."""
         plain = self._recall(token) if isinstance(token, str) else self._uncorrected(token)
-        override = parse_overrides(overrides, self.manifest)
-        return self.explain(plain, override[None], suggest=suggest, top_k=top_k, trust=trust, versus=versus)[
-            0
-        ]
+        override = parse_overrides(overrides, self.manifest)[None]
+        (prediction,) = self.explain(
+            plain, override, suggest=suggest, top_k=top_k, trust=trust, reviewer=reviewer, versus=versus
+        )
+        return prediction
 
     def explain(
         self,
@@ -96,6 +83,7 @@ class Explainer:
         suggest: int = 0,
         top_k: int = TOP_CLASSES,
         trust: Trust | str | None = None,
+        reviewer: str | None = None,
         versus: Versus = None,
         locate: Locate = False,
     ) -> list[Prediction]:
@@ -105,20 +93,22 @@ class Explainer:
         """
         check_count("suggest", suggest, least=0)
         check_count("top_k", top_k, least=1)
-        model, trust = self.manifest, self.manifest.trust_for(trust)
-        after, wanted = self.corrected(plain, overrides, trust), wanted_places(locate, model)
+        if not isinstance(reviewer, str | None):
+            raise SettingsError(f"reviewer is a person's name, not {quoted(reviewer)}.")
+        model, trust, by = self.manifest, self.manifest.trust_for(trust), self.track_record(reviewer)
+        after, wanted = self.rule.apply(plain, overrides, trust, by), wanted_places(locate, model)
         contrasts = versus is not None and versus is not False
-        predictions = describe(model, plain, after, self.assess(after), overrides, trust, top_k)
-        for row, prediction in enumerate(predictions if suggest or contrasts or wanted else ()):
-            own, added = after.take(slice(row, row + 1)), dict[str, Any]()
+        predictions = describe(self.rule, plain, after, self.assess(after), overrides, trust, top_k)
+        for row, prediction in enumerate(predictions if suggest or contrasts or wanted or reviewer else ()):
+            added: dict[str, Any] = {"reviewer": described(reviewer, by)} if reviewer else {}
+            if suggest or contrasts:
+                speaker = self.rule.speaker(trust_input(trust), by)
+                outlook = Outlook(self.rule, plain.take(slice(row, row + 1)), overrides[row], speaker)
             if suggest:
-                suggestions = self._suggest(own, overrides[row], prediction.trust, suggest)
-                added |= {
-                    "suggestions": suggestions,
-                    "worth_checking": any(s.worthwhile for s in suggestions),
-                }
+                best = suggestions_for(outlook)[:suggest]
+                added |= {"suggestions": best, "worth_checking": any(one.worthwhile for one in best)}
             if contrasts:
-                added["contrast"] = self.contrast(own, overrides[row], trust, versus)
+                added["contrast"] = contrast(outlook, versus)
             if wanted:
                 assert plain.concept_maps is not None
                 found = locations(prediction, plain.concept_maps[row], windows[row], wanted, model)
@@ -129,7 +119,7 @@ class Explainer:
     def check(self, trust: Trust | str | None, versus: Versus, locate: Locate) -> None:
         """Raise what `explain` would for these, before an image is encoded in vain."""
         self.manifest.trust_for(trust)
-        self.contrast.check(versus)
+        named_class(versus, self.manifest)
         wanted_places(locate, self.manifest)
 
     def _uncorrected(self, token: str) -> Outputs:
@@ -137,23 +127,6 @@ class Explainer:
         if not plain.is_finite():
             raise StateError("This state holds values that no image gives. Predict the image again.")
         return plain
-
-    def _suggest(self, outputs: Outputs, override: Floats, trust: float, count: int) -> list[Suggestion]:
-        if trust < 1:
-            scores = expected_evidence(self._weigher, outputs.class_logits[0], override, trust)
-        else:
-            scores = expected_change(self.head, self.manifest, outputs.state[0], override)
-        questions = self.manifest.questions
-        return [
-            Suggestion(
-                name=questions[q].name,
-                concepts=list(questions[q].concepts),
-                score=scores[q],
-                worthwhile=bool(scores[q] >= _WORTHWHILE),
-            )
-            for q in np.argsort(-scores, kind="stable")[:count]
-            if not np.isnan(scores[q])
-        ]
 
 
 def check_count(name: str, value: int, least: int) -> None:

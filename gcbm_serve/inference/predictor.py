@@ -12,10 +12,10 @@ from typing_extensions import Self
 from gcbm_serve.backends import open_backend
 from gcbm_serve.backends.base import Backend
 from gcbm_serve.bundle.opening import Bundle, open_bundle
+from gcbm_serve.decision.contrast import Versus
 from gcbm_serve.errors import ImageError, OverrideError
 from gcbm_serve.images.decoding import ImageSource
 from gcbm_serve.images.regions import NO_ROI, Region, Roi, is_box, with_edges
-from gcbm_serve.inference.contrast import Versus
 from gcbm_serve.inference.explainer import TOP_CLASSES, Explainer, check_count
 from gcbm_serve.inference.feeding import marking_blanks, passes
 from gcbm_serve.inference.locating import Locate
@@ -76,6 +76,7 @@ class Predictor:
         suggest: int = 0,
         top_k: int = TOP_CLASSES,
         trust: Trust | None = None,
+        reviewer: str | None = None,
         versus: Versus = None,
         locate: Locate = False,
     ) -> Prediction:
@@ -87,10 +88,11 @@ class Predictor:
         A model that was trained on regions needs one, and `[0, 0, 1, 1]` is the whole image.
         `suggest` asks for that many questions worth checking next, and `top_k` for that many classes.
         `trust` is how reliable the overrides are: 1 takes them at their word, and "auto" judges from them.
+        `reviewer` names who gave them, so that "auto" starts from what `calibrate` has learned of that person.
         `versus` names a class to set the label against, and `locate` asks where the concepts were read.
         """
         override = parse_overrides(overrides, self.manifest)
-        explain = self._explaining(suggest, top_k, trust, versus, locate)
+        explain = self._explaining(suggest, top_k, trust, reviewer, versus, locate)
         pixels, window = self.manifest.preprocessing.framed(Region(image, with_edges(roi, box_format)))
         plain = marking_blanks(self.run, self.manifest.preprocessing, pixels[None])
         return explain(plain, override[None], [window])[0]
@@ -105,6 +107,7 @@ class Predictor:
         suggest: int = 0,
         top_k: int = TOP_CLASSES,
         trust: Trust | None = None,
+        reviewer: str | None = None,
         versus: Versus = None,
         locate: Locate = False,
     ) -> list[Prediction]:
@@ -120,7 +123,8 @@ class Predictor:
             raise OverrideError(f"There are {len(sources)} images but {len(each)} sets of overrides.")
         distinct = {id(one): one for one in each}
         parsed = {key: parse_overrides(one, self.manifest) for key, one in distinct.items()}
-        explain, predictions = self._explaining(suggest, top_k, trust, versus, locate), list[Prediction]()
+        explain = self._explaining(suggest, top_k, trust, reviewer, versus, locate)
+        predictions = list[Prediction]()
         encoded = passes(sources, self.manifest.preprocessing, self.run, self.batch_size, self._cores)
         with closing(encoded):
             for outputs, windows in encoded:
@@ -136,6 +140,7 @@ class Predictor:
         suggest: int = 0,
         top_k: int = TOP_CLASSES,
         trust: Trust | None = None,
+        reviewer: str | None = None,
         versus: Versus = None,
     ) -> Prediction:
         """Answer again for an earlier prediction, or its `state`, without running the encoder.
@@ -144,16 +149,21 @@ class Predictor:
         """
         token = prediction.state if isinstance(prediction, Prediction) else prediction
         return self.explainer.intervene(
-            token, overrides, suggest=suggest, top_k=top_k, trust=trust, versus=versus
+            token, overrides, suggest=suggest, top_k=top_k, trust=trust, reviewer=reviewer, versus=versus
         )
 
     def _explaining(
-        self, suggest: int, top_k: int, trust: Trust | None, versus: Versus, locate: Locate
+        self,
+        suggest: int,
+        top_k: int,
+        trust: Trust | None,
+        reviewer: str | None,
+        versus: Versus,
+        locate: Locate,
     ) -> Callable[..., list[Prediction]]:
         self.explainer.check(trust, versus, locate)
-        return partial(
-            self.explainer.explain, suggest=suggest, top_k=top_k, trust=trust, versus=versus, locate=locate
-        )
+        asked: dict[str, Any] = {"trust": trust, "reviewer": reviewer, "versus": versus, "locate": locate}
+        return partial(self.explainer.explain, suggest=suggest, top_k=top_k, **asked)
 
 
 def _regions(images: Sequence[ImageSource], roi: Any, box_format: BoxFormat | None) -> list[Region]:

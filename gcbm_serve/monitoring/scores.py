@@ -17,7 +17,6 @@ from gcbm_serve.system.storage import StrPath
 from gcbm_serve.tables import Row, Table, open_table
 from gcbm_serve.tables.cells import Names, is_unknown, parse_number
 
-_LIKELIEST = "class_1"  # The baseline counts it, and not the label, which a sensitivity target moves.
 _ROWS_AT_ONCE = 4096
 
 
@@ -43,10 +42,10 @@ def _is_as_written(folder: JobFolder) -> bool:
 def _count_job(job: FinishedJob, model: ModelDescription, tally: Tally) -> None:
     _check_model(job.record.model_id, model, str(job.folder.output))
     concepts, positions = concept_columns(model, job.record.top_k), _positions(model)
-    for part in job.tables([_LIKELIEST, "novelty", *concepts]):
-        rows = part.filter(pc.is_valid(part[_LIKELIEST]))
+    for part in job.tables(["label", "novelty", *concepts]):
+        rows = part.filter(pc.is_valid(part["label"]))
         tally.add(
-            [positions[label] for label in rows[_LIKELIEST].to_pylist()],
+            [positions[label] for label in rows["label"].to_pylist()],
             np.column_stack([rows[name].to_numpy() for name in concepts]),
             rows["novelty"].to_numpy(),
         )
@@ -62,7 +61,7 @@ def _count_table(table: Table, model: ModelDescription, tally: Tally) -> None:
 def _answers(table: Table, model: ModelDescription) -> Iterator[list[float]]:
     """Each row's class position, novelty and concept probabilities."""
     top_k = sum(f"class_{rank}_probability" in table.columns for rank in range(1, len(table.columns)))
-    label = table.column(_LIKELIEST if model.calibration.rule and top_k else "label")
+    label = table.column("label")
     model_id = table.find_column(["model id"])
     numbers = [table.column(name) for name in ("novelty", *concept_columns(model, top_k))]
     classes, positions = Names(model.classes), _positions(model)

@@ -104,7 +104,7 @@ class CalibrateOptions:
     sensitivity: Sensitivity = None
     """Choose labels so as to find this share of a class. 0 undoes it."""
     answers: LocalPath | None = None
-    """People's answers, in a table or a feedback store (.sqlite or .db), to learn how they err."""
+    """People's answers, in a table or a feedback store (.sqlite or .db), to learn how each of them errs."""
     images: Images = None
     embeddings: Embeddings = None
     encoder: MovedEncoder = None

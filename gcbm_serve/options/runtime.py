@@ -33,6 +33,8 @@ class PredictOptions:
     """Override a concept or group. Repeat for more."""
     trust: str | None = None
     """How reliable the overrides are: 0 to 1, or auto. [default: the bundle's]"""
+    reviewer: Annotated[str | None, Field(title="NAME")] = None
+    """Who gave them. auto starts from what gcbm calibrate --answers has learned of this person."""
     roi: Annotated[tuple[str, ...], Field(title="BOX|MASK")] = ()
     """The part to look at: LEFT,TOP,RIGHT,BOTTOM, or a mask's file. One for all, or one each."""
     box_format: BoxNumbers = None
@@ -66,7 +68,7 @@ class ScoreOptions:
     """A .parquet, .csv or .jsonl file, or a folder of Parquet parts."""
     _: KW_ONLY
     overrides: Source | None = None
-    """Corrections: a path column, concept columns and the reviewer's class."""
+    """Corrections: a path column, concept columns, the person's class, and their name as `reviewer`."""
     trust: str | float | None = None
     """How reliable the overrides are: 0 to 1, or auto. By default an earlier job's, or the bundle's."""
     images: Source | None = None

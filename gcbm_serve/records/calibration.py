@@ -47,12 +47,15 @@ class Band(Record):
 
 
 class Leaning(Record):
-    """What is added to a class's logit as the label is chosen, so that it is missed no more than allowed."""
+    """What is added to a class's logit as the label is chosen, so that it is missed less often."""
 
     position: NonNegativeInt
     name: str
     offset: float = Field(ge=0, allow_inf_nan=False)
+    preference: float = Field(0, ge=0, allow_inf_nan=False)
+    """The part of it that a rare class gets from `balance`, whatever its target."""
     target_sensitivity: float
+    """0 if it has none."""
     images: int
     """Of this class, in the evidence. The two below were measured on that."""
     sensitivity: float

@@ -26,11 +26,13 @@ STATE = "state"
 OVERRIDE = "concept_override"
 TRUST = "trust"
 EXPLAINED = "explained_class"
-HEAD_OUTPUTS = ("class_logits", "concept_probs", "contributions", "bias")
+PLAIN_OUTPUTS = ("class_logits", "concept_probs")
+"""What the image alone says. The rule makes all else of these."""
+HEAD_OUTPUTS = (*PLAIN_OUTPUTS, "contributions", "bias")
 MODEL_OUTPUTS = (*HEAD_OUTPUTS, STATE)
 """What every graph has given since the first release, in this order. Any others come after."""
 TRUST_OUTPUTS = ("trust_used", "answer_doubt", "class_logits_if_trusted")
-"""What a graph that takes `trust` gives besides."""
+"""What a graph gives besides, if it takes `trust`."""
 MAPS = "concept_maps"
 """The last output of a `model.onnx` that can locate."""
 
@@ -45,12 +47,12 @@ class Outputs:
     """`[B, C]`"""
     concept_probs: Floats
     """`[B, K]`, after the overrides and the graph."""
-    contributions: Floats
-    """`[B, K]`. With `bias`, they add up to the winning logit."""
-    bias: Floats
-    """`[B]`"""
     state: Floats
     """`[B, S]`, which no override changes."""
+    contributions: Array = None
+    """`[B, K]`. With `bias`, they add up to the label's logit. The rule gives this and the next four."""
+    bias: Array = None
+    """`[B]`"""
     trust_used: Floats | None = None
     """`[B]`: as it was given, or judged."""
     answer_doubt: Floats | None = None
@@ -59,6 +61,9 @@ class Outputs:
     """`[B, C]`, at a trust of 1."""
     concept_maps: Floats | None = None
     """`[B, K, rows, columns]`: the weights over `pixels` under which each concept was read."""
+    labels: Array = None
+    """`[B]`: what `decide` makes of the logits. No graph gives this or the next: the rule adds them."""
+    labels_if_trusted: Array = None
     blank: NDArray[Any] | None = None
     """`[B]`: whether `pixels` was nearly one colour. No graph gives it: the runtime adds it."""
 
@@ -86,14 +91,6 @@ class Outputs:
     def is_finite(self) -> bool:
         return all(np.isfinite(array).all() for array in self.named().values())
 
-    def winners(self) -> NDArray[np.intp]:
-        """`[B]`: each row's class."""
-        return rank_classes(self.class_logits)[:, 0]
-
-    def winners_if_trusted(self) -> NDArray[np.intp]:
-        trusted = self.class_logits_if_trusted
-        return rank_classes(self.class_logits if trusted is None else trusted)[:, 0]
-
     def disputed(self) -> NDArray[np.bool_]:
         """`[B, K]`: the answers that the model thinks wrong."""
         return (
@@ -104,8 +101,12 @@ class Outputs:
         return [False] * len(self.state) if self.blank is None else list(map(bool, self.blank))
 
     def completed(self) -> "Outputs":
-        """With the outputs that a graph without `trust` lacks, as they are at a trust of 1."""
-        defaults = np.ones_like(self.bias), np.zeros_like(self.concept_probs), self.class_logits.copy()
+        """With the outputs about `trust`, as they are without answers."""
+        defaults = (
+            np.ones(len(self.state), np.float32),
+            np.zeros_like(self.concept_probs),
+            self.class_logits.copy(),
+        )
         return Outputs(**dict(zip(TRUST_OUTPUTS, defaults, strict=True)) | self.named())
 
     def class_log_probs(self, temperature: float = 1) -> NDArray[np.float64]:

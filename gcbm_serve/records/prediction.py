@@ -18,7 +18,7 @@ class ConceptPrediction(Record):
     probability: float
     overridden: bool
     disputed: bool = Field(default=False, description="Whether the model thinks that this answer is wrong.")
-    contribution: float = Field(description="Its share of the winning logit: above 0 for, below 0 against.")
+    contribution: float = Field(description="Its term in the label's logit: above 0 for, below 0 against.")
 
 
 class PropagatedChange(Record):
@@ -35,7 +35,9 @@ class Suggestion(Record):
     name: str
     concepts: list[str]
     score: float = Field(description="The expected change of the class distribution, in nats.")
-    worthwhile: bool = Field(default=True, description="False if the answer could hardly change anything.")
+    worthwhile: bool = Field(
+        default=True, description="Whether its answer could change the label, or much else."
+    )
 
 
 class Location(Record):
@@ -61,9 +63,13 @@ class Share(Record):
 
 
 class GroupShare(Share):
-    """A group, or a lone concept. Its `contribution` is measured from that of not knowing."""
+    """A group, or a lone concept."""
 
-    present: list[str] = Field(description="Those of its concepts that are likely present.")
+    present: list[str] = Field(description="Those of its concepts that were seen, or said, to be present.")
+    answered: bool = Field(default=False, description="Whether the pull is a person's, and not the image's.")
+    because: str | None = Field(
+        default=None, description="A less likely value that makes the pull, as the likeliest one doesn't."
+    )
 
 
 class Flip(Record):
@@ -80,11 +86,31 @@ class Contrast(Record):
 
     class_: str = Field(alias="class")
     margin: float = Field(description="The label's logit less this class's: `bias` and the concepts' shares.")
-    bias: float
+    bias: float = Field(description="The sum of `prior`, `remainder` and `unreplaced`.")
+    prior: float = Field(default=0.0, description="From how common the two classes were in training.")
+    remainder: float = Field(default=0.0, description="What the image says outside the concepts.")
+    unreplaced: float = Field(
+        default=0.0,
+        description="What is left of the image's own reading of the answered groups, as answers may be wrong.",
+    )
     concepts: list[Share] = Field(description="Every concept, the largest share first.", repr=False)
     groups: list[GroupShare] = Field(description="The same, one for each question.", repr=False)
     flips: list[Flip] = Field(description="The fewest answers found that give this class. Empty if none do.")
-    only_if_trusted: bool = Field(description="Whether the flips give it only when taken at their word.")
+    only_if_trusted: bool = Field(
+        description="Whether it takes a trust of 1 to give it. Without flips, that is all that it takes."
+    )
+
+
+class ReviewerTrust(Record):
+    """How far the person who gave the overrides is believed, before this image's answers are seen."""
+
+    name: str
+    reliability: float = Field(description="The share of their answers that is expected to be sound.")
+    checked: int = Field(
+        description="Their earlier answers that a known class or another reader could check."
+    )
+    doubted: int = Field(description="Those of them that seem wrong.")
+    weakest: dict[str, float] = Field(description="Their reliability on questions where it is clearly lower.")
 
 
 def _or_null(schema: dict[str, Any]) -> None:
@@ -97,11 +123,15 @@ class Prediction(Record):
     confidence: float
     by_rule: bool = Field(
         default=False,
-        description="Whether a sensitivity target gave the label, and not the top probability. "
-        "`logit` and the contributions are then those of the likeliest class, the first of `classes`.",
+        description="Whether a sensitivity target, or the preference for a rare class, gave the label, "
+        "and not the top probability.",
     )
-    logit: float = Field(description="The sum of `bias` and every concept's contribution.")
+    logit: float = Field(description="The label's: the sum of `bias` and every concept's contribution.")
     bias: float
+    remainder: float = Field(
+        default=0.0,
+        description="How much of the label's lead over the runner-up the image gives outside the concepts.",
+    )
     novelty: float | None = Field(
         default=None, description="Above 1, the image is unlike the training images. Null if not measured."
     )
@@ -114,6 +144,9 @@ class Prediction(Record):
         description="Whether the model saw nearly one colour: the image is empty, or its contrast was lost.",
     )
     trust: float = Field(default=1.0, description="The reliability of the answers, as given or as judged.")
+    reviewer: ReviewerTrust | None = Field(
+        default=None, description="Null without `reviewer`.", repr=False, json_schema_extra=_or_null
+    )
     label_if_trusted: str | None = Field(
         default=None, description="The class with the answers taken at their word, if that is another."
     )

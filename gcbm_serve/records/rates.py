@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike, NDArray
 from pydantic import NonNegativeInt, PositiveInt, model_validator
 from typing_extensions import Self
 
+from gcbm_serve.records.calibration import Calibration, decide
 from gcbm_serve.records.record import Record
 
 Kind = Literal["novel", "class", "concept"]
@@ -51,18 +52,18 @@ class Tally:
         self._counts, self._images = np.zeros((2, len(self.subjects)), np.int64)
 
     def observe(
-        self, winners: ArrayLike, concept_probs: ArrayLike, novelty: ArrayLike | None
+        self, labels: ArrayLike, concept_probs: ArrayLike, novelty: ArrayLike | None
     ) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
         """For each image and subject: whether it is so, and whether that is known, which for NaN it isn't."""
-        won = np.asarray(winners)[:, None] == self._classes
-        novel = np.full(len(won), np.nan) if novelty is None else np.asarray(novelty)
+        given = np.asarray(labels)[:, None] == self._classes
+        novel = np.full(len(given), np.nan) if novelty is None else np.asarray(novelty)
         probs = np.asarray(concept_probs)
-        holds = np.column_stack([novel > 1, won, probs > _PRESENT])
-        return holds, np.column_stack([~np.isnan(novel), np.ones_like(won), ~np.isnan(probs)])
+        holds = np.column_stack([novel > 1, given, probs > _PRESENT])
+        return holds, np.column_stack([~np.isnan(novel), np.ones_like(given), ~np.isnan(probs)])
 
-    def add(self, winners: ArrayLike, concept_probs: ArrayLike, novelty: ArrayLike | None) -> None:
+    def add(self, labels: ArrayLike, concept_probs: ArrayLike, novelty: ArrayLike | None) -> None:
         """The classes' positions `[B]`, the concepts' probabilities `[B, K]` and the novelty `[B]`."""
-        holds, known = self.observe(winners, concept_probs, novelty)
+        holds, known = self.observe(labels, concept_probs, novelty)
         self._counts += holds.sum(0)
         self._images += known.sum(0)
 
@@ -73,3 +74,13 @@ class Tally:
             for (kind, name), count, images in counted
             if images
         )
+
+
+def recounted(baseline: Sequence[Rate], classes: Sequence[str], calibration: Calibration) -> tuple[Rate, ...]:
+    """With the classes as the calibration now labels its evidence. Without its logits, they are left out."""
+    logits, others = calibration.evidence.logits, [rate for rate in baseline if rate.kind != "class"]
+    if logits is None or not baseline:
+        return tuple(others)
+    counts = np.bincount(decide(logits.unpack(), calibration.rule), minlength=len(classes))
+    named = zip(classes, counts.tolist(), strict=True)
+    return *others, *(Rate(kind="class", name=name, count=n, images=counts.sum()) for name, n in named)

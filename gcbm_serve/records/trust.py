@@ -1,17 +1,14 @@
-"""`trust`, and what a model knows in order to weigh an answer: how its classes look, and how people err."""
+"""`trust`, and what is known of how a person errs."""
 
 from contextlib import suppress
 from numbers import Real
-from typing import Final, Literal
+from typing import Final, Literal, NamedTuple
 
 import numpy as np
-from pydantic import Field, model_validator
-from typing_extensions import Self
+from pydantic import Field, PositiveFloat
 
 from gcbm_serve.errors import SettingsError, quoted
-from gcbm_serve.records.concepts import ConceptSchema
 from gcbm_serve.records.contract import Floats
-from gcbm_serve.records.packed import Packed
 from gcbm_serve.records.record import Record
 
 AUTO: Final = "auto"
@@ -21,70 +18,50 @@ Trust = float | Literal["auto"]
 JUDGE = -1.0
 """`AUTO` as the graphs take it."""
 
+ANYONE = ""
+"""The name under which a model keeps what it knows of all its reviewers, for those who give no name."""
 
-class Reviewer(Record):
-    """One way of answering. `AUTO` judges which of several it is that the answers fit."""
 
-    share: float = Field(gt=0)
-    """How likely it is before any answer is seen."""
-    error: float = Field(gt=0, lt=1)
+class Manner(NamedTuple):
+    """One way of answering. `AUTO` sums over them all, so the answers themselves say which fits."""
+
+    share: float
+    """How likely it is of a new reviewer."""
+    error: float
     """The chance that a question gets an answer that has nothing to do with the image."""
-    blur: float = Field(0, ge=0, lt=1)
-    """How far the other answers are blurred, concept by concept, towards those of the average image."""
-    habit: float = Field(0, ge=0, le=1)
+    habit: float = 0
     """The correlation of the errors. The more of it, the less each further answer adds."""
-    misread: float = Field(0, ge=0, lt=1)
-    """The chance granted that the model has the image wrong, however sure it is, once all is answered."""
-
-    @property
-    def reliability(self) -> float:
-        return (1 - self.error) * (1 - self.blur)
 
 
 # Chosen on cross-validated training images of CUB and WBCAtt, and on CUB-S's descriptions of other species.
-REVIEWERS = (
-    Reviewer(share=1, error=0.01, misread=0.06),
-    Reviewer(share=2, error=0.2),
-    Reviewer(share=1, error=0.6, habit=0.3),
-    Reviewer(share=1, error=0.1, blur=0.35, habit=0.3),
-)
+# A stored `TrackRecord` has a share for each, so to change them takes a new format.
+MANNERS = (Manner(0.82, 0.002), Manner(0.08, 0.1), Manner(0.04, 0.25), Manner(0.06, 0.6, habit=0.3))
 
 
-class Weighing(Record):
-    """For C classes, P profiles of each, K concepts and Q questions. It is no part of `model_id`."""
+class TrackRecord(Record):
+    """How far a person's answers are believed, and why. The default is a new reviewer's, who is careful."""
 
-    profiles: Packed
-    """`[C, P, K]`: the log-odds of each concept, in each of the ways in which a class can look."""
-    shares: Packed
-    """`[C, P]`: of the training images."""
-    reviewers: tuple[Reviewer, ...] = Field(min_length=1)
-    """The first is the most careful, and stands for a `trust` that is given as a number."""
-    difficulty: Packed
-    """`[Q]`: how much likelier a wrong answer is to this question than to most, in log-odds."""
-    descriptions: int = 0
-    """Of how many images real answers were there, to fit the reviewers' shares and the difficulty."""
-
-    @classmethod
-    def flat(cls, classes: int, schema: ConceptSchema) -> Self:
-        """Before it is fitted: every class looks alike."""
-        return cls(
-            profiles=Packed.of(np.zeros((classes, 1, len(schema.concepts)))),
-            shares=Packed.of(np.ones((classes, 1)) / classes),
-            reviewers=REVIEWERS,
-            difficulty=Packed.of(np.zeros(len(schema.questions))),
-        )
-
-    @model_validator(mode="after")
-    def _shapes_agree(self) -> Self:
-        if len(self.profiles.shape) != 3 or self.profiles.shape[:2] != self.shares.shape:
-            raise ValueError("the shapes of its arrays disagree")
-        return self
+    checked: int = Field(0, description="Their answers that a known class or another reader could check.")
+    doubted: int = Field(0, description="Those of them that seem wrong.")
+    shares: tuple[PositiveFloat, PositiveFloat, PositiveFloat, PositiveFloat] = Field(
+        (MANNERS[0].share, MANNERS[1].share, MANNERS[2].share, MANNERS[3].share),
+        description="How likely it is that they err on 0.2%, 10%, 25% and 60% of the questions.",
+    )
+    odds: dict[str, PositiveFloat] = Field(
+        {}, description="For a question, the odds of an error there over those on most. 1 if not listed."
+    )
 
     @property
     def reliability(self) -> float:
-        """What `AUTO` expects before any answer."""
-        shares = [reviewer.share for reviewer in self.reviewers]
-        return sum(one.share * one.reliability for one in self.reviewers) / sum(shares)
+        """The share of sound answers that `AUTO` expects, before it sees any."""
+        return self.reliability_on(None)
+
+    def reliability_on(self, question: str | None) -> float:
+        errors, odds = np.array([manner.error for manner in MANNERS]), self.odds.get(question or "", 1)
+        return float(np.average((1 - errors) / (1 - errors + odds * errors), weights=self.shares))
+
+
+NEWCOMER = TrackRecord()
 
 
 def parse_trust(value: object) -> Trust:
@@ -102,3 +79,8 @@ def parse_trust(value: object) -> Trust:
 def trust_input(trust: Trust, rows: int = 1) -> Floats:
     """`[rows]`"""
     return np.full(rows, JUDGE if trust == AUTO else trust, np.float32)
+
+
+def reviewer_key(name: str | None) -> str:
+    """People spell their own name in several ways."""
+    return " ".join((name or ANYONE).split()).casefold()

@@ -25,6 +25,7 @@ class OverrideRow(NamedTuple):
     """Spelled as in the schema, and accepted by `parse_overrides`. A blank cell leaves a concept alone."""
     decision: str | None = None
     """The person's class, or "" for none of the classes. None if they didn't say."""
+    reviewer: str | None = None
 
 
 def read_override_table(
@@ -39,7 +40,7 @@ def read_override_table(
     with open_table(source, name) as table:
         image = table.image_column()
         label = _class_position(table, columns, known) if classes else None
-        positions = concept_positions(table, image, label, columns)
+        positions, who = concept_positions(table, image, label, columns), reviewer_position(table, columns)
         for row in table:
             with table.errors_at(row):
                 cells = (parse(key, row.cells[at]) for key, at in positions.items() if row.cells[at])
@@ -49,7 +50,12 @@ def read_override_table(
                 if (overrides or decision) and not row.cells[image]:
                     raise DataError("there are overrides but no image path.")
             if row.cells[image]:
-                yield OverrideRow(row.number, clean_path(row.cells[image]), overrides, decision)
+                reviewer = None if who is None else row.cells[who] or None
+                yield OverrideRow(row.number, clean_path(row.cells[image]), overrides, decision, reviewer)
+
+
+def reviewer_position(table: Table, columns: ConceptColumns) -> int | None:
+    return table.find_column([name for name in roles.REVIEWER if columns.find(name) is None])
 
 
 def _class_position(table: Table, columns: ConceptColumns, known: Names) -> int | None:
@@ -97,9 +103,9 @@ def concept_positions(
 ) -> dict[str, int]:
     """The position of each concept's and each group's column. One that seems misspelt is an error."""
     positions: dict[str, int] = {}
-    others = []
+    others, taken = [], (image, label, reviewer_position(table, columns))
     for position, column in enumerate(table.columns):
-        if position in (image, label) or column == POINTS_COLUMN:
+        if position in taken or column == POINTS_COLUMN:
             continue
         if name := columns.find(column):
             if positions.setdefault(name, position) != position:

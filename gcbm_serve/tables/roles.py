@@ -8,6 +8,7 @@ PLAIN_LABEL = ("label", "class", "class name", "classname", "label name", "class
 LABEL = (*PLAIN_LABEL, "classification", "ground truth", "true class", "true label")
 LIKELY_LABEL = ("diagnosis", "dx", "category", "species", "breed", "y", "class id", "label id", "choice")
 ANY_LABEL = LABEL + LIKELY_LABEL
+REVIEWER = ("reviewer", "reviewer name", "annotator", "reader", "rater")
 SPLIT = ("split", "subset", "partition", "set")
 CONCEPT = ("concept", "concepts", "concept name", "phrase", "attribute", "name", "text")
 SOURCE = ("source", "from", "src", "concept a", "concept 1")

@@ -87,7 +87,6 @@ class ConceptService:
             threads=threads,
             limits=Limits(**settings.model_dump()),
             feedback=self._recorder is not None,
-            contrasts=explainer.head.explains_any_class,
         )
         log.info(
             "Warmed up model %s on %s with %d thread(s), for %d pass(es) at once.",

@@ -125,15 +125,16 @@ class TensorModel:
 
     async def _answer(self, request: InferRequest) -> Tensors:
         source, values, overrides, trusts, boxes = await asyncio.to_thread(self._read, request)
+        reviewer = (request.parameters or RequestParameters()).reviewer
         if source == STATE:
-            return await self._pipeline.answer_states(values, overrides, trusts)
+            return await self._pipeline.answer_states(values, overrides, trusts, reviewer)
         if source == IMAGE:
             # All must end before a failure is told, since they hold the request's slots in the queue.
             decoding = map(self._preprocess, values, boxes, count(1))
             values = await asyncio.gather(*decoding, return_exceptions=True)
             if failure := next((one for one in values if isinstance(one, BaseException)), None):
                 raise failure
-        return await self._pipeline.answer_pixels(values, overrides, trusts)
+        return await self._pipeline.answer_pixels(values, overrides, trusts, reviewer)
 
     async def _preprocess(self, image: Any, box: list[float] | None, number: int) -> Pixels:
         try:

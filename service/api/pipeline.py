@@ -100,7 +100,7 @@ class Pipeline:
         **options: Any,
     ) -> Prediction:
         encoded = await self._encoded(image, overrides, roi, box_format, options, alone=True)
-        if overrides or _is_elaborate(options):
+        if overrides or options.get("reviewer") or _is_elaborate(options):
             return await on(
                 self._explainer, self._explain_in_time, Upload.of(image).clock, encoded, **options
             )
@@ -132,18 +132,20 @@ class Pipeline:
         return await on(self._decoders, self._preview, image, FULL_SIDE if full else THUMBNAIL_SIDE)
 
     async def answer_pixels(
-        self, pixels: Iterable[Pixels], overrides: Floats, trusts: Sequence[Trust]
+        self, pixels: Iterable[Pixels], overrides: Floats, trusts: Sequence[Trust], reviewer: str | None
     ) -> Tensors:
         """As `predict`, but in arrays. Each image has a parsed row of `overrides`, and a trust."""
         plain = Outputs.joined(await asyncio.gather(*map(self._encode, pixels)))
-        tensors = await on(self._explainer, self._in_tensors, "predict", plain, overrides, trusts)
+        tensors = await on(self._explainer, self._in_tensors, "predict", plain, overrides, trusts, reviewer)
         self._count_images(plain, tensors.get("novelty"))
         return tensors
 
-    async def answer_states(self, states: Floats, overrides: Floats, trusts: Sequence[Trust]) -> Tensors:
+    async def answer_states(
+        self, states: Floats, overrides: Floats, trusts: Sequence[Trust], reviewer: str | None
+    ) -> Tensors:
         """As `intervene`, but in arrays."""
         plain = await on(self._correctors, self._predictor.explainer.head, states)
-        return await on(self._correctors, self._in_tensors, "intervene", plain, overrides, trusts)
+        return await on(self._correctors, self._in_tensors, "intervene", plain, overrides, trusts, reviewer)
 
     async def _encoded(
         self,
@@ -172,15 +174,21 @@ class Pipeline:
     def _encode(self, pixels: Pixels) -> Awaitable[Outputs]:
         return asyncio.wrap_future(self._batcher.submit(pixels))
 
-    def _in_tensors(self, kind: Kind, plain: Outputs, overrides: Floats, trusts: Sequence[Trust]) -> Tensors:
-        """A row without overrides keeps its plain answer, and reports the trust that it was asked with."""
-        presumed = np.array([*map(self._model.presumed, trusts)], np.float32)
-        plain, parts = replace(plain, concept_maps=None, trust_used=presumed), []
+    def _in_tensors(
+        self, kind: Kind, plain: Outputs, overrides: Floats, trusts: Sequence[Trust], reviewer: str | None
+    ) -> Tensors:
+        plain, parts, by = (
+            replace(plain, concept_maps=None),
+            [],
+            self._predictor.explainer.track_record(reviewer),
+        )
         with self._metrics.timing("intervene" if kind == "intervene" else "explain"):
             for trust, alike in groupby(range(len(trusts)), trusts.__getitem__):
                 rows = np.array([*alike])
-                parts.append(self._predictor.explainer.corrected(plain.take(rows), overrides[rows], trust))
-            outputs = Outputs.joined(part.completed() for part in parts)
+                parts.append(
+                    self._predictor.explainer.rule.apply(plain.take(rows), overrides[rows], trust, by)
+                )
+            outputs = Outputs.joined(parts)
             if not outputs.is_finite():
                 raise StateError("A state holds values that no image gives. Predict the image again.")
             tensors = self._tensors(outputs)

@@ -13,6 +13,7 @@ from service.api.startup import log
 from service.feedback.case import Standing
 from service.feedback.correction import Correction, correction_of
 from service.feedback.store import FeedbackStore, NotSaved, StoredImage
+from service.feedback.track_records import TrackRecords
 from service.http.messages import DecisionsRequest, FeedbackRequest
 from service.intake.refusals import Refusal
 from service.intake.settings import ServiceSettings
@@ -25,6 +26,7 @@ class Recorder:
         assert settings.feedback is not None
         self._explainer, self._pipeline, self._metrics = explainer, pipeline, metrics
         self._store, self._keeps_images = FeedbackStore(settings.feedback), settings.feedback_images
+        explainer.track_record = TrackRecords(self._store, explainer.rule)
         # SQLite takes one writer at a time, and a slow disk must not hold up the other routes' threads.
         self._writer = ThreadPoolExecutor(1, "feedback")
 

@@ -13,6 +13,8 @@ export class Review {
   /** The prediction under the checks, and the question that it answers. */
   answer = null;
   answered = null;
+  /** The reviewer by whose record it was weighed. */
+  answeredAs = null;
   /** 1 if the reviewer is to be taken at their word, and otherwise null, for the model's default. */
   trust = null;
   error = null;

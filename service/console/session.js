@@ -47,6 +47,11 @@ export class Session extends EventTarget {
     return Boolean(this.model?.description.feedback);
   }
 
+  /** Whose record the checks are weighed by. A blind reader's would tell them when the others disagree. */
+  get weighedAs() {
+    return (!this.reading?.blind && this.reading?.reviewer) || null;
+  }
+
   get unsaved() {
     return this.source.reviews.filter((review) => review.unsaved);
   }
@@ -236,7 +241,7 @@ export class Session extends EventTarget {
     const isOthers = sheet.reading !== this.reading && !review.unsaved;
     if (this.saves && (sheet.stale || isOthers)) return () => this.#alone(sheet, this.#read(review));
     // Suggestions cost a pass of the head for each concept, so only the image on show gets them.
-    const lacksSuggestions = isSelected && review.answer === review.first;
+    const lacksSuggestions = isSelected && (review.answer === review.first || review.answeredAs !== this.weighedAs);
     if (!review.isAnsweredBy(this.model) || lacksSuggestions) return () => this.#intervene(review);
     if (review.unsaved) return () => this.#alone(sheet, this.#save(review));
     if (fetchImage) return fetchImage;
@@ -259,11 +264,11 @@ export class Session extends EventTarget {
 
   async #intervene(review) {
     const question = review.question(this.model);
-    const { contrasts } = this.model.description;
+    const reviewer = this.weighedAs;
     const isPlain = Object.keys(question.overrides).length === 0 && review !== this.selected;
-    const fields = { ...question, state: review.first.state, suggest: SUGGESTIONS, versus: contrasts };
+    const fields = { ...question, state: review.first.state, suggest: SUGGESTIONS, versus: true, reviewer };
     const answer = isPlain ? review.first : await this.#api.post("intervene", fields);
-    Object.assign(review, { answer, answered: JSON.stringify(question) });
+    Object.assign(review, { answer, answered: JSON.stringify(question), answeredAs: reviewer });
   }
 
   async #read(review) {

@@ -11,6 +11,7 @@ from typing import Any, Literal, NamedTuple
 
 from pydantic import Field
 
+from gcbm_serve.decision.track_records import SETTLED
 from gcbm_serve.records.concepts import ConceptSchema
 from gcbm_serve.records.record import Record
 from service.feedback.correction import Decision, Said
@@ -107,13 +108,31 @@ class Case:
             elif values:
                 agreed[topic] = values[0]
         label = agreed.pop(CLASS, None)
-        overrides: dict[str, Any] = {}
-        for topic, value in agreed.items():
-            overrides |= value if isinstance(value, dict) else {topic: value}
+        overrides = _as_overrides(agreed)
         in_turn = sorted(self.latest.values(), key=lambda decision: decision.revision)
         points = {name: point for decision in in_turn for name, point in decision.points.items()}
         said = Said(label=label or None, none_of_these=label is False, overrides=overrides, points=points)
         return said, conflicts
+
+    def each_reading(self) -> list[Said]:
+        """What shows how people err: each one's own checks, overruled or not, and then what was settled.
+
+        All have the class that the reviewers have come to.
+        """
+        consensus, opinions = self.outcome()[0], self.opinions()
+        by_reviewer: dict[str | None, dict[str, Value]] = {}
+        for topic in (topic for topic in self.readings if topic != CLASS):
+            for who, value in self.readings[topic].items():
+                by_reviewer.setdefault(who, {})[topic] = value
+            standing = [each.value for each in opinions.get(topic, ()) if not each.overruled]
+            if 0 < len(standing) < len(opinions.get(topic, ())) and standing.count(standing[0]) == len(
+                standing
+            ):
+                by_reviewer.setdefault(SETTLED, {})[topic] = standing[0]
+        return [
+            Said(reviewer=who, label=consensus.label, overrides=_as_overrides(answers))
+            for who, answers in by_reviewer.items()
+        ]
 
     def seen_by(self, reviewer: str | None, blind: bool = False) -> Standing:
         """For a `blind` reading it holds the reviewer's own answers alone."""
@@ -142,6 +161,13 @@ class Case:
             else:
                 answers[name] = value
         return answers
+
+
+def _as_overrides(by_topic: Mapping[str, Any]) -> dict[str, Any]:
+    overrides: dict[str, Any] = {}
+    for topic, value in by_topic.items():
+        overrides |= value if isinstance(value, dict) else {topic: value}
+    return overrides
 
 
 def _is_overruled(own: _Stance, stances: Iterable[_Stance]) -> bool:

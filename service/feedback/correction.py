@@ -92,7 +92,7 @@ def correction_of(decision: Decision, state: str, explainer: Explainer) -> Corre
         model_id=explainer.manifest.model_id,
         time=now(),
         before=ModelAnswer.of(explainer.intervene(state, None)),
-        after=ModelAnswer.of(explainer.intervene(state, decision.overrides)),
+        after=ModelAnswer.of(explainer.intervene(state, decision.overrides, reviewer=decision.reviewer)),
     )
 
 

@@ -10,7 +10,6 @@ from gcbm_serve.images.formats import image_files
 from gcbm_serve.system.storage import atomic_file, file_sha256, sha256_if_any
 from gcbm_serve.system.terminal import progress
 from service.feedback.case import Case
-from service.feedback.correction import Said
 from service.feedback.store import FeedbackStore
 from service.feedback.table import CorrectionsTable, path_from, write_table
 
@@ -65,20 +64,13 @@ def extract_table(
 
 
 def write_answers(store: Path, out: Path) -> None:
-    """For `gcbm calibrate --answers`: each reviewer's checks, beside the class that all have come to.
-
-    Checks that were overruled stay, since they show how people err. A `path` is only the image's hash.
-    """
+    """For `gcbm calibrate --answers`. A `path` is only the image's hash."""
     opened = FeedbackStore(store)
     cases = opened.cases()
     table = CorrectionsTable(opened.schemas(), each_reviewer=True)
     for case in cases:
-        label = case.outcome()[0].label
-        for own in case.latest.values():
-            if label is not None and own.overrides:
-                table.put(
-                    case.image_sha256, Said(reviewer=own.reviewer, label=label, overrides=own.overrides)
-                )
+        for said in case.each_reading():
+            table.put(case.image_sha256, said)
     write_table(out, table.lines())
 
 

@@ -130,6 +130,11 @@ class FeedbackStore:
         with self._reading() as database:
             return list(_decisions(database, "TRUE"))
 
+    def revision(self) -> int:
+        """That of the latest decision, or 0."""
+        with self._reading() as database:
+            return int(database.execute("SELECT max(id) FROM corrections").fetchone()[0] or 0)
+
     def case(self, image_sha256: str) -> Case:
         return next(iter(self.cases_of([image_sha256])), Case(image_sha256, {}))
 

@@ -10,7 +10,7 @@ from typing_extensions import Self
 from gcbm_serve.errors import first_line, quoted
 from gcbm_serve.records.record import Record
 from service.http.bodies import IN_MEMORY, MALFORMED, Message, spool_body, too_large, too_many, wrong_type
-from service.http.messages import TRUST, AskedTrust
+from service.http.messages import REVIEWER, TRUST, AskedTrust, Reviewer
 from service.http.tensors import JSON_LENGTH, Input, Output
 from service.intake.refusals import Refusal
 from service.intake.settings import Limits
@@ -29,6 +29,7 @@ class Wanted(Record):
 class RequestParameters(Record):
     binary_data_output: bool = False
     trust: AskedTrust | None = Field(None, description=f"{TRUST} Left out, it is the model's own.")
+    reviewer: Reviewer | None = Field(None, description=REVIEWER)
     model_id: str | None = Field(None, description="That of the answer from which a `state` was taken.")
 
 

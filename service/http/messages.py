@@ -53,6 +53,7 @@ Sha256 = Annotated[str, StringConstraints(pattern="^[0-9a-fA-F]{64}$", to_lower=
 _BOX_LETTERS = 200
 _OVERRIDES = "A concept's name to true, false or a number from 0 to 1, or a group's name to its value."
 TRUST = "How reliable the overrides are, from 0 to 1. 1 takes them at their word, and auto judges them."
+REVIEWER = "Who gave the overrides. auto then starts from how reliable this person has been."
 _POINTS = "A concept's or group's name to where it is: x and y, in fractions of the upright image's sides."
 _ROI = "The box to look at: left, top, right and bottom, in pixels or in fractions of the sides."
 
@@ -60,11 +61,12 @@ _ROI = "The box to look at: left, top, right and bottom, in pixels or in fractio
 class AnswerOptions(Message):
     """How to answer. Each is the explainer's keyword of the same name."""
 
-    text_fields: ClassVar[tuple[str, ...]] = ("trust", "versus")
+    text_fields: ClassVar[tuple[str, ...]] = ("trust", "reviewer", "versus")
 
     suggest: int = Field(0, ge=0, strict=True, description="How many things worth checking to name.")
     top_k: int = Field(TOP_CLASSES, ge=1, strict=True, description="How many classes to list.")
     trust: AskedTrust | None = Field(None, description=f"{TRUST} Left out, it is the model's own.")
+    reviewer: Reviewer | None = Field(None, description=REVIEWER)
     versus: StrictStr | StrictBool | None = Field(
         None, description="A class to set the label against, for `contrast`. In JSON, true is the runner-up."
     )
@@ -92,7 +94,7 @@ class ImageOptions(AnswerOptions):
 class PredictRequest(ImageOptions):
     upload_field = "image"
     takes_bare_image = True
-    text_fields = ("trust", "versus", "roi", "box_format")
+    text_fields = ("trust", "reviewer", "versus", "roi", "box_format")
 
     image: File
     roi: BoxGiven = Field(None, description=_ROI)
@@ -102,7 +104,7 @@ class PredictRequest(ImageOptions):
 class BatchRequest(ImageOptions):
     upload_field = "images"
     takes_several = True
-    text_fields = ("trust", "versus", "box_format")
+    text_fields = ("trust", "reviewer", "versus", "box_format")
 
     images: list[File] = Field(min_length=1, fail_fast=True)
     overrides: SkipValidation[list[OverrideMap] | OverrideMap] = Field(
@@ -263,7 +265,6 @@ class ServedModel(ModelFacts):
 
     review_threshold: Threshold | None = Field(description="Null if the model has not been calibrated.")
     feedback: bool = Field(description="Whether corrections are kept.")
-    contrasts: bool = Field(False, description="Whether it takes `versus`.")
     image_suffixes: tuple[str, ...] = Field(IMAGE_SUFFIXES, description="Of the files that it can read.")
 
     @classmethod

@@ -100,7 +100,6 @@ def review_app(
         return ReviewInfo.of(
             explainer.manifest,
             feedback=True,
-            contrasts=explainer.head.explains_any_class,
             job=job,
         )
 

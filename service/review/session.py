@@ -31,6 +31,7 @@ from gcbm_serve.system.terminal import notice
 from service.feedback.correction import Correction, correction_of
 from service.feedback.store import Dismissal, FeedbackStore, StoredImage
 from service.feedback.table import check_table_name
+from service.feedback.track_records import TrackRecords
 from service.http.messages import Remark
 from service.intake.decoding import Decoder
 from service.intake.refusals import Refusal
@@ -73,6 +74,7 @@ class ReviewSession:
                 f"{self.table} exists, and is not from gcbm review. Move it, or choose another --out."
             )
         self.store = FeedbackStore.for_writing(file)
+        self.explainer.track_record = TrackRecords(self.store, self.explainer.rule)
         # Every save needs its row's state, which may cost a pass of the encoder.
         self._encode = lru_cache(maxsize=4)(self._encode_anew)
         self.locator = ImageLocator(job, self.table)

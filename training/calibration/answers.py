@@ -1,68 +1,87 @@
-"""`gcbm calibrate --answers`: what people said of images whose class is known."""
+"""`gcbm calibrate --answers`: what people said of images whose class is known, or that several have read."""
 
 from collections.abc import Iterator
 from pathlib import Path
 
-import numpy as np
-
 from gcbm_serve.bundle.manifest import ModelDescription
-from gcbm_serve.errors import DataError, SettingsError, did_you_mean, quoted
-from gcbm_serve.inference.weighing import Weigher
+from gcbm_serve.decision.rule import Rule
+from gcbm_serve.decision.track_records import SETTLED, Reading, corroboration, track_record
+from gcbm_serve.errors import DataError, did_you_mean, quoted
 from gcbm_serve.records.contract import Floats
 from gcbm_serve.records.overrides import parse_overrides
-from gcbm_serve.records.trust import Weighing
+from gcbm_serve.records.trust import ANYONE, TrackRecord, reviewer_key
 from gcbm_serve.system.terminal import notice
-from gcbm_serve.tables import open_table, roles
-from gcbm_serve.tables.cells import Names
+from gcbm_serve.tables import clean_path, open_table, roles
+from gcbm_serve.tables.cells import Names, is_unknown
 from gcbm_serve.tables.concept_columns import ConceptColumns
-from gcbm_serve.tables.override_table import concept_positions
-from training.calibration.weighing import learn_errors
+from gcbm_serve.tables.override_table import concept_positions, reviewer_position
 
 _FEW = 20
 
 
-def with_answers(model: ModelDescription, source: Path) -> Weighing:
-    """The model's weighing, with how people err learned from the table at `source`."""
-    if not model.weighs:
-        raise SettingsError("This model can't weigh answers, so it has no use for --answers.")
-    said = [(label, override) for label, override in _in_table(source, model) if (override >= 0).any()]
+def with_answers(rule: Rule, source: Path) -> dict[str, TrackRecord]:
+    """The model's `reviewers`, with what the table at `source` shows of each, and of them all together."""
+    model, classes = rule.model, Names(rule.model.classes)
+    images: dict[str, tuple[list[Reading], set[str]]] = {}
+    for image, label, reading in _in_table(source, model):
+        readings, labels = images.setdefault(image, ([], set()))
+        labels |= {label} - {""}
+        readings += [reading] if (reading.override >= 0).any() else []
+    said = [(readings, labels) for readings, labels in images.values() if len(readings) > (not labels)]
     if not said:
-        raise DataError(f"No row of {source} has both a class and an answer about a concept.")
-    classes = Names(model.classes)
-    named = [(classes.find(label), override) for label, override in said]
-    known = [(model.classes.index(name), override) for name, override in named if name]
-    if strange := [label for label, _ in said if classes.find(label) is None]:
+        raise DataError(
+            f"No row of {source} has both a class and an answer about a concept, and no image has two readers."
+        )
+    known = [(readings, labels) for readings, labels in said if all(map(classes.find, labels))]
+    if strange := [label for _, labels in said for label in labels if classes.find(label) is None]:
         cause = f"the model has no class {quoted(strange[0])}.{did_you_mean(strange[0], model.classes)}"
         if not known:
             raise DataError(f"{source}: {cause}")
-        notice(f"{source}: left out {len(strange):,} of {len(said):,} rows. For one, {cause}")
+        notice(f"{source}: left out {len(said) - len(known):,} of {len(said):,} images. For one, {cause}")
     if len(known) < _FEW:
-        notice(f"Answers about {len(known)} images say little, so the reliabilities stay near their average.")
-    labels, overrides = map(np.array, zip(*known, strict=True))
-    return learn_errors(model, model.weighing, overrides, labels)
+        notice(
+            f"Answers about {len(known)} images say little, so the reliabilities stay near a new reviewer's."
+        )
+
+    histories: dict[str, list[Floats]] = {}
+    for readings, labels in known:
+        agreed = {model.classes.index(classes.require(label, "no class")) for label in labels}
+        ratios = corroboration(rule, readings, agreed.pop() if len(agreed) == 1 else None)
+        for reading, row in zip(readings, ratios, strict=True):
+            for name in {reading.reviewer, ANYONE} if reading.reviewer != SETTLED else ():
+                histories.setdefault(name, []).append(row)
+    return model.reviewers | {name: track_record(rule, rows) for name, rows in sorted(histories.items())}
 
 
 def reliabilities(model: ModelDescription) -> dict[str, float] | None:
-    """For each question, the chance that an answer is sound. None until that is learned from answers."""
-    if not model.weighing.descriptions:
-        return None
-    errors = Weigher(model, model.weighing, 1).error_rates(np.array(1 - model.weighing.reliability))
-    return {question.name: float(1 - error) for question, error in zip(model.questions, errors, strict=True)}
+    """For each question, the chance that anyone's answer is sound. None until that is learned from answers."""
+    record = model.reviewers.get(ANYONE)
+    return record and {question.name: record.reliability_on(question.name) for question in model.questions}
 
 
-def _in_table(file: Path, model: ModelDescription) -> Iterator[tuple[str, Floats]]:
-    """The class and the overrides of each row that has a class. No image is read, so no path is needed."""
+def _in_table(file: Path, model: ModelDescription) -> Iterator[tuple[str, str, Reading]]:
+    """Each row's image, class and answers. No image is read: a path only says which rows are of one."""
     columns = ConceptColumns(model)
     with open_table(file) as table:
-        label = table.find_column([n for n in roles.ANY_LABEL if not columns.find(n)])
-        if label is None:
+        label, image = (
+            table.find_column([name for name in names if not columns.find(name)])
+            for names in (roles.ANY_LABEL, roles.IMAGE)
+        )
+        reviewer = reviewer_position(table, columns)
+        if label is None and None in (image, reviewer):
             raise DataError(f"{table.name} has no column for each image's true class. Name one 'label'.")
-        positions = concept_positions(table, None, label, columns)
+        positions = concept_positions(table, image, label, columns)
         for row in table:
             with table.errors_at(row):
                 cells = (columns.overrides(name, row.cells[at]) for name, at in positions.items())
                 override = parse_overrides(
                     {name: value for cell in cells for name, value in cell.items()}, model
                 )
-            if row.cells[label]:
-                yield row.cells[label], override
+            path, given, name = ("" if at is None else row.cells[at] for at in (image, label, reviewer))
+            is_shared = path and reviewer is not None  # Otherwise two rows may be one person's.
+            key = clean_path(path) if is_shared else f"\0{row.number}"
+            yield (
+                key,
+                "" if is_unknown(given) and given not in model.classes else given,
+                Reading(reviewer_key(name), override),
+            )

@@ -27,15 +27,16 @@ def fit_baseline(
 
     Their `labels`, with those of any training images, tell the class mix more exactly.
     """
-    tally, winners = Tally(classes, concepts), answers.winners()
-    tally.add(winners, answers.concept_probs, Assessor(calibration)(answers).novelty)
+    tally, assessment = Tally(classes, concepts), Assessor(calibration)(answers)
+    tally.add(assessment.labels, answers.concept_probs, assessment.novelty)
     rates = []
     for rate in tally.rates():
         if rate.kind == "novel":  # The limit was set on these very images, to allow this share of others.
             rate = rate.model_copy(update={"count": max(rate.count, round(FALSE_ALARMS * rate.images))})
         elif rate.kind == "class" and len(train_labels):
             rate = _sharpened(
-                rate, *(found == classes.index(rate.name) for found in (winners, labels, train_labels))
+                rate,
+                *(found == classes.index(rate.name) for found in (assessment.labels, labels, train_labels)),
             )
         rates.append(rate)
     return tuple(rates)

@@ -6,15 +6,20 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from gcbm_serve.decision.fitting import fit_weights
+from gcbm_serve.decision.rule import Rule
 from gcbm_serve.records.contract import Floats, Outputs
 from gcbm_serve.records.novelty import NoveltyModel
+from gcbm_serve.records.packed import Packed
 from gcbm_serve.records.trust import AUTO
 from training.calibration.baseline import fit_baseline
+from training.calibration.edges import fit_edges
 from training.calibration.fit import Goals, fit_calibration
 from training.calibration.goals import Model
 from training.calibration.novelty import fit_novelty, sample_rows
-from training.calibration.weighing import fit_weighing
 from training.data import Dataset
+from training.fitting.profiles import class_shares, count_profiles
+from training.settings.run import Settings
 
 _ENOUGH_FOR_BASELINE = 300
 
@@ -36,12 +41,14 @@ def calibrate(
     blanks: Callable[[], Floats | None] = lambda: None,
     out_of_fold: bool = False,
     spare: Answered | None = None,
+    settings: Settings | None = None,
 ) -> Model:
     """`model`, calibrated for `goals` on its `answers` for `labelled` images that it never learned from.
 
-    The novelty and the weighing describe the images that it was `trained_on`, so they are fitted only if it
+    The novelty and the profiles describe the images that it was `trained_on`, so they are fitted only if it
     has none. `blanks` gives its states for `blank_frames`. `spare` images, which may be test images, only
-    fill up the drift baseline, on which no answer or metric depends.
+    fill up the drift baseline, on which no answer or metric depends. A new model comes with its `settings`,
+    and gets its edges.
     """
     novelty = model.calibration.novelty or _novelty(trained_on, answers, blanks())
     calibration = fit_calibration(novelty, answers, labelled.labels, model.classes, goals, out_of_fold)
@@ -51,12 +58,28 @@ def calibrate(
     baseline = fit_baseline(model.classes, model.concepts, calibration, counted, labels, others)
 
     model = model.model_copy(update={"calibration": calibration, "baseline": baseline})
-    if model.weighs:
+    if model.weighing.profiles is None:
+        model = _with_profiles(model, trained_on)
+    if model.weighing.profiles is None:
         return model
-    weighing = fit_weighing(
-        trained_on.dataset, lambda rows: trained_on.outputs(rows).concept_probs, model.weighing
-    )
-    return model.model_copy(update={"weighing": weighing, "weighs": True, "trust": AUTO})
+    weighing = model.weighing.model_copy(update={"weights": fit_weights(model, answers)})
+    model = model.model_copy(update={"weighing": weighing})
+    if settings and settings.has_graph and not settings.has_layered_graph:
+        rule = Rule(model.model_copy(update={"edges": ()}), None)
+        return model.model_copy(update=fit_edges(rule, answers, labelled, settings.graph))
+    return model
+
+
+def _with_profiles(model: Model, trained_on: Answered) -> Model:
+    """Unchanged if the images lack a class, or if its concepts are scores that nobody has labelled."""
+    dataset = trained_on.dataset
+    if model.concept_kind == "score" and np.isnan(dataset.concepts).all():
+        return model.model_copy(update={"trust": AUTO})
+    if model.trust != AUTO and len(np.unique(dataset.labels)) < len(model.classes):
+        return model
+    profiles = count_profiles(dataset, lambda rows: trained_on.outputs(rows).concept_probs)
+    counted = {"profiles": Packed.of(profiles), "shares": Packed.of(class_shares(dataset))}
+    return model.model_copy(update={"weighing": model.weighing.model_copy(update=counted), "trust": AUTO})
 
 
 def _novelty(trained_on: Answered, held_out: Outputs, blanks: Floats | None) -> NoveltyModel:

@@ -18,9 +18,13 @@ Labels = NDArray[np.int64]
 
 
 def fit_rule(
-    logits: Floats, labels: Labels, classes: Sequence[str], targets: Mapping[str, float]
+    logits: Floats,
+    labels: Labels,
+    classes: Sequence[str],
+    targets: Mapping[str, float],
+    preferences: Mapping[str, float],
 ) -> tuple[Leaning, ...]:
-    """The least offsets under which each class's expected sensitivity on new images meets its target.
+    """The least offsets, from the `preferences` up, under which each class's expected sensitivity on new images meets its target.
 
     A new image is as likely to fall in any of the n + 1 gaps between n others, so the boundary goes under the
     image that has at most the allowed share of those gaps below it.
@@ -28,7 +32,7 @@ def fit_rule(
     wanted = {classes.index(name): target for name, target in targets.items()}
     if absent := [classes[at] for at in wanted if at not in labels]:
         raise DataError(f"No held-out image is of the class {absent[0]}, so its sensitivity can't be set.")
-    added = np.zeros(len(classes), np.float32)
+    added = np.array([preferences.get(name, 0) for name in classes], np.float32)
     for _ in range(_ROUNDS):
         before = added.copy()
         for at, target in wanted.items():
@@ -46,12 +50,13 @@ def fit_rule(
             position=at,
             name=classes[at],
             offset=added[at],
-            target_sensitivity=target,
+            preference=preferences.get(classes[at], 0),
+            target_sensitivity=wanted.get(at, 0),
             images=np.count_nonzero(labels == at),
-            sensitivity=np.mean(decided[labels == at] == at),
+            sensitivity=np.mean(decided[labels == at] == at) if at in labels else 0,
             specificity=np.mean(decided[labels != at] != at) if (labels != at).any() else 1,
         )
-        for at, target in wanted.items()
+        for at in {**wanted, **dict.fromkeys(map(classes.index, preferences))}
     )
 
 

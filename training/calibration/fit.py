@@ -27,20 +27,25 @@ class Goals:
     accuracy: float = TARGET_ACCURACY
     """Of the answers that need no review."""
     sensitivity: Mapping[str, float] = field(default_factory=dict)
+    preferences: Mapping[str, float] = field(default_factory=dict)
+    """What a rare class's logit gains in any case."""
 
     @classmethod
     def of(cls, calibration: Calibration) -> "Goals":
-        sensitivity = {leaning.name: leaning.target_sensitivity for leaning in calibration.rule}
-        return cls(calibration.threshold.target_accuracy, sensitivity)
+        sensitivity = {one.name: one.target_sensitivity for one in calibration.rule if one.target_sensitivity}
+        preferences = {one.name: one.preference for one in calibration.rule if one.preference}
+        return cls(calibration.threshold.target_accuracy, sensitivity, preferences)
 
     def __str__(self) -> str:
         sensitivities = (f"a sensitivity of {goal:g} for {name}" for name, goal in self.sensitivity.items())
         return ", ".join([f"an accuracy of {self.accuracy:g}", *sensitivities])
 
     def among(self, classes: Sequence[str]) -> "Goals":
-        return Goals(
-            self.accuracy, {name: goal for name, goal in self.sensitivity.items() if name in classes}
+        sensitivity, preferences = (
+            {name: value for name, value in each.items() if name in classes}
+            for each in (self.sensitivity, self.preferences)
         )
+        return Goals(self.accuracy, sensitivity, preferences)
 
 
 def fit_calibration(
@@ -54,7 +59,7 @@ def fit_calibration(
     """Fit the temperature, the rule and the threshold on images that the model never learned from."""
     logits, temperature = answers.class_logits, fit_temperature(answers.class_logits, labels)
     confidence = np.exp(log_softmax(logits, temperature).max(1))
-    right, familiar = answers.winners() == labels, Novelty(novelty)(answers.state) <= 1
+    right, familiar = logits.argmax(1) == labels, Novelty(novelty)(answers.state) <= 1
     kept: dict[str, NDArray[Any]] = {"logits": logits, "labels": labels, "familiar": familiar}
     evidence = _evidence(confidence, right, familiar).model_copy(
         update={name: Packed.of(array) for name, array in kept.items()} | {"out_of_fold": out_of_fold}
@@ -73,7 +78,7 @@ def with_goals(calibration: Calibration, classes: Sequence[str], goals: Goals) -
     if not (evidence.logits and evidence.labels and evidence.familiar):
         return calibration.model_copy(update={"threshold": choose_threshold(evidence, target)})
     logits, labels = evidence.logits.unpack().astype(np.float32), evidence.labels.unpack().astype(np.int64)
-    rule = fit_rule(logits, labels, classes, goals.sensitivity)
+    rule = fit_rule(logits, labels, classes, goals.sensitivity, goals.preferences)
     probs, winners = np.exp(log_softmax(logits, calibration.temperature)), rank_classes(logits)[:, 0]
     eligible = evidence.familiar.unpack().astype(bool) & (decide(logits, rule) == winners)
     right = winners == labels

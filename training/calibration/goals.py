@@ -9,6 +9,7 @@ from gcbm_serve.bundle.manifest import ModelDescription
 from gcbm_serve.errors import ArtifactError, OutputError, SettingsError, did_you_mean, quoted
 from gcbm_serve.options.fields import Sensitivities
 from gcbm_serve.records.calibration import TARGET_ACCURACY, Calibration, offsets
+from gcbm_serve.records.rates import recounted
 from gcbm_serve.system.terminal import notice
 from gcbm_serve.tables.cells import Names
 from training.calibration.fit import Goals, with_goals
@@ -45,7 +46,14 @@ def can_retarget(calibration: Calibration, goals: Goals) -> bool:
 
 
 def retargeted(model: Model, goals: Goals) -> Model:
-    return model.model_copy(update={"calibration": with_goals(model.calibration, model.classes, goals)})
+    calibration, baseline = with_goals(model.calibration, model.classes, goals), model.baseline
+    if _leans_otherwise(calibration, model.calibration, len(model.classes)):
+        baseline = recounted(baseline, model.classes, calibration)
+    return model.model_copy(update={"calibration": calibration, "baseline": baseline})
+
+
+def _leans_otherwise(one: Calibration, other: Calibration, classes: int) -> bool:
+    return bool((offsets(one.rule, classes) != offsets(other.rule, classes)).any())
 
 
 def without_stale_metrics(model: Model, before: Calibration) -> Model:
@@ -53,7 +61,7 @@ def without_stale_metrics(model: Model, before: Calibration) -> Model:
     after, classes, stale = model.calibration, len(model.classes), set()
     if after.temperature != before.temperature:
         stale = {"calibration_error"}
-    if (offsets(after.rule, classes) != offsets(before.rule, classes)).any():
+    if _leans_otherwise(after, before, classes):
         stale = {"class_accuracy", "balanced_accuracy", "calibration_error"}
     measured = {name: metrics for name, metrics in model if name in ("metrics", "validation_metrics")}
     return model.model_copy(
@@ -62,11 +70,9 @@ def without_stale_metrics(model: Model, before: Calibration) -> Model:
 
 
 def with_reviewers_of(earlier: ModelDescription, model: Model) -> Model:
-    """What `earlier` learned of how people err holds for any model that asks the same questions."""
-    if earlier.questions != model.questions or earlier.weighing.descriptions <= model.weighing.descriptions:
-        return model
-    profiles = {"profiles": model.weighing.profiles, "shares": model.weighing.shares}
-    return model.model_copy(update={"weighing": earlier.weighing.model_copy(update=profiles)})
+    """What `earlier` learned of people holds for any model. Of two records of one person, the fuller stays."""
+    both = sorted([*earlier.reviewers.items(), *model.reviewers.items()], key=lambda item: item[1].checked)
+    return model.model_copy(update={"reviewers": dict(both)})
 
 
 def inheriting(model: Model, kind: Kind, folder: Path) -> Model:
@@ -96,4 +102,4 @@ def _stricter(one: Goals, other: Goals) -> Goals:
     """Each target that either has set. Where both have, the higher."""
     accuracy = max({one.accuracy, other.accuracy} - {TARGET_ACCURACY}, default=TARGET_ACCURACY)
     higher = {name: max(goal, one.sensitivity.get(name, 0)) for name, goal in other.sensitivity.items()}
-    return Goals(accuracy, {**one.sensitivity, **higher})
+    return Goals(accuracy, {**one.sensitivity, **higher}, one.preferences)

@@ -39,12 +39,11 @@ def recalibrated(model: Model, opened: OpenedModel, goals: Goals) -> Model:
             "whatever the threshold. If they are sound, train with some of them (gcbm train --add)."
         )
     unseen = [name for at, name in enumerate(model.classes) if at not in train.labels]
-    if unseen and not model.weighs:
+    if unseen and fitted.weighing.profiles is None:
         notice(
-            f"The data has no image of {some(unseen)}, so the model can't learn to weigh answers, "
-            "and still takes them at their word."
+            f"The data has no image of {some(unseen)}, so the model can't learn how each class looks, "
+            "and by default still takes answers at their word."
         )
-        return model.model_copy(update={"calibration": fitted.calibration, "baseline": fitted.baseline})
     return fitted
 
 

@@ -101,7 +101,7 @@ def _show_maps(server: LocalServer, image: Path, picture: Path, model: Manifest)
 
 
 def _correct(server: LocalServer, prediction: Prediction, truth: str) -> dict[str, str | bool]:
-    """Answer the model's own suggestions, one at a time, until it names the sign."""
+    """Answer the model's own suggestions, one at a time, until it names the sign. It fails if it never does."""
     facts, state = SIGNS[truth]._asdict(), prediction.state
     overrides: dict[str, str | bool] = {}
     prediction = _intervene(server, state, overrides)
@@ -112,6 +112,11 @@ def _correct(server: LocalServer, prediction: Prediction, truth: str) -> dict[st
         show_prediction(
             f"POST /intervene, {json.dumps(overrides)}", prediction.model_copy(update={"suggestions": []})
         )
+    if prediction.label != truth:
+        raise ServerError(
+            f"With its whole true description, the sign is {prediction.label!r}, not {truth!r}."
+        )
+    say(f"It is now right: {truth!r}.")
     return overrides
 
 
@@ -120,7 +125,9 @@ def _predict(server: LocalServer, image: Path) -> Prediction:
 
 
 def _intervene(server: LocalServer, state: str, overrides: dict[str, str | bool]) -> Prediction:
-    return _post(server, "/intervene", json={"state": state, "overrides": overrides, "suggest": 1})
+    return _post(
+        server, "/intervene", json={"state": state, "overrides": overrides, "suggest": 1, "versus": True}
+    )
 
 
 def _post(server: LocalServer, route: str, **body: Any) -> Prediction:

@@ -1,13 +1,14 @@
 """Cross-validation on frozen features: each image is answered by a model that never learned from it."""
 
 import warnings
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
 from sklearn.model_selection import StratifiedGroupKFold
 
-from gcbm_serve.bundle.manifest import ModelDescription
+from gcbm_serve.decision.rule import Rule
 from gcbm_serve.records.contract import Floats, Outputs
 from gcbm_serve.records.trust import Trust
 from training.data import Dataset
@@ -49,8 +50,6 @@ class Folded:
     models: list[ConceptModel]
     states: Floats
     """Of the images that are in a fold, in their order."""
-    descriptions: list[ModelDescription] | None = None
-    """With these, it can weigh answers."""
 
     @classmethod
     def train(cls, inputs: Inputs, settings: Settings, folds: NDArray[np.intp]) -> "Folded":
@@ -64,19 +63,42 @@ class Folded:
             states.append(np.pad(own, [(0, 0), (0, 1)], constant_values=number))
         return cls(models, np.concatenate(states)[restoring(folds[folds >= 0])])
 
-    def __call__(self, states: Floats, override: Floats | None = None, trust: Trust = 1) -> Outputs:
-        folds, parts = states[:, -1].astype(np.intp), []
-        for number in np.unique(folds):
-            rows = folds == number
-            head = TorchHead(self.models[number], self.descriptions[number] if self.descriptions else None)
-            parts.append(head(states[rows, :-1], None if override is None else override[rows], trust))
-        return replace(Outputs.joined(parts).take(restoring(folds)), state=states)
+    def __call__(self, states: Floats) -> Outputs:
+        answers = _by_fold(states, lambda number, rows: TorchHead(self.models[number])(states[rows, :-1]))
+        return replace(answers, state=states)
 
     def maps(self, features: Features, folds: NDArray[np.intp]) -> Floats:
         parts = [
             TorchHead(self.models[number]).maps(features[folds == number]) for number in np.unique(folds)
         ]
         return np.concatenate(parts)[restoring(folds)]
+
+
+@dataclass(frozen=True)
+class FoldedRules:
+    """A rule for each fold, on the states of a `Folded`."""
+
+    rules: list[Rule]
+
+    def __call__(self, states: Floats, override: Floats | None = None, trust: Trust = 1) -> Outputs:
+        def answer(number: int, rows: NDArray[np.bool_]) -> Outputs:
+            return self.rules[number](states[rows], None if override is None else override[rows], trust)
+
+        return _by_fold(states, answer)
+
+
+AnyRule = Rule | FoldedRules
+
+
+def rule_for(rules: AnyRule, state: Floats) -> Rule:
+    return rules if isinstance(rules, Rule) else rules.rules[int(state[-1])]
+
+
+def _by_fold(states: Floats, answer: Callable[[int, NDArray[np.bool_]], Outputs]) -> Outputs:
+    folds = states[:, -1].astype(np.intp)
+    return Outputs.joined(answer(number, folds == number) for number in np.unique(folds)).take(
+        restoring(folds)
+    )
 
 
 def restoring(folds: NDArray[np.intp]) -> NDArray[np.intp]:

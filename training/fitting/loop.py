@@ -100,6 +100,8 @@ def _optimizer(objective: Objective, encoder: nn.Module) -> torch.optim.Optimize
         {"params": model.head.parameters(), "lr": rate * settings.head_learning_rate_scale},
         {"params": encoder.parameters(), "lr": settings.encoder_learning_rate},
     ]
+    if objective.bottleneck is not None:
+        groups.append({"params": objective.bottleneck.parameters(), "lr": 3 * rate, "weight_decay": 0})
     if model.graph is not None:
         edge_rate = rate * settings.graph.learning_rate_scale
         groups.append({"params": model.graph.parameters(), "lr": edge_rate, "weight_decay": 0})

@@ -1,10 +1,11 @@
-"""What training minimises: Graph CBM eq. 3 and 4 and ViP-CBM eq. 4, under random overrides."""
+"""What training minimises: Graph CBM eq. 3 and 4 and ViP-CBM eq. 4, and the loss of the decision rule."""
 
 import torch
 from torch import Tensor, nn
 
 from gcbm_serve.records.overrides import LEAVE_ALONE
 from training.features.batches import uploaded
+from training.fitting.bottleneck import Bottleneck, remainder_loss
 from training.fitting.rarity import logit_adjustments
 from training.models.inputs import Batch, Inputs
 from training.models.model import ConceptModel, Pass, Readings
@@ -58,6 +59,10 @@ class Objective(nn.Module):
         self.register_buffer("concept_embeddings", embeddings)
         adjustments = logit_adjustments(train, self.settings.balance)
         self.register_buffer("logit_adjustments", torch.from_numpy(adjustments))
+        self.bottleneck = Bottleneck(train) if self.settings.remainder_weight else None
+        if self.bottleneck is not None:  # The head starts from what the classes' sizes say.
+            nn.init.zeros_(model.head.weight)
+            model.head.bias.data.copy_(self.bottleneck.shares.log())
         # The paper's f3, which only L_act uses, so it is not part of the model.
         self.image_to_concepts = nn.Linear(model.feature_shape[-1], count)
 
@@ -67,10 +72,9 @@ class Objective(nn.Module):
         seen, blended = self._blend(self._noisy(features), batch)
         reading = model.layer.read(model.layer.state(seen))
         override = self._random_override(batch)
-        answer = model.decide(reading, override)
+        answer = model.classify(reading, override)
 
-        loss = nn.functional.cross_entropy(answer.class_logits + self.logit_adjustments, batch.classes)
-        loss = loss + self._concept_loss(reading.logits, None, blended)
+        loss = self._class_loss(answer, batch) + self._concept_loss(reading.logits, None, blended)
         clip_scores = batch.joint @ self.concept_embeddings.T
         loss = loss + model.layer.penalty(reading, answer.concepts.logits, clip_scores)
         if settings.head_penalty:
@@ -86,17 +90,25 @@ class Objective(nn.Module):
 
     @torch.no_grad()
     def validation_loss(self, readings: Readings) -> float:
-        """The class and concept losses of the model as it will be used: with some overrides."""
+        """The class and concept losses, under the same overrides each time if it is trained with any."""
         same_overrides, losses = torch.Generator().manual_seed(0), []
         for reading, batch in readings:
             override = self._random_override(batch, same_overrides)
-            answer = self.model.decide(reading, override)
+            answer = self.model.classify(reading, override)
             losses.append(nn.functional.cross_entropy(answer.class_logits, batch.classes))
             losses.append(self._concept_loss(answer.propagation.logits, override, batch))
         return torch.stack(losses).double().sum().item() / len(readings)
 
+    def _class_loss(self, answer: Pass, batch: Batch) -> Tensor:
+        loss = nn.functional.cross_entropy(answer.class_logits + self.logit_adjustments, batch.classes)
+        if self.bottleneck is None:
+            return loss
+        scores = self.bottleneck(answer.concepts.probs)
+        loss = (loss + nn.functional.cross_entropy(scores + self.logit_adjustments, batch.classes)) / 2
+        return loss + self.settings.remainder_weight * remainder_loss(answer.class_logits, scores)
+
     def _random_override(self, batch: Batch, generator: torch.Generator | None = None) -> Tensor:
-        """True labels for some concepts, `[B, K]`. A model that never saw corrections is hurt by them."""
+        """True labels for some concepts, `[B, K]`, as CEM is trained."""
 
         def uniform(columns: int) -> Tensor:
             shape, device = (len(batch.classes), columns), batch.classes.device

@@ -3,11 +3,21 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from gcbm_serve.records.contract import Floats
 from training.data import Dataset
 from training.features.batches import Rows
 
 _COMMON_VALUE = 0.02  # The share of the images from which a concept's value needs no help.
-_MARGIN = 1.25
+_MOST_REPEATS = (
+    0.5  # Of all the images. A long tail of tiny classes would otherwise be all that an epoch shows.
+)
+_STRENGTHS = (
+    2.25,
+    1.7,
+    1.1,
+    0.5,
+)  # At 1 the classes would count alike, but a few images are learned by heart.
+_AFFORDABLE = 0.02  # Of the accuracy.
 
 
 def repeat_factors(dataset: Dataset, least_share: float) -> NDArray[np.float64]:
@@ -19,20 +29,40 @@ def repeat_factors(dataset: Dataset, least_share: float) -> NDArray[np.float64]:
     if not least_share:
         return np.ones(len(dataset))
     sizes = np.bincount(dataset.labels)
-    for_class = least_share * sizes.max() / sizes[dataset.labels]
+    for_class = _least_size(sizes, least_share) / sizes[dataset.labels]
     has = np.hstack([dataset.concepts >= 0.5, dataset.concepts < 0.5])
     known = np.tile((~np.isnan(dataset.concepts)).sum(0), 2)
     for_values = (has * np.sqrt(_COMMON_VALUE * known / has.sum(0).clip(min=1))).max(1)
     return np.asarray(np.maximum(for_class, for_values).clip(min=1))
 
 
-def logit_adjustments(dataset: Dataset, least_share: float) -> NDArray[np.float32]:
-    """`[C]`, from 0 down: what is added to each class's logit in training alone (Menon et al. 2021).
+def _least_size(sizes: NDArray[np.int64], least_share: float) -> float:
+    levels = least_share * sizes.max() * np.geomspace(1, 1e-3, 50)
+    added = (levels[:, None] - sizes[sizes > 0]).clip(min=0).sum(1)
+    return float(levels[np.argmax(added <= _MOST_REPEATS * sizes.sum())])
 
-    A model learns a few images by heart however often it sees them, so they must also win by a margin.
+
+def logit_adjustments(dataset: Dataset, least_share: float) -> NDArray[np.float32]:
+    """`[C]`: added to the logits in training alone, so that the repeats don't inflate a class's probability."""
+    classes, repeats = len(dataset.classes), repeat_factors(dataset, least_share)
+    shown, there = (np.bincount(dataset.labels, weights, classes).clip(min=1) for weights in (repeats, None))
+    return np.asarray(np.log(shown / there), np.float32)
+
+
+def preferences(
+    train: Dataset, least_share: float, logits: Floats, labels: NDArray[np.int64]
+) -> dict[str, float]:
+    """What each rare class's logit gains as the label is chosen (Menon et al. 2021).
+
+    It is as much as held-out `logits` show to cost little accuracy, or less than it gains in the classes' mean.
     """
-    sizes = np.bincount(dataset.labels, minlength=len(dataset.classes)).clip(min=1)
-    return np.asarray(_MARGIN * np.log(sizes / np.maximum(sizes, least_share * sizes.max())), np.float32)
+    sizes = np.bincount(train.labels, minlength=len(train.classes))
+    lacking = np.log(np.maximum(_least_size(sizes, least_share) / sizes.clip(min=1), 1)) * (sizes > 0)
+    for added in np.outer(_STRENGTHS, lacking):
+        change = ((logits + added).argmax(1) == labels).astype(float) - (logits.argmax(1) == labels)
+        if -change.mean() <= max(_AFFORDABLE, np.average(change, weights=1 / np.bincount(labels)[labels])):
+            return {name: float(gain) for name, gain in zip(train.classes, added, strict=True) if gain}
+    return {}
 
 
 def draw_epoch(rows: Rows, repeats: NDArray[np.float64], rng: np.random.Generator) -> Rows:

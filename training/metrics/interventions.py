@@ -7,12 +7,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gcbm_serve.bundle.manifest import ModelDescription, edge_weights
-from gcbm_serve.inference.suggestions import HeadFunction, expected_change, uncertainty
+from gcbm_serve.decision.outlook import Outlook
+from gcbm_serve.decision.suggestions import expected_changes
 from gcbm_serve.records.concepts import ConceptSchema
 from gcbm_serve.records.contract import Floats, Outputs
 from gcbm_serve.records.overrides import LEAVE_ALONE
 from gcbm_serve.records.record import Record
+from gcbm_serve.records.trust import NEWCOMER, trust_input
 from training.data import Dataset
+from training.fitting.folds import AnyRule, rule_for
 from training.metrics.classes import Bools
 from training.metrics.concepts import concept_errors
 
@@ -40,16 +43,14 @@ class Curve(Record):
 class Interventions:
     """Corrections of one model's answers on one dataset, by group or by single concept."""
 
-    def __init__(
-        self, head: HeadFunction, states: Floats, dataset: Dataset, by_concept: bool = False
-    ) -> None:
-        self._head, self._states, self._dataset = head, states, dataset
+    def __init__(self, rule: AnyRule, states: Floats, dataset: Dataset, by_concept: bool = False) -> None:
+        self._rule, self._states, self._dataset = rule, states, dataset
         self._unit = "concept" if by_concept else "group"
         self._schema = ConceptSchema(concepts=dataset.schema.concepts) if by_concept else dataset.schema
         self._question_of = np.array(self._schema.question_of)
         self._truth = np.nan_to_num(dataset.concepts, nan=LEAVE_ALONE)
         self._nothing = np.full_like(self._truth, LEAVE_ALONE)
-        self._before = head(states, self._nothing)
+        self._before = rule(states, self._nothing)
         self.questions = len(self._schema.questions)
 
     def random_ranks(self, draws: int = DRAWS) -> list[Ranks]:
@@ -60,7 +61,7 @@ class Interventions:
         """The answers once each image's first `count` questions are set, and the concepts left alone."""
         alone = (ranks >= count)[:, self._question_of]
         override = np.where(alone, self._nothing, self._truth if values is None else values)
-        return self._head(self._states, override), alone
+        return self._rule(self._states, override), alone
 
     def random(self, draws: int = DRAWS) -> Curve:
         return self._curve("random", self.random_ranks(draws))
@@ -71,9 +72,12 @@ class Interventions:
 
     def expected_change(self) -> Curve:
         """The order is set once, from the uncorrected answer."""
-        pairs = zip(self._states, self._nothing, strict=True)
-        scores = np.stack([expected_change(self._head, self._schema, state, none) for state, none in pairs])
-        return self._curve("expected-change", [_ranks(np.nan_to_num(scores, nan=-1))])
+        scores = []
+        for row, state in enumerate(self._states):
+            rule, plain = rule_for(self._rule, state), self._before.take(slice(row, row + 1))
+            outlook = Outlook(rule, plain, self._nothing[row], rule.speaker(trust_input(1), NEWCOMER))
+            scores.append(np.bincount(self._question_of, np.nan_to_num(expected_changes(outlook)[0])))
+        return self._curve("expected-change", [_ranks(np.stack(scores))])
 
     def lazy(self) -> Curve:
         """Graph CBM appendix D, which needs no concept labels but is an oracle.
@@ -82,7 +86,7 @@ class Interventions:
         its true class's rightly and wrongly classified images.
         """
         probs, labels = self._before.concept_probs, self._dataset.labels
-        right = self._before.winners() == labels
+        right = self._before.labels == labels
         values = self._nothing.copy()
         for label in np.intersect1d(labels[right], labels[~right]):
             good, bad = (labels == label) & right, (labels == label) & ~right
@@ -102,13 +106,15 @@ class Interventions:
                 hit = pool[rng.random((len(self._states), len(pool))).argsort(1)[:, :count]]
                 override = self._nothing.copy()
                 np.put_along_axis(override, hit, 0 if attack == "mask" else rng.random(hit.shape), axis=1)
-                right.append(self._head(self._states, override).winners() == self._dataset.labels)
+                right.append(self._rule(self._states, override).labels == self._dataset.labels)
             accuracy = float(np.mean(right))
             results.append({"attack": attack, "pool": name, "concepts": count, "class_accuracy": accuracy})
         return results
 
     def _ucp_ranks(self) -> Ranks:
-        return _ranks(uncertainty(self._before.concept_probs, self._schema))
+        """By how near to a half a question's concepts are, on average."""
+        doubt, schema = -np.abs(self._before.concept_probs - 0.5), self._schema
+        return _ranks(np.stack([doubt[:, schema.positions(one)].mean(1) for one in schema.questions], axis=1))
 
     def _curve(self, policy: str, draws: list[Ranks], values: Floats | None = None) -> Curve:
         counts = np.unique(np.linspace(0, self.questions, _POINTS).round().astype(int)).tolist()
@@ -118,7 +124,7 @@ class Interventions:
             accuracy, errors, left = [], 0, 0
             for ranks in draws if 0 < count < self.questions else draws[:1]:
                 outputs, alone = self.correct(ranks, count, values)
-                accuracy.append(np.mean(outputs.winners() == self._dataset.labels))
+                accuracy.append(np.mean(outputs.labels == self._dataset.labels))
                 errors += int((concept_errors(outputs.concept_probs, self._dataset) & alone).sum())
                 left += int((known & alone).sum())
             accuracies.append(float(np.mean(accuracy)))

@@ -3,12 +3,12 @@
 import numpy as np
 
 from gcbm_serve.records.concepts import ConceptSchema
-from gcbm_serve.records.contract import Floats, Outputs
+from gcbm_serve.records.contract import Array, Floats, Outputs
 from gcbm_serve.records.overrides import LEAVE_ALONE
 from gcbm_serve.records.record import Record
 from gcbm_serve.records.trust import Trust
 from training.data import Dataset
-from training.models.inference import AnyHead
+from training.fitting.folds import AnyRule
 
 WRONG_SHARES = (0.0, 0.1, 0.2, 0.3)
 GATED_SHARE = 0.1
@@ -68,21 +68,19 @@ class FallibleCurve(Record):
     """The share of the images for which those two give different classes."""
 
 
-def reviewed(head: AnyHead, states: Floats, answers: Floats, trust: Trust) -> Outputs:
+def reviewed(rule: AnyRule, states: Floats, answers: Floats, trust: Trust) -> Outputs:
     """The outputs for `answers` `[draws, N, K]`, one draw after another."""
-    return head(np.tile(states, (len(answers), 1)), np.concatenate(answers), trust)
+    return rule(np.tile(states, (len(answers), 1)), np.concatenate(answers), trust)
 
 
 def fallible_curve(
-    head: AnyHead, states: Floats, dataset: Dataset, reviews: SimulatedReviews, wrong: float, trust: Trust
+    rule: AnyRule, states: Floats, dataset: Dataset, reviews: SimulatedReviews, wrong: float, trust: Trust
 ) -> FallibleCurve:
     """With no group answered, an eighth of them, a quarter, a half and all."""
     questions, labels = len(dataset.schema.questions), np.tile(dataset.labels, reviews.draws)
     counts = sorted({0, reviews.quarter, *(round(questions / part) for part in (8, 2, 1))})
-    passes = (
-        reviewed(head, states, reviews.answers(count, wrong), trust if count else 1) for count in counts
-    )
-    weighed, trusted = np.stack([(one.winners(), one.winners_if_trusted()) for one in passes], axis=1)
+    passes = [reviews.answers(count, wrong) for count in counts]
+    weighed, trusted = np.stack([_labels(rule, states, answers, trust) for answers in passes], axis=1)
     return FallibleCurve(
         wrong=wrong,
         trust=trust,
@@ -91,3 +89,9 @@ def fallible_curve(
         class_accuracy_if_trusted=(trusted == labels).mean(1).tolist(),
         disputed=(weighed != trusted).mean(1).tolist(),
     )
+
+
+def _labels(rule: AnyRule, states: Floats, answers: Floats, trust: Trust) -> tuple[Array, Array]:
+    """As weighed, and at their word."""
+    outputs = reviewed(rule, states, answers, trust)
+    return outputs.labels, outputs.labels_if_trusted

@@ -35,7 +35,7 @@ def verdict(
     sure = f"On more images like these, its accuracy would very likely lie between {low:.1%} and {high:.1%}."
     classes = [one for one in figures["per_class"] if one["images"]]
     first = (
-        (not calibration.rule and _weak_class(classes))  # A rule weakens others by design.
+        (not has_target and _weak_class(classes))  # A target weakens others by design.
         or _weak_concepts(concept_probs, dataset)
         or (high - low > _WIDE and "First, label more images: these are too few to say how good it is.")
         or "No class or concept stands out as weak."

@@ -10,7 +10,6 @@ import torch
 from torch import Tensor, nn
 
 from gcbm_serve.errors import SettingsError
-from gcbm_serve.records.overrides import LEAVE_ALONE
 from training.models.scales import Scale
 from training.settings.run import GraphSettings
 
@@ -53,13 +52,10 @@ class ConceptGraph(nn.Module):
         """Pass messages. An overridden concept is set again before every layer."""
         if not self.adds:
             return self._equation_1(logits, override, scale)
-        # Spreading only the change that overrides made leaves an uncorrected answer as the layer gave it.
-        only_changes = self.settings.propagation == "corrections"
-        rest = scale.activations(logits, torch.full_like(override, LEAVE_ALONE)) if only_changes else 0
         entered = []
         for adjacency in self.adjacency().unbind():
             entered.append(scale.activations(logits, override))
-            logits = logits + (entered[-1] - rest) @ adjacency.T
+            logits = logits + entered[-1] @ adjacency.T
         return Propagation(logits, entered)
 
     def _equation_1(self, logits: Tensor, override: Tensor, scale: Scale) -> Propagation:

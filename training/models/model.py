@@ -1,4 +1,7 @@
-"""Everything after the encoder: concept layer, override, graph and linear head."""
+"""Everything after the encoder: concept layer, a paper's graph if it has one, and linear head.
+
+It takes overrides only in training. Those of people go to `gcbm_serve.decision`.
+"""
 
 from collections.abc import Callable
 from pkgutil import resolve_name
@@ -10,6 +13,7 @@ from torch import Tensor, nn
 from gcbm_serve.records.concepts import ConceptSchema
 from gcbm_serve.records.overrides import LEAVE_ALONE
 from gcbm_serve.records.places import Places
+from gcbm_serve.records.weighing import Weighing
 from gcbm_serve.tables import read_edge_list
 from training.data import Dataset, Split
 from training.encoders import Encoder
@@ -52,7 +56,7 @@ class ConceptModel(nn.Module):
         layer = resolve_name(f"{_FAMILIES}.{family_of(settings.model).layer}")
         self.layer: ConceptLayer = layer(self.standardise.shape, schema, settings.layer)
         self.scale = self.layer.scale(schema)
-        self.graph = ConceptGraph(self.concept_count, settings.graph) if settings.has_graph else None
+        self.graph = ConceptGraph(self.concept_count, settings.graph) if settings.has_layered_graph else None
         self.head = nn.Linear(self.concept_count * self.layer.width, classes)
 
     def _standardiser(self) -> nn.Module:
@@ -67,7 +71,7 @@ class ConceptModel(nn.Module):
         """If it has `places`: the state, and the weights `[B, K, P]` under which each concept was read."""
         raise NotImplementedError
 
-    def decide(self, reading: Reading, override: Tensor) -> Pass:
+    def classify(self, reading: Reading, override: Tensor) -> Pass:
         """From the layer's reading and an override `[B, K]` to the classes."""
         propagation = Propagation(reading.logits, [])
         if self.graph is not None:
@@ -88,21 +92,18 @@ class ConceptModel(nn.Module):
         class_logits = nn.functional.linear(head_input.flatten(1), *self._centred_head())
         return Pass(class_logits, concepts, head_input, propagation)
 
-    def forward(
-        self, state: Tensor, override: Tensor, winner: Tensor | None = None
-    ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        """What `head.onnx` computes at a trust of 1: class logits, concept probabilities, and the
-        contributions and bias of the likeliest class, or of `winner` `[B]`.
-        """
-        answer = self.decide(self.layer.read(state), override.clamp(max=1))
-        weight, bias = self._centred_head()
-        if winner is None:
-            winner = answer.class_logits.argmax(-1)  # As `rank_classes` decides, which no graph can call.
-        contributions = (weight[winner].unflatten(1, (-1, self.layer.width)) * answer.head_input).sum(-1)
-        return answer.class_logits, answer.concepts.probs, contributions, bias[winner]
+    def forward(self, state: Tensor) -> tuple[Tensor, Tensor]:
+        """The class logits and the concepts' probabilities."""
+        reading = self.layer.read(state)
+        answer = self.classify(reading, torch.full_like(reading.logits, LEAVE_ALONE))
+        return answer.class_logits, answer.concepts.probs
+
+    def weighing(self, schema: ConceptSchema) -> Weighing:
+        """What is known of it before calibration."""
+        return Weighing(to_concepts=self.graph is not None and self.graph.adds)
 
     def _centred_head(self) -> tuple[Tensor, Tensor]:
-        """Softmax ignores what all classes share. Without it, a contribution's sign means for or against."""
+        """Softmax ignores what all classes share. Without it, a weight's sign means for or against."""
         if self.settings.concepts_per_class:  # Centring would give every concept a part in every class.
             return self.head.weight, self.head.bias
         return self.head.weight - self.head.weight.mean(0), self.head.bias - self.head.bias.mean()

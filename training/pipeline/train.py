@@ -14,7 +14,7 @@ from gcbm_serve.errors import SettingsError
 from gcbm_serve.options.training import TrainOptions
 from gcbm_serve.records.calibration import UNCALIBRATED, Assessor
 from gcbm_serve.records.contract import Floats, Outputs
-from gcbm_serve.records.trust import Weighing
+from gcbm_serve.records.trust import AUTO
 from gcbm_serve.system.storage import StrPath
 from gcbm_serve.system.terminal import notice
 from training.calibration.calibrate import Answered, calibrate
@@ -31,6 +31,7 @@ from training.features.contact_sheet import write_contact_sheet
 from training.features.encoding import encode_pixels
 from training.features.survey import survey
 from training.fitting.checkpoint import Checkpoint
+from training.fitting.rarity import preferences
 from training.metrics.summary import summarise
 from training.metrics.verdict import verdict
 from training.models.inference import TorchHead
@@ -184,9 +185,9 @@ class Training:
             state_size=model.layer.state_size,
             calibration=UNCALIBRATED,
             baseline=(),
-            weighing=Weighing.flat(len(dataset.classes), dataset.schema),
-            weighs=False,
-            trust=1,
+            weighing=model.weighing(dataset.schema),
+            reviewers={},
+            trust=AUTO,
             places=model.places(dataset),
             created=now(),
             versions=versions("torch"),
@@ -226,15 +227,19 @@ class Training:
         if self.previous:
             index = with_reviewers_of(self.previous.index, index)
             goals = Goals.of(self.previous.index.calibration).among(dataset.classes)
+        preferred = preferences(
+            dataset.take(train), model.settings.balance, validation.class_logits, dataset.labels[val]
+        )
         index = calibrate(
             index,
             validation,
             dataset.take(val),
-            goals,
+            replace(goals, preferences=preferred),
             answered(train),
             blanks=blanks,
             out_of_fold=bool(choice.out_of_fold),
             spare=Answered(dataset.take(test), tested.take) if tested else None,
+            settings=model.settings,
         )
         index = inheriting(index, RUN, folder)
         # A small test split says little by itself, and the out-of-fold answers are as honest.

@@ -16,14 +16,13 @@ from gcbm_serve.images.regions import WHOLE
 from gcbm_serve.inference.predictor import Predictor
 from gcbm_serve.records.concepts import ConceptSchema
 from gcbm_serve.records.contract import MAPS, STATE, Floats, Outputs
-from gcbm_serve.records.trust import Trust
 from gcbm_serve.system.storage import StrPath
 from gcbm_serve.tables.cells import Names
 from training.data import Dataset, DataSettings, read_for_model
 from training.data.records.regions import Regions
 from training.features.embeddings import read_embedded_set
 from training.features.encoding import Features, decoded_files, encode_pixels
-from training.models.inference import AnyHead, in_slices
+from training.fitting.folds import AnyRule
 from training.runs.run import Run, identified, open_run
 from training.settings.configuration import data_settings
 from training.settings.data import holds_embeddings
@@ -38,7 +37,7 @@ class OpenedModel:
     """As the user gave it."""
     description: ModelDescription
     settings: Settings
-    whole_head: AnyHead
+    rule: AnyRule
     run: Run | None
     """Of a bundle, the run that it came from, if that is still where it was: it knows the splits."""
     predictor: Predictor | None
@@ -114,12 +113,9 @@ class OpenedModel:
         assert self.run is not None
         return self.run.head.states(encode_pixels(pixels, self.run.encoder(), self.run.grid))
 
-    def head(self, states: Floats, override: Floats | None = None, trust: Trust = 1) -> Outputs:
-        return in_slices(self.whole_head, states, override, trust)
-
     def answers(self, dataset: Dataset) -> Outputs:
         """Without overrides."""
-        return self.head(self.states(dataset))
+        return self.rule(self.states(dataset))
 
     def _served(self, predictor: Predictor, dataset: Dataset, output: str) -> Floats:
         files, how = self._as_seen(dataset).images(), predictor.manifest.preprocessing
@@ -161,10 +157,10 @@ def open_model(
     where = data, images, data if holds_embeddings(data) else embeddings, data_settings(config)
     if predictor is None:
         assert run is not None
-        return OpenedModel(str(source), run.index, run.index.settings, run.head, run, None, *where)
+        return OpenedModel(str(source), run.index, run.index.settings, run.rule, run, None, *where)
     manifest = predictor.manifest
     settings = run.index.settings if run else Settings.model_validate(manifest.provenance.settings)
-    return OpenedModel(str(source), manifest, settings, predictor.explainer.head, run, predictor, *where)
+    return OpenedModel(str(source), manifest, settings, predictor.explainer.rule, run, predictor, *where)
 
 
 def _run_of(bundle: Path, manifest: Manifest, encoder: str | None) -> Run | None:

@@ -17,6 +17,7 @@ from torch import nn
 from gcbm_serve import __version__
 from gcbm_serve.bundle.artifacts import RUN, locate
 from gcbm_serve.bundle.manifest import Edge, ModelDescription
+from gcbm_serve.decision.rule import Rule
 from gcbm_serve.errors import ArtifactError, DataError, EncoderError, first_line
 from gcbm_serve.records.concepts import ConceptSchema
 from gcbm_serve.records.record import Record
@@ -76,7 +77,11 @@ class Run:
 
     @property
     def head(self) -> TorchHead:
-        return TorchHead(self.model, self.index)
+        return TorchHead(self.model)
+
+    @cached_property
+    def rule(self) -> Rule:
+        return Rule(self.index, self.head)
 
     @property
     def grid(self) -> int:
@@ -170,7 +175,8 @@ def open_run(source: StrPath, encoder: str | None = None) -> Run:
         )
     with torch.random.fork_rng(devices=[]):
         model = model_class(index.settings)(index.settings, index, index.feature_shape, len(index.classes))
-    _load_weights(model, folder / WEIGHTS_FILE)
+    # Up to format 2, the weights held the edges of every graph. They are in the index too.
+    _load_weights(model, folder / WEIGHTS_FILE, but=() if model.graph else ("graph.",))
     return Run(folder, index, model.eval().requires_grad_(False), encoder)
 
 
@@ -219,8 +225,9 @@ def versions(*libraries: str) -> dict[str, str]:
     return {"gcbm-serve": __version__, **{library: version(library) for library in libraries}}
 
 
-def _load_weights(module: nn.Module, path: Path) -> None:
+def _load_weights(module: nn.Module, path: Path, but: tuple[str, ...] = ()) -> None:
     try:
-        module.load_state_dict(safetensors.torch.load_file(path))
+        weights = safetensors.torch.load_file(path)
+        module.load_state_dict({name: one for name, one in weights.items() if not name.startswith(but)})
     except (RuntimeError, safetensors.SafetensorError) as error:
         raise RUN.damaged(path.parent, f"{path.name} doesn't fit the model ({first_line(error)})") from error

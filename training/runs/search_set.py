@@ -61,7 +61,7 @@ class _StateHead(TorchHead):
 
 def head_for(run: Run) -> TorchHead:
     """The run's head, for a `SearchSet`'s features."""
-    return _StateHead(run.model, run.index) if run.index.places else run.head
+    return _StateHead(run.model) if run.index.places else run.head
 
 
 def targets(run: Run, features: Features) -> Floats:
@@ -139,5 +139,5 @@ def fold_heads(run: Run, pool: SearchSet, count: int) -> Sequence[tuple[TorchHea
         splits = pool.dataset.splits.copy()
         splits[rows] = ""
         trained = train_model(inputs.with_splits(splits), run.index.settings)
-        folds.append((TorchHead(trained.model.cpu(), run.index), rows))
+        folds.append((TorchHead(trained.model.cpu()), rows))
     return folds

@@ -33,6 +33,7 @@ _EMBEDDING = {
     "learning_rate": 0.006,
     "head_learning_rate_scale": 0.3,
     "concept_weight": 30.0,
+    "remainder_weight": 0.05,
     "feature_noise": 0.7,
     "layer": {"embedding_size": 16},
 }
@@ -53,6 +54,7 @@ _LOCATED = {
 }
 _LABEL_FREE = {
     "concept_weight": 0.0,
+    "remainder_weight": 0.0,
     "balance": 0.0,
     "steps": 1000,
     "feature_noise": 0.35,

@@ -72,29 +72,30 @@ class GraphSettings(_Table):
     """`[graph]`: read by the `graph-` models."""
 
     propagation: Literal["corrections", "activations", "paper"] = "corrections"
-    """What each layer does: add A times the change that overrides made, add A times the activations, or
-    apply eq. 1 as printed."""
+    """What the edges carry: the surprise of an answer, in the decision rule. Or the activations, in layers that
+    each add A times them, or apply eq. 1 as printed. Only those two read the settings marked "layered"."""
     sigma: Literal["relu", "elu"] = "relu"
     """For eq. 1. With ReLU no edge is negative; with ELU edges are signed."""
     layers: PositiveInt = 3
+    """Layered."""
     edges_per_concept: NonNegativeFloat = 4
-    """The weakest edges are pruned during training, down to this many times K. With 0, none are."""
+    """The weakest edges are pruned, down to this many times K. With 0, none are."""
     l1_weight: NonNegativeFloat = 0.001
-    """The paper's beta."""
+    """Layered: the paper's beta."""
     activation_contrast: NonNegativeFloat = 0.01
-    """The paper's alpha on L_act."""
+    """Layered: the paper's alpha on L_act."""
     embedding_contrast: NonNegativeFloat = 0.0
-    """The paper's alpha on L_emb, which needs the concepts' text embeddings."""
+    """Layered: the paper's alpha on L_emb, which needs the concepts' text embeddings."""
     temperature: PositiveFloat = 0.3
-    """The paper's tau."""
+    """Layered: the paper's tau."""
     learning_rate_scale: PositiveFloat = 7.5
-    """Edges must grow to the size of logits, so they learn this many times faster than the rest."""
+    """Layered: edges must grow to the size of logits, so they learn this many times faster than the rest."""
     edges: Path | None = None
     """A table of `source`, `target` and, optionally, `weight`, that the graph starts from."""
     edges_only: bool = False
     """Let the graph have no edges but those in `edges`."""
     salient: bool = False
-    """After training, drop each edge that validation data doesn't miss (appendix I)."""
+    """Layered: after training, drop each edge that validation data doesn't miss (appendix I)."""
 
 
 class CardSettings(_Table):
@@ -158,7 +159,7 @@ class Settings(_Table):
     """Train on the validation split too, and keep the last epoch. The default for little data, if that split
     was drawn. Calibration then uses out-of-fold answers."""
     balance: Fraction = 0.33
-    """A class below this share of the largest is shown more often and must win by a margin. Rare concept
+    """A class below this share of the largest is shown more often, and preferred as the label. Rare concept
     values are shown more often too. 0 turns it off, as it is for label-free models."""
     batch_size: PositiveInt = 128
     optimizer: Literal["adamw", "sgd"] = "adamw"
@@ -171,6 +172,9 @@ class Settings(_Table):
     """Of the concept loss, against the class loss."""
     point_weight: NonNegativeFloat = 1.5
     """Of the loss that draws a map to its `points` or `masks`."""
+    remainder_weight: NonNegativeFloat = 0.15
+    """Of the loss on what the head says outside the concepts' terms in the decision rule. With 0, as in the
+    papers, the model is not trained for that rule."""
     head_penalty: NonNegativeFloat = 0.0
     """The weight of an elastic net on the head, 99% of it L1."""
     refit_head: bool = False
@@ -181,7 +185,7 @@ class Settings(_Table):
     """The spread of the noise on features in training, as a multiple of their own."""
     blend: Annotated[float, Field(ge=0, le=0.5)] = 0.5
     """Mixup: the largest share of another image that a training image is blended with."""
-    random_overrides: Literal["questions", "randint", "off"] = "questions"
+    random_overrides: Literal["questions", "randint", "off"] = "off"
     """Overrides from the labels, in training: a random share of the groups, or a quarter of the concepts."""
 
     data: DataSettings = DataSettings()
@@ -196,6 +200,11 @@ class Settings(_Table):
     @property
     def has_graph(self) -> bool:
         return self.model.startswith("graph-")
+
+    @property
+    def has_layered_graph(self) -> bool:
+        """One that is trained with the network, and acts on every image."""
+        return self.has_graph and self.graph.propagation != "corrections"
 
     @property
     def spatial(self) -> bool:

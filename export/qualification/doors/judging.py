@@ -54,7 +54,7 @@ def _of_each_stage(site: Site, trial: Trial) -> Floats:
     model, pixels = site.model, trial.pixels(site.model)
     asked = parse_overrides(trial.overrides, model)[None], model.trust_for(trial.trust)
     states = (open_stage("cpu", stage).run(pixels).state for stage in site.bundle.stages())
-    return np.stack([site.predictor("cpu").explainer.head(state, *asked).concept_probs for state in states])
+    return np.stack([site.predictor("cpu").explainer.rule(state, *asked).concept_probs for state in states])
 
 
 def _misjudged(site: Site, trial: Trial, found: list[Reply]) -> str | None:

@@ -51,8 +51,7 @@ class Trial(NamedTuple):
         """For a door without defaults, whose caller takes them from the manifest."""
         rows = len(self.images)
         defaults = {OVERRIDE: np.tile(parse_overrides(None, model), (rows, 1))}
-        defaults |= {TRUST: trust_input(model.trust, rows)} if model.weighs else {}
-        return defaults | self.tensors(model)
+        return defaults | {TRUST: trust_input(model.trust, rows)} | self.tensors(model)
 
 
 class Reply(NamedTuple):
@@ -90,5 +89,5 @@ def trials_of(model: Manifest, images: Sequence[Path]) -> list[Trial]:
     else:
         overrides[first.concepts[-1]] = 1
     plain = Trial(images, _BOX if model.preprocessing.needs_roi else None, {}, None)
-    trusts: tuple[Trust | None, ...] = (None, 1, 0.7) if model.weighs else (None,)
+    trusts: tuple[Trust | None, ...] = (None, 1, 0.7)
     return [plain, *(plain._replace(overrides=overrides, trust=trust) for trust in trusts)]

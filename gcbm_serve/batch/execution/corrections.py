@@ -22,7 +22,9 @@ from gcbm_serve.tables import clean_path, read_override_table
 _AS_SHOWN, _FROM_TABLE, _ENDING = range(3)
 
 _TABLES = """
-    CREATE TABLE given (number INTEGER PRIMARY KEY, path TEXT, whole TEXT, overrides TEXT, decision TEXT);
+    CREATE TABLE given (
+        number INTEGER PRIMARY KEY, path TEXT, whole TEXT, overrides TEXT, decision TEXT, reviewer TEXT
+    );
     CREATE INDEX given_path ON given (path);
     CREATE INDEX given_whole ON given (whole);
     CREATE TABLE fits (number INTEGER, position INTEGER, whole TEXT, kind INTEGER, roi TEXT);
@@ -40,17 +42,26 @@ class Corrections:
             file = self._table.open()
         with file:
             rows = (
-                (number, _key(path), self._whole(self._table.parent, path), _json(overrides), decision)
-                for number, path, overrides, decision in read_override_table(
+                (
+                    number,
+                    _key(path),
+                    self._whole(self._table.parent, path),
+                    _json(overrides),
+                    decision,
+                    reviewer,
+                )
+                for number, path, overrides, decision, reviewer in read_override_table(
                     file, model, str(self._table), model.classes
                 )
                 if overrides or decision is not None
             )
-            self._length = database.executemany("INSERT INTO given VALUES (?, ?, ?, ?, ?)", rows).rowcount
+            self._length = database.executemany("INSERT INTO given VALUES (?, ?, ?, ?, ?, ?)", rows).rowcount
 
-    def answers(self) -> Iterator[tuple[str, str | None, str | None]]:
-        """Each row's path, overrides and decision, in an order that doesn't depend on the table's."""
-        yield from self._database.execute("SELECT path, overrides, decision FROM given ORDER BY path")
+    def answers(self) -> Iterator[tuple[str | None, ...]]:
+        """Each row's path, overrides, decision and reviewer, in an order that doesn't depend on the table's."""
+        yield from self._database.execute(
+            "SELECT path, overrides, decision, reviewer FROM given ORDER BY 1, 4"
+        )
 
     def applied(self, items: Iterable[Item], root: FsPath) -> Iterator[Item]:
         """Match the rows now, and give the `items` in a second pass, with these answers over their own."""
@@ -60,12 +71,19 @@ class Corrections:
         )
         self._refuse_doubt()
         self._report_unused()
-        query = "SELECT max(overrides), max(decision) FROM fits JOIN given USING (number) WHERE position = ?"
+        query = (
+            "SELECT max(overrides), max(decision), max(reviewer) FILTER (WHERE overrides IS NOT NULL) "
+            "FROM fits JOIN given USING (number) WHERE position = ?"
+        )
         return (self._answered(item, *self._one(query, position)) for position, item in enumerate(items))
 
-    def _answered(self, item: Item, overrides: str | None, decision: str | None) -> Item:
+    def _answered(
+        self, item: Item, overrides: str | None, decision: str | None, reviewer: str | None
+    ) -> Item:
         if overrides:
-            item = item._replace(overrides=_json(overlaid(item.overrides, overrides, self._model)))
+            item = item._replace(
+                overrides=_json(overlaid(item.overrides, overrides, self._model)), reviewer=reviewer
+            )
         return item if decision is None else item._replace(decision=decision)
 
     def _fits(self, items: Iterable[Item], root: FsPath) -> Iterator[tuple[int, int, str, int, str | None]]:

@@ -79,7 +79,7 @@ class RowBuilder:
         answered = list(known)
         if encoded.outputs is not None:
             new = np.setdiff1d([at for at, fault in enumerate(faults) if fault is None], known).astype(int)
-            outputs = self._corrected(encoded.outputs, [items[at].overrides for at in new])
+            outputs = self._corrected(encoded.outputs, [items[at] for at in new])
             numbers = np.hstack([outputs.class_logits, outputs.concept_probs, outputs.state])
             finite = np.asarray(np.isfinite(numbers).all(1))
             for at in new[~finite]:
@@ -110,16 +110,14 @@ class RowBuilder:
             columns |= zip(self._decisions, (said, final), strict=True)
         return pa.table(columns, self.schema)
 
-    def _corrected(self, outputs: Outputs, overrides: Sequence[str | None]) -> Outputs:
+    def _corrected(self, outputs: Outputs, items: Sequence[Item]) -> Outputs:
         """One row at a time, as in a batch its last digits would depend on when the job was stopped."""
-        outputs = outputs.completed()
-        for row, given in enumerate(overrides):
-            if given is not None:
-                override = parse_overrides(json.loads(given), self._explainer.manifest)
-                at = slice(row, row + 1)
-                outputs.put(
-                    at, self._explainer.correct(outputs.state[at], override[None], self._trust).completed()
-                )
+        outputs, model = outputs.completed(), self._explainer.manifest
+        for row, item in enumerate(items):
+            if item.overrides is not None:
+                override, at = parse_overrides(json.loads(item.overrides), model), slice(row, row + 1)
+                by = model.track_record(item.reviewer)
+                outputs.put(at, self._explainer.rule(outputs.state[at], override[None], self._trust, by))
         return outputs
 
     def _answers(self, outputs: Outputs) -> pa.Table:

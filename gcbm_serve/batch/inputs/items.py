@@ -41,10 +41,12 @@ class Item(NamedTuple):
     roi: str | None = None
     """A box, or a mask's file as `location` names one."""
     roi_stamp: str | None = None
+    reviewer: str | None = None
+    """Who gave the overrides. If several did, the last."""
 
     def identity(self) -> Sequence[object]:
-        """What the digest of an input takes. The last three fields count only where there is a region."""
-        return self[:-3] if self.roi is None else self
+        """What the digest of an input takes. From `decision` on, a field counts only where there is a region."""
+        return self[:-4] if self.roi is None else self[:-1]
 
 
 SCHEMA = pa.schema(
@@ -57,7 +59,7 @@ SCHEMA = pa.schema(
         "compressed": pa.bool_(),
         "fault": pa.string(),
         "cells": pa.list_(pa.string()),
-        **dict.fromkeys(("overrides", "decision", "roi", "roi_stamp"), pa.string()),
+        **dict.fromkeys(("overrides", "decision", "roi", "roi_stamp", "reviewer"), pa.string()),
     }
 )
 

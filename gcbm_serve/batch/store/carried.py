@@ -61,7 +61,7 @@ class Carried:
 
     def _key(self, item: Item) -> bytes:
         image = item.location, item.stamp, item.offset, item.roi, item.roi_stamp
-        said = item.overrides, item.overrides and self._weighing, item.decision
+        said = item.overrides, item.overrides and [*self._weighing, item.reviewer], item.decision
         return bytes.fromhex(digest_of([[self._job, image, said]]))
 
     def _find(self, item: Item) -> tuple[bytes, str] | None:

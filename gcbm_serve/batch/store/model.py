@@ -12,7 +12,6 @@ from gcbm_serve.bundle.model_store import is_tag, stored_tag
 from gcbm_serve.bundle.opening import Bundle, open_bundle
 from gcbm_serve.errors import ModelMismatchError
 from gcbm_serve.records.contract import HEAD_FILE
-from gcbm_serve.records.trust import Trust
 from gcbm_serve.system.storage import StrPath
 
 _DECIDING: dict[str, Any] = {
@@ -60,5 +59,6 @@ def bundle_digest(model: Manifest) -> str:
     return digest_of([model.model_id, graphs, model.calibration.model_dump(mode="json", include=_DECIDING)])
 
 
-def weighing_digest(model: Manifest, trust: Trust) -> str | None:
-    return None if trust == 1 else digest_of([model.weighing.model_dump(mode="json")])
+def weighing_digest(model: Manifest) -> str:
+    """Of what else decides a row with overrides."""
+    return digest_of([model.model_dump(mode="json", include={"weighing", "edges", "reviewers"})])

@@ -122,5 +122,5 @@ def _other_inputs(stored: JobRecord, wanted: JobRecord) -> str | None:
     if stored.trust != wanted.trust:
         return f"--trust {stored.trust}"
     if stored.weighing_digest != wanted.weighing_digest:
-        return "overrides that were weighed otherwise (the bundle has been calibrated since)"
+        return "overrides that were weighed otherwise (by an earlier release, or before a calibration)"
     return None

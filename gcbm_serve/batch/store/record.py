@@ -5,7 +5,7 @@ from pydantic import ConfigDict
 from gcbm_serve.records.record import Record
 from gcbm_serve.records.trust import Trust
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 
 
 class JobRecord(Record):
@@ -24,7 +24,7 @@ class JobRecord(Record):
     trust: Trust
     """Of the overrides. It is 1 without any."""
     weighing_digest: str | None
-    """Of what weighs them at any other trust."""
+    """Of what weighs them."""
     top_k: int
     keep_state: bool
     table_columns: tuple[str, ...]

@@ -31,7 +31,7 @@ def upgrade(fields: dict[str, Any]) -> dict[str, Any]:
 
 
 def upgrade_inputs(table: pa.Table) -> pa.Table:
-    """The items of format 1 have no decision and no region."""
+    """The items of format 1 have no decision and no region, and those up to format 3 no reviewer."""
     return pa.concat_tables([SCHEMA.empty_table(), table], promote_options="default")
 
 
@@ -52,19 +52,20 @@ def recognised(
     same: dict[str, Any] = {"format_version": FORMAT_VERSION}
     if stored.bundle_digest == _manifest_digest(bundle):
         same["bundle_digest"] = wanted.bundle_digest
-    elif stored.bundle in _PACKAGED:
+    elif stored.bundle in _PACKAGED and stored.format_version < 3:
         same["bundle_digest"] = _PACKAGED[stored.bundle]
     if answers is not None and stored.format_version == 1:
-        answers = ((path, overrides) for path, overrides, _ in answers if overrides)
-    its_digest = None if answers is None else digest_of(answers)
-    if goes_on and stored.overrides_digest == its_digest != wanted.overrides_digest:
+        answers = ((path, overrides) for path, overrides, *_ in answers if overrides)
+    its_digest = None if answers is None else digest_of(answer[:3] for answer in answers)
+    is_same = stored.overrides_digest in (its_digest, wanted.overrides_digest)
+    if goes_on and is_same and wanted.overrides_digest:
         notice(
-            "This job is from a release that left out people's classes, or their answers in an earlier job. "
-            "--incremental adds them."
+            "This job is from a release that weighed people's answers otherwise, or left out some of them. "
+            "Its finished rows stay as they are. --incremental brings them up to date."
         )
-        same["overrides_digest"] = wanted.overrides_digest
-        if its_digest is None:
-            same |= {"trust": wanted.trust, "weighing_digest": wanted.weighing_digest}
+        same |= {"overrides_digest": wanted.overrides_digest, "weighing_digest": wanted.weighing_digest}
+        if stored.overrides_digest is None:
+            same["trust"] = wanted.trust
     return stored.model_copy(update=same)
 
 

@@ -1,7 +1,7 @@
 // The image, and the classes that the model gives it.
 
 import { byId, html, setText, showText } from "../elements.js";
-import { listOf, novelty, percent } from "../format.js";
+import { count, listOf, novelty, percent } from "../format.js";
 
 const REASONS = new Map([
   ["novel", "unlike the training images"],
@@ -57,9 +57,10 @@ export function answerView(session) {
     const isCorrected = answer?.concepts.some(({ overridden }) => overridden);
     setText(byId("earlier"), isCorrected ? earlier(model, review.first, answer) : "");
     const likeliest = answer?.by_rule && model.classTitle(answer.classes[0].name);
-    showText(byId("by-rule"), likeliest && `The sensitivity target gave this label. The pulls are for ${likeliest}.`);
+    showText(byId("by-rule"), likeliest && `The model leans towards this class, so as to miss less of it. ${likeliest} is likelier.`);
     showFlag(review, answer);
     showDoubt(model, review, isCorrected ? answer : null);
+    showText(byId("trusted"), isCorrected && !review.trust && trusted(model, answer));
     byId("classes").replaceChildren(...(answer?.classes ?? []).map((each) => classRow(model, each)));
   };
 }
@@ -87,6 +88,16 @@ function showDoubt(model, { trust }, answer) {
   setText(byId("if-trusted"), other ? `At your word, it is ${model.classTitle(other)}.` : "");
   setText(byId("if-trusted-echo"), other ? `At your word: ${model.classTitle(other)}` : "");
   setText(byId("at-word"), trust ? "Let the model weigh them" : "Take me at my word");
+}
+
+/** How far the checks are believed, and why. */
+function trusted(model, { trust, reviewer }) {
+  const weighed = `These checks are weighed as ${percent(trust)} reliable.`;
+  if (!reviewer?.checked) return `${weighed} ${reviewer ? "You are new, and so taken as careful." : ""}`;
+  const { reliability, checked, doubted, weakest } = reviewer;
+  const record = `${doubted} of your ${count(checked, "check")} that could be confirmed ${doubted === 1 ? "seems" : "seem"} wrong`;
+  const less = Object.entries(weakest).map(([name, share]) => `${model.title(name)} (${percent(share)})`);
+  return `${weighed} You start from ${percent(reliability)}, as ${record}.${less.length ? ` It is less for ${listOf(less)}.` : ""}`;
 }
 
 function earlier(model, { label, confidence }, answer) {

@@ -6,9 +6,11 @@ from dataclasses import replace
 import torch
 from torch import Tensor, nn
 
+from gcbm_serve.decision.fitting import profiles_of_slopes
 from gcbm_serve.errors import SettingsError
 from gcbm_serve.records.concepts import ConceptSchema
 from gcbm_serve.records.overrides import LEAVE_ALONE
+from gcbm_serve.records.weighing import Weighing
 from training.data import Split
 from training.models.inputs import Inputs
 from training.models.layer import ConceptLayer, Concepts, Reading, Shape
@@ -117,6 +119,14 @@ class LabelFreeModel(ConceptModel):
             super().finish(inputs)
         self._fit_scale(inputs, train)
 
+    def weighing(self, schema: ConceptSchema) -> Weighing:
+        """Words have no labels to count, and a sparse head should keep its few reasons. So it is the head's."""
+        weighing = super().weighing(schema)
+        if not (self.settings.data.concepts or self.settings.concepts_per_class):
+            return weighing
+        slopes = (self._centred_head()[0] * (self.scale.high - self.scale.low)).detach().cpu().numpy()
+        return weighing.model_copy(update={"profiles": profiles_of_slopes(slopes, schema)})
+
     def _fit_scale(self, inputs: Inputs, train: Scored) -> None:
         shares = None if inputs.shares is None else train.scores.new_tensor(inputs.shares)
         self.scale.fit(train.scores, shares)
@@ -133,7 +143,7 @@ class LabelFreeModel(ConceptModel):
         return (scores[:-1] - scores[-1]).T
 
     def _after_graph(self, reading: Reading) -> Tensor:
-        return self.decide(reading, torch.full_like(reading.logits, LEAVE_ALONE)).concepts.logits
+        return self.classify(reading, torch.full_like(reading.logits, LEAVE_ALONE)).concepts.logits
 
 
 class ImitatingModel(LabelFreeModel):

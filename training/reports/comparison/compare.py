@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from gcbm_serve.errors import DataError, SettingsError, quoted
 from gcbm_serve.options.training import CompareOptions
-from gcbm_serve.records.calibration import Assessor, decide
+from gcbm_serve.records.calibration import Assessor
 from gcbm_serve.records.concepts import ConceptSchema
 from gcbm_serve.records.contract import Floats
 from gcbm_serve.records.overrides import LEAVE_ALONE
@@ -75,7 +75,7 @@ class _Answers:
         outputs = opened.answers(dataset)
         assessment = Assessor(model.calibration)(outputs)
         self._classes = np.array([dataset.classes.index(name) for name in model.classes])
-        self._head, self._states, self._truth = opened.head, outputs.state, dataset.labels
+        self._rule, self._states, self._truth = opened.rule, outputs.state, dataset.labels
         self.labels = self._classes[assessment.labels]
         self.right, self.knows = self.labels == dataset.labels, np.isin(dataset.labels, self._classes)
         probs = reindexed(outputs.concept_probs, model, dataset.schema, 0)  # What it lacks, it never finds.
@@ -85,8 +85,8 @@ class _Answers:
     def right_after(self, answers: Floats, schema: ConceptSchema) -> NDArray[np.float64]:
         """`[N]`: how often it is right, at its own trust, after `answers` `[draws, N, K]` to `schema`."""
         own = reindexed(answers, schema, self.model, LEAVE_ALONE)
-        outputs = reviewed(self._head, self._states, own, self.model.trust)
-        labels = self._classes[decide(outputs.class_logits, self.model.calibration.rule)]
+        outputs = reviewed(self._rule, self._states, own, self.model.trust)
+        labels = self._classes[outputs.labels]
         return np.asarray((labels.reshape(len(answers), -1) == self._truth).mean(0))
 
 

@@ -22,7 +22,7 @@ from training.metrics.verdict import verdict
 from training.reports.evaluation.subject import Subject
 from training.reports.evaluation.words import measure_words
 
-_POLICY_IMAGES = 1000  # Expected change costs 2K passes of the head for each image.
+_POLICY_IMAGES = 1000
 _CONFUSIONS = 15
 
 Values = dict[str, Any]
@@ -70,7 +70,7 @@ def _reviewers(subject: Subject) -> Values:
         return {"fallible_curves": []}
     reviews = SimulatedReviews(dataset.concepts, dataset.schema)
     curves = (
-        fallible_curve(opened.head, answers.state, dataset, reviews, wrong, subject.model.trust)
+        fallible_curve(opened.rule, answers.state, dataset, reviews, wrong, subject.model.trust)
         for wrong in tracked("Simulating reviewers", WRONG_SHARES)
     )
     return {"fallible_curves": list(curves)}
@@ -78,14 +78,14 @@ def _reviewers(subject: Subject) -> Values:
 
 def _corrections(subject: Subject) -> Values:
     """Random corrections on every image, and the policies side by side on a sample."""
-    dataset, head, states = subject.dataset, subject.opened.head, subject.answers.state
-    whole = Interventions(head, states, dataset)
+    dataset, rule, states = subject.dataset, subject.opened.rule, subject.answers.state
+    whole = Interventions(rule, states, dataset)
     if np.isnan(dataset.concepts).all():
         return {"intervention_curve": None, "policy_curves": [whole.lazy()]}
     rows = np.sort(np.random.default_rng(0).permutation(len(dataset))[:_POLICY_IMAGES])
     jobs: list[Callable[[], Curve]] = [whole.random]
     for by_concept in (False, True) if whole.questions < len(dataset.schema.concepts) else (False,):
-        sample = Interventions(head, states[rows], dataset.take(rows), by_concept)
+        sample = Interventions(rule, states[rows], dataset.take(rows), by_concept)
         jobs += [sample.random, sample.uncertain_first, sample.expected_change]
         jobs += [] if by_concept else [sample.lazy]
     curve, *policies = (job() for job in tracked("Correcting concepts", jobs))
@@ -106,7 +106,7 @@ def _calibration(subject: Subject) -> Values:
 
 
 def _robustness(subject: Subject) -> Values:
-    interventions = Interventions(subject.opened.head, subject.answers.state, subject.dataset)
+    interventions = Interventions(subject.opened.rule, subject.answers.state, subject.dataset)
     return {"robustness": interventions.damaged(subject.model)}
 
 

@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 
 from gcbm_serve.bundle.manifest import ModelDescription
+from gcbm_serve.decision.rule import Rule
 from gcbm_serve.errors import DataError, SettingsError, quoted
 from gcbm_serve.records.calibration import Assessment, Assessor
 from gcbm_serve.records.contract import Floats, Outputs
@@ -18,13 +19,14 @@ from training.features.batches import Rows
 from training.features.encoding import Features
 from training.features.places import with_places
 from training.features.source import FrozenFeatures
-from training.fitting.folds import Folded, draw_folds, restoring
+from training.fitting.folds import Folded, FoldedRules, draw_folds, restoring
 from training.metrics.classes import Probs
 from training.metrics.probe import baselines
 from training.models.inference import TorchHead
 from training.models.inputs import Inputs
 from training.runs.held_out import testing_images, tuning_images
 from training.runs.opened import OpenedModel
+from training.runs.run import list_edges
 from training.settings.data import holds_embeddings
 
 
@@ -88,7 +90,7 @@ def cross_validated(opened: OpenedModel, count: int, by: str | None) -> Subject:
     answers = folded(folded.states)
     with_own_states = replace(answers, state=opened.run.head.states(features))  # Novelty is the run's.
 
-    assessments, descriptions, simpler = [], [], []
+    assessments, rules, simpler = [], [], []
     for number, fold_model in enumerate(folded.models):
         held, others = np.flatnonzero(folds == number), np.flatnonzero(folds != number)
         rest, fold = dataset.take(others), TorchHead(fold_model)
@@ -96,10 +98,14 @@ def cross_validated(opened: OpenedModel, count: int, by: str | None) -> Subject:
             rest, partial(_fold_answers, fold, features[others], with_own_states.take(others))
         )
         goals = Goals.of(model.calibration).among([model.classes[label] for label in set(rest.labels)])
-        unweighed = model.model_copy(update={"weighs": False})
-        described = calibrate(unweighed, with_own_states.take(others), rest, goals, trained_on)
+        unweighed = model.model_copy(
+            update={"weighing": fold_model.weighing(model), "edges": list_edges(fold_model, model)}
+        )
+        described = calibrate(
+            unweighed, with_own_states.take(others), rest, goals, trained_on, settings=opened.settings
+        )
         assessments.append(Assessor(described.calibration)(with_own_states.take(held)))
-        descriptions.append(described)
+        rules.append(Rule(described, folded))
         simpler.append(baselines(dataset, features, others, held))
 
     order = restoring(folds)
@@ -108,7 +114,7 @@ def cross_validated(opened: OpenedModel, count: int, by: str | None) -> Subject:
     assessment = Assessment(probs, novelty, reasons.tolist(), labels, labels)
     joined = {name: np.concatenate([each[name] for each in simpler])[order] for name in simpler[0]}
     maps = (lambda rows: folded.maps(features[rows], folds[rows])) if model.places else None
-    opened = replace(opened, whole_head=replace(folded, descriptions=descriptions), run=None)
+    opened = replace(opened, rule=FoldedRules(rules), run=None)
     return Subject(opened, dataset, answers, assessment, joined, by, maps, "out-of-fold")
 
 

@@ -1,0 +1,254 @@
+"""The decision rule, for every family and every trust. For a class y, with a question's values v:
+
+    score(y) = log p(y) + remainder(y) + the sum over the questions of their terms
+    term(y)  = log of the sum over v of p(v | y) image(v) answer(v)
+
+The remainder is whatever the head's logit holds besides, so without answers the score is that logit. An answer
+a with the error rate e is answer(v) = (1 - e) [v = a] / p(a) + e. At e = 0 it replaces the image's reading,
+and at e = 1 it changes nothing. `AUTO` sums over R manners, each with its own rate.
+"""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from gcbm_serve.bundle.manifest import ModelDescription, edge_weights
+from gcbm_serve.decision.fitting import Read, completed
+from gcbm_serve.decision.terms import TINY, Terms, floats, log_sum_exp
+from gcbm_serve.records.calibration import decide
+from gcbm_serve.records.contract import Array, Floats, Outputs
+from gcbm_serve.records.overrides import LEAVE_ALONE
+from gcbm_serve.records.trust import MANNERS, TrackRecord, Trust, trust_input
+
+_ERRORS, _HABITS = floats([(manner.error, manner.habit) for manner in MANNERS]).T
+_MOST_LIFT = 60  # Its exponential fits a float32.
+_NEVER_SURE = 1e-3
+_VALUES_AT_ONCE = 1 << 19  # Rows x classes x concepts. Each takes under 100 bytes on the way.
+
+
+class Speaker(NamedTuple):
+    """Whose answers they are, and how far they are trusted."""
+
+    errors: Array
+    """`[B, R, Q]`"""
+    habits: Array
+    """`[B, R]`"""
+    log_shares: Array
+    """`[R]`"""
+    trust: Array
+    """`[B]`: below 0 for `AUTO`."""
+
+
+class Hearing(NamedTuple):
+    """A set of answers, set against the image."""
+
+    speaker: Speaker
+    asked: Array
+    """`[B, Q]`: 1 where a question has an answer."""
+    said: Array
+    """`[B, C, U]`: log p(a | y)."""
+    seen: Array
+    """`[B, C, U]`: log p(a | y, image), with what the edges pass on to the class."""
+    surprise: Array
+    """`[B, K]`: each answer less the image's reading."""
+    lifts: Array
+    """`[B, C, Q]`: what each answer, at its word, adds to each class's score."""
+    gains: Array
+    """`[B, R, C, Q]`: the same in each manner."""
+    belief: Array
+    """`[B, R, C]`: how likely each manner and class are together."""
+    logits: Array
+    """`[B, C]`"""
+
+
+class Rule:
+    """`of_image` and `of_answers` are what export traces. No call changes it, so threads can share it."""
+
+    def __init__(self, model: ModelDescription, read: Read | None) -> None:
+        """Without a way to `read` states, the model's weighing must be whole, and it can only be applied."""
+        self.model, self._read, weighing = model, read, completed(model, read) if read else model.weighing
+        assert weighing.profiles is not None
+        assert weighing.weights is not None
+        shares = weighing.class_shares(len(model.classes))
+        self.terms = Terms(model, weighing.profiles.unpack(), shares, weighing.weights.unpack())
+        edges = np.zeros((len(model.concepts),) * 2, np.float32)
+        for (source, target), weight in edge_weights(model.edges).items():
+            edges[model.index[source], model.index[target]] = weighing.to_concepts * weight
+        self._edges = edges if edges.any() else None
+        to_class = weighing.to_class * (self.terms.profiles - shares @ self.terms.profiles) @ edges.T
+        self.edges_to_class = floats(to_class) if to_class.any() else None
+        """`[C, K]`: what a concept's surprise adds to each class, by way of the other concepts."""
+
+    def __call__(
+        self, states: Floats, override: Floats | None = None, trust: Trust = 1, by: TrackRecord | None = None
+    ) -> Outputs:
+        """The head and then the rule. An embedding model's head holds thousands of values for each row."""
+        assert self._read is not None
+        plain = Outputs.joined(self._read(states[at : at + 256]) for at in range(0, len(states), 256))
+        return self.apply(plain, override, trust, by)
+
+    def apply(
+        self, plain: Outputs, override: Floats | None = None, trust: Trust = 1, by: TrackRecord | None = None
+    ) -> Outputs:
+        """From what the images alone say, under an `override` `[1 or B, K]` that was given `by` someone."""
+        rows, by = len(plain.state), by or self.model.track_record(None)
+        override = np.broadcast_to(
+            floats(LEAVE_ALONE if override is None else override), plain.concept_probs.shape
+        )
+        levels, answered = trust_input(trust, rows), np.flatnonzero(override.max(1) >= 0)
+        step = max(1, _VALUES_AT_ONCE // self.terms.table.size)
+        if len(answered) == rows <= step:
+            outputs = self.of_answers(plain, override, levels, by)
+        else:
+            outputs = self.of_image(plain, levels, by)
+            outputs = outputs.take(np.arange(rows)) if len(answered) else outputs
+            for some in (answered[at : at + step] for at in range(0, len(answered), step)):
+                outputs.put(some, self.of_answers(plain.take(some), override[some], levels[some], by))
+        return replace(outputs, concept_maps=plain.concept_maps, blank=plain.blank)
+
+    def of_image(self, plain: Outputs, trust: Array, by: TrackRecord, wanted: Array = None) -> Outputs:
+        """Without answers. The pulls are the label's, or those of the classes `wanted` `[B]` from 0 up."""
+        logits, probs = plain.class_logits, plain.concept_probs
+        labels = decide(logits, self.model.calibration.rule)
+        explained = self._one_hot(labels, wanted)
+        pulls = self.image_pulls(probs, explained)
+        return Outputs(
+            class_logits=logits,
+            concept_probs=probs,
+            state=plain.state,
+            contributions=pulls,
+            bias=(explained * logits).sum(1) - pulls.sum(1),
+            trust_used=np.where(trust < 0, by.reliability, trust),
+            answer_doubt=0 * probs,
+            class_logits_if_trusted=logits,
+            labels=labels,
+            labels_if_trusted=labels,
+        )
+
+    def of_answers(
+        self, plain: Outputs, override: Array, trust: Array, by: TrackRecord, wanted: Array = None
+    ) -> Outputs:
+        """A row without answers gets what `of_image` gives."""
+        heard = self.hear(plain, override, self.speaker(trust, by))
+        answered = override.max(1, keepdims=True) >= 0
+        logits = np.where(answered, heard.logits, plain.class_logits)
+        labels = decide(logits, self.model.calibration.rule)
+        explained = self._one_hot(labels, wanted)
+        pulls = self.pulls(plain, override, heard, explained)
+        # An answer is sound as far as the error rate is not what accounts for it.
+        wrong = heard.speaker.errors[:, :, None, :] * np.exp(0 - heard.gains)
+        doubt = np.take((heard.belief[..., None] * wrong).sum(1).sum(1), self.terms.question_of, axis=1)
+        inferred = self._inferred(plain, heard.belief.sum(1), (1 - doubt) * heard.surprise)
+        at_word = self.at_word(plain, heard)
+        return Outputs(
+            class_logits=logits,
+            concept_probs=np.where(answered, self.terms.pinned(inferred, override), plain.concept_probs),
+            state=plain.state,
+            contributions=pulls,
+            bias=(explained * logits).sum(1) - pulls.sum(1),
+            trust_used=np.where(trust < 0, (heard.belief.sum(2) * (1 - _ERRORS)).sum(1), trust),
+            answer_doubt=np.where(override >= 0, doubt * np.abs(override - inferred), 0),
+            class_logits_if_trusted=at_word,
+            labels=labels,
+            labels_if_trusted=decide(at_word, self.model.calibration.rule),
+        )
+
+    def speaker(self, trust: Array, by: TrackRecord) -> Speaker:
+        auto = (trust < 0)[:, None]
+        errors = np.where(auto, _ERRORS, 1 - trust[:, None])[..., None]
+        wrong = errors * floats([by.odds.get(question.name, 1) for question in self.model.questions])
+        log_shares = floats(np.log(by.shares) - np.log(sum(by.shares)))
+        return Speaker(wrong / (wrong + (1 - errors)), np.where(auto, _HABITS, 0), log_shares, trust)
+
+    def hear(self, plain: Outputs, override: Array, speaker: Speaker) -> Hearing:
+        terms, probs = self.terms, plain.concept_probs
+        reading, answer = terms.reading(probs), terms.answer(override)
+        touched = np.minimum(terms.per_variable((override >= 0).astype(np.float32)), 1)
+        asked = np.minimum(terms.per_question(touched), 1)
+        surprise = (terms.pinned(probs, override) - probs) * np.take(touched, terms.variable_of, axis=1)
+        said = terms.log_fit(answer) * touched[:, None, :]
+        seen = (terms.log_fit(reading.times(answer)) - terms.log_fit(reading)) * touched[:, None, :]
+        if self.edges_to_class is not None:
+            seen = seen + terms.per_variable(surprise[:, None, :] * self.edges_to_class)
+        lifts = terms.per_question(seen) - self.usual(terms.per_question(said))
+        gains = gain(lifts[:, None, :, :], speaker.errors[:, :, None, :]) * asked[:, None, None, :]
+        joint = self.joint(plain.class_logits, gains.sum(-1), asked.sum(1, keepdims=True), speaker)
+        scores = log_sum_exp(joint, 1)
+        belief = np.exp(joint - log_sum_exp(scores, 2))
+        logits = self.model.temperature * scores.sum(1)
+        return Hearing(speaker, asked, said, seen, surprise, lifts, gains, belief, logits)
+
+    def at_word(self, plain: Outputs, heard: Hearing) -> Array:
+        """The logits at a trust of 1."""
+        gains = gain(heard.lifts, 0) * heard.asked[:, None, :]
+        return plain.class_logits + self.model.temperature * gains.sum(-1)
+
+    def usual(self, said: Array) -> Array:
+        """From log p(a | y) `[B, C, Q]` to log p(a) `[B, 1, Q]`."""
+        return log_sum_exp(said + np.log(self.terms.shares)[:, None], 1)
+
+    def joint(self, logits: Array, gains: Array, count: Array, speaker: Speaker) -> Array:
+        """`[B, R, C]`: the score of each manner and class, from the summed `gains` of `count` answers."""
+        image = logits[:, None, :] / self.model.temperature
+        return image + speaker.log_shares[:, None] + _worth(count, speaker)[..., None] * gains
+
+    def image_pulls(self, probs: Array, explained: Array) -> Array:
+        """`[B, K]`, in logits, for the classes `explained` `[B, C]`. A group's values share its term."""
+        terms = self.terms
+        own = terms.log_fit(terms.reading(probs), (explained @ terms.table)[:, None, :]).sum(1)
+        shares = np.maximum(probs, terms.alone)
+        return self.model.temperature * shares * np.take(own, terms.variable_of, axis=1)
+
+    def pulls(self, plain: Outputs, override: Array, heard: Hearing, explained: Array) -> Array:
+        """The same, in which an answered concept has its answer's pull alone, and none of the image's."""
+        terms, given, speaker = self.terms, override >= 0, heard.speaker
+        said = terms.per_question(heard.said)
+        lifts = explained[:, None, :] @ (said - self.usual(said))
+        manners = heard.belief.sum(2) * _worth(heard.asked.sum(1, keepdims=True), speaker)
+        own = self.model.temperature * (manners[..., None] * gain(lifts, speaker.errors)).sum(1)
+        # A question's pull goes to the concepts that were said to be present, or else to all that were set.
+        claims = np.where(given, override + 1e-6, 0)
+        each = own / (terms.per_question(terms.per_variable(claims)) + 1e-12)
+        touched = terms.of_variable(given.astype(np.float32)) > 0
+        answers = claims * np.take(each, terms.question_of, axis=1)
+        return np.where(touched, answers, self.image_pulls(plain.concept_probs, explained))
+
+    def remainder(self, plain: Outputs, labels: Array, others: Array) -> Floats:
+        """`[B]`: the part of the image's lead for `labels` over `others` that no concept accounts for."""
+        signs = self._one_hot(labels) - self._one_hot(others)
+        first, second = (
+            self.image_pulls(plain.concept_probs, self._one_hot(one)) for one in (labels, others)
+        )
+        beyond_prior = plain.class_logits - self.model.temperature * np.log(self.terms.shares)
+        remainder: Floats = (signs * beyond_prior).sum(1) - (first - second).sum(1)
+        return remainder
+
+    def _inferred(self, plain: Outputs, classes: Array, surprise: Array) -> Array:
+        """`[B, K]`: the graph. The class is a node, and passes on its change as the answers pass on theirs."""
+        image = plain.class_logits / self.model.temperature
+        before = np.exp(image - log_sum_exp(image, 1))
+        shift = _log_odds(classes @ self.terms.profiles) - _log_odds(before @ self.terms.profiles)
+        if self._edges is not None:
+            shift = shift + surprise @ self._edges
+        moved = 1 / (1 + np.exp(np.minimum(0 - _log_odds(plain.concept_probs) - shift, _MOST_LIFT)))
+        return np.minimum(np.maximum((moved - _NEVER_SURE) / (1 - 2 * _NEVER_SURE), 0), 1)
+
+    def _one_hot(self, labels: Array, wanted: Array = None) -> Array:
+        chosen = labels if wanted is None else np.where(wanted >= 0, wanted.astype(np.int64), labels)
+        return (chosen[:, None] == np.arange(len(self.model.classes))).astype(np.float32)
+
+
+def gain(lifts: Array, errors: Array) -> Array:
+    """What an answer adds to a score at these error rates. At a rate of 0, that is its lift."""
+    return np.log((1 - errors) * np.exp(np.minimum(lifts, _MOST_LIFT)) + errors + TINY)
+
+
+def _worth(count: Array, speaker: Speaker) -> Array:
+    """`[B, R]`. n answers whose errors go together are worth n / (1 + habit (n - 1)) that don't."""
+    return 1 / (1 + speaker.habits * np.maximum(count - 1, 0))
+
+
+def _log_odds(probs: Array) -> Array:
+    probs = _NEVER_SURE + (1 - 2 * _NEVER_SURE) * probs
+    return np.log(probs / (1 - probs))

@@ -1,0 +1,76 @@
+"""What a feedback store shows of each reviewer, kept up with every decision."""
+
+import threading
+from contextlib import suppress
+
+import numpy as np
+
+from gcbm_serve.decision.rule import Rule
+from gcbm_serve.decision.track_records import Reading, corroboration, track_record
+from gcbm_serve.errors import ArtifactError, OverrideError
+from gcbm_serve.records.contract import Floats
+from gcbm_serve.records.overrides import parse_overrides
+from gcbm_serve.records.trust import ANYONE, TrackRecord, reviewer_key
+from service.feedback.case import Case
+from service.feedback.correction import Said
+from service.feedback.store import FeedbackStore
+
+_RECENT_DECISIONS = (
+    3000  # Of the whole store. A server starts from these, so a large store doesn't hold it up.
+)
+_RECENT_IMAGES = 200  # Of one person, who may get better with practice.
+
+
+class TrackRecords:
+    """It stands in for the model's own `track_record`. Threads can share it."""
+
+    def __init__(self, store: FeedbackStore, rule: Rule) -> None:
+        self._store, self._rule, self._lock = store, rule, threading.Lock()
+        self._revision = 0
+        self._histories: dict[str, dict[str, Floats]] = {}
+        self._records: dict[str, TrackRecord] = {}
+
+    def __call__(self, reviewer: str | None) -> TrackRecord:
+        """The store's record or the model's, whichever rests on more answers."""
+        name, known = reviewer_key(reviewer), self._rule.model.track_record(reviewer)
+        if name == ANYONE:
+            return known
+        with self._lock:
+            with suppress(ArtifactError):  # A prediction needs no store. The routes that do will say so.
+                self._catch_up()
+            if name not in self._histories:
+                return known
+            if name not in self._records:
+                self._records[name] = track_record(self._rule, self._histories[name].values())
+            return max(known, self._records[name], key=lambda record: record.checked)
+
+    def _catch_up(self) -> None:
+        latest = self._store.revision()
+        if latest != self._revision:
+            cases = self._store.cases(after=max(self._revision, latest - _RECENT_DECISIONS))
+            for case in sorted(cases, key=lambda case: case.revision):
+                self._learn(case)
+            self._revision = latest
+
+    def _learn(self, case: Case) -> None:
+        classes, said = self._rule.model.classes, case.each_reading()
+        for name in map(reviewer_key, case.latest):  # They may have taken their answers back.
+            self._histories.get(name, {}).pop(case.image_sha256, None)
+            self._records.pop(name, None)
+        if not said:
+            return
+        readings = [Reading(reviewer_key(one.reviewer), self._override(one)) for one in said]
+        label = classes.index(said[0].label) if said[0].label in classes else None
+        for reading, ratios in zip(readings, corroboration(self._rule, readings, label), strict=True):
+            history = self._histories.setdefault(reading.reviewer, {})
+            history[case.image_sha256] = ratios
+            if len(history) > _RECENT_IMAGES:
+                del history[next(iter(history))]
+
+    def _override(self, said: Said) -> Floats:
+        """Without the answers that only an earlier model could take."""
+        override = parse_overrides(None, self._rule.model)
+        for name, value in said.overrides.items():
+            with suppress(OverrideError):
+                override = np.maximum(override, parse_overrides({name: value}, self._rule.model))
+        return override
