@@ -30,8 +30,8 @@ _MODELS, _BATCHES, _BATCH = 20, 20, 500
 
 
 def _alarm(index: RunIndex, answers: Outputs) -> bool:
-    tally = Tally(index.classes, index.concepts)
-    tally.add(answers.winners(), answers.concept_probs, Assessor(index.calibration)(answers).novelty)
+    tally, assessment = Tally(index.classes, index.concepts), Assessor(index.calibration)(answers)
+    tally.add(assessment.labels, answers.concept_probs, assessment.novelty)
     return not compare_rates(index.baseline, tally.rates(), false_alarms=0.05, max_change=0.01).passed
 
 

@@ -29,7 +29,6 @@ from benchmarks.photos import draw_photos
 from gcbm_serve import Predictor
 from gcbm_serve.bundle.artifacts import packaged_runs
 from gcbm_serve.bundle.opening import open_bundle
-from gcbm_serve.records.overrides import LEAVE_ALONE
 from gcbm_serve.system.local_server import local_server
 
 _BATCH = 8
@@ -51,9 +50,7 @@ def _eager(run: str) -> Callable[[list[bytes]], object]:
     @torch.inference_mode()
     def predict(images: list[bytes]) -> object:
         pixels = torch.from_numpy(np.stack([encoder.preprocessing(image) for image in images]))
-        return opened.model(
-            to_state(pixels), torch.full((len(images), len(opened.index.concepts)), LEAVE_ALONE)
-        )
+        return opened.model(to_state(pixels))
 
     return predict
 

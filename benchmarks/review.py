@@ -95,7 +95,8 @@ def measure_marks(run: Run, dataset: Dataset, features: Features, strangers: dic
         return head(head.states(features))
 
     outputs = answers(features)
-    own, right = assess(outputs), outputs.winners() == dataset.labels
+    own = assess(outputs)
+    right = own.labels == dataset.labels
     unmarked = right[[reason is None for reason in own.reasons]]
 
     def separation(features: Features) -> Separation:

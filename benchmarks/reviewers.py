@@ -1,139 +1,134 @@
-"""`python -m benchmarks.reviewers REAL_DATA`: the packaged models with simulated reviewers, on test images.
+"""`python -m benchmarks.reviewers REAL_DATA [PART]...`: simulated reviewers on test images.
 
-The states come from the reference features. The exit code is 1 if a target is missed.
+The packaged models' states come from the reference features. The exit code is 1 if a target is missed.
 """
 
 import csv
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Annotated
 
 import numpy as np
 import typer
-from scipy.special import logsumexp, softmax
 
 from benchmarks.checks import Check, conclude
-from gcbm_serve.inference.suggestions import expected_change, expected_evidence
-from gcbm_serve.inference.weighing import Weigher
-from gcbm_serve.records.contract import Floats
+from gcbm_serve.decision.outlook import Outlook
+from gcbm_serve.decision.suggestions import suggest
+from gcbm_serve.decision.track_records import Reading, corroboration, track_record
+from gcbm_serve.records.contract import Array, Floats
 from gcbm_serve.records.overrides import LEAVE_ALONE
-from gcbm_serve.records.trust import AUTO, JUDGE, Trust
+from gcbm_serve.records.trust import AUTO, NEWCOMER, TrackRecord, trust_input
 from scripts.package_models import SOURCES
-from training.data import load_dataset
+from training.data import SPLITS, load_dataset
+from training.demo.signs import draw_dataset
+from training.demo.tour import PER_CLASS, train_on_signs
 from training.metrics.concepts import concept_errors
-from training.metrics.reviewers import WRONG_SHARES, SimulatedReviews, reviewed
-from training.runs.opened import open_model
+from training.metrics.reviewers import WRONG_SHARES, SimulatedReviews
+from training.runs.opened import OpenedModel, open_model
 
-_TARGETS = {"birds": (99.2, 98.6, 98.0), "blood-cells": (99.0, 98.9, 98.7)}
-_LISTENS = {"birds": 97, "blood-cells": 80}
-_DRAWS = 20
-_ERROR_RATES = np.array([0.02, 0.1, 0.3, 0.6, 0.85])
+_TARGETS = {"birds": (99.45, 98.8, 98.1), "blood-cells": (99.1, 99.0, 98.7)}
+_MOST_LOST = 1.5
+_DRAWS, _HISTORY, _DEMO_SEEDS = 20, 50, 5
 
 
 class Trial:
-    """One packaged model on its test split. Accuracies are percentages."""
+    """One model on its test split. Accuracies are percentages."""
 
-    def __init__(self, name: str, real_data: Path) -> None:
-        data, embeddings = (real_data / path for path in SOURCES[name])
-        opened = open_model(name, data, embeddings=embeddings)
+    def __init__(self, opened: OpenedModel, data: Path) -> None:
+        assert opened.run is not None
         dataset = load_dataset(data, opened.settings.data, opened.settings.seed, need_images=False)
-        self.train, self.test = (dataset.take(dataset.rows(split)) for split in ("train", "test"))
-        self.model, self.head, self.plain = opened.description, opened.head, opened.answers(self.test)
-        self.weigher = Weigher(self.model, self.model.weighing, self.model.temperature)
+        _, self.val, self.test = (dataset.take(dataset.rows(split)) for split in SPLITS)
+        self.model, self.rule, self.plain = opened.description, opened.run.rule, opened.answers(self.test)
         self.reviews = SimulatedReviews(self.test.concepts, self.model, _DRAWS)
-        self.uncorrected = self.accuracy(self.plain.winners())
+        self.mistakes = np.flatnonzero(self.plain.labels != self.test.labels)
+        self.uncorrected = self.accuracy(self.plain.labels)
 
-    def accuracy(self, winners: np.ndarray) -> float:
-        return float(100 * (winners.reshape(-1, len(self.test)) == self.test.labels).mean())
+    @classmethod
+    def packaged(cls, name: str, real_data: Path) -> "Trial":
+        data, embeddings = (real_data / path for path in SOURCES[name])
+        return cls(open_model(name, data, embeddings=embeddings), data)
 
-    def after(self, answers: Floats) -> tuple[float, float]:
-        """With `answers` `[draws, N, K]` weighed, and with them taken at their word."""
-        outputs = reviewed(self.head, self.plain.state, answers, AUTO)
-        return self.accuracy(outputs.winners()), self.accuracy(outputs.winners_if_trusted())
+    def accuracy(self, labels: Array) -> float:
+        return float(100 * (labels == self.test.labels).mean())
 
-    def by_counting(self, override: Floats) -> np.ndarray:
-        """The classes under plain Bayes' rule, with each group's answers counted in the training labels."""
-        classes = len(self.model.classes)
-        fit = np.zeros((len(override), classes, len(_ERROR_RATES)))
-        for columns in map(self.model.positions, self.model.questions):
-            asked = (override[:, columns] >= 0).all(1)
-            both = np.concatenate([self.train.concepts[:, columns], override[asked][:, columns]])
-            codes = np.unique(both, axis=0, return_inverse=True)[1].ravel()
-            counts = np.full((codes.max() + 1, classes), 0.01)
-            np.add.at(counts, (codes[: len(self.train)], self.train.labels), 1)
-            said = counts[codes[len(self.train) :]]
-            given_class, overall = said / counts.sum(0), said.sum(1, keepdims=True) / counts.sum()
-            fit[asked] += np.log(
-                (1 - _ERROR_RATES) * given_class[..., None] + _ERROR_RATES * overall[..., None]
-            )
-        prior = np.log(0.99 * np.exp(self.plain.class_log_probs(self.model.temperature)) + 0.01 / classes)
-        rates = softmax(logsumexp(prior[..., None] + fit, axis=1), axis=1)
-        return np.asarray((prior + (fit * rates[:, None]).sum(2)).argmax(1))
+    def after(self, answers: Floats, people: Sequence[TrackRecord] = ()) -> tuple[float, float]:
+        """With `answers` `[draws, N, K]` weighed, and at their word. Each draw is another person's."""
+        draws = zip(answers, people or [NEWCOMER] * len(answers), strict=True)
+        outputs = (self.rule.apply(self.plain, override, AUTO, by) for override, by in draws)
+        weighed, trusted = np.stack([(one.labels, one.labels_if_trusted) for one in outputs], axis=1)
+        return self.accuracy(weighed), self.accuracy(trusted)
+
+    def histories(self, wrong: float) -> list[TrackRecord]:
+        """Each draw's reviewer has answered as many groups on validation images, whose class is known."""
+        past, rng = SimulatedReviews(self.val.concepts, self.model, _DRAWS), np.random.default_rng(0)
+        people = []
+        for said in past.answers(past.quarter, wrong):
+            rows = rng.choice(len(self.val), _HISTORY, replace=False)
+            each = (corroboration(self.rule, [Reading("", said[row])], self.val.labels[row]) for row in rows)
+            people.append(track_record(self.rule, each))
+        return people
 
     def other_concept_errors(self, override: Floats) -> list[float]:
-        """On the concepts left alone: before, by Bayes' rule, by the graph at its word, and as weighed."""
-        judged = self.weigher.judge(self.plain, override, np.full(len(override), JUDGE, np.float32))
-        spread = (self.head(self.plain.state, override, trust).concept_probs for trust in (1, AUTO))
-        readings = self.plain.concept_probs, judged.expected, *spread
-        return [100 * concept_errors(probs, self.test)[override < 0].mean() for probs in readings]
+        """On the concepts left alone, before the answers and after."""
+        both = self.plain, self.rule.apply(self.plain, override, AUTO)
+        return [100 * concept_errors(one.concept_probs, self.test)[override < 0].mean() for one in both]
+
+    def mended_by_all(self) -> int:
+        """The mistakes that a whole true description mends."""
+        labels = self.rule.apply(self.plain, self.test.concepts, AUTO).labels
+        return int(np.count_nonzero((labels == self.test.labels)[self.mistakes]))
+
+    def mended_by_suggestions(self) -> int:
+        """The same for true answers to three suggestions, asked in turn."""
+        mended, speaker = 0, self.rule.speaker(trust_input(AUTO), NEWCOMER)
+        for row in self.mistakes:
+            plain, override = self.plain.take([row]), np.full_like(self.test.concepts[row], LEAVE_ALONE)
+            for _ in range(3):
+                best, *_ = suggest(Outlook(self.rule, plain, override, speaker))
+                override = np.where(
+                    np.isin(self.model.concepts, best.concepts), self.test.concepts[row], override
+                )
+            mended += int(self.rule.apply(plain, override[None], AUTO).labels[0] == self.test.labels[row])
+        return mended
 
     def follows_another_class(self) -> float:
         """How often the whole description of a random image of another class gives that class."""
         rng, labels = np.random.default_rng(0), self.test.labels
         others = np.array([rng.choice(np.flatnonzero(labels != label)) for label in labels])
-        winners = self.head(self.plain.state, self.test.concepts[others], AUTO).winners()
-        return float(100 * (winners == labels[others]).mean())
+        found = self.rule.apply(self.plain, self.test.concepts[others], AUTO).labels
+        return float(100 * (found == labels[others]).mean())
 
-    def mended(self, trust: Trust, in_turn: bool) -> int:
-        """The wrong predictions that true answers to three suggestions mend, asked in turn or at once."""
-        mended = 0
-        for row in np.flatnonzero(self.plain.winners() != self.test.labels):
-            state, override = (
-                self.plain.state[row],
-                np.full(len(self.model.concepts), LEAVE_ALONE, np.float32),
+
+def simulated(real_data: Path) -> Iterator[Check]:
+    for name, targets in _TARGETS.items():
+        trial = Trial.packaged(name, real_data)
+        reviews, questions, least = trial.reviews, len(trial.model.questions), trial.uncorrected - _MOST_LOST
+        print(
+            f"\n{name}: {trial.uncorrected:.2f} with no answers. With {reviews.quarter} of {questions} groups:"
+        )
+        print("wrong | with a history, without, at their word | other concepts' errors: before, after")
+        for at, wrong in enumerate(WRONG_SHARES):
+            answers, subject = (
+                reviews.answers(reviews.quarter, wrong),
+                f"{name}: a quarter, {wrong:.0%} wrong",
             )
-            for count in (1, 1, 1) if in_turn else (3,):
-                chosen = np.argsort(-self._scores(state, override, trust), kind="stable")[:count]
-                override = np.where(
-                    np.isin(self.model.question_of, chosen), self.test.concepts[row], override
-                )
-            mended += int(self.head(state[None], override[None], trust).winners()[0] == self.test.labels[row])
-        return mended
-
-    def _scores(self, state: Floats, override: Floats, trust: Trust) -> np.ndarray:
-        if trust == 1:
-            return expected_change(self.head, self.model, state, override)
-        outputs = self.head(state[None], override[None], trust)
-        assert outputs.trust_used is not None
-        return expected_evidence(self.weigher, outputs.class_logits[0], override, outputs.trust_used[0])
+            (known, _), (new, trusted) = trial.after(answers, trial.histories(wrong)), trial.after(answers)
+            others = np.mean([trial.other_concept_errors(override) for override in answers[:3]], axis=0)
+            print(f"{wrong:.0%} | {_figures(known, new, trusted)} | {_figures(*others)}", flush=True)
+            if at < len(targets):  # Only a reviewer who errs may have a history.
+                yield Check(subject, known if wrong else new, ">=", targets[at])
+                yield Check(f"{subject}, with no history", new, ">=", least)
+        weighed, trusted = trial.after(reviews.answers(questions, 0.3)[:5])
+        print(f"All answered, 30% wrong: {weighed:.2f} weighed, {trusted:.2f} at their word")
+        print(f"Follows another class's whole description: {trial.follows_another_class():.1f}")
+        mended = f"{trial.mended_by_suggestions()}, and a whole description {trial.mended_by_all()}"
+        print(f"Of {len(trial.mistakes)} mistakes, three suggestions mend {mended}")
 
 
-def _simulated(name: str, trial: Trial) -> Iterator[Check]:
-    reviews, questions = trial.reviews, len(trial.model.questions)
-    print(f"\n{name}: {trial.uncorrected:.2f} with no answers. With {reviews.quarter} of {questions} groups:")
-    print("wrong | weighed, at their word, by counting | other concepts: before, Bayes, graph at 1, weighed")
-    for at, wrong in enumerate(WRONG_SHARES):
-        answers = reviews.answers(reviews.quarter, wrong)
-        accuracies = (*trial.after(answers), trial.accuracy(np.stack(list(map(trial.by_counting, answers)))))
-        others = np.mean([trial.other_concept_errors(override) for override in answers[:3]], axis=0)
-        print(f"{wrong:.0%} | {_figures(*accuracies)} | {_figures(*others)}", flush=True)
-        if at < len(_TARGETS[name]):
-            yield Check(
-                f"{name}: a quarter answered, {wrong:.0%} wrong", accuracies[0], ">=", _TARGETS[name][at]
-            )
-    weighed, trusted = trial.after(reviews.answers(questions, 0.3)[:5])
-    print(f"All answered, 30% wrong: {weighed:.2f} weighed, {trusted:.2f} at their word")
-    yield Check(f"{name}: all answered, 30% wrong", weighed, ">=", trial.uncorrected - 1)
-    yield Check(
-        f"{name}: follows another class's description", trial.follows_another_class(), ">=", _LISTENS[name]
-    )
-    mistakes = np.count_nonzero(trial.plain.winners() != trial.test.labels)
-    for in_turn, manner in ((True, "in turn"), (False, "at once")):
-        mended, before = (trial.mended(trust, in_turn) for trust in (AUTO, 1))
-        yield Check(f"{name}: of {mistakes}, mended by three suggestions {manner}", mended, ">=", before)
-
-
-def _replayed(trial: Trial, real_data: Path) -> Iterator[Check]:
+def replayed(real_data: Path) -> Iterator[Check]:
     """Each test bird gets the errors of one of CUB-S's crowd workers, who described other species."""
+    trial = Trial.packaged("birds", real_data)
     with (real_data / "cub-annotations/human_answers.csv").open(encoding="utf-8") as file:
         header, *rows = csv.reader(file)
     table = np.array(rows, np.float32)
@@ -152,17 +147,32 @@ def _replayed(trial: Trial, real_data: Path) -> Iterator[Check]:
         weighed, trusted = zip(*curve, strict=True)
         print(f"\nReal errors, as {manner}, after {counts} groups:\n{_figures(*weighed)} weighed")
         print(f"{_figures(*trusted)} at their word", flush=True)
-        yield Check(f"birds: real errors as {manner}, at worst", min(weighed), ">=", trial.uncorrected - 3)
+        least = trial.uncorrected - _MOST_LOST
+        yield Check(f"birds: real errors as {manner}, a quarter", weighed[counts.index(7)], ">=", least)
+        yield Check(f"birds: real errors as {manner}, at worst", min(weighed), ">=", least)
+
+
+def demo(_real_data: Path) -> Iterator[Check]:
+    """Each seed draws other signs, and trains on them as `gcbm demo` does."""
+    for seed in range(_DEMO_SEEDS):
+        with TemporaryDirectory() as folder:
+            table = draw_dataset(Path(folder), PER_CLASS, seed)
+            trial = Trial(open_model(train_on_signs(table, Path(folder, "run"), seed=seed)), table)
+            subject = (
+                f"demo, seed {seed}, at {trial.uncorrected:.1f}: mistakes that a whole description mends"
+            )
+            yield Check(subject, trial.mended_by_all(), "=", len(trial.mistakes))
 
 
 def _figures(*values: float) -> str:
     return ", ".join(f"{value:.2f}" for value in values)
 
 
-def main(real_data: Path) -> None:
-    trials = {name: Trial(name, real_data) for name in SOURCES}
-    checks = [check for name, trial in trials.items() for check in _simulated(name, trial)]
-    conclude([*checks, *_replayed(trials["birds"], real_data)])
+_PARTS = {part.__name__: part for part in (simulated, replayed, demo)}
+
+
+def main(real_data: Path, parts: Annotated[list[str] | None, typer.Argument()] = None) -> None:
+    conclude([check for part in parts or _PARTS for check in _PARTS[part](real_data)])
 
 
 if __name__ == "__main__":

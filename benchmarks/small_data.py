@@ -8,13 +8,15 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Annotated
+from tempfile import TemporaryDirectory
+from typing import Annotated, Any
 
 import numpy as np
 import typer
 from numpy.typing import NDArray
 from sklearn.metrics import roc_auc_score
 
+import gcbm_serve
 from benchmarks.checks import Check, conclude
 from gcbm_serve.records.calibration import decide
 from gcbm_serve.records.contract import Outputs
@@ -25,13 +27,14 @@ from training.data.splitting.splits import assign_splits
 from training.features.batches import Rows
 from training.features.source import FrozenFeatures
 from training.fitting.folds import draw_folds
+from training.fitting.rarity import preferences
 from training.metrics.classes import balanced_accuracy
 from training.metrics.probe import probe
-from training.metrics.summary import summarise
 from training.models.inference import TorchHead
 from training.models.inputs import Inputs
 from training.pipeline.small_data import choose_and_train
 from training.pipeline.train import plan
+from training.runs.run import open_run
 from training.settings.configuration import resolve_settings
 from training.settings.data import DataSettings
 
@@ -62,17 +65,20 @@ class Trial:
         splits = np.array(assign_splits(entries, [], DataSettings(test_fraction=0), seed))
         self.seen = replace(whole.take(train), splits=splits, drawn_validation=True)
         resolve = partial(resolve_settings, None, None, seed=seed)
-        self.choice = choose_and_train(Inputs(self.seen, FrozenFeatures(features[train])), resolve)
-        head = TorchHead(self.choice.trained.model)
+        choice = choose_and_train(Inputs(self.seen, FrozenFeatures(features[train])), resolve)
+        model, own, _ = choice.trained
+        head = TorchHead(model)
         self.answers: Outputs = head(head.states(features[test]))
         self.probe, self.truth = probe(whole, features, train, test), whole.labels[test]
+        held_out = np.arange(len(train)) if choice.out_of_fold else self.seen.rows("val")
+        logits = (choice.out_of_fold or head.answers(own, held_out)).class_logits
+        self._evidence = logits, self.seen.labels[held_out]
+        learned_from = self.seen.take(self.seen.rows("train"))
+        self._preferences = preferences(learned_from, model.settings.balance, *self._evidence)
 
-    def labels_for_sensitivity(self, name: str, target: float) -> NDArray[np.intp]:
-        assert self.choice.out_of_fold is not None
-        logits = self.choice.out_of_fold.class_logits
-        return decide(
-            self.answers.class_logits, fit_rule(logits, self.seen.labels, self.seen.classes, {name: target})
-        )
+    def labels(self, **sensitivities: float) -> NDArray[np.intp]:
+        rule = fit_rule(*self._evidence, self.seen.classes, sensitivities, self._preferences)
+        return decide(self.answers.class_logits, rule)
 
 
 def _reference(name: str, real_data: Path) -> Inputs:
@@ -94,7 +100,7 @@ def few(real_data: Path, seeds: int) -> Iterator[Check]:
             for seed in range(seeds):
                 train = _sample(inputs, [size] * len(inputs.dataset.classes), seed)
                 trial = Trial(inputs, train, inputs.dataset.rows("test"), seed)
-                both = trial.answers.winners(), trial.probe.argmax(1)
+                both = trial.labels(), trial.probe.argmax(1)
                 scores.append([100 * balanced_accuracy(labels, trial.truth) for labels in both])
             ours, theirs = np.mean(scores, axis=0)
             yield Check(f"{name}, {size} a class (the probe has {theirs:.2f})", ours, ">=", theirs - 1)
@@ -107,7 +113,7 @@ def rare(real_data: Path, seeds: int) -> Iterator[Check]:
     counts[cut] = round(np.delete(counts, cut).mean() / 50)
     for seed in range(seeds):
         trial = Trial(inputs, _sample(inputs, counts.tolist(), seed), dataset.rows("test"), seed)
-        both = trial.answers.winners(), trial.probe.argmax(1)
+        both = trial.labels(), trial.probe.argmax(1)
         recalls.append(
             [
                 [100 * np.mean((labels == trial.truth)[(trial.truth == cut) == own]) for own in (True, False)]
@@ -122,12 +128,12 @@ def rare(real_data: Path, seeds: int) -> Iterator[Check]:
 def full(real_data: Path, seeds: int) -> Iterator[Check]:
     """The default against the same without `balance`, which is all that differs at this size."""
     for name in SOURCES:
-        inputs, scores = _reference(name, real_data), []
-        test = inputs.dataset.rows("test")
+        (data, embeddings), scores = (real_data / path for path in SOURCES[name]), []
         for seed, balance in np.ndindex(seeds, 2):
-            resolve = partial(resolve_settings, None, None, seed=seed, balance=None if balance else 0)
-            head = TorchHead(choose_and_train(inputs, resolve).trained.model)
-            found = summarise(head(head.states(np.asarray(inputs.features)[test])), inputs.dataset.take(test))
+            with TemporaryDirectory() as run:
+                flags: dict[str, Any] = {"seed": seed, "balance": None if balance else 0}
+                gcbm_serve.train(data, run, embeddings=embeddings, encoder="none", **flags)
+                found = open_run(run).index.metrics
             scores.append([found["class_accuracy"], found["concept_macro_f1"]])
         plain, ours = 100 * np.reshape(np.array(scores), (seeds, 2, 2)).mean(0)
         for metric, before, now in zip(("accuracy", "concept F1"), plain, ours, strict=True):
@@ -145,7 +151,7 @@ def breast(real_data: Path, seeds: int) -> Iterator[Check]:
                 trial = Trial(inputs, np.flatnonzero(folds != fold), np.flatnonzero(folds == fold), seed)
                 both = trial.answers.class_log_probs(), trial.probe
                 areas.append([roc_auc_score(trial.truth, scores[:, 1]) for scores in both])
-                labels[folds == fold] = trial.labels_for_sensitivity("malignant", 0.95)
+                labels[folds == fold] = trial.labels(malignant=0.95)
             found.append([100 * np.mean(labels[truth == label] == label) for label in (1, 0)])
         (ours, theirs), (sensitivity, specificity) = np.mean(areas, axis=0), np.mean(found, axis=0)
         yield Check(f"breast, {view}: AUC (the probe has {theirs:.3f})", ours, ">=", theirs - 0.01)

@@ -158,7 +158,7 @@ class _Labeller:
         inputs = replace(self._inputs, dataset=replace(self._inputs.dataset, concepts=labels))
         head = TorchHead(train_model(inputs, self._settings).model)
         answers = head(head.states(self._space.images[self._rows]))
-        accuracy = 100 * float(np.mean(answers.winners() == self._test.labels))
+        accuracy = 100 * float(np.mean(answers.class_logits.argmax(1) == self._test.labels))
         return [self._f1(answers.concept_probs), accuracy], concept_aucs(answers.concept_probs, self._test)
 
     def without_words(self, labels: Floats) -> float:

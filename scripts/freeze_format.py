@@ -60,10 +60,8 @@ def _freeze_families(folder: Path, scratch: Path) -> None:
             gcbm_serve.train(table, folder / family, encoder=f"hf:{ENCODER}", epochs=20, **options)
         )
         features = torch.randn(2, *run.index.feature_shape)
-        override = torch.full((2, len(run.index.concepts)), -1.0)
-        override[1, 0] = 0.9
-        class_logits = run.model(run.model.state(features), override)[0]
-        np.savez(run.folder / "expected.npz", features=features, override=override, class_logits=class_logits)
+        class_logits, _ = run.model(run.model.state(features))
+        np.savez(run.folder / "expected.npz", features=features, class_logits=class_logits)
         _disown(run.folder, scratch)
 
 

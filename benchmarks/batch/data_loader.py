@@ -11,7 +11,6 @@ from torch.utils.data import DataLoader, Dataset
 
 from export.graph.tracing import PixelsToState
 from gcbm_serve.images.preprocessing import Preprocessing
-from gcbm_serve.records.overrides import LEAVE_ALONE
 from gcbm_serve.system.processes import usable_cores
 from training.runs.run import open_run
 
@@ -62,8 +61,7 @@ class TorchLoop:
             torch.set_num_threads(setting.threads)
             start, answers = time.perf_counter(), []
             for pixels in loader:
-                override = torch.full((len(pixels), len(self._run.index.concepts)), LEAVE_ALONE)
-                answers.append(self._run.model(self._to_state(pixels), override))
+                answers.append(self._run.model(self._to_state(pixels)))
             return time.perf_counter() - start
 
         return seconds

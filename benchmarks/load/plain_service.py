@@ -8,7 +8,6 @@ import bentoml
 import torch
 
 from export.graph.tracing import PixelsToState
-from gcbm_serve.records.overrides import LEAVE_ALONE
 from training.runs.run import open_run
 
 
@@ -29,8 +28,7 @@ class PlainService:
         index = self.run.index
         pixels = torch.tensor(self.encoder.preprocessing(image))[None]
         with torch.inference_mode():
-            override = torch.full((1, len(index.concepts)), LEAVE_ALONE)
-            logits, probabilities, *_ = self.run.model(self.to_state(pixels), override)
+            logits, probabilities = self.run.model(self.to_state(pixels))
         return {
             "label": index.classes[int(logits.argmax())],
             "concepts": dict(zip(index.concepts, probabilities[0].tolist(), strict=True)),

@@ -33,7 +33,8 @@ def main(
         def results(trial: Trial) -> list[Result]:
             return list(pool.map(run_trial, repeat(real_data.resolve()), repeat(trial), range(seeds)))
 
-        for name in sections or SECTIONS:
+        has_celeba = (real_data / "CelebA").is_dir()  # The tests' data doesn't include it.
+        for name in sections or [name for name in SECTIONS if name != "celeba" or has_celeba]:
             section = SECTIONS[name]
             print(f"\n## {name}\n\n| {' | '.join(section.header)} |\n{'|---' * len(section.header)}|")
             for row in section.rows(results):

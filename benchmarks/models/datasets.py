@@ -18,6 +18,7 @@ _SOURCES: dict[str, tuple[str, dict[str, Any]]] = {
     "cub100": (CUB, {}),
     "cub100 at 112 px": (CUB, {"image_size": 112}),
     "wbcatt": ("wbcatt", {"embeddings": "features/wbcatt-dinov2s.npz", "features": "pooled"}),
+    "CelebA": ("CelebA", {"image_size": 84}),
     "Caltech101": ("clip/caltech101.npz", {"concepts": _NOUNS}),
     "Flowers102": ("clip/oxford_flowers.npz", {"concepts": _NOUNS}),
 }

@@ -17,6 +17,12 @@ _CUB, _SMALL_CUB, _CELLS = "cub100", "cub100 at 112 px", "wbcatt"
 _CLIP_SETS = ("Caltech101", "Flowers102")
 _SUPERVISED = ("cbm", "cem", "probcbm", "vip", "vip-lp")
 _SCORES = ("Accuracy", "Hamming", "Macro F1", "Accuracy, a quarter corrected", "Error on the other concepts")
+_PAIRED = (
+    "Errors of cbm, and the graph's change",
+    "Class",
+    "Class, with 10% wrong answers",
+    "Other concepts",
+)
 
 
 @dataclass(frozen=True)
@@ -62,14 +68,17 @@ def _supervised(data: str, names: Sequence[str]) -> Section:
     return Section(("Model", *_SCORES), lambda of: ((m, *_scores(of(Trial(data, m)))) for m in models))
 
 
-def _paired(of: Results) -> Iterator[Row]:
-    """Each image's difference is averaged over seeds and draws. The interval is Student's t over images."""
-    for data in (_SMALL_CUB, _CUB, _CELLS):
+def _paired(of: Results, *sets: str) -> Iterator[Row]:
+    """The two differ in the edges alone. The interval is Student's t over images, each a mean over seeds."""
+    for data in sets:
         plain, graph, cells = of(Trial(data, "cbm")), of(Trial(data, "graph-cbm")), []
-        for errors in ("wrong", "wrong_after_quarter", "other_concepts_wrong"):
+        for errors in ("wrong_after_quarter", "wrong_after_errors", "other_concepts_wrong"):
             before, after = (np.mean([getattr(r.test, errors) for r in rs], 0) for rs in (plain, graph))
-            low, high = 100 * np.array(stats.ttest_rel(after, before).confidence_interval())
-            cells.append(f"{100 * (after - before).mean():+.2f} ({low:+.2f} to {high:+.2f})")
+            change = 100 * (after - before)
+            mean, reach = change.mean(), stats.t.ppf(0.975, len(change) - 1) * stats.sem(change)
+            cells.append(
+                f"{100 * before.mean():.2f}, {mean:+.2f} ({mean - reach:+.2f} to {mean + reach:+.2f})"
+            )
         yield data, *cells
 
 
@@ -138,7 +147,7 @@ def _label_free_ablations(of: Results) -> Iterator[Row]:
 def _ablations(of: Results) -> Iterator[Row]:
     printed = {"propagation": "paper", "edges_per_concept": 0, "learning_rate_scale": 1}
     for title, trial in {
-        "graph-cbm without L_act": Trial(_CUB, "graph-cbm", {"graph": {"activation_contrast": 0}}),
+        "graph-cbm, not trained for the rule": Trial(_CUB, "graph-cbm", {"remainder_weight": 0}),
         "graph-cbm, equation 1 as printed": Trial(_CUB, "graph-cbm", {"graph": printed}),
         "vip, margin 0.1": Trial(_CUB, "vip", {"layer": {"margin": 0.1}}),
         "vip, m 6": Trial(_CUB, "vip", {"layer": {"projection_size": 6}}),
@@ -156,9 +165,8 @@ def _leakage(of: Results) -> Iterator[Row]:
 
 
 SECTIONS = {
-    "paired": Section(
-        ("graph-cbm minus cbm", "Class errors", "With a quarter corrected", "Other concepts"), _paired
-    ),
+    "paired": Section(_PAIRED, lambda of: _paired(of, _CUB, _CELLS)),
+    "celeba": Section(_PAIRED, lambda of: _paired(of, "CelebA")),
     "cub100-112": _supervised(_SMALL_CUB, ["cbm"]),
     "label-free": Section(
         ("Model", *(title for data in _CLIP_SETS for title in (data, "Edges", "Edges zeroed"))), _label_free

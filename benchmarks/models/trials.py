@@ -11,20 +11,27 @@ from pydantic import Field
 from sklearn.linear_model import LogisticRegression
 
 from benchmarks.models.datasets import load_inputs, settings_for
-from gcbm_serve.bundle.manifest import Edge
+from gcbm_serve.bundle.manifest import Edge, ModelDescription
+from gcbm_serve.decision.rule import Rule
+from gcbm_serve.records.calibration import UNCALIBRATED
 from gcbm_serve.records.record import Record
+from gcbm_serve.records.trust import AUTO
 from gcbm_serve.system.storage import atomic_file, cache_folder
 from gcbm_serve.system.terminal import stderr
+from training.calibration.calibrate import Answered, calibrate
+from training.calibration.fit import Goals
 from training.data import SPLITS, Split
 from training.fitting.procedure import Trained, train_model
+from training.fitting.rarity import preferences
 from training.metrics.concepts import concept_errors
-from training.metrics.interventions import Interventions
+from training.metrics.reviewers import GATED_SHARE, SimulatedReviews
 from training.metrics.summary import summarise
 from training.models.inference import TorchHead
 from training.models.inputs import Inputs
 from training.runs.run import list_edges
 
 PROBE = "linear probe"
+_DRAWS = 5
 
 
 @dataclass(frozen=True)
@@ -42,6 +49,8 @@ class Scores(Record):
     wrong: list[float]
     wrong_after_quarter: list[float] = Field(default_factory=list)
     other_concepts_wrong: list[float] = Field(default_factory=list)
+    wrong_after_errors: list[float] = Field(default_factory=list)
+    """After a quarter of the groups, as weighed, from a simulated reviewer who is sometimes wrong."""
 
 
 class Result(Record):
@@ -52,9 +61,7 @@ class Result(Record):
 
 
 def run_trial(root: Path, trial: Trial, seed: int) -> Result:
-    flags = (
-        {} if trial.model == PROBE else {"model": trial.model, "random_overrides": "questions", **trial.flags}
-    )
+    flags = {} if trial.model == PROBE else {"model": trial.model, **trial.flags}
     settings = settings_for(root, trial.data, seed=seed, **flags)
     key = repr((trial.data, trial.model, trial.group_share, settings.model_dump_json()))
     path = cache_folder("benchmarks") / f"{hashlib.sha256(key.encode()).hexdigest()[:16]}.json"
@@ -81,37 +88,60 @@ def _probe(inputs: Inputs) -> Result:
 
 
 def _measure(trained: Trained) -> Result:
-    model = trained.model
-    result = Result(
-        test=_scores(trained, "test"),
-        val=_scores(trained, "val"),
-        edges=list_edges(model, trained.inputs.dataset.schema),
-    )
-    if model.graph is None:
+    rule = _calibrated(trained)
+    test, val = _scores(trained, rule, "test"), _scores(trained, rule, "val")
+    result = Result(test=test, val=val, edges=rule.model.edges)
+    if trained.model.graph is None:
         return result
-    model.graph.mask.fill_(False)
-    without = _scores(trained, "test", correct=False).metrics["class_accuracy"]
+    trained.model.graph.mask.fill_(False)
+    without = _scores(trained, rule, "test", correct=False).metrics["class_accuracy"]
     return result.model_copy(update={"accuracy_without_edges": without})
 
 
-def _scores(trained: Trained, split: Split, correct: bool = True) -> Scores:
+def _calibrated(trained: Trained) -> Rule:
+    """As `gcbm train` does it, on the validation split."""
+    model, inputs, _ = trained
+    dataset, head = inputs.dataset, TorchHead(model)
+    train, val = dataset.rows("train"), dataset.rows("val")
+    unfitted = ModelDescription(
+        **dataset.schema.model_dump(),
+        model_id="",
+        model=model.settings.model,
+        classes=dataset.classes,
+        concept_kind=model.scale.kind,
+        edges=list_edges(model, dataset.schema),
+        encoder=None,
+        preprocessing=None,
+        state_size=model.layer.state_size,
+        calibration=UNCALIBRATED,
+        baseline=(),
+        weighing=model.weighing(dataset.schema),
+        reviewers={},
+        trust=AUTO,
+        places=None,
+    )
+    answers, labelled = head.answers(inputs, val), dataset.take(val)
+    preferred = preferences(
+        dataset.take(train), model.settings.balance, answers.class_logits, labelled.labels
+    )
+    seen = Answered(dataset.take(train), lambda rows: head.answers(inputs, train[rows]))
+    goals = Goals(preferences=preferred)
+    return Rule(calibrate(unfitted, answers, labelled, goals, seen, settings=model.settings), head)
+
+
+def _scores(trained: Trained, rule: Rule, split: Split, correct: bool = True) -> Scores:
     rows = trained.inputs.dataset.rows(split)
     dataset = trained.inputs.dataset.take(rows)
-    head = TorchHead(trained.model)
-    outputs = head.answers(trained.inputs, rows)
-    states = outputs.state
-    wrong = (outputs.winners() != dataset.labels).astype(float).tolist()
-    scores = Scores(metrics=summarise(outputs, dataset), wrong=wrong)
+    plain = rule.apply(TorchHead(trained.model).answers(trained.inputs, rows))
+    wrong = (plain.labels != dataset.labels).astype(float).tolist()
+    scores = Scores(metrics=summarise(plain, dataset, rule.model.calibration), wrong=wrong)
     if not correct or np.isnan(dataset.concepts).all():
         return scores
-    interventions = Interventions(head, states, dataset)
-    classes, concepts = [], []
-    for ranks in interventions.random_ranks():
-        outputs, alone = interventions.correct(ranks, round(interventions.questions / 4))
-        classes.append(outputs.winners() != dataset.labels)
-        concepts.append((concept_errors(outputs.concept_probs, dataset) & alone).sum(1) / alone.sum(1))
-    after = {
-        "wrong_after_quarter": np.mean(classes, 0).tolist(),
-        "other_concepts_wrong": np.mean(concepts, 0).tolist(),
-    }
-    return scores.model_copy(update=after)
+    reviews, after = SimulatedReviews(dataset.concepts, dataset.schema, _DRAWS), []
+    true, erring = (reviews.answers(reviews.quarter, share) for share in (0, GATED_SHARE))
+    for sound, unsound in zip(true, erring, strict=True):
+        trusted, weighed, alone = rule.apply(plain, sound, 1), rule.apply(plain, unsound, AUTO), sound < 0
+        others = (concept_errors(trusted.concept_probs, dataset) & alone).sum(1) / alone.sum(1)
+        after.append([trusted.labels != dataset.labels, others, weighed.labels != dataset.labels])
+    names = "wrong_after_quarter", "other_concepts_wrong", "wrong_after_errors"
+    return scores.model_copy(update=dict(zip(names, np.mean(after, 0).tolist(), strict=True)))

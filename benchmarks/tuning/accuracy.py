@@ -45,19 +45,19 @@ def _in_openvino(tuned: str, test: Dataset, bootstrap: Bootstrap) -> dict[str, M
     model = Predictor.load(tuned, "openvino")
     answers = Outputs.joined(model.run(model.manifest.preprocessing(file)[None]) for file in test.files())
     return {
-        "Accuracy": bootstrap.mean(answers.winners() == test.labels),
+        "Accuracy": bootstrap.mean(model.manifest.decide(answers.class_logits) == test.labels),
         "Concept macro F1": bootstrap.concept_macro_f1(answers.concept_probs, test),
     }
 
 
 def _measures(model: OpenedModel, test: Dataset, bootstrap: Bootstrap) -> dict[str, Measure]:
     answers = model.answers(test)
-    corrections = Interventions(model.head, answers.state, test)
+    corrections = Interventions(model.rule, answers.state, test)
     corrected = [
-        corrections.correct(ranks, round(corrections.questions / 4))[0].winners() == test.labels
+        corrections.correct(ranks, round(corrections.questions / 4))[0].labels == test.labels
         for ranks in corrections.random_ranks(_DRAWS)
     ]
-    right = answers.winners() == test.labels
+    right = answers.labels == test.labels
     unmarked = np.array(
         [reason is None for reason in Assessor(model.description.calibration)(answers).reasons]
     )

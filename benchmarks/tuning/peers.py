@@ -17,7 +17,6 @@ from gcbm_serve.backends.openvino import shared_core
 from gcbm_serve.bundle.tuning import Stage
 from gcbm_serve.images.preprocessing import Pixels
 from gcbm_serve.records.contract import PIXELS
-from gcbm_serve.records.overrides import LEAVE_ALONE
 from training.runs.run import Run
 
 Peer = Callable[[Pixels], object]
@@ -29,7 +28,7 @@ class Classifier(nn.Module):
     def __init__(self, run: Run, stage: Stage | None = None) -> None:
         super().__init__()
         encoder = run.encoder()
-        self.to_state, self.concepts = PixelsToState(encoder, run), len(run.index.concepts)
+        self.to_state = PixelsToState(encoder, run)
         assert run.index.encoder is not None
         if stage and stage.student not in (None, run.index.encoder.name):
             features = np.random.default_rng(0).normal(size=(2, *run.index.feature_shape)).astype(np.float32)
@@ -43,8 +42,7 @@ class Classifier(nn.Module):
         self.eval()
 
     def forward(self, pixels: Tensor) -> Tensor:
-        override = torch.full((pixels.shape[0], self.concepts), LEAVE_ALONE)
-        return self.to_state.model.forward(self.to_state(pixels), override)[0]
+        return self.to_state.model.forward(self.to_state(pixels))[0]
 
 
 def in_pytorch(model: Callable[[Tensor], Tensor]) -> Peer:

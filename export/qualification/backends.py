@@ -4,6 +4,7 @@ import time
 from contextlib import ExitStack, suppress
 from itertools import cycle, islice
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from PIL import Image

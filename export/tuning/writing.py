@@ -76,7 +76,7 @@ def _checked(stage: Stage, search: Search) -> CheckedStage:
 def _with_jpeg_choice(manifest: Manifest, answer: Answering, pool: SearchSet, forced: bool) -> Manifest:
     assert manifest.tuning is not None
     preprocessing, files = manifest.preprocessing, pool.dataset.files()[: pool.judged]
-    agreement = jpeg_agreement(files, preprocessing, lambda pixels: manifest.decide(answer(pixels)))
+    agreement = jpeg_agreement(files, preprocessing, lambda some: manifest.decide(answer(some).class_logits))
     reduced = forced or (agreement is not None and agreement >= LEAST_AGREEMENT)
     return manifest.model_copy(
         update={

@@ -20,8 +20,8 @@ class Head:
     def __call__(self, state: Floats, override: Floats | None = None, trust: Trust = 1) -> Outputs:
         """`state` is `[B, S]`; `override` is `[1, K]` or `[B, K]`.
 
-        An earlier release's graph has that release's rule. So the runtime gives this no overrides, and applies
-        today's rule itself. They are for checking the graphs.
+        The overrides are for checking the graphs. The runtime gives none, and applies the rule itself, since
+        an earlier release's graph has that release's rule.
         """
         level = trust_input(trust) if self._weighs else None
         arrays = run_graph(self._session, {STATE: state, OVERRIDE: override, TRUST: level})

@@ -15,7 +15,16 @@ from gcbm_serve.bundle.example import TOLERANCE, Example, digest, draw_image, re
 from gcbm_serve.bundle.manifest import Manifest, ModelDescription
 from gcbm_serve.bundle.opening import Bundle
 from gcbm_serve.images.preprocessing import Pixels
-from gcbm_serve.records.contract import HEAD_FILE, HEAD_OUTPUTS, PIXELS, PLAIN_OUTPUTS, STATE, Floats, Outputs
+from gcbm_serve.records.contract import (
+    HEAD_FILE,
+    HEAD_OUTPUTS,
+    MODEL_OUTPUTS,
+    PIXELS,
+    PLAIN_OUTPUTS,
+    STATE,
+    Floats,
+    Outputs,
+)
 
 HEAD_TOLERANCE = 2e-3
 """The head is fp32 in every precision, so from a backend's own state it must match `head.onnx`."""
@@ -59,11 +68,11 @@ def head_objection(
 
 
 def differences(
-    found: Outputs, expected: Outputs, model: ModelDescription, names: Sequence[str]
+    found: Outputs, expected: Outputs, model: ModelDescription, names: Sequence[str] = MODEL_OUTPUTS
 ) -> dict[str, float]:
     """The largest absolute difference in each of these outputs."""
     # Contributions and bias explain the label, which in a near tie may rightly be either class.
-    same_label = model.decide(found) == model.decide(expected)
+    same_label = model.decide(found.class_logits) == model.decide(expected.class_logits)
     largest = {}
     for name in names:
         ours, theirs = getattr(found, name), getattr(expected, name)

@@ -11,7 +11,7 @@ from gcbm_serve.bundle.tuning import Cascade, Tuning
 from gcbm_serve.images.preprocessing import Preprocessing
 from gcbm_serve.records.calibration import Calibration, decide
 from gcbm_serve.records.concepts import ConceptSchema
-from gcbm_serve.records.contract import MAPS, MODEL_OUTPUTS, Outputs
+from gcbm_serve.records.contract import MAPS, MODEL_OUTPUTS, Array
 from gcbm_serve.records.places import Places
 from gcbm_serve.records.rates import Rate
 from gcbm_serve.records.record import Record
@@ -148,9 +148,9 @@ class ModelDescription(ModelFacts):
         """What a backend gives, whichever release wrote its graph."""
         return (*MODEL_OUTPUTS, MAPS) if self.places else MODEL_OUTPUTS
 
-    def decide(self, outputs: Outputs) -> NDArray[np.intp]:
+    def decide(self, logits: Array) -> NDArray[np.intp]:
         """`[B]`: each row's label."""
-        return decide(outputs.class_logits, self.calibration.rule)
+        return decide(logits, self.calibration.rule, len(self.classes))
 
     def trust_for(self, asked: Trust | str | None) -> Trust:
         """The trust of a call that asks for `asked`, which is checked."""

@@ -82,7 +82,7 @@ def _run_1(index: Json, folder: Path) -> Json:
 
 
 def _run_2(index: Json, folder: Path) -> Json:
-    """It was trained under random overrides and not for the rule, and not by choice. Its successors aren't."""
+    """It was trained under random overrides and not for the rule. `--add` doesn't keep either."""
     settings, defaults = index["settings"], index["small_data_defaults"]
     settings["remainder_weight"] = defaults["remainder_weight"] = 0.0
     if settings["random_overrides"] == "questions":

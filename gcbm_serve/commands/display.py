@@ -29,9 +29,8 @@ def show_prediction(title: str, prediction: Prediction) -> None:
     if others := [c for c in prediction.classes if c.probability >= 0.001 and c.name != prediction.label]:
         say(f"  or {', '.join(f'{c.name} ({c.probability:.1%})' for c in others)}")
     if prediction.by_rule:
-        say(
-            f"  The model leans towards this class, so as to miss less of it. {prediction.classes[0].name} is likelier."
-        )
+        likeliest = prediction.classes[0].name
+        say(f"  The model leans towards this class, so as to miss less of it. {likeliest} is likelier.")
     if prediction.blank:
         say("  The model saw nearly one colour: the image is empty, or lost its contrast.", style="yellow")
     if prediction.needs_review:
@@ -105,15 +104,12 @@ def _show_contrast(label: str, contrast: Contrast) -> None:
     show_table(("Finding", "Speaks for", "By"), rows)
     flips = ", ".join(f"{flip.name}={flip.value}" for flip in contrast.flips)
     if contrast.only_if_trusted:
-        say(
-            f"  Taken at your word (--trust 1), it {f'would be {other} with: {flips}' if flips else f'is {other}.'}"
-        )
+        outcome = f"would be {other} with: {flips}" if flips else f"is {other}."
+        say(f"  Taken at your word (--trust 1), it {outcome}")
+    elif flips:
+        say(f"  It would be {other} with: {flips}")
     else:
-        say(
-            f"  It would be {other} with: {flips}"
-            if flips
-            else f"  No answers were found that make it {other}."
-        )
+        say(f"  No answers were found that make it {other}.")
 
 
 def _finding(group: GroupShare) -> str:

@@ -28,7 +28,7 @@ class Answers(NamedTuple):
     def take(self, rows: Array) -> "Answers":
         return Answers(self.concept[rows], self.present[rows])
 
-    def chances(self, rule: Rule) -> Floats:
+    def chances(self, rule: Rule) -> Array:
         """`[N, C]`: p(a | y)."""
         table = rule.terms.table.T[self.concept]
         return np.where(self.present[:, None], table, 1 - table)
@@ -56,7 +56,7 @@ class Outlook:
         self.heard = rule.hear(plain, override[None], speaker)
 
     def after(self, answers: Answers, together: Floats | None = None) -> Outcomes:
-        """Each of the `answers` alone, or each row of `together` `[M, N]`, which picks some to one question."""
+        """Each of the `answers` alone, or those to one question that a row of `together` `[M, N]` picks."""
         rule, terms, heard = self.rule, self.rule.terms, self.heard
         question, variable = terms.question_of[answers.concept], terms.variable_of[answers.concept]
         said, seen, chances = self._by_itself(answers)
@@ -67,12 +67,8 @@ class Outlook:
         said += terms.per_question(heard.said[0]).T[question]
         lifts = seen + terms.per_question(heard.seen[0]).T[question] - rule.usual(said[..., None])[:, 0]
 
-        (gains,), (asked,), (errors,), at_word = (
-            heard.gains,
-            heard.asked,
-            heard.speaker.errors,
-            gain(heard.lifts[0], 0),
-        )
+        (gains,), (asked,), (errors,) = heard.gains, heard.asked, heard.speaker.errors
+        at_word = gain(heard.lifts[0], 0)
         others = gains.sum(-1) - gains.transpose(2, 0, 1)[question]
         gains = others + gain(lifts[:, None], errors.T[question][..., None])
         count = asked.sum() + 1 - asked[question, None]

@@ -3,9 +3,9 @@
     score(y) = log p(y) + remainder(y) + the sum over the questions of their terms
     term(y)  = log of the sum over v of p(v | y) image(v) answer(v)
 
-The remainder is whatever the head's logit holds besides, so without answers the score is that logit. An answer
-a with the error rate e is answer(v) = (1 - e) [v = a] / p(a) + e. At e = 0 it replaces the image's reading,
-and at e = 1 it changes nothing. `AUTO` sums over R manners, each with its own rate.
+The remainder is whatever the head's logit holds besides, so without answers the score is that logit. An
+answer a with the error rate e is answer(v) = (1 - e) [v = a] / p(a) + e. At e = 0 it replaces the image's
+reading, and at e = 1 it changes nothing. `AUTO` sums over R manners, each with its own rate.
 """
 
 from dataclasses import replace
@@ -16,7 +16,6 @@ import numpy as np
 from gcbm_serve.bundle.manifest import ModelDescription, edge_weights
 from gcbm_serve.decision.fitting import Read, completed
 from gcbm_serve.decision.terms import TINY, Terms, floats, log_sum_exp
-from gcbm_serve.records.calibration import decide
 from gcbm_serve.records.contract import Array, Floats, Outputs
 from gcbm_serve.records.overrides import LEAVE_ALONE
 from gcbm_serve.records.trust import MANNERS, TrackRecord, Trust, trust_input
@@ -110,7 +109,7 @@ class Rule:
     def of_image(self, plain: Outputs, trust: Array, by: TrackRecord, wanted: Array = None) -> Outputs:
         """Without answers. The pulls are the label's, or those of the classes `wanted` `[B]` from 0 up."""
         logits, probs = plain.class_logits, plain.concept_probs
-        labels = decide(logits, self.model.calibration.rule)
+        labels = self.model.decide(logits)
         explained = self._one_hot(labels, wanted)
         pulls = self.image_pulls(probs, explained)
         return Outputs(
@@ -133,7 +132,7 @@ class Rule:
         heard = self.hear(plain, override, self.speaker(trust, by))
         answered = override.max(1, keepdims=True) >= 0
         logits = np.where(answered, heard.logits, plain.class_logits)
-        labels = decide(logits, self.model.calibration.rule)
+        labels = self.model.decide(logits)
         explained = self._one_hot(labels, wanted)
         pulls = self.pulls(plain, override, heard, explained)
         # An answer is sound as far as the error rate is not what accounts for it.
@@ -151,7 +150,7 @@ class Rule:
             answer_doubt=np.where(override >= 0, doubt * np.abs(override - inferred), 0),
             class_logits_if_trusted=at_word,
             labels=labels,
-            labels_if_trusted=decide(at_word, self.model.calibration.rule),
+            labels_if_trusted=self.model.decide(at_word),
         )
 
     def speaker(self, trust: Array, by: TrackRecord) -> Speaker:
@@ -225,7 +224,7 @@ class Rule:
         return remainder
 
     def _inferred(self, plain: Outputs, classes: Array, surprise: Array) -> Array:
-        """`[B, K]`: the graph. The class is a node, and passes on its change as the answers pass on theirs."""
+        """`[B, K]`: the graph. The class is a node, which passes on its change as the answers do."""
         image = plain.class_logits / self.model.temperature
         before = np.exp(image - log_sum_exp(image, 1))
         shift = _log_odds(classes @ self.terms.profiles) - _log_odds(before @ self.terms.profiles)

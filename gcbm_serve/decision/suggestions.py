@@ -4,7 +4,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gcbm_serve.decision.outlook import Answers, Outlook
-from gcbm_serve.records.calibration import decide
 from gcbm_serve.records.contract import log_softmax, rank_classes
 from gcbm_serve.records.prediction import Suggestion
 
@@ -43,7 +42,7 @@ def expected_changes(outlook: Outlook) -> tuple[NDArray[np.float64], NDArray[np.
     after, before = (log_softmax(logits, model.temperature) for logits in (outcomes.logits, now))
     divergence = (np.exp(after) * (after - before)).sum(1).clip(min=0)
     changes = np.bincount(answers.concept, outcomes.chances * divergence, len(model.concepts))
-    turns = decide(outcomes.logits, model.calibration.rule) != decide(now, model.calibration.rule)
+    turns = model.decide(outcomes.logits) != model.decide(now)
     is_open = np.isin(np.arange(len(changes)), answers.concept)
     return np.where(is_open, changes, np.nan), outlook.rule.terms.question_of[answers.concept[turns]]
 
@@ -64,13 +63,13 @@ def _turned_by_a_pattern(outlook: Outlook) -> NDArray[np.intp]:
     """One check of a group that is not exclusive sets all its concepts. This tries what suits each rival."""
     rule, answers, logits = outlook.rule, _open_answers(outlook), outlook.heard.logits
     answers = answers.take(rule.terms.alone[answers.concept] > 0)
-    question, leanings = rule.terms.question_of[answers.concept], rule.model.calibration.rule
-    groups, (label,) = np.flatnonzero(np.bincount(question) > 2), decide(logits, leanings)
+    question, decide = rule.terms.question_of[answers.concept], rule.model.decide
+    groups, (label,) = np.flatnonzero(np.bincount(question) > 2), decide(logits)
     if not len(groups):
         return groups
     chances = answers.chances(rule)
     suits = chances[:, label] < chances[:, rank_classes(logits)[0, : 1 + _RIVALS]].T
     patterns = (suits[:, None] & (question == groups[:, None])).reshape(-1, len(question))
     patterns = patterns[patterns.any(1)]
-    turns = decide(outlook.after(answers, patterns.astype(np.float32)).logits, leanings) != label
-    return question[patterns[turns].argmax(1)]
+    turns = decide(outlook.after(answers, patterns.astype(np.float32)).logits) != label
+    return np.asarray(question[patterns[turns].argmax(1)])

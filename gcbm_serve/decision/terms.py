@@ -1,7 +1,7 @@
 """What each question adds to a class's score.
 
-The sizes are B images, C classes, K concepts, Q questions and U variables. A *variable* has exactly one value:
-it is an exclusive group, or any other concept, which is present or absent. Export traces this code and
+The sizes are B images, C classes, K concepts, Q questions and U variables. A *variable* has exactly one
+value: it is an exclusive group, or any other concept, which is present or absent. Export traces this code and
 `rule.py` into the ONNX graphs, so neither has a branch on a value.
 """
 

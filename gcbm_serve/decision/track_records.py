@@ -47,7 +47,7 @@ def corroboration(rule: Rule, readings: Sequence[Reading], label: int | None) ->
     absent = (1 - expected) * np.exp(absent.sum(0) - absent) * terms.alone
     agreeing = terms.per_variable((answers.present * present + answers.absent * absent) / usual)
     ratios = np.log(agreeing / terms.per_variable(present + absent))
-    return np.exp(terms.per_question(ratios).clip(-30, 30)).astype(np.float32)
+    return np.asarray(np.exp(terms.per_question(ratios).clip(-30, 30)), np.float32)
 
 
 def track_record(rule: Rule, ratios: Iterable[Floats]) -> TrackRecord:

@@ -88,7 +88,7 @@ class Predictor:
         A model that was trained on regions needs one, and `[0, 0, 1, 1]` is the whole image.
         `suggest` asks for that many questions worth checking next, and `top_k` for that many classes.
         `trust` is how reliable the overrides are: 1 takes them at their word, and "auto" judges from them.
-        `reviewer` names who gave them, so that "auto" starts from what `calibrate` has learned of that person.
+        `reviewer` names who gave them, so that "auto" starts from what `calibrate` learned of that person.
         `versus` names a class to set the label against, and `locate` asks where the concepts were read.
         """
         override = parse_overrides(overrides, self.manifest)

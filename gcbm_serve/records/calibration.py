@@ -122,9 +122,9 @@ def offsets(rule: Iterable[Leaning], classes: int) -> Floats:
     return added
 
 
-def decide(logits: Array, rule: Iterable[Leaning]) -> NDArray[np.intp]:
-    """`[B]`: each row's label."""
-    labels: NDArray[np.intp] = (logits + offsets(rule, logits.shape[1])).argmax(1)
+def decide(logits: Array, rule: Iterable[Leaning], classes: int | None = None) -> NDArray[np.intp]:
+    """`[B]`: each row's label. Inside a graph `logits` has no known shape, so it takes the `classes`."""
+    labels: NDArray[np.intp] = (logits + offsets(rule, classes or logits.shape[1])).argmax(1)
     return labels
 
 

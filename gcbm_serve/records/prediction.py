@@ -91,7 +91,7 @@ class Contrast(Record):
     remainder: float = Field(default=0.0, description="What the image says outside the concepts.")
     unreplaced: float = Field(
         default=0.0,
-        description="What is left of the image's own reading of the answered groups, as answers may be wrong.",
+        description="What is left of the image's reading of the answered groups, as answers may be wrong.",
     )
     concepts: list[Share] = Field(description="Every concept, the largest share first.", repr=False)
     groups: list[GroupShare] = Field(description="The same, one for each question.", repr=False)

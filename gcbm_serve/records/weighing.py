@@ -4,12 +4,13 @@ import numpy as np
 from pydantic import Field
 
 from gcbm_serve.records.concepts import ConceptSchema
+from gcbm_serve.records.contract import Array
 from gcbm_serve.records.packed import Packed
 from gcbm_serve.records.record import Record
 
 
 class Weighing(Record):
-    """A part that is None has not been fitted on images, and is read off the head when the model is opened."""
+    """A part that is None was not fitted on images, and is read off the head when the model is opened."""
 
     profiles: Packed | None = None
     """`[C, K]`: the log-odds of each concept in each class."""
@@ -28,6 +29,6 @@ class Weighing(Record):
         is_positive = all(part is None or (part.unpack() > 0).all() for part in (self.shares, self.weights))
         return is_positive and all(part is None or part.shape == shape for part, shape in parts)
 
-    def class_shares(self, classes: int) -> np.typing.NDArray[np.float64]:
+    def class_shares(self, classes: int) -> Array:
         shares = self.shares.unpack() if self.shares else np.ones(classes)
         return shares / shares.sum()

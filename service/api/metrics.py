@@ -50,7 +50,8 @@ class Metrics:
             self._baseline_observed.labels(model.model_id, *rate.subject).set(rate.count)
 
         def count(outputs: Outputs, novelty: ArrayLike | None) -> None:
-            counts = tally.observe(model.decide(outputs), outputs.concept_probs, novelty)[0].sum(0).tolist()
+            labels = model.decide(outputs.class_logits)
+            counts = tally.observe(labels, outputs.concept_probs, novelty)[0].sum(0).tolist()
             images.inc(len(outputs.state))
             for counter, found in zip(observed, counts, strict=True):
                 if found:

@@ -15,9 +15,7 @@ from service.feedback.case import Case
 from service.feedback.correction import Said
 from service.feedback.store import FeedbackStore
 
-_RECENT_DECISIONS = (
-    3000  # Of the whole store. A server starts from these, so a large store doesn't hold it up.
-)
+_RECENT_DECISIONS = 3000  # Of the whole store, so that a large one doesn't hold up a server's start.
 _RECENT_IMAGES = 200  # Of one person, who may get better with practice.
 
 

@@ -34,7 +34,7 @@ def test_it_gives_the_cpus_answers(kind, precision, tolerance, sign_images, tmp_
         override = random_overrides(cpu.manifest, rows, np.random.default_rng(0)) if rows else None
         found, expected = (one.run(pixels, override) for one in (ours, cpu))
         assert found.named().keys() == expected.named().keys()
-        assert max(differences(found, expected).values()) < tolerance
+        assert max(differences(found, expected, cpu.manifest).values()) < tolerance
 
 
 def test_threads_share_a_cascade(cascade_bundle, sign_images):

@@ -33,7 +33,7 @@ def assert_builds(bundle):
     assert index["inputs"] == {
         "pixels": {"dtype": "uint8", "shape": [-1, side, side, 3]},
         "concept_override": floats(concepts),
-        **({"trust": floats()} if manifest.weighs else {}),
+        "trust": floats(),
     }
     assert index["outputs"] == {
         "class_logits": floats(len(manifest.classes)),
@@ -41,7 +41,7 @@ def assert_builds(bundle):
         "contributions": floats(concepts),
         "bias": floats(),
         "state": floats(manifest.state_size),
-        **(weighed if manifest.weighs else {}),
+        **weighed,
         **({"concept_maps": floats(concepts, *[manifest.places.grid] * 2)} if manifest.places else {}),
     }
     assert (folder / "model.engine").stat().st_size > (bundle / "head.onnx").stat().st_size / 2

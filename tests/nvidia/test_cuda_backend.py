@@ -16,7 +16,7 @@ def test_bound_inputs_give_the_cpus_answers(predictor, pixels, tiny_bundle, fake
     for rows in (0, 1, 10):
         override = random_overrides(model.manifest, rows, np.random.default_rng(0)) if rows else None
         found, expected = (one.run(pixels[::2], override) for one in (model, predictor))
-        assert max(differences(found, expected).values()) < 1e-5
+        assert max(differences(found, expected, model.manifest).values()) < 1e-5
 
 
 def test_a_slide_to_the_cpu_is_caught(tiny_bundle, fake_cuda, capsys):

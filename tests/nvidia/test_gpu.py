@@ -47,7 +47,7 @@ def test_every_model_answers_as_on_the_cpu(model, backend, exported, sign_images
     ]
     with ThreadPoolExecutor(4) as pool:
         for case, found in zip(cases, pool.map(lambda case: gpu.run(*case), cases), strict=True):
-            assert max(differences(found, cpu.run(*case)).values()) < 2e-3
+            assert max(differences(found, cpu.run(*case), cpu.manifest).values()) < 2e-3
 
 
 @pytest.mark.parametrize("precision", ["fp16", "int8"])

@@ -15,9 +15,9 @@ from export.qualification import backends as qualification
 from export.qualification.doors import DOORS
 from export.targets.tensorrt.build import build
 from gcbm_serve import BackendError, Predictor
-from gcbm_serve.backends.self_test import differences
 from gcbm_serve.backends.tensorrt_library import load_tensorrt
 from gcbm_serve.bundle.engines import BuildOptions
+from gcbm_serve.records.contract import MODEL_OUTPUTS
 from gcbm_serve.system.storage import file_sha256
 from tests.nvidia.real import require
 
@@ -28,7 +28,8 @@ def engine(bundle, fake_trt):
 
 
 def assert_alike(found, expected):
-    assert max(differences(found, expected).values()) < 1e-4
+    for name in MODEL_OUTPUTS:
+        np.testing.assert_allclose(getattr(found, name), getattr(expected, name), atol=1e-4, rtol=0)
 
 
 def test_every_batch_and_kind_of_override(bundle, engine, predictor, pixels, fake_gpu):

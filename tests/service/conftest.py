@@ -24,7 +24,7 @@ from gcbm_serve.bundle.artifacts import BUNDLE
 from gcbm_serve.bundle.manifest import Manifest
 from gcbm_serve.records.calibration import UNCALIBRATED
 from gcbm_serve.records.concepts import ConceptSchema
-from gcbm_serve.records.trust import Weighing
+from gcbm_serve.records.weighing import Weighing
 from gcbm_serve.system.entry_points import PACKAGES_ROOT
 from gcbm_serve.system.local_server import local_server, serving
 from gcbm_serve.system.storage import file_sha256
@@ -94,8 +94,8 @@ def write_wide_bundle(folder: Path) -> Path:
         format_version=BUNDLE.format_version,
         calibration=UNCALIBRATED,
         baseline=(),
-        weighing=Weighing.flat(len(classes), schema),
-        weighs=False,
+        weighing=Weighing(to_concepts=1),
+        reviewers={},
         trust=1,
         places=None,
         plain_files={},

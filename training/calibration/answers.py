@@ -30,7 +30,7 @@ def with_answers(rule: Rule, source: Path) -> dict[str, TrackRecord]:
     said = [(readings, labels) for readings, labels in images.values() if len(readings) > (not labels)]
     if not said:
         raise DataError(
-            f"No row of {source} has both a class and an answer about a concept, and no image has two readers."
+            f"No row of {source} has both a class and an answer about a concept, nor an image two readers."
         )
     known = [(readings, labels) for readings, labels in said if all(map(classes.find, labels))]
     if strange := [label for _, labels in said for label in labels if classes.find(label) is None]:
@@ -54,9 +54,10 @@ def with_answers(rule: Rule, source: Path) -> dict[str, TrackRecord]:
 
 
 def reliabilities(model: ModelDescription) -> dict[str, float] | None:
-    """For each question, the chance that anyone's answer is sound. None until that is learned from answers."""
-    record = model.reviewers.get(ANYONE)
-    return record and {question.name: record.reliability_on(question.name) for question in model.questions}
+    """For each question, the chance that anyone's answer is sound. None until answers have shown that."""
+    if (record := model.reviewers.get(ANYONE)) is None:
+        return None
+    return {question.name: record.reliability_on(question.name) for question in model.questions}
 
 
 def _in_table(file: Path, model: ModelDescription) -> Iterator[tuple[str, str, Reading]]:

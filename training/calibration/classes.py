@@ -24,7 +24,7 @@ def fit_rule(
     targets: Mapping[str, float],
     preferences: Mapping[str, float],
 ) -> tuple[Leaning, ...]:
-    """The least offsets, from the `preferences` up, under which each class's expected sensitivity on new images meets its target.
+    """The least offsets, from the `preferences` up, that give each class its sensitivity on new images.
 
     A new image is as likely to fall in any of the n + 1 gaps between n others, so the boundary goes under the
     image that has at most the allowed share of those gaps below it.

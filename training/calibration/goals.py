@@ -70,7 +70,7 @@ def without_stale_metrics(model: Model, before: Calibration) -> Model:
 
 
 def with_reviewers_of(earlier: ModelDescription, model: Model) -> Model:
-    """What `earlier` learned of people holds for any model. Of two records of one person, the fuller stays."""
+    """What `earlier` learned of people holds for any model. Of a person's two records, the fuller stays."""
     both = sorted([*earlier.reviewers.items(), *model.reviewers.items()], key=lambda item: item[1].checked)
     return model.model_copy(update={"reviewers": dict(both)})
 

@@ -22,7 +22,7 @@ from gcbm_serve.system.terminal import say
 from training.demo.signs import SIGNS, draw_dataset, label_of
 from training.runs.run import open_run
 
-_PER_CLASS = 60
+PER_CLASS = 60
 _IMAGE_SIZE = 160
 _SHADES = ".:+*#"
 _MARKER = ".gcbm-demo"
@@ -34,12 +34,10 @@ def run_tour(out: Path | None, encoder: str) -> None:
     folder = _claim(out or cache_folder("demo"))
     run, bundle = folder / "run", folder / "bundle"
 
-    _step(f"1. Drawing {_PER_CLASS * len(SIGNS)} road signs in {folder}")
-    table = draw_dataset(folder, _PER_CLASS)
+    _step(f"1. Drawing {PER_CLASS * len(SIGNS)} road signs in {folder}")
+    table = draw_dataset(folder, PER_CLASS)
     _step("2. Training a Graph CBM to find and read their shape, colour, border and symbol")
-    quickly: dict[str, Any] = {"image_size": _IMAGE_SIZE, "steps": 600, "calibration_folds": 0}
-    gcbm_serve.train(table, run, model="graph-located", encoder=encoder, force=True, **quickly)
-    trained = open_run(run)
+    trained = open_run(train_on_signs(table, run, encoder=encoder))
     show_metrics({name: trained.index.metrics[name] for name in ("class_accuracy", "concept_macro_f1")})
     _step("3. Exporting it to ONNX")
     gcbm_serve.export(run, bundle, force=True)
@@ -68,6 +66,11 @@ def run_tour(out: Path | None, encoder: str) -> None:
     for remark, command in commands.items():
         say(f"  # {remark}", "dim")
         say(f"  {shlex.join(map(str, [gcbm, *command]))}")
+
+
+def train_on_signs(table: Path, run: Path, **settings: Any) -> Path:
+    quickly: dict[str, Any] = {"image_size": _IMAGE_SIZE, "steps": 600, "calibration_folds": 0, "fit": "pad"}
+    return gcbm_serve.train(table, run, model="graph-located", force=True, **quickly, **settings)
 
 
 def _claim(folder: Path) -> Path:
@@ -101,7 +104,7 @@ def _show_maps(server: LocalServer, image: Path, picture: Path, model: Manifest)
 
 
 def _correct(server: LocalServer, prediction: Prediction, truth: str) -> dict[str, str | bool]:
-    """Answer the model's own suggestions, one at a time, until it names the sign. It fails if it never does."""
+    """Answer the model's own suggestions, one at a time, until it names the sign. It must in the end."""
     facts, state = SIGNS[truth]._asdict(), prediction.state
     overrides: dict[str, str | bool] = {}
     prediction = _intervene(server, state, overrides)

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import logit, xlogy
 
-from gcbm_serve.records.contract import Floats
+from gcbm_serve.records.contract import Array, Floats
 from training.data import Dataset
 
 _SMOOTHING = (0.01, 0.1, 0.5, 2.0, 8.0)  # In images' worth of the average image.
@@ -28,21 +28,20 @@ def count_profiles(dataset: Dataset, read: Callable[[NDArray[np.intp]], Floats] 
     np.add.at(present, (half, dataset.labels), values)
     np.add.at(counts, (half, dataset.labels), known)
 
-    def profiles(present: Floats, counts: Floats, smoothing: float) -> Floats:
+    def profiles(present: Array, counts: Array, smoothing: float) -> Array:
         return ((present + smoothing * average) / (counts + smoothing)).clip(_SURE, 1 - _SURE)
 
     def held_out(smoothing: float) -> float:
         others = profiles(present[::-1], counts[::-1], smoothing)
         return float((xlogy(present, others) + xlogy(counts - present, 1 - others)).sum())
 
-    return np.asarray(
-        logit(profiles(present.sum(0), counts.sum(0), max(_SMOOTHING, key=held_out))), np.float32
-    )
+    best = max(_SMOOTHING, key=held_out)
+    return np.asarray(logit(profiles(present.sum(0), counts.sum(0), best)), np.float32)
 
 
 def class_shares(dataset: Dataset) -> NDArray[np.float64]:
     sizes = np.bincount(dataset.labels, minlength=len(dataset.classes)) + 1
-    return sizes / sizes.sum()
+    return np.asarray(sizes / sizes.sum())
 
 
 def _completed(dataset: Dataset, read: Callable[[NDArray[np.intp]], Floats]) -> Floats:

@@ -8,15 +8,8 @@ from training.data import Dataset
 from training.features.batches import Rows
 
 _COMMON_VALUE = 0.02  # The share of the images from which a concept's value needs no help.
-_MOST_REPEATS = (
-    0.5  # Of all the images. A long tail of tiny classes would otherwise be all that an epoch shows.
-)
-_STRENGTHS = (
-    2.25,
-    1.7,
-    1.1,
-    0.5,
-)  # At 1 the classes would count alike, but a few images are learned by heart.
+_MOST_REPEATS = 0.5  # Of all the images. A long tail of tiny classes would otherwise fill each epoch.
+_STRENGTHS = (2.25, 1.7, 1.1, 0.5)  # At 1 the classes count alike, but a few images are learned by heart.
 _AFFORDABLE = 0.02  # Of the accuracy.
 
 
@@ -43,7 +36,7 @@ def _least_size(sizes: NDArray[np.int64], least_share: float) -> float:
 
 
 def logit_adjustments(dataset: Dataset, least_share: float) -> NDArray[np.float32]:
-    """`[C]`: added to the logits in training alone, so that the repeats don't inflate a class's probability."""
+    """`[C]`: added to the logits in training alone, so that repeats don't inflate a probability."""
     classes, repeats = len(dataset.classes), repeat_factors(dataset, least_share)
     shown, there = (np.bincount(dataset.labels, weights, classes).clip(min=1) for weights in (repeats, None))
     return np.asarray(np.log(shown / there), np.float32)
@@ -54,7 +47,7 @@ def preferences(
 ) -> dict[str, float]:
     """What each rare class's logit gains as the label is chosen (Menon et al. 2021).
 
-    It is as much as held-out `logits` show to cost little accuracy, or less than it gains in the classes' mean.
+    It is the most that costs little accuracy on the held-out `logits`, or less than the classes' mean gains.
     """
     sizes = np.bincount(train.labels, minlength=len(train.classes))
     lacking = np.log(np.maximum(_least_size(sizes, least_share) / sizes.clip(min=1), 1)) * (sizes > 0)

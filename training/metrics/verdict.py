@@ -34,6 +34,7 @@ def verdict(
     )
     sure = f"On more images like these, its accuracy would very likely lie between {low:.1%} and {high:.1%}."
     classes = [one for one in figures["per_class"] if one["images"]]
+    has_target = any(leaning.target_sensitivity for leaning in calibration.rule)
     first = (
         (not has_target and _weak_class(classes))  # A target weakens others by design.
         or _weak_concepts(concept_probs, dataset)

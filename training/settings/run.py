@@ -72,8 +72,8 @@ class GraphSettings(_Table):
     """`[graph]`: read by the `graph-` models."""
 
     propagation: Literal["corrections", "activations", "paper"] = "corrections"
-    """What the edges carry: the surprise of an answer, in the decision rule. Or the activations, in layers that
-    each add A times them, or apply eq. 1 as printed. Only those two read the settings marked "layered"."""
+    """What the edges carry: the surprise of an answer, in the decision rule. Or the activations, in layers
+    that add A times them, or apply eq. 1 as printed. Only those two read the settings marked "layered"."""
     sigma: Literal["relu", "elu"] = "relu"
     """For eq. 1. With ReLU no edge is negative; with ELU edges are signed."""
     layers: PositiveInt = 3

@@ -58,7 +58,7 @@ class Corrections:
             self._length = database.executemany("INSERT INTO given VALUES (?, ?, ?, ?, ?, ?)", rows).rowcount
 
     def answers(self) -> Iterator[tuple[str | None, ...]]:
-        """Each row's path, overrides, decision and reviewer, in an order that doesn't depend on the table's."""
+        """Each row's path, overrides, decision and reviewer, whatever the table's order."""
         yield from self._database.execute(
             "SELECT path, overrides, decision, reviewer FROM given ORDER BY 1, 4"
         )

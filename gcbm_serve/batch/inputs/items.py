@@ -45,7 +45,7 @@ class Item(NamedTuple):
     """Who gave the overrides. If several did, the last."""
 
     def identity(self) -> Sequence[object]:
-        """What the digest of an input takes. From `decision` on, a field counts only where there is a region."""
+        """What the digest of an input takes. From `decision` on, a field counts only with a region."""
         return self[:-4] if self.roi is None else self[:-1]
 
 

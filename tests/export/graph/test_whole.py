@@ -34,7 +34,7 @@ def test_a_graph_marks_what_a_band_or_a_sensitivity_target_marks(by, exported, s
     found = run_graph(cpu_session(serialized(graph)), {"state": plain.state})
 
     marked = (low < probs) & (probs <= high) if by == "band" else (behind > 0) & (behind < offset)
-    labels = np.where(marked & (by == "rule"), 1, plain.winners())
+    labels = np.where(marked & (by == "rule"), 1, plain.class_logits.argmax(1))
     assert 0 < marked.sum() < len(marked)
     assert found["needs_review"].tolist() == marked.tolist()
     assert found["label"].tolist() == [manifest.classes[label] for label in labels]

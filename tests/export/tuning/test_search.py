@@ -289,7 +289,10 @@ def test_reduced_decoding_is_judged_only_on_enough_large_jpegs(predictor, sign_i
         Image.open(sign).resize((200, 160)).save(jpeg)
     Image.new("RGB", (200, 160)).save(tmp_path / "other.png")
     preprocessing, others = predictor.manifest.preprocessing, [tmp_path / "other.png", tmp_path / "gone.jpg"]
-    assert jpeg_agreement([*jpegs[1:], *others], preprocessing, predictor.run) is None
-    assert jpeg_agreement(jpegs, preprocessing, predictor.run) > 0.8
-    fickle = lambda _: SimpleNamespace(winners=lambda: [0, 1])  # noqa: E731
-    assert jpeg_agreement(jpegs, preprocessing, fickle) == 0
+
+    def label(pixels):
+        return predictor.run(pixels).class_logits.argmax(1)
+
+    assert jpeg_agreement([*jpegs[1:], *others], preprocessing, label) is None
+    assert jpeg_agreement(jpegs, preprocessing, label) > 0.8
+    assert jpeg_agreement(jpegs, preprocessing, lambda _: [0, 1]) == 0

@@ -107,10 +107,8 @@ def test_an_override_never_changes_the_stage(model, pixels, sign_images):
         model.run(pixels),
         random_overrides(model.manifest, 200, np.random.default_rng(0)),
     )
-    assert (
-        max(differences(model.run(pixels, override), model.explainer.head(plain.state, override)).values())
-        == 0
-    )
+    found, expected = model.run(pixels, override), model.explainer.head(plain.state, override)
+    assert max(differences(found, expected, model.manifest).values()) == 0
     for image in sign_images[::25]:
         change = {"shape": "square"}
         assert model.intervene(model.predict(image), change) == model.predict(image, change)

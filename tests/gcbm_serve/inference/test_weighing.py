@@ -7,10 +7,10 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from gcbm_serve.inference.weighing import Weigher
 
 import gcbm_serve
 from gcbm_serve import Predictor, SettingsError
-from gcbm_serve.inference.weighing import Weigher
 from training.demo.signs import label_of
 
 

@@ -22,19 +22,19 @@ def answers(count, seed, shares=(0.5, 0.3, 0.2), apart=2.0):
 
 def test_a_rule_from_few_images_meets_its_target_on_new_ones():
     fresh, truth = answers(20_000, 1000)
-    rules = [fit_rule(*answers(300, seed), NAMES, {"rare": 0.95}) for seed in range(30)]
+    rules = [fit_rule(*answers(300, seed), NAMES, {"rare": 0.95}, {}) for seed in range(30)]
     assert 0.95 <= np.mean([np.mean(decide(fresh[truth == 2], rule) == 2) for rule in rules]) < 0.975
 
 
 def test_targets_are_met_together_or_refused():
     logits, labels = answers(2000, 0)
-    rule = fit_rule(logits, labels, NAMES, {"rare": 0.9, "other": 0.88})
+    rule = fit_rule(logits, labels, NAMES, {"rare": 0.9, "other": 0.88}, {})
     assert [one.sensitivity >= one.target_sensitivity for one in rule] == [True, True]
-    assert fit_rule(logits, labels, NAMES, {"common": 0.5})[0].offset == 0
+    assert fit_rule(logits, labels, NAMES, {"common": 0.5}, {})[0].offset == 0
     with pytest.raises(DataError, match="at once"):
-        fit_rule(logits, labels, NAMES, {"rare": 0.999, "other": 0.999})
+        fit_rule(logits, labels, NAMES, {"rare": 0.999, "other": 0.999}, {})
     with pytest.raises(DataError, match="rare"):
-        fit_rule(logits[labels < 2], labels[labels < 2], NAMES, {"rare": 0.9})
+        fit_rule(logits[labels < 2], labels[labels < 2], NAMES, {"rare": 0.9}, {})
 
 
 def test_review_catches_what_slips_past_in_a_rare_class():

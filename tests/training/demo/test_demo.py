@@ -2,7 +2,7 @@ import psutil
 
 
 def test_the_demo_corrects_a_mistake_through_the_real_service(gcbm, tiny_encoder, tmp_path, monkeypatch):
-    monkeypatch.setattr("training.demo.tour._PER_CLASS", 15)
+    monkeypatch.setattr("training.demo.tour.PER_CLASS", 15)
     before = set(psutil.Process().children(recursive=True))
     out = gcbm("demo", "--out", tmp_path / "demo", "--encoder", tiny_encoder).out
     truth = out.split("The sign is '")[1].split("'")[0]

@@ -59,16 +59,6 @@ def test_graph_equation_1_and_its_gradient(name, sigma, embedding_sigma):
     torch.testing.assert_close(*gradients)
 
 
-def test_the_default_graph_spreads_only_corrections_and_along_its_edges():
-    model = model_of(resolve_settings(), SCHEMA, (3,), 2)
-    model.graph.start_from([(0, 1, 2.0), (0, 2, -2.0)])
-    reading = model.layer.read(torch.randn(4, 3))
-    before = model.decide(reading, NONE).concepts.probs
-    torch.testing.assert_close(before, reading.logits.sigmoid())
-    after = model.decide(reading, NONE.index_fill(1, torch.tensor(0), 1)).concepts.probs
-    assert ((after - before).sign() == torch.tensor([1, 1, -1, 0, 0, 0])).all()
-
-
 @pytest.mark.parametrize("name", FAMILIES)
 @pytest.mark.parametrize("layer", [{}, {"intervention": "anchor", "head_reads_logits": True}])
 def test_choosing_one_value_of_a_group_is_the_same_as_also_denying_the_others(name, layer):
@@ -77,8 +67,8 @@ def test_choosing_one_value_of_a_group_is_the_same_as_also_denying_the_others(na
     model = model_of(Settings(model=name, layer=layer), schema, shape, 3)
     reading = model.layer.read(model.state(torch.randn(20, *shape)))._replace(logits=0.3 * torch.randn(20, 4))
     one, all_three = (torch.tensor([row]).expand(20, -1) for row in ([1.0, -1, -1, -1], [1.0, 0, 0, -1]))
-    answer = model.decide(reading, one)
-    torch.testing.assert_close(answer.head_input, model.decide(reading, all_three).head_input)
+    answer = model.classify(reading, one)
+    torch.testing.assert_close(answer.head_input, model.classify(reading, all_three).head_input)
     was_wrong = answer.concepts.own_probs[:, :3].argmax(1) != 0
     assert torch.equal(answer.concepts.contradicted.sum(1), 2 * was_wrong)
 
@@ -105,7 +95,7 @@ def vip_after_overrides(model="vip", **layer):
     reading = vip.layer.read(vip.state(torch.randn(4, 9, 7)))
     override = NONE.clone()
     override[:, 0], override[:, 1] = reading.logits[:, 0] < 0, reading.logits[:, 1] > 0
-    return vip.layer, reading, override, vip.decide(reading, override).head_input
+    return vip.layer, reading, override, vip.classify(reading, override).head_input
 
 
 @pytest.mark.parametrize("intervention", ["anchor", "reflect", "replace"])

@@ -70,4 +70,4 @@ def test_training_moves_only_the_labelled_concept_and_puts_its_boundary_at_a_hal
     answers = head(head.states(FEATURES[300:]))
     assert np.mean((answers.concept_probs[:, 0] >= 0.5) == RARE[300:]) > 0.92
     assert np.corrcoef(answers.concept_probs[:, 1], FEATURES[300:, 5])[0, 1] > 0.97
-    assert np.mean(answers.winners() == CLASSES[300:]) > 0.95
+    assert np.mean(answers.class_logits.argmax(1) == CLASSES[300:]) > 0.95

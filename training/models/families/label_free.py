@@ -120,7 +120,7 @@ class LabelFreeModel(ConceptModel):
         self._fit_scale(inputs, train)
 
     def weighing(self, schema: ConceptSchema) -> Weighing:
-        """Words have no labels to count, and a sparse head should keep its few reasons. So it is the head's."""
+        """Words have no labels to count, and a sparse head should keep its few reasons: it is the head's."""
         weighing = super().weighing(schema)
         if not (self.settings.data.concepts or self.settings.concepts_per_class):
             return weighing
