@@ -28,6 +28,7 @@ from training.metrics.reviewers import WRONG_SHARES, SimulatedReviews
 from training.runs.opened import OpenedModel, open_model
 
 _TARGETS = {"birds": (99.45, 98.8, 98.1), "blood-cells": (99.1, 99.0, 98.7)}
+_LISTENS = {"birds": 97, "blood-cells": 80}
 _MOST_LOST = 1.5
 _DRAWS, _HISTORY, _DEMO_SEEDS = 20, 50, 5
 
@@ -83,7 +84,7 @@ class Trial:
         """The same for true answers to three suggestions, asked in turn."""
         mended, speaker = 0, self.rule.speaker(trust_input(AUTO), NEWCOMER)
         for row in self.mistakes:
-            plain, override = self.plain.take([row]), np.full_like(self.test.concepts[row], LEAVE_ALONE)
+            plain, override = self.plain.take(row[None]), np.full_like(self.test.concepts[row], LEAVE_ALONE)
             for _ in range(3):
                 best, *_ = suggest(Outlook(self.rule, plain, override, speaker))
                 override = np.where(
@@ -104,9 +105,7 @@ def simulated(real_data: Path) -> Iterator[Check]:
     for name, targets in _TARGETS.items():
         trial = Trial.packaged(name, real_data)
         reviews, questions, least = trial.reviews, len(trial.model.questions), trial.uncorrected - _MOST_LOST
-        print(
-            f"\n{name}: {trial.uncorrected:.2f} with no answers. With {reviews.quarter} of {questions} groups:"
-        )
+        print(f"\n{name}: {trial.uncorrected:.2f} uncorrected. With {reviews.quarter} of {questions} groups:")
         print("wrong | with a history, without, at their word | other concepts' errors: before, after")
         for at, wrong in enumerate(WRONG_SHARES):
             answers, subject = (
@@ -118,10 +117,12 @@ def simulated(real_data: Path) -> Iterator[Check]:
             print(f"{wrong:.0%} | {_figures(known, new, trusted)} | {_figures(*others)}", flush=True)
             if at < len(targets):  # Only a reviewer who errs may have a history.
                 yield Check(subject, known if wrong else new, ">=", targets[at])
-                yield Check(f"{subject}, with no history", new, ">=", least)
+                yield Check(f"{subject}, no history", new, ">=", least)
         weighed, trusted = trial.after(reviews.answers(questions, 0.3)[:5])
         print(f"All answered, 30% wrong: {weighed:.2f} weighed, {trusted:.2f} at their word")
-        print(f"Follows another class's whole description: {trial.follows_another_class():.1f}")
+        yield Check(f"{name}: all answered, 30% wrong", weighed, ">=", trial.uncorrected - 1)
+        followed = trial.follows_another_class()
+        yield Check(f"{name}: follows another class's description", followed, ">=", _LISTENS[name])
         mended = f"{trial.mended_by_suggestions()}, and a whole description {trial.mended_by_all()}"
         print(f"Of {len(trial.mistakes)} mistakes, three suggestions mend {mended}")
 
@@ -158,9 +159,7 @@ def demo(_real_data: Path) -> Iterator[Check]:
         with TemporaryDirectory() as folder:
             table = draw_dataset(Path(folder), PER_CLASS, seed)
             trial = Trial(open_model(train_on_signs(table, Path(folder, "run"), seed=seed)), table)
-            subject = (
-                f"demo, seed {seed}, at {trial.uncorrected:.1f}: mistakes that a whole description mends"
-            )
+            subject = f"demo, seed {seed}, at {trial.uncorrected:.1f}: mended by a whole description"
             yield Check(subject, trial.mended_by_all(), "=", len(trial.mistakes))
 
 

@@ -40,10 +40,15 @@ def main(folder: Path) -> None:
         }
         gcbm_serve.train(table, folder / "run", steps=600, **options)
         bundle = gcbm_serve.export(folder / "run", folder / "bundle")
+        header, *rows = table.read_text().splitlines()
+        answers = scratch / "answers.csv"
+        answers.write_text("\n".join([f"{header},reviewer", *(f"{row},simulated" for row in rows[:50])]))
+        gcbm_serve.calibrate(bundle, answers=answers)
+        gcbm_serve.calibrate(folder / "run", answers=answers)
         _disown(folder / "run", scratch)
         predictor = gcbm_serve.Predictor.load(bundle)
-        answers = [predictor.predict(folder / "sign.jpg", overrides) for overrides in (None, OVERRIDES)]
-        expected = {"overrides": OVERRIDES, "predictions": [answer.model_dump() for answer in answers]}
+        found = [predictor.predict(folder / "sign.jpg", overrides) for overrides in (None, OVERRIDES)]
+        expected = {"overrides": OVERRIDES, "predictions": [one.model_dump() for one in found]}
         (folder / "expected.json").write_text(json.dumps(expected, indent=1))
         _freeze_families(folder / "families", scratch)
 

@@ -20,7 +20,7 @@ _SCORES = ("Accuracy", "Hamming", "Macro F1", "Accuracy, a quarter corrected", "
 _PAIRED = (
     "Errors of cbm, and the graph's change",
     "Class",
-    "Class, with 10% wrong answers",
+    "With 10% wrong answers",
     "Other concepts",
 )
 

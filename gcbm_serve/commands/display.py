@@ -92,6 +92,7 @@ def _show_contrast(label: str, contrast: Contrast) -> None:
     lines = [(_finding(one), one.contribution) for one in shown]
     besides = {
         f"{len(rest)} weaker findings": sum(one.contribution for one in rest),
+        "what your answers imply of other concepts": contrast.implied,
         "the image, where you may be wrong": contrast.unreplaced,
         "how common each class is": contrast.prior,
     }

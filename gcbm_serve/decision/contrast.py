@@ -30,10 +30,8 @@ def named_class(versus: Versus, model: ModelDescription) -> int | None:
 def contrast(outlook: Outlook, versus: Versus) -> Contrast:
     rule, plain, heard = outlook.rule, outlook.plain, outlook.heard
     model, (logits,) = rule.model, heard.logits
-    ranking, named = (
-        rank_classes(logits + offsets(model.calibration.rule, len(logits))),
-        named_class(versus, model),
-    )
+    ranking = rank_classes(logits + offsets(model.calibration.rule, len(logits)))
+    named = named_class(versus, model)
     label, other = ranking[0], ranking[:2][-1] if named is None else named
     one_hot = np.eye(len(logits), dtype=np.float32)
     ours, theirs = (
@@ -43,6 +41,7 @@ def contrast(outlook: Outlook, versus: Versus) -> Contrast:
     sums = np.bincount(model.question_of, shares)
     prior = model.temperature * np.log(rule.terms.shares[label] / rule.terms.shares[other])
     (remainder,) = rule.remainder(plain, np.array([label]), np.array([other]))
+    (implied,) = rule.implied(heard) @ (one_hot[label] - one_hot[other])
     flips, only_if_trusted = ([], False) if other == label else _flips(outlook, label, other)
     believed = rule.terms.pinned(plain.concept_probs, outlook.override[None])[0]
     towards = rule.terms.reading(plain.concept_probs).present[0] * (
@@ -54,7 +53,8 @@ def contrast(outlook: Outlook, versus: Versus) -> Contrast:
         bias=margin - shares.sum(),
         prior=prior,
         remainder=remainder,
-        unreplaced=margin - shares.sum() - prior - remainder if heard.asked.any() else 0,
+        implied=implied,
+        unreplaced=margin - shares.sum() - prior - remainder - implied if heard.asked.any() else 0,
         concepts=[Share(name=model.concepts[k], contribution=shares[k]) for k in _largest_first(shares)],
         groups=[_group_share(outlook, q, sums[q], believed, towards) for q in _largest_first(sums)],
         flips=flips,

@@ -65,14 +65,17 @@ class Outlook:
             said, seen, question = together @ said, together @ seen, question[together.argmax(1)]
             chances = np.exp(together @ np.log(chances + TINY))
         said += terms.per_question(heard.said[0]).T[question]
-        lifts = seen + terms.per_question(heard.seen[0]).T[question] - rule.usual(said[..., None])[:, 0]
+        usual = rule.usual(said[..., None])[:, 0]
+        lifts = seen + terms.per_question(heard.seen[0]).T[question] - usual
 
         (gains,), (asked,), (errors,) = heard.gains, heard.asked, heard.speaker.errors
         at_word = gain(heard.lifts[0], 0)
         others = gains.sum(-1) - gains.transpose(2, 0, 1)[question]
         gains = others + gain(lifts[:, None], errors.T[question][..., None])
         count = asked.sum() + 1 - asked[question, None]
-        scores = log_sum_exp(rule.joint(self.plain.class_logits, gains, count, heard.speaker), 1)[:, 0]
+        (own,) = heard.own_gains
+        own = own.sum(-1) - own.T[question] + gain(said - usual, errors[0, question, None])
+        scores = log_sum_exp(rule.joint(self.plain.class_logits, gains, own, count, heard.speaker), 1)[:, 0]
         trusted, temperature = at_word.sum(-1) - at_word.T[question] + gain(lifts, 0), rule.model.temperature
         return Outcomes(temperature * scores, self.plain.class_logits + temperature * trusted, chances)
 

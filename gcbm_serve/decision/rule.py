@@ -23,6 +23,8 @@ from gcbm_serve.records.trust import MANNERS, TrackRecord, Trust, trust_input
 _ERRORS, _HABITS = floats([(manner.error, manner.habit) for manner in MANNERS]).T
 _MOST_LIFT = 60  # Its exponential fits a float32.
 _NEVER_SURE = 1e-3
+_MISREAD = 0.02  # The chance, once all is answered, that the model has misread the whole image, however sure.
+_IS_CAREFUL = floats(np.arange(len(MANNERS)) == 0)[:, None]
 _VALUES_AT_ONCE = 1 << 19  # Rows x classes x concepts. Each takes under 100 bytes on the way.
 
 
@@ -55,6 +57,8 @@ class Hearing(NamedTuple):
     """`[B, C, Q]`: what each answer, at its word, adds to each class's score."""
     gains: Array
     """`[B, R, C, Q]`: the same in each manner."""
+    own_gains: Array
+    """`[B, C, Q]`: the same in the careful manner, if there were no image."""
     belief: Array
     """`[B, R, C]`: how likely each manner and class are together."""
     logits: Array
@@ -135,9 +139,7 @@ class Rule:
         labels = self.model.decide(logits)
         explained = self._one_hot(labels, wanted)
         pulls = self.pulls(plain, override, heard, explained)
-        # An answer is sound as far as the error rate is not what accounts for it.
-        wrong = heard.speaker.errors[:, :, None, :] * np.exp(0 - heard.gains)
-        doubt = np.take((heard.belief[..., None] * wrong).sum(1).sum(1), self.terms.question_of, axis=1)
+        doubt = self.doubt(heard)
         inferred = self._inferred(plain, heard.belief.sum(1), (1 - doubt) * heard.surprise)
         at_word = self.at_word(plain, heard)
         return Outputs(
@@ -170,13 +172,30 @@ class Rule:
         seen = (terms.log_fit(reading.times(answer)) - terms.log_fit(reading)) * touched[:, None, :]
         if self.edges_to_class is not None:
             seen = seen + terms.per_variable(surprise[:, None, :] * self.edges_to_class)
-        lifts = terms.per_question(seen) - self.usual(terms.per_question(said))
+        whole = terms.per_question(said)
+        usual = self.usual(whole)
+        lifts = terms.per_question(seen) - usual
         gains = gain(lifts[:, None, :, :], speaker.errors[:, :, None, :]) * asked[:, None, None, :]
-        joint = self.joint(plain.class_logits, gains.sum(-1), asked.sum(1, keepdims=True), speaker)
+        own_gains = gain(whole - usual, np.take(speaker.errors, [0], axis=1)) * asked[:, None, :]
+        count = asked.sum(1, keepdims=True)
+        joint = self.joint(plain.class_logits, gains.sum(-1), own_gains.sum(-1), count, speaker)
         scores = log_sum_exp(joint, 1)
         belief = np.exp(joint - log_sum_exp(scores, 2))
         logits = self.model.temperature * scores.sum(1)
-        return Hearing(speaker, asked, said, seen, surprise, lifts, gains, belief, logits)
+        return Hearing(speaker, asked, said, seen, surprise, lifts, gains, own_gains, belief, logits)
+
+    def doubt(self, heard: Hearing) -> Array:
+        """`[B, K]`: the chance that it is the error rate that accounts for an answer."""
+        wrong = heard.speaker.errors[:, :, None, :] * np.exp(0 - heard.gains)
+        return np.take((heard.belief[..., None] * wrong).sum(1).sum(1), self.terms.question_of, axis=1)
+
+    def implied(self, heard: Hearing) -> Floats:
+        """`[B, C]`, in logits: what the answers add by way of the edges, as far as they are believed."""
+        if self.edges_to_class is None:
+            return np.zeros_like(heard.logits)
+        return floats(
+            self.model.temperature * ((1 - self.doubt(heard)) * heard.surprise) @ self.edges_to_class.T
+        )
 
     def at_word(self, plain: Outputs, heard: Hearing) -> Array:
         """The logits at a trust of 1."""
@@ -187,10 +206,20 @@ class Rule:
         """From log p(a | y) `[B, C, Q]` to log p(a) `[B, 1, Q]`."""
         return log_sum_exp(said + np.log(self.terms.shares)[:, None], 1)
 
-    def joint(self, logits: Array, gains: Array, count: Array, speaker: Speaker) -> Array:
-        """`[B, R, C]`: the score of each manner and class, from the summed `gains` of `count` answers."""
-        image = logits[:, None, :] / self.model.temperature
-        return image + speaker.log_shares[:, None] + _worth(count, speaker)[..., None] * gains
+    def joint(self, logits: Array, gains: Array, own_gains: Array, count: Array, speaker: Speaker) -> Array:
+        """`[B, R, C]`: the score of each manner and class, from the summed gains of `count` answers.
+
+        Many answers that contradict the image are no sign of carelessness if they describe one class. A model
+        that misreads one concept of an image often misreads all, so those make the careful manner likelier.
+        """
+        image, shares = logits[:, None, :] / self.model.temperature, speaker.log_shares[:, None]
+        scores = image + _worth(count, speaker)[..., None] * gains
+        answered = np.square(np.square(count / len(self.model.questions)))
+        chance = _IS_CAREFUL * np.where(speaker.trust[:, None] < 0, _MISREAD * answered, 0)[..., None]
+        coherence = log_sum_exp(own_gains + np.log(self.terms.shares), 1)[..., None]
+        surplus = np.log(chance + TINY) + coherence + log_sum_exp(image, 2) - log_sum_exp(scores, 2)
+        softplus = np.maximum(surplus, 0) + np.log(1 + np.exp(0 - np.abs(surplus)))
+        return shares + scores + np.where(chance > 0, softplus, 0)
 
     def image_pulls(self, probs: Array, explained: Array) -> Array:
         """`[B, K]`, in logits, for the classes `explained` `[B, C]`. A group's values share its term."""

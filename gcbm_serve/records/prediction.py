@@ -86,9 +86,12 @@ class Contrast(Record):
 
     class_: str = Field(alias="class")
     margin: float = Field(description="The label's logit less this class's: `bias` and the concepts' shares.")
-    bias: float = Field(description="The sum of `prior`, `remainder` and `unreplaced`.")
+    bias: float = Field(description="The sum of `prior`, `remainder`, `implied` and `unreplaced`.")
     prior: float = Field(default=0.0, description="From how common the two classes were in training.")
     remainder: float = Field(default=0.0, description="What the image says outside the concepts.")
+    implied: float = Field(
+        default=0.0, description="What the graph infers from the answers, of other concepts."
+    )
     unreplaced: float = Field(
         default=0.0,
         description="What is left of the image's reading of the answered groups, as answers may be wrong.",

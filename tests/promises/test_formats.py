@@ -17,6 +17,7 @@ from gcbm_serve.bundle.engines import ENGINE, EngineIndex
 from gcbm_serve.bundle.manifest import Manifest
 from gcbm_serve.bundle.opening import open_bundle
 from gcbm_serve.commands.diagnosis import examine_bundle
+from gcbm_serve.records.packed import Packed
 from gcbm_serve.system.entry_points import PACKAGES_ROOT
 from training.runs.run import open_run
 
@@ -60,17 +61,47 @@ def assert_holds(found, expected):
 
 
 def assert_answers_as_before(predictor, folder):
+    """Before bundle 4, answers were weighed by another rule, and the pulls were the head's weights."""
     expected = json.loads((folder / "expected.json").read_text())
+    has_the_rule = json.loads((folder / "bundle/manifest.json").read_text())["format_version"] >= 4
     for overrides, before in zip((None, expected["overrides"]), expected["predictions"], strict=True):
         state = before.pop("state")
-        assert_holds(predictor.predict(folder / "sign.jpg", overrides).model_dump(), before)
-        assert_holds(predictor.intervene(state, overrides).model_dump(), before)
+        if not has_the_rule:
+            before = apart_from_the_rule(before, is_corrected=bool(overrides))
+        predicted, resumed = (
+            predictor.predict(folder / "sign.jpg", overrides),
+            predictor.intervene(state, overrides),
+        )
+        assert_holds(predicted.model_dump(), before)
+        assert_holds(resumed.model_dump(), before)
+        assert (resumed.label, resumed.logit) == (predicted.label, pytest.approx(predicted.logit, abs=1e-3))
+
+
+def apart_from_the_rule(prediction, is_corrected):
+    concepts = [
+        {
+            key: one[key]
+            for key in ("name", "overridden", "probability")[: 3 - (is_corrected > one["overridden"])]
+        }
+        for one in prediction["concepts"]
+    ]
+    kept = {"model_id", "novelty"} if is_corrected else prediction.keys() - {"bias", "trust"}
+    return {key: value for key, value in prediction.items() if key in kept} | {"concepts": concepts}
 
 
 def assert_read_whole(index, file):
-    """Only the format's number, the names that have changed, and what was null may differ."""
+    """Only the format's number, the old rule's weighing, changed names and what was null may differ."""
     stored = {name: value for name, value in json.loads(file.read_text()).items() if value is not None}
     del stored["format_version"]
+    if (
+        "reviewers" not in stored
+        and (weighing := stored.pop("weighing", None))
+        and stored.get("weighs", True)
+    ):
+        shares = Packed.model_validate(weighing["shares"]).unpack().sum(1)  # Of a class's several profiles.
+        np.testing.assert_allclose(index.weighing.shares.unpack(), shares, rtol=0.01)
+        assert bool(index.reviewers) == bool(weighing.get("descriptions"))
+    stored.pop("weighs", None)
     if "suited" in stored:
         stored["small_data_defaults"] = stored.pop("suited")
     (stored.get("preprocessing") or {}).pop("declared", None)  # Every model now reads images in that way.
@@ -130,10 +161,9 @@ def test_an_old_engine_is_described_as_before(folder):
 @frozen("*/families/*/run.json")
 def test_an_old_run_of_each_family_answers_as_before(folder):
     run, expected = open_run(folder), np.load(folder / "expected.npz")
-    features, override = (torch.from_numpy(expected[name]) for name in ("features", "override"))
-    np.testing.assert_allclose(
-        run.model(run.model.state(features), override)[0], expected["class_logits"], atol=1e-3
-    )
+    class_logits, _ = run.model(run.model.state(torch.from_numpy(expected["features"])))
+    uncorrected = (expected["override"] < 0).all(1) if "override" in expected else slice(None)
+    np.testing.assert_allclose(class_logits[uncorrected], expected["class_logits"][uncorrected], atol=1e-3)
     assert_read_whole(run.index, folder / "run.json")
     assert {split: len(paths) for split, paths in run.splits().items()} == run.index.split_sizes
 

@@ -31,6 +31,7 @@ export function reasonsView(session, reveal) {
       return line(classes, model.finding(name, present) + more, contribution, concepts);
     });
     const besides = [
+      ["What the checks imply of the rest", contrast.implied],
       ["The image, in case a check is wrong", contrast.unreplaced],
       ["How common each class is", contrast.prior],
     ].filter(([, contribution]) => Math.abs(contribution) >= STRENGTHS[1][0]);

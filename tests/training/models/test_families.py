@@ -8,6 +8,7 @@ import pytest
 import gcbm_serve
 from gcbm_serve import Predictor
 from gcbm_serve.bundle.opening import open_bundle
+from tests.gcbm_serve.decision import properties
 from tests.nvidia.real import assert_builds
 from tests.nvidia.variants import variant_of
 from training.settings.families import MODELS
@@ -41,9 +42,12 @@ def test_model_from_images_to_a_corrected_prediction(model, exported, sign_image
         contrast.margin, abs=1e-3
     )
 
-    before, after = (np.array([c.probability for c in p.concepts]) for p in (first, second))
-    elsewhere = [concept not in question.concepts for concept in manifest.concepts]
-    assert (np.abs(after - before)[elsewhere].max() > 1e-5) == model.startswith("graph-")
+
+@pytest.mark.parametrize("model", MODELS)
+def test_the_rule_s_properties_hold(model, exported, sign_images):
+    predictor = Predictor.load(exported(model))
+    for check in properties.ALL:
+        check(predictor, predictor.predict_batch(sign_images[3::70]), np.random.default_rng(0))
 
 
 @pytest.mark.parametrize("precision", ["fp32", "fp16"])
