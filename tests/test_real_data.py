@@ -18,6 +18,7 @@ from export.graph.tracing import trace_head
 from gcbm_serve import Predictor
 from gcbm_serve.backends.head import Head
 from gcbm_serve.bundle.artifacts import packaged_runs
+from gcbm_serve.decision.rule import Rule
 from scripts.package_models import SOURCES
 from training.metrics.interventions import Interventions
 from training.metrics.summary import summarise
@@ -48,7 +49,7 @@ def test_cub100_is_learned_and_corrections_help(model, least, real_data, tmp_pat
     metrics = summarise(head(states), dataset)
     for name, floor in least.items():
         assert metrics[name] >= floor, name
-    curve = Interventions(head, states, dataset).random(draws=3).class_accuracy
+    curve = Interventions(Rule(run.index, head), states, dataset).random(draws=3).class_accuracy
     assert all(later >= earlier for earlier, later in pairwise(curve[::2])), curve
     assert curve[-1] >= 0.995
 

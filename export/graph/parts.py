@@ -29,6 +29,8 @@ def head_part(graph: ir.Graph) -> ir.Graph:
     inputs = [name for name in (STATE, _ROW_OVERRIDES) if name in values]
     ends = [READINGS[name] if READINGS[name] in values else name for name in PLAIN_OUTPUTS]
     outputs = [declare(name, np.float32, [BATCH, *row_shape(values[name])]) for name in PLAIN_OUTPUTS]
+    for end, output in zip(ends, outputs, strict=True):
+        values[end].type = output.type  # Format 2 didn't store it.
     try:
         part = ir.convenience.extract(graph, inputs, ends)
     except ValueError as error:

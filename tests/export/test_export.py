@@ -9,6 +9,7 @@ import pytest
 
 import gcbm_serve
 from export.bundle import writing as bundle_module
+from export.graph.model import rule_of
 from gcbm_serve import Predictor
 
 
@@ -85,16 +86,23 @@ def test_without_its_images_a_run_is_checked_on_synthetic_ones(
     assert "--force" in gcbm("export", frozen_run, "--out", tmp_path / "bundle", code=2).err
 
 
-def test_no_bundle_is_written_if_the_graphs_disagree_with_pytorch(bundle, tmp_path, monkeypatch):
-    def trace_without_the_graph(run):
-        """The fault shows only under overrides."""
-        graph, run.model.graph = run.model.graph, None
+@pytest.mark.parametrize("fault", ["head", "rule"])
+def test_no_bundle_is_written_if_the_graphs_disagree_with_pytorch(fault, bundle, tmp_path, monkeypatch):
+    def trace_another_head(run):
+        run.model.head.bias += 1
         traced = trace_head(run)
-        run.model.graph = graph
+        run.model.head.bias -= 1
         return traced
 
-    trace_head = bundle_module.trace_head
-    monkeypatch.setattr(bundle_module, "trace_head", trace_without_the_graph)
-    with pytest.raises(gcbm_serve.ExportError, match="one override for all, differs from PyTorch"):
+    def another_rule(head, model):
+        """The fault shows only under overrides."""
+        return rule_of(head, model.model_copy(update={"weighing": model.weighing.model_copy(update=changed)}))
+
+    trace_head, changed = bundle_module.trace_head, {"to_class": 50}
+    if fault == "head":
+        monkeypatch.setattr(bundle_module, "trace_head", trace_another_head)
+    else:
+        monkeypatch.setattr("export.graph.model.rule_of", another_rule)
+    with pytest.raises(gcbm_serve.ExportError, match="differs from PyTorch"):
         gcbm_serve.export(bundle.with_name("run"), tmp_path / "bundle")
     assert list(tmp_path.iterdir()) == []

@@ -73,7 +73,7 @@ def test_exporting_again_keeps_the_targets_and_the_reviewers(gcbm, bundle, signs
         before.weighing,
         before.metrics,
     )
-    assert after.weighing.descriptions == 200
+    assert after.reviewers == before.reviewers != {}
 
 
 def test_training_again_keeps_the_targets(bundle, signs, tiny_encoder):

@@ -7,10 +7,10 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import onnx_ir as ir
 import pytest
 
 from export.checks.fidelity import random_overrides
-from export.graph.model import model_graph
 from export.qualification import backends as qualification
 from export.qualification.doors import DOORS
 from export.targets.tensorrt.build import build
@@ -147,12 +147,12 @@ def test_a_new_bundle_keeps_its_engine_when_it_is_calibrated(new_bundle, fake_tr
     assert Predictor.load(new_bundle).backend == "tensorrt"
 
 
-def test_an_engine_of_format_1_loads(new_bundle, fake_trt, monkeypatch, sign_images):
-    """It has no weighing, and the hash of the graph that has."""
-    monkeypatch.setattr(
-        "export.targets.tensorrt.build.model_graph", lambda *given, **_: model_graph(*given[:2])
-    )
-    monkeypatch.setattr("export.checks.fidelity._TRUSTS", (1,))
+def test_an_engine_of_format_1_loads(frozen_bundle, fake_trt, monkeypatch, sign_images, tmp_path):
+    """It takes no trust, and has an earlier rule."""
+    new_bundle = shutil.copytree(frozen_bundle, tmp_path / "old")
+    as_it_is = ir.load(new_bundle / "model.onnx").graph
+    monkeypatch.setattr("export.targets.tensorrt.build.model_graph", lambda *_, **__: as_it_is)
+    monkeypatch.setattr("export.targets.tensorrt.build.check_backend", lambda *_: None)
     changes = {"format_version": 1, "graph_sha256": file_sha256(new_bundle / "model.onnx")}
     edit_index(build(new_bundle, BuildOptions()), lambda index: index.update(changes))
     found, expected = (

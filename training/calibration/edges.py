@@ -86,6 +86,9 @@ def fit_edges(rule: Rule, plain: Outputs, dataset: Dataset, settings: GraphSetti
         to_class = gains.sum() > _SURE_GAIN * gains.std() * np.sqrt(len(gains))
 
     edges, names = pruned(reviews, best[1]), model.concepts
+    if settings.salient:
+        worth = [_worth(other, pruned(half, best[1]), profiles) for half, other in (halves, halves[::-1])]
+        edges[np.minimum(*worth) <= 0] = 0
     listed = (
         Edge(
             source=names[source], target=names[target], weight=float(f"{edges[source, target]:.4g}"), layer=0
@@ -125,6 +128,11 @@ def _reviewed(rule: Rule, plain: Outputs, dataset: Dataset) -> _Reviews:
         scores=after.class_logits / rule.model.temperature,
         labels=dataset.labels[rows],
     )
+
+
+def _worth(rows: _Reviews, edges: Array, profiles: Array) -> Array:
+    """`[K, K]`: about how much each edge lowers the loss, by the slope halfway to it."""
+    return -edges * _losses(rows, edges / 2, profiles)[2]
 
 
 def _losses(rows: _Reviews, edges: Array, profiles: Array) -> tuple[Array, Array, Array]:

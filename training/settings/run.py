@@ -95,7 +95,7 @@ class GraphSettings(_Table):
     edges_only: bool = False
     """Let the graph have no edges but those in `edges`."""
     salient: bool = False
-    """Layered: after training, drop each edge that validation data doesn't miss (appendix I)."""
+    """After training, drop each edge that validation data doesn't miss (appendix I)."""
 
 
 class CardSettings(_Table):

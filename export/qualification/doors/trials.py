@@ -81,13 +81,15 @@ Door = Callable[[Site, Trial], list[Reply]]
 
 
 def trials_of(model: Manifest, images: Sequence[Path]) -> list[Trial]:
-    """Without overrides, and with two of them at each kind of trust."""
-    first, last = model.questions[0], model.questions[-1]
-    overrides: dict[str, Any] = {last.concepts[0]: 0.2} if last != first else {}
-    if first.exclusive:
-        overrides[first.name] = first.concepts[-1].removeprefix(first.name + SEPARATOR)
-    else:
-        overrides[first.concepts[-1]] = 1
+    """Without overrides, and with some at each kind of trust. They fit no class well, so the trust matters."""
+    *others, last = model.questions
+    overrides: dict[str, Any] = {last.concepts[0]: 0.2} if others else {}
+    for number, question in enumerate(others[:4] or [last]):
+        concept = question.concepts[0 if number % 2 else -1]
+        if question.exclusive:
+            overrides[question.name] = concept.removeprefix(question.name + SEPARATOR)
+        else:
+            overrides[concept] = 1
     plain = Trial(images, _BOX if model.preprocessing.needs_roi else None, {}, None)
     trusts: tuple[Trust | None, ...] = (None, 1, 0.7)
     return [plain, *(plain._replace(overrides=overrides, trust=trust) for trust in trusts)]

@@ -20,9 +20,13 @@ from gcbm_serve.backends.cascade import sureness
 from gcbm_serve.bundle.tuning import Stage
 from gcbm_serve.options.export import TuneOptions
 from gcbm_serve.records.concepts import ConceptSchema
+from gcbm_serve.records.packed import Packed
+from gcbm_serve.records.weighing import Weighing
+from tests.gcbm_serve.decision.by_hand import rule_on
 from training.data import Dataset
 from training.features.source import FrozenFeatures
 from training.fitting.procedure import train_model
+from training.fitting.profiles import count_profiles
 from training.metrics.concepts import attribute_f1
 from training.metrics.intervals import Bootstrap
 from training.models.inference import TorchHead
@@ -60,9 +64,11 @@ def pool():
 @pytest.fixture(scope="module")
 def run(pool):
     model = train_model(Inputs(pool.dataset, FrozenFeatures(pool.features)), SETTINGS).model
+    weighing = Weighing(profiles=Packed.of(count_profiles(pool.dataset)), weights=Packed.of([1, 1, 1]))
     return SimpleNamespace(
         model=model,
         head=TorchHead(model),
+        rule=rule_on(TorchHead(model), pool.dataset.schema, pool.dataset.classes, weighing),
         index=SimpleNamespace(settings=SETTINGS, trust=1, places=None, model_id="a"),
     )
 

@@ -18,6 +18,7 @@ from export.tuning import reduction, search
 from export.tuning.profiler import Profiler
 from gcbm_serve import ArtifactError, ModelMismatchError, Predictor, SettingsError
 from gcbm_serve.backends.cascade import sureness
+from gcbm_serve.backends.onnx_runtime import run_graph
 from gcbm_serve.backends.self_test import differences
 from gcbm_serve.bundle.artifacts import RUN
 from gcbm_serve.bundle.engines import BuildOptions
@@ -73,8 +74,8 @@ def pixels(model, sign_images):
 
 
 def alone(graph, pixels):
-    return Outputs(
-        *onnxruntime.InferenceSession(graph).run(None, {"pixels": pixels, "trust": np.float32([1])})
+    return Outputs.of(
+        run_graph(onnxruntime.InferenceSession(graph), {"pixels": pixels, "trust": np.float32([1])})
     )
 
 

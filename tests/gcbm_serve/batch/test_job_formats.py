@@ -51,12 +51,17 @@ def written(request, score, enter):
         return list(csv.DictReader(file))
 
 
-def assert_same_answers(rows, written):
+def has_the_rule():
+    """Before format 4, answers were weighed otherwise. Such rows stay until they are scored again."""
+    return int(Path.cwd().name) >= 4
+
+
+def assert_same_answers(rows, written, anew=False):
     for row, before in zip(rows, written, strict=True):
         for name in ("path", "label", "overrides", "model_id"):
             assert (row[name] or "") == before[name]
         assert (row["error"] or "")[:30] == before["error"][:30]  # The list of formats in it grows.
-        for name in ("confidence", "shape::triangle"):
+        for name in ("shape::triangle", "confidence")[: 1 if anew and before["overrides"] else 2]:
             assert (row[name] or 0) == pytest.approx(float(before[name] or 0), abs=1e-3)
 
 
@@ -78,15 +83,15 @@ def test_it_resumes(written, score):
 
 def test_it_is_updated(written, score):
     shutil.copy("images/a.jpg", "images/z.jpg")
-    assert score("images", "scores.csv", incremental=True, **OPTIONS).scored == 1
-    assert_same_answers(list(open_job("scores.csv").rows())[:-1], written)
+    assert score("images", "scores.csv", incremental=True, **OPTIONS).scored == (1 if has_the_rule() else 2)
+    assert_same_answers(list(open_job("scores.csv").rows())[:-1], written, anew=not has_the_rule())
 
 
 @pytest.mark.parametrize("overrides", ["fixes.csv", None])
 def test_its_states_are_scored_again(written, score, overrides):
     shutil.rmtree("images")
     score("scores.csv", "again", overrides=overrides, keep_state=True)
-    assert_same_answers(rows_of("again"), written)
+    assert_same_answers(rows_of("again"), written, anew=not has_the_rule())
     assert column(rows_of("again"), "state") == [row["state"] or None for row in written]
 
 
@@ -112,7 +117,7 @@ def test_one_that_left_out_answers_goes_on_so_and_says_it(
     options = {"overrides": overrides, "keep_state": True}
     columns = list(rows_of(out)[0])
     assert [score(source, out, **options).scored for _ in range(2)] == [3, 0]
-    assert "--incremental adds them" in capsys.readouterr().err
+    assert "--incremental brings them up to date" in capsys.readouterr().err
     assert list(open_job(out).row(7)) == columns
     score(source, out, incremental=True, **options)
     score(source, "fresh", **options)
@@ -127,5 +132,5 @@ def test_one_of_a_packaged_model_outlasts_its_cached_bundle(enter, version):
     score = functools.partial(gcbm_serve.score, "birds", "images", overrides="classes.csv", keep_state=True)
     assert score("said-unfinished").scored == 3
     shutil.copy("images/a.jpg", "images/z.jpg")
-    assert score("said-unfinished", incremental=True).scored == (2 if version == 1 else 1)
+    assert score("said-unfinished", incremental=True).scored == (3 if version == 1 else 2)
     assert rows_of("said-unfinished")[3]["decision"] == Predictor.load("birds").manifest.classes[1]

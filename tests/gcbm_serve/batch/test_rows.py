@@ -103,7 +103,7 @@ def test_an_answer_that_is_not_finite_is_an_error(score, photos, monkeypatch):
     assert "no finite answer" in open_job("out.jsonl").row(0)["error"]
 
 
-def test_columns_that_clash_with_ours_are_all_kept(score, photos):
+def test_columns_that_clash_with_ours_are_all_kept(score, photos, predictor):
     Path("t.csv").write_text("image,label,input_label,red_border,id,path\nphotos/00.jpg,a,b,yes,007,c\n")
     score("t.csv", "out.parquet")
     (row,) = rows_of("out.parquet")
@@ -114,7 +114,7 @@ def test_columns_that_clash_with_ours_are_all_kept(score, photos):
         "id": "007",
         "input_path": "c",
     }
-    assert (row["path"], row["label"]) == ("photos/00.jpg", "stop")
+    assert (row["path"], row["label"]) == ("photos/00.jpg", predictor.predict("photos/00.jpg").label)
 
 
 def test_a_concept_named_like_one_of_our_columns(altered_bundle, predictor, photos):

@@ -58,9 +58,7 @@ def test_what_counts_as_drift():
 
 def baseline_of(given, labels, train_labels):
     logits, empty = np.eye(2, dtype=np.float32)[given], np.zeros((len(given), 1), np.float32)
-    return fit_baseline(
-        "ab", "c", UNCALIBRATED, Outputs(logits, empty, empty, empty, empty), labels, train_labels
-    )[1]
+    return fit_baseline("ab", "c", UNCALIBRATED, Outputs(logits, empty, empty), labels, train_labels)[1]
 
 
 def test_training_labels_sharpen_the_class_mix_and_its_errors_stay_honest():

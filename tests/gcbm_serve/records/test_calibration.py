@@ -44,7 +44,7 @@ def equip(tiny_bundle, tmp_path):
 def test_an_assessment_worked_by_hand():
     logits = np.log(np.float32([[81, 1], [1, 9], [81, 1], [1, 9], [81, 1]]))
     states = np.float32([[1, 0], [0, 0.5], [0, 3], [4, 0], [np.nan, 0]])
-    found = Assessor(calibration([0, 0]))(Outputs(logits, logits, logits, logits[:, 0], states))
+    found = Assessor(calibration([0, 0]))(Outputs(logits, logits, states))
     assert found.class_probs[:2] == pytest.approx(np.array([[0.9, 0.1], [0.25, 0.75]]))
     assert found.novelty[:4] == pytest.approx([0.5, 0.5, 3, 2])
     assert found.reasons == [None, "low_confidence", "novel", "novel", "novel"]

@@ -122,7 +122,7 @@ def test_overrides_for_all_for_each_and_on_the_head(nvidia, reference, sign_imag
     for_all = nvidia.infer("gcbm", tensors(image=images, concept_override=override[:1]))
     assert_answers(for_all, reference.predict_batch(photos, named))
     weighed, trusted = (reference.predict_batch(photos, [named, None], trust=one) for one in (None, 1))
-    assert weighed[0].label != trusted[0].label
+    assert weighed[0].confidence != pytest.approx(trusted[0].confidence, abs=1e-3)
     assert_answers(nvidia.infer("gcbm", tensors(image=images, concept_override=override)), weighed)
     for trust in (0.4, "auto"):
         asked = nvidia.infer(

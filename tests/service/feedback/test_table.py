@@ -97,8 +97,13 @@ def test_calibration_gets_each_reviewers_checks_beside_the_agreed_class(file, sa
     for reviewer, label in {"A": "stop", "B": "one way"}.items():
         say(contested, reviewer=reviewer, label=label, overrides={"red_border": True})
     write_answers(file, tmp_path / "answers.csv")
-    rows = [(row["reviewer"], row["label"], row["shape"]) for row in filled_cells(tmp_path / "answers.csv")]
-    assert rows == [("A", "stop", "circle"), ("B", "stop", "octagon")]
+    rows = [
+        tuple(map(row.get, ("reviewer", "label", "shape"))) for row in filled_cells(tmp_path / "answers.csv")
+    ]
+    assert set(rows) == {
+        *(("A", "stop", "circle"), ("B", "stop", "octagon"), ("(settled)", "stop", "octagon")),
+        *(("A", None, None), ("B", None, None)),
+    }
 
 
 def test_images_that_werent_stored_go_by_name_or_are_found_by_hash(gcbm, file, say, sign_images, tmp_path):

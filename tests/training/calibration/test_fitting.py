@@ -66,7 +66,7 @@ def test_thresholds_from_small_sets_meet_the_target_on_new_images():
         held_out = states(300, 4, 1)
         logits, truth = answers(300, 2, seed)
         outputs, novelty = (
-            Outputs(logits, logits, logits, logits[:, 0], held_out),
+            Outputs(logits, logits, held_out),
             fit_novelty(states(40, 4), held_out),
         )
         calibration = fit_calibration(

@@ -125,7 +125,7 @@ def test_from_words_to_an_int8_bundle_with_few_concepts_for_each_class(
     run = gcbm_serve.train(signs, tmp_path / "run", **settings)
     assert ((open_run(run).model.head.weight != 0).sum(1) == 2).all()
     bundle = gcbm_serve.export(run, tmp_path / "bundle", precision="int8", min_agreement=0.5)
-    answer = Predictor.load(bundle).predict(sign_images[0], {"a triangle": 1}, trust=1)
+    answer = Predictor.load(bundle).predict(sign_images[0])
     assert sum(concept.contribution != 0 for concept in answer.concepts) == 2
     words = gcbm_serve.evaluate(run, out=tmp_path)["words"]
     assert (words["concepts_per_class"], list(words["accuracy"])) == (2, ["own", "random", "probe"])

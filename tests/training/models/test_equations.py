@@ -138,7 +138,7 @@ def test_every_recipe_builds_a_model_that_answers(recipe):
     settings = resolve_settings(recipe, concepts="words.txt" if recipe.endswith(("pcbm", "lf-cbm")) else None)
     shape = (5, 7) if settings.spatial else (7,)
     model = model_of(settings, SCHEMA, shape, 3)
-    assert model(model.state(torch.randn(4, *shape)), NONE)[0].shape == (4, 3)
+    assert model(model.state(torch.randn(4, *shape)))[0].shape == (4, 3)
 
 
 def test_scores_are_mapped_between_their_percentiles():

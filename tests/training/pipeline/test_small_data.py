@@ -144,7 +144,8 @@ def test_an_epoch_lifts_a_rare_class_and_leaves_even_data_alone(table):
     rare = replace(dataset, labels=(np.arange(IMAGES) < 2).astype(np.int64))
     epoch = draw_epoch(np.arange(IMAGES), repeat_factors(rare, 0.33), np.random.default_rng(0))
     assert np.bincount(rare.labels[epoch]) == pytest.approx([90, 30], abs=2)
-    assert logit_adjustments(rare, 0.33)[1] < -3 < logit_adjustments(rare, 0.33)[0] == 0
+    shown = np.bincount(rare.labels[epoch]) / np.bincount(rare.labels)
+    assert logit_adjustments(rare, 0.33) == pytest.approx(np.log(shown), abs=0.1)
 
 
 def test_every_way_of_asking_follows_the_rule(ruled, bundle, table, tmp_path, gcbm):
@@ -163,7 +164,7 @@ def test_every_way_of_asking_follows_the_rule(ruled, bundle, table, tmp_path, gc
     session = cpu_session(gcbm_serve.export(ruled, portable=tmp_path / "portable.onnx"))
     labels, marks = session.run(["label", "needs_review"], {"image": np.stack(list(map(Image.open, files)))})
     assert list(zip(labels, marks, strict=True)) == [(one.label, one.needs_review) for one in answers]
-    assert "sensitivity target gave" in gcbm("predict", ruled, files[answers.index(moved[0])]).out
+    assert "leans towards this class" in gcbm("predict", ruled, files[answers.index(moved[0])]).out
     assert gcbm_serve.calibrate(ruled, sensitivity="flawed=0")["rule"] == []
 
 

@@ -10,6 +10,9 @@ import pytest
 import gcbm_serve
 from gcbm_serve.records.concepts import ConceptSchema
 from gcbm_serve.records.contract import Outputs
+from gcbm_serve.records.packed import Packed
+from gcbm_serve.records.weighing import Weighing
+from tests.gcbm_serve.decision.by_hand import rule_on
 from training.data import Dataset
 from training.metrics.interventions import Interventions
 from training.metrics.summary import summarise
@@ -22,16 +25,13 @@ DATASET = Dataset(
 )
 
 
-def head(state, override):
+def head(state):
     """A model whose state is its concepts, and whose class is whether the image is spotted."""
-    probs = np.where(override >= 0, override, state)
-    return Outputs(
-        np.log(np.stack([1 - probs[:, 3], probs[:, 3]], 1) + 1e-9), probs, probs, probs[:, 0], state
-    )
+    return Outputs(np.log(np.stack([1 - state[:, 3], state[:, 3]], 1) + 1e-9), state, state)
 
 
 def test_metrics_worked_by_hand():
-    metrics = summarise(head(PROBS, np.full_like(PROBS, -1)), DATASET)
+    metrics = summarise(head(PROBS), DATASET)
     size_f1, spotted_f1 = (2 / 3 + 0 + 1) / 3, (2 / 3 + 2 / 3) / 2
     assert metrics == pytest.approx(
         {
@@ -49,11 +49,13 @@ def test_metrics_worked_by_hand():
 
 
 def test_policies_ask_the_question_that_matters_first():
-    interventions = Interventions(head, PROBS, DATASET)
+    profiles = Packed.of([[0, 0, 0, -7], [0, 0, 0, 7]])
+    rule = rule_on(head, SCHEMA, DATASET.classes, Weighing(profiles=profiles, weights=Packed.of([1, 1])))
+    interventions = Interventions(rule, PROBS, DATASET)
     assert interventions.uncertain_first().class_accuracy == [0.75, 1, 1]
     assert interventions.expected_change().class_accuracy == [0.75, 1, 1]
     assert 0.75 < interventions.random().class_accuracy[1] < 1
-    assert Interventions(head, PROBS, DATASET, by_concept=True).random().corrected == [0, 1, 2, 3, 4]
+    assert Interventions(rule, PROBS, DATASET, by_concept=True).random().corrected == [0, 1, 2, 3, 4]
     lazy = interventions.lazy()
     assert (lazy.oracle, lazy.class_accuracy[-1]) == (True, 1)
 
