@@ -64,7 +64,8 @@ def _edge_count(results: list[Result]) -> str:
 
 
 def _supervised(data: str, names: Sequence[str]) -> Section:
-    models = (PROBE, *_twins(names))
+    """Without its graph, each is the same network."""
+    models = (PROBE, *(f"graph-{name}" for name in names))
     return Section(("Model", *_SCORES), lambda of: ((m, *_scores(of(Trial(data, m)))) for m in models))
 
 
@@ -167,7 +168,6 @@ def _leakage(of: Results) -> Iterator[Row]:
 SECTIONS = {
     "paired": Section(_PAIRED, lambda of: _paired(of, _CUB, _CELLS)),
     "celeba": Section(_PAIRED, lambda of: _paired(of, "CelebA")),
-    "cub100-112": _supervised(_SMALL_CUB, ["cbm"]),
     "label-free": Section(
         ("Model", *(title for data in _CLIP_SETS for title in (data, "Edges", "Edges zeroed"))), _label_free
     ),

@@ -89,9 +89,9 @@ def test_without_its_images_a_run_is_checked_on_synthetic_ones(
 @pytest.mark.parametrize("fault", ["head", "rule"])
 def test_no_bundle_is_written_if_the_graphs_disagree_with_pytorch(fault, bundle, tmp_path, monkeypatch):
     def trace_another_head(run):
-        run.model.head.bias += 1
+        run.model.head.bias[0] += 1
         traced = trace_head(run)
-        run.model.head.bias -= 1
+        run.model.head.bias[0] -= 1
         return traced
 
     def another_rule(head, model):

@@ -81,7 +81,7 @@ Door = Callable[[Site, Trial], list[Reply]]
 
 
 def trials_of(model: Manifest, images: Sequence[Path]) -> list[Trial]:
-    """Without overrides, and with some at each kind of trust. They fit no class well, so the trust matters."""
+    """Without overrides, and with some at each kind of trust. They fit no class, so the trust matters."""
     *others, last = model.questions
     overrides: dict[str, Any] = {last.concepts[0]: 0.2} if others else {}
     for number, question in enumerate(others[:4] or [last]):

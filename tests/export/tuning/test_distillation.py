@@ -27,9 +27,8 @@ from training.runs.search_set import gather_pool
 def folder(signs, tiny_encoder, tmp_path_factory):
     """With a `run`, a `student`, and `more` images, among which are copies of the run's and a broken one."""
     folder = tmp_path_factory.mktemp("distilling")
-    gcbm_serve.train(
-        signs, folder / "run", encoder=tiny_encoder, epochs=40, layer={"hidden_size": 32}, calibration_folds=0
-    )
+    options = {"epochs": 40, "learning_rate": 0.02, "layer": {"hidden_size": 32}, "calibration_folds": 0}
+    gcbm_serve.train(signs, folder / "run", encoder=tiny_encoder, **options)
     draw_dataset(folder / "more", per_class=14, seed=1)
     shutil.copytree(signs.parent / "images", folder / "more/copies")
     (folder / "more/broken.jpg").write_text("not an image")

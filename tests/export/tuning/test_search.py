@@ -252,7 +252,7 @@ def test_a_threshold_is_on_the_scale_of_the_runs_own_model(run, pool):
     bolder = copy.deepcopy(run.model)
     bolder.head.weight.data *= 3
     bolder = TorchHead(bolder)
-    judges = gate.Gate(SimpleNamespace(head=bolder, index=run.index), pool)
+    judges = gate.Gate(SimpleNamespace(head=bolder, rule=run.rule, index=run.index), pool)
     sent_on, threshold = judges.least_sure(pool.features, 0.2)
     assert sent_on[:200].mean() == sent_on[200:].mean() == 0.2
     assert (sureness(bolder(bolder.states(pool.features))) < threshold).mean() == pytest.approx(0.2, abs=0.07)

@@ -24,7 +24,7 @@ def bundle(signs, tiny_encoder, tmp_path):
     rows = [row | {"path": signs.parent / row["path"], "box": "0.1 0.1 0.9 0.9"} for row in rows_of(signs)]
     with (tmp_path / "boxes.csv").open("w", newline="") as file:
         csv.writer(file).writerows([rows[0], *(row.values() for row in rows)])
-    options = {"encoder": tiny_encoder, "layer": {"hidden_size": 16, "embedding_size": 8}, "epochs": 10}
+    options = {"encoder": tiny_encoder, "layer": {"hidden_size": 16, "embedding_size": 8}, "epochs": 40}
     options |= {"model": "graph-located", "roi": ["box"], "box_format": "xyxy", "calibration_folds": 0}
     run = gcbm_serve.train(tmp_path / "boxes.csv", tmp_path / "run", **options)
     return gcbm_serve.export(run, tmp_path / "bundle")

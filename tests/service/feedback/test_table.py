@@ -101,7 +101,7 @@ def test_calibration_gets_each_reviewers_checks_beside_the_agreed_class(file, sa
         tuple(map(row.get, ("reviewer", "label", "shape"))) for row in filled_cells(tmp_path / "answers.csv")
     ]
     assert set(rows) == {
-        *(("A", "stop", "circle"), ("B", "stop", "octagon"), ("(settled)", "stop", "octagon")),
+        *(("A", "stop", "circle"), ("(settled)", "stop", "octagon")),
         *(("A", None, None), ("B", None, None)),
     }
 

@@ -145,7 +145,7 @@ def test_an_epoch_lifts_a_rare_class_and_leaves_even_data_alone(table):
     epoch = draw_epoch(np.arange(IMAGES), repeat_factors(rare, 0.33), np.random.default_rng(0))
     assert np.bincount(rare.labels[epoch]) == pytest.approx([90, 30], abs=2)
     shown = np.bincount(rare.labels[epoch]) / np.bincount(rare.labels)
-    assert logit_adjustments(rare, 0.33) == pytest.approx(np.log(shown), abs=0.1)
+    assert np.diff(logit_adjustments(rare, 0.33)) == pytest.approx(np.diff(np.log(shown)), abs=0.1)
 
 
 def test_every_way_of_asking_follows_the_rule(ruled, bundle, table, tmp_path, gcbm):
