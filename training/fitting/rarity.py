@@ -9,7 +9,7 @@ from training.features.batches import Rows
 
 _COMMON_VALUE = 0.02  # The share of the images from which a concept's value needs no help.
 _MOST_REPEATS = 0.5  # Of all the images. A long tail of tiny classes would otherwise fill each epoch.
-_STRENGTHS = (2.25, 1.7, 1.1, 0.5)  # At 1 the classes count alike, but a few images are learned by heart.
+_STRENGTHS = np.arange(2.25, 0, -0.125)  # At 1 the classes count alike, but few images are learned by heart.
 _AFFORDABLE = 0.02  # Of the accuracy.
 
 
@@ -47,13 +47,16 @@ def preferences(
 ) -> dict[str, float]:
     """What each rare class's logit gains as the label is chosen (Menon et al. 2021).
 
-    It is the most that costs little accuracy on the held-out `logits`, or less than the classes' mean gains.
+    It is the most that costs little accuracy on the held-out `logits`. Up to where the classes count alike,
+    it may also cost as much as the mean of their sensitivities gains.
     """
     sizes = np.bincount(train.labels, minlength=len(train.classes))
     lacking = np.log(np.maximum(_least_size(sizes, least_share) / sizes.clip(min=1), 1)) * (sizes > 0)
-    for added in np.outer(_STRENGTHS, lacking):
+    for strength in _STRENGTHS:
+        added = strength * lacking
         change = ((logits + added).argmax(1) == labels).astype(float) - (logits.argmax(1) == labels)
-        if -change.mean() <= max(_AFFORDABLE, np.average(change, weights=1 / np.bincount(labels)[labels])):
+        gained = np.average(change, weights=1 / np.bincount(labels)[labels]) if strength <= 1 else 0
+        if -change.mean() <= max(_AFFORDABLE, gained):
             return {name: float(gain) for name, gain in zip(train.classes, added, strict=True) if gain}
     return {}
 
