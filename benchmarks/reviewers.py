@@ -15,7 +15,7 @@ import typer
 from benchmarks.checks import Check, conclude
 from gcbm_serve.decision.outlook import Outlook
 from gcbm_serve.decision.suggestions import suggest
-from gcbm_serve.decision.track_records import Reading, corroboration, track_record
+from gcbm_serve.decision.track_records import Reading, Sitting, track_records
 from gcbm_serve.records.contract import Array, Floats
 from gcbm_serve.records.overrides import LEAVE_ALONE
 from gcbm_serve.records.trust import AUTO, NEWCOMER, TrackRecord, trust_input
@@ -66,8 +66,8 @@ class Trial:
         people = []
         for said in past.answers(past.quarter, wrong):
             rows = rng.choice(len(self.val), _HISTORY, replace=False)
-            each = (corroboration(self.rule, [Reading("", said[row])], self.val.labels[row]) for row in rows)
-            people.append(track_record(self.rule, each))
+            sittings = (Sitting([Reading("simulated", said[row])], self.val.labels[row]) for row in rows)
+            people.append(track_records(self.rule, sittings)["simulated"])
         return people
 
     def other_concept_errors(self, override: Floats) -> list[float]:
@@ -84,7 +84,10 @@ class Trial:
         """The same for true answers to three suggestions, asked in turn."""
         mended, speaker = 0, self.rule.speaker(trust_input(AUTO), NEWCOMER)
         for row in self.mistakes:
-            plain, override = self.plain.take(row[None]), np.full_like(self.test.concepts[row], LEAVE_ALONE)
+            plain, override = (
+                self.plain.take(np.array([row])),
+                np.full_like(self.test.concepts[row], LEAVE_ALONE),
+            )
             for _ in range(3):
                 best, *_ = suggest(Outlook(self.rule, plain, override, speaker))
                 override = np.where(

@@ -8,7 +8,8 @@ from typing import Any
 from export.bundle.equipping import equip
 from gcbm_serve.backends.head import Head
 from gcbm_serve.backends.self_test import example_of
-from gcbm_serve.bundle.artifacts import BUNDLE, Kind, locate, packaged_runs
+from gcbm_serve.bundle.artifacts import BUNDLE, CARD_FILE, Kind, locate, packaged_runs
+from gcbm_serve.bundle.card import with_results
 from gcbm_serve.bundle.engines import engine_folders
 from gcbm_serve.bundle.manifest import AnyIndex, Manifest
 from gcbm_serve.bundle.model_store import check_not_stored
@@ -22,7 +23,7 @@ from gcbm_serve.records.contract import HEAD_FILE
 from gcbm_serve.records.trust import ANYONE, TrackRecord
 from gcbm_serve.system.entry_points import call
 from gcbm_serve.system.folders import copy_into, replacing
-from gcbm_serve.system.storage import StrPath
+from gcbm_serve.system.storage import StrPath, write_text
 from gcbm_serve.system.terminal import notice
 from training.calibration.answers import reliabilities, with_answers
 from training.calibration.fit import Goals
@@ -71,6 +72,11 @@ def recalibrate(options: CalibrateOptions) -> AnyIndex:
         if kind is BUNDLE:
             index = _with_graphs(staged, before, index)
         kind.write_index(staged, index)
+        if (card := staged / CARD_FILE).is_file():
+            precision = getattr(index, "precision", "fp32")
+            write_text(
+                card, with_results(card.read_text(encoding="utf-8", errors="replace"), index, precision)
+            )
     return index
 
 

@@ -19,6 +19,7 @@ from gcbm_serve.backends import open_backend
 from gcbm_serve.backends.head import Head
 from gcbm_serve.backends.self_test import drawn_example
 from gcbm_serve.bundle.artifacts import BUNDLE, CARD_FILE
+from gcbm_serve.bundle.card import with_results
 from gcbm_serve.bundle.manifest import Fidelity, Manifest, ModelDescription, Parity, Provenance
 from gcbm_serve.bundle.opening import Bundle
 from gcbm_serve.decision.rule import Rule
@@ -121,7 +122,8 @@ def write_bundle(
     """The graphs, the manifest, the model card and the test image."""
     manifest = manifest.model_copy(update=write_graphs(parts, manifest, folder))
     BUNDLE.write_index(folder, manifest)
-    (folder / CARD_FILE).write_text(card_of(run) + added_to_card, encoding="utf-8")
+    card = with_results(card_of(run), manifest, manifest.precision)
+    (folder / CARD_FILE).write_text(card + added_to_card, encoding="utf-8")
     backend, rule = open_backend("cpu", Bundle(folder, manifest)), Rule(manifest, run.head)
     example = drawn_example(manifest, backend)
     check_rule(backend, Head(folder / HEAD_FILE), rule, manifest.preprocessing(example.image)[None])

@@ -16,6 +16,7 @@ from gcbm_serve.records.prediction import (
     Location,
     Prediction,
     ReviewerTrust,
+    Suggestion,
 )
 from gcbm_serve.records.trust import ANYONE
 from gcbm_serve.system.terminal import say, stdout
@@ -55,10 +56,19 @@ def show_prediction(title: str, prediction: Prediction) -> None:
     if prediction.contrast:
         _show_contrast(prediction.label, prediction.contrast)
     if prediction.worth_checking:
-        say(f"  Worth checking: {', '.join(s.name for s in prediction.suggestions if s.worthwhile)}")
+        worthwhile = (one for one in prediction.suggestions if one.worthwhile)
+        say(f"  Worth checking: {', '.join(_still_open(one, prediction) for one in worthwhile)}")
     elif prediction.worth_checking is not None:
         say("  No single further check would change the class.")
     say()
+
+
+def _still_open(suggestion: Suggestion, prediction: Prediction) -> str:
+    prefix = suggestion.name + SEPARATOR
+    if not any(concept.overridden and concept.name.startswith(prefix) for concept in prediction.concepts):
+        return suggestion.name
+    values = ", ".join(name.removeprefix(prefix) for name in suggestion.concepts)
+    return f"{suggestion.name} (still open: {values})"
 
 
 def _doubt(prediction: Prediction) -> str:
@@ -86,15 +96,15 @@ def _show_contrast(label: str, contrast: Contrast) -> None:
     if other == label:
         say(f"  {other} is the label itself.")
         return
-    lead = "leads" if contrast.margin >= 0 else "trails"
-    say(f"  {label} {lead} {other} by {abs(contrast.margin):.2f}:")
+    say(f"  {label} leads {other} by {contrast.margin + contrast.leaning:.2f}:")
     shown, rest = contrast.groups[:_ROWS], contrast.groups[_ROWS:]
-    lines = [(_finding(one), one.contribution) for one in shown]
+    lines = [line for group in shown for line in _findings(group)]
     besides = {
         f"{len(rest)} weaker findings": sum(one.contribution for one in rest),
         "what your answers imply of other concepts": contrast.implied,
         "the image, where you may be wrong": contrast.unreplaced,
         "how common each class is": contrast.prior,
+        "the leaning, so as to miss less": contrast.leaning,
     }
     lines += [(name, pull) for name, pull in besides.items() if abs(pull) >= _NO_PULL]
     lines.append(("the image, outside the concepts", contrast.remainder))
@@ -113,12 +123,22 @@ def _show_contrast(label: str, contrast: Contrast) -> None:
         say(f"  No answers were found that make it {other}.")
 
 
-def _finding(group: GroupShare) -> str:
-    whose = " (you)" if group.answered else ""
-    if group.present in ([], [group.name]):
-        return f"{group.name}: {'yes' if group.present else 'no'}{whose}"
-    values = [name.removeprefix(group.name + SEPARATOR) for name in (*group.present, group.because) if name]
-    return f"{group.name}: {(', or perhaps ' if group.because else ', ').join(values)}{whose}"
+def _findings(group: GroupShare) -> list[tuple[str, float]]:
+    """One line, or two if a person answered a part of the group."""
+
+    def value(name: str) -> str:
+        return "yes" if name == group.name else name.removeprefix(group.name + SEPARATOR)
+
+    seen = ", ".join(value(name) for name in group.present if name not in group.given)
+    if group.given:
+        said = ", ".join(f"{value(name)} {'yes' if holds else 'no'}" for name, holds in group.given.items())
+        rest = group.contribution - group.given_contribution
+        return [
+            (f"{group.name}: {said} (you)", group.given_contribution),
+            (f"{group.name}: {seen or 'no other'}", rest),
+        ]
+    more = " (you)" if group.answered else f", or perhaps {value(group.because)}" if group.because else ""
+    return [(f"{group.name}: {seen or 'no'}{more}", group.contribution)]
 
 
 def describe_reviewer(person: ReviewerTrust) -> str:
@@ -126,8 +146,8 @@ def describe_reviewer(person: ReviewerTrust) -> str:
         return f"Nothing is known of {person.name} yet, who is taken as careful."
     weakest = ", ".join(f"{name} {_percent(share)}" for name, share in person.weakest.items())
     return (
-        f"{person.name} is taken as {_percent(person.reliability)} reliable: {person.doubted:,} of "
-        f"{person.checked:,} checked answers seem wrong.{f' Less so on: {weakest}.' if weakest else ''}"
+        f"{person.name} is taken as {_percent(person.reliability)} reliable: about {person.doubted:,} of "
+        f"{person.checked:,} checked answers seem to be guesses.{weakest and f' Weakest on: {weakest}.'}"
     )
 
 

@@ -30,8 +30,8 @@ def named_class(versus: Versus, model: ModelDescription) -> int | None:
 def contrast(outlook: Outlook, versus: Versus) -> Contrast:
     rule, plain, heard = outlook.rule, outlook.plain, outlook.heard
     model, (logits,) = rule.model, heard.logits
-    ranking = rank_classes(logits + offsets(model.calibration.rule, len(logits)))
-    named = named_class(versus, model)
+    leanings = offsets(model.calibration.rule, len(logits))
+    ranking, named = rank_classes(logits + leanings), named_class(versus, model)
     label, other = ranking[0], ranking[:2][-1] if named is None else named
     one_hot = np.eye(len(logits), dtype=np.float32)
     ours, theirs = (
@@ -55,8 +55,9 @@ def contrast(outlook: Outlook, versus: Versus) -> Contrast:
         remainder=remainder,
         implied=implied,
         unreplaced=margin - shares.sum() - prior - remainder - implied if heard.asked.any() else 0,
+        leaning=leanings[label] - leanings[other],
         concepts=[Share(name=model.concepts[k], contribution=shares[k]) for k in _largest_first(shares)],
-        groups=[_group_share(outlook, q, sums[q], believed, towards) for q in _largest_first(sums)],
+        groups=[_group_share(outlook, q, shares, believed, towards) for q in _largest_first(sums)],
         flips=flips,
         only_if_trusted=only_if_trusted,
     )
@@ -73,14 +74,19 @@ def _flips(outlook: Outlook, label: int, other: int) -> tuple[list[Flip], bool]:
     return (weighed, False) if weighed else (at_word, True)
 
 
-def _group_share(outlook: Outlook, position: int, pull: float, probs: Floats, towards: Floats) -> GroupShare:
+def _group_share(
+    outlook: Outlook, position: int, shares: Floats, probs: Floats, towards: Floats
+) -> GroupShare:
     """`probs` are what was seen or said, and nothing that was inferred. `towards` is for the label."""
-    model, answered = outlook.rule.model, bool(outlook.heard.asked[0, position])
-    question = model.questions[position]
-    own, because = probs[model.positions(question)], None
+    question = outlook.rule.model.questions[position]
+    positions = np.array(outlook.rule.model.positions(question))
+    own, pull, because = probs[positions], shares[positions].sum(), None
+    is_given = outlook.override[positions] >= 0
+    answered = bool(is_given.any() if question.exclusive else is_given.all())
+    in_part = np.flatnonzero(is_given & (not answered))
     present = [own.argmax()] if question.exclusive else np.flatnonzero(own >= 0.5).tolist()
     if question.exclusive and not answered:
-        support = np.sign(pull) * towards[model.positions(question)]
+        support = np.sign(pull) * towards[positions]
         # The likeliest value may be one that both classes have, or neither. Then another makes the pull.
         because = question.concepts[support.argmax()] if support[own.argmax()] < support.max() / 4 else None
     return GroupShare(
@@ -88,6 +94,8 @@ def _group_share(outlook: Outlook, position: int, pull: float, probs: Floats, to
         contribution=pull,
         present=[question.concepts[at] for at in present],
         answered=answered,
+        given={question.concepts[at]: bool(own[at] >= 0.5) for at in in_part},
+        given_contribution=shares[positions[in_part]].sum(),
         because=because,
     )
 

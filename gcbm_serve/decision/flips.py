@@ -25,8 +25,10 @@ def find_flips(outlook: Outlook, label: int, target: int) -> list[Flip] | None:
     while lead <= _CLEAR:
         if not len(answers.concept):
             return None
-        leads = _leads(outlook, *now.after(answers)[:2], target)
-        best, *rest = np.argsort(-leads, kind="stable")[:_SHORTLIST]
+        weighed, trusted, likely = now.after(answers)
+        leads = _leads(outlook, weighed, trusted, target)
+        # Of those that are enough, the likeliest to be true.
+        best, *rest = np.lexsort((-leads, -likely * (leads > _CLEAR)))[:_SHORTLIST]
         if leads[best] <= lead:
             return None
         chosen = Answers(*(np.append(old, new[best]) for old, new in zip(chosen, answers, strict=True)))
@@ -37,7 +39,7 @@ def find_flips(outlook: Outlook, label: int, target: int) -> list[Flip] | None:
 
 
 def _pruned(outlook: Outlook, chosen: Answers, target: int) -> Answers:
-    """A later answer may have made an earlier one needless. The first alone was the best of all."""
+    """A later answer may have made an earlier one needless. No single one was enough."""
     count = len(chosen.concept)
     for at in range(count - 1 if count > 2 else 0):
         fewer = chosen.take(np.arange(count) != at)

@@ -189,7 +189,7 @@ class Rule:
         wrong = heard.speaker.errors[:, :, None, :] * np.exp(0 - heard.gains)
         return np.take((heard.belief[..., None] * wrong).sum(1).sum(1), self.terms.question_of, axis=1)
 
-    def implied(self, heard: Hearing) -> Floats:
+    def implied(self, heard: Hearing) -> Array:
         """`[B, C]`, in logits: what the answers add by way of the edges, as far as they are believed."""
         if self.edges_to_class is None:
             return np.zeros_like(heard.logits)
@@ -222,11 +222,18 @@ class Rule:
         return shares + scores + np.where(chance > 0, softplus, 0)
 
     def image_pulls(self, probs: Array, explained: Array) -> Array:
-        """`[B, K]`, in logits, for the classes `explained` `[B, C]`. A group's values share its term."""
-        terms = self.terms
-        own = terms.log_fit(terms.reading(probs), (explained @ terms.table)[:, None, :]).sum(1)
-        shares = np.maximum(probs, terms.alone)
-        return self.model.temperature * shares * np.take(own, terms.variable_of, axis=1)
+        """`[B, K]`, in logits, for the classes `explained` `[B, C]`.
+
+        A group's term is shared by how typical each value is of the class, and how much more than usual it
+        was seen. So raising a value always moves its pull the way that it moves the class.
+        """
+        terms, table = self.terms, explained @ self.terms.table
+        reading = terms.reading(probs)
+        own = np.take(terms.log_fit(reading, table[:, None, :]).sum(1), terms.variable_of, axis=1)
+        parts = (table - terms.average) * (reading.present - 1)  # Their sum is exp(own) - 1.
+        is_small = np.abs(own) < 1e-3
+        scale = np.where(is_small, 1 - own / 2, own / np.where(is_small, 1, np.exp(own) - 1))
+        return self.model.temperature * np.where(terms.alone > 0, own, scale * parts)
 
     def pulls(self, plain: Outputs, override: Array, heard: Hearing, explained: Array) -> Array:
         """The same, in which an answered concept has its answer's pull alone, and none of the image's."""

@@ -1,14 +1,16 @@
 """Which question a person should check next. It reads no label."""
 
+from itertools import product
+
 import numpy as np
 from numpy.typing import NDArray
 
 from gcbm_serve.decision.outlook import Answers, Outlook
-from gcbm_serve.records.contract import log_softmax, rank_classes
+from gcbm_serve.records.contract import Floats, log_softmax, rank_classes
 from gcbm_serve.records.prediction import Suggestion
 
 _WORTHWHILE = 0.01  # In nats. A check that can't change the label may still settle its confidence.
-_RIVALS = 5
+_RIVALS, _FEW = 5, 6
 
 
 def suggest(outlook: Outlook) -> list[Suggestion]:
@@ -23,7 +25,9 @@ def suggest(outlook: Outlook) -> list[Suggestion]:
     return [
         Suggestion(
             name=model.questions[at].name,
-            concepts=list(model.questions[at].concepts),
+            concepts=[
+                name for name in model.questions[at].concepts if not np.isnan(changes[model.index[name]])
+            ],
             score=scores[at],
             worthwhile=bool(is_worthwhile[at]),
         )
@@ -60,16 +64,29 @@ def _open_answers(outlook: Outlook) -> Answers:
 
 
 def _turned_by_a_pattern(outlook: Outlook) -> NDArray[np.intp]:
-    """One check of a group that is not exclusive sets all its concepts. This tries what suits each rival."""
+    """One check of a group that is not exclusive sets all its concepts."""
     rule, answers, logits = outlook.rule, _open_answers(outlook), outlook.heard.logits
     answers = answers.take(rule.terms.alone[answers.concept] > 0)
-    question, decide = rule.terms.question_of[answers.concept], rule.model.decide
-    groups, (label,) = np.flatnonzero(np.bincount(question) > 2), decide(logits)
-    if not len(groups):
-        return groups
+    question, (label,) = rule.terms.question_of[answers.concept], rule.model.decide(logits)
     chances = answers.chances(rule)
     suits = chances[:, label] < chances[:, rank_classes(logits)[0, : 1 + _RIVALS]].T
-    patterns = (suits[:, None] & (question == groups[:, None])).reshape(-1, len(question))
-    patterns = patterns[patterns.any(1)]
-    turns = decide(outlook.after(answers, patterns.astype(np.float32)).logits) != label
-    return np.asarray(question[patterns[turns].argmax(1)])
+    patterns = []
+    for group in np.flatnonzero(np.bincount(question) > 2):
+        yes, no = np.split(np.flatnonzero(question == group), 2)
+        holds = _patterns(suits[:, yes], outlook.plain.concept_probs[0, answers.concept[yes]])
+        patterns.append(np.zeros((len(holds), len(question)), np.float32))
+        patterns[-1][:, yes], patterns[-1][:, no] = holds, ~holds
+    if not patterns:
+        return question[:0]
+    together = np.concatenate(patterns)
+    turns = rule.model.decide(outlook.after(answers, together).logits) != label
+    return np.asarray(question[together[turns].argmax(1)])
+
+
+def _patterns(suits: NDArray[np.bool_], probs: Floats) -> NDArray[np.bool_]:
+    """All, for a few concepts. For more, those on the way from what was seen to what `suits` a rival."""
+    if len(probs) <= _FEW:
+        return np.array([*product((False, True), repeat=len(probs))])
+    places = np.abs(suits - probs).argsort(1).argsort(1)
+    steps = np.linspace(1, len(probs), _FEW)[:, None, None]
+    return np.unique(np.where(places < steps, suits, probs >= 0.5).reshape(-1, len(probs)), axis=0)

@@ -62,11 +62,11 @@ class Terms:
             (1 - average) * ((1 - self.profiles) / (1 - average)) ** power,
         )
         """`[C, K]`: p(v | y), as it counts for the class."""
-        self._average = floats(average if is_score else (self.shares @ self.table).clip(1e-6, 1 - 1e-6))
+        self.average = floats(average if is_score else (self.shares @ self.table).clip(1e-6, 1 - 1e-6))
 
     def reading(self, probs: Array) -> Evidence:
         """image(v) = [p(v | image) / p(v)] ^ beta, scaled so that it is 1 on average."""
-        probs, average = self._unsure + (1 - 2 * self._unsure) * probs, self._average
+        probs, average = self._unsure + (1 - 2 * self._unsure) * probs, self.average
         present = np.exp(self._sharpness * np.log(probs / average))
         absent = np.exp(self._sharpness * np.log((1 - probs) / (1 - average))) * self.alone
         total = self.of_variable(present * average + absent * (1 - average))

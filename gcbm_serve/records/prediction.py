@@ -33,7 +33,7 @@ class Suggestion(Record):
     """A group, or a lone concept, that is worth checking."""
 
     name: str
-    concepts: list[str]
+    concepts: list[str] = Field(description="Those of its concepts that are still open.")
     score: float = Field(description="The expected change of the class distribution, in nats.")
     worthwhile: bool = Field(
         default=True, description="Whether its answer could change the label, or much else."
@@ -66,7 +66,11 @@ class GroupShare(Share):
     """A group, or a lone concept."""
 
     present: list[str] = Field(description="Those of its concepts that were seen, or said, to be present.")
-    answered: bool = Field(default=False, description="Whether the pull is a person's, and not the image's.")
+    answered: bool = Field(default=False, description="Whether all the pull is a person's.")
+    given: dict[str, bool] = Field(
+        default={}, description="If a person answered only some of its concepts, whether each is present."
+    )
+    given_contribution: float = Field(default=0.0, description="Their part of `contribution`.")
     because: str | None = Field(
         default=None, description="A less likely value that makes the pull, as the likeliest one doesn't."
     )
@@ -96,6 +100,9 @@ class Contrast(Record):
         default=0.0,
         description="What is left of the image's reading of the answered groups, as answers may be wrong.",
     )
+    leaning: float = Field(
+        default=0.0, description="What a target or a rare class adds to the margin as the label is chosen."
+    )
     concepts: list[Share] = Field(description="Every concept, the largest share first.", repr=False)
     groups: list[GroupShare] = Field(description="The same, one for each question.", repr=False)
     flips: list[Flip] = Field(description="The fewest answers found that give this class. Empty if none do.")
@@ -112,7 +119,7 @@ class ReviewerTrust(Record):
     checked: int = Field(
         description="Their earlier answers that a known class or another reader could check."
     )
-    doubted: int = Field(description="Those of them that seem wrong.")
+    doubted: int = Field(description="About how many of them were no better than guesses.")
     weakest: dict[str, float] = Field(description="Their reliability on questions where it is clearly lower.")
 
 

@@ -42,7 +42,7 @@ class TrackRecord(Record):
     """How far a person's answers are believed, and why. The default is a new reviewer's, who is careful."""
 
     checked: int = Field(0, description="Their answers that a known class or another reader could check.")
-    doubted: int = Field(0, description="Those of them that seem wrong.")
+    doubted: int = Field(0, description="About how many of them were no better than guesses.")
     shares: tuple[PositiveFloat, PositiveFloat, PositiveFloat, PositiveFloat] = Field(
         (MANNERS[0].share, MANNERS[1].share, MANNERS[2].share, MANNERS[3].share),
         description="How likely it is that they err on 0.2%, 10%, 25% and 60% of the questions.",

@@ -277,6 +277,7 @@ export class Session extends EventTarget {
     const isEdited = this.unsaved.some((each) => each.sheet === sheet);
     const reading = (isEdited && sheet.reading) || this.reading;
     const fields = { image_sha256: sheet.sha256, reviewer: reading.reviewer || null, blind: reading.blind };
+    if (sheet.reading && sheet.reading.reviewer !== reading.reviewer) review.trust = null; // It was another's word.
     const clashes = sheet.read(await this.#api.post("decisions", fields), reading);
     const scoredWith = review.first.replaced || reading.blind ? null : review.row?.overrides;
     if (scoredWith) sheet.offer(this.model.answers(JSON.parse(scoredWith)));

@@ -9,9 +9,10 @@ from gcbm_serve.errors import DataError, first_line
 from gcbm_serve.images.formats import image_files
 from gcbm_serve.system.storage import atomic_file, file_sha256, sha256_if_any
 from gcbm_serve.system.terminal import progress
+from gcbm_serve.tables.writing import path_from, write_table
 from service.feedback.case import Case
 from service.feedback.store import FeedbackStore
-from service.feedback.table import CorrectionsTable, path_from, write_table
+from service.feedback.table import CorrectionsTable
 
 
 class Extracted(NamedTuple):

@@ -1,17 +1,13 @@
 """Decisions as a training table: `path`, `label`, and a column for each concept or exclusive group."""
 
-import csv
-import io
-import os
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from pathlib import Path
 
 from gcbm_serve.errors import OutputError
 from gcbm_serve.records.concepts import ConceptSchema
-from gcbm_serve.system.storage import atomic_file
-from gcbm_serve.tables import guard_formula
 from gcbm_serve.tables.points import POINTS_COLUMN, points_cell
+from gcbm_serve.tables.writing import csv_line
 from service.feedback.correction import Said
 
 _KINDS = ("with a class", "of none of the classes", "with checked concepts but no class")
@@ -20,14 +16,6 @@ _KINDS = ("with a class", "of none of the classes", "with checked concepts but n
 def check_table_name(table: Path) -> None:
     if table.suffix.lower() != ".csv":
         raise OutputError(f"The corrections are written as CSV, so {table} must end in .csv.")
-
-
-def path_from(table: Path, file: Path) -> str:
-    """Relative, so that the table and its images can move together."""
-    try:
-        return Path(os.path.relpath(file.parent.resolve() / file.name, table.parent.resolve())).as_posix()
-    except ValueError:  # On another drive.
-        return file.absolute().as_posix()
 
 
 class CorrectionsTable:
@@ -83,27 +71,13 @@ class CorrectionsTable:
         return f"lists these {'decisions' if self._each_reviewer else 'images'}: {listed or 'none'}."
 
 
-def as_csv(lines: Sequence[str]) -> bytes:
-    """Without the byte order mark, Excel doesn't read the file as UTF-8."""
-    return "\r\n".join([*lines, ""]).encode("utf-8-sig")
-
-
-def write_table(file: Path, lines: Sequence[str]) -> None:
-    with atomic_file(file) as staged:
-        staged.write_bytes(as_csv(lines))
-
-
 def _line(cells: Iterable[str | float | None]) -> str:
-    texts, line = [*map(_text, cells)], io.StringIO()
-    # A spreadsheet may split at ; or a tab too, and run what follows.
-    may_split = any(mark in "".join(texts) for mark in ";\t")
-    csv.writer(line, quoting=csv.QUOTE_ALL if may_split else csv.QUOTE_MINIMAL).writerow(texts)
-    return line.getvalue().removesuffix("\r\n")
+    return csv_line(map(_text, cells))
 
 
 def _text(value: str | float | None) -> str:
     if value is None:
         return ""
     if isinstance(value, str):
-        return guard_formula(value)
+        return value
     return {0.0: "false", 1.0: "true"}.get(value, str(value))

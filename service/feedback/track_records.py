@@ -6,7 +6,7 @@ from contextlib import suppress
 import numpy as np
 
 from gcbm_serve.decision.rule import Rule
-from gcbm_serve.decision.track_records import Reading, corroboration, track_record
+from gcbm_serve.decision.track_records import SETTLED, Reading, Sitting, track_records
 from gcbm_serve.errors import ArtifactError, OverrideError
 from gcbm_serve.records.contract import Floats
 from gcbm_serve.records.overrides import parse_overrides
@@ -25,21 +25,21 @@ class TrackRecords:
     def __init__(self, store: FeedbackStore, rule: Rule) -> None:
         self._store, self._rule, self._lock = store, rule, threading.Lock()
         self._revision = 0
-        self._histories: dict[str, dict[str, Floats]] = {}
+        self._histories: dict[str, dict[str, Sitting]] = {}
         self._records: dict[str, TrackRecord] = {}
 
     def __call__(self, reviewer: str | None) -> TrackRecord:
         """The store's record or the model's, whichever rests on more answers."""
         name, known = reviewer_key(reviewer), self._rule.model.track_record(reviewer)
-        if name == ANYONE:
+        if name in (ANYONE, SETTLED):
             return known
         with self._lock:
             with suppress(ArtifactError):  # A prediction needs no store. The routes that do will say so.
                 self._catch_up()
-            if name not in self._histories:
+            if not self._histories.get(name):
                 return known
             if name not in self._records:
-                self._records[name] = track_record(self._rule, self._histories[name].values())
+                self._records[name] = track_records(self._rule, self._histories[name].values())[name]
             return max(known, self._records[name], key=lambda record: record.checked)
 
     def _catch_up(self) -> None:
@@ -59,9 +59,9 @@ class TrackRecords:
             return
         readings = [Reading(reviewer_key(one.reviewer), self._override(one)) for one in said]
         label = classes.index(said[0].label) if said[0].label in classes else None
-        for reading, ratios in zip(readings, corroboration(self._rule, readings, label), strict=True):
+        for reading in readings:
             history = self._histories.setdefault(reading.reviewer, {})
-            history[case.image_sha256] = ratios
+            history[case.image_sha256] = Sitting(readings, label)
             if len(history) > _RECENT_IMAGES:
                 del history[next(iter(history))]
 

@@ -30,8 +30,9 @@ from gcbm_serve.records.places import Point
 from gcbm_serve.records.prediction import Prediction
 from gcbm_serve.records.record import Record
 from gcbm_serve.records.trust import parse_trust
+from gcbm_serve.tables.writing import as_csv
 from service.feedback.correction import Decision, Said, as_columns, by_question
-from service.feedback.table import CorrectionsTable, as_csv
+from service.feedback.table import CorrectionsTable
 from service.http.bodies import Message
 from service.intake.refusals import Failure, Refusal
 from service.intake.settings import Limits, variable

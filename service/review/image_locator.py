@@ -15,7 +15,7 @@ from gcbm_serve.batch.store.results import FinishedJob
 from gcbm_serve.errors import ImageError
 from gcbm_serve.system.storage import file_sha256
 from gcbm_serve.tables import clean_path
-from service.feedback.table import path_from
+from gcbm_serve.tables.writing import path_from
 
 
 class ImageLocator:

@@ -16,10 +16,11 @@ from numpy.typing import NDArray
 from gcbm_serve.errors import GcbmError, OutputError
 from gcbm_serve.records.concepts import ConceptSchema
 from gcbm_serve.records.record import Record
+from gcbm_serve.tables.writing import write_table
 from service.feedback.case import Case
 from service.feedback.correction import Said
 from service.feedback.store import FeedbackStore
-from service.feedback.table import CorrectionsTable, write_table
+from service.feedback.table import CorrectionsTable
 from service.review.image_locator import ImageLocator
 from service.review.queue import Queue, QueuedRow
 

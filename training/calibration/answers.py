@@ -5,9 +5,8 @@ from pathlib import Path
 
 from gcbm_serve.bundle.manifest import ModelDescription
 from gcbm_serve.decision.rule import Rule
-from gcbm_serve.decision.track_records import SETTLED, Reading, corroboration, track_record
+from gcbm_serve.decision.track_records import Reading, Sitting, track_records
 from gcbm_serve.errors import DataError, did_you_mean, quoted
-from gcbm_serve.records.contract import Floats
 from gcbm_serve.records.overrides import parse_overrides
 from gcbm_serve.records.trust import ANYONE, TrackRecord, reviewer_key
 from gcbm_serve.system.terminal import notice
@@ -43,14 +42,13 @@ def with_answers(rule: Rule, source: Path) -> dict[str, TrackRecord]:
             f"Answers about {len(known)} images say little, so the reliabilities stay near a new reviewer's."
         )
 
-    histories: dict[str, list[Floats]] = {}
-    for readings, labels in known:
-        agreed = {model.classes.index(classes.require(label, "no class")) for label in labels}
-        ratios = corroboration(rule, readings, agreed.pop() if len(agreed) == 1 else None)
-        for reading, row in zip(readings, ratios, strict=True):
-            for name in {reading.reviewer, ANYONE} if reading.reviewer != SETTLED else ():
-                histories.setdefault(name, []).append(row)
-    return model.reviewers | {name: track_record(rule, rows) for name, rows in sorted(histories.items())}
+    def agreed(labels: set[str]) -> int | None:
+        found = {model.classes.index(classes.require(label, "no class")) for label in labels}
+        return found.pop() if len(found) == 1 else None
+
+    return model.reviewers | track_records(
+        rule, (Sitting(readings, agreed(labels)) for readings, labels in known)
+    )
 
 
 def reliabilities(model: ModelDescription) -> dict[str, float] | None:

@@ -19,7 +19,7 @@ from training.data import Dataset
 from training.metrics.reviewers import GATED_SHARE, SimulatedReviews
 from training.settings.run import GraphSettings
 
-_PENALTIES = (300, 30, 3, 0.3)  # The inverse variance of an edge, before any image is seen.
+_PENALTIES = (300.0, 30.0, 3.0, 0.3)  # The inverse variance of an edge, before any image is seen.
 _MOST_ROWS, _MOST_DRAWS, _ROUNDS = 6000, 4, 20
 _SURE_GAIN = 2  # In standard errors.
 

@@ -64,9 +64,10 @@ def without_stale_metrics(model: Model, before: Calibration) -> Model:
     if _leans_otherwise(after, before, classes):
         stale = {"class_accuracy", "balanced_accuracy", "calibration_error"}
     measured = {name: metrics for name, metrics in model if name in ("metrics", "validation_metrics")}
-    return model.model_copy(
-        update={name: metrics | dict.fromkeys(stale & metrics.keys()) for name, metrics in measured.items()}
-    )
+    changes = {name: metrics | dict.fromkeys(stale & metrics.keys()) for name, metrics in measured.items()}
+    if "class_accuracy" in stale and hasattr(model, "verdict"):
+        changes["verdict"] = ()
+    return model.model_copy(update=changes)
 
 
 def with_reviewers_of(earlier: ModelDescription, model: Model) -> Model:

@@ -141,7 +141,8 @@ def _fit(files: Sequence[Path], settings: Settings) -> Fit | None:
         notice(f"{shape}. The centre crop cuts off up to {loss}. --fit pad keeps the whole image.")
     elif longest > _NEAR_SQUARE:
         how = "padded to a square" if fit == "pad" else "squashed into a square"
-        notice(f"{shape}. Each is kept whole, {how} (--fit {fit}). --fit crop would cut off up to {loss}.")
+        advice = "" if settings.fit else f" (--fit {fit}). --fit crop would cut off up to {loss}"
+        notice(f"{shape}. Each is kept whole, {how}{advice}.")
     elif fit in ("pad", "squash"):
         notice(f"Images are near square. Each is kept whole (--fit {fit}).")
     elif fit is None and not is_cropped:

@@ -1,8 +1,7 @@
 """The model card, which goes with a run into its bundles."""
 
-import re
-
 from gcbm_serve.bundle.artifacts import CARD_FILE
+from gcbm_serve.bundle.card import RESULTS, as_text, markdown_table, results
 from training.runs.run import Run, RunIndex
 
 _SPLITS = "{train:,} to train, {val:,} to select the epoch and calibrate, {test:,} to test"
@@ -31,10 +30,9 @@ def model_card(index: RunIndex) -> str:
         "Images": _SPLITS.format(**index.split_sizes),
         "Seed": str(index.settings.seed),
     }
-    metrics = {f"`{name}`": f"{value:.4f}" for name, value in index.metrics.items() if value is not None}
     sections = {
-        "Model": _table(("Part", "Is"), facts),
-        "Results on the test split": _table(("Metric", "Value"), metrics) if metrics else None,
+        "Model": markdown_table(("Part", "Is"), facts),
+        RESULTS: results(index) if index.metrics else None,
         "Data": card.credit,
         "Terms": card.terms,
         "Limits": "\n".join(f"- {limit}" for limit in (*card.limits, _GENERAL_LIMIT)),
@@ -44,11 +42,5 @@ def model_card(index: RunIndex) -> str:
     return "\n\n".join(part.strip() for part in parts if part) + "\n"
 
 
-def _table(header: tuple[str, str], rows: dict[str, str]) -> str:
-    return "\n".join(f"| {left} | {right} |" for left, right in [header, ("---", "---"), *rows.items()])
-
-
 def _some(names: tuple[str, ...], most: int = 6) -> str:
-    """Names from the user's data, escaped so that Markdown shows them as they are."""
-    shown = [re.sub(r"([\\`*_\[\]<>|&~])", r"\\\1", " ".join(name.split())) for name in names[:most]]
-    return ", ".join(shown) + (", ..." if len(names) > most else "")
+    return ", ".join(map(as_text, names[:most])) + (", ..." if len(names) > most else "")

@@ -81,9 +81,12 @@ class Corrections:
         self, item: Item, overrides: str | None, decision: str | None, reviewer: str | None
     ) -> Item:
         if overrides:
-            item = item._replace(
-                overrides=_json(overlaid(item.overrides, overrides, self._model)), reviewer=reviewer
-            )
+            both = _json(overlaid(item.overrides, overrides, self._model))
+            if item.overrides and both != _json(overlaid(None, overrides, self._model)):
+                reviewer = min(
+                    reviewer, item.reviewer, key=lambda one: self._model.track_record(one).reliability
+                )
+            item = item._replace(overrides=both, reviewer=reviewer)
         return item if decision is None else item._replace(decision=decision)
 
     def _fits(self, items: Iterable[Item], root: FsPath) -> Iterator[tuple[int, int, str, int, str | None]]:

@@ -42,7 +42,7 @@ class Item(NamedTuple):
     """A box, or a mask's file as `location` names one."""
     roi_stamp: str | None = None
     reviewer: str | None = None
-    """Who gave the overrides. If several did, the last."""
+    """Who gave the overrides. If several did, the least reliable."""
 
     def identity(self) -> Sequence[object]:
         """What the digest of an input takes. From `decision` on, a field counts only with a region."""

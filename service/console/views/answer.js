@@ -93,11 +93,11 @@ function showDoubt(model, { trust }, answer) {
 /** How far the checks are believed, and why. */
 function trusted(model, { trust, reviewer }) {
   const weighed = `These checks are weighed as ${percent(trust)} reliable.`;
-  if (!reviewer?.checked) return `${weighed} ${reviewer ? "You are new, and so taken as careful." : ""}`;
+  if (!reviewer?.checked) return `${weighed} ${reviewer ? `As a new reviewer, you start from ${percent(reviewer.reliability)}.` : ""}`;
   const { reliability, checked, doubted, weakest } = reviewer;
-  const record = `${doubted} of your ${count(checked, "check")} that could be confirmed ${doubted === 1 ? "seems" : "seem"} wrong`;
+  const record = `of your ${count(checked, "check")} that could be confirmed, ${doubted ? `about ${doubted}` : "hardly any"} seemed no better than guesses`;
   const less = Object.entries(weakest).map(([name, share]) => `${model.title(name)} (${percent(share)})`);
-  return `${weighed} You start from ${percent(reliability)}, as ${record}.${less.length ? ` It is less for ${listOf(less)}.` : ""}`;
+  return `${weighed} You start from ${percent(reliability)}: ${record}.${less.length ? ` It is less for ${listOf(less)}.` : ""}`;
 }
 
 function earlier(model, { label, confidence }, answer) {

@@ -25,15 +25,15 @@ export function reasonsView(session, reveal) {
 
   function contrasted(model, { label, contrast }) {
     const classes = [label, contrast.class].map((name) => model.classTitle(name));
-    const lines = contrast.groups.map(({ name, present, answered, because, contribution }) => {
-      const more = answered ? " (checked)" : because ? `, or perhaps ${model.concepts.get(because).caption}` : "";
-      const { concepts } = model.questions.find((question) => question.name === name);
-      return line(classes, model.finding(name, present) + more, contribution, concepts);
+    const lines = contrast.groups.flatMap((group) => {
+      const { concepts } = model.questions.find((question) => question.name === group.name);
+      return findings(model, group).map((each) => line(classes, ...each, concepts));
     });
     const besides = [
       ["What the checks imply of the rest", contrast.implied],
       ["The image, in case a check is wrong", contrast.unreplaced],
       ["How common each class is", contrast.prior],
+      ["The leaning, so as to miss less", contrast.leaning],
     ].filter(([, contribution]) => Math.abs(contribution) >= STRENGTHS[1][0]);
     besides.push(["The image, outside the concepts", contrast.remainder]);
     return {
@@ -43,6 +43,21 @@ export function reasonsView(session, reveal) {
       besides: besides.map((each) => line(classes, ...each)),
       flips: turn(model, classes[1], contrast),
     };
+  }
+
+  /** One text with its pull, or two if a part of the group is checked. */
+  function findings(model, { name, present, answered, given, given_contribution, because, contribution }) {
+    const caption = (concept) => model.concepts.get(concept).caption;
+    const said = Object.entries(given).map(([concept, holds]) => `${caption(concept)} ${holds ? "yes" : "no"}`);
+    if (said.length === 0) {
+      const more = answered ? " (checked)" : because ? `, or perhaps ${caption(because)}` : "";
+      return [[model.finding(name, present) + more, contribution]];
+    }
+    const seen = present.filter((concept) => !Object.hasOwn(given, concept)).map(caption);
+    return [
+      [`${model.title(name)}: ${said.join(", ")} (checked)`, given_contribution],
+      [`${model.title(name)}: ${seen.join(", ") || "no other"}`, contribution - given_contribution],
+    ];
   }
 
   function turn(model, other, { flips, only_if_trusted }) {

@@ -2,13 +2,23 @@
 
 import json
 import shutil
+from itertools import product
 
 import numpy as np
 import pytest
 
 import gcbm_serve
 from gcbm_serve import Predictor
+from gcbm_serve.decision import contrast as contrasting
+from gcbm_serve.decision.outlook import Outlook
+from gcbm_serve.decision.suggestions import suggest
+from gcbm_serve.records.concepts import ConceptSchema
+from gcbm_serve.records.contract import Outputs
+from gcbm_serve.records.packed import Packed
+from gcbm_serve.records.trust import NEWCOMER, trust_input
+from gcbm_serve.records.weighing import Weighing
 from tests.gcbm_serve.decision import properties
+from tests.gcbm_serve.decision.by_hand import rule_on
 from training.demo.signs import SIGNS
 from training.runs.run import open_run
 
@@ -84,6 +94,29 @@ def test_training_for_the_rule_leaves_less_outside_the_concepts(
         return sum(abs(one.remainder) for one in contrasts) / sum(one.margin for one in contrasts)
 
     assert outside(predictor) < outside(plain)
+
+
+@pytest.mark.parametrize("trust", [1, 0.8, "auto"])
+def test_a_group_whose_values_can_hold_together(trust):
+    """Any pattern that could change the class makes it worth checking, and an answered part shows so."""
+    rng, schema = np.random.default_rng(0), ConceptSchema.from_names([f"margin::{n}" for n in "abcde"])
+    weighing = Weighing(profiles=Packed.of(rng.normal(0, 1.5, (2, 5))), weights=Packed.of([0.7]))
+    rule, patterns = (
+        rule_on(lambda _: None, schema, ("x", "y"), weighing),
+        np.float32([*product((0, 1), repeat=5)]),
+    )
+    speaker, turned = rule.speaker(trust_input(trust), NEWCOMER), 0
+    for lead in np.linspace(1, 7, 40):
+        probs = rng.random((1, 5), np.float32)
+        plain = Outputs(np.float32([[lead, 0]]), probs, probs)
+        could = rule.apply(plain.take([0] * 32), patterns, trust).labels.any()
+        assert suggest(Outlook(rule, plain, np.full(5, -1, np.float32), speaker))[0].worthwhile >= could
+        turned += could
+    assert 0 < turned < 40
+    outlook = Outlook(rule, plain, np.float32([1, 0, -1, -1, -1]), speaker)
+    (line,) = contrasting.contrast(outlook, True).groups
+    assert (line.answered, line.given) == (False, {"margin::a": True, "margin::b": False})
+    assert suggest(outlook)[0].concepts == ["margin::c", "margin::d", "margin::e"]
 
 
 def test_the_command_and_mistakes(gcbm, tiny_bundle, predictor, sign_images):

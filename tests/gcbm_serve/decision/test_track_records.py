@@ -66,6 +66,15 @@ def test_agreement_with_others_tells_without_any_class(tiny_bundle, signs, tmp_p
         )
 
 
+def test_of_two_who_disagree_the_class_says_who_is_to_blame(tiny_bundle, signs, tmp_path):
+    answers = answers_of(signs, tmp_path / "answers.csv", {"sound": (), "hasty": GROUPS})
+    found = gcbm_serve.calibrate(shutil.copytree(tiny_bundle, tmp_path / "bundle"), answers=answers)[
+        "reviewers"
+    ]
+    assert found["hasty"]["reliability"] < 0.6 < 0.95 < found["sound"]["reliability"]
+    assert found["hasty"]["doubted"] > found["hasty"]["checked"] / 2
+
+
 def test_answers_without_names_teach_which_questions_are_hard(tiny_bundle, signs, tmp_path):
     answers = answers_of(signs, tmp_path / "answers.csv", {"": ("colour",)}, ("label", *GROUPS))
     found = gcbm_serve.calibrate(shutil.copytree(tiny_bundle, tmp_path / "bundle"), answers=answers)
@@ -79,7 +88,7 @@ def test_the_command_and_a_job_weigh_by_the_name(taught, sign_images, gcbm, tmp_
     assert expected[0] != pytest.approx(expected[1], abs=1e-3)
     command = "predict", taught, images[0], "--set", "shape=octagon", "--reviewer", "hasty"
     assert json.loads(gcbm(*command, "--json").out)["confidence"] == pytest.approx(expected[1])
-    assert "checked answers seem wrong" in gcbm(*command).out
+    assert "checked answers seem to be guesses" in gcbm(*command).out
     (tmp_path / "fixes.csv").write_text("path,shape,reviewer\n0.jpg,octagon,Sound\n1.jpg,octagon,hasty\n")
     gcbm_serve.score(taught, tmp_path / "*.jpg", tmp_path / "scores", overrides=tmp_path / "fixes.csv")
     assert column(rows_of(tmp_path / "scores"), "confidence") == pytest.approx(expected, abs=1e-4)
@@ -88,3 +97,13 @@ def test_the_command_and_a_job_weigh_by_the_name(taught, sign_images, gcbm, tmp_
 def test_a_name_must_be_text(predictor, sign_images):
     with pytest.raises(SettingsError, match="reviewer"):
         predictor.predict(sign_images[0], reviewer=7)
+
+
+def test_a_later_reviewer_lends_no_trust_to_an_earlier_one(taught, sign_images, tmp_path):
+    image, source = shutil.copy(sign_images[0], tmp_path / "0.jpg"), tmp_path / "0.jpg"
+    for name, said in {"hasty": "shape\n0.jpg,hasty,octagon", "sound": "colour\n0.jpg,sound,red"}.items():
+        (tmp_path / "fixes.csv").write_text(f"path,reviewer,{said}\n")
+        gcbm_serve.score(taught, source, tmp_path / name, overrides=tmp_path / "fixes.csv", keep_state=True)
+        source = tmp_path / name
+    expected = Predictor.load(taught).predict(image, {"shape": "octagon", "colour": "red"}, reviewer="hasty")
+    assert column(rows_of(source), "confidence") == pytest.approx([expected.confidence], abs=1e-4)

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageOps
 
 from gcbm_serve.errors import DataError
 from tests.training.data.tables import READY, load, with_column
@@ -106,3 +106,51 @@ def test_masks_among_the_images_are_left_out(name, words, tmp_path):
         Image.fromarray(np.random.default_rng(n).integers(0, 256, (8, 8), np.uint8)).save(images[-1])
         Image.fromarray(np.eye(8, k=n - 5, dtype=bool)).convert("L").save(folder.parent / name.format(n))
     assert sorted(load(tmp_path / "data", concepts=words).files()) == sorted(images)
+
+
+def pictures(count, seed=0):
+    rng = np.random.default_rng(seed)
+    return [
+        Image.fromarray(one).resize((96, 96), 3)
+        for one in rng.integers(200, size=(count, 5, 5, 3), dtype="u1")
+    ]
+
+
+NEAR_COPIES = {
+    "smaller": lambda image: image.reduce(2),
+    "mirrored": ImageOps.mirror,
+    "turned": lambda image: image.rotate(90),
+    "brighter": lambda image: image.point(lambda level: 1.2 * level + 10),
+    "trimmed": lambda image: image.crop((2, 0, 96, 95)),
+}
+
+
+@pytest.mark.parametrize("change", NEAR_COPIES)
+def test_near_copies_stay_together_and_nothing_else_does(change, write, tmp_path):
+    lines = ["path,label,striped"]
+    for number, image in enumerate(pictures(40)):
+        for name, version in (("a", image), ("b", NEAR_COPIES[change](image))):
+            version.save(tmp_path / f"{name}{number}.jpg")
+            lines.append(f"{name}{number}.jpg,{'xy'[number % 2]},{number % 3 % 2}")
+    dataset = load(write("t.csv", *lines))
+    assert_together(dataset, lambda path: path[1:])
+    assert len(set(dataset.groups)) == 40
+
+
+def test_a_near_copy_of_a_training_image_leaves_the_test_split(write, tmp_path):
+    lines, images = ["path,label,striped,split"], pictures(30)
+    for number, image in enumerate([*images, ImageOps.mirror(images[0])]):
+        image.save(tmp_path / f"{number}.jpg")
+        lines.append(f"{number}.jpg,{'xy'[number % 2]},{number % 3 % 2},{'train' if number < 20 else 'test'}")
+    assert sorted(load(write("t.csv", *lines)).paths) == sorted(f"{number}.jpg" for number in range(30))
+
+
+@pytest.mark.parametrize("looks", [1, 10])
+def test_images_that_all_look_alike_are_no_copies(looks, write, tmp_path):
+    """As on a production line, with one look for all or one for each class."""
+    lines, rng, bases = ["path,label,striped"], np.random.default_rng(0), pictures(looks)
+    for number in range(60):
+        noisy = np.asarray(bases[number % looks]) + rng.integers(30, size=(96, 96, 3), dtype="u1")
+        Image.fromarray(noisy).save(tmp_path / f"{number}.png")
+        lines.append(f"{number}.png,c{number % 10},{number % 3 % 2}")
+    assert load(write("t.csv", *lines)).groups is None

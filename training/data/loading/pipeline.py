@@ -1,5 +1,6 @@
 """From a path to a dataset: read, check, split, report."""
 
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -27,6 +28,7 @@ from training.data.records.dataset import AddedLabel, Dataset
 from training.data.records.findings import Findings, show, stop_at_problems
 from training.data.records.listing import LEFT_OUT, Listing, Request, rows_by
 from training.data.splitting.duplicates import identical_files, original_of
+from training.data.splitting.likeness import LEAST_SIDE, near_copies
 from training.data.splitting.previous_run import PreviousRun
 from training.data.splitting.splits import assign_splits, units
 from training.settings.data import DataSettings
@@ -150,6 +152,7 @@ def _with_splits(
     paths = listing.paths
     same_pixels = rows_by(seen[path].digest if path in seen else "" for path in paths)
     ties = identical_files(listing.root, paths) + same_pixels + rows_by(map(original_of, paths))
+    ties += _alike(listing, seen)
     copies = [rows for rows in units(len(paths), (rows for rows in ties if rows[1:])) if rows[1:]]
     listing = without_leaks(listing, copies, request.findings)
     clusters = rows_by(entry.cluster for entry in listing.entries)
@@ -164,6 +167,19 @@ def _with_splits(
         for row, (entry, split) in enumerate(zip(listing.entries, splits, strict=True))
     ]
     return replace(listing, entries=entries)
+
+
+def _alike(listing: Listing, seen: Mapping[str, Seen]) -> list[list[int]]:
+    """The sets of near copies within a class. Where most of a class is one such set, that is how it looks."""
+    detailed = {path for path, one in seen.items() if min(one.size) >= LEAST_SIDE}
+    first_row = {entry.path: row for row, entry in enumerate(listing.entries) if entry.path in detailed}
+    rows, labels = [*first_row.values()], [entry.label for entry in listing.entries]
+    pairs = ([rows[at] for at in pair] for pair in near_copies([seen[path].thumbnail for path in first_row]))
+    sets, sizes = (
+        units(len(labels), (pair for pair in pairs if labels[pair[0]] == labels[pair[1]])),
+        Counter(labels),
+    )
+    return [alike for alike in sets if 1 < len(alike) <= sizes[labels[alike[0]]] / 2]
 
 
 def _with_corrections(

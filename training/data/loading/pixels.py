@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from PIL import Image
 
 from gcbm_serve.errors import ImageError
 from gcbm_serve.images.decoding import decode_before_window
@@ -18,6 +19,7 @@ from gcbm_serve.system.processes import usable_cores
 from gcbm_serve.system.terminal import progress
 from training.data.records.findings import some
 from training.data.records.listing import Entry, Listing, Request
+from training.data.splitting.likeness import Thumbnail, narrowed, thumbnail
 
 _CHUNK = 16
 _MOST_THREADS = 8  # Each may hold an image of 100 megapixels.
@@ -32,6 +34,7 @@ class Seen(NamedTuple):
     """Upright."""
     digest: bytes
     """Of its pixels, whatever the file's format."""
+    thumbnail: Thumbnail
     colour: NDArray[Any] | None = None
     """`[2, 3]`: its lowest and highest levels, if it is nearly one colour."""
     is_hidden_by_white: bool = False
@@ -72,11 +75,12 @@ def read_images(listing: Listing, request: Request) -> dict[str, Seen]:
 
 
 def _of_picture(picture: Picture) -> Seen:
-    digest = hashlib.sha256(repr(picture.size).encode())
+    digest, strips = hashlib.sha256(repr(picture.size).encode()), []
     for _, band in picture.bands((0, 0, *picture.size)):
         digest.update(band.tobytes())
+        strips.append(narrowed(band))
     colour = picture.one_colour(max(1, min(picture.size) // _MODEL_SIDE))
-    return Seen(picture.size, digest.digest(), colour, picture.ground != "white")
+    return Seen(picture.size, digest.digest(), thumbnail(strips), colour, picture.ground != "white")
 
 
 def _of_samples(samples: Samples) -> Seen:
@@ -89,7 +93,12 @@ def _of_samples(samples: Samples) -> Seen:
     is_varied = np.any(np.fmin.reduce(values, (0, 1)) < np.fmax.reduce(values, (0, 1)))
     colour = None if is_varied or samples.alpha is not None else np.resize(samples.scaled()[0, 0], (2, 3))
     size = values.shape[1], values.shape[0]
-    return Seen(size, digest.digest(), colour, kind=samples.kind, out_of_span=samples.why_out_of_span())
+    finite = samples.examined()
+    own = (finite.min().item(), finite.max().item()) if finite.size and np.ptp(finite) else None
+    small = thumbnail([narrowed(Image.fromarray(samples.scaled(own)).convert("RGB"))])
+    return Seen(
+        size, digest.digest(), small, colour, kind=samples.kind, out_of_span=samples.why_out_of_span()
+    )
 
 
 def _without_window(found: Mapping[str, Seen | str]) -> dict[str, str]:

@@ -28,5 +28,5 @@ def chosen_classes(labels: Iterable[str], request: Request) -> dict[str, str]:
     # Other data for the same model may already use the new names.
     names = {label: label for label in present if Names(request.classes).find(label)} | names
     if dropped := [label for label in present if label not in names]:
-        request.note(f"Left out, as --classes doesn't name them: {some_quoted(dropped)}")
+        request.note(f"Left out, as they are not among the chosen classes: {some_quoted(dropped)}")
     return names

@@ -18,6 +18,7 @@ from gcbm_serve.system.storage import write_text
 from training.metrics.interventions import DRAWS
 from training.reports.evaluation import figures
 from training.reports.evaluation.gallery import gallery
+from training.reports.evaluation.named_images import pictured, suspects_of, write_predictions, write_suspects
 from training.reports.evaluation.sections import SECTIONS
 from training.reports.evaluation.subject import Subject, cross_validated, tested
 from training.runs.opened import open_model
@@ -49,6 +50,8 @@ def evaluate(options: EvaluateOptions) -> dict[str, Any]:
         folder = Path(options.out)
         write_text(folder / "metrics.json", json.dumps(content, indent=1, allow_nan=False) + "\n")
         write_text(folder / "report.html", _report(folded or subject, shown, metrics))
+        write_predictions(folded or subject, folder / "predictions.csv")
+        write_suspects(folded or subject, folder / "suspects.csv")
         if subject.model.edges:
             figures.write_graphml(subject.model, folder / "graph.graphml")
     return content
@@ -67,6 +70,7 @@ def _report(subject: Subject, metrics: dict[str, Any], whole: dict[str, Any]) ->
     environment.globals.update(
         sections=SECTIONS, figures=figures, gallery=gallery, draws=DRAWS, edge_weights=edge_weights
     )
+    environment.globals.update(suspects_of=suspects_of, pictured=pictured)
     with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
         return environment.get_template("report.html").render(

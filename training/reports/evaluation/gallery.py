@@ -10,14 +10,13 @@ from PIL import Image
 
 from gcbm_serve.errors import ImageError
 from gcbm_serve.images.overlay import spotlight
-from gcbm_serve.images.regions import Box
+from gcbm_serve.images.regions import WHOLE
 from gcbm_serve.inference.locating import peaks
 from gcbm_serve.system.terminal import notice, tracked
 from training.reports.evaluation.subject import Subject
 
 _EACH = 2
-_SIDE = 132
-_WHOLE = Box(0, 0, 1, 1)
+SIDE = 132
 
 
 class Thumbnail(NamedTuple):
@@ -39,16 +38,19 @@ def gallery(subject: Subject) -> dict[str, list[Thumbnail]]:
     try:
         maps = dict(zip(rows, subject.maps(rows), strict=True))
         for kind, k, row in tracked("Drawing maps", chosen):
-            own, file = maps[row][k], io.BytesIO()
-            image = Image.fromarray(model.preprocessing(files[row]))
-            spotlight(image, own, _WHOLE, peaks(own[None], _WHOLE)[0], _SIDE).save(file, "JPEG", quality=80)
+            own, image = maps[row][k], Image.fromarray(model.preprocessing(files[row]))
+            url = as_url(spotlight(image, own, WHOLE, peaks(own[None], WHOLE)[0], SIDE))
             truth = None if np.isnan(label := dataset.concepts[row, k]) else float(label)
-            url = f"data:image/jpeg;base64,{base64.b64encode(file.getvalue()).decode()}"
             examples[model.concepts[k]].append(Thumbnail(kind, dataset.paths[row], probs[row, k], truth, url))
     except ImageError as error:
         notice(f"The report has no maps. {error}")
         return {}
     return examples
+
+
+def as_url(image: Image.Image) -> str:
+    image.save(file := io.BytesIO(), "JPEG", quality=80)
+    return f"data:image/jpeg;base64,{base64.b64encode(file.getvalue()).decode()}"
 
 
 def _chosen(subject: Subject) -> Iterator[tuple[str, int, int]]:

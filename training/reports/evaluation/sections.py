@@ -118,6 +118,7 @@ SECTIONS: dict[str, Callable[[Subject], Values]] = {
     "corrections": _corrections,
     "leakage": lambda subject: {"leakage": measure_leakage(subject.answers.concept_probs, subject.dataset)},
     "calibration": _calibration,
+    "suspects": lambda subject: {},
     "concepts": lambda subject: {
         "attribute_macro_f1": attribute_f1(subject.answers.concept_probs, subject.dataset)
     },
