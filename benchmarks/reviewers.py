@@ -16,6 +16,7 @@ from benchmarks.checks import Check, conclude
 from gcbm_serve.decision.outlook import Outlook
 from gcbm_serve.decision.suggestions import suggest
 from gcbm_serve.decision.track_records import Reading, Sitting, track_records
+from gcbm_serve.options.training import DemoOptions
 from gcbm_serve.records.contract import Array, Floats
 from gcbm_serve.records.overrides import LEAVE_ALONE
 from gcbm_serve.records.trust import AUTO, NEWCOMER, TrackRecord, trust_input
@@ -160,8 +161,9 @@ def demo(_real_data: Path) -> Iterator[Check]:
     """Each seed draws other signs, and trains on them as `gcbm demo` does."""
     for seed in range(_DEMO_SEEDS):
         with TemporaryDirectory() as folder:
+            options = {"encoder": DemoOptions().encoder, "seed": seed}
             table = draw_dataset(Path(folder), PER_CLASS, seed)
-            trial = Trial(open_model(train_on_signs(table, Path(folder, "run"), seed=seed)), table)
+            trial = Trial(open_model(train_on_signs(table, Path(folder, "run"), **options)), table)
             subject = f"demo, seed {seed}, at {trial.uncorrected:.1f}: mended by a whole description"
             yield Check(subject, trial.mended_by_all(), "=", len(trial.mistakes))
 

@@ -38,9 +38,7 @@ def with_answers(rule: Rule, source: Path) -> dict[str, TrackRecord]:
             raise DataError(f"{source}: {cause}")
         notice(f"{source}: left out {len(said) - len(known):,} of {len(said):,} images. For one, {cause}")
     if len(known) < _FEW:
-        notice(
-            f"Answers about {len(known)} images say little, so the reliabilities stay near a new reviewer's."
-        )
+        notice(f"Answers about {len(known)} images say little, so the reliabilities are rough.")
 
     def agreed(labels: set[str]) -> int | None:
         found = {model.classes.index(classes.require(label, "no class")) for label in labels}

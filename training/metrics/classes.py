@@ -6,8 +6,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy.special import expit, logit
-from scipy.stats import binomtest
+from scipy.stats import rankdata
 from sklearn.metrics import roc_auc_score
+
+_Z = 1.959964
 
 Labels = NDArray[np.integer[Any]]
 Bools = NDArray[np.bool_]
@@ -26,23 +28,25 @@ def balanced_accuracy(decided: Labels, truth: Labels) -> float:
     return float(np.average(decided == truth, weights=1 / np.bincount(truth)[truth]))
 
 
-def class_figures(decided: Labels, probs: Probs, truth: Labels, classes: Sequence[str]) -> dict[str, Any]:
-    """`probs` is `[N, C]`."""
+def class_figures(
+    decided: Labels, probs: Probs, truth: Labels, classes: Sequence[str], units: Labels
+) -> dict[str, Any]:
+    """`probs` is `[N, C]`. The images of one of the `units`, such as a patient, are not independent."""
     per_class: list[dict[str, Any]] = []
     for at, name in enumerate(classes):
         own, named = truth == at, decided == at
         figures = {
-            "sensitivity": share(named[own]),
-            "specificity": share(~named[~own]),
-            "precision": share(own[named]),
-            "auc": auc(probs[:, at], own),
+            "sensitivity": share(named[own], units[own]),
+            "specificity": share(~named[~own], units[~own]),
+            "precision": share(own[named], units[named]),
+            "auc": auc(probs[:, at], own, units),
         }
         per_class.append(
             {"name": name, "images": int(own.sum())}
             | {key: value for key, (value, _) in figures.items()}
             | {f"{key}_interval": interval for key, (_, interval) in figures.items()}
         )
-    accuracy, interval = share(decided == truth)
+    accuracy, interval = share(decided == truth, units)
     return {
         "images": len(truth),
         "class_accuracy": accuracy,
@@ -53,22 +57,36 @@ def class_figures(decided: Labels, probs: Probs, truth: Labels, classes: Sequenc
     }
 
 
-def share(holds: Bools) -> Estimate:
+def share(holds: Bools, units: Labels) -> Estimate:
     """With Wilson's interval."""
     if not len(holds):
         return None, None
-    low, high = binomtest(int(holds.sum()), len(holds)).proportion_ci(method="wilson")
-    return float(holds.mean()), [float(low), float(high)]
+    found, pull = float(holds.mean()), _Z**2 / worth(holds, units)
+    reach = np.sqrt(pull * found * (1 - found) + pull**2 / 4)
+    low, high = (found + pull / 2 + np.array([-reach, reach])) / (1 + pull)
+    return found, [max(0.0, min(float(low), found)), min(1.0, max(float(high), found))]
 
 
-def auc(scores: Probs, positive: Bools) -> Estimate:
+def worth(values: NDArray[Any], units: Labels) -> float:
+    """As many independent images would give a mean that is as sure. It is at least the number of units."""
+    deviations, (names, unit_of) = (
+        values - values.mean(),
+        np.unique(units, return_inverse=True),
+    )
+    together = np.square(np.bincount(unit_of, deviations)).sum()
+    found = len(units) * np.square(deviations).sum() / together if together > 1e-12 else 0
+    return float(np.clip(found, len(names), len(units)))
+
+
+def auc(scores: Probs, positive: Bools, units: Labels) -> Estimate:
     """With Hanley and McNeil's standard error, on the logit scale so that the interval stays within 0..1."""
-    n, m = int(positive.sum()), int((~positive).sum())
-    if not n or not m:
+    if positive.all() or not positive.any():
         return None, None
+    ranks = rankdata(scores)
+    n, m = (worth(ranks[side], units[side]) for side in (positive, ~positive))
     area = float(roc_auc_score(positive, scores))
     margin = 0.5 / (min(n, m) + 1) if area in (0, 1) else 0  # The logit of either is infinite.
     a = np.clip(area, margin, 1 - margin)
     spread = a * (1 - a) + (n - 1) * (a / (2 - a) - a**2) + (m - 1) * (2 * a**2 / (1 + a) - a**2)
-    low, high = expit(logit(a) + np.array([-1.96, 1.96]) * np.sqrt(spread / (n * m)) / (a * (1 - a)))
+    low, high = expit(logit(a) + np.array([-_Z, _Z]) * np.sqrt(spread / (n * m)) / (a * (1 - a)))
     return area, [min(float(low), area), max(float(high), area)]

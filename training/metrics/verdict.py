@@ -25,7 +25,9 @@ def verdict(
     kind: str,
 ) -> tuple[str, str, str]:
     """`kind` says what the images are, such as "test"."""
-    figures = class_figures(assessment.labels, assessment.class_probs, dataset.labels, dataset.classes)
+    figures = class_figures(
+        assessment.labels, assessment.class_probs, dataset.labels, dataset.classes, dataset.units()
+    )
     low, high = figures["class_accuracy_interval"]
     good = (
         f"It is right on {figures['class_accuracy']:.1%} of {len(dataset):,} {kind} images, and on "

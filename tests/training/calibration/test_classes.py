@@ -6,7 +6,7 @@ from sklearn.metrics import roc_auc_score
 from gcbm_serve import DataError
 from gcbm_serve.records.calibration import decide, in_bands
 from training.calibration.classes import fit_bands, fit_rule
-from training.metrics.classes import auc, class_figures
+from training.metrics.classes import auc, class_figures, share
 
 NAMES = ("common", "other", "rare")
 
@@ -54,7 +54,7 @@ def test_a_class_that_hides_among_sure_answers_is_named():
 
 def test_the_figures_of_each_class():
     truth, decided = np.array([0, 0, 0, 0, 1, 1]), np.array([0, 0, 0, 1, 1, 0])
-    figures = class_figures(decided, np.eye(3)[decided], truth, NAMES)
+    figures = class_figures(decided, np.eye(3)[decided], truth, NAMES, np.arange(len(truth)))
     keys = ("images", "sensitivity", "specificity", "precision", "auc")
     assert [[one[key] for key in keys] for one in figures["per_class"]] == [
         [4, 0.75, 0.5, 0.75, 0.625],
@@ -67,6 +67,16 @@ def test_the_figures_of_each_class():
 def test_the_interval_of_an_auc_holds_the_truth_19_times_in_20():
     logits, labels = answers(100_000, 1000, apart=1)
     true = roc_auc_score(labels == 2, logits[:, 2])
-    assert auc(logits[:, 2], labels == 2)[0] == pytest.approx(true)
+    assert auc(logits[:, 2], labels == 2, np.arange(len(labels)))[0] == pytest.approx(true)
     intervals = [auc(a[:, 2], b == 2)[1] for a, b in (answers(100, seed, apart=1) for seed in range(300))]
     assert 0.93 <= np.mean([low <= true <= high for low, high in intervals]) <= 0.99
+
+
+@pytest.mark.parametrize("alike", [0, 0.7, 1])
+def test_an_interval_holds_however_alike_a_patients_images_are(alike):
+    rng, units, held = np.random.default_rng(0), np.repeat(np.arange(30), 8), []
+    for _ in range(300):
+        right = np.where(rng.random(240) < alike, (rng.random(30) < 0.75)[units], rng.random(240) < 0.75)
+        _, (low, high) = share(right, units)
+        held.append(low <= 0.75 <= high)
+    assert 0.91 < np.mean(held) < 0.99

@@ -154,3 +154,12 @@ def test_images_that_all_look_alike_are_no_copies(looks, write, tmp_path):
         Image.fromarray(noisy).save(tmp_path / f"{number}.png")
         lines.append(f"{number}.png,c{number % 10},{number % 3 % 2}")
     assert load(write("t.csv", *lines)).groups is None
+
+
+def test_a_patient_on_both_sides_of_the_given_split_leaves_the_test_side(write, pets, capsys):
+    lines = with_column(pets, "patient", [f"p{n // 2}" for n in range(24)])
+    dataset = load(
+        write("t.csv", *with_column(lines, "split", ["train"] * 17 + ["test"] * 7)), group_by="patient"
+    )
+    assert dataset.take(dataset.rows("test")).paths == tuple(f"photos/{n}.jpg" for n in range(18, 24))
+    assert "That leaves out 1 val or test image" in capsys.readouterr().err

@@ -9,7 +9,7 @@ import numpy as np
 from gcbm_serve.records.concepts import ConceptSchema
 from training.data.records.dataset import SPLITS
 from training.data.records.findings import Findings, count, some, some_quoted
-from training.data.records.listing import LEFT_OUT, Listing, rows_by
+from training.data.records.listing import LEFT_OUT, Entry, Listing, rows_by
 
 
 def without_bad_rows(listing: Listing, findings: Findings) -> Listing:
@@ -32,14 +32,31 @@ def without_leaks(listing: Listing, copies: list[list[int]], findings: Findings)
     """Where the data's own splits divide the copies of an image, only those nearest to training stay."""
     entries = list(listing.entries)
     for rows in copies:
-        given = sorted({entries[row].split for row in rows} & set(SPLITS), key=SPLITS.index)
-        if len(given) > 1:
-            origins = some([f"{entries[row].origin} ({entries[row].split})" for row in rows])
-            findings.warnings.append(f"Duplicate across splits: {origins}. It stays only in {given[0]}.")
-            for row in rows:
-                if entries[row].split in given[1:]:
-                    entries[row] = entries[row]._replace(split=LEFT_OUT)
+        origins = some([f"{entries[row].origin} ({entries[row].split})" for row in rows])
+        if home := _gather(entries, rows):
+            findings.warnings.append(f"Duplicate across splits: {origins}. It stays only in {home}.")
     return replace(listing, entries=entries)
+
+
+def without_divided_groups(listing: Listing, groups: list[list[int]], findings: Findings) -> Listing:
+    """The same for the groups that the user named."""
+    entries = list(listing.entries)
+    if divided := [entries[rows[0]].cluster for rows in groups if _gather(entries, rows)]:
+        lost = sum(new != old for new, old in zip(entries, listing.entries, strict=True))
+        findings.warnings.append(
+            f"The given splits divide {count(len(divided), 'group')}: {some_quoted(divided)}. "
+            f"That leaves out {count(lost, 'val or test image')}, which would flatter the model."
+        )
+    return replace(listing, entries=entries)
+
+
+def _gather(entries: list[Entry], rows: list[int]) -> str | None:
+    """Leave out the rows that are not in the split nearest to training. Returns that, if any were not."""
+    given = sorted({entries[row].split for row in rows} & set(SPLITS), key=SPLITS.index)
+    for row in rows:
+        if entries[row].split in given[1:]:
+            entries[row] = entries[row]._replace(split=LEFT_OUT)
+    return given[0] if given[1:] else None
 
 
 def without_repeats(listing: Listing, findings: Findings, roi: Sequence[str]) -> Listing:

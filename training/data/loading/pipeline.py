@@ -17,6 +17,7 @@ from training.data.corrections.tables import read_corrections
 from training.data.loading.checks import check_learnable, check_ties, describe
 from training.data.loading.cleaning import (
     without_bad_rows,
+    without_divided_groups,
     without_leaks,
     without_lost_concepts,
     without_repeats,
@@ -156,6 +157,8 @@ def _with_splits(
     copies = [rows for rows in units(len(paths), (rows for rows in ties if rows[1:])) if rows[1:]]
     listing = without_leaks(listing, copies, request.findings)
     clusters = rows_by(entry.cluster for entry in listing.entries)
+    if request.settings.group_by:
+        listing = without_divided_groups(listing, clusters, request.findings)
     check_ties(listing, copies, clusters, request)
     if previous_run:
         splits = previous_run.assign_splits(listing, copies + clusters, request.findings)

@@ -100,6 +100,12 @@ class Dataset:
         regions = Regions(self.root, self.columns, self.roi, self.box_format)
         return [Region(file, regions[row]) for row, file in enumerate(self.files())]
 
+    def units(self) -> NDArray[np.intp]:
+        """`[N]`: a number that the images of one group share, and so do the regions of one image."""
+        groups = [""] * len(self) if self.groups is None else self.groups
+        names = [f"g{group}" if group else f"p{path}" for group, path in zip(groups, self.paths, strict=True)]
+        return np.unique(names, return_inverse=True)[1]
+
     def column(self, name: str) -> NDArray[np.object_]:
         """The cells of the column that a user named."""
         return self.columns[Names(self.columns).require(name, "The data has no column")]

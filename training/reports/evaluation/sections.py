@@ -41,8 +41,8 @@ def _summary(subject: Subject) -> Values:
 
 def _classes(subject: Subject) -> Values:
     truth, classes, assessment = subject.dataset.labels, subject.dataset.classes, subject.assessment
-    decided, probs = assessment.labels, assessment.class_probs
-    figures = class_figures(decided, probs, truth, classes)
+    decided, probs, units = assessment.labels, assessment.class_probs, subject.dataset.units()
+    figures = class_figures(decided, probs, truth, classes, units)
     unmarked = np.array([reason is None for reason in assessment.reasons]) & (assessment.novelty is not None)
     for at, one in enumerate(figures["per_class"]):
         right = decided[unmarked & (truth == at)] == at
@@ -50,14 +50,14 @@ def _classes(subject: Subject) -> Values:
     with quiet_sklearn():
         figures["confusion_matrix"] = confusion_matrix(truth, decided, labels=range(len(classes))).tolist()
     figures["baselines"] = {
-        name: class_figures(theirs.argmax(1), theirs, truth, classes)
+        name: class_figures(theirs.argmax(1), theirs, truth, classes, units)
         for name, theirs in subject.baselines.items()
     }
     if subject.by:
         cells = np.array([str(cell).strip() for cell in subject.dataset.column(subject.by)])
         parts = ((value, cells == value) for value in np.unique(cells).tolist())
         groups = [
-            {"name": value} | class_figures(decided[rows], probs[rows], truth[rows], classes)
+            {"name": value} | class_figures(decided[rows], probs[rows], truth[rows], classes, units[rows])
             for value, rows in parts
         ]
         figures["by"] = {"column": subject.by, "groups": groups}
