@@ -23,7 +23,7 @@ from gcbm_serve.records.trust import MANNERS, TrackRecord, Trust, trust_input
 _ERRORS, _HABITS = floats([(manner.error, manner.habit) for manner in MANNERS]).T
 _MOST_LIFT = 60  # Its exponential fits a float32.
 _NEVER_SURE = 1e-3
-_MISREAD = 0.02  # The chance, once all is answered, that the model has misread the whole image, however sure.
+_MISREAD = 0.01  # The chance, once all is answered, that the model has misread the whole image, however sure.
 _IS_CAREFUL = floats(np.arange(len(MANNERS)) == 0)[:, None]
 _VALUES_AT_ONCE = 1 << 19  # Rows x classes x concepts. Each takes under 100 bytes on the way.
 

@@ -2,6 +2,7 @@
 
 They are fitted on held-out images under a simulated reviewer, since on its training images a model is seldom
 surprised. The fit is a logistic regression of the concepts left alone, and of the class, on the surprises.
+The answers are true. From wrong ones, the edges would learn to undo any answer, which is for the trust to do.
 """
 
 from typing import Any, NamedTuple
@@ -43,9 +44,10 @@ class _Reviews(NamedTuple):
 def fit_edges(rule: Rule, plain: Outputs, dataset: Dataset, settings: GraphSettings) -> dict[str, Any]:
     """The `edges` and `weighing` of the rule's model, which has none yet.
 
-    They reach the class only if each half of the images shows that the other's edges help there.
+    They reach the class only if each half of the images shows that the other's edges help there, even
+    under a reviewer who is sometimes wrong.
     """
-    model, reviews, profiles = rule.model, _reviewed(rule, plain, dataset), rule.terms.profiles
+    reviews, profiles = _reviewed(rule, plain, dataset), rule.terms.profiles
     profiles = profiles - rule.terms.shares @ profiles
     start, allowed = _given(rule, settings)
 
@@ -55,9 +57,9 @@ def fit_edges(rule: Rule, plain: Outputs, dataset: Dataset, settings: GraphSetti
         def loss(free: Array) -> tuple[float, Array]:
             edges = start.copy()
             edges[allowed] += free
-            concepts, classes, gradient = _losses(rows, edges, profiles)
+            summed, gradient = _losses(rows, edges, profiles)
             share = images / max(1, len(rows.image))  # An image counts once, however often it is reviewed.
-            total = share * (concepts.sum() + classes.sum()) + penalty / 2 * free @ free
+            total = share * summed + penalty / 2 * free @ free
             return total, share * gradient[allowed] + penalty * free
 
         edges, options = start.copy(), {"maxiter": _ROUNDS, "ftol": 1e-5}
@@ -74,29 +76,53 @@ def fit_edges(rule: Rule, plain: Outputs, dataset: Dataset, settings: GraphSetti
         return fitted(rows, penalty, allowed & (np.abs(edges) >= np.sort(np.abs(edges), axis=None)[-most]))
 
     halves = [reviews.take(reviews.image % 2 == half) for half in (0, 1)]
-    best, to_class = (np.inf, _PENALTIES[0]), False
+    least, chosen, crossed = np.inf, _PENALTIES[0], [start, start]
     for penalty in _PENALTIES:
-        tried = [_losses(other, pruned(half, penalty), profiles) for half, other in (halves, halves[::-1])]
-        concepts, classes = (np.concatenate([one[at] for one in tried]) for at in (0, 1))
-        if concepts.sum() + classes.sum() >= best[0]:
+        others = [pruned(half, penalty) for half in halves[::-1]]
+        total = sum(_losses(*pair, profiles)[0] for pair in zip(halves, others, strict=True))
+        if total >= least:
             break
-        before = np.concatenate([_losses(other, 0 * start, profiles)[1] for other in halves[::-1]])
-        gains = np.bincount(np.concatenate([other.image for other in halves[::-1]]), before - classes)
-        best = concepts.sum() + classes.sum(), penalty
-        to_class = gains.sum() > _SURE_GAIN * gains.std() * np.sqrt(len(gains))
+        least, chosen, crossed = total, penalty, others
 
-    edges, names = pruned(reviews, best[1]), model.concepts
+    edges = pruned(reviews, chosen)
     if settings.salient:
-        worth = [_worth(other, pruned(half, best[1]), profiles) for half, other in (halves, halves[::-1])]
-        edges[np.minimum(*worth) <= 0] = 0
+        edges[np.minimum(*(_worth(*pair, profiles) for pair in zip(halves, crossed, strict=True))) <= 0] = 0
+    gains = np.concatenate(
+        [
+            _gains(rule, one, plain, dataset, np.unique(half.image))
+            for half, one in zip(halves, crossed, strict=True)
+        ]
+    )
+    return _as_fields(rule, edges, to_class=gains.sum() > _SURE_GAIN * gains.std() * np.sqrt(len(gains)))
+
+
+def _as_fields(rule: Rule, edges: Array, to_class: bool) -> dict[str, Any]:
+    names = rule.model.concepts
     listed = (
         Edge(
             source=names[source], target=names[target], weight=float(f"{edges[source, target]:.4g}"), layer=0
         )
         for source, target in np.argwhere(edges)
     )
-    weighing = model.weighing.model_copy(update={"to_concepts": 1.0, "to_class": float(to_class)})
+    weighing = rule.model.weighing.model_copy(update={"to_concepts": 1.0, "to_class": float(to_class)})
     return {"edges": tuple(listed), "weighing": weighing}
+
+
+def _gains(rule: Rule, edges: Array, plain: Outputs, dataset: Dataset, rows: Array) -> Array:
+    """For each image, what the edges add to its true class's log-probability, under a reviewer who errs."""
+    if not len(rows):
+        return np.zeros(0)
+    simulated = SimulatedReviews(dataset.concepts[rows], dataset.schema, _MOST_DRAWS)
+    override, each = (
+        np.concatenate(simulated.answers(simulated.quarter, GATED_SHARE)),
+        np.tile(rows, _MOST_DRAWS),
+    )
+    with_edges = Rule(rule.model.model_copy(update=_as_fields(rule, edges, to_class=True)), None)
+    after, before = (
+        one.apply(plain.take(each), override, AUTO).class_log_probs(rule.model.temperature)
+        for one in (with_edges, rule)
+    )
+    return (after - before)[np.arange(len(each)), dataset.labels[each]].reshape(_MOST_DRAWS, -1).mean(0)
 
 
 def _given(rule: Rule, settings: GraphSettings) -> tuple[Array, Array]:
@@ -114,14 +140,13 @@ def _reviewed(rule: Rule, plain: Outputs, dataset: Dataset) -> _Reviews:
     simulated = SimulatedReviews(
         dataset.concepts[images], dataset.schema, min(_MOST_DRAWS, most // len(images))
     )
-    override = np.concatenate(simulated.answers(simulated.quarter, GATED_SHARE))
+    override = np.concatenate(simulated.answers(simulated.quarter, wrong=0))
     rows = np.tile(images, simulated.draws)
     before, truth = plain.take(rows), dataset.concepts[rows]
-    after = rule.apply(before, override, AUTO)
-    surprise = np.where(override >= 0, override - before.concept_probs, 0)
+    after = rule.apply(before, override, 1)
     return _Reviews(
-        image=np.tile(np.arange(len(images)), simulated.draws),
-        surprise=np.sign(surprise) * (np.abs(surprise) - after.answer_doubt).clip(min=0),
+        image=rows,
+        surprise=np.where(override >= 0, override - before.concept_probs, 0),
         concept_logits=logit(after.concept_probs.clip(1e-3, 1 - 1e-3)),
         concepts=np.nan_to_num(truth),
         judged=(override < 0) & ~np.isnan(truth),
@@ -132,15 +157,15 @@ def _reviewed(rule: Rule, plain: Outputs, dataset: Dataset) -> _Reviews:
 
 def _worth(rows: _Reviews, edges: Array, profiles: Array) -> Array:
     """`[K, K]`: about how much each edge lowers the loss, by the slope halfway to it."""
-    return -edges * _losses(rows, edges / 2, profiles)[2]
+    return -edges * _losses(rows, edges / 2, profiles)[1]
 
 
-def _losses(rows: _Reviews, edges: Array, profiles: Array) -> tuple[Array, Array, Array]:
-    """Each row's log loss on the concepts and on the class, and the gradient of their sum."""
+def _losses(rows: _Reviews, edges: Array, profiles: Array) -> tuple[float, Array]:
+    """The log loss on the concepts and the class, and its gradient."""
     passed, each = rows.surprise @ edges, np.arange(len(rows.labels))
     logits, log_probs = rows.concept_logits + passed, log_softmax(rows.scores + passed @ profiles.T, axis=1)
     probs = expit(logits)
     likelihoods = rows.concepts * probs + (1 - rows.concepts) * (1 - probs)
-    concepts = -(rows.judged * np.log(likelihoods + 1e-9)).sum(1, dtype=np.float64)
+    concepts = -(rows.judged * np.log(likelihoods + 1e-9)).sum(dtype=np.float64)
     slopes = rows.judged * (probs - rows.concepts) + np.exp(log_probs) @ profiles - profiles[rows.labels]
-    return concepts, -log_probs[each, rows.labels].astype(np.float64), rows.surprise.T @ slopes
+    return concepts - log_probs[each, rows.labels].sum(dtype=np.float64), rows.surprise.T @ slopes

@@ -10,7 +10,7 @@ from training.features.batches import Rows
 _COMMON_VALUE = 0.02  # The share of the images from which a concept's value needs no help.
 _MOST_REPEATS = 0.5  # Of all the images. A long tail of tiny classes would otherwise fill each epoch.
 _STRENGTHS = np.arange(2.25, 0, -0.125)  # At 1 the classes count alike, but few images are learned by heart.
-_AFFORDABLE = 0.02  # Of the accuracy.
+_AFFORDABLE = 0.01  # Of the accuracy.
 
 
 def repeat_factors(dataset: Dataset, least_share: float) -> NDArray[np.float64]:

@@ -68,7 +68,10 @@ def test_the_interval_of_an_auc_holds_the_truth_19_times_in_20():
     logits, labels = answers(100_000, 1000, apart=1)
     true = roc_auc_score(labels == 2, logits[:, 2])
     assert auc(logits[:, 2], labels == 2, np.arange(len(labels)))[0] == pytest.approx(true)
-    intervals = [auc(a[:, 2], b == 2)[1] for a, b in (answers(100, seed, apart=1) for seed in range(300))]
+    intervals = [
+        auc(a[:, 2], b == 2, np.arange(100))[1]
+        for a, b in (answers(100, seed, apart=1) for seed in range(300))
+    ]
     assert 0.93 <= np.mean([low <= true <= high for low, high in intervals]) <= 0.99
 
 
