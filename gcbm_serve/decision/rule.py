@@ -261,12 +261,17 @@ class Rule:
 
     def _inferred(self, plain: Outputs, classes: Array, surprise: Array) -> Array:
         """`[B, K]`: the graph. The class is a node, which passes on its change as the answers do."""
-        image = plain.class_logits / self.model.temperature
-        before = np.exp(image - log_sum_exp(image, 1))
-        shift = _log_odds(classes @ self.terms.profiles) - _log_odds(before @ self.terms.profiles)
-        if self._edges is not None:
-            shift = shift + surprise @ self._edges
-        moved = 1 / (1 + np.exp(np.minimum(0 - _log_odds(plain.concept_probs) - shift, _MOST_LIFT)))
+        terms, image = self.terms, plain.class_logits / self.model.temperature
+        gained = np.maximum(classes - np.exp(image - log_sum_exp(image, 1)), 0)
+        # The belief that went to other classes takes their concepts, as the image shows them. The rest stays.
+        share, typical = gained.sum(1, keepdims=True), gained @ terms.profiles
+        reading = terms.reading(plain.concept_probs)
+        present, absent = typical * reading.present, np.maximum(share - typical, 0) * reading.absent
+        theirs = present / (terms.of_variable(present + absent) + TINY)
+        probs = (1 - share) * plain.concept_probs + share * theirs
+        if self._edges is None:
+            return np.minimum(np.maximum(probs, 0), 1)
+        moved = 1 / (1 + np.exp(np.minimum(0 - _log_odds(probs) - surprise @ self._edges, _MOST_LIFT)))
         return np.minimum(np.maximum((moved - _NEVER_SURE) / (1 - 2 * _NEVER_SURE), 0), 1)
 
     def _one_hot(self, labels: Array, wanted: Array = None) -> Array:
