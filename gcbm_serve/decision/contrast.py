@@ -34,9 +34,7 @@ def contrast(outlook: Outlook, versus: Versus) -> Contrast:
     ranking, named = rank_classes(logits + leanings), named_class(versus, model)
     label, other = ranking[0], ranking[:2][-1] if named is None else named
     one_hot = np.eye(len(logits), dtype=np.float32)
-    ours, theirs = (
-        rule.pulls(plain, outlook.override[None], heard, one_hot[[at]])[0] for at in (label, other)
-    )
+    ours, theirs = (rule.pulls(outlook.override[None], heard, one_hot[[at]])[0] for at in (label, other))
     shares, margin = ours - theirs, logits[label] - logits[other]
     sums = np.bincount(model.question_of, shares)
     prior = model.temperature * np.log(rule.terms.shares[label] / rule.terms.shares[other])
@@ -44,9 +42,7 @@ def contrast(outlook: Outlook, versus: Versus) -> Contrast:
     (implied,) = rule.implied(heard) @ (one_hot[label] - one_hot[other])
     flips, only_if_trusted = ([], False) if other == label else _flips(outlook, label, other)
     believed = rule.terms.pinned(plain.concept_probs, outlook.override[None])[0]
-    towards = rule.terms.reading(plain.concept_probs).present[0] * (
-        rule.terms.table[label] - rule.terms.table[other]
-    )
+    towards = heard.reading.present[0] * (rule.terms.table[label] - rule.terms.table[other])
     return Contrast(
         class_=model.classes[other],
         margin=margin,

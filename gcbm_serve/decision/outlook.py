@@ -82,7 +82,7 @@ class Outlook:
     def _by_itself(self, answers: Answers) -> tuple[Floats, Floats, Floats]:
         """The `said` and `seen` of a `Hearing`, each `[N, C]`, and the answers' chances."""
         terms, probs, (concept, present) = self.rule.terms, self.plain.concept_probs, answers
-        reading, variable = terms.reading(probs), terms.variable_of[concept]
+        reading, variable = self.heard.reading, terms.variable_of[concept]
         said = np.log(answers.chances(self.rule) + TINY)
         read = np.where(present, reading.present[0, concept], reading.absent[0, concept])
         seen = said + np.log(read)[:, None] - terms.log_fit(reading)[0].T[variable]

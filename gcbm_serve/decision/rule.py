@@ -15,7 +15,7 @@ import numpy as np
 
 from gcbm_serve.bundle.manifest import ModelDescription, edge_weights
 from gcbm_serve.decision.fitting import Read, completed
-from gcbm_serve.decision.terms import TINY, Terms, floats, log_sum_exp
+from gcbm_serve.decision.terms import TINY, Evidence, Terms, floats, log_sum_exp
 from gcbm_serve.records.contract import Array, Floats, Outputs
 from gcbm_serve.records.overrides import LEAVE_ALONE
 from gcbm_serve.records.trust import MANNERS, TrackRecord, Trust, trust_input
@@ -45,6 +45,8 @@ class Hearing(NamedTuple):
     """A set of answers, set against the image."""
 
     speaker: Speaker
+    reading: Evidence
+    """The image's."""
     asked: Array
     """`[B, Q]`: 1 where a question has an answer."""
     said: Array
@@ -115,7 +117,7 @@ class Rule:
         logits, probs = plain.class_logits, plain.concept_probs
         labels = self.model.decide(logits)
         explained = self._one_hot(labels, wanted)
-        pulls = self.image_pulls(probs, explained)
+        pulls = self.image_pulls(self.terms.reading(probs), explained)
         return Outputs(
             class_logits=logits,
             concept_probs=probs,
@@ -138,9 +140,9 @@ class Rule:
         logits = np.where(answered, heard.logits, plain.class_logits)
         labels = self.model.decide(logits)
         explained = self._one_hot(labels, wanted)
-        pulls = self.pulls(plain, override, heard, explained)
+        pulls = self.pulls(override, heard, explained)
         doubt = self.doubt(heard)
-        inferred = self._inferred(plain, heard.belief.sum(1), (1 - doubt) * heard.surprise)
+        inferred = self._inferred(plain, heard, (1 - doubt) * heard.surprise)
         at_word = self.at_word(plain, heard)
         return Outputs(
             class_logits=logits,
@@ -182,7 +184,7 @@ class Rule:
         scores = log_sum_exp(joint, 1)
         belief = np.exp(joint - log_sum_exp(scores, 2))
         logits = self.model.temperature * scores.sum(1)
-        return Hearing(speaker, asked, said, seen, surprise, lifts, gains, own_gains, belief, logits)
+        return Hearing(speaker, reading, asked, said, seen, surprise, lifts, gains, own_gains, belief, logits)
 
     def doubt(self, heard: Hearing) -> Array:
         """`[B, K]`: the chance that it is the error rate that accounts for an answer."""
@@ -221,21 +223,20 @@ class Rule:
         softplus = np.maximum(surplus, 0) + np.log(1 + np.exp(0 - np.abs(surplus)))
         return shares + scores + np.where(chance > 0, softplus, 0)
 
-    def image_pulls(self, probs: Array, explained: Array) -> Array:
+    def image_pulls(self, reading: Evidence, explained: Array) -> Array:
         """`[B, K]`, in logits, for the classes `explained` `[B, C]`.
 
         A group's term is shared by how typical each value is of the class, and how much more than usual it
         was seen. So raising a value always moves its pull the way that it moves the class.
         """
         terms, table = self.terms, explained @ self.terms.table
-        reading = terms.reading(probs)
         own = np.take(terms.log_fit(reading, table[:, None, :]).sum(1), terms.variable_of, axis=1)
         parts = (table - terms.average) * (reading.present - 1)  # Their sum is exp(own) - 1.
         is_small = np.abs(own) < 1e-3
         scale = np.where(is_small, 1 - own / 2, own / np.where(is_small, 1, np.exp(own) - 1))
         return self.model.temperature * np.where(terms.alone > 0, own, scale * parts)
 
-    def pulls(self, plain: Outputs, override: Array, heard: Hearing, explained: Array) -> Array:
+    def pulls(self, override: Array, heard: Hearing, explained: Array) -> Array:
         """The same, in which an answered concept has its answer's pull alone, and none of the image's."""
         terms, given, speaker = self.terms, override >= 0, heard.speaker
         said = terms.per_question(heard.said)
@@ -247,25 +248,24 @@ class Rule:
         each = own / (terms.per_question(terms.per_variable(claims)) + 1e-12)
         touched = terms.of_variable(given.astype(np.float32)) > 0
         answers = claims * np.take(each, terms.question_of, axis=1)
-        return np.where(touched, answers, self.image_pulls(plain.concept_probs, explained))
+        return np.where(touched, answers, self.image_pulls(heard.reading, explained))
 
     def remainder(self, plain: Outputs, labels: Array, others: Array) -> Floats:
         """`[B]`: the part of the image's lead for `labels` over `others` that no concept accounts for."""
-        signs = self._one_hot(labels) - self._one_hot(others)
-        first, second = (
-            self.image_pulls(plain.concept_probs, self._one_hot(one)) for one in (labels, others)
-        )
-        beyond_prior = plain.class_logits - self.model.temperature * np.log(self.terms.shares)
-        remainder: Floats = (signs * beyond_prior).sum(1) - (first - second).sum(1)
+        terms, pair = self.terms, np.stack([labels, others], axis=1)
+        explained = terms.log_fit(terms.reading(plain.concept_probs), terms.table[pair]).sum(-1)
+        logits = plain.class_logits[np.arange(len(pair))[:, None], pair]
+        rest = logits - self.model.temperature * (np.log(terms.shares[pair]) + explained)
+        remainder: Floats = rest[:, 0] - rest[:, 1]
         return remainder
 
-    def _inferred(self, plain: Outputs, classes: Array, surprise: Array) -> Array:
+    def _inferred(self, plain: Outputs, heard: Hearing, surprise: Array) -> Array:
         """`[B, K]`: the graph. The class is a node, which passes on its change as the answers do."""
         terms, image = self.terms, plain.class_logits / self.model.temperature
-        gained = np.maximum(classes - np.exp(image - log_sum_exp(image, 1)), 0)
+        gained = np.maximum(heard.belief.sum(1) - np.exp(image - log_sum_exp(image, 1)), 0)
         # The belief that went to other classes takes their concepts, as the image shows them. The rest stays.
         share, typical = gained.sum(1, keepdims=True), gained @ terms.profiles
-        reading = terms.reading(plain.concept_probs)
+        reading = heard.reading
         present, absent = typical * reading.present, np.maximum(share - typical, 0) * reading.absent
         theirs = present / (terms.of_variable(present + absent) + TINY)
         probs = (1 - share) * plain.concept_probs + share * theirs
