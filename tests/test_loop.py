@@ -1,5 +1,6 @@
 """The whole loop on the demo's signs, in a real browser: score, review, correct, retrain, compare, serve."""
 
+import copy
 import csv
 import json
 from pathlib import Path
@@ -8,6 +9,9 @@ import pytest
 from playwright.sync_api import expect
 
 from gcbm_serve import Predictor
+from gcbm_serve.decision.track_records import Reading, Sitting, track_records
+from gcbm_serve.records.overrides import parse_overrides
+from gcbm_serve.records.trust import NEWCOMER
 from gcbm_serve.system.local_server import local_server
 from tests.reviewing import button, expect_answer, reviewing
 from training.demo.signs import SIGNS, draw_dataset, label_of
@@ -23,12 +27,20 @@ def rows_of(table):
         return {Path(row["path"]).name: row for row in csv.DictReader(file)}
 
 
-def correct(page, model, state, truth):
-    """As a person who sees the sign would: check its shape, give its class, and go on."""
+def correct(page, model, state, truth, earlier):
+    """As a person who sees the sign would: check its shape, give its class, and go on.
+
+    The review weighs that by the person's `earlier` sittings, to which this adds one.
+    """
     expect_answer(page, model.intervene(state, None))
     expect(page.locator("#flag")).to_contain_text("Needs review")
     button(page, f"Choose shape: {SIGNS[truth].shape}").click()
-    expect_answer(page, model.intervene(state, {"shape": SIGNS[truth].shape}))
+    check, explainer = {"shape": SIGNS[truth].shape}, copy.copy(model.explainer)
+    explainer.track_record = lambda name: track_records(explainer.rule, earlier).get(name, NEWCOMER)
+    expect_answer(page, explainer.intervene(state, check, reviewer="me"))
+    earlier.append(
+        Sitting([Reading("me", parse_overrides(check, model.manifest))], model.classes.index(truth))
+    )
     page.get_by_label("True class").select_option(truth)
     button(page, "Next").click()
 
@@ -47,9 +59,10 @@ def test_the_loop(gcbm, page, exported, signs, tmp_path):
         page.goto(url)
         expect(page.locator("#queue li")).to_have_count(len(doubtful))
         names = [item.get_attribute("title") for item in page.locator("#queue button").all()[:REVIEWED]]
+        earlier = []
         for name in names:
             expect(page.locator("#file")).to_have_text(name)
-            correct(page, old, scored[name]["state"], label_of(photos / name))
+            correct(page, old, scored[name]["state"], label_of(photos / name), earlier)
         expect(page.locator("#progress")).to_have_text(f"{REVIEWED} of {len(doubtful)} reviewed")
         expect(page.locator("#save-state")).to_have_text("Saved")
     # The review has been killed, and has lost nothing.
