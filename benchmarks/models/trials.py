@@ -13,7 +13,6 @@ from sklearn.linear_model import LogisticRegression
 from benchmarks.models.datasets import load_inputs, settings_for
 from gcbm_serve.bundle.manifest import Edge, ModelDescription
 from gcbm_serve.decision.rule import Rule
-from gcbm_serve.records.calibration import UNCALIBRATED
 from gcbm_serve.records.record import Record
 from gcbm_serve.records.trust import AUTO
 from gcbm_serve.system.storage import atomic_file, cache_folder
@@ -28,7 +27,7 @@ from training.metrics.reviewers import GATED_SHARE, SimulatedReviews
 from training.metrics.summary import summarise
 from training.models.inference import TorchHead
 from training.models.inputs import Inputs
-from training.runs.run import list_edges
+from training.runs.run import unfitted_description
 
 PROBE = "linear probe"
 _DRAWS = 5
@@ -103,28 +102,10 @@ def _calibrated(trained: Trained) -> Rule:
     model, inputs, _ = trained
     dataset, head = inputs.dataset, TorchHead(model)
     train, val = dataset.rows("train"), dataset.rows("val")
-    unfitted = ModelDescription(
-        **dataset.schema.model_dump(),
-        model_id="",
-        model=model.settings.model,
-        classes=dataset.classes,
-        concept_kind=model.scale.kind,
-        edges=list_edges(model, dataset.schema),
-        encoder=None,
-        preprocessing=None,
-        state_size=model.layer.state_size,
-        calibration=UNCALIBRATED,
-        baseline=(),
-        weighing=model.weighing(dataset.schema),
-        reviewers={},
-        trust=AUTO,
-        places=None,
-    )
+    unfitted = ModelDescription(**unfitted_description(model, inputs))
     answers, labelled = head.answers(inputs, val), dataset.take(val)
-    preferred = preferences(
-        dataset.take(train), model.settings.balance, answers.class_logits, labelled.labels
-    )
     seen = Answered(dataset.take(train), lambda rows: head.answers(inputs, train[rows]))
+    preferred = preferences(seen.dataset, model.settings.balance, answers.class_logits, labelled.labels)
     goals = Goals(preferences=preferred)
     return Rule(calibrate(unfitted, answers, labelled, goals, seen, settings=model.settings), head)
 

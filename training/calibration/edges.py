@@ -113,14 +113,12 @@ def _gains(rule: Rule, edges: Array, plain: Outputs, dataset: Dataset, rows: Arr
     if not len(rows):
         return np.zeros(0)
     simulated = SimulatedReviews(dataset.concepts[rows], dataset.schema, _MOST_DRAWS)
-    override, each = (
-        np.concatenate(simulated.answers(simulated.quarter, GATED_SHARE)),
-        np.tile(rows, _MOST_DRAWS),
-    )
+    override = np.concatenate(simulated.answers(simulated.quarter, GATED_SHARE))
+    each = np.tile(rows, _MOST_DRAWS)
+    seen = plain.take(each)
     with_edges = Rule(rule.model.model_copy(update=_as_fields(rule, edges, to_class=True)), None)
     after, before = (
-        one.apply(plain.take(each), override, AUTO).class_log_probs(rule.model.temperature)
-        for one in (with_edges, rule)
+        one.apply(seen, override, AUTO).class_log_probs(rule.model.temperature) for one in (with_edges, rule)
     )
     return (after - before)[np.arange(len(each)), dataset.labels[each]].reshape(_MOST_DRAWS, -1).mean(0)
 

@@ -20,8 +20,7 @@ def count_profiles(dataset: Dataset, read: Callable[[NDArray[np.intp]], Floats] 
     `read` gives the model's concepts for some rows, which stand in where labels are scarce.
     """
     concepts = _completed(dataset, read) if read else dataset.concepts
-    certainty = 1 if dataset.certainty is None else np.nan_to_num(dataset.certainty, nan=1)
-    known = np.isfinite(concepts) * certainty
+    known = np.isfinite(concepts) * dataset.certainties()
     values = known * np.nan_to_num(concepts)
     average = (values.sum(0) + 0.5) / (known.sum(0) + 1)
     present, counts = np.zeros((2, 2, len(dataset.classes), len(average)))

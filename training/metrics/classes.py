@@ -69,10 +69,8 @@ def share(holds: Bools, units: Labels) -> Estimate:
 
 def worth(values: NDArray[Any], units: Labels) -> float:
     """As many independent images would give a mean that is as sure. It is at least the number of units."""
-    deviations, (names, unit_of) = (
-        values - values.mean(),
-        np.unique(units, return_inverse=True),
-    )
+    deviations = values - values.mean()
+    names, unit_of = np.unique(units, return_inverse=True)
     together = np.square(np.bincount(unit_of, deviations)).sum()
     found = len(units) * np.square(deviations).sum() / together if together > 1e-12 else 0
     return float(np.clip(found, len(names), len(units)))

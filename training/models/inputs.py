@@ -78,7 +78,6 @@ class Inputs:
     @cached_property
     def _labels(self) -> DeviceArrays:
         dataset = self.dataset
-        certainty = 1 if dataset.certainty is None else np.nan_to_num(dataset.certainty, nan=1)
-        weights = (~np.isnan(dataset.concepts) * certainty).astype(np.float32)
+        weights = (~np.isnan(dataset.concepts) * dataset.certainties()).astype(np.float32)
         joint = self.space.images if self.space else np.empty((len(dataset), 0), np.float32)
         return DeviceArrays([dataset.labels, np.nan_to_num(dataset.concepts), weights, joint])

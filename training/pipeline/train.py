@@ -12,9 +12,8 @@ import numpy as np
 from gcbm_serve.bundle.artifacts import CARD_FILE, RUN
 from gcbm_serve.errors import SettingsError
 from gcbm_serve.options.training import TrainOptions
-from gcbm_serve.records.calibration import UNCALIBRATED, Assessor
+from gcbm_serve.records.calibration import Assessor
 from gcbm_serve.records.contract import Floats, Outputs
-from gcbm_serve.records.trust import AUTO
 from gcbm_serve.system.storage import StrPath
 from gcbm_serve.system.terminal import notice
 from training.calibration.calibrate import Answered, calibrate
@@ -44,9 +43,9 @@ from training.runs.run import (
     Run,
     RunIndex,
     identified,
-    list_edges,
     now,
     open_run,
+    unfitted_description,
     versions,
     write_contents,
 )
@@ -170,25 +169,10 @@ class Training:
     def _index(self, choice: SmallDataChoice, files: dict[str, str]) -> RunIndex:
         """Before it is calibrated and measured."""
         model, inputs, selection = choice.trained
-        dataset, encoder = inputs.dataset, inputs.encoder
+        dataset = inputs.dataset
         return RunIndex(
             format_version=RUN.format_version,
-            model_id="",
-            model=self.settings.model,
-            classes=dataset.classes,
-            concepts=dataset.schema.concepts,
-            groups=dataset.schema.groups,
-            concept_kind=model.scale.kind,
-            edges=list_edges(model, dataset.schema),
-            encoder=encoder.spec if encoder else None,
-            preprocessing=encoder.preprocessing if encoder else None,
-            state_size=model.layer.state_size,
-            calibration=UNCALIBRATED,
-            baseline=(),
-            weighing=model.weighing(dataset.schema),
-            reviewers={},
-            trust=AUTO,
-            places=model.places(dataset),
+            **unfitted_description(model, inputs),
             created=now(),
             versions=versions("torch"),
             settings=model.settings,

@@ -19,8 +19,10 @@ from gcbm_serve.bundle.artifacts import RUN, locate
 from gcbm_serve.bundle.manifest import Edge, ModelDescription
 from gcbm_serve.decision.rule import Rule
 from gcbm_serve.errors import ArtifactError, DataError, EncoderError, first_line
+from gcbm_serve.records.calibration import UNCALIBRATED
 from gcbm_serve.records.concepts import ConceptSchema
 from gcbm_serve.records.record import Record
+from gcbm_serve.records.trust import AUTO
 from gcbm_serve.system.storage import StrPath, file_sha256
 from gcbm_serve.system.terminal import notice
 from training.data import SPLITS, AddedLabel, Dataset, PreviousRun
@@ -31,6 +33,7 @@ from training.features.survey import Survey
 from training.fitting.checkpoint import Selection, serialised
 from training.fitting.procedure import Trained
 from training.models.inference import TorchHead
+from training.models.inputs import Inputs
 from training.models.model import ConceptModel, model_class
 from training.settings.families import MODELS
 from training.settings.run import Settings
@@ -205,6 +208,29 @@ def identified(index: RunIndex) -> RunIndex:
     ]
     digest = hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
     return index.model_copy(update={"model_id": digest[:16]})
+
+
+def unfitted_description(model: ConceptModel, inputs: Inputs) -> dict[str, Any]:
+    """The fields of a trained model's `ModelDescription`, before it is identified and calibrated."""
+    dataset, encoder = inputs.dataset, inputs.encoder
+    return {
+        "model_id": "",
+        "model": model.settings.model,
+        "classes": dataset.classes,
+        "concepts": dataset.schema.concepts,
+        "groups": dataset.schema.groups,
+        "concept_kind": model.scale.kind,
+        "edges": list_edges(model, dataset.schema),
+        "encoder": encoder.spec if encoder else None,
+        "preprocessing": encoder.preprocessing if encoder else None,
+        "state_size": model.layer.state_size,
+        "calibration": UNCALIBRATED,
+        "baseline": (),
+        "weighing": model.weighing(dataset.schema),
+        "reviewers": {},
+        "trust": AUTO,
+        "places": model.places(dataset),
+    }
 
 
 def list_edges(model: ConceptModel, schema: ConceptSchema) -> tuple[Edge, ...]:

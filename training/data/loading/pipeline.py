@@ -178,10 +178,8 @@ def _alike(listing: Listing, seen: Mapping[str, Seen]) -> list[list[int]]:
     first_row = {entry.path: row for row, entry in enumerate(listing.entries) if entry.path in detailed}
     rows, labels = [*first_row.values()], [entry.label for entry in listing.entries]
     pairs = ([rows[at] for at in pair] for pair in near_copies([seen[path].thumbnail for path in first_row]))
-    sets, sizes = (
-        units(len(labels), (pair for pair in pairs if labels[pair[0]] == labels[pair[1]])),
-        Counter(labels),
-    )
+    sets = units(len(labels), (pair for pair in pairs if labels[pair[0]] == labels[pair[1]]))
+    sizes = Counter(labels)
     return [alike for alike in sets if 1 < len(alike) <= sizes[labels[alike[0]]] / 2]
 
 

@@ -100,6 +100,10 @@ class Dataset:
         regions = Regions(self.root, self.columns, self.roi, self.box_format)
         return [Region(file, regions[row]) for row, file in enumerate(self.files())]
 
+    def certainties(self) -> NDArray[np.float32] | int:
+        """`certainty`, with 1 wherever the data gives none."""
+        return 1 if self.certainty is None else np.nan_to_num(self.certainty, nan=1)
+
     def units(self) -> NDArray[np.intp]:
         """`[N]`: a number that the images of one group share, and so do the regions of one image."""
         groups = [""] * len(self) if self.groups is None else self.groups
