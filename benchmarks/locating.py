@@ -21,9 +21,9 @@ from gcbm_serve.images.decoding import decode_mask, image_size
 from gcbm_serve.images.regions import Box
 from gcbm_serve.inference.locating import peaks
 from gcbm_serve.records.contract import Floats
+from training.data import draw_folds
 from training.features.batches import Rows
 from training.features.encoding import encode_pixels
-from training.fitting.folds import draw_folds
 from training.metrics.summary import summarise
 from training.models.inference import TorchHead
 from training.models.inputs import Inputs

@@ -22,11 +22,11 @@ from gcbm_serve.records.calibration import decide
 from gcbm_serve.records.contract import Outputs
 from scripts.package_models import SOURCES
 from training.calibration.classes import fit_rule
+from training.data import draw_folds
 from training.data.records.listing import Entry
 from training.data.splitting.splits import assign_splits
 from training.features.batches import Rows
 from training.features.source import FrozenFeatures
-from training.fitting.folds import draw_folds
 from training.fitting.rarity import preferences
 from training.metrics.classes import balanced_accuracy
 from training.metrics.probe import probe
@@ -63,7 +63,7 @@ class Trial:
         whole, features = inputs.dataset, np.asarray(inputs.features)
         entries = [Entry("", whole.paths[row], whole.classes[whole.labels[row]], "") for row in train]
         splits = np.array(assign_splits(entries, [], DataSettings(test_fraction=0), seed))
-        self.seen = replace(whole.take(train), splits=splits, drawn_validation=True)
+        self.seen = replace(whole.take(train), splits=splits, drawn=("val",))
         resolve = partial(resolve_settings, None, None, seed=seed)
         choice = choose_and_train(Inputs(self.seen, FrozenFeatures(features[train])), resolve)
         model, own, _ = choice.trained

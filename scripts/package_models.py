@@ -12,17 +12,17 @@ from pathlib import Path
 import typer
 
 import gcbm_serve
-from gcbm_serve.bundle.artifacts import CARD_FILE, PACKAGED, RUN
+from gcbm_serve.bundle.artifacts import PACKAGED, RUN
 from gcbm_serve.records.calibration import UNCALIBRATED
 from gcbm_serve.records.weighing import Weighing
 from training.calibration.calibrate import calibrate
+from training.calibration.figures import measured
 from training.calibration.fit import Goals
 from training.calibration.refit import answered, blank_states
-from training.data import SPLITS, load_dataset
+from training.data import SPLITS, Ledger, load_dataset
 from training.metrics.summary import summarise
-from training.runs.card import model_card
 from training.runs.opened import open_model
-from training.runs.run import WEIGHTS_FILE, RunIndex, open_run
+from training.runs.run import WEIGHTS_FILE, RunIndex, open_run, write_run_card
 
 SOURCES = {
     "birds": ("cub100/CUB_200_2011", "features/cub100-dinov2s.npz"),
@@ -37,14 +37,15 @@ def main(real_data: Path, keep_weights: bool = False, only: str | None = None) -
             continue
         table, features = real_data / data, real_data / embeddings if embeddings else None
         if keep_weights:
-            _ship(name, _measured_anew(name, table, features), PACKAGED / name / WEIGHTS_FILE)
+            _ship(name, *_measured_anew(name, table, features), PACKAGED / name / WEIGHTS_FILE)
             continue
         with tempfile.TemporaryDirectory() as scratch:
-            run = gcbm_serve.train(table, scratch, config=name, embeddings=features)
-            _ship(name, open_run(run).index, run / WEIGHTS_FILE)
+            run = open_run(gcbm_serve.train(table, scratch, config=name, embeddings=features))
+            assert run.ledger is not None
+            _ship(name, run.index, run.ledger, run.folder / WEIGHTS_FILE)
 
 
-def _measured_anew(name: str, data: Path, embeddings: Path | None) -> RunIndex:
+def _measured_anew(name: str, data: Path, embeddings: Path | None) -> tuple[RunIndex, Ledger]:
     index, model = open_run(PACKAGED / name).index, open_model(PACKAGED / name, data, embeddings=embeddings)
     dataset = load_dataset(data, index.settings.data, index.settings.seed, need_images=False)
     train, val, test = (dataset.take(dataset.rows(split)) for split in SPLITS)
@@ -59,23 +60,22 @@ def _measured_anew(name: str, data: Path, embeddings: Path | None) -> RunIndex:
         blanks=partial(blank_states, model),
         settings=index.settings,
     )
-    measures = {
-        "metrics": summarise(model.answers(test), test, index.calibration),
-        "validation_metrics": summarise(validation, val, index.calibration),
-    }
-    return index.model_copy(update=measures)
+    index = index.model_copy(update={"validation_metrics": summarise(validation, val, index.calibration)})
+    return measured(index, model.answers(test), test, ()), Ledger.of(dataset)
 
 
-def _ship(name: str, index: RunIndex, weights: Path) -> None:
+def _ship(name: str, index: RunIndex, ledger: Ledger, weights: Path) -> None:
     """Nothing of the data is shipped, not even its file names, and nothing of this machine."""
+    assert index.results is not None
     shipped = {
+        "results": index.results.model_copy(update={"answers": None}),
         "data": None,
         "settings": index.settings.without_paths(),
         "files": {WEIGHTS_FILE: index.files[WEIGHTS_FILE]},
     }
     with RUN.staged(PACKAGED / name, force=True) as folder:
         RUN.write_index(folder, index.model_copy(update=shipped))
-        (folder / CARD_FILE).write_text(model_card(index), encoding="utf-8")
+        write_run_card(folder, index, ledger)
         shutil.copy(weights, folder)
     print(name, index.model_id, index.metrics)
 

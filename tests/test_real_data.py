@@ -23,7 +23,7 @@ from scripts.package_models import SOURCES
 from training.metrics.interventions import Interventions
 from training.metrics.summary import summarise
 from training.models.inference import TorchHead
-from training.runs.card import card_of
+from training.runs.card import read_card
 from training.runs.run import open_run
 
 
@@ -68,7 +68,7 @@ def test_a_packaged_model_is_as_good_as_its_card_says(name, least, real_data):
     assert {name: metrics[name] for name in run.index.metrics} == pytest.approx(run.index.metrics, abs=1e-3)
     for metric, floor in least.items():
         assert metrics[metric] >= floor, metric
-        assert f"{run.index.metrics[metric]:.4f}" in card_of(run)
+        assert f"{run.index.metrics[metric]:.4f}" in read_card(run.folder)
 
 
 def test_packaged_models_mark_their_mistakes_each_others_images_and_empty_frames(real_data):

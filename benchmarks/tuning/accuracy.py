@@ -11,10 +11,11 @@ from PIL import Image
 from benchmarks.checks import Check
 from export.tuning.writing import LEAST_AGREEMENT, jpeg_agreement
 from gcbm_serve import Predictor
+from gcbm_serve.monitoring.gate import ONE_SIDED, Bootstrap, Measure
 from gcbm_serve.records.calibration import Assessor
 from gcbm_serve.records.contract import Outputs
 from training.data import Dataset
-from training.metrics.intervals import Bootstrap, Measure
+from training.metrics.intervals import concept_macro_f1
 from training.metrics.interventions import Interventions
 from training.runs.opened import OpenedModel, open_model
 
@@ -23,15 +24,15 @@ _DRAWS = 5
 
 
 def compare_accuracy(run: OpenedModel, tuned: str, test: Dataset, max_concept_drop: float) -> list[Check]:
-    bootstrap = Bootstrap(len(test))
+    bootstrap = Bootstrap(test.units())
     old = _measures(run, test, bootstrap)
     new = _measures(open_model(tuned, run.data), test, bootstrap)
-    found = {name: bootstrap.difference(new[name], old[name]) for name in old}
+    found = {name: bootstrap.change(old[name], new[name], ONE_SIDED).in_points() for name in old}
     print(f"| On {len(test):,} test images | Original | Tuned | Difference, 90% interval |\n{'|---' * 4}|")
     for name, difference in found.items():
         print(f"| {name} | {100 * old[name][0]:.2f} | {100 * new[name][0]:.2f} | {difference} |")
     elsewhere = _in_openvino(tuned, test, bootstrap)
-    there = {name: bootstrap.difference(elsewhere[name], old[name]) for name in elsewhere}
+    there = {name: bootstrap.change(old[name], elsewhere[name], ONE_SIDED).in_points() for name in elsewhere}
     print("\nIn OpenVINO:", {name: str(difference) for name, difference in there.items()}, end="\n\n")
     return [
         Check(f"{name}: points lost on the {backend} backend", -lost[name].points, "<=", limit)
@@ -46,7 +47,7 @@ def _in_openvino(tuned: str, test: Dataset, bootstrap: Bootstrap) -> dict[str, M
     answers = Outputs.joined(model.run(model.manifest.preprocessing(file)[None]) for file in test.files())
     return {
         "Accuracy": bootstrap.mean(model.manifest.decide(answers.class_logits) == test.labels),
-        "Concept macro F1": bootstrap.concept_macro_f1(answers.concept_probs, test),
+        "Concept macro F1": concept_macro_f1(bootstrap, answers.concept_probs, test),
     }
 
 
@@ -63,7 +64,7 @@ def _measures(model: OpenedModel, test: Dataset, bootstrap: Bootstrap) -> dict[s
     )
     return {
         "Accuracy": bootstrap.mean(right),
-        "Concept macro F1": bootstrap.concept_macro_f1(answers.concept_probs, test),
+        "Concept macro F1": concept_macro_f1(bootstrap, answers.concept_probs, test),
         "Accuracy with a quarter of the groups corrected": bootstrap.mean(np.mean(corrected, 0)),
         "Answers not marked for review": bootstrap.mean(unmarked),
         "Accuracy of those": bootstrap.mean(right & unmarked) / bootstrap.mean(unmarked),

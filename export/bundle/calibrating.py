@@ -8,8 +8,7 @@ from typing import Any
 from export.bundle.equipping import equip
 from gcbm_serve.backends.head import Head
 from gcbm_serve.backends.self_test import example_of
-from gcbm_serve.bundle.artifacts import BUNDLE, CARD_FILE, Kind, locate, packaged_runs
-from gcbm_serve.bundle.card import with_results
+from gcbm_serve.bundle.artifacts import BUNDLE, Kind, locate, packaged_runs
 from gcbm_serve.bundle.engines import engine_folders
 from gcbm_serve.bundle.manifest import AnyIndex, Manifest
 from gcbm_serve.bundle.model_store import check_not_stored
@@ -23,11 +22,14 @@ from gcbm_serve.records.contract import HEAD_FILE
 from gcbm_serve.records.trust import ANYONE, TrackRecord
 from gcbm_serve.system.entry_points import call
 from gcbm_serve.system.folders import copy_into, replacing
-from gcbm_serve.system.storage import StrPath, write_text
+from gcbm_serve.system.storage import StrPath
 from gcbm_serve.system.terminal import notice
 from training.calibration.answers import reliabilities, with_answers
+from training.calibration.figures import under_new_calibration
 from training.calibration.fit import Goals
-from training.calibration.goals import can_retarget, parse_sensitivities, retargeted, without_stale_metrics
+from training.calibration.goals import can_retarget, parse_sensitivities, retargeted
+from training.data import Ledger
+from training.runs.card import measured_sections, read_card, write_card
 
 _STORE_SUFFIXES = (".sqlite", ".sqlite3", ".db")
 
@@ -60,23 +62,23 @@ def recalibrate(options: CalibrateOptions) -> AnyIndex:
             from training.calibration.refit import recalibrated  # Only this way needs PyTorch, which is slow.
             from training.runs.opened import open_model
 
-            index = recalibrated(before, open_model(model, *where, options.encoder, options.config), goals)
+            opened = open_model(model, *where, options.encoder, options.config)
+            index, ledger = recalibrated(before, opened, goals)
         else:
-            index = retargeted(before, goals)
+            index = under_new_calibration(retargeted(before, goals), before.calibration)
+            ledger = Ledger.read(folder)
         if answers:
             index = index.model_copy(
                 update={"reviewers": _learned(_rule(kind, folder, index), Path(answers))}
             )
-        index = without_stale_metrics(index, before.calibration)
         copy_into(staged, folder)
         if kind is BUNDLE:
-            index = _with_graphs(staged, before, index)
+            index, ledger = _with_graphs(staged, before, index), ledger and ledger.without_names()
         kind.write_index(staged, index)
-        if (card := staged / CARD_FILE).is_file():
-            precision = getattr(index, "precision", "fp32")
-            write_text(
-                card, with_results(card.read_text(encoding="utf-8", errors="replace"), index, precision)
-            )
+        if ledger:
+            ledger.write(staged)
+        if card := read_card(staged):
+            write_card(staged, card, measured_sections(index, ledger))
     return index
 
 
@@ -121,13 +123,26 @@ def _knows_its_data(model: StrPath) -> bool:
 
 
 def summary(model: AnyIndex) -> dict[str, Any]:
-    threshold = model.calibration.threshold
+    """What came of it is of test images. Without them only the coverage is known, from the others."""
+    threshold, results = model.calibration.threshold, model.results
+    if results and results.is_of_another_site:
+        results = None
+    coverage, accuracy = (results and results.figures.get(name) for name in ("coverage", "unmarked_accuracy"))
+
+    def tested(name: str) -> dict[str, float | None]:
+        figures = results.classes.get(name, {}) if results else {}
+        return {key: figures[key].value if key in figures else None for key in ("sensitivity", "specificity")}
+
     return {
         "temperature": model.temperature,
         "threshold": threshold.confidence,
         **threshold.model_dump(mode="json", exclude={"confidence"}),
+        "coverage": coverage.value if coverage else threshold.coverage,
+        "accuracy": accuracy.value if accuracy else None,
+        "accuracy_interval": [accuracy.low, accuracy.high] if accuracy else None,
         "images": model.calibration.evidence.images,
-        "rule": [leaning.model_dump() for leaning in model.calibration.rule],
+        "test_images": results.images if results else 0,
+        "rule": [leaning.model_dump() | tested(leaning.name) for leaning in model.calibration.rule],
         "trust": model.trust,
         "reliability": reliabilities(model),
         "reviewers": {

@@ -9,6 +9,7 @@ import onnx_ir as ir
 from torch import nn
 
 from export.bundle.equipping import plain_hashes, write_graphs
+from export.bundle.measuring import Measuring, own_figures
 from export.checks.fidelity import LIMITS, Tolerances
 from export.checks.images import ExportImages, read_sample, shuffled_files, synthetic_sample
 from export.checks.parity import BATCH_SIZES, check_parity, check_rule
@@ -18,8 +19,7 @@ from export.precision.variants import checked_variants
 from gcbm_serve.backends import open_backend
 from gcbm_serve.backends.head import Head
 from gcbm_serve.backends.self_test import drawn_example
-from gcbm_serve.bundle.artifacts import BUNDLE, CARD_FILE
-from gcbm_serve.bundle.card import with_results
+from gcbm_serve.bundle.artifacts import BUNDLE
 from gcbm_serve.bundle.manifest import Fidelity, Manifest, ModelDescription, Parity, Provenance
 from gcbm_serve.bundle.opening import Bundle
 from gcbm_serve.decision.rule import Rule
@@ -28,7 +28,7 @@ from gcbm_serve.options.export import ExportOptions
 from gcbm_serve.records.contract import HEAD_FILE, MODEL_FILE
 from gcbm_serve.system.terminal import notice
 from training.calibration.goals import inheriting
-from training.runs.card import card_of
+from training.runs.card import Sections, measured_sections, new_card, read_card, versions_section, write_card
 from training.runs.held_out import checking_files
 from training.runs.run import Run, now, open_run, versions
 
@@ -96,7 +96,7 @@ def export_run(options: ExportOptions, out: Path) -> Path:
     with BUNDLE.staged(out, options.force) as staged:
         opened = replace(opened, index=inheriting(opened.index, BUNDLE, out))
         manifest = describe(opened, parts, out, parity, precision=precision, fidelity=fidelity)
-        write_bundle(staged, parts, manifest, opened)
+        write_bundle(staged, parts, manifest, opened, Measuring(images=images) if limits else None)
     return out
 
 
@@ -117,17 +117,36 @@ def checked_stage(
 
 
 def write_bundle(
-    folder: Path, parts: ModelParts, manifest: Manifest, run: Run, added_to_card: str = ""
+    folder: Path,
+    parts: ModelParts,
+    manifest: Manifest,
+    run: Run,
+    measuring: Measuring | None = None,
+    for_card: Sections | None = None,
 ) -> None:
-    """The graphs, the manifest, the model card and the test image."""
-    manifest = manifest.model_copy(update=write_graphs(parts, manifest, folder))
-    BUNDLE.write_index(folder, manifest)
-    card = with_results(card_of(run), manifest, manifest.precision)
-    (folder / CARD_FILE).write_text(card + added_to_card, encoding="utf-8")
+    """The graphs, the manifest, the ledger, the model card and the test image.
+
+    `measuring` is for a bundle that answers otherwise than its run.
+    """
+    manifest = _with_graphs(folder, parts, manifest)
+    if measuring:
+        manifest = _with_graphs(folder, parts, own_figures(folder, manifest, run, measuring))
+    if run.ledger:
+        run.ledger.without_names().write(folder)
+    made = manifest.provenance
+    versions = versions_section(manifest, made.created, {"Precision": manifest.precision, **made.versions})
+    card = read_card(run.folder) or new_card(run.index, run.index.settings)
+    write_card(folder, card, measured_sections(manifest, run.ledger) | (for_card or {}) | versions)
     backend, rule = open_backend("cpu", Bundle(folder, manifest)), Rule(manifest, run.head)
     example = drawn_example(manifest, backend)
     check_rule(backend, Head(folder / HEAD_FILE), rule, manifest.preprocessing(example.image)[None])
     example.write(folder, manifest, rule.apply(example.outputs, trust=manifest.trust))
+
+
+def _with_graphs(folder: Path, parts: ModelParts, manifest: Manifest) -> Manifest:
+    manifest = manifest.model_copy(update=write_graphs(parts, manifest, folder))
+    BUNDLE.write_index(folder, manifest)
+    return manifest
 
 
 def _limits(options: ExportOptions) -> Tolerances | None:

@@ -14,6 +14,7 @@ from gcbm_serve.bundle.manifest import Fidelity
 from gcbm_serve.bundle.opening import Bundle
 from gcbm_serve.decision.rule import Rule
 from gcbm_serve.images.preprocessing import Pixels
+from gcbm_serve.monitoring.gate import Bootstrap, Change, failures
 from gcbm_serve.records.concepts import ConceptSchema
 from gcbm_serve.records.contract import (
     HEAD_FILE,
@@ -38,16 +39,22 @@ class Tolerances(NamedTuple):
     concept_drift: float
     override_drift: float
 
-    def enforce(self, found: Fidelity, subject: str, advice: str) -> None:
-        faults = []  # Each test is written so that NaN fails it.
-        if not found.top1_agreement >= self.top1_agreement:
-            faults.append(f"top-1 agreement is {found.top1_agreement:.1%}, under {self.top1_agreement:.1%}")
-        if not found.concept_drift <= self.concept_drift:
-            faults.append(f"concept drift is {found.concept_drift:.2g}, over {self.concept_drift:g}")
-        if not found.override_drift <= self.override_drift:
-            faults.append(f"override drift is {found.override_drift:.2g}, over {self.override_drift:g}")
-        if faults:
-            raise GateError(f"{subject} is refused: on {found.images} images, {'; '.join(faults)}. {advice}")
+    def enforce(self, found: "Compared", subject: str, advice: str) -> Fidelity:
+        fidelity, least = found.fidelity, self.top1_agreement
+        limits = self._asdict() | {"top1_agreement": 1 - least}
+        faults = {"top1_agreement": f"top-1 agreement is {fidelity.top1_agreement:.1%}, under {least:.1%}"}
+        for name in ("concept_drift", "override_drift"):
+            faults[name] = f"{name.replace('_', ' ')} is {getattr(fidelity, name):.2g}, over {limits[name]:g}"
+        if failed := failures(found.changes, {name: 100 * limit for name, limit in limits.items()}):
+            said = "; ".join(faults[name] for name in failed)
+            raise GateError(f"{subject} is refused: on {fidelity.images} images, {said}. {advice}")
+        return fidelity
+
+
+class Compared(NamedTuple):
+    fidelity: Fidelity
+    changes: dict[str, Change]
+    """For each of the `Tolerances`, the fall from full agreement."""
 
 
 LIMITS = {
@@ -67,7 +74,7 @@ def states_of(session: Any, pixels: Pixels, description: str) -> Floats:
     )
 
 
-def compare(found: Floats, expected: Floats, rule: Rule, synthetic: bool) -> Fidelity:
+def compare(found: Floats, expected: Floats, rule: Rule, synthetic: bool) -> Compared:
     """Compare the answers that two sets of states `[N, S]` lead to, without overrides and with."""
     overrides = random_overrides(rule.model, len(expected), np.random.default_rng(0))
     ours, theirs = rule(found), rule(expected)
@@ -75,15 +82,24 @@ def compare(found: Floats, expected: Floats, rule: Rule, synthetic: bool) -> Fid
     our_effect = np.exp(ours_corrected.class_log_probs()) - np.exp(ours.class_log_probs())
     their_effect = np.exp(theirs_corrected.class_log_probs()) - np.exp(theirs.class_log_probs())
     drift = np.abs(ours.concept_probs - theirs.concept_probs)
-    return Fidelity(
+    strays = {
+        "top1_agreement": ours.labels != theirs.labels,
+        "concept_drift": drift.mean(1),
+        "override_drift": np.abs(our_effect - their_effect).sum(1) / 2,
+    }
+    bootstrap, full = Bootstrap(np.arange(len(expected))), np.ones(len(expected))
+    changes = {name: bootstrap.paired(full, full - each) for name, each in strays.items()}
+    fidelity = Fidelity(
         images=len(expected),
         synthetic=synthetic,
         top1_agreement=_agreement(ours, theirs),
+        least_agreement=1 + changes["top1_agreement"].low,
         concept_drift=drift.mean(),
         max_concept_drift=drift.max(),
         override_agreement=_agreement(ours_corrected, theirs_corrected),
-        override_drift=np.abs(our_effect - their_effect).sum(1).mean() / 2,
+        override_drift=strays["override_drift"].mean(),
     )
+    return Compared(fidelity, changes)
 
 
 def random_overrides(schema: ConceptSchema, rows: int, rng: np.random.Generator) -> Floats:
@@ -126,6 +142,5 @@ def check_backend(
         states.append(found.state)
     graph = source_graph(stage) if backend.name == "tensorrt" else MODEL_FILE
     expected = states_of(reference_session(stage.graphs / graph), sample.pixels, "Checking")
-    fidelity = compare(np.concatenate(states), expected, rule, sample.synthetic)
-    _BACKEND_LIMITS[precision or manifest.precision].enforce(fidelity, subject, advice)
-    return fidelity
+    compared = compare(np.concatenate(states), expected, rule, sample.synthetic)
+    return _BACKEND_LIMITS[precision or manifest.precision].enforce(compared, subject, advice)

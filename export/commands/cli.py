@@ -4,7 +4,7 @@ import json
 
 from gcbm_serve.bundle.engines import BuildOptions
 from gcbm_serve.bundle.opening import open_bundle
-from gcbm_serve.commands.display import describe_calibration, describe_trust
+from gcbm_serve.commands.display import describe_calibration, describe_trust, show_results
 from gcbm_serve.commands.flags import AsJson
 from gcbm_serve.options.export import (
     BuildEngineOptions,
@@ -34,7 +34,8 @@ def export(options: ExportOptions) -> None:
 
 def tune(options: TuneOptions) -> None:
     """It tries a small student, int8, lower resolutions, teaching the run's own encoder to do with fewer
-    pixels, and sending only unsure images to the full model. It never reads the test split.
+    pixels, and sending only unsure images to the full model. The search never reads the test split,
+    on which the bundle is then measured.
 
     If nothing passes, it writes the plain export. If it stops, the same command goes on with a student's
     training.
@@ -47,8 +48,9 @@ def tune(options: TuneOptions) -> None:
     if (agreement := manifest.tuning.jpeg_agreement) is not None:
         use = "on" if manifest.preprocessing.reduced_jpeg else "off"
         print(f"Reduced JPEG decoding kept {agreement:.1%} of the large images' classes, and is {use}.")
+    show_results(manifest)
     print(f"Wrote the bundle {options.out}.")
-    notice(f"Next: gcbm evaluate {options.out} --out REPORT, to measure it on the test split")
+    notice(f"Next: gcbm evaluate {options.out} --out REPORT, or gcbm serve {options.out}")
 
 
 def calibrate(options: CalibrateOptions, as_json: AsJson = False) -> None:
@@ -59,7 +61,7 @@ def calibrate(options: CalibrateOptions, as_json: AsJson = False) -> None:
         print(json.dumps(summary(calibrated)))
         return
     print(f"Calibrated {options.model}, at temperature {calibrated.temperature:.2f}.")
-    say(describe_calibration(calibrated.calibration))
+    say(describe_calibration(calibrated))
     say(describe_trust(calibrated))
 
 

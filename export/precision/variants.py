@@ -40,7 +40,7 @@ def checked_variants(
     expected = states(encoder, MODEL_FILE, "Running fp32")
     for file, variant in variants.items():
         found = states(variant, file, f"Measuring {file}")
-        measured[file] = compare(found, expected, rule, images.check.synthetic)
-        limits.enforce(measured[file], f"In this precision, {file}", _ADVICE)
+        compared = compare(found, expected, rule, images.check.synthetic)
+        measured[file] = limits.enforce(compared, f"In this precision, {file}", _ADVICE)
         notice(f"{file} against fp32: {measured[file]}.")
     return variants, measured

@@ -5,12 +5,12 @@ from abc import ABC, abstractmethod
 import numpy as np
 import torch
 from sklearn.linear_model import Ridge, RidgeCV
-from sklearn.model_selection import cross_val_predict
+from sklearn.model_selection import PredefinedSplit, cross_val_predict
 from torch import Tensor, nn
 
 from export.tuning.shrinking import Shrink
 from gcbm_serve.bundle.tuning import Stage
-from gcbm_serve.records.contract import Floats
+from gcbm_serve.records.contract import Array, Floats
 from training.runs.run import Run
 
 _PENALTIES = np.geomspace(0.003, 3, 7)  # For each row, on inputs of unit spread.
@@ -66,8 +66,8 @@ def unfitted_adapter(width: int, shape: tuple[int, ...]) -> Adapter:
     return Adapter((np.eye(width, shape[-1]) / 2).astype(np.float32), np.ones(shape, np.float32))
 
 
-def fit_adapter(reduced: Floats, original: Floats) -> tuple[Adapter, Floats]:
-    """A ridge regression, and each image's features as one that was fitted without that image gives them.
+def fit_adapter(reduced: Floats, original: Floats, units: Array) -> tuple[Adapter, Floats]:
+    """A ridge regression, and each image's features as one that was fitted without its unit gives them.
 
     It shrinks towards passing the reduced features on as they are, so a few images do no harm. All positions
     of a map share one matrix.
@@ -82,6 +82,7 @@ def fit_adapter(reduced: Floats, original: Floats) -> tuple[Adapter, Floats]:
 
     ridge = RidgeCV(alphas=_PENALTIES * len(inputs), fit_intercept=False).fit(scaled, missing)
     weight: Floats = ridge.coef_.T / spread[:, None] + passing
-    held_out = cross_val_predict(Ridge(ridge.alpha_), scaled, missing, cv=min(_FOLDS, len(inputs)))
+    folds = PredefinedSplit(np.repeat(units % _FOLDS, len(inputs) // len(units)))
+    held_out = cross_val_predict(Ridge(ridge.alpha_), scaled, missing, cv=folds)
     features = (held_out + inputs @ passing).reshape(original.shape) + original_mean
     return Adapter(weight, original_mean - reduced_mean @ weight), features.astype(np.float32)

@@ -18,6 +18,7 @@ from export.tuning.shrinking import Shrink
 from gcbm_serve.bundle.tuning import Plan, Stage
 from gcbm_serve.errors import EncoderError, ExportError
 from gcbm_serve.images.preprocessing import Pixels
+from gcbm_serve.monitoring.gate import least_drop
 from gcbm_serve.records.contract import Floats
 from gcbm_serve.system.terminal import notice, tracked
 from training.data import ImageFile
@@ -25,7 +26,6 @@ from training.features.batches import in_batches
 from training.features.encoding import decoded_ahead
 from training.fitting.checkpoint import Checkpoint
 from training.fitting.distillation import Targets, distil
-from training.metrics.intervals import least_drop
 from training.runs.run import Run
 
 _LEAST_SECONDS = 20
@@ -76,7 +76,7 @@ def _check_prospects(search: Search, recipe: Recipe, least_seconds: float) -> No
     pool, limit = search.pool, min(search.tuning.max_drop, search.tuning.max_concept_drop)
     if search.profiler.run.index.places:
         raise ExportError("Its maps would not be how it computed the concepts.")
-    if pool.by_labels and limit < least_drop(pool.unseen):
+    if limit < least_drop(pool.unseen):
         raise ExportError(
             f"The {pool.unseen:,} images that can be kept from it can't rule out a drop of {limit:g} points."
         )

@@ -2,7 +2,7 @@
 
 from export.tuning.search import LEAST_NOVEL_KEPT, keeps_novelty
 from gcbm_serve.bundle.tuning import Plan, Tuning
-from training.metrics.intervals import least_drop
+from gcbm_serve.monitoring.gate import least_drop
 
 _MEASURES = {
     "labels": ("Accuracy", "Concept F1", "Accuracy, corrected", "10% wrong"),
@@ -55,21 +55,22 @@ def conclusion(tuning: Tuning) -> str:
         return said
     chosen, found = tuning.chosen, tuning.chosen.differences
     said = f"Chose {chosen}: {1 / chosen.cost:.1f} times as fast as the plain export."
-    if tuning.judged_on == "labels":
-        return said
-    said += (
-        f" It gives the original's class on {100 + found.classes.points:.4g}% of {chosen.images:,} images. "
-        f"That shows a loss of accuracy of at most {-found.classes.low:.2g} points"
-    )
-    more = f", and can't show one within {tuning.max_drop:g}. More images can: give them with --unlabelled."
-    return said + (more if found.classes.low < -tuning.max_drop else ".")
+    if tuning.judged_on != "labels":
+        said += (
+            f" It gives the original's class on {100 + found.classes.points:.4g}% of {chosen.images:,} "
+            f"images. That shows a loss of accuracy of at most {-found.classes.low:.2g} points."
+        )
+    if fresh := chosen.confirmation:
+        said += (
+            f" On {tuning.fresh_images:,} fresh images, which the search never had, "
+            f'"{_MEASURES[tuning.judged_on][0]}" changes by {fresh.classes}.'
+        )
+    return said
 
 
-def card_section(tuning: Tuning) -> str:
-    return (
-        f"## Tuning\n\n{conclusion(tuning)} Any test results above are the original's: `gcbm evaluate` "
-        f"measures this bundle's own.\n\n{table(tuning)}\n"
-    )
+def card_section(tuning: Tuning) -> dict[str, str | None]:
+    caveat = "The images of this table chose the plan, so they flatter it."
+    return {"Tuning": "\n\n".join([conclusion(tuning), caveat, table(tuning)])}
 
 
 def _row(plan: Plan, tuning: Tuning) -> tuple[str, ...]:
@@ -88,4 +89,6 @@ def _outcome(plan: Plan, tuning: Tuning) -> str:
         return "chosen"
     if plan.passed:
         return "passes" if tuning.is_in_time(plan.slowest) else "too slow"
+    if plan.confirmation:
+        return "falls short on fresh images"
     return "falls short" if keeps_novelty(plan.novel_kept) else f"marks only {plan.novel_kept:.0%} as novel"

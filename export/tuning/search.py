@@ -12,18 +12,19 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 
 from export.tuning.candidate import Adapter, Candidate, fit_adapter
-from export.tuning.gate import Gate, NoveltyCheck
+from export.tuning.judging import Judge, NoveltyCheck
 from export.tuning.profiler import Profiler
 from gcbm_serve.bundle.tuning import Cascade, Difference, Differences, Plan, Stage, Tuning
 from gcbm_serve.errors import EncoderError, ExportError
+from gcbm_serve.monitoring.gate import Change, failures, least_drop
 from gcbm_serve.options.export import TuneOptions
 from gcbm_serve.records.contract import Floats
 from gcbm_serve.system.terminal import notice
-from training.metrics.intervals import least_drop
-from training.runs.search_set import ENOUGH_LABELLED, SearchSet
+from training.runs.search_set import Fresh, SearchSet
 
 LEAST_NOVEL_KEPT = 0.98
 _SENT_ON = (0.02, 0.04, 0.06, 0.08, 0.1, 0.12, 0.15, 0.2, 0.25, 0.3, 0.4, 0.5)
@@ -43,12 +44,18 @@ def keeps_novelty(novel_kept: float | None) -> bool:
     return novel_kept is None or novel_kept >= LEAST_NOVEL_KEPT
 
 
+def _in_points(changes: dict[str, Change]) -> Differences:
+    return Differences(**{name: change.in_points() for name, change in changes.items()})
+
+
 class Search:
     def __init__(self, profiler: Profiler, pool: SearchSet, options: TuneOptions, began: float) -> None:
         """The minutes count from `began`, on `time.monotonic`."""
         self.profiler, self.pool, self.options = profiler, pool, options
         self._deadline = began + 60 * options.minutes
-        self._gate = cache(partial(Gate, profiler.run, pool))  # Cross-validation is paid for only if need be.
+        self._judge = cache(
+            partial(Judge.of_search, profiler.run, pool)
+        )  # Its folds are paid for only if need be.
         self._files, self._features = pool.dataset.images()[: pool.judged], pool.features[: pool.judged]
         same = Difference(points=0, low=0, high=0)
         unchanged = Differences(classes=same, concepts=same, corrected=same, fallible=same)
@@ -60,6 +67,7 @@ class Search:
             original_model_id=profiler.run.index.model_id,
             judged_on="labels" if pool.by_labels else "agreement",
             images=pool.judged,
+            fresh_images=len(pool.fresh.dataset) if pool.fresh else 0,
             max_drop=options.max_drop,
             max_concept_drop=concept_drop,
             plain_ms=1000 * profiler.seconds(profiler.plain)[0],
@@ -90,12 +98,19 @@ class Search:
 
     def run(self, explorers: Iterable[Callable[["Search"], None]]) -> None:
         """Each of the `explorers` tries its own kind of candidate, and may go by how the last one did."""
+        if (least := least_drop(self.pool.judged)) > min(self._limits.values()):
+            notice(
+                f"{self.pool.judged:,} images can't rule out a drop of less than {least:.2g} points, so "
+                "no plan can pass. Raise --max-drop, or give more images with --unlabelled."
+            )
         self._choose_precision()
         for explore in explorers:
             explore(self)
         if self._may_win(self._whole_cost) and self._affords(self.whole, self._whole_cost):
-            everything = np.ones(self._gate(False).size, bool)
+            everything = np.ones(self._judge(False).size, bool)
             self._add(self._judged(self.whole, self._whole_cost, self.mixed(self._features, everything)))
+        if self.pool.fresh:
+            self._confirm(self.pool.fresh)
         images = max(plan.images or 0 for plan in self.tuning.tried) or self.pool.judged
         batch_size = self.profiler.best_batch_size(self.best.first)
         self._record(chosen=self.best, images=images, batch_size=batch_size)
@@ -141,7 +156,9 @@ class Search:
         if stage.student:  # It needs no adapter, but tends to take a strange image for a familiar one.
             novel_kept = self._novelty_check.share_kept(stage, features)
         else:
-            adapter, features = fit_adapter(features, self._features)
+            adapter, features = fit_adapter(
+                features, self._features, self.pool.dataset.units()[: len(features)]
+            )
         alone = self._add(self._judged(stage, cost, features, novel_kept))
         self.fitted[stage] = Fitted(adapter, features, alone)
         return alone
@@ -156,7 +173,7 @@ class Search:
             return
         features = self.fitted[first].features
         for share in _SENT_ON:
-            sent_on, threshold = self._gate(bool(first.student)).least_sure(features, share)
+            sent_on, threshold = self._judge(bool(first.student)).least_sure(features, share)
             cost = alone.cost + sent_on.mean() * self._whole_cost
             if cost >= min(self.best.cost, self._whole_cost) or not (first.student or self.seconds_left > 0):
                 break
@@ -173,22 +190,48 @@ class Search:
         return NoveltyCheck(self.profiler, self.pool)
 
     def _judged(self, first: Stage, cost: float, features: Floats, novel_kept: float | None = None) -> Plan:
-        gate, tuning = self._gate(bool(first.student)), self.tuning
-        found = gate.differences(features)
-        limits = [(found.concepts, tuning.max_concept_drop)]
-        limits += [(one, tuning.max_drop) for one in (found.classes, found.corrected, found.fallible) if one]
-        # Few images can't rule out a small loss whatever they show, so then the loss that was seen decides.
-        slack = 0 if gate.by_labels or gate.size >= ENOUGH_LABELLED else least_drop(gate.size)
-        within = all(one.points >= -limit and one.low >= -(limit + slack) for one, limit in limits)
+        judge = self._judge(bool(first.student))
+        changes = judge.changes(features)
         return Plan(
             main=first,
             cost=cost,
             slowest=cost,
-            differences=found,
-            passed=within and keeps_novelty(novel_kept),
-            images=gate.size,
+            differences=_in_points(changes),
+            passed=not failures(changes, self._limits, surely=True) and keeps_novelty(novel_kept),
+            images=judge.size,
             novel_kept=novel_kept,
         )
+
+    def _confirm(self, fresh: Fresh) -> None:
+        """The best of many plans may owe its pass to luck, so it must hold on images that chose nothing."""
+        judge = cache(partial(Judge.of_choice, self.profiler.run, self.pool, fresh))
+        while (plan := self.best) != self.tuning.tried[0] and plan.confirmation is None:
+            notice(f"Confirming {plan} on {len(fresh.dataset):,} fresh images")
+            files = fresh.dataset.images()
+            features = self.profiler.features(plan.first, files)
+            if plan.first in self.fitted and (adapter := self.fitted[plan.first].adapter):
+                features = adapter(torch.from_numpy(features)).numpy()
+            if (
+                plan.cascade
+                and (rows := np.flatnonzero(judge().least_sure(features, plan.cascade.sent_on)[0])).size
+            ):
+                features[rows] = self.profiler.features(self.whole, [files[row] for row in rows])
+            changes = judge().changes(features)
+            outcome = {
+                "confirmation": _in_points(changes),
+                "passed": plan.passed and not failures(changes, self._limits),
+            }
+            self._record(
+                tried=tuple(
+                    one.model_copy(update=outcome) if one is plan else one for one in self.tuning.tried
+                )
+            )
+
+    @property
+    def _limits(self) -> dict[str, float]:
+        return dict.fromkeys(Differences.model_fields, self.tuning.max_drop) | {
+            "concepts": self.tuning.max_concept_drop
+        }
 
     def _add(self, plan: Plan) -> Plan:
         outcome = "passes" if plan.passed else "falls short"

@@ -62,7 +62,7 @@ def _own_student(search: Search, start: Reduction) -> Student:
     assert run.index.encoder is not None
     rows = np.arange(pool.unseen, pool.judged)  # The reduction's own adapter has seen the unseen images.
     own = search.profiler.features(start, pool.dataset.take(rows).images())
-    adapter, _ = fit_adapter(own, pool.features[rows])
+    adapter, _ = fit_adapter(own, pool.features[rows], pool.dataset.units()[rows])
     reduced, projection = start.build(run), nn.Linear(*adapter.weight.shape)
     projection.load_state_dict({"weight": adapter.weight.T, "bias": torch.zeros(projection.out_features)})
     # Dropout, or new statistics in a batch norm, would undo the start that the adapter gives it.

@@ -4,6 +4,7 @@ import time
 from dataclasses import replace
 from pathlib import Path
 
+from export.bundle.measuring import Measuring
 from export.checks import GateError
 from export.tuning.profiler import Profiler
 from export.tuning.reduction import try_reductions
@@ -39,7 +40,7 @@ def tune(options: TuneOptions) -> Path:
         search.run(EXPLORERS)
         if not search.tuning.is_in_time(search.tuning.chosen.slowest):
             raise GateError(f"{too_slow(search.tuning)} No bundle was written.")
-        write_tuned(staged, folder, search)
+        write_tuned(staged, folder, search, Measuring(data, images))
     for finished in search.checkpoints:
         finished.unlink(missing_ok=True)
     return folder

@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
+from export.bundle.measuring import Measuring
 from export.bundle.writing import CheckedStage, checked_stage, describe, write_bundle
 from export.checks.fidelity import Tolerances
 from export.checks.images import ExportImages
@@ -38,7 +39,7 @@ _FEWEST, _MOST = 200, 400  # Fewer couldn't show one answer in 200.
 Answering = Callable[[Pixels], Outputs]
 
 
-def write_tuned(staged: Path, final: Path, search: Search) -> None:
+def write_tuned(staged: Path, final: Path, search: Search, where: Measuring) -> None:
     run, tuning, reduced_jpeg = search.profiler.run, search.tuning, search.options.reduced_jpeg
     plan = tuning.chosen
     encoders, fidelity, parity = _checked(plan.main, search)
@@ -57,12 +58,14 @@ def write_tuned(staged: Path, final: Path, search: Search) -> None:
 
     if reduced_jpeg is not False and not manifest.preprocessing.needs_roi:  # A region is decoded whole.
         manifest = _with_jpeg_choice(manifest, answer, search.pool, forced=bool(reduced_jpeg))
+    measuring = None
     if plan.first in search.fitted:
         manifest = _recalibrated(manifest, search, answer)
     if plan.first != search.profiler.plain or manifest.preprocessing.reduced_jpeg:
-        # The run's test results are not this model's, and a state of one must not pass for the other's.
-        manifest = manifest.model_copy(update={"model_id": _identity(manifest), "metrics": {}})
-    write_bundle(staged, parts, manifest, run, f"\n{card_section(tuning)}")
+        # A state of this model must not pass for one of the run's.
+        manifest = manifest.model_copy(update={"model_id": _identity(manifest)})
+        measuring = where._replace(is_calibrated=plan.first in search.fitted)
+    write_bundle(staged, parts, manifest, run, measuring, card_section(tuning))
 
 
 def _checked(stage: Stage, search: Search) -> CheckedStage:

@@ -16,6 +16,7 @@ from gcbm_serve.system.folders import atomic_folder, check_destination, recover
 from gcbm_serve.system.storage import StrPath, file_sha256, write_text
 
 CARD_FILE = "README.md"
+LEDGER_FILE = "ledger.json"
 ENGINES_FOLDER = "engines"
 EXAMPLE_FOLDER = "example"
 
@@ -79,7 +80,8 @@ class Kind:
 
     def own_names(self, listed: Iterable[str]) -> set[str]:
         """What may lie at the top of a folder of this kind, whose index has `listed` these files."""
-        return {self.index_file, CARD_FILE, *self.extras, *(Path(name).parts[0] for name in listed)}
+        tops = (Path(name).parts[0] for name in listed)
+        return {self.index_file, CARD_FILE, LEDGER_FILE, *self.extras, *tops}
 
     def check_replaceable(self, folder: Path, force: bool) -> None:
         """Refuse to write where that would lose anything but, with `force`, an earlier one of this kind."""

@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 from pydantic import ConfigDict, Field, JsonValue, model_validator
 from typing_extensions import Self
 
+from gcbm_serve.bundle.results import Results
 from gcbm_serve.bundle.tuning import Cascade, Tuning
 from gcbm_serve.images.preprocessing import Preprocessing
 from gcbm_serve.records.calibration import Calibration, decide
@@ -64,6 +65,8 @@ class Fidelity(Record):
     images: int
     synthetic: bool
     top1_agreement: float
+    least_agreement: float | None = None
+    """The lower end of its 95% interval."""
     concept_drift: float
     """The mean absolute change of a concept's probability."""
     max_concept_drift: float
@@ -73,9 +76,10 @@ class Fidelity(Record):
     """The mean share of class probability that those overrides move differently."""
 
     def __str__(self) -> str:
+        least = "" if self.least_agreement is None else f" (very likely {self.least_agreement:.1%} or more)"
         return (
             f"on {self.images} {'synthetic ' if self.synthetic else ''}images, top-1 agreement "
-            f"{self.top1_agreement:.1%}, concept drift {self.concept_drift:.2g}, "
+            f"{self.top1_agreement:.1%}{least}, concept drift {self.concept_drift:.2g}, "
             f"override drift {self.override_drift:.2g}"
         )
 
@@ -124,6 +128,8 @@ class ModelDescription(ModelFacts):
     weighing: Weighing
     reviewers: dict[str, TrackRecord]
     """Of those whose answers it was calibrated with, by `reviewer_key`."""
+    results: Results | None = None
+    """`metrics` with their intervals, and more. None if it was not measured so."""
 
     @model_validator(mode="after")
     def _parts_fit(self) -> Self:

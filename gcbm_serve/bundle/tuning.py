@@ -72,6 +72,8 @@ class Plan(Record):
     """How many it was judged on. A student is judged only on those that it never saw."""
     novel_kept: float | None = None
     """For a student: of the strange frames that the original marks as novel, the share that it does."""
+    confirmation: Differences | None = None
+    """On images that the search never had. Only a plan that was about to be chosen has one."""
 
     @property
     def first(self) -> Stage:
@@ -90,6 +92,8 @@ class Tuning(Record):
     judged_on: str
     """"labels", or "agreement" with the original's answers."""
     images: int
+    fresh_images: int = 0
+    """Those that were kept from the search, to confirm its choice."""
     max_drop: float
     max_concept_drop: float
     plain_ms: float

@@ -6,6 +6,7 @@ from rich.table import Table
 from rich.text import Text
 
 from gcbm_serve.bundle.manifest import ModelDescription, edge_weights
+from gcbm_serve.bundle.results import Figures, Results
 from gcbm_serve.decision.track_records import described
 from gcbm_serve.records.calibration import NOVEL, Calibration, Leaning
 from gcbm_serve.records.concepts import SEPARATOR
@@ -172,21 +173,23 @@ def show_model(title: str, model: ModelDescription) -> None:
     if edges := list(edge_weights(model.edges).items()):
         say(f"Edges ({len(edges)}), the strongest:")
         show_table(("From", "To", "Weight"), ((*pair, f"{weight:+.2f}") for pair, weight in edges[:_ROWS]))
-    show_metrics(model.metrics)
+    show_results(model)
     say(describe_trust(model))
     if model.places:
         grid, taught = model.places.grid, ", ".join(model.places.taught) or "none of them"
         say(f"It locates its concepts on a grid of {grid} by {grid}. Points or masks taught it {taught}.")
-    say(describe_calibration(model.calibration))
+    say(describe_calibration(model))
 
 
-def describe_calibration(calibration: Calibration) -> str:
+def describe_calibration(model: ModelDescription) -> str:
+    """What came of it is told of test images alone, as the others chose it."""
+    calibration, results = model.calibration, model.results
     if not calibration.is_fitted:
         return "It is not calibrated, so it marks nothing for review: see gcbm calibrate."
     threshold = calibration.threshold
     rare = [one.name for one in calibration.rule if not one.target_sensitivity]
     told = [one for one in calibration.rule if one.target_sensitivity or len(rare) <= _ROWS]
-    lines = [*map(_describe_leaning, told), _describe_threshold(calibration)]
+    lines = [*(_describe_leaning(one, results) for one in told), _describe_threshold(calibration, results)]
     for names, sentence in (
         (rare if len(rare) > _ROWS else (), "As they are rare, the label leans towards {}."),
         ([band.name for band in threshold.bands], "To hold for each class, review is stricter for {}."),
@@ -196,35 +199,49 @@ def describe_calibration(calibration: Calibration) -> str:
         if names:
             listed = ", ".join(names) if len(names) <= _ROWS else f"{len(names)} classes"
             lines.append(sentence.format(listed))
+    if results is None or "coverage" not in results.figures:
+        lines.append("gcbm evaluate measures what comes of this, on images that had no part in it.")
+    if results and results.is_of_another_site:
+        lines.append(
+            "Those test images are of its training data, and say nothing of the data of its calibration."
+        )
     return "\n".join(lines)
 
 
-def _describe_leaning(leaning: Leaning) -> str:
+def _describe_leaning(leaning: Leaning, results: Results | None) -> str:
     target = leaning.target_sensitivity
     has_enough = (leaning.images + 1) * (1 - target) >= 1 - 1e-9
-    few = "" if has_enough else " That is too few images to promise the target."
+    few = "" if has_enough else f" Its {leaning.images:,} held-out images are too few to promise the target."
     cause = f"For a sensitivity of {100 * target:g}%" if target else "As it is rare"
+    said = f"{cause}, the logit of {leaning.name} gains {leaning.offset:.2f}.{few}"
+    figures = results.classes.get(leaning.name, {}) if results else {}
+    if "specificity" not in figures:
+        return said
+    found, specificity = figures["sensitivity"], figures["specificity"]
     return (
-        f"{cause}, the logit of {leaning.name} gains {leaning.offset:.2f}. "
-        f"That finds {leaning.sensitivity:.1%} of its {leaning.images:,} held-out images, "
-        f"at a specificity of {leaning.specificity:.1%}.{few}"
+        f"{said} That finds {found} of its {found.images:,} test images, at a specificity of {specificity}."
     )
 
 
-def _describe_threshold(calibration: Calibration) -> str:
+def _describe_threshold(calibration: Calibration, results: Results | None) -> str:
     threshold, evidence = calibration.threshold, calibration.evidence
-    images = f"{evidence.images:,} {'out-of-fold' if evidence.out_of_fold else 'validation'} images"
+    images = f"{evidence.images:,} {'out-of-fold' if evidence.out_of_fold else 'held-out'} images"
     target = f"{100 * threshold.target_accuracy:g}%"
-    if threshold.accuracy_interval is None:
+    if threshold.accuracy is None:
         return (
             f"No confidence is enough for an accuracy of {target} on {images}, so every answer needs review. "
             "Choose a lower target with gcbm calibrate --target-accuracy."
         )
-    low, high = threshold.accuracy_interval
+    said = (
+        f"For an accuracy of {target} on {images}, the review threshold is a confidence of "
+        f"{threshold.confidence:.2%}."
+    )
+    if results is None or (coverage := results.figures.get("coverage")) is None:
+        return said
+    right = results.figures.get("unmarked_accuracy")
     return (
-        f"For an accuracy of {target}, the review threshold is a confidence of {threshold.confidence:.2%}.\n"
-        f"On {images}, coverage is {threshold.coverage:.1%}: those answers need no review, "
-        f"and {threshold.accuracy:.1%} of them are right (95% interval {low:.1%} to {high:.1%})."
+        f"{said}\nOn {coverage.images:,} test images, coverage is {coverage}: those answers need no review"
+        f"{f', and {right} of them are right' if right else ''}."
     )
 
 
@@ -235,6 +252,18 @@ def describe_trust(model: ModelDescription) -> str:
             describe_reviewer(described("Whoever gives no name" if name == ANYONE else name, record))
         )
     return "\n".join(lines)
+
+
+def show_results(model: ModelDescription) -> None:
+    if model.results is None:
+        show_metrics(model.metrics)
+    else:
+        show_figures(model.results.figures, "Test images")
+
+
+def show_figures(figures: Figures, counted: str) -> None:
+    rows = ((name, *figure.cells()) for name, figure in figures.items())
+    show_table(("Metric", "Value", "95% interval", counted), rows)
 
 
 def show_metrics(metrics: Mapping[str, object]) -> None:

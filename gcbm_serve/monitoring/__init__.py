@@ -1,1 +1,1 @@
-"""Drift: whether a model answers now as it did on the data that it was trained with."""
+"""Whether answers have changed: a new model's from an old one's, or today's from those of its training."""

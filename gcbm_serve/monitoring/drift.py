@@ -19,24 +19,26 @@ def find_drift(options: DriftOptions) -> Drift:
     bundle, baseline = options.bundle, options.baseline
     kind, folder = locate(bundle)
     model = kind.read_index(folder, ModelDescription)
-    before = model.baseline if baseline is None else _rates(model, baseline)
+    before = model.baseline if baseline is None else _rates(model, folder, baseline)
     if not before:
         raise DataError(
             f"{bundle} holds no rates of its training data. Add them with: gcbm calibrate {bundle} DATA. "
             "Or compare with the scores of images that you trust, as --baseline."
         )
-    after = _rates(model, options.scores, options.since)
+    after = _rates(model, folder, options.scores, options.since)
     return compare_rates(before, after, options.false_alarms, options.max_change / 100)
 
 
-def _rates(model: ModelDescription, source: StrPath, since: StrPath | None = None) -> tuple[Rate, ...]:
+def _rates(
+    model: ModelDescription, home: Path, source: StrPath, since: StrPath | None = None
+) -> tuple[Rate, ...]:
     text, path = os.fspath(source), Path(source).expanduser()
     if text.startswith(("http://", "https://")) and text.rstrip("/").endswith("/metrics"):
         raise DataError(f"Save {text} to a file, such as now.prom, and name that.")
     if "://" in text or path.is_dir() or path.suffix.lower() in TABLE_SUFFIXES:
         if since is not None:
             raise SettingsError(f"--since is for two copies of /metrics, and {source} is a job or a table.")
-        rates = rates_in_scores(model, source)
+        rates = rates_in_scores(model, home, source)
     else:
         rates = rates_in_metrics(model, path, None if since is None else Path(since).expanduser())
     if not rates:

@@ -1,35 +1,66 @@
 """The rates in a batch job's output, or in a table of some of its rows."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from functools import cache, partial
 from itertools import islice
+from pathlib import Path
 
 import numpy as np
 import pyarrow.compute as pc
 
+from gcbm_serve.backends.head import Head
 from gcbm_serve.batch.execution.rows import concept_columns
 from gcbm_serve.batch.store.folder import JobFolder
 from gcbm_serve.batch.store.results import FinishedJob, open_job
 from gcbm_serve.bundle.manifest import ModelDescription
 from gcbm_serve.errors import DataError, ModelMismatchError, quoted
+from gcbm_serve.records.contract import HEAD_FILE, Array
 from gcbm_serve.records.rates import Rate, Tally
+from gcbm_serve.records.state import decode_state
 from gcbm_serve.system.storage import StrPath
+from gcbm_serve.system.terminal import notice
 from gcbm_serve.tables import Row, Table, open_table
 from gcbm_serve.tables.cells import Names, is_unknown, parse_number
 
 _ROWS_AT_ONCE = 4096
 
 
-def rates_in_scores(model: ModelDescription, scores: StrPath) -> tuple[Rate, ...]:
-    """Rows that failed are left out. One that was scored with overrides counts as corrected."""
-    folder, tally = JobFolder(scores), Tally(model.classes, model.concepts)
+class _OwnAnswers:
+    """Counts what the model itself said. A person's corrections are no drift."""
+
+    def __init__(self, model: ModelDescription, head: Path) -> None:
+        self.tally, self.unknown = Tally(model.classes, model.concepts), 0
+        self._model, self._head = model, cache(partial(Head, head)) if head.is_file() else None
+
+    def add(self, rows: Array, corrected: Mapping[int, str | None]) -> None:
+        """`rows` have a class's position, the novelty and the concepts. A `corrected` one may have a state."""
+        model = self._model
+        for at, token in corrected.items():
+            if token and self._head:
+                own = self._head()(decode_state(token, model.model_id, model.state_size)[None])
+                rows[at, 0], rows[at, 2:] = model.decide(own.class_logits)[0], own.concept_probs[0]
+            else:
+                rows[at, 0] = rows[at, 2:] = np.nan
+                self.unknown += 1
+        self.tally.add(rows[:, 0], rows[:, 2:], rows[:, 1])
+
+
+def rates_in_scores(model: ModelDescription, home: Path, scores: StrPath) -> tuple[Rate, ...]:
+    """Rows that failed are left out. `home` is the model's folder."""
+    folder, counted = JobFolder(scores), _OwnAnswers(model, home / HEAD_FILE)
     if folder.output.is_folder() or _is_as_written(folder):
-        _count_job(open_job(scores), model, tally)
+        _count_job(open_job(scores), model, counted)
     else:
         place = folder.output
         with place.explained("read"), place.open() as file, open_table(file, str(scores)) as table:
-            _count_table(table, model, tally)
-    return tally.rates()
+            _count_table(table, model, counted)
+    if counted.unknown:
+        notice(
+            f"{counted.unknown:,} rows were corrected, so only their novelty counts. A bundle can tell the "
+            "model's own answers for them, if they were scored with --keep-state."
+        )
+    return counted.tally.rates()
 
 
 def _is_as_written(folder: JobFolder) -> bool:
@@ -39,27 +70,37 @@ def _is_as_written(folder: JobFolder) -> bool:
     return completion is not None and completion.merged_size == folder.output.size()
 
 
-def _count_job(job: FinishedJob, model: ModelDescription, tally: Tally) -> None:
+def _count_job(job: FinishedJob, model: ModelDescription, counted: _OwnAnswers) -> None:
     _check_model(job.record.model_id, model, str(job.folder.output))
     concepts, positions = concept_columns(model, job.record.top_k), _positions(model)
-    for part in job.tables(["label", "novelty", *concepts]):
+    for part in job.tables(["label", "novelty", *concepts, "overrides", *["state"] * job.record.keep_state]):
         rows = part.filter(pc.is_valid(part["label"]))
-        tally.add(
-            [positions[label] for label in rows["label"].to_pylist()],
-            np.column_stack([rows[name].to_numpy() for name in concepts]),
-            rows["novelty"].to_numpy(),
+        labels = [positions[label] for label in rows["label"].to_pylist()]
+        corrected = (at for at, given in enumerate(rows["overrides"].to_pylist()) if _corrects(given))
+        counted.add(
+            np.column_stack([labels, *(rows[name].to_numpy() for name in ("novelty", *concepts))]),
+            {at: rows["state"][at].as_py() if job.record.keep_state else None for at in corrected},
         )
 
 
-def _count_table(table: Table, model: ModelDescription, tally: Tally) -> None:
+def _count_table(table: Table, model: ModelDescription, counted: _OwnAnswers) -> None:
     answers = _answers(table, model)
-    while rows := list(islice(answers, _ROWS_AT_ONCE)):
-        block = np.array(rows)
-        tally.add(block[:, 0], block[:, 2:], block[:, 1])
+    overrides, state = (table.find_column([name]) for name in ("overrides", "state"))
+    while some := list(islice(answers, _ROWS_AT_ONCE)):
+        corrected = {
+            at: None if state is None else row.cells[state]
+            for at, (row, _) in enumerate(some)
+            if overrides is not None and _corrects(row.cells[overrides])
+        }
+        counted.add(np.array([numbers for _, numbers in some]), corrected)
 
 
-def _answers(table: Table, model: ModelDescription) -> Iterator[list[float]]:
-    """Each row's class position, novelty and concept probabilities."""
+def _corrects(overrides: str | None) -> bool:
+    return overrides not in (None, "", "{}")
+
+
+def _answers(table: Table, model: ModelDescription) -> Iterator[tuple[Row, list[float]]]:
+    """Each row, with its class's position, its novelty and its concepts' probabilities."""
     top_k = sum(f"class_{rank}_probability" in table.columns for rank in range(1, len(table.columns)))
     label = table.column("label")
     model_id = table.find_column(["model id"])
@@ -70,7 +111,7 @@ def _answers(table: Table, model: ModelDescription) -> Iterator[list[float]]:
         if model_id is not None and row.cells[model_id]:
             _check_model(row.cells[model_id], model, table.origin(row))
         if name is not None:
-            yield [positions[name], *(_number(table, row, at) for at in numbers)]
+            yield row, [positions[name], *(_number(table, row, at) for at in numbers)]
         elif not is_unknown(row.cells[label]):
             raise DataError(f"{table.origin(row)}: the model has no class {quoted(row.cells[label])}.")
 

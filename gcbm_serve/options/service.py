@@ -11,7 +11,7 @@ from gcbm_serve.options.fields import ARGUMENT, Browser, BundleSource, Count, Fo
 @options_record
 class ReviewOptions:
     scores: Annotated[str, ARGUMENT]
-    """The --out of a finished gcbm score."""
+    """The --out of a finished gcbm score, or that of gcbm evaluate for its labels in doubt."""
     all: bool = False
     """Review every row, not only those marked needs_review."""
     out: Path | None = None

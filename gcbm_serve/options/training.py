@@ -124,6 +124,8 @@ class CompareOptions:
     """The points by which accuracy, before review and after, or concept F1 may fall."""
     sensitivity: Sensitivity = None
     """The share of a class that the new model must find."""
+    allow_removed: bool = False
+    """Let the new model lack a class or a concept of the old."""
     images: Images = None
     embeddings: Embeddings = None
     encoder: MovedEncoder = None

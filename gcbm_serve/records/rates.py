@@ -56,10 +56,11 @@ class Tally:
     ) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
         """For each image and subject: whether it is so, and whether that is known, which for NaN it isn't."""
         given = np.asarray(labels)[:, None] == self._classes
+        has_class = np.broadcast_to(~np.isnan(labels)[:, None], given.shape)
         novel = np.full(len(given), np.nan) if novelty is None else np.asarray(novelty)
         probs = np.asarray(concept_probs)
         holds = np.column_stack([novel > 1, given, probs > _PRESENT])
-        return holds, np.column_stack([~np.isnan(novel), np.ones_like(given), ~np.isnan(probs)])
+        return holds, np.column_stack([~np.isnan(novel), has_class, ~np.isnan(probs)])
 
     def add(self, labels: ArrayLike, concept_probs: ArrayLike, novelty: ArrayLike | None) -> None:
         """The classes' positions `[B]`, the concepts' probabilities `[B, K]` and the novelty `[B]`."""

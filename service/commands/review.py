@@ -18,9 +18,16 @@ def review(options: ReviewOptions) -> None:
     from service.review.app import review_app
     from service.review.queue import Queue
     from service.review.session import ReviewSession
+    from service.review.suspects import list_in, scored
     from service.review.tracker import Viewer
 
     scores, reviewer, blind = options.scores, options.reviewer, options.blind
+    bundle, table = options.bundle, options.out
+    if suspects := list_in(scores):
+        if (made := scored(suspects, bundle)) is None:
+            say(f"No label in {suspects} is in doubt.")
+            return
+        scores, bundle, table = str(made), None, table or suspects.with_suffix(".corrections.csv")
     job = open_job(scores, options.images)
     if job.completion.failed:
         notice(f"Rows left out, as they have an error and no answer: {job.completion.failed:,}.")
@@ -36,7 +43,7 @@ def review(options: ReviewOptions) -> None:
         say(cause + hint)
         return
     with listen(LOOPBACK, options.port, "--port") as listener:
-        session = ReviewSession(job, queue, options.bundle, options.out)
+        session = ReviewSession(job, queue, bundle, table)
         name = _login() if reviewer is None else reviewer
         done = session.tracker.progress(Viewer(reviewer=name or None, blind=blind), 0).reviewed
         hint = f"{done:,} of {len(queue):,} rows are done. Ctrl-C stops, and loses nothing."

@@ -10,6 +10,7 @@ from gcbm_serve.batch.store.results import FinishedJob
 from gcbm_serve.records.calibration import NOVEL
 from gcbm_serve.records.record import Record
 from gcbm_serve.system.terminal import notice
+from gcbm_serve.tables.suspects import IN_DOUBT
 
 
 class QueuedRow(Record):
@@ -23,9 +24,11 @@ class QueuedRow(Record):
     review_reason: str | None
     overrides: str | None
     """Those under which the job gave this answer, as JSON."""
+    in_doubt: str | None = None
+    """What a report has against its labels."""
 
 
-_SHOWN = [name for name in QueuedRow.model_fields if name not in ("number", "position")]
+_SHOWN = [name for name in QueuedRow.model_fields if name not in ("number", "position", IN_DOUBT)]
 
 
 class Queue:
@@ -35,12 +38,14 @@ class Queue:
         parts, start = [], 0
         self.calibrated = True
         """Whether the model was when it scored the job. If not, it gave no novelty and marked no row."""
-        for part in job.tables([*_SHOWN, "needs_review", "error"]):
+        is_ranked = IN_DOUBT in job.record.columns  # By a report, all of whose rows need a look.
+        shown = [*_SHOWN, *[IN_DOUBT] * is_ranked]
+        for part in job.tables([*shown, "needs_review", "error"]):
             answered = pc.is_null(part["error"])
             self.calibrated &= part["novelty"].filter(answered).null_count == 0
-            wanted = answered if everything else pc.and_(answered, part["needs_review"])
+            wanted = answered if everything or is_ranked else pc.and_(answered, part["needs_review"])
             positions = pa.array(np.arange(start, start + len(part)))
-            parts.append(part.select(_SHOWN).append_column("position", positions).filter(wanted))
+            parts.append(part.select(shown).append_column("position", positions).filter(wanted))
             start += len(part)
         listed = pa.concat_tables(parts)
         rows = listed.filter(~pc.field("path").isin(job.with_several_regions()))
@@ -52,7 +57,7 @@ class Queue:
         # The novel come first, since their confidence means nothing. uploads.js has the same order.
         novel = pc.fill_null(pc.equal(rows["review_reason"], NOVEL), False)
         rank = pc.if_else(novel, pc.negate(rows["novelty"]), rows["confidence"])
-        self._rows = rows.take(pc.sort_indices(rank)).combine_chunks()
+        self._rows = rows.take(pc.sort_indices(rows["position"] if is_ranked else rank)).combine_chunks()
         identity = repr((job.folder.output.url, job.record.input_digest, job.record.model_id)).encode()
         self.key = hashlib.sha256(identity + self._rows["position"].to_numpy().tobytes()).hexdigest()[:16]
         """It differs wherever a number may mean another image, as for a tab left open from another review."""

@@ -14,8 +14,8 @@ from gcbm_serve.records.packed import Packed
 from gcbm_serve.records.trust import AUTO
 from training.calibration.baseline import fit_baseline
 from training.calibration.edges import fit_edges
+from training.calibration.figures import Model
 from training.calibration.fit import Goals, fit_calibration
-from training.calibration.goals import Model
 from training.calibration.novelty import fit_novelty, sample_rows
 from training.data import Dataset
 from training.fitting.profiles import class_shares, count_profiles
@@ -84,7 +84,9 @@ def _with_profiles(model: Model, trained_on: Answered) -> Model:
 
 def _novelty(trained_on: Answered, held_out: Outputs, blanks: Floats | None) -> NoveltyModel:
     sample = sample_rows(np.arange(len(trained_on.dataset)))
-    return fit_novelty(trained_on.outputs(sample).state, held_out.state, blanks)
+    return fit_novelty(
+        trained_on.outputs(sample).state, held_out.state, blanks, trained_on.dataset.units()[sample]
+    )
 
 
 def _filled_up(

@@ -44,7 +44,7 @@ class _Reviews(NamedTuple):
 def fit_edges(rule: Rule, plain: Outputs, dataset: Dataset, settings: GraphSettings) -> dict[str, Any]:
     """The `edges` and `weighing` of the rule's model, which has none yet.
 
-    They reach the class only if each half of the images shows that the other's edges help there, even
+    They reach the class only if each half of the groups shows that the other's edges help there, even
     under a reviewer who is sometimes wrong.
     """
     reviews, profiles = _reviewed(rule, plain, dataset), rule.terms.profiles
@@ -75,7 +75,7 @@ def fit_edges(rule: Rule, plain: Outputs, dataset: Dataset, settings: GraphSetti
             return edges
         return fitted(rows, penalty, allowed & (np.abs(edges) >= np.sort(np.abs(edges), axis=None)[-most]))
 
-    halves = [reviews.take(reviews.image % 2 == half) for half in (0, 1)]
+    halves = [reviews.take(dataset.units()[reviews.image] % 2 == half) for half in (0, 1)]
     least, chosen, crossed = np.inf, _PENALTIES[0], [start, start]
     for penalty in _PENALTIES:
         others = [pruned(half, penalty) for half in halves[::-1]]

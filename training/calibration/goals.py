@@ -2,19 +2,17 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TypeVar
 
 from gcbm_serve.bundle.artifacts import Kind
 from gcbm_serve.bundle.manifest import ModelDescription
 from gcbm_serve.errors import ArtifactError, OutputError, SettingsError, did_you_mean, quoted
 from gcbm_serve.options.fields import Sensitivities
-from gcbm_serve.records.calibration import TARGET_ACCURACY, Calibration, offsets
+from gcbm_serve.records.calibration import TARGET_ACCURACY, Calibration
 from gcbm_serve.records.rates import recounted
 from gcbm_serve.system.terminal import notice
 from gcbm_serve.tables.cells import Names
+from training.calibration.figures import Model, leans_otherwise, under_new_calibration
 from training.calibration.fit import Goals, with_goals
-
-Model = TypeVar("Model", bound=ModelDescription)
 
 
 def parse_sensitivities(given: Sensitivities | None, classes: Sequence[str]) -> dict[str, float]:
@@ -47,27 +45,9 @@ def can_retarget(calibration: Calibration, goals: Goals) -> bool:
 
 def retargeted(model: Model, goals: Goals) -> Model:
     calibration, baseline = with_goals(model.calibration, model.classes, goals), model.baseline
-    if _leans_otherwise(calibration, model.calibration, len(model.classes)):
+    if leans_otherwise(calibration, model.calibration, len(model.classes)):
         baseline = recounted(baseline, model.classes, calibration)
     return model.model_copy(update={"calibration": calibration, "baseline": baseline})
-
-
-def _leans_otherwise(one: Calibration, other: Calibration, classes: int) -> bool:
-    return bool((offsets(one.rule, classes) != offsets(other.rule, classes)).any())
-
-
-def without_stale_metrics(model: Model, before: Calibration) -> Model:
-    """Those that were measured under `before`, with another confidence or other labels, become None."""
-    after, classes, stale = model.calibration, len(model.classes), set()
-    if after.temperature != before.temperature:
-        stale = {"calibration_error"}
-    if _leans_otherwise(after, before, classes):
-        stale = {"class_accuracy", "balanced_accuracy", "calibration_error"}
-    measured = {name: metrics for name, metrics in model if name in ("metrics", "validation_metrics")}
-    changes = {name: metrics | dict.fromkeys(stale & metrics.keys()) for name, metrics in measured.items()}
-    if "class_accuracy" in stale and hasattr(model, "verdict"):
-        changes["verdict"] = ()
-    return model.model_copy(update=changes)
 
 
 def with_reviewers_of(earlier: ModelDescription, model: Model) -> Model:
@@ -96,7 +76,7 @@ def inheriting(model: Model, kind: Kind, folder: Path) -> Model:
             "Write it to another folder, and run gcbm calibrate on that."
         )
     notice(f"Keeping the targets of {folder}: {goals}. gcbm calibrate changes them.")
-    return without_stale_metrics(retargeted(model, goals), model.calibration)
+    return under_new_calibration(retargeted(model, goals), model.calibration)
 
 
 def _stricter(one: Goals, other: Goals) -> Goals:

@@ -25,16 +25,19 @@ _COLOURS = [*product((0, 255), repeat=3), *product((80, 176), repeat=3), (128, 1
 _NOISES = [(128, 4), (128, 16), (128, 40), (128, 75), (24, 8), (232, 8), (64, 32)]  # Mean and spread
 
 
-def fit_novelty(states: Floats, held_out: Floats, blanks: Floats | None = None) -> NoveltyModel:
+def fit_novelty(
+    states: Floats, held_out: Floats, blanks: Floats | None = None, units: NDArray[np.intp] | None = None
+) -> NoveltyModel:
     """From the states of training images, of held-out ones and, if there is an encoder, of `blank_frames`.
 
     A Gaussian finds the states that it was fitted on too familiar, so others set its limit: the held-out
-    ones, and each of `states` as measured by a Gaussian that was fitted without it. The higher limit holds,
-    because the first may be few, and an encoder that was fine-tuned draws the second together.
+    ones, and each of `states` as measured by a Gaussian that was fitted without any of its `units`. The
+    higher limit holds, because the first may be few, and a fine-tuned encoder draws the second together.
     """
-    states = states[sample_rows(np.arange(len(states)))]
+    rows = sample_rows(np.arange(len(states)))
+    states, folds = states[rows], np.unique(rows if units is None else units[rows], return_inverse=True)[1]
     gaussian = _gaussian(states)
-    samples = [Distance(gaussian)(held_out), *([_out_of_fold(states)] if len(states) > 1 else [])]
+    samples = [Distance(gaussian)(held_out), *([_out_of_fold(states, folds % _FOLDS)] if folds.any() else [])]
     limit = max(_safe_limit(distances) for distances in samples if len(distances))
     blank = None if blanks is None else _short_of(np.concatenate([states, held_out]), _gaussian(blanks))
     return NoveltyModel(**dict(_limited(gaussian, limit)), blank=blank)
@@ -59,8 +62,7 @@ def _limited(gaussian: Gaussian, limit: float) -> Gaussian:
     return gaussian.model_copy(update={"limit": max(float(limit), _LEAST_LIMIT)})
 
 
-def _out_of_fold(states: Floats) -> NDArray[np.float64]:
-    folds = np.arange(len(states)) % _FOLDS
+def _out_of_fold(states: Floats, folds: NDArray[np.intp]) -> NDArray[np.float64]:
     return np.concatenate(
         [Distance(_gaussian(states[folds != fold]))(states[folds == fold]) for fold in np.unique(folds)]
     )

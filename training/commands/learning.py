@@ -3,7 +3,7 @@
 from collections import Counter
 from typing import TYPE_CHECKING, Annotated, Any
 
-from gcbm_serve.commands.display import describe_calibration, show_metrics
+from gcbm_serve.commands.display import describe_calibration, show_results
 from gcbm_serve.errors import DataError, OutputError
 from gcbm_serve.options.training import DemoOptions, SelectConceptsOptions, TrainOptions, WordsOptions
 from gcbm_serve.system.entry_points import call
@@ -28,11 +28,10 @@ def train(options: TrainOptions, **settings: Annotated[Any, SETTING_FLAGS]) -> N
     index = call("train", options, **settings)
     if options.check:
         return
-    split = "test" if index.metrics else "val"
-    say("\n".join(index.verdict))
-    print(f"Wrote the run {options.out}. On its {index.split_sizes[split]:,} {split} images:")
-    show_metrics(index.metrics or index.validation_metrics)
-    say(describe_calibration(index.calibration))
+    say("\n".join(index.verdict) or "It has no test images. gcbm evaluate --folds 5 says how good it is.")
+    print(f"Wrote the run {options.out}.")
+    show_results(index)
+    say(describe_calibration(index))
     notice(f"Next: gcbm export {options.out} --out BUNDLE")
 
 

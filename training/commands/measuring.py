@@ -2,7 +2,8 @@
 
 import json
 
-from gcbm_serve.commands.display import show_metrics
+from gcbm_serve.bundle.results import Figure
+from gcbm_serve.commands.display import show_figures
 from gcbm_serve.commands.flags import AsJson
 from gcbm_serve.options.training import CompareOptions, EvaluateOptions
 from gcbm_serve.system.entry_points import call
@@ -14,15 +15,16 @@ def evaluate(options: EvaluateOptions) -> None:
     metrics = call("evaluate", options)
     shown = metrics.get("cross_validation", metrics)
     say("\n".join(shown["verdict"]))
-    written = "" if options.out is None else f"Wrote metrics.json and report.html in {options.out}. "
-    print(f"{written}On {shown['images']:,} images:")
-    show_metrics(shown)
+    show_figures({name: Figure(**figure) for name, figure in shown["figures"].items()}, "Images")
+    if options.out is not None:
+        print(f"Wrote metrics.json and report.html in {options.out}.")
 
 
 def compare(options: CompareOptions, as_json: AsJson = False) -> bool:
     """It compares them on the same test images: classes, concepts, flipped images and schema.
 
-    The exit code is 1 if the new model falls by more than --max-drop, or misses a --sensitivity.
+    The exit code is 1 if the new model falls by more than --max-drop, misses a sensitivity, or has lost a
+    class or a concept.
     """
     from training.reports.comparison.compare import compare as compare_models
     from training.reports.comparison.display import show_comparison

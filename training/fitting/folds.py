@@ -1,46 +1,20 @@
 """Cross-validation on frozen features: each image is answered by a model that never learned from it."""
 
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
-from sklearn.model_selection import StratifiedGroupKFold
 
 from gcbm_serve.decision.rule import Rule
 from gcbm_serve.records.contract import Floats, Outputs
 from gcbm_serve.records.trust import Trust
-from training.data import Dataset
-from training.data.splitting.duplicates import identical_files
-from training.data.splitting.splits import units
 from training.features.encoding import Features
 from training.fitting.procedure import train_model
 from training.models.inference import TorchHead
 from training.models.inputs import Inputs
 from training.models.model import ConceptModel
 from training.settings.run import Settings
-
-
-def draw_folds(dataset: Dataset, count: int, seed: int) -> NDArray[np.intp]:
-    """`[N]`: each image's fold, stratified by class. A group, or the copies of a file, share one.
-
-    There are fewer than `count` folds where there are too few groups or images.
-    """
-    ties = list(identical_files(dataset.root, dataset.paths))
-    if dataset.groups is not None:
-        ties += [np.flatnonzero(dataset.groups == name).tolist() for name in set(dataset.groups) - {""}]
-    unit_of, folds = np.zeros((2, len(dataset)), np.intp)
-    for number, unit in enumerate(sorted(units(len(dataset), ties))):
-        unit_of[unit] = number
-    count = min(count, unit_of.max() + 1, np.bincount(dataset.labels).max())
-    if count > 1:
-        splitter = StratifiedGroupKFold(count, shuffle=True, random_state=seed)
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "The least populated class")
-            for number, (_, rows) in enumerate(splitter.split(folds, dataset.labels, unit_of)):
-                folds[rows] = number
-    return np.unique(folds, return_inverse=True)[1]
 
 
 @dataclass(frozen=True)

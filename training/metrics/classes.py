@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy.special import expit, logit
-from scipy.stats import rankdata
+from scipy.stats import beta, rankdata
 from sklearn.metrics import roc_auc_score
 
 _Z = 1.959964
@@ -58,13 +58,21 @@ def class_figures(
 
 
 def share(holds: Bools, units: Labels) -> Estimate:
-    """With Wilson's interval."""
-    if not len(holds):
-        return None, None
-    found, pull = float(holds.mean()), _Z**2 / worth(holds, units)
-    reach = np.sqrt(pull * found * (1 - found) + pull**2 / 4)
-    low, high = (found + pull / 2 + np.array([-reach, reach])) / (1 + pull)
-    return found, [max(0.0, min(float(low), found)), min(1.0, max(float(high), found))]
+    return _estimate(float(holds.mean()), worth(holds, units)) if len(holds) else (None, None)
+
+
+def balanced(right: Bools, truth: Labels, units: Labels) -> Estimate:
+    """Balanced accuracy is about as sure as if every class were as small as their harmonic mean."""
+    classes = [truth == label for label in np.unique(truth)]
+    images = len(classes) ** 2 / sum(1 / worth(right[own], units[own]) for own in classes)
+    return _estimate(float(np.mean([right[own].mean() for own in classes])), images)
+
+
+def _estimate(found: float, images: float) -> Estimate:
+    """With Clopper and Pearson's interval, which Korn and Graubard take to a count that need not be whole."""
+    hits, misses = found * images, (1 - found) * images
+    low = float(beta.ppf(0.025, hits, misses + 1)) if found > 0 else 0.0
+    return found, [low, float(beta.ppf(0.975, hits + 1, misses)) if found < 1 else 1.0]
 
 
 def worth(values: NDArray[Any], units: Labels) -> float:

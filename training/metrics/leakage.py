@@ -5,11 +5,10 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import PredefinedSplit, cross_val_predict
 
 from gcbm_serve.bundle.tuning import Difference
+from gcbm_serve.monitoring.gate import ONE_SIDED, Bootstrap
 from gcbm_serve.records.contract import Floats
 from gcbm_serve.records.record import Record
-from training.data import Dataset
-from training.fitting.folds import draw_folds
-from training.metrics.intervals import Bootstrap
+from training.data import Dataset, draw_folds
 from training.metrics.probe import quiet_sklearn
 
 _FOLDS = 3
@@ -32,7 +31,7 @@ def measure_leakage(concept_probs: Floats, dataset: Dataset) -> Leakage | None:
     rows = np.random.default_rng(0).permutation(np.flatnonzero(known.mean(1) >= 0.5))[:_MOST]
     if len(rows) < _FEWEST:
         return None
-    dataset, known, bootstrap = dataset.take(rows), known[rows], Bootstrap(len(rows))
+    dataset, known = dataset.take(rows), known[rows]
     folds = draw_folds(dataset, _FOLDS, 0)
     if any(len(set(dataset.labels[folds != fold])) < 2 for fold in set(folds)):
         return None
@@ -42,7 +41,7 @@ def measure_leakage(concept_probs: Floats, dataset: Dataset) -> Leakage | None:
         predicted, true = (
             cross_val_predict(regression, each, dataset.labels, cv=split) == dataset.labels for each in inputs
         )
-    difference = bootstrap.difference(bootstrap.mean(predicted), bootstrap.mean(true))
+    difference = Bootstrap(dataset.units()).paired(true, predicted, ONE_SIDED).in_points()
     return Leakage(
         images=len(rows),
         from_predicted=predicted.mean(),

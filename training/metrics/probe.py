@@ -11,10 +11,9 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.class_weight import compute_sample_weight
 
-from training.data import Dataset
+from training.data import Dataset, draw_folds
 from training.features.batches import Rows
 from training.features.encoding import Features
-from training.fitting.folds import draw_folds
 from training.metrics.classes import Labels, Probs
 
 _STRENGTHS = (1e-3, 1e-2, 1e-1, 1, 10)

@@ -5,7 +5,7 @@ import numpy as np
 from gcbm_serve.records.calibration import NOVEL, UNCALIBRATED, Assessment, Assessor, Calibration
 from gcbm_serve.records.contract import Floats, Outputs
 from training.data import Dataset
-from training.metrics.classes import Bools, balanced_accuracy, mean
+from training.metrics.classes import Bools, Labels, balanced_accuracy, mean
 from training.metrics.concepts import concept_metrics
 
 _BINS = 10
@@ -40,10 +40,14 @@ def review_metrics(assessment: Assessment, right: Bools) -> dict[str, float | No
     }
 
 
+def calibration_bins(assessment: Assessment) -> Labels:
+    return (assessment.confidence * _BINS).astype(int).clip(max=_BINS - 1)
+
+
 def reliability(assessment: Assessment, dataset: Dataset) -> list[dict[str, float]]:
     """Mean confidence against accuracy, in each tenth of confidence that holds any image."""
     confidence, right = assessment.confidence, assessment.labels == dataset.labels
-    bins = np.minimum((confidence * _BINS).astype(int), _BINS - 1)
+    bins = calibration_bins(assessment)
     return [
         {
             "confidence": float(confidence[rows].mean()),

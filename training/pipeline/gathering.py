@@ -3,6 +3,7 @@
 import re
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -10,14 +11,18 @@ from gcbm_serve.errors import SettingsError
 from gcbm_serve.images.preprocessing import Preprocessing
 from gcbm_serve.records.concepts import ConceptSchema
 from gcbm_serve.records.contract import Floats
+from gcbm_serve.system.terminal import notice
 from gcbm_serve.tables import read_concept_list, read_edge_list
 from gcbm_serve.tables.lists import read_phrases
 from training.data import Dataset, PreviousRun, load_dataset
+from training.data.loading.belonging import Views
+from training.data.records.findings import some
+from training.data.splitting.views import find_views
 from training.encoders import Encoder
 from training.features.embeddings import read_embedded_set, read_embeddings
-from training.features.encoding import encode_files, encode_texts
+from training.features.encoding import Features, encode_files, encode_texts
 from training.features.places import describe_places, with_places
-from training.features.source import feature_source
+from training.features.source import FrozenFeatures, feature_source
 from training.features.survey import Survey, survey
 from training.models.inputs import Inputs
 from training.models.model import model_class
@@ -30,22 +35,46 @@ from training.words.space import JointSpace, read_text_embeddings, unit
 
 
 def gather_inputs(data: Path, settings: Settings, previous_run: PreviousRun | None = None) -> Inputs:
+    need_images, shown = settings.embeddings is None, set[str]()
+
+    def load(views: Views = ()) -> Dataset:
+        how: dict[str, Any] = {"need_images": need_images, "previous_run": previous_run, "shown": shown}
+        return load_dataset(data, settings.data, settings.seed, views=views, **how)
+
     if holds_embeddings(data):
-        dataset, settings = (
-            _embedded_set(data, settings.data),
-            settings.model_copy(update={"embeddings": data}),
-        )
+        dataset = _embedded_set(data, settings.data)
+        settings = settings.model_copy(update={"embeddings": data})
     else:
-        need_images = settings.embeddings is None
-        dataset = load_dataset(
-            data, settings.data, settings.seed, need_images=need_images, previous_run=previous_run
-        )
+        dataset = load()
+    for column in settings.card.subgroups:
+        dataset.column(column)  # A wrong name should not cost the training.
     if not (settings.encoder or settings.embeddings):
         raise SettingsError("Name the --encoder, or give the images' features with --embeddings.")
     found = survey(dataset, settings)
     encoder = (
         found.encoder(settings.encoder, settings.image_size, settings.crop) if settings.encoder else None
     )
+    inputs = _encoded(dataset, encoder, found)
+    is_settled = dataset.group_by or holds_embeddings(data) or not settings.data.find_views
+    if is_settled or not (views := find_views(inputs.dataset, _pooled(inputs))):
+        return inputs
+    notice(
+        f"{sum(map(len, views)):,} images seem to be views of {len(views):,} subjects, such as "
+        f"{some(views[0], 3)}. That would flatter the model, so each subject stays in one split. "
+        "Name the true groups with --group-by, or give --no-find-views if these are separate cases."
+    )
+    return _encoded(load(views), encoder, found)
+
+
+def _pooled(inputs: Inputs) -> Features:
+    if isinstance(inputs.source, FrozenFeatures):
+        return inputs.features if inputs.features.ndim == 2 else inputs.features[:, 0]
+    assert inputs.encoder is not None
+    return encode_files(inputs.dataset.images(), inputs.encoder, grid=0)
+
+
+def _encoded(dataset: Dataset, encoder: Encoder | None, found: Survey) -> Inputs:
+    settings = found.settings
     dataset = model_class(settings).annotate(dataset, encoder, settings)
     if not (concepts := settings.data.concepts):
         return Inputs(dataset, feature_source(dataset, encoder, settings), encoder)

@@ -10,9 +10,9 @@ from gcbm_serve.errors import DataError
 from gcbm_serve.records.contract import Outputs
 from gcbm_serve.system.terminal import notice
 from training.calibration.fit import fit_temperature
-from training.data import Dataset
+from training.data import Dataset, draw_folds
 from training.fitting.checkpoint import Checkpoint
-from training.fitting.folds import Folded, draw_folds
+from training.fitting.folds import Folded
 from training.fitting.procedure import Trained, train_model
 from training.models.inference import TorchHead
 from training.models.inputs import Inputs
@@ -56,7 +56,7 @@ def choose_and_train(
         best = _best([TorchHead(one.model).answers(inputs, val) for one in tried], dataset.take(val))
         return SmallDataChoice(tried[best], recipes[best])
 
-    recipes = _recipes(settings, len(seen), dataset.drawn_validation and not settings.graph.salient)
+    recipes = _recipes(settings, len(seen), "val" in dataset.drawn and not settings.graph.salient)
     notice(f"{len(val):,} validation images are too few to calibrate on, so out-of-fold answers stand in.")
     folded = (Folded.train(inputs, resolve(recipe), folds) for recipe in recipes)
     answers = [one(one.states) for one in folded]

@@ -9,18 +9,18 @@ from typing import Any
 
 import numpy as np
 
-from gcbm_serve.bundle.artifacts import CARD_FILE, RUN
+from gcbm_serve.bundle.artifacts import RUN
 from gcbm_serve.errors import SettingsError
 from gcbm_serve.options.training import TrainOptions
-from gcbm_serve.records.calibration import Assessor
-from gcbm_serve.records.contract import Floats, Outputs
+from gcbm_serve.records.contract import Floats
 from gcbm_serve.system.storage import StrPath
 from gcbm_serve.system.terminal import notice
 from training.calibration.calibrate import Answered, calibrate
+from training.calibration.figures import measured
 from training.calibration.fit import Goals
 from training.calibration.goals import inheriting, with_reviewers_of
 from training.calibration.novelty import blank_frames
-from training.data import SPLITS, Dataset, PreviousRun, check_dataset
+from training.data import SPLITS, Dataset, Ledger, PreviousRun, check_dataset
 from training.data.loading.config_file import config_file
 from training.data.records.findings import Findings
 from training.encoders import grid_of
@@ -32,12 +32,10 @@ from training.features.survey import survey
 from training.fitting.checkpoint import Checkpoint
 from training.fitting.rarity import preferences
 from training.metrics.summary import summarise
-from training.metrics.verdict import verdict
 from training.models.inference import TorchHead
 from training.models.inputs import Inputs
 from training.pipeline.gathering import check_other_files, gather_inputs
 from training.pipeline.small_data import Resolver, SmallDataChoice, choose_and_train
-from training.runs.card import model_card
 from training.runs.run import (
     DataLocation,
     Run,
@@ -48,6 +46,7 @@ from training.runs.run import (
     unfitted_description,
     versions,
     write_contents,
+    write_run_card,
 )
 from training.settings.configuration import choices, resolve_settings
 from training.settings.data import holds_embeddings
@@ -146,7 +145,9 @@ class Training:
                 files = write_contents(staged, choice.trained)
                 index = self._measured(identified(self._index(choice, files)), choice, folder)
                 RUN.write_index(staged, index)
-                (staged / CARD_FILE).write_text(model_card(index), encoding="utf-8")
+                ledger = Ledger.of(choice.trained.inputs.dataset, index.settings.learn_from_validation)
+                ledger.write(staged)
+                write_run_card(staged, index, ledger)
         if checkpoint:
             checkpoint.path.unlink()
         return index
@@ -226,15 +227,6 @@ class Training:
             settings=model.settings,
         )
         index = inheriting(index, RUN, folder)
-        # A small test split says little by itself, and the out-of-fold answers are as honest.
-        judged = [(validation, val, "out-of-fold")] if choice.out_of_fold else []
-        judged += [(tested, test, "test")] if tested else []
-        answers, rows, kinds = zip(*judged or [(validation, val, "validation")], strict=True)
-        joined, judged_on = Outputs.joined(answers), dataset.take(np.concatenate(rows))
-        calibration, assessment = index.calibration, Assessor(index.calibration)(joined)
-        measures = {
-            "metrics": summarise(tested, dataset.take(test), calibration) if tested else {},
-            "validation_metrics": summarise(validation, dataset.take(val), calibration),
-            "verdict": verdict(assessment, joined.concept_probs, judged_on, calibration, " and ".join(kinds)),
-        }
-        return index.model_copy(update=measures)
+        validated = summarise(validation, dataset.take(val), index.calibration)
+        index = index.model_copy(update={"validation_metrics": validated})
+        return measured(index, tested, dataset.take(test), model.settings.card.subgroups) if tested else index

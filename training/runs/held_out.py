@@ -1,79 +1,88 @@
-"""Which images a model may be tested, calibrated, tuned or checked on. Only the first uses the test split."""
+"""Which images a model may be tested, calibrated, tuned or checked on. Its ledger says what it has seen."""
 
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gcbm_serve.errors import DataError
-from gcbm_serve.system.storage import sha256_if_any
 from gcbm_serve.system.terminal import notice
-from training.data import SPLITS, Dataset, ImageFile, Split, load_dataset, read_for_model
-from training.data.records.listing import ConceptLabels, Entry
-from training.data.splitting.duplicates import identical_files
+from training.data import SPLITS, Dataset, DataSettings, ImageFile, Ledger, load_dataset, read_for_model
+from training.data.records.listing import ConceptLabels, Entry, rows_by
+from training.data.splitting.ledger import Recognised
 from training.data.splitting.splits import assign_splits
 from training.runs.opened import OpenedModel
 from training.runs.run import Run
 from training.settings.data import holds_embeddings
 
-_LEAST_SHARE = 0.9  # Of the run's images. A few may have been weeded out since.
-_COMPARED = 32
+_MOSTLY = 0.9  # Of a model's own data, a few rows may have been skipped as bad, or added since.
+
+
+class CalibrationImages(NamedTuple):
+    train: Dataset
+    """The data's training images, if it tells them."""
+    held_out: Dataset
+    is_own: bool
+    """Whether this is the data that the model was trained on."""
 
 
 def testing_images(dataset: Dataset, *models: OpenedModel) -> Dataset:
-    """In a run's own data, its test split. In any other, the test split or all. Never what a run saw."""
-    names = [_own_names(model, dataset) for model in models]
-    owners = [(one.run, own) for one, own in zip(models, names, strict=True) if one.run and own is not None]
+    """In a model's own data, its test split. In any other, the test split or all. Never what a model saw."""
+    found = []
+    for model in models:
+        found.append(_recognised(model, dataset))
+        dataset = found[-1].dataset
+    owned = [one.uses == "test" for one, model in zip(found, models, strict=True) if _is_own(one, model)]
     has_splits = bool((dataset.splits != "").any())
-    if owners:
-        chosen = np.logical_or.reduce([np.isin(own, run.splits()["test"]) for run, own in owners])
-        if not chosen.any():
-            raise DataError("The run has no test split. Give a table of test images as DATA.")
-    else:
-        chosen = dataset.splits == ("test" if has_splits else "")
-        if not chosen.any():
-            raise DataError("The data has splits, but no test split. Give a table of test images as DATA.")
-    rows = np.flatnonzero(chosen)
-    for model, own in zip(models, names, strict=True):
-        if model.run and own is not None:
-            splits = model.run.splits()
-            seen = np.isin(own[rows], splits["train"] + splits["val"])
-        else:
-            seen = _copies(dataset.take(rows), model.run, "train", "val")
-        if seen.all():
+    chosen = np.logical_or.reduce(owned) if owned else dataset.splits == ("test" if has_splits else "")
+    if not chosen.any():
+        lacking = "The run has no test split" if owned else "The data has splits, but no test split"
+        raise DataError(f"{lacking}. Give a table of test images as DATA.")
+    for model, one in zip(models, found, strict=True):
+        seen = chosen & ~np.isin(one.uses, ("test", ""))
+        related = chosen & (one.uses == "") & ~np.isin(one.kin, ("test", "", "left out"))
+        if not (chosen & ~seen & ~related).any():
             raise DataError(
-                f"{model.name} was trained on every one of these images, so none is left to test on."
+                f"{model.name} was trained or calibrated on every one of these images, or on others of their "
+                f"groups, so none is left to test on.{_if_namesakes(dataset, related)}"
             )
-        if seen.any():
-            notice(f"Left out {seen.sum():,} of {len(rows):,} images, which {model.name} was trained on.")
-        elif not has_splits and own is None:
+        _tell_left_out(seen, chosen, f"which {model.name} was trained or calibrated on")
+        why = f"as {model.name} has seen copies of them, or others of their groups"
+        _tell_left_out(related, chosen, why, _if_namesakes(dataset, related))
+        if _is_blind(model) and not (has_splits or owned):
             notice(f"The data has no splits. Any training image in it flatters {model.name}.")
-        rows = rows[~seen]
-    return dataset.take(rows)
+        elif model.run is None and model.settings.data.group_by and (chosen & (one.kin == "")).any():
+            notice(
+                f"Away from its run, {model.name} knows its images but not its groups' names. "
+                "Any other image of a group that it was trained on flatters it."
+            )
+        chosen &= ~seen & ~related
+    return dataset.take(np.flatnonzero(chosen))
 
 
-def calibration_images(model: OpenedModel) -> tuple[Dataset, Dataset]:
-    """The data's training images, if it tells them, and its validation images. No test image is in either."""
-    dataset = model.read()
-    own = _own_names(model, dataset)
-    if model.run and own is not None:
-        dataset, splits = _relabelled(dataset, own, model.run), model.run.splits()
-        train, held_out = (np.isin(own, splits[split]) for split in ("train", "val"))
+def calibration_images(dataset: Dataset, model: OpenedModel) -> CalibrationImages | None:
+    """No test image is among them. None if the data is the model's own, and it learned from all the rest."""
+    found, learned_all = _recognised(model, dataset), model.settings.learn_from_validation
+    dataset, is_own = found.dataset, _is_own(found, model)
+    if is_own or (_is_blind(model) and learned_all and _has_the_same_classes(dataset, model)):
+        if learned_all:
+            return None
+        dataset, train, held_out = _relabelled(found, model.run), found.uses == "train", found.uses == "val"
     else:
-        knows_splits = model.run is not None and model.run.index.data is not None
-        if not knows_splits and "train" in dataset.splits and "val" not in dataset.splits:
-            dataset = _with_drawn_validation(dataset, model)
+        if _is_blind(model) and "train" in dataset.splits and "val" not in dataset.splits:
+            notice(
+                "The data has no validation split, so one is drawn from its training split, as in training. "
+                f"If {model.name} was trained on other splits of these images, it gets too sure of itself."
+            )
+            dataset = replace(dataset, splits=_drawn_splits(dataset, model))
         train = dataset.splits == "train"
         held_out = dataset.splits == "val" if "val" in dataset.splits else dataset.splits != "test"
-        learned: list[Split] = ["train", "val"] if model.settings.learn_from_validation else ["train"]
-        used = held_out & _copies(dataset, model.run, *learned, "test")
-        if used.any():
-            notice(
-                f"Left out {used.sum():,} of {held_out.sum():,} images, which the model trains or tests on."
-            )
-        elif "val" not in dataset.splits:
+        used = held_out & np.isin(found.kin, ("train", "test", *["val"] * learned_all))
+        _tell_left_out(used, held_out, "which the model trains or tests on", _if_namesakes(dataset, used))
+        if _is_blind(model) and "val" not in dataset.splits:
             notice(
                 "The data has no validation split, so all but a test split is used. "
                 f"Any image that {model.name} was trained on makes it too sure of itself."
@@ -84,20 +93,26 @@ def calibration_images(model: OpenedModel) -> tuple[Dataset, Dataset]:
             f"{model.data} has too few images that {model.name} is neither trained nor tested on. "
             "Give a table of other labelled images."
         )
-    return dataset.take(np.flatnonzero(train & ~held_out)), dataset.take(np.flatnonzero(held_out))
+    train, held_out = (np.flatnonzero(rows) for rows in (train & ~held_out, held_out))
+    return CalibrationImages(dataset.take(train), dataset.take(held_out), is_own)
 
 
-def holds_nothing_out(model: OpenedModel) -> bool:
-    """Whether this is the model's own data, and it learned from the validation split too."""
-    calibration = model.description.calibration
-    if not (model.settings.learn_from_validation and calibration.evidence.labels):
-        return False
-    dataset = model.read()
-    if model.run:
-        return _own_names(model, dataset) is not None or bool(_copies(dataset, model.run, *SPLITS).all())
-    # A bundle that has left its run knows only how many images of each class it learned from.
-    labels = dataset.labels[_drawn_splits(dataset, model) != "test"]
-    return np.array_equal(np.sort(labels), np.sort(calibration.evidence.labels.unpack()))
+def training_images(run: Run, source: Path, images: Path | None) -> Dataset:
+    """The run's data, with the splits, groups and corrections that it was trained with."""
+    index = run.index
+    changes = {"images": images or index.settings.data.images, "add": (), "splits_from": None}
+    settings = index.settings.data.model_copy(update=changes)
+    if run.ledger and not run.corrections():
+        dataset = read_for_model(source, settings.model_copy(update={"concepts": None}), index.classes, index)
+    else:
+        dataset = _loaded_as_trained(run, source, settings)
+    if run.ledger is None:
+        return dataset
+    found = run.ledger.recognise(dataset, run.was_trained_on(source))
+    known = np.flatnonzero(np.isin(found.uses, SPLITS))
+    if not len(known):
+        raise DataError(f"{source} is not the data that {run.folder.name} was trained on.")
+    return replace(found.dataset.take(known), splits=found.uses[known].astype("U5"))
 
 
 def checking_files(run: Run, root: Path) -> tuple[list[ImageFile], list[ImageFile]]:
@@ -115,17 +130,60 @@ def checking_files(run: Run, root: Path) -> tuple[list[ImageFile], list[ImageFil
     return validation, training
 
 
-def tuning_images(run: Run, source: Path, images: Path | None) -> Dataset:
-    """The run's data, with the splits and corrections that it was trained with."""
-    index = run.index
-    changes = {"images": images or index.settings.data.images, "add": (), "splits_from": None}
-    settings = index.settings.data.model_copy(update=changes)
-    if index.data and not run.corrections():
-        dataset = read_for_model(source, settings.model_copy(update={"concepts": None}), index.classes, index)
-        split_of = {path: split for split, paths in run.splits().items() for path in paths}
-        return replace(dataset, splits=np.array([split_of.get(path, "") for path in dataset.paths]))
-    # As training read it: with the run's corrections, or for a packaged model with the splits of its seed.
-    previous_run = run.previous_run() if index.data else None
+def _recognised(model: OpenedModel, dataset: Dataset) -> Recognised:
+    # In a file of embeddings the rows have numbers for names, so only its path tells whose it is.
+    is_known = model.ledger and (model.on_own_data or not holds_embeddings(model.data))
+    ledger = model.ledger if model.ledger and is_known else Ledger(images=())
+    return ledger.recognise(dataset, model.on_own_data)
+
+
+def _is_own(found: Recognised, model: OpenedModel) -> bool:
+    return model.on_own_data or bool("train" in found.uses and np.mean(found.uses != "") >= _MOSTLY)
+
+
+def _is_blind(model: OpenedModel) -> bool:
+    """Whether nothing can tell its images from others."""
+    return model.ledger is None or not any(one.sha256 and one.use == "train" for one in model.ledger.images)
+
+
+def _tell_left_out(some: NDArray[np.bool_], among: NDArray[np.bool_], why: str, advice: str = "") -> None:
+    if some.any():
+        notice(f"Left out {some.sum():,} of {among.sum():,} images, {why}.{advice}")
+
+
+def _if_namesakes(dataset: Dataset, related: NDArray[np.bool_]) -> str:
+    if not (dataset.group_by and related.any()):
+        return ""
+    return f" If these are other groups with the same names, rename the column {dataset.group_by!r}."
+
+
+def _has_the_same_classes(dataset: Dataset, model: OpenedModel) -> bool:
+    """Whether training would learn from as many images of each class as the model did."""
+    labels, own = dataset.labels[_drawn_splits(dataset, model) != "test"], model.description.calibration
+    return own.evidence.labels is not None and np.array_equal(
+        np.sort(labels), np.sort(own.evidence.labels.unpack())
+    )
+
+
+def _drawn_splits(dataset: Dataset, model: OpenedModel) -> NDArray[np.str_]:
+    rows = zip(dataset.paths, dataset.labels.tolist(), dataset.splits.tolist(), strict=True)
+    entries = [Entry("", path, dataset.classes[label], split) for path, label, split in rows]
+    ties = rows_by((dataset.units() + 1).tolist())
+    return np.array(assign_splits(entries, ties, model.settings.data, model.settings.seed), "U5")
+
+
+def _relabelled(found: Recognised, run: Run | None) -> Dataset:
+    """With the classes that the run's corrections gave."""
+    dataset, corrections = found.dataset, run.corrections() if run else ()
+    position = {name: at for at, name in enumerate(dataset.classes)}
+    corrected = {one.path: position[one.label] for one in corrections if one.label in position}
+    labels = [corrected.get(name, label) for name, label in zip(found.names, dataset.labels, strict=True)]
+    return replace(dataset, labels=np.array(labels, np.int64))
+
+
+def _loaded_as_trained(run: Run, source: Path, settings: DataSettings) -> Dataset:
+    """With the run's corrections, or for a packaged model with the splits of its seed."""
+    index, previous_run = run.index, run.previous_run() if run.ledger else None
     dataset = load_dataset(
         source, settings, index.settings.seed, need_images=False, previous_run=previous_run, is_settled=True
     )
@@ -143,81 +201,5 @@ def tuning_images(run: Run, source: Path, images: Path | None) -> Dataset:
 def _with_regions(run: Run, root: Path) -> Dataset | None:
     for table in (run.index.data.source, root / run.index.data.source.name) if run.index.data else ():
         with suppress(DataError):
-            return tuning_images(run, table, root)
+            return training_images(run, table, root)
     return None
-
-
-def _copies(dataset: Dataset, run: Run | None, *splits: Split) -> NDArray[np.bool_]:
-    """Which images of other data the run has in `splits`, under whatever name."""
-    if run is None or run.index.data is None:
-        return np.zeros(len(dataset), bool)
-    listed = run.splits()
-    paths = {path for split in splits for path in listed[split]}
-    files = [
-        str(file.resolve()) for file in (*dataset.files(), *(run.index.data.images / path for path in paths))
-    ]
-    among = np.zeros(len(files), bool)
-    for same in identical_files(Path(), files):
-        among[same] = max(same) >= len(dataset)
-    # The run keeps the hashes of corrected images, whose files may have been moved or replaced.
-    if hashes := {one.sha256 for one in run.corrections() if one.sha256 and one.path in paths}:
-        among[: len(dataset)] |= [sha256_if_any(file) in hashes for file in dataset.files()]
-    return among[: len(dataset)]
-
-
-def _relabelled(dataset: Dataset, names: NDArray[np.str_], run: Run) -> Dataset:
-    """With the classes that the run's corrections gave."""
-    position = {name: at for at, name in enumerate(dataset.classes)}
-    corrected = {one.path: position[one.label] for one in run.corrections() if one.label in position}
-    labels = [corrected.get(name, label) for name, label in zip(names, dataset.labels, strict=True)]
-    return replace(dataset, labels=np.array(labels, np.int64))
-
-
-def _with_drawn_validation(dataset: Dataset, model: OpenedModel) -> Dataset:
-    """Draw the splits that the data lacks, as training did if this is the model's own data."""
-    notice(
-        "The data has no validation split, so one is drawn from its training split, as training draws it. "
-        f"If {model.name} was trained on other splits of these images, this makes it too sure of itself."
-    )
-    return replace(dataset, splits=_drawn_splits(dataset, model))
-
-
-def _drawn_splits(dataset: Dataset, model: OpenedModel) -> NDArray[np.str_]:
-    rows = zip(dataset.paths, dataset.labels.tolist(), dataset.splits.tolist(), strict=True)
-    entries = [Entry("", path, dataset.classes[label], split) for path, label, split in rows]
-    ties = identical_files(dataset.root, dataset.paths)
-    return np.array(assign_splits(entries, ties, model.settings.data, model.settings.seed), "U5")
-
-
-def _own_names(model: OpenedModel, dataset: Dataset) -> NDArray[np.str_] | None:
-    """What the run called each image, or "" for a new one. None unless this is its data, moved or not."""
-    run, data = model.run, model.data
-    if run is None or run.index.data is None:
-        return None
-    if run.was_trained_on(data):
-        return np.array(dataset.paths)
-    if holds_embeddings(data):  # Its rows have numbers for names, and it gives its own splits.
-        return None
-    origin = run.index.data.images
-    listed = {_below(origin, path): path for paths in run.splits().values() for path in paths}
-    names = [listed.get(_below(dataset.root, path), "") for path in dataset.paths]
-    expected = set(listed.values()) - {one.path for one in run.corrections()}
-    shared = [(name, file) for name, file in zip(names, dataset.files(), strict=True) if name]
-    if not shared:
-        return None
-    complete = len(expected.intersection(names)) >= _LEAST_SHARE * len(expected)
-    sample = shared[:: max(1, len(shared) // _COMPARED)]
-    originals = {file: sha256 for name, file in sample if (sha256 := sha256_if_any(origin / name))}
-    if originals:  # Other data may have a 001.jpg too. While the originals last, their content tells.
-        is_copy = all(names) and all(sha256_if_any(file) == sha256 for file, sha256 in originals.items())
-        return np.array(names) if complete and is_copy else None
-    gone = f"The images of {run.folder} are no longer in {origin}."
-    if not complete:
-        notice(f"{gone} Nothing can tell whether the {len(shared):,} of the same names in {data} are those.")
-        return None
-    notice(f"{gone} {data} has the same names, so it is taken for that data, and the run's splits hold.")
-    return np.array(names)
-
-
-def _below(root: Path, path: str) -> str:
-    return path.removeprefix(f"{root.as_posix()}/")

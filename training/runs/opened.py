@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +19,7 @@ from gcbm_serve.records.concepts import ConceptSchema
 from gcbm_serve.records.contract import MAPS, STATE, Floats, Outputs
 from gcbm_serve.system.storage import StrPath
 from gcbm_serve.tables.cells import Names
-from training.data import Dataset, DataSettings, read_for_model
+from training.data import Dataset, DataSettings, Ledger, read_for_model
 from training.data.records.regions import Regions
 from training.features.embeddings import read_embedded_set
 from training.features.encoding import Features, decoded_files, encode_pixels
@@ -39,7 +40,9 @@ class OpenedModel:
     settings: Settings
     rule: AnyRule
     run: Run | None
-    """Of a bundle, the run that it came from, if that is still where it was: it knows the splits."""
+    """Of a bundle, the run that it came from, if that is still where it was."""
+    ledger: Ledger | None
+    """None for a packaged model, and for a bundle that was written without one and has left its run."""
     predictor: Predictor | None
     data: Path
     """`DATA`. `images` is the flag of that name."""
@@ -75,10 +78,11 @@ class OpenedModel:
             settings = own.model_copy(update={"images": self.images or own.images, "concepts": None})
             return read_for_model(data, settings, classes, schema)
         given = {**self.given, "images": self.images or self.given.get("images"), "concepts": None}
-        columns = own.model_dump(exclude={"group_by", "skip_bad", "masks"})
+        columns = own.model_dump(exclude={"skip_bad", "masks"})
+        read = partial(read_for_model, data, classes=classes, schema=schema, decode=not self.embeddings)
         with suppress(DataError):
-            return read_for_model(data, DataSettings(**columns | given), classes, schema)
-        return read_for_model(data, DataSettings(**given), classes, schema)
+            return read(DataSettings(**columns | given))
+        return read(DataSettings(**given))
 
     def states(self, dataset: Dataset) -> Floats:
         """`[N, S]`. A bundle is judged on what its own encoder makes of the images, unless told otherwise."""
@@ -157,10 +161,22 @@ def open_model(
     where = data, images, data if holds_embeddings(data) else embeddings, data_settings(config)
     if predictor is None:
         assert run is not None
-        return OpenedModel(str(source), run.index, run.index.settings, run.rule, run, None, *where)
+        return OpenedModel(
+            str(source), run.index, run.index.settings, run.rule, run, run.ledger, None, *where
+        )
     manifest = predictor.manifest
     settings = run.index.settings if run else Settings.model_validate(manifest.provenance.settings)
-    return OpenedModel(str(source), manifest, settings, predictor.explainer.rule, run, predictor, *where)
+    rule, ledger = predictor.explainer.rule, _named(Ledger.read(folder), run)
+    return OpenedModel(str(source), manifest, settings, rule, run, ledger, predictor, *where)
+
+
+def _named(own: Ledger | None, run: Run | None) -> Ledger | None:
+    """A bundle's ledger, with the names that its run has for the images."""
+    if run is None or run.ledger is None:
+        return own
+    known = {one.sha256 for one in run.ledger.images}
+    later = [one for one in own.images if one.sha256 and one.sha256 not in known] if own else []
+    return run.ledger.model_copy(update={"images": (*run.ledger.images, *later)})
 
 
 def _run_of(bundle: Path, manifest: Manifest, encoder: str | None) -> Run | None:

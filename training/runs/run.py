@@ -25,7 +25,7 @@ from gcbm_serve.records.record import Record
 from gcbm_serve.records.trust import AUTO
 from gcbm_serve.system.storage import StrPath, file_sha256
 from gcbm_serve.system.terminal import notice
-from training.data import SPLITS, AddedLabel, Dataset, PreviousRun
+from training.data import SPLITS, AddedLabel, Dataset, Ledger, PreviousRun
 from training.encoders import Encoder, grid_of, reload_encoder
 from training.features.encoding import Features
 from training.features.source import frozen_features
@@ -35,6 +35,7 @@ from training.fitting.procedure import Trained
 from training.models.inference import TorchHead
 from training.models.inputs import Inputs
 from training.models.model import ConceptModel, model_class
+from training.runs.card import measured_sections, new_card, versions_section, write_card
 from training.settings.families import MODELS
 from training.settings.run import Settings
 
@@ -62,7 +63,7 @@ class RunIndex(ModelDescription):
     split_sizes: dict[str, int]
     selection: Selection
     validation_metrics: dict[str, float | None]
-    """Of the out-of-fold answers, if it was calibrated on those."""
+    """Of the answers that chose and calibrated it, so they flatter it."""
     files: dict[str, str]
     small_data_defaults: dict[str, JsonValue]
     """The defaults that were chosen for its amount of data."""
@@ -144,9 +145,19 @@ class Run:
     def was_trained_on(self, data: Path) -> bool:
         return self.index.data is not None and data.resolve() == self.index.data.source.resolve()
 
+    @cached_property
+    def ledger(self) -> Ledger | None:
+        """None for a packaged model. Where a run has only its lists of paths, the files give the rest."""
+        if (stored := Ledger.read(self.folder)) or self.index.data is None:
+            return stored
+        hashes = {one.path: one.sha256 for one in self.corrections() if one.sha256}
+        settings = self.index.settings
+        facts = {"group_by": settings.data.group_by, "learns_validation": settings.learn_from_validation}
+        return Ledger.of_paths(self._stored(SPLITS_FILE) or {}, self.index.data.images, hashes, **facts)
+
     def splits(self) -> dict[str, list[str]]:
         """The image paths in each split. A packaged model doesn't list them."""
-        return dict(self._stored(SPLITS_FILE) or {split: [] for split in SPLITS})
+        return {split: self.ledger.paths(split) if self.ledger else [] for split in SPLITS}
 
     def corrections(self) -> tuple[AddedLabel, ...]:
         """All that went into the run, by `--add` or from the runs before it."""
@@ -154,12 +165,12 @@ class Run:
 
     def previous_run(self) -> PreviousRun:
         """What a run that is trained with `--splits-from` this one keeps."""
-        if self.index.data is None:
+        if self.index.data is None or self.ledger is None:
             raise ArtifactError(
                 f"{self.folder.name} is a packaged model, which doesn't list its images. "
                 f"Train it yourself first: gcbm train DATA --config {self.folder.name}"
             )
-        return PreviousRun(self.folder, self.index.data.images, self.splits(), self.corrections())
+        return PreviousRun(self.folder, self.index.data.images, self.ledger, self.corrections())
 
     def _stored(self, file: str) -> Any:
         return json.loads((self.folder / file).read_bytes()) if file in self.index.files else None
@@ -195,6 +206,12 @@ def write_contents(folder: Path, trained: Trained) -> dict[str, str]:
         corrections = [correction.model_dump() for correction in dataset.corrections]
         (folder / CORRECTIONS_FILE).write_text(json.dumps(corrections, indent=0), encoding="utf-8")
     return {path.name: file_sha256(path) for path in sorted(folder.iterdir())}
+
+
+def write_run_card(folder: Path, index: RunIndex, ledger: Ledger) -> None:
+    sections = measured_sections(index, ledger)
+    versions = versions_section(index, index.created, index.versions)
+    write_card(folder, new_card(index, index.settings), sections | versions)
 
 
 def identified(index: RunIndex) -> RunIndex:

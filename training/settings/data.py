@@ -41,6 +41,8 @@ class DataSettings(BaseModel):
     """A word or number that, in a concept's column, means not labelled. Repeat for more."""
     group_by: str | None = None
     """A column, such as the patient, whose rows stay in one split."""
+    find_views: bool = True
+    """Without --group-by, keep images together that the encoder takes for views of one subject."""
     roi: tuple[str, ...] = ()
     """The region to look at: a column of masks, or four that are a box. Repeat for those."""
     box_format: BoxFormat | None = None

@@ -106,6 +106,8 @@ class CardSettings(_Table):
     credit: str | None = None
     terms: str | None = None
     limits: tuple[str, ...] = ()
+    subgroups: tuple[str, ...] = ()
+    """Columns, such as the site, for each of whose values the card gives the figures."""
 
 
 class Settings(_Table):

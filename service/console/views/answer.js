@@ -66,13 +66,13 @@ export function answerView(session) {
 }
 
 /** A model that was never calibrated has no novelty and marks little, which is no assurance. */
-function showFlag({ status }, answer) {
+function showFlag({ status, row }, answer) {
   const reason = answer && (REASONS.get(answer.review_reason) ?? answer.review_reason);
   const isCalibrated = Boolean(answer) && answer.novelty !== null;
   const models = answer?.needs_review ? `Needs review: ${reason}` : isCalibrated ? "No review needed" : "";
-  const text = STATUSES[status] ?? models;
+  const text = STATUSES[status] ?? (row?.in_doubt ? `In doubt: ${row.in_doubt}` : models);
   if (answer || text) byId("triage").hidden = !text;
-  byId("flag").className = status === "conflict" || (status === "open" && answer?.needs_review) ? "raised" : "";
+  byId("flag").className = status === "conflict" || (status === "open" && (row?.in_doubt || answer?.needs_review)) ? "raised" : "";
   setText(byId("flag"), text);
   setText(byId("novelty"), isCalibrated ? novelty(answer.novelty) : "");
 }

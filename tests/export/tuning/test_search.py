@@ -10,14 +10,16 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from export.tuning import gate, reduction, report, search
+from export.tuning import reduction, report, search
 from export.tuning.candidate import Candidate, fit_adapter
 from export.tuning.distillation import Recipe, try_student
+from export.tuning.judging import Judge
 from export.tuning.tune import EXPLORERS
 from export.tuning.writing import jpeg_agreement
 from gcbm_serve import EncoderError
 from gcbm_serve.backends.cascade import sureness
 from gcbm_serve.bundle.tuning import Stage
+from gcbm_serve.monitoring.gate import Bootstrap
 from gcbm_serve.options.export import TuneOptions
 from gcbm_serve.records.concepts import ConceptSchema
 from gcbm_serve.records.packed import Packed
@@ -28,7 +30,7 @@ from training.features.source import FrozenFeatures
 from training.fitting.procedure import train_model
 from training.fitting.profiles import count_profiles
 from training.metrics.concepts import attribute_f1
-from training.metrics.intervals import Bootstrap
+from training.metrics.intervals import concept_macro_f1
 from training.models.inference import TorchHead
 from training.models.inputs import Inputs
 from training.runs import search_set
@@ -75,7 +77,7 @@ def run(pool):
 
 @pytest.fixture(scope="module")
 def judges(run, pool):
-    return gate.Gate(run, pool)
+    return Judge.of_search(run, pool)
 
 
 @pytest.fixture
@@ -100,7 +102,7 @@ def searched(run, pool, judges, monkeypatch):
             best_batch_size=lambda stage: 1,
         )
         monkeypatch.setattr(reduction, "stride_of", lambda _: 14)
-        monkeypatch.setattr(search, "Gate", lambda *_: judges)
+        monkeypatch.setattr(Judge, "of_search", lambda *_: judges)
         monkeypatch.setattr(search.Search, "_novelty_check", SimpleNamespace(share_kept=share_kept))
         options = {"minutes": 60, "int8": False, "max_drop": 1, "student": None} | options
         found = search.Search(profiler, pool, TuneOptions("run", "out", **options), time.monotonic())
@@ -202,12 +204,12 @@ def test_no_image_is_judged_by_a_model_that_learned_from_it(run, pool, monkeypat
         return run
 
     monkeypatch.setattr(search_set, "train_model", train)
-    (_, validation), *folds = gate.Gate(run, pool)._folds
+    (_, validation), *folds = Judge.of_search(run, pool)._folds
     assert np.concatenate([validation, *(rows for _, rows in folds)]).tolist() == list(range(IMAGES))
     for (_, judged), seen in zip(folds, learned, strict=True):
         assert len(seen) == 750
         assert not np.isin(judged, seen).any()
-    assert gate.Gate(run, replace(pool, can_fold=False)).size == 200
+    assert Judge.of_search(run, replace(pool, can_fold=False)).size == 200
 
 
 def test_training_images_make_up_for_a_small_validation_split_in_judging_a_student(run, pool, monkeypatch):
@@ -215,7 +217,7 @@ def test_training_images_make_up_for_a_small_validation_split_in_judging_a_stude
     monkeypatch.setattr(
         search_set, "train_model", lambda inputs, _: learned.append(inputs.dataset.rows("train")) or run
     )
-    (_, validation), *folds = gate.Gate(run, pool, unseen_only=True)._folds
+    (_, validation), *folds = Judge.of_search(run, pool, unseen_only=True)._folds
     assert np.concatenate([validation, *(rows for _, rows in folds)]).tolist() == list(range(pool.unseen))
     assert [np.isin(rows, seen).any() for (_, rows), seen in zip(folds, learned, strict=True)] == [False] * 2
     assert (pool.unseen, replace(pool, can_fold=False).unseen) == (480, 200)
@@ -244,7 +246,7 @@ def test_fold_models_learn_from_the_images_that_are_not_judged_too(run, pool, mo
     monkeypatch.setattr(
         search_set, "train_model", lambda inputs, _: sizes.append(len(inputs.dataset.rows("train"))) or run
     )
-    assert gate.Gate(run, replace(pool, judged=600)).size == 600
+    assert Judge.of_search(run, replace(pool, judged=600)).size == 600
     assert sizes == [900] * 4
 
 
@@ -252,7 +254,7 @@ def test_a_threshold_is_on_the_scale_of_the_runs_own_model(run, pool):
     bolder = copy.deepcopy(run.model)
     bolder.head.weight.data *= 3
     bolder = TorchHead(bolder)
-    judges = gate.Gate(SimpleNamespace(head=bolder, rule=run.rule, index=run.index), pool)
+    judges = Judge.of_search(SimpleNamespace(head=bolder, rule=run.rule, index=run.index), pool)
     sent_on, threshold = judges.least_sure(pool.features, 0.2)
     assert sent_on[:200].mean() == sent_on[200:].mean() == 0.2
     assert (sureness(bolder(bolder.states(pool.features))) < threshold).mean() == pytest.approx(0.2, abs=0.07)
@@ -262,11 +264,11 @@ def test_an_adapter_undoes_a_linear_change_and_is_judged_on_unseen_images():
     rng = np.random.default_rng(0)
     original = rng.normal(size=(300, 2, 8)).astype(np.float32)
     reduced = (original @ (np.eye(8) + rng.normal(0, 0.15, (8, 8))) + 3).astype(np.float32)
-    adapter, held_out = fit_adapter(reduced, original)
+    adapter, held_out = fit_adapter(reduced, original, np.arange(300))
     assert np.abs(reduced @ adapter.weight.numpy() + adapter.bias.numpy() - original).mean() < 0.02
     assert np.abs(held_out - original).mean() < 0.02
     # With more inputs than images, a fit could explain anything, but not what it hasn't seen.
-    _, guessed = fit_adapter(rng.normal(size=(60, 200)).astype(np.float32), original[:60, 0])
+    _, guessed = fit_adapter(rng.normal(size=(60, 200)).astype(np.float32), original[:60, 0], np.arange(60))
     assert abs(np.corrcoef(guessed.ravel(), original[:60, 0].ravel())[0, 1]) < 0.15
 
 
@@ -277,16 +279,8 @@ def test_the_resampled_f1_is_the_one_that_evaluation_reports(pool):
     concepts[rng.random(50) < 0.2, :3] = concepts[rng.random(50) < 0.2, 3] = np.nan
     dataset = replace(pool.dataset.take(np.arange(50)), schema=schema, concepts=concepts)
     probs = rng.random((50, 4), np.float32)
-    found = Bootstrap(50).concept_macro_f1(probs, dataset)
+    found = concept_macro_f1(Bootstrap(np.arange(50)), probs, dataset)
     assert found[0] == pytest.approx(np.mean([*attribute_f1(probs, dataset).values()]))
-
-
-def test_an_interval_is_never_narrower_than_the_images_allow():
-    bootstrap = Bootstrap(1000)
-    same, worse = bootstrap.mean(np.ones(1000)), bootstrap.mean(np.arange(1000) >= 100)
-    assert str(bootstrap.difference(same, same)) == "+0.00 (-0.30, +0.30)"
-    found = bootstrap.difference(worse, same)
-    assert (found.points, found.low, found.high) == pytest.approx((-10, -11.56, -8.44), abs=0.2)
 
 
 def test_reduced_decoding_is_judged_only_on_enough_large_jpegs(predictor, sign_images, tmp_path):

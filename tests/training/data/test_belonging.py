@@ -6,7 +6,7 @@ from PIL import Image, ImageOps
 
 from gcbm_serve.errors import DataError
 from tests.training.data.tables import READY, load, with_column
-from training.fitting.folds import draw_folds
+from training.data import draw_folds
 
 
 def assert_together(dataset, unit_of):
@@ -134,7 +134,7 @@ def test_near_copies_stay_together_and_nothing_else_does(change, write, tmp_path
             lines.append(f"{name}{number}.jpg,{'xy'[number % 2]},{number % 3 % 2}")
     dataset = load(write("t.csv", *lines))
     assert_together(dataset, lambda path: path[1:])
-    assert len(set(dataset.groups)) == 40
+    assert len(set(dataset.units())) == 40
 
 
 def test_a_near_copy_of_a_training_image_leaves_the_test_split(write, tmp_path):
@@ -153,7 +153,7 @@ def test_images_that_all_look_alike_are_no_copies(looks, write, tmp_path):
         noisy = np.asarray(bases[number % looks]) + rng.integers(30, size=(96, 96, 3), dtype="u1")
         Image.fromarray(noisy).save(tmp_path / f"{number}.png")
         lines.append(f"{number}.png,c{number % 10},{number % 3 % 2}")
-    assert load(write("t.csv", *lines)).groups is None
+    assert len(set(load(write("t.csv", *lines)).units())) == 60
 
 
 def test_a_patient_on_both_sides_of_the_given_split_leaves_the_test_side(write, pets, capsys):

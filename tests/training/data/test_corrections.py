@@ -5,7 +5,7 @@ import pytest
 from PIL import Image
 
 from gcbm_serve.errors import DataError
-from training.data import SPLITS, DataSettings, PreviousRun, load_dataset
+from training.data import SPLITS, DataSettings, Ledger, PreviousRun, load_dataset
 
 HEADER = "path,label,size,spotted"
 UNKNOWN = np.nan
@@ -45,7 +45,9 @@ def first(table):
 def correct(table, tmp_path):
     def load(*lines, header=HEADER, after=None, data=table, **settings):
         add = [write(tmp_path / "review/corrections.csv", *lines, header=header)] if lines else []
-        previous_run = after and PreviousRun(tmp_path / "run", after.root, splits(after), after.corrections)
+        previous_run = after and PreviousRun(
+            tmp_path / "run", after.root, Ledger.of(after), after.corrections
+        )
         return load_dataset(
             data, DataSettings(add=add, **settings), seed=7 if after else 0, previous_run=previous_run
         )

@@ -12,8 +12,7 @@ from PIL import Image
 import gcbm_serve
 from gcbm_serve import DataError, Predictor, SettingsError
 from gcbm_serve.backends.onnx_runtime import cpu_session
-from training.data import DataSettings, load_dataset
-from training.fitting.folds import draw_folds
+from training.data import DataSettings, draw_folds, load_dataset
 from training.fitting.rarity import draw_epoch, logit_adjustments, repeat_factors
 from training.runs.run import open_run
 

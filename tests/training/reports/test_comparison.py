@@ -2,16 +2,11 @@ import csv
 import json
 import shutil
 
-import numpy as np
 import pytest
-from scipy import stats
-from sklearn.metrics import f1_score
 
 import gcbm_serve
 from gcbm_serve import Predictor
 from training.demo.signs import label_of
-from training.metrics.concepts import Attribute
-from training.metrics.intervals import Change, f1_changes
 from training.runs.run import open_run
 
 
@@ -30,28 +25,6 @@ def retrain(old, signs, tmp_path):
         return gcbm_serve.train(tmp_path / "edited.csv", tmp_path / "new", **flags)
 
     return run
-
-
-def test_paired_intervals():
-    before, after = np.random.default_rng(0).random((2, 200)) < 0.8
-    change = Change.paired(before, after)
-    expected = stats.ttest_rel(after.astype(float), before.astype(float)).confidence_interval()
-    assert (change.low, change.high) == pytest.approx(expected)
-    assert str(Change.paired(np.ones(300), np.ones(300))) == "+0.00 (-0.99 to +0.99)"
-    assert Change.paired([1], [0]).low == -1
-
-
-def test_the_bootstrap_scores_as_scikit_learn_does_and_pairs_the_images():
-    rng = np.random.default_rng(0)
-    known, (truth, guess) = np.arange(400) < 300, rng.integers(0, 3, (2, 300))
-    good, worse = (np.where(np.arange(300) < right, truth, guess) for right in (200, 185))
-    rare = Attribute("rare", np.arange(400) == 0, np.array([1]), np.array([1]))
-    mean, (change, _) = f1_changes(*([Attribute("a", known, truth, side), rare] for side in (good, worse)))
-    assert [change.old, change.new] == pytest.approx(
-        [f1_score(truth, p, average="macro") for p in (good, worse)]
-    )
-    assert change.low < change.difference < change.high < 0
-    assert mean.difference == pytest.approx(change.difference / 2)
 
 
 def test_a_bundle_equals_its_run(gcbm, old, signs):

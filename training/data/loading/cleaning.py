@@ -35,6 +35,8 @@ def without_leaks(listing: Listing, copies: list[list[int]], findings: Findings)
         origins = some([f"{entries[row].origin} ({entries[row].split})" for row in rows])
         if home := _gather(entries, rows):
             findings.warnings.append(f"Duplicate across splits: {origins}. It stays only in {home}.")
+    if lost := sum(new != old for new, old in zip(entries, listing.entries, strict=True)):
+        findings.notes.append(f"Left out {count(lost, 'val or test image')}, too like one of another split.")
     return replace(listing, entries=entries)
 
 

@@ -1,6 +1,5 @@
 """From a path to a dataset: read, check, split, report."""
 
-from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -14,6 +13,7 @@ from gcbm_serve.tables.cells import Names
 from gcbm_serve.tables.file_finder import is_file
 from training.data.corrections.applying import apply_corrections
 from training.data.corrections.tables import read_corrections
+from training.data.loading.belonging import Views, clusters_of, find_copies, with_copies_of_added, with_views
 from training.data.loading.checks import check_learnable, check_ties, describe
 from training.data.loading.cleaning import (
     without_bad_rows,
@@ -25,13 +25,11 @@ from training.data.loading.cleaning import (
 from training.data.loading.pixels import Seen, read_images
 from training.data.loading.regions import check_regions
 from training.data.loading.sources import read_source
-from training.data.records.dataset import AddedLabel, Dataset
+from training.data.records.dataset import SPLITS, AddedLabel, Dataset
 from training.data.records.findings import Findings, show, stop_at_problems
 from training.data.records.listing import LEFT_OUT, Listing, Request, rows_by
-from training.data.splitting.duplicates import identical_files, original_of
-from training.data.splitting.likeness import LEAST_SIDE, near_copies
 from training.data.splitting.previous_run import PreviousRun
-from training.data.splitting.splits import assign_splits, units
+from training.data.splitting.splits import assign_splits, tied
 from training.settings.data import DataSettings
 
 
@@ -43,13 +41,17 @@ def load_dataset(
     need_images: bool = True,
     previous_run: PreviousRun | None = None,
     is_settled: bool = False,
+    views: Views = (),
+    shown: set[str] | None = None,
 ) -> Dataset:
     """The data to train on, with every row in a split. Without `need_images`, the files may be absent.
 
     `previous_run` is what the run `settings.splits_from` holds. No guess stops data that `is_settled`.
+    `shown` gathers what the user is told, so that loading the data again doesn't repeat it.
     """
-    request = Request(settings, Findings(), needs_images=need_images, is_settled=is_settled)
-    dataset = _examine(source, request, seed, previous_run)
+    findings = Findings() if shown is None else Findings(shown=shown)
+    request = Request(settings, findings, needs_images=need_images, is_settled=is_settled)
+    dataset = _examine(source, request, seed, previous_run, views)
     _report(request, in_full=False)
     return dataset
 
@@ -85,9 +87,12 @@ def _report(request: Request, in_full: bool, then: Callable[[], object] = bool) 
 
 
 def read_for_model(
-    source: Path, settings: DataSettings, classes: Sequence[str], schema: ConceptSchema
+    source: Path, settings: DataSettings, classes: Sequence[str], schema: ConceptSchema, decode: bool = False
 ) -> Dataset:
-    """The data in terms of a model's `classes` and `schema`. No image is opened and no split is drawn."""
+    """The data in terms of a model's `classes` and `schema`. No split is drawn.
+
+    With `decode`, copies are found by their pixels too. An image that can't be read is left for later.
+    """
     findings, known = Findings(), Names(classes)
     request = Request(settings, findings, schema, needs_images=False, classes=classes, is_settled=True)
     listing = read_source(source, request)
@@ -102,10 +107,13 @@ def read_for_model(
     if not listing.entries:
         findings.blockers.append(f"{source} has no usable rows.")
     _report(request, in_full=False)
-    return _as_dataset(listing, classes, settings)
+    seen = read_images(listing, Request(settings, Findings())) if decode else {}
+    return _as_dataset(listing, classes, settings, seen, _paths_of(listing, find_copies(listing, seen)))
 
 
-def _examine(source: Path, request: Request, seed: int, previous_run: PreviousRun | None) -> Dataset:
+def _examine(
+    source: Path, request: Request, seed: int, previous_run: PreviousRun | None, views: Views = ()
+) -> Dataset:
     settings, findings = request.settings, request.findings
     if settings.val_fraction + settings.test_fraction >= 1:
         raise DataError("data.val_fraction and data.test_fraction leave nothing to train on. Lower them.")
@@ -113,20 +121,31 @@ def _examine(source: Path, request: Request, seed: int, previous_run: PreviousRu
     # Splits are drawn before bad images go, so that they are the same whether or not images are checked.
     listing = without_repeats(without_bad_rows(listed, findings), findings, settings.roi)
     seen = read_images(listed, request) if request.needs_images else {}
-    listing = _with_splits(listing, seen, request, seed, previous_run)
+    same = find_copies(listing, seen)
+    alike = with_views(listing, same, views)
+    copies = _paths_of(listing, alike)
+    listing = _with_splits(listing, same, alike, request, seed, previous_run)
     listing, corrections = _with_corrections(listing, request, previous_run)
+    if (added := listing.where(lambda entry: entry.origin in corrections)).entries:
+        seen |= read_images(added, request) if request.needs_images else {}
+        alike = with_views(listing, find_copies(listing, seen), views)
+        copies = _paths_of(listing, alike)
+        listing = with_copies_of_added(listing, alike, set(corrections), findings)
+    left_out = listing.where(lambda entry: entry.split == LEFT_OUT)
     listing = listing.where(lambda entry: entry.split != LEFT_OUT)
     if request.needs_images:
-        if (added := listing.where(lambda entry: entry.origin in corrections)).entries:
-            seen |= read_images(added, request)
         check_regions(without_bad_rows(listing, findings), seen, request)
     elif settings.roi and len(set(listing.paths)) < len(listing.entries):
         request.block("Embeddings go by the path, so they can't tell the regions of one image apart.")
     usable = without_bad_rows(listing, findings)
     if settings.skip_bad and findings.bad_rows:
         usable = without_lost_concepts(usable, listed, findings)
-    kept = tuple(one for origin, one in corrections.items() if origin not in findings.bad_rows)
-    dataset = replace(_as_dataset(usable, usable.classes, settings), corrections=kept)
+    lost = {*findings.bad_rows, *(entry.origin for entry in left_out.entries)}
+    dataset = replace(
+        _as_dataset(usable, usable.classes, settings, seen, copies),
+        corrections=tuple(one for origin, one in corrections.items() if origin not in lost),
+        left_out=tuple(dict.fromkeys(left_out.paths)),
+    )
     if not dataset.schema.concepts:
         findings.blockers.append(
             f"{source} gives no concepts. Add concept columns, a class-by-concept matrix "
@@ -143,44 +162,33 @@ def _examine(source: Path, request: Request, seed: int, previous_run: PreviousRu
     if usable.entries:
         findings.notes += describe(dataset, stated)
     check_learnable(dataset, listed, stated, request)
-    return replace(dataset, drawn_validation="val" not in given)
+    return replace(dataset, drawn=tuple(split for split in SPLITS[1:] if split not in given))
 
 
 def _with_splits(
-    listing: Listing, seen: Mapping[str, Seen], request: Request, seed: int, previous_run: PreviousRun | None
+    listing: Listing,
+    copies: list[list[int]],
+    alike: list[list[int]],
+    request: Request,
+    seed: int,
+    previous_run: PreviousRun | None,
 ) -> Listing:
-    """The copies of an image, and the images of a cluster, share a split and a cluster."""
-    paths = listing.paths
-    same_pixels = rows_by(seen[path].digest if path in seen else "" for path in paths)
-    ties = identical_files(listing.root, paths) + same_pixels + rows_by(map(original_of, paths))
-    ties += _alike(listing, seen)
-    copies = [rows for rows in units(len(paths), (rows for rows in ties if rows[1:])) if rows[1:]]
-    listing = without_leaks(listing, copies, request.findings)
-    clusters = rows_by(entry.cluster for entry in listing.entries)
+    """Images that are `alike`, as copies or views, share a split. So do those of a cluster."""
+    listing, clusters = without_leaks(listing, alike, request.findings), clusters_of(listing)
     if request.settings.group_by:
         listing = without_divided_groups(listing, clusters, request.findings)
     check_ties(listing, copies, clusters, request)
     if previous_run:
-        splits = previous_run.assign_splits(listing, copies + clusters, request.findings)
+        splits = previous_run.assign_splits(listing, alike + clusters, request.findings)
     else:
-        splits = assign_splits(listing.entries, copies + clusters, request.settings, seed)
-    cluster_of = {row: paths[rows[0]] for rows in copies for row in rows}
-    entries = [
-        entry._replace(split=split, cluster=entry.cluster or cluster_of.get(row, ""))
-        for row, (entry, split) in enumerate(zip(listing.entries, splits, strict=True))
-    ]
+        splits = assign_splits(listing.entries, alike + clusters, request.settings, seed)
+    entries = [entry._replace(split=split) for entry, split in zip(listing.entries, splits, strict=True)]
     return replace(listing, entries=entries)
 
 
-def _alike(listing: Listing, seen: Mapping[str, Seen]) -> list[list[int]]:
-    """The sets of near copies within a class. Where most of a class is one such set, that is how it looks."""
-    detailed = {path for path, one in seen.items() if min(one.size) >= LEAST_SIDE}
-    first_row = {entry.path: row for row, entry in enumerate(listing.entries) if entry.path in detailed}
-    rows, labels = [*first_row.values()], [entry.label for entry in listing.entries]
-    pairs = ([rows[at] for at in pair] for pair in near_copies([seen[path].thumbnail for path in first_row]))
-    sets = units(len(labels), (pair for pair in pairs if labels[pair[0]] == labels[pair[1]]))
-    sizes = Counter(labels)
-    return [alike for alike in sets if 1 < len(alike) <= sizes[labels[alike[0]]] / 2]
+def _paths_of(listing: Listing, copies: list[list[int]]) -> tuple[tuple[str, ...], ...]:
+    sets = (tuple(dict.fromkeys(listing.entries[row].path for row in rows)) for rows in copies)
+    return tuple(paths for paths in sets if paths[1:])
 
 
 def _with_corrections(
@@ -195,10 +203,16 @@ def _with_corrections(
     return apply_corrections(listing, corrections, reserved, request)
 
 
-def _as_dataset(listing: Listing, classes: Sequence[str], settings: DataSettings) -> Dataset:
+def _as_dataset(
+    listing: Listing,
+    classes: Sequence[str],
+    settings: DataSettings,
+    seen: Mapping[str, Seen],
+    copies: tuple[tuple[str, ...], ...],
+) -> Dataset:
     entries, concepts = listing.entries, listing.labels
     position = {name: at for at, name in enumerate(classes)}
-    return Dataset(
+    dataset = Dataset(
         root=listing.root.absolute(),
         paths=tuple(listing.paths),
         classes=tuple(classes),
@@ -211,4 +225,9 @@ def _as_dataset(listing: Listing, classes: Sequence[str], settings: DataSettings
         columns=listing.columns,
         roi=settings.roi,
         box_format=settings.box_format,
+        group_by=settings.group_by if Names(listing.columns).find(settings.group_by or "") else None,
+        copies=copies,
+        pixels={path: one.digest for path, one in seen.items()},
     )
+    original = {path: paths[0] for paths in copies for path in paths}
+    return tied(dataset, clusters_of(listing) + rows_by(original.get(path, path) for path in dataset.paths))

@@ -22,6 +22,7 @@ from training.data.records.listing import Entry, Listing, Request
 from training.data.splitting.likeness import Thumbnail, narrowed, thumbnail
 
 _CHUNK = 16
+_DIGEST = 24
 _MOST_THREADS = 8  # Each may hold an image of 100 megapixels.
 _MODEL_SIDE = 224  # At about this size, a dark frame's noise and hot pixels are gone.
 _MANY_BLANK, _FEW = 0.25, 2  # Of a class, as a share and as a number.
@@ -32,7 +33,7 @@ _RARE_KIND = 0.05  # The survey's 200 images miss a commoner one less than once 
 class Seen(NamedTuple):
     size: tuple[int, int]
     """Upright."""
-    digest: bytes
+    digest: str
     """Of its pixels, whatever the file's format."""
     thumbnail: Thumbnail
     colour: NDArray[Any] | None = None
@@ -80,7 +81,9 @@ def _of_picture(picture: Picture) -> Seen:
         digest.update(band.tobytes())
         strips.append(narrowed(band))
     colour = picture.one_colour(max(1, min(picture.size) // _MODEL_SIDE))
-    return Seen(picture.size, digest.digest(), thumbnail(strips), colour, picture.ground != "white")
+    return Seen(
+        picture.size, digest.hexdigest()[:_DIGEST], thumbnail(strips), colour, picture.ground != "white"
+    )
 
 
 def _of_samples(samples: Samples) -> Seen:
@@ -97,7 +100,12 @@ def _of_samples(samples: Samples) -> Seen:
     own = (finite.min().item(), finite.max().item()) if finite.size and np.ptp(finite) else None
     small = thumbnail([narrowed(Image.fromarray(samples.scaled(own)).convert("RGB"))])
     return Seen(
-        size, digest.digest(), small, colour, kind=samples.kind, out_of_span=samples.why_out_of_span()
+        size,
+        digest.hexdigest()[:_DIGEST],
+        small,
+        colour,
+        kind=samples.kind,
+        out_of_span=samples.why_out_of_span(),
     )
 
 

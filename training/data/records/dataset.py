@@ -77,13 +77,23 @@ class Dataset:
     """Those that have been applied, in order."""
     groups: NDArray[np.str_] | None = None
     """`[N]`: the patient or lesion whose images stay in one split, or "". None if the data names none."""
+    group_by: str | None = None
+    """The column that names them, if one does."""
+    related: NDArray[np.intp] | None = None
+    """`[N]`: a number that the rows of one group, or of copies of one image, share. None if none do."""
+    copies: tuple[tuple[str, ...], ...] = ()
+    """The paths of each set of copies or views. Like the next two, it is of the data as it was read."""
+    left_out: tuple[str, ...] = ()
+    """The images that would have leaked from one split to another."""
+    pixels: Mapping[str, str] = field(default_factory=dict)
+    """By path, a hash of the pixels of each image that was decoded."""
     columns: Mapping[str, NDArray[np.object_]] = field(default_factory=dict)
     """The cells of the table's columns, each `[N]`. An image that a correction added has only a region."""
     roi: tuple[str, ...] = ()
     """Those of `columns` that give each image's region."""
     box_format: BoxFormat | None = None
-    drawn_validation: bool = False
-    """Whether the validation split was carved from the training images, as the data names none."""
+    drawn: tuple[Split, ...] = ()
+    """The splits that were carved from the training images, as the data names none."""
     places: NDArray[np.object_] | None = None
     """`[N]`: None, or where to look in the image, as `[Q, P]`. A question without a place has 0."""
 
@@ -105,10 +115,11 @@ class Dataset:
         return 1 if self.certainty is None else np.nan_to_num(self.certainty, nan=1)
 
     def units(self) -> NDArray[np.intp]:
-        """`[N]`: a number that the images of one group share, and so do the regions of one image."""
-        groups = [""] * len(self) if self.groups is None else self.groups
-        names = [f"g{group}" if group else f"p{path}" for group, path in zip(groups, self.paths, strict=True)]
-        return np.unique(names, return_inverse=True)[1]
+        """`[N]`: `related`, numbered from 0 in the order of the rows. Splits and intervals go by these."""
+        if self.related is None:
+            return np.arange(len(self))
+        _, first_rows, unit_of = np.unique(self.related, return_index=True, return_inverse=True)
+        return np.argsort(np.argsort(first_rows))[unit_of]
 
     def column(self, name: str) -> NDArray[np.object_]:
         """The cells of the column that a user named."""
@@ -126,6 +137,7 @@ class Dataset:
             splits=self.splits[rows],
             certainty=None if self.certainty is None else self.certainty[rows],
             groups=None if self.groups is None else self.groups[rows],
+            related=None if self.related is None else self.related[rows],
             places=None if self.places is None else self.places[rows],
             columns={name: cells[rows] for name, cells in self.columns.items()},
         )
@@ -141,6 +153,7 @@ class Dataset:
             splits=np.concatenate([self.splits, others.splits]),
             certainty=None if self.certainty is None else padded(self.certainty, room, 1),
             groups=None if self.groups is None else padded(self.groups, room, ""),
+            related=np.concatenate([self.units(), len(self) + others.units()]),
             places=None if self.places is None else padded(self.places, room, None),
             columns={name: padded(cells, room, "") for name, cells in self.columns.items()},
         )

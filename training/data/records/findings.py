@@ -24,6 +24,8 @@ class Findings:
     """What stops training even if bad rows are skipped."""
     settled: dict[str, object] = field(default_factory=dict)
     """The `DataSettings` that say what was found from the data."""
+    shown: set[str] = field(default_factory=set)
+    """The lines that the user has seen already."""
 
     def reject(self, origin: str, cause: str) -> None:
         self.bad_rows.setdefault(origin, []).append(cause)
@@ -58,10 +60,13 @@ def count(number: int, noun: str) -> str:
 
 def show(findings: Findings, *, skip_bad: bool, in_full: bool) -> None:
     """Print what doesn't stop the work."""
-    for line in findings.notes + _cut([f"Warning: {warning}" for warning in findings.warnings], in_full):
-        notice(line)
+    lines = findings.notes + _cut([f"Warning: {warning}" for warning in findings.warnings], in_full)
     if skip_bad and (bad := findings.listed_bad_rows()):
-        notice("\n  ".join([f"Skipping {count(len(bad), 'bad row')}:", *bad]))
+        lines.append("\n  ".join([f"Skipping {count(len(bad), 'bad row')}:", *bad]))
+    for line in lines:
+        if line not in findings.shown:
+            notice(line)
+    findings.shown.update(lines)
 
 
 def stop_at_problems(findings: Findings, *, skip_bad: bool, in_full: bool) -> None:

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Final, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,7 +15,7 @@ from gcbm_serve.tables.cells import Names, fold
 from training.data.records.findings import Findings
 from training.settings.data import DataSettings
 
-LEFT_OUT = "left out"
+LEFT_OUT: Final = "left out"
 """The split of an entry that may be neither trained nor tested on."""
 
 

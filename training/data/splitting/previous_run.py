@@ -1,7 +1,7 @@
 """`--splits-from`: what an earlier run settled about the data."""
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,6 +10,7 @@ from training.data.records.dataset import SPLITS, AddedLabel
 from training.data.records.findings import Findings, count, some
 from training.data.records.listing import LEFT_OUT, Listing
 from training.data.splitting.duplicates import identical_files
+from training.data.splitting.ledger import Ledger
 from training.data.splitting.splits import units
 
 
@@ -18,13 +19,13 @@ class PreviousRun:
     run: Path
     root: Path
     """What the run's image paths were relative to."""
-    splits: Mapping[str, Sequence[str]]
+    ledger: Ledger
     corrections: Sequence[AddedLabel]
 
     def assign_splits(self, listing: Listing, ties: Iterable[Sequence[int]], findings: Findings) -> list[str]:
         """Each of the run's images keeps its split. A new one never joins the test split, nor leaks it."""
         # A path that the data listed in two splits counts as test.
-        split_of = {path: split for split in SPLITS for path in self.splits[split]}
+        split_of = {path: split for split in SPLITS for path in self.ledger.paths(split)}
         splits = [split_of.get(name, "") for name in self._names_in_run(listing)]
         splits = [
             LEFT_OUT if e.split == LEFT_OUT else s for e, s in zip(listing.entries, splits, strict=True)
@@ -32,7 +33,7 @@ class PreviousRun:
         missing = self.missing_tests(listing)
         if not any(splits):
             findings.blockers.append(
-                f"None of these images is one of {self.run}'s, such as {self.splits['train'][0]}. "
+                f"None of these images is one of {self.run}'s, such as {self.ledger.paths('train')[0]}. "
                 "Give the data that it was trained on, or leave out --splits-from."
             )
         elif missing:
@@ -59,7 +60,7 @@ class PreviousRun:
     def missing_tests(self, listing: Listing) -> list[str]:
         """The run's test images that the listing doesn't name."""
         found = set(self._names_in_run(listing))
-        return [listing.name_of(self.root / path) for path in self.splits["test"] if path not in found]
+        return [listing.name_of(self.root / path) for path in self.ledger.paths("test") if path not in found]
 
     def corrections_for(self, listing: Listing, findings: Findings) -> dict[str, AddedLabel]:
         """The run's corrections by their origins, with each image named as `listing` would."""
@@ -92,13 +93,16 @@ class PreviousRun:
         return [listing.name_of(Path(moved)), listing.name_of(before)]
 
     def _names_in_run(self, listing: Listing) -> list[str]:
-        """What the run called each entry: the same, unless the table now leads to the file another way."""
-        paths = {path for split in self.splits.values() for path in split}
-        paths.update(correction.path for correction in self.corrections)
+        """What the run called each entry: the same, unless the file is reached another way or renamed."""
+        known = [one for one in self.ledger.images if one.path]
+        paths = {one.path for one in known} | {one.path for one in self.corrections}
         if paths.issuperset(listing.paths):
             return listing.paths
+        gone = paths.difference(listing.paths)
         by_file = {os.path.realpath(self.root / path): path for path in paths}
-        return [
-            path if path in paths else by_file.get(os.path.realpath(listing.root / path), path)
-            for path in listing.paths
-        ]
+        by_content = {one.sha256: one.path for one in known if one.path in gone and one.sha256}
+
+        def name(file: Path) -> str | None:
+            return by_file.get(os.path.realpath(file)) or by_content.get(sha256_if_any(file) or "")
+
+        return [path if path in paths else name(listing.root / path) or path for path in listing.paths]

@@ -1,10 +1,16 @@
-"""Seeded, stratified splits that keep related images together."""
+"""Seeded, stratified splits and folds that keep related images together."""
 
 import hashlib
+import warnings
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
-from training.data.records.listing import Entry
+import numpy as np
+from numpy.typing import NDArray
+
+from training.data.records.dataset import Dataset
+from training.data.records.listing import Entry, rows_by
 from training.settings.data import DataSettings
 
 Unit = list[int]
@@ -41,6 +47,42 @@ def assign_splits(
                 splits[row] = split
         pool = [unit for unit in pool if splits[unit[0]] == "train"]
     return splits
+
+
+def draw_folds(dataset: Dataset, count: int, seed: int) -> NDArray[np.intp]:
+    """`[N]`: each image's fold, stratified by class. There are fewer folds where the groups are too few."""
+    from sklearn.model_selection import StratifiedGroupKFold
+
+    unit_of, folds = dataset.units(), np.zeros(len(dataset), np.intp)
+    count = min(count, unit_of.max() + 1, np.bincount(dataset.labels).max())
+    if count > 1:
+        splitter = StratifiedGroupKFold(count, shuffle=True, random_state=seed)
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "The least populated class")
+            for number, (_, rows) in enumerate(splitter.split(folds, dataset.labels, unit_of)):
+                folds[rows] = number
+    return np.unique(folds, return_inverse=True)[1]
+
+
+def shuffled(dataset: Dataset, rows: NDArray[np.intp]) -> NDArray[np.intp]:
+    """`rows` in a fixed random order in which those of a group follow each other."""
+    lots = np.random.default_rng(0).permutation(len(dataset))
+    return rows[np.argsort(lots[dataset.units()[rows]], kind="stable")]
+
+
+def whole_groups(dataset: Dataset, count: int) -> int:
+    """How many of the first rows of a `shuffled` dataset come nearest to `count`, and divide no group."""
+    ends = np.flatnonzero(np.diff(dataset.units(), append=-1)) + 1
+    return int(ends[np.abs(ends - count).argmin()])
+
+
+def tied(dataset: Dataset, ties: Iterable[Sequence[int]]) -> Dataset:
+    """The rows of each of `ties` are related too."""
+    related = np.arange(len(dataset))
+    every = (rows for rows in (*rows_by((dataset.units() + 1).tolist()), *ties) if rows[1:])
+    for unit in units(len(dataset), every):
+        related[unit] = unit[0]
+    return replace(dataset, related=related)
 
 
 def units(rows: int, ties: Iterable[Sequence[int]]) -> Iterable[Unit]:

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gcbm_serve.errors import DataError, SettingsError, quoted
+from gcbm_serve.monitoring.gate import Bootstrap, Change, failures
 from gcbm_serve.options.training import CompareOptions
 from gcbm_serve.records.calibration import Assessor
 from gcbm_serve.records.concepts import ConceptSchema
@@ -16,8 +17,9 @@ from gcbm_serve.system.terminal import notice
 from training.calibration.fit import Goals
 from training.calibration.goals import parse_sensitivities
 from training.data import Dataset
+from training.metrics.classes import share
 from training.metrics.concepts import attributes
-from training.metrics.intervals import Change, f1_changes
+from training.metrics.intervals import macro_f1
 from training.metrics.reviewers import GATED_SHARE, SimulatedReviews, reviewed
 from training.metrics.summary import review_metrics
 from training.reports.comparison.result import (
@@ -34,7 +36,7 @@ from training.reports.comparison.result import (
 from training.runs.held_out import testing_images
 from training.runs.opened import OpenedModel, open_model
 
-_ROUNDING = 1e-9  # A drop of exactly `max_drop` passes.
+_ROUNDING = 1e-6
 
 
 def compare(options: CompareOptions) -> Comparison:
@@ -50,7 +52,7 @@ def compare(options: CompareOptions) -> Comparison:
     reader = next((model for model in (after, before) if model.on_own_data), after)
     dataset = testing_images(reader.read(united(before.description, after.description)), before, after)
     old, new = _Answers(before, dataset), _Answers(after, dataset)
-    comparison = _compared(old, new, dataset, options.max_drop, least)
+    comparison = _compared(old, new, dataset, options, least)
     if out:
         write_text(out, comparison.model_dump_json(indent=1) + "\n")
     return comparison
@@ -101,44 +103,53 @@ def _after_review(old: _Answers, new: _Answers, dataset: Dataset) -> dict[str, C
     reviews = SimulatedReviews(truth, schema)
     answers = reviews.answers(reviews.quarter, GATED_SHARE)
     before, after = (side.right_after(answers, schema)[old.knows] for side in (old, new))
-    return {"fallible_accuracy": Change.paired(before, after)}
+    return {"fallible_accuracy": Bootstrap(dataset.units()[old.knows]).paired(before, after)}
 
 
 def _compared(
-    old: _Answers, new: _Answers, dataset: Dataset, max_drop: float, least: dict[str, float]
+    old: _Answers, new: _Answers, dataset: Dataset, options: CompareOptions, least: dict[str, float]
 ) -> Comparison:
     if not old.knows.any():
         raise DataError(
             f"No test image is of a class that {old.side.name} has, so there is nothing to compare."
         )
     # What the new model gains on classes of its own must not hide what it loses on the old ones.
-    metrics = {"class_accuracy": Change.paired(old.right[old.knows], new.right[old.knows])}
+    units = dataset.units()
+    metrics = {"class_accuracy": _accuracy(old, new, units, old.knows)}
     shared = shared_attributes(old.model, new.model)
-    before, after = ([one for one in side.attributes if one.name in shared] for side in (old, new))
+    attributes_of = ([one for one in side.attributes if one.name in shared] for side in (old, new))
     concepts = []
-    if before:
-        metrics["concept_macro_f1"], changes = f1_changes(before, after)
+    if pairs := list(zip(*attributes_of, strict=True)):
+        bootstrap = Bootstrap(units)
+        scores = np.ma.array([[macro_f1(bootstrap, one) for one in pair] for pair in pairs])
+        metrics["concept_macro_f1"] = bootstrap.change(*scores.mean(0))
         concepts = [
-            Part(name=one.name, images=len(one.truth), change=change)
-            for one, change in zip(before, changes, strict=True)
+            Part(name=one.name, images=len(one.truth), change=bootstrap.change(*own))
+            for (one, _), own in zip(pairs, scores, strict=True)
         ]
     metrics |= _after_review(old, new, dataset)
     classes = [
-        Part(name=name, images=len(rows), change=Change.paired(old.right[rows], new.right[rows]))
+        Part(name=name, images=rows.sum(), change=_accuracy(old, new, units, rows))
         for label, name in enumerate(dataset.classes)
-        if len(rows := np.flatnonzero(dataset.labels == label))
+        if (rows := dataset.labels == label).any()
     ]
-    failures = [name for name, change in metrics.items() if -100 * change.difference > max_drop + _ROUNDING]
+    fallen = failures(metrics, dict.fromkeys(metrics, options.max_drop))
     found = {part.name: part.change.new for part in classes}
     if absent := [name for name in least if name not in found]:
         raise DataError(f"No test image is of the class {quoted(absent[0])}, so its sensitivity is unknown.")
     missed = {name: target for name, target in least.items() if found[name] < target - _ROUNDING}
+    missed |= {
+        name: goal for name, goal in _missed_own_targets(old, new, dataset).items() if name not in least
+    }
+    changes = schema_changes(old.model, new.model)
+    removed = [] if options.allow_removed else changes.classes_removed + changes.concepts_removed
     return Comparison(
-        passed=not (failures or missed),
-        failures=failures,
+        passed=not (fallen or missed or removed),
+        failures=fallen,
         missed_sensitivities=missed,
+        removed=removed,
         collapsed=[part.name for part in classes if part.has_collapsed],
-        max_drop=max_drop,
+        max_drop=options.max_drop,
         old=old.side,
         new=new.side,
         images=len(dataset),
@@ -146,8 +157,28 @@ def _compared(
         classes=sorted(classes, key=lambda part: part.change.difference),
         concepts=sorted(concepts, key=lambda part: part.change.difference),
         flipped=_changed_answers(old, new, dataset),
-        schema_changes=schema_changes(old.model, new.model),
+        schema_changes=changes,
     )
+
+
+def _accuracy(old: _Answers, new: _Answers, units: NDArray[np.intp], rows: NDArray[np.bool_]) -> Change:
+    return Bootstrap(units[rows]).paired(old.right[rows], new.right[rows])
+
+
+def _missed_own_targets(old: _Answers, new: _Answers, dataset: Dataset) -> dict[str, float]:
+    """A target holds on average, so test images often miss it by chance. That is excused only while the
+    interval reaches it, and the new model finds as much as the old."""
+    missed = {}
+    for name, goal in Goals.of(new.model.calibration).sensitivity.items():
+        rows = dataset.labels == dataset.classes.index(name)
+        found, interval = share(new.right[rows], dataset.units()[rows])
+        if (
+            found is not None
+            and interval
+            and (interval[1] < goal or found < min(goal, old.right[rows].mean()))
+        ):
+            missed[name] = goal
+    return missed
 
 
 def _changed_answers(old: _Answers, new: _Answers, dataset: Dataset) -> list[ChangedAnswer]:

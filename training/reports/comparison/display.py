@@ -1,9 +1,9 @@
 """A comparison as text for a terminal."""
 
 from gcbm_serve.commands.display import show_table
+from gcbm_serve.monitoring.gate import Change
 from gcbm_serve.system.terminal import say
 from training.data.records.findings import count, some
-from training.metrics.intervals import Change
 from training.reports.comparison.result import ChangedAnswer, Comparison, Part
 
 _ROWS = 10
@@ -33,6 +33,8 @@ def show_comparison(comparison: Comparison) -> None:
         say(f"The sensitivity of {name} is {classes[name].new:.1%}, below the {least:.1%} asked for.", "bold")
     fell = " and ".join(comparison.failures) or "no metric"
     missed = ", and a sensitivity was missed" if comparison.missed_sensitivities else ""
+    if comparison.removed:
+        missed += f", and it has lost {some(comparison.removed, 3)} (--allow-removed accepts that)"
     outcome = "Passed" if comparison.passed else "Failed"
     say(f"{outcome}: {fell} fell by more than {comparison.max_drop:g} points{missed}.", "bold")
 

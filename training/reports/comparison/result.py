@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from gcbm_serve.bundle.manifest import ModelDescription
+from gcbm_serve.monitoring.gate import Change
 from gcbm_serve.records.concepts import ConceptSchema
 from gcbm_serve.records.contract import Floats
 from gcbm_serve.records.record import Record
-from training.metrics.intervals import Change
 
 
 class Side(Record):
@@ -60,6 +60,8 @@ class Comparison(Record):
     """The metrics that fell by more than `max_drop`."""
     missed_sensitivities: dict[str, float]
     """The classes of which the new model finds less than was asked, and what was asked."""
+    removed: list[str]
+    """The classes and concepts that the new model has lost, unless that is allowed."""
     collapsed: list[str]
     """The classes that lost much, whether or not the new model passed."""
     max_drop: float

@@ -15,10 +15,18 @@ from pydantic_core import to_jsonable_python
 from gcbm_serve.bundle.manifest import edge_weights
 from gcbm_serve.options.training import EvaluateOptions
 from gcbm_serve.system.storage import write_text
+from gcbm_serve.tables.suspects import METRICS_FILE, SUSPECTS_FILE
+from gcbm_serve.tables.writing import path_from
 from training.metrics.interventions import DRAWS
 from training.reports.evaluation import figures
 from training.reports.evaluation.gallery import gallery
-from training.reports.evaluation.named_images import pictured, suspects_of, write_predictions, write_suspects
+from training.reports.evaluation.named_images import (
+    pictured,
+    pictured_copies,
+    write_copies,
+    write_predictions,
+    write_suspects,
+)
 from training.reports.evaluation.sections import SECTIONS
 from training.reports.evaluation.subject import Subject, cross_validated, tested
 from training.runs.opened import open_model
@@ -48,10 +56,13 @@ def evaluate(options: EvaluateOptions) -> dict[str, Any]:
     content: dict[str, Any] = to_jsonable_python(metrics)
     if options.out is not None:
         folder = Path(options.out)
-        write_text(folder / "metrics.json", json.dumps(content, indent=1, allow_nan=False) + "\n")
+        source = Path(options.model).expanduser()
+        content["model"] = path_from(folder / METRICS_FILE, source) if source.is_dir() else opened.name
+        write_text(folder / METRICS_FILE, json.dumps(content, indent=1, allow_nan=False) + "\n")
         write_text(folder / "report.html", _report(folded or subject, shown, metrics))
         write_predictions(folded or subject, folder / "predictions.csv")
-        write_suspects(folded or subject, folder / "suspects.csv")
+        write_suspects(folded or subject, folder / SUSPECTS_FILE)
+        write_copies(folded or subject, folder / "copies.csv")
         if subject.model.edges:
             figures.write_graphml(subject.model, folder / "graph.graphml")
     return content
@@ -70,7 +81,7 @@ def _report(subject: Subject, metrics: dict[str, Any], whole: dict[str, Any]) ->
     environment.globals.update(
         sections=SECTIONS, figures=figures, gallery=gallery, draws=DRAWS, edge_weights=edge_weights
     )
-    environment.globals.update(suspects_of=suspects_of, pictured=pictured)
+    environment.globals.update(pictured=pictured, pictured_copies=pictured_copies)
     with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
         return environment.get_template("report.html").render(

@@ -16,6 +16,7 @@ from training.metrics.concepts import attribute_f1
 from training.metrics.interventions import Curve, Interventions
 from training.metrics.leakage import measure_leakage
 from training.metrics.probe import quiet_sklearn
+from training.metrics.results import cells_of, results_of
 from training.metrics.reviewers import WRONG_SHARES, SimulatedReviews, fallible_curve
 from training.metrics.summary import headlines, reliability, review_metrics
 from training.metrics.verdict import verdict
@@ -30,10 +31,13 @@ Values = dict[str, Any]
 
 def _summary(subject: Subject) -> Values:
     dataset, assessment, concept_probs = subject.dataset, subject.assessment, subject.answers.concept_probs
+    results = results_of(assessment, concept_probs, dataset)
     return {
         "model_id": subject.model.model_id,
         "images": len(dataset),
-        "verdict": list(verdict(assessment, concept_probs, dataset, subject.model.calibration, subject.kind)),
+        "verdict": list(verdict(results, subject.model.calibration, subject.kind)),
+        "groups": results.groups,
+        "figures": results.figures,
         **headlines(assessment, concept_probs, dataset),
         **review_metrics(assessment, assessment.labels == dataset.labels),
     }
@@ -54,7 +58,7 @@ def _classes(subject: Subject) -> Values:
         for name, theirs in subject.baselines.items()
     }
     if subject.by:
-        cells = np.array([str(cell).strip() for cell in subject.dataset.column(subject.by)])
+        cells = np.array(cells_of(subject.dataset, subject.by))
         parts = ((value, cells == value) for value in np.unique(cells).tolist())
         groups = [
             {"name": value} | class_figures(decided[rows], probs[rows], truth[rows], classes, units[rows])
@@ -119,6 +123,7 @@ SECTIONS: dict[str, Callable[[Subject], Values]] = {
     "leakage": lambda subject: {"leakage": measure_leakage(subject.answers.concept_probs, subject.dataset)},
     "calibration": _calibration,
     "suspects": lambda subject: {},
+    "copies": lambda subject: {},
     "concepts": lambda subject: {
         "attribute_macro_f1": attribute_f1(subject.answers.concept_probs, subject.dataset)
     },

@@ -2,29 +2,30 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 
 from gcbm_serve.bundle.manifest import ModelDescription
 from gcbm_serve.decision.rule import Rule
 from gcbm_serve.errors import DataError, SettingsError, quoted
-from gcbm_serve.records.calibration import Assessment, Assessor
+from gcbm_serve.records.calibration import UNCALIBRATED, Assessment, Assessor
 from gcbm_serve.records.contract import Floats, Outputs
 from gcbm_serve.system.terminal import notice
 from training.calibration.calibrate import Answered, calibrate
 from training.calibration.fit import Goals
-from training.data import Dataset
+from training.data import Dataset, draw_folds
 from training.features.batches import Rows
 from training.features.encoding import Features
 from training.features.places import with_places
 from training.features.source import FrozenFeatures
-from training.fitting.folds import Folded, FoldedRules, draw_folds, restoring
+from training.fitting.folds import Folded, FoldedRules, restoring
 from training.metrics.classes import Probs
 from training.metrics.probe import baselines
+from training.metrics.suspects import Suspect, suspect_classes, suspect_concepts
 from training.models.inference import TorchHead
 from training.models.inputs import Inputs
-from training.runs.held_out import testing_images, tuning_images
+from training.runs.held_out import testing_images, training_images
 from training.runs.opened import OpenedModel
 from training.runs.run import list_edges
 from training.settings.data import holds_embeddings
@@ -50,6 +51,27 @@ class Subject:
     @property
     def model(self) -> ModelDescription:
         return self.opened.description
+
+    @cached_property
+    def suspects(self) -> dict[str, list[Suspect]]:
+        """A label-free model's concepts are scores, which can't tell against a label."""
+        are_probabilities = self.model.concept_kind == "probability"
+        return {
+            "Classes": suspect_classes(self.assessment.class_probs, self.dataset),
+            "Concepts": suspect_concepts(self.answers.concept_probs, self.dataset)
+            if are_probabilities
+            else [],
+        }
+
+    @property
+    def copies(self) -> tuple[tuple[str, ...], ...]:
+        """Those of all the data. On its own data, training has found them."""
+        ledger = self.opened.ledger
+        return (
+            ledger.copies
+            if ledger and (self.opened.on_own_data or self.kind != "test")
+            else self.dataset.copies
+        )
 
 
 def tested(opened: OpenedModel, by: str | None) -> Subject:
@@ -88,7 +110,7 @@ def cross_validated(opened: OpenedModel, count: int, by: str | None) -> Subject:
     inputs = inputs.with_splits(np.where(dataset.splits == "val", "val", "train"))
     folded = Folded.train(inputs, opened.settings, folds)
     answers = folded(folded.states)
-    with_own_states = replace(answers, state=opened.run.head.states(features))  # Novelty is the run's.
+    with_own_states = replace(answers, state=opened.run.head.states(features))  # The folds' own differ.
 
     assessments, rules, simpler = [], [], []
     for number, fold_model in enumerate(folded.models):
@@ -99,7 +121,11 @@ def cross_validated(opened: OpenedModel, count: int, by: str | None) -> Subject:
         )
         goals = Goals.of(model.calibration).among([model.classes[label] for label in set(rest.labels)])
         unweighed = model.model_copy(
-            update={"weighing": fold_model.weighing(model), "edges": list_edges(fold_model, model)}
+            update={
+                "weighing": fold_model.weighing(model),
+                "edges": list_edges(fold_model, model),
+                "calibration": UNCALIBRATED,
+            }
         )
         described = calibrate(
             unweighed, with_own_states.take(others), rest, goals, trained_on, settings=opened.settings
@@ -131,10 +157,7 @@ def _own_inputs(opened: OpenedModel) -> Inputs:
     """All of the run's images, with the splits and corrections that it was trained with."""
     run = opened.run
     assert run is not None
-    dataset = tuning_images(run, opened.data, opened.images)
-    dataset = dataset.take(np.flatnonzero(dataset.splits != ""))
-    if not len(dataset):
-        raise DataError(f"{opened.data} is not the data that {opened.name} was trained on.")
+    dataset = training_images(run, opened.data, opened.images)
     return Inputs(dataset, FrozenFeatures(opened.features(dataset)))
 
 
@@ -151,5 +174,5 @@ def _baselines_of_test_split(inputs: Inputs, test: Dataset) -> dict[str, Probs]:
 
 
 def _fold_answers(fold: TorchHead, features: Features, own: Outputs, rows: Rows) -> Outputs:
-    """A fold's reading of its training images, with the states that the run's novelty measures."""
+    """A fold's reading of its training images, with the run's states, on which its novelty is fitted."""
     return replace(fold(fold.states(features[rows])), state=own.state[rows])

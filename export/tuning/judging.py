@@ -7,42 +7,52 @@ from export.tuning.ood_frames import ood_frames
 from export.tuning.profiler import Profiler
 from gcbm_serve.backends.cascade import sureness
 from gcbm_serve.bundle.tuning import Differences, Stage
+from gcbm_serve.monitoring.gate import ONE_SIDED, Bootstrap, Change, Measure
 from gcbm_serve.records.contract import Floats, Outputs
 from gcbm_serve.records.novelty import Novelty
 from training.calibration.novelty import blank_frames, fit_novelty
+from training.data import Dataset
 from training.metrics.concepts import decisions
-from training.metrics.intervals import Bootstrap, Measure
+from training.metrics.intervals import concept_macro_f1
 from training.metrics.reviewers import GATED_SHARE, SimulatedReviews
 from training.runs.run import Run
-from training.runs.search_set import SearchSet, fold_heads, head_for
+from training.runs.search_set import Fresh, Heads, SearchSet, fold_heads, head_for, head_without
 
 _DRAWS = 2  # Of the groups that are corrected.
 _OOD_FRAMES = 150  # Of fewer than 50 that count, 98% would mean all, and one frame would decide.
 _PLAINLY_NOVEL = 1.1  # Nearer to the limit, the original's own answer is a matter of chance.
 
 
-class Gate:
-    """It judges the first `size` images of the pool, each by a model that never learned from it."""
+class Judge:
+    """It measures plans on the first `size` of some images, each by a model that never learned from it."""
 
-    def __init__(self, run: Run, pool: SearchSet, unseen_only: bool = False) -> None:
-        """With `unseen_only`, those are the images that are kept from a student."""
-        self.by_labels, head = pool.by_labels, head_for(run)
+    @classmethod
+    def of_search(cls, run: Run, pool: SearchSet, unseen_only: bool = False) -> "Judge":
+        """With `unseen_only`, on the images that are kept from a student."""
         count = pool.unseen if unseen_only or (pool.by_labels and not pool.can_fold) else pool.judged
-        self._folds = fold_heads(run, pool, count) if pool.can_fold else [(head, np.arange(count))]
-        self._rule = run.rule
-        self.size = sum(len(rows) for _, rows in self._folds)
-        self._dataset = pool.dataset.take(np.arange(self.size))
+        heads = fold_heads(run, pool, count) if pool.can_fold else [(head_for(run), np.arange(count))]
+        return cls(run, pool.dataset, pool.features, heads, pool.by_labels)
+
+    @classmethod
+    def of_choice(cls, run: Run, pool: SearchSet, fresh: Fresh) -> "Judge":
+        head = head_without(run, pool, np.zeros(len(pool.dataset), bool)) if pool.can_fold else head_for(run)
+        return cls(run, *fresh, [(head, np.arange(len(fresh.dataset)))], pool.by_labels)
+
+    def __init__(self, run: Run, dataset: Dataset, features: Floats, heads: Heads, by_labels: bool) -> None:
+        self.by_labels, self._folds, self._rule = by_labels, heads, run.rule
+        self.size = sum(len(rows) for _, rows in heads)
+        self._dataset = dataset.take(np.arange(self.size))
 
         schema, truth = self._dataset.schema, self._dataset.concepts
-        self._original = self.answers(pool.features)
+        self._original = self.answers(features)
         if not self.by_labels:
             truth = decisions(self._original.concept_probs, schema).astype(np.float32)
         reviews, self._trust = SimulatedReviews(truth, schema, _DRAWS), run.index.trust
         self._true, self._fallible = (reviews.answers(reviews.quarter, wrong) for wrong in (0, GATED_SHARE))
-        passes = self._passes(pool.features)
+        passes = self._passes(features)
         self._labels = self._dataset.labels if self.by_labels else _classes(passes)
 
-        self._bootstrap = Bootstrap(self.size)
+        self._bootstrap = Bootstrap(self._dataset.units())
         self._baseline = self._measures(passes)
 
     def answers(self, features: Floats) -> Outputs:
@@ -58,11 +68,12 @@ class Gate:
         thresholds = [float(np.quantile(sure[rows], share)) for _, rows in self._folds]
         return sure < np.repeat(thresholds, [len(rows) for _, rows in self._folds]), thresholds[0]
 
-    def differences(self, features: Floats) -> Differences:
-        classes, concepts, corrected, fallible = map(
-            self._bootstrap.difference, self._measures(self._passes(features)), self._baseline
+    def changes(self, features: Floats) -> dict[str, Change]:
+        """By the fields of `Differences`."""
+        measures = zip(
+            Differences.model_fields, self._baseline, self._measures(self._passes(features)), strict=True
         )
-        return Differences(classes=classes, concepts=concepts, corrected=corrected, fallible=fallible)
+        return {name: self._bootstrap.change(old, new, ONE_SIDED) for name, old, new in measures}
 
     def _passes(self, features: Floats) -> list[Outputs]:
         """Before any correction, under each draw of true ones, and under each draw of fallible ones."""
@@ -76,7 +87,7 @@ class Gate:
     def _measures(self, passes: list[Outputs]) -> tuple[Measure, ...]:
         right, probs = _classes(passes) == self._labels, passes[0].concept_probs
         if self.by_labels:
-            concepts = self._bootstrap.concept_macro_f1(probs, self._dataset)
+            concepts = concept_macro_f1(self._bootstrap, probs, self._dataset)
         else:
             concepts = self._bootstrap.mean(1 - np.abs(probs - self._original.concept_probs).mean(1))
         reviewed = right[1:].reshape(2, _DRAWS, -1).mean(1)
