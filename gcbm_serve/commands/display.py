@@ -237,7 +237,7 @@ def _describe_threshold(calibration: Calibration, results: Results | None) -> st
         f"{threshold.confidence:.2%}."
     )
     if results is None or (coverage := results.figures.get("coverage")) is None:
-        return said
+        return f"{said} On those, coverage is {threshold.coverage:.1%}: that share needs no review."
     right = results.figures.get("unmarked_accuracy")
     return (
         f"{said}\nOn {coverage.images:,} test images, coverage is {coverage}: those answers need no review"

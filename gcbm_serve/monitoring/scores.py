@@ -34,7 +34,7 @@ class _OwnAnswers:
         self._model, self._head = model, cache(partial(Head, head)) if head.is_file() else None
 
     def add(self, rows: Array, corrected: Mapping[int, str | None]) -> None:
-        """`rows` have a class's position, the novelty and the concepts. A `corrected` one may have a state."""
+        """`rows` have a class's position, the novelty and the concepts. `corrected` has any states."""
         model = self._model
         for at, token in corrected.items():
             if token and self._head:
@@ -58,7 +58,7 @@ def rates_in_scores(model: ModelDescription, home: Path, scores: StrPath) -> tup
     if counted.unknown:
         notice(
             f"{counted.unknown:,} rows were corrected, so only their novelty counts. A bundle can tell the "
-            "model's own answers for them, if they were scored with --keep-state."
+            "model's own answers for them from the states of gcbm score --keep-state."
         )
     return counted.tally.rates()
 

@@ -60,6 +60,7 @@ def test_a_bundle_is_portable(bundle, tiny_encoder):
         "README.md",
         "example",
         "head.onnx",
+        "ledger.json",
         "manifest.json",
         "model.onnx",
     ]

@@ -35,7 +35,11 @@ def testing_images(dataset: Dataset, *models: OpenedModel) -> Dataset:
     for model in models:
         found.append(_recognised(model, dataset))
         dataset = found[-1].dataset
-    owned = [one.uses == "test" for one, model in zip(found, models, strict=True) if _is_own(one, model)]
+    owned = [
+        one.uses == "test"
+        for one, model in zip(found, models, strict=True)
+        if model.on_own_data or (_is_own(one, model) and "test" in one.uses)
+    ]
     has_splits = bool((dataset.splits != "").any())
     chosen = np.logical_or.reduce(owned) if owned else dataset.splits == ("test" if has_splits else "")
     if not chosen.any():

@@ -22,7 +22,7 @@ from training.runs.run import open_run
 def export(gcbm, tiny_run, tiny_encoder, tmp_path):
     """`gcbm export` of the tiny run, whose own images are gone."""
     run = tmp_path / "run"
-    shutil.copytree(tiny_run, run)
+    shutil.copytree(tiny_run, run, ignore=shutil.ignore_patterns("ledger.json"))
     index = json.loads((run / "run.json").read_text())
     del index["files"]["splits.json"]  # Like a packaged model, it lists none.
     (run / "run.json").write_text(json.dumps(index | {"data": None}))

@@ -20,7 +20,7 @@ from training.demo.signs import draw_dataset
 from training.fitting.checkpoint import Checkpoint
 from training.fitting.distillation import distil
 from training.runs.run import open_run
-from training.runs.search_set import gather_pool
+from training.runs.search_set import fold_heads, gather_pool
 
 
 @pytest.fixture(scope="module")
@@ -40,9 +40,27 @@ def folder(signs, tiny_encoder, tmp_path_factory):
 
 def test_unlabelled_images_join_the_pool_but_no_copy_of_a_test_image(folder):
     pool = gather_pool(open_run(folder / "run"), None, None, None, 1000, folder / "more")
-    assert (len(pool.dataset), pool.judged, pool.unseen, pool.by_labels) == (160 + 140, 300, 100, False)
+    assert (len(pool.dataset), len(pool.fresh.dataset), pool.unseen, pool.by_labels) == (255, 45, 85, False)
     assert not [path for path in pool.dataset.paths if "copies" in path]
     assert (pool.dataset.splits[: len(pool.dataset.rows("val"))] == "val").all()
+
+
+def test_no_group_is_on_two_sides_in_tuning(folder, signs, tiny_encoder, tmp_path, monkeypatch):
+    monkeypatch.setattr("training.runs.search_set.ENOUGH_LABELLED", 100)
+    header, *rows = signs.read_text().splitlines()
+    (tmp_path / "t.csv").write_text(
+        "\n".join([f"{header},tree", *(f"{row},t{n % 67}" for n, row in enumerate(rows))])
+    )
+    options = {"images": signs.parent, "encoder": tiny_encoder, "epochs": 1, "calibration_folds": 0}
+    run = open_run(gcbm_serve.train(tmp_path / "t.csv", tmp_path / "run", group_by="tree", **options))
+    pool = gather_pool(run, None, None, None, 1000)
+    groups = pool.dataset.groups
+    parts = [set(groups[rows]) for _, rows in fold_heads(run, pool, pool.judged)] + [
+        set(pool.fresh.dataset.groups)
+    ]
+    assert len(parts) == 6
+    assert sum(map(len, parts)) == len(set.union(*parts))
+    assert not set(groups[: pool.unseen]) & set(groups[pool.unseen :])
 
 
 @pytest.mark.parametrize("fine_tune", [False, True])
@@ -67,7 +85,7 @@ def test_a_student_resumes_is_judged_on_unseen_images_and_serves(
         "student": f"hf:{folder / 'student'}",
         "unlabelled": folder / "more",
         "int8": False,
-        "max_drop": 60,
+        "max_drop": 80,
     }
     taught, save = [], Checkpoint.save
 
@@ -89,7 +107,7 @@ def test_a_student_resumes_is_judged_on_unseen_images_and_serves(
     assert not (folder / "tuned.checkpoint").exists()
 
     plan = model.manifest.tuning.chosen
-    assert (plan.main.student, plan.cascade, plan.images, taught) == ("hf:student", None, 100, [200, 200])
+    assert (plan.main.student, plan.cascade, plan.images, taught) == ("hf:student", None, 85, [170, 170])
     assert plan.novel_kept > 0.5
     run = open_run(folder / "run")
     pixels = np.stack([model.manifest.preprocessing(image) for image in sign_images])
@@ -97,7 +115,7 @@ def test_a_student_resumes_is_judged_on_unseen_images_and_serves(
     assert np.corrcoef(model.run(pixels).state.ravel(), original.ravel())[0, 1] > 0.4
     assert model.predict(Image.new("RGB", (64, 64), "magenta")).review_reason == "novel"
     assert (
-        "of 100 images. That shows a loss of accuracy of at most" in (folder / "tuned/README.md").read_text()
+        "of 85 images. That shows a loss of accuracy of at most" in (folder / "tuned/README.md").read_text()
     )
     assert_builds(folder / "tuned")
 
@@ -113,7 +131,7 @@ def test_the_encoder_itself_is_taught_at_a_size_that_fell_short(folder, sign_ima
 
         before = error()
         distil(network, model, images, *more)
-        assert len(images.pixels) == 200
+        assert len(images.pixels) == 170
         assert before < images.states.var(0).mean()  # The adapter gives it a start.
         assert not torch.isclose(error(), before, rtol=0.01)
         networks.append(network)
@@ -131,7 +149,7 @@ def test_the_encoder_itself_is_taught_at_a_size_that_fell_short(folder, sign_ima
 
     _, untaught, taught = model.manifest.tuning.tried
     assert (untaught.passed, model.manifest.tuning.chosen) == (False, taught)
-    assert (str(taught), taught.images) == ("student, 32 to 16 px, fp32", 100)
+    assert (str(taught), taught.images) == ("student, 32 to 16 px, fp32", 85)
     assert "/" not in taught.main.student
     pixels = model.manifest.preprocessing(sign_images[0])[None]
     shrunk = Shrink(pixels.shape[1:], window=32, size=16, stride=1)(torch.tensor(pixels))
@@ -145,7 +163,9 @@ def test_a_student_that_starts_far_behind_is_not_taught(folder, tmp_path, monkey
     monkeypatch.setattr(students, "_SIZE", 16)
     monkeypatch.setattr(students, "_LEAST_START", 0.99)
     monkeypatch.setattr(tune, "write_tuned", lambda *_: None)
-    gcbm_serve.tune(folder / "run", tmp_path / "tuned", student=f"hf:{folder / 'student'}", int8=False)
+    gcbm_serve.tune(
+        folder / "run", tmp_path / "tuned", student=f"hf:{folder / 'student'}", int8=False, max_drop=10
+    )
     assert "Leaving the student out. Untaught, it finds" in capsys.readouterr().err
     assert not (tmp_path / "tuned.checkpoint").exists()
 

@@ -82,7 +82,7 @@ def judges(run, pool):
 
 @pytest.fixture
 def searched(run, pool, judges, monkeypatch):
-    def search_with(noise_of, blind_to=0, explorers=EXPLORERS, novel_kept=1, **options):
+    def search_with(noise_of, blind_to=0, explorers=EXPLORERS, novel_kept=1, fresh=None, **options):
         def share_kept(stage, features):
             assert stage.student, "only a student is asked about frames"
             return novel_kept
@@ -105,7 +105,9 @@ def searched(run, pool, judges, monkeypatch):
         monkeypatch.setattr(Judge, "of_search", lambda *_: judges)
         monkeypatch.setattr(search.Search, "_novelty_check", SimpleNamespace(share_kept=share_kept))
         options = {"minutes": 60, "int8": False, "max_drop": 1, "student": None} | options
-        found = search.Search(profiler, pool, TuneOptions("run", "out", **options), time.monotonic())
+        found = search.Search(
+            profiler, replace(pool, fresh=fresh), TuneOptions("run", "out", **options), time.monotonic()
+        )
         found.run(explorers)
         return found
 
@@ -115,6 +117,29 @@ def searched(run, pool, judges, monkeypatch):
 def test_it_goes_down_for_as_long_as_a_size_passes(searched):
     best = searched(lambda stage: 0.01 if stage.size >= 84 else 3).best
     assert (best.main.size, best.main.window, best.cascade) == (84, 224, None)
+
+
+def test_a_winner_that_fails_on_fresh_images_gives_way_to_the_next(searched, pool):
+    seen = set()
+
+    def noise_of(stage):
+        """At 56 px, it is good only on the images that it first meets."""
+        is_lucky = stage not in seen
+        seen.add(stage)
+        return 0.01 if is_lucky or stage.size > 56 else 3
+
+    fresh = search_set.Fresh(pool.dataset.take(np.arange(300)), pool.features[:300])
+    tuning = searched(noise_of, crop=False, fresh=fresh).tuning
+    assert (tuning.chosen.main.size, tuning.chosen.confirmation.classes.points) == (84, 0)
+    assert "| falls short on fresh images |" in report.table(tuning)
+
+
+def test_few_images_loosen_no_limit(searched, run, pool, monkeypatch):
+    few = Judge.of_search(run, replace(pool, judged=300, by_labels=False, can_fold=False))
+    found = searched(None, explorers=[], max_drop=0.5)
+    monkeypatch.setattr(found, "_judge", lambda _: few)
+    plan = found._judged(found.whole, 0.5, pool.features)
+    assert (plan.differences.classes.points, plan.passed) == (0, False)
 
 
 def test_it_sends_unsure_images_on_when_that_is_cheapest(searched):

@@ -26,8 +26,8 @@ from gcbm_serve.images.preprocessing import Preprocessing
 from gcbm_serve.records.contract import Outputs
 from tests.nvidia.conftest import fake_gpu, fake_trt  # noqa: F401
 from tests.nvidia.real import require
+from training.runs.held_out import training_images
 from training.runs.run import open_run
-from training.runs.search_set import gather_pool
 
 
 def by_arithmetic(_, *stages):
@@ -81,7 +81,7 @@ def alone(graph, pixels):
 
 def test_the_manifest_records_the_search(model, run, tuned, gcbm):
     tuning, original = model.manifest.tuning, open_run(run).index
-    assert (tuning.judged_on, tuning.images) == ("agreement", 160)
+    assert (tuning.judged_on, tuning.images, tuning.fresh_images) == ("agreement", 136, 24)
     assert (tuning.chosen.first.size, tuning.chosen.main.size, model.manifest.precision) == (16, 32, "int8")
     assert tuning.chosen.cost == pytest.approx(0.15 + 0.6 * tuning.chosen.cascade.sent_on)
     assert tuning.chosen.slowest == pytest.approx(0.75)
@@ -172,7 +172,7 @@ def test_reduced_decoding_touches_only_large_jpegs(model, sign_images):
 def test_without_time_it_writes_the_plain_export(run, gcbm, tmp_path):
     printed = gcbm("tune", run, "--out", tmp_path / "plain", "--minutes", 0, "--max-images", 40).out
     assert "No faster plan passed" in printed
-    assert "40 images can't rule out a drop of less than 7.5 points" in printed
+    assert "34 images can't rule out a drop of less than 8.8 points" in printed
     manifest, index = Predictor.load(tmp_path / "plain").manifest, open_run(run).index
     assert (manifest.model_id, manifest.metrics, manifest.calibration) == (
         index.model_id,
@@ -216,7 +216,7 @@ def test_a_bad_setting_is_named(settings, run, tmp_path):
         gcbm_serve.tune(run, tmp_path / "bundle", **settings)
 
 
-def test_the_pool_has_the_runs_corrections(run, tmp_path):
+def test_tuning_has_the_runs_corrections(run, tmp_path):
     data, earlier = run.parent / "data", open_run(run)
     relabelled = earlier.splits()["val"][0]
     Image.open(data / relabelled).rotate(5).save(tmp_path / "new.png")
@@ -226,11 +226,11 @@ def test_the_pool_has_the_runs_corrections(run, tmp_path):
     settings = {"add": tmp_path / "fixes.csv", "splits_from": run, "epochs": 1}
     later = open_run(gcbm_serve.train(earlier.index.data.source, tmp_path / "later", **settings))
     (tmp_path / "fixes.csv").unlink()
-    dataset = gather_pool(later, None, None, None, most=1000).dataset
+    dataset = training_images(later, later.index.data.source, None)
     labels = {
         file.name: dataset.classes[at] for file, at in zip(dataset.files(), dataset.labels, strict=True)
     }
-    assert (len(dataset), labels["new.png"], labels[Path(relabelled).name]) == (161, other, other)
+    assert (len(dataset), labels["new.png"], labels[Path(relabelled).name]) == (201, other, other)
 
 
 def test_mistakes_lose_nothing(run, tuned, gcbm, tmp_path):

@@ -130,3 +130,17 @@ def test_copies_of_metrics(gcbm, calibrated, predictor):
             "drift", calibrated, "now.prom", "--since", "before.prom", code=0 if "in 3" in cause else 2
         )
         assert cause in said.out + said.err
+
+
+@pytest.mark.parametrize("out", ["scores/", "scores.csv"])
+@pytest.mark.parametrize("keep_state", [False, True])
+def test_corrections_are_no_drift(out, keep_state, gcbm, calibrated, job, sign_images):
+    overrides = saved([["path", "shape"], *([file.name, "triangle"] for file in sign_images[::2])])
+    gcbm_serve.score(
+        calibrated, sign_images[0].parent, out, overrides=overrides, keep_state=keep_state, trust=1
+    )
+    if out.endswith(".csv"):
+        out = saved(rows_in(Path(out)), "copy.csv")
+    assert ("100 rows were corrected" in gcbm("drift", calibrated, out).err) != keep_state
+    if keep_state:
+        assert gcbm_serve.drift(calibrated, out) == gcbm_serve.drift(calibrated, job)

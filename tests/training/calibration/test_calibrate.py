@@ -4,6 +4,7 @@ import shutil
 
 import numpy as np
 import pytest
+from PIL import Image, ImageOps
 
 import gcbm_serve
 from gcbm_serve import Predictor
@@ -42,30 +43,28 @@ def with_splits(signs, table, split_of):
 def test_predictions_bear_out_what_calibrate_and_evaluate_report(bundle, signs):
     run = open_run(bundle.with_name("run"))
     assert Predictor.load(bundle).manifest.calibration == run.index.calibration
-    reports = {"val": gcbm_serve.calibrate(bundle, target_accuracy=0.3), "test": gcbm_serve.evaluate(bundle)}
+    calibrated, report = gcbm_serve.calibrate(bundle, target_accuracy=0.2), gcbm_serve.evaluate(bundle)
     labels = {row["path"]: row["label"] for row in csv.DictReader(signs.read_text().splitlines())}
-    for split, accuracy in (("val", "accuracy"), ("test", "unmarked_accuracy")):
-        paths = run.splits()[split]
-        predictions = Predictor.load(bundle).predict_batch([signs.parent / path for path in paths])
-        right = [
-            p.label == labels[path] for p, path in zip(predictions, paths, strict=True) if not p.needs_review
-        ]
-        assert reports[split]["coverage"] == len(right) / len(paths) > 0
-        assert reports[split][accuracy] == pytest.approx(np.mean(right))
-    confidence = sum(bin["confidence"] * bin["images"] for bin in reports["test"]["calibration"]) / len(paths)
+    paths = run.splits()["test"]
+    predictions = Predictor.load(bundle).predict_batch([signs.parent / path for path in paths])
+    right = [
+        p.label == labels[path] for p, path in zip(predictions, paths, strict=True) if not p.needs_review
+    ]
+    assert calibrated["coverage"] == report["coverage"] == len(right) / len(paths) > 0
+    assert calibrated["accuracy"] == report["unmarked_accuracy"] == pytest.approx(np.mean(right))
+    confidence = sum(bin["confidence"] * bin["images"] for bin in report["calibration"]) / len(paths)
     assert confidence == pytest.approx(np.mean([p.confidence for p in predictions]), abs=1e-4)
 
 
 def test_a_lone_bundle_needs_no_data_and_only_its_record_changes(gcbm, lone_bundle, bundle, signs):
     (lone_bundle / "manifest.json").write_text(json.dumps(before := stored(lone_bundle) | {"later": [1]}))
-    files = {path: path.read_bytes() for path in lone_bundle.glob("*.*") if path.name != "manifest.json"}
+    files = {path: path.read_bytes() for path in lone_bundle.glob("*.onnx")}
     result = json.loads(gcbm("calibrate", lone_bundle, "--target-accuracy", 0.3, "--json").out)
     after = stored(lone_bundle)
     assert after.pop("triage")["threshold"] != before.pop("triage")["threshold"]
-    assert after == before
-    assert {
-        path: path.read_bytes() for path in lone_bundle.glob("*.*") if path.name != "manifest.json"
-    } == files
+    assert after.pop("results")["figures"]["coverage"] != before.pop("results")["figures"]["coverage"]
+    assert (after.pop("metrics"), after) == (pytest.approx(before.pop("metrics")), before)
+    assert {path: path.read_bytes() for path in files} == files
 
     measured = gcbm_serve.calibrate(bundle, signs, target_accuracy=0.3)
     assert (measured["images"], measured["coverage"]) == (20, result["coverage"])
@@ -80,15 +79,37 @@ def test_neither_training_nor_test_images_are_calibrated_on(bundle, signs, tmp_p
     (copy.parent / "images").rename(copy.parent / "renamed")
     copy.write_text(copy.read_text().replace("images/", "renamed/"))
     assert gcbm_serve.calibrate(bundle, copy)["images"] == 20
-    assert "Left out 180 of 200" in capsys.readouterr().err
+    header, *rows = copy.read_text().splitlines()
+    new = draw_dataset(tmp_path / "new", per_class=3, seed=7).read_text().splitlines()[1:]
+    copy.write_text("\n".join([header, *rows, *(f"../new/{row}" for row in new)]))
+    assert gcbm_serve.calibrate(bundle, copy)["images"] == 50
+    assert "Left out 180 of 230" in capsys.readouterr().err
+    copy.write_text("\n".join([header, rows[0]]))
     with pytest.raises(gcbm_serve.DataError, match="neither trained nor tested on"):
-        gcbm_serve.calibrate(bundle, with_splits(signs, tmp_path / "test.csv", lambda _: "test"))
+        gcbm_serve.calibrate(bundle, copy)
 
 
-def test_a_lone_bundle_says_what_it_cant_know(lone_bundle, bundle, signs, tmp_path, capsys):
+def test_a_new_site_is_no_longer_novel_and_the_old_figures_are_not_given_for_it(lone_bundle, tmp_path):
+    table = draw_dataset(tmp_path / "site", per_class=9, seed=7)
+    for file in (files := sorted(table.parent.glob("images/*"))):
+        ImageOps.invert(Image.open(file)).rotate(45, fillcolor="magenta").save(file)
+    table.write_text("\n".join(table.read_text().splitlines()[:61]))
+
+    def novel():
+        return np.mean([one.novelty > 1 for one in Predictor.load(lone_bundle).predict_batch(files[60:])])
+
+    assert novel() > 0.5
+    said = gcbm_serve.calibrate(lone_bundle, table, target_accuracy=0.2)
+    assert novel() < 0.15
+    assert (said["accuracy"], said["test_images"]) == (None, 0)
+    card = (lone_bundle / "README.md").read_text()
+    assert ("say nothing of that data" in card, "| `coverage` | 0" in card) == (True, False)
+
+
+def test_a_bundle_without_a_ledger_says_what_it_cant_know(lone_bundle, bundle, signs, tmp_path, capsys):
+    (lone_bundle / "ledger.json").unlink()
     assert gcbm_serve.calibrate(lone_bundle, signs)["images"] == 200
     assert "too sure of itself" in capsys.readouterr().err
-    assert stored(lone_bundle)["metrics"]["calibration_error"] is None
     tests = open_run(bundle.with_name("run")).splits()["test"]
     table = with_splits(signs, tmp_path / "two.csv", lambda path: "test" if path in tests else "train")
     assert gcbm_serve.calibrate(lone_bundle, table)["images"] == 20

@@ -157,6 +157,8 @@ def test_nothing_reaches_or_leaves_the_test_split(correct, first, table, tmp_pat
 
     shutil.copy(first.root / gone, first.root / "images/renamed.png")
     write(table, *(row.replace(gone, "images/renamed.png") for row in rows(range(30))))
+    assert facts(correct("gone.png,cat,,", after=first), "images/renamed.png")[:2] == facts(first, gone)[:2]
+    write(table, *(row for row in rows(range(30)) if not row.startswith(gone)))
     assert set(correct("gone.png,cat,,", after=first).paths) == set(first.paths) - {gone}
     assert "lacks 1 test image" in capsys.readouterr().err
 
@@ -207,3 +209,9 @@ def test_a_bad_correction_is_a_bad_row(line, message, correct):
         correct(line, "images/35.png,dog,,")
     dataset = correct(line, "images/35.png,dog,,", skip_bad=True)
     assert dataset.paths[30:] == tuple(one.path for one in dataset.corrections) == ("images/35.png",)
+
+
+def test_an_added_image_with_the_pixels_of_a_test_image_is_left_out(correct, first, tmp_path):
+    Image.open(first.root / splits(first)["test"][0]).save(tmp_path / "review/again.bmp")
+    dataset = correct("again.bmp,cat,,", after=first)
+    assert (splits(dataset), dataset.corrections) == (splits(first), ())

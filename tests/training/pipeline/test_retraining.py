@@ -39,9 +39,9 @@ def test_a_run_is_retrained_again_and_again(gcbm, tiny_bundle, signs, correction
     bundle = gcbm_serve.export(runs[2].folder, tmp_path / "bundle")
     assert str(tmp_path) not in (bundle / "manifest.json").read_text()
     assert json.loads(gcbm("compare", first, bundle, "--max-drop", 100, "--json").out)["images"] == 40
-    with pytest.raises(gcbm_serve.DataError, match="trained on every one"):
+    with pytest.raises(gcbm_serve.DataError, match="calibrated on every one"):
         gcbm_serve.evaluate(bundle, more)
-    with pytest.raises(gcbm_serve.DataError, match="trained on every one"):
+    with pytest.raises(gcbm_serve.DataError, match="calibrated on every one"):
         gcbm_serve.evaluate(bundle, more.parent.rename(tmp_path / "moved") / more.name)
 
 

@@ -65,7 +65,7 @@ def test_a_mark_at_the_edge_is_learned_with_default_settings(run):
         True,
         IMAGES - index.split_sizes["test"],
     )
-    assert f"of {IMAGES} out-of-fold and test images" in index.verdict[0]
+    assert "of 24 test images in 12 groups" in index.verdict[0]
 
 
 def test_a_users_choices_go_over_those_for_little_data_and_only_they_are_inherited(
@@ -99,13 +99,13 @@ def test_its_own_data_calibrates_it_out_of_fold_again(ruled, table, tmp_path):
         gcbm_serve.calibrate(copy.with_name("ruled"), table)["images"]
         == gcbm_serve.calibrate(ruled)["images"]
     )
-    assert gcbm_serve.calibrate(copy.with_name("ruled"), table.with_name("fewer.csv"))["images"] == 50
+    assert gcbm_serve.calibrate(copy.with_name("ruled"), table.with_name("fewer.csv"))["images"] == 96
 
 
 def test_cross_validation_has_every_field_and_every_image(run, tmp_path):
     metrics = gcbm_serve.evaluate(run, out=tmp_path, folds=3, by="site")
     folded = metrics.pop("cross_validation")
-    assert folded.keys() == metrics.keys() | {"folds"}
+    assert folded.keys() == metrics.keys() - {"model"} | {"folds"}
     assert (folded["images"], np.sum(folded["confusion_matrix"])) == (IMAGES, IMAGES)
     assert folded["class_accuracy"] == pytest.approx(
         0.9, abs=0.03

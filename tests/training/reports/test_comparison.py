@@ -99,3 +99,19 @@ def test_a_lost_sensitivity_target_is_held_against_the_new_model(old, tmp_path):
     gcbm_serve.calibrate(ruled, sensitivity={missed: 0.9})
     assert gcbm_serve.compare(ruled, old, max_drop=100)["missed_sensitivities"] == {missed: 0.9}
     assert gcbm_serve.compare(ruled, old, max_drop=100, sensitivity={missed: 0})["passed"]
+
+
+def test_a_lost_concept_fails_the_gate_unless_it_is_allowed(gcbm, old, retrain, signs):
+    new = retrain(lambda row: {name: cell for name, cell in row.items() if name != "red_border"}, epochs=1)
+    assert "it has lost red_border" in gcbm("compare", old, new, signs, "--max-drop", 100, code=1).out
+    assert gcbm_serve.compare(old, new, signs, max_drop=100, allow_removed=True)["passed"]
+
+
+def test_a_model_that_surely_misses_its_own_target_fails(old, tmp_path):
+    ruled = shutil.copytree(old.with_name("run"), tmp_path / "ruled")
+    missed = min(gcbm_serve.evaluate(old)["per_class"], key=lambda one: one["sensitivity"])["name"]
+    gcbm_serve.calibrate(ruled, sensitivity={missed: 0.9})
+    index = json.loads((ruled / "run.json").read_text())
+    index["triage"]["rule"][0]["offset"] = 0
+    (ruled / "run.json").write_text(json.dumps(index))
+    assert gcbm_serve.compare(old, ruled, max_drop=100)["missed_sensitivities"] == {missed: 0.9}

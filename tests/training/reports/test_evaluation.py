@@ -111,5 +111,7 @@ def test_a_bundle_that_has_left_its_run_needs_data(exported, signs, tmp_path, ca
     bundle = shutil.copytree(exported("cbm"), tmp_path / "bundle")
     with pytest.raises(gcbm_serve.SettingsError, match="Give DATA"):
         gcbm_serve.evaluate(bundle)
+    assert gcbm_serve.evaluate(bundle, signs)["images"] == 40
+    (bundle / "ledger.json").unlink()
     assert gcbm_serve.evaluate(bundle, signs)["images"] == 200
     assert "flatter" in capsys.readouterr().err

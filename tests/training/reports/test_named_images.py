@@ -1,14 +1,14 @@
-"""A report names its images, and a card shows no figure that has gone stale."""
+"""A report names its images."""
 
 import csv
-import shutil
 
 import numpy as np
 import pytest
 from PIL import Image
 
 import gcbm_serve
-from tests.gcbm_serve.batch.jobs import column, rows_of
+from gcbm_serve.batch.store.results import open_job
+from service.review.suspects import list_in, scored
 
 
 def read(file):
@@ -44,20 +44,5 @@ def test_changed_labels_head_the_list_which_can_be_scored(box, tiny_encoder, tmp
         ("../8.png", "bright is yes, perhaps no"),
     ]
     assert 'alt="7.png"' in (tmp_path / "report/report.html").read_text()
-    bundle = gcbm_serve.export(run, tmp_path / "bundle")
-    asked = {"roi": ["roi"], "box_format": "xyxy"} if box else {}
-    gcbm_serve.score(bundle, tmp_path / "report/suspects.csv", tmp_path / "scores", **asked)
-    assert column(rows_of(tmp_path / "scores"), "label") == ["blue", "=red"]
-
-
-@pytest.mark.parametrize("kind", ["run", "bundle"])
-def test_a_target_takes_the_accuracy_off_the_card_and_keeps_what_its_maker_wrote(kind, tiny_bundle, tmp_path):
-    folder = shutil.copytree(tiny_bundle.parent, tmp_path / "model") / kind
-    card = folder / "README.md"
-    card.write_text(before := card.read_text() + "\n## Notes\n\nOurs.\n")
-    assert "`class_accuracy`" in before
-    gcbm_serve.calibrate(folder, sensitivity="stop=0.99")
-    after = card.read_text()
-    assert ("`class_accuracy`" in after, "`concept_auc`" in after) == (False, True)
-    assert "find 99.0% of stop" in after
-    assert after.partition("## Limits")[2] == before.partition("## Limits")[2]
+    job = scored(list_in(str(tmp_path / "report")), None)
+    assert [row["label"] for row in open_job(job).rows(["label"])] == ["blue", "=red"]

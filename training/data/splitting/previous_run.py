@@ -98,11 +98,13 @@ class PreviousRun:
         paths = {one.path for one in known} | {one.path for one in self.corrections}
         if paths.issuperset(listing.paths):
             return listing.paths
-        gone = paths.difference(listing.paths)
         by_file = {os.path.realpath(self.root / path): path for path in paths}
+        names = {
+            path: path if path in paths else by_file.get(os.path.realpath(listing.root / path), "")
+            for path in listing.paths
+        }
+        gone = paths.difference(names.values())
         by_content = {one.sha256: one.path for one in known if one.path in gone and one.sha256}
-
-        def name(file: Path) -> str | None:
-            return by_file.get(os.path.realpath(file)) or by_content.get(sha256_if_any(file) or "")
-
-        return [path if path in paths else name(listing.root / path) or path for path in listing.paths]
+        for path in names if by_content else ():
+            names[path] = names[path] or by_content.pop(sha256_if_any(listing.root / path) or "", "")
+        return [names[path] or path for path in listing.paths]
