@@ -26,7 +26,6 @@ from training.data.splitting.views import find_views
 from training.encoders import load_encoder
 from training.features.embeddings import read_embeddings
 from training.features.encoding import encode_pixels
-from training.metrics.suspects import doubts
 from training.reports.evaluation.subject import cross_validated
 from training.runs.opened import open_model
 from training.runs.run import open_run
@@ -98,12 +97,11 @@ def labels(real_data: Path, scratch: Path) -> Iterator[Check]:
                 truth, probs, return_indices_ranked_by="self_confidence", n_jobs=1
             ),
             "cleanlab's scores": np.argsort(get_label_quality_scores(truth, probs)),
-            "margin": np.argsort(-doubts(probs, truth)),
         }
         found = {way: is_changed[listed[:count]].sum() / is_changed.sum() for way, listed in lists.items()}
         print(name, {way: f"{share:.1%} of {len(lists[way]):,} listed" for way, share in found.items()})
         yield Check(f"{name}: changed labels in the list's top 5%", found["ours"], ">=", 0.8)
-        yield Check(f"{name}: the same, against cleanlab", found["ours"], ">=", found["cleanlab's list"])
+        yield Check(f"{name}: the same, against cleanlab", found["ours"], ">=", max(found.values()))
 
 
 def _view(image: Image.Image, rng: np.random.Generator) -> Image.Image:
@@ -120,15 +118,17 @@ def views(real_data: Path, scratch: Path) -> Iterator[Check]:
     """Classes are dealt to subjects by lot, and nothing but likeness says which images show one."""
     for name, pattern in (("wbcatt", "*.jpg"), ("cub100", "*.jpg"), ("breast", "case???.*")):
         rng, files = np.random.default_rng(1), sorted((real_data / name).rglob(pattern))
-        lines, numbers = ["path,label,mark"], iter(rng.permutation(_SUBJECTS * _VIEWS))
+        lines, numbers = ["path,label,a,b"], iter(rng.permutation(_SUBJECTS * _VIEWS))
         for subject, at in enumerate(rng.permutation(len(files))[:_SUBJECTS]):
             for _ in range(_VIEWS):
                 path = f"{name}{next(numbers)}.jpg"
                 _view(Image.open(files[at]).convert("RGB"), rng).save(scratch / path, quality=90)
-                lines.append(f"{path},c{subject % _CLASSES},{subject % 2}")
+                lines.append(f"{path},c{(label := subject % _CLASSES)},{label % 2},{label // 2}")
         (table := scratch / "views.csv").write_text("\n".join(lines), encoding="utf-8")
         for find in (False, True):
-            run = gcbm_serve.train(table, scratch / "run", find_views=find, force=True)
+            run = gcbm_serve.train(
+                table, scratch / "run", find_views=find, concept_columns=["a", "b"], force=True
+            )
             metrics = gcbm_serve.evaluate(run, folds=5)
             both = [one["figures"]["class_accuracy"] for one in (metrics, metrics["cross_validation"])]
             print(name, f"find_views={find}:", *(f"{one['value']:.1%} from {one['low']:.1%}" for one in both))

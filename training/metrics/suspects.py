@@ -10,7 +10,7 @@ from gcbm_serve.records.contract import Array, Floats
 from training.data import Dataset
 from training.metrics.classes import Probs
 
-_LEAST_DOUBT = 0.5
+_CONCEPTS_LEAD = 0.5  # An image has many concepts, so a narrow miss among them says little.
 
 
 class Suspect(NamedTuple):
@@ -20,18 +20,14 @@ class Suspect(NamedTuple):
     given: str
     likelier: str
     doubt: float
-    """The likelier value's probability less that of the label."""
-
-
-def doubts(probs: Array, given: Array) -> Array:
-    """`[N]`, from -1 to 1: how far the likeliest other value `[N, V]` is ahead of the `given` one."""
-    is_given = np.arange(probs.shape[1]) == given[:, None]
-    return np.where(is_given, 0, probs).max(1) - probs[is_given]
+    """The chance that the label is wrong."""
 
 
 def suspect_classes(class_probs: Probs, dataset: Dataset) -> list[Suspect]:
     """The most doubtful first."""
-    return _ranked(_suspects(None, dataset.classes, class_probs, dataset.labels, np.arange(len(dataset))))
+    return _ranked(
+        _suspects(None, dataset.classes, class_probs, dataset.labels, np.arange(len(dataset)), lead=0)
+    )
 
 
 def suspect_concepts(concept_probs: Floats, dataset: Dataset) -> list[Suspect]:
@@ -60,11 +56,19 @@ def _of_concepts(probs: Floats, dataset: Dataset) -> Iterator[Suspect]:
 
 
 def _suspects(
-    concept: str | None, values: tuple[str, ...], probs: Array, given: Array, rows: Array
+    concept: str | None,
+    values: tuple[str, ...],
+    probs: Array,
+    given: Array,
+    rows: Array,
+    lead: float = _CONCEPTS_LEAD,
 ) -> Iterator[Suspect]:
-    doubt = doubts(probs, given)
-    for at in np.flatnonzero(doubt > _LEAST_DOUBT):
-        yield Suspect(rows[at], concept, values[int(given[at])], values[probs[at].argmax()], float(doubt[at]))
+    """Those of `rows` where another of the `values` is likelier than the `given` one by over `lead`."""
+    own = probs[np.arange(len(given)), given.astype(int)]
+    for at in np.flatnonzero(probs.max(1, initial=0) - own > lead):
+        yield Suspect(
+            rows[at], concept, values[int(given[at])], values[probs[at].argmax()], 1 - float(own[at])
+        )
 
 
 def _ranked(suspects: Iterator[Suspect]) -> list[Suspect]:
