@@ -18,7 +18,10 @@ import gcbm_serve
 from benchmarks.checks import Check, conclude
 from benchmarks.tiny import export_tiny_model
 from gcbm_serve.batch.store.results import open_job
-from service.http.messages import Remark
+from service.feedback import queries
+from service.feedback.annotation import CLASS, Entry
+from service.feedback.case import Case, Save
+from service.feedback.correction import Correction, Decision, now
 from service.review.app import PAGE_ROWS, review_app
 from service.review.queue import Queue
 from service.review.session import ReviewSession
@@ -46,9 +49,16 @@ def main(
         for turn in range(_ROUNDS):
             for count, client in clients.items():
                 session, row = sessions[count], PAGE_ROWS + turn % (count - PAGE_ROWS)
-                remark = {"row": row, "reviewer": "second", "overrides": {"red_border": turn / _ROUNDS}}
+                path = session.queue.rows(row, 1)[0].path
+                said = {
+                    "path": path,
+                    "image_sha256": session.locator.sha256(f"images/{path}"),
+                    "state": session.job.state(0),
+                    "reviewer": "second",
+                    "annotations": [{"topic": "red_border", "value": turn / _ROUNDS}],
+                }
                 start = time.perf_counter()
-                client.post(f"/{session.queue.key}/feedback", json=remark).raise_for_status()
+                client.post("/annotations", json=said).raise_for_status()
                 saved = time.perf_counter()
                 # One that these saves leave alone, so that it is the same work at both sizes.
                 client.get(f"/{session.queue.key}/pages/0").raise_for_status()
@@ -75,7 +85,7 @@ def main(
 
 
 def _decided_job(bundle: Path, folder: Path, count: int) -> ReviewSession:
-    """One real decision is copied to every other image, which is far quicker than making each."""
+    """Each image gets a class and a check of its own, in one transaction, which is far quicker."""
     (folder / "images").mkdir(parents=True)
     Image.new("RGB", (8, 8), "red").save(file := io.BytesIO(), "PNG")
     images = {f"{number}.png": file.getvalue() + str(number).encode() for number in range(count)}
@@ -85,23 +95,28 @@ def _decided_job(bundle: Path, folder: Path, count: int) -> ReviewSession:
     job = open_job(folder / "scores")
     queue = Queue(job, everything=True)
     session = ReviewSession(job, queue, None, None)
-    session.decide(queue.rows(0, 1)[0], Remark(reviewer="first", label=session.explainer.manifest.classes[0]))
-    copied = "time, model_id, reviewer, label, none_of_these, overrides, settles, before, after"
-    with closing(sqlite3.connect(session.store.file)) as database, database:
-        database.executemany(
-            f"INSERT INTO corrections (image_sha256, path, location, {copied}) "
-            f"SELECT ?, ?, ?, {copied} FROM corrections WHERE id = 1",
-            (
-                (hashlib.sha256(content).hexdigest(), name, f"images/{name}")
-                for name, content in images.items()
-            ),
-        )
-    start = time.perf_counter()
-    session = ReviewSession(job, queue, None, None)
-    print(
-        f"Opening the review with {len(session.tracker.table):,} decided images "
-        f"took {time.perf_counter() - start:.1f} s"
-    )
+    model, path = session.explainer.manifest, session.store.file
+    with closing(sqlite3.connect(path)) as database, database:
+        database.execute("INSERT INTO models VALUES (?, ?)", (model.model_id, model.model_dump_json()))
+        for number, (name, content) in enumerate(images.items()):
+            sha256, location = hashlib.sha256(content).hexdigest(), f"images/{name}"
+            decision = Decision(image_sha256=sha256, path=name, location=location, reviewer="first")
+            save = Correction(
+                **decision.model_dump(), model_id=model.model_id, time=now(), before=None, after=None
+            )
+            revision = queries.insert_save(database, save.model_dump(exclude={"revision"}))
+            label, share = model.classes[number % len(model.classes)], number / count
+            entries = [Entry(topic=CLASS, value=label), Entry(topic="symbol", value={"symbol::bar": share})]
+            queries.insert_entries(database, revision, entries)
+            case = Case(sha256, 0, [], []).after(Save(revision, "first", name, location), entries)
+            queries.keep_outcome(database, case)
+    for occasion in ("while it has yet to read them", "as it is after reviewing them"):
+        start = time.perf_counter()
+        session = ReviewSession(job, Queue(job, everything=True), None, None)
+        done, opened = session.tracker.progress(Viewer(), 0).reviewed, time.perf_counter() - start
+        while session.tracker.file.is_behind:
+            time.sleep(0.1)
+        print(f"Opening the review with {done:,} decided images, {occasion}: {opened:.2f} s")
     return session
 
 

@@ -150,7 +150,9 @@ class _Labeller:
         for count in _ANSWERS:
             while (left := count - chooser.asked.sum()) > 0:
                 best = max(range(labels.shape[1]), key=lambda concept: chooser.offer(concept)[1])
-                chooser.hear(best, {row: self._truth[row, best] for row in chooser.offer(best)[0][:left]})
+                asked = chooser.asked.copy()
+                asked[chooser.offer(best)[0][:left], best] = True
+                chooser.hear(np.where(asked, self._truth, np.nan), asked)
             yield labels.copy()
 
     def taught(self, labels: Floats) -> tuple[list[float], list[Any]]:

@@ -183,6 +183,16 @@ def tensors(state_size: int, model_id: str) -> Iterator[Case]:
     )
 
 
+def annotations(state: str) -> Iterator[Case]:
+    image: dict[str, Any] = {"state": state, "image_sha256": _HASH}
+    yield _json(
+        "/annotations", "many taken back", True, **image, annotations=[{"topic": "a", "value": None}] * 2000
+    )
+    yield _json("/annotations", "too many", **image, annotations=[0] * 100_000)
+    yield _json("/annotations", "a wide value", **image, annotations=[{"topic": "a", "value": _most_keys(0)}])
+    yield _json("/names", "nested", unnamed=_NESTED)
+
+
 def corrections(state: str, feedback: str, image: dict[str, Any]) -> Iterator[Case]:
     """`image` is how that route is told which one is meant."""
     yield _json(
@@ -219,13 +229,14 @@ def tables() -> Iterator[Case]:
 def of_the_service(state: str, model: Manifest) -> Iterator[Case]:
     yield from tensors(model.state_size, model.model_id)
     yield from corrections(state, "/feedback", {"state": state, "image_sha256": _HASH})
+    yield from annotations(state)
     yield from tables()
     yield from forms(model.places.grid if model.places else 1)
     yield from images()
 
 
 def of_review(state: str) -> Iterator[Case]:
-    yield from corrections(state, "/KEY/feedback", {"row": 0})
+    yield from annotations(state)
     yield _json("/KEY/dismiss", "a huge row", row=10**4000, dismissed=True)
 
 

@@ -1,6 +1,6 @@
 """The app of `gcbm review` on a real job, or of `gcbm label` on a stand-in. `/readyz` lists its routes."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,7 +12,7 @@ from gcbm_serve.batch.store.results import open_job
 from gcbm_serve.images.preprocessing import Preprocessing
 from gcbm_serve.records.labelling import Grid
 from service.http.listening import listen, serve_until_stopped
-from service.labelling.app import labelling_app
+from service.labelling.app import Answers, labelling_app
 from service.review.app import review_app
 from service.review.queue import Queue
 from service.review.session import ReviewSession
@@ -25,11 +25,11 @@ class _Labelling:
     files: Sequence[Path]
     preprocessing: Preprocessing
 
-    def grid(self, concept: str | None, skipped: frozenset[str]) -> Grid:
-        return Grid(concept=None, phrase=None, images=[], tallies=[], table="", checking=False)
+    def grid(self, concept: str | None, skipped: frozenset[str], back: int) -> Grid:
+        return Grid(concept=None, phrase=None, images=[], tallies=[], table="", checking=False, saved_grids=0)
 
-    def answer(self, concept: str, answers: Mapping[int, bool | None]) -> None:
-        pass
+    def answer(self, concept: str, answers: Answers, before: Answers) -> list[str]:
+        return []
 
 
 def main(command: str, scores: str, image: Path, host: str = "", port: int = 0) -> None:

@@ -24,14 +24,13 @@ from gcbm_serve.system.entry_points import call
 from gcbm_serve.system.folders import copy_into, replacing
 from gcbm_serve.system.storage import StrPath
 from gcbm_serve.system.terminal import notice
+from gcbm_serve.tables.override_table import STORE_SUFFIXES
 from training.calibration.answers import reliabilities, with_answers
 from training.calibration.figures import under_new_calibration
 from training.calibration.fit import Goals
 from training.calibration.goals import can_retarget, parse_sensitivities, retargeted
 from training.data import Ledger
 from training.runs.card import measured_sections, read_card, write_card
-
-_STORE_SUFFIXES = (".sqlite", ".sqlite3", ".db")
 
 
 def calibrate(options: CalibrateOptions) -> dict[str, Any]:
@@ -106,11 +105,10 @@ def _rule(kind: Kind, folder: Path, index: AnyIndex) -> Rule:
 
 
 def _learned(rule: Rule, answers: Path) -> dict[str, TrackRecord]:
-    if answers.suffix.lower() not in _STORE_SUFFIXES:
+    if answers.suffix.lower() not in STORE_SUFFIXES:
         return with_answers(rule, answers)
     with TemporaryDirectory() as folder:
-        call("feedback", answers, table := Path(folder, f"{answers.name}.csv"))
-        return with_answers(rule, table)
+        return with_answers(rule, call("feedback", answers, Path(folder, f"{answers.name}.csv")))
 
 
 def _knows_its_data(model: StrPath) -> bool:

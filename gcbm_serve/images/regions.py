@@ -69,6 +69,11 @@ def is_box(roi: object) -> bool:
     return bool(listed_numbers(roi))
 
 
+def in_fractions(box: Box, size: tuple[int, int]) -> Box:
+    """Of the sides of an upright image of this size."""
+    return box if max(box) <= 1 else Box(*np.divide(box, size * 2).clip(0, 1).round(6).tolist())
+
+
 def pixel_box(
     roi: Roi | None,
     size: tuple[int, int],

@@ -21,7 +21,7 @@ class ReviewOptions:
     images: str | None = None
     """The folder of the job's images, if it has moved."""
     reviewer: str | None = None
-    """Kept with each decision. [default: your login]"""
+    """The name that a new tab starts with. Without one, each browser is a reviewer of its own."""
     blind: bool = False
     """Hide other reviewers' decisions, for a second reading."""
     port: Port = 3001
@@ -31,7 +31,7 @@ class ReviewOptions:
 @options_record
 class FeedbackOptions:
     store: Annotated[Path, ARGUMENT]
-    """The SQLite file that GCBM_FEEDBACK named."""
+    """The SQLite file of gcbm serve or gcbm review."""
     out: Path
     """The CSV file to write. Stored images go in a folder beside it."""
     images: Path | None = None
@@ -51,6 +51,8 @@ class ServeOptions:
     """The port to listen on."""
     workers: Count | None = None
     """Processes that share the cores. [default: GCBM_WORKERS, or 1]"""
+    feedback: bool = True
+    """Keep corrections and their images: where GCBM_FEEDBACK says, or else in feedback.sqlite."""
 
 
 @options_record

@@ -11,6 +11,8 @@ BOX_FORMATS: dict[BoxFormat, str] = {
     "percent": "left, top, width and height in percent, as in Label Studio",
 }
 CHOICE_OF_FORMAT = "; ".join(f"{name} is {meaning}" for name, meaning in BOX_FORMATS.items())
+SAME_SUBJECT = 0.5
+"""The `overlap` from which two boxes show one thing. Two people never draw the same box."""
 
 
 class Box(NamedTuple):
@@ -23,6 +25,21 @@ class Box(NamedTuple):
 
     def __str__(self) -> str:
         return ",".join(f"{edge:g}" for edge in self)
+
+    def overlap(self, other: "Box") -> float:
+        """The area that both cover, as a share of what either does."""
+        width = min(self.right, other.right) - max(self.left, other.left)
+        shared = max(width, 0) * max(min(self.bottom, other.bottom) - max(self.top, other.top), 0)
+        areas = sum((box.right - box.left) * (box.bottom - box.top) for box in (self, other))
+        return shared / (areas - shared) if shared else 0
+
+    def numbers(self, box_format: BoxFormat) -> tuple[float, ...]:
+        """The reverse of `of`. For `percent`, it must be in fractions."""
+        size = self.right - self.left, self.bottom - self.top
+        if box_format == "cxcywh":
+            return self.left + size[0] / 2, self.top + size[1] / 2, *size
+        scale = 100 if box_format == "percent" else 1
+        return self if box_format == "xyxy" else tuple(scale * one for one in (self.left, self.top, *size))
 
     @classmethod
     def of(cls, numbers: Sequence[float], box_format: BoxFormat) -> "Box":

@@ -6,6 +6,8 @@ from gcbm_serve.records.record import Record
 class Asked(Record):
     row: int
     name: str
+    answer: bool | None = None
+    """In a grid that was saved. None if it can't be told."""
 
 
 class AnswerCount(Record):
@@ -23,3 +25,5 @@ class Grid(Record):
     tallies: list[AnswerCount]
     table: str
     checking: bool
+    saved_grids: int
+    """How far back one can go."""

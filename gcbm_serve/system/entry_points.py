@@ -94,7 +94,7 @@ _FUNCTIONS = {
     "compare": "training.reports.comparison.compare:compare",
     "score": "gcbm_serve.batch.job:score",
     "drift": "gcbm_serve.monitoring.drift:find_drift",
-    "feedback": "service.feedback.extraction:write_answers",  # For `calibrate --answers`.
+    "feedback": "service.feedback.extraction:write_answers",  # For a store in place of a table.
 }
 """What `call` calls: as a rule, for the Python function of the same name."""
 

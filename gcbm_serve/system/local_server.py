@@ -67,10 +67,10 @@ def local_server(
 ) -> Iterator[LocalServer]:
     """Run `gcbm serve BUNDLE *args`, and yield once it is ready.
 
-    `env` adds to this process's environment, less its API key.
+    `env` adds to this process's environment, less its API key. It keeps corrections only if that says where.
     """
     chosen = [] if bundle is None else [os.fspath(bundle)]
-    command = gcbm_command("serve", *chosen, *args)
+    command = gcbm_command("serve", *chosen, *args, *["--no-feedback"] * ("GCBM_FEEDBACK" not in (env or {})))
     with serving(command, env=env, cwd=cwd) as server:
         yield server
 

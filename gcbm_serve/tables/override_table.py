@@ -2,11 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
+from pathlib import Path
 from typing import NamedTuple
 
 from gcbm_serve.errors import DataError, quoted
 from gcbm_serve.records.concepts import ConceptSchema
 from gcbm_serve.records.overrides import parse_overrides
+from gcbm_serve.system.entry_points import call
 from gcbm_serve.system.terminal import notice
 from gcbm_serve.tables import roles
 from gcbm_serve.tables.cells import Names, Row, clean_path, fold, is_unknown
@@ -16,6 +18,10 @@ from gcbm_serve.tables.table import Table, open_table
 from gcbm_serve.tables.text import TableSource
 
 NONE_OF_THESE = "none of these"
+HASH_COLUMN, REGION_COLUMN, GROUP_COLUMN = "(sha256)", "(region)", "(group)"
+"""Of the file that the person saw, the box that they saw of it, and the patient that it is of."""
+STORE_SUFFIXES = (".sqlite", ".sqlite3", ".db")
+OWN_COLUMNS = (POINTS_COLUMN, HASH_COLUMN, REGION_COLUMN, GROUP_COLUMN)
 
 
 class OverrideRow(NamedTuple):
@@ -26,6 +32,15 @@ class OverrideRow(NamedTuple):
     decision: str | None = None
     """The person's class, or "" for none of the classes. None if they didn't say."""
     reviewer: str | None = None
+    sha256: str | None = None
+
+
+def answers_table(source: Path) -> Path:
+    """`source`, unless it is a feedback store. That is first written as a table beside it."""
+    if source.suffix.lower() not in STORE_SUFFIXES:
+        return source
+    table: Path = call("feedback", source)
+    return table
 
 
 def read_override_table(
@@ -41,7 +56,9 @@ def read_override_table(
         image = table.image_column()
         label = _class_position(table, columns, known) if classes else None
         positions, who = concept_positions(table, image, label, columns), reviewer_position(table, columns)
+        hashed, bare = table.columns.index(HASH_COLUMN) if HASH_COLUMN in table.columns else None, 0
         for row in table:
+            bare += label is not None and sum(map(bool, row.cells)) == 1
             with table.errors_at(row):
                 cells = (parse(key, row.cells[at]) for key, at in positions.items() if row.cells[at])
                 overrides = {key: value for cell in cells for key, value in cell.items()}
@@ -50,8 +67,18 @@ def read_override_table(
                 if (overrides or decision) and not row.cells[image]:
                     raise DataError("there are overrides but no image path.")
             if row.cells[image]:
-                reviewer = None if who is None else row.cells[who] or None
-                yield OverrideRow(row.number, clean_path(row.cells[image]), overrides, decision, reviewer)
+                reviewer, sha256 = (None if at is None else row.cells[at] or None for at in (who, hashed))
+                path = clean_path(row.cells[image])
+                yield OverrideRow(row.number, path, overrides, decision, reviewer, sha256)
+        if bare:
+            notice(about_bare_rows(table.name, bare))
+
+
+def about_bare_rows(table: str, rows: int) -> str:
+    return (
+        f"{table}: rows that have only a path say nothing: {rows:,}. "
+        f'For an image of none of the classes, give the label "{NONE_OF_THESE}".'
+    )
 
 
 def reviewer_position(table: Table, columns: ConceptColumns) -> int | None:
@@ -89,11 +116,10 @@ def refuse_stray_classes(table: Table, columns: ConceptColumns, classes: Names) 
 
 
 def _decision(row: Row, label: int, known: Names) -> str | None:
-    """A row with nothing but its path is how the console saves none of the classes."""
     cell = row.cells[label]
     if found := known.find(cell):
         return found
-    if fold(cell) == NONE_OF_THESE or (not cell and sum(map(bool, row.cells)) == 1):
+    if fold(cell) == NONE_OF_THESE:
         return ""
     return None if is_unknown(cell) else known.require(cell, "the model has no class")
 
@@ -105,7 +131,7 @@ def concept_positions(
     positions: dict[str, int] = {}
     others, taken = [], (image, label, reviewer_position(table, columns))
     for position, column in enumerate(table.columns):
-        if position in taken or column == POINTS_COLUMN:
+        if position in taken or column in OWN_COLUMNS:
             continue
         if name := columns.find(column):
             if positions.setdefault(name, position) != position:

@@ -62,6 +62,13 @@ class RoiColumns:
         written = self._written(cells)
         return parse_box(written, self.box_format) if isinstance(written, list) else written
 
+    def cells_of(self, box: Box) -> tuple[str, ...]:
+        """The reverse, for a box in fractions."""
+        numbers = [f"{number:.6f}" for number in (box if box == WHOLE else box.numbers(self.box_format))]
+        if len(self.names) == 1:
+            return (",".join(numbers),)
+        return tuple(numbers[self._order.index(at)] for at in range(4))
+
     def require_format(self, rows: Iterable[Sequence[str]]) -> None:
         """Ask what the boxes among these `rows` of cells are, unless that is settled."""
         boxes = [box for box in map(self._numbers, rows) if len(box) == 4 and tuple(box) != WHOLE]

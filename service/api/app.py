@@ -19,6 +19,7 @@ from service.api.startup import end_with_supervisor, exit_on_mistake, log, prepa
 from service.feedback.case import Standing
 from service.feedback.correction import Correction
 from service.http.messages import (
+    AnnotationsRequest,
     BatchRequest,
     BatchResponse,
     DecisionsRequest,
@@ -26,6 +27,8 @@ from service.http.messages import (
     InterveneRequest,
     ModelInfo,
     ModelRequest,
+    Named,
+    NamesRequest,
     PredictRequest,
     Preview,
     PreviewRequest,
@@ -40,6 +43,12 @@ do_not_track.cache_clear()
 
 with exit_on_mistake():
     _SETTINGS = ServiceSettings.from_environment()
+
+
+_NOT_KEPT = {
+    404: "The service keeps no corrections.",
+    503: "The store can't be written, and nothing was saved. Send it again later.",
+}
 
 
 def _keeps_corrections() -> None:
@@ -116,11 +125,8 @@ class ConceptService:
     @api(
         guard=_keeps_corrections,
         outlasts_client=True,
-        refuses={
-            404: "The service keeps no corrections.",
-            409: "The state comes from another model, the request_id is used, or `based_on` is stale.",
-            503: "The store can't be written, and nothing was saved. Send it again later.",
-        },
+        refuses=_NOT_KEPT
+        | {409: "The state comes from another model, the request_id is used, or `based_on` is stale."},
     )
     async def feedback(self, asked: FeedbackRequest) -> Correction:
         """Keep a reviewer's correction of an image. It is on the disk when the answer comes."""
@@ -140,6 +146,18 @@ class ConceptService:
         """Say what each reviewer has decided about an image."""
         assert self._recorder is not None
         return await self._recorder.standing(asked)
+
+    @api(guard=_keeps_corrections, outlasts_client=True, refuses=_NOT_KEPT)
+    async def annotations(self, asked: AnnotationsRequest) -> Standing:
+        """Keep single things that a reviewer says of an image, and say where it then stands."""
+        assert self._recorder is not None
+        return await self._recorder.annotate(asked)
+
+    @api(guard=_keeps_corrections, outlasts_client=True, refuses=_NOT_KEPT)
+    async def names(self, asked: NamesRequest) -> Named:
+        """Give a name to a browser that has had none, and so to all that it has said."""
+        assert self._recorder is not None
+        return await self._recorder.name(asked)
 
     @api()
     async def preview(self, asked: PreviewRequest) -> Preview:

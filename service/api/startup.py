@@ -42,7 +42,7 @@ def prepare_workers() -> None:
         log.warning("GCBM_MODEL is not set, so the model is the packaged example %r.", EXAMPLE_MODEL)
     if settings.feedback:
         _make_absolute(variable("feedback"))
-        _try_writing(Path(os.environ[variable("feedback")]))
+        _try_writing(Path(os.environ[variable("feedback")]), settings.feedback_images)
     _make_absolute("GCBM_CACHE")
     folder = open_bundle(settings.model_source).folder.absolute()
     if settings.model:  # Not a tag: a worker that restarts must not move on to a newer `latest` alone.
@@ -70,12 +70,12 @@ def _make_absolute(name: str) -> None:
         os.environ[name] = str(Path(path).expanduser().absolute())
 
 
-def _try_writing(store: Path) -> None:
+def _try_writing(store: Path, with_images: bool) -> None:
     try:
         FeedbackStore.for_writing(store)
     except GcbmError as error:
         raise SettingsError(f"{variable('feedback')} is wrong. {error}") from error
-    log.info("Corrections are kept in %s.", store)
+    log.info("Corrections%s are kept in %s.", " and their images" * with_images, store)
 
 
 def _try_loading(bundle: Path, backend: str) -> None:

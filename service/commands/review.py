@@ -1,7 +1,6 @@
 """`gcbm review`"""
 
-import getpass
-from contextlib import suppress
+from itertools import chain
 
 from gcbm_serve.options.service import ReviewOptions
 from gcbm_serve.system.terminal import notice, say
@@ -44,21 +43,14 @@ def review(options: ReviewOptions) -> None:
         return
     with listen(LOOPBACK, options.port, "--port") as listener:
         session = ReviewSession(job, queue, bundle, table)
-        name = _login() if reviewer is None else reviewer
-        done = session.tracker.progress(Viewer(reviewer=name or None, blind=blind), 0).reviewed
+        done = session.tracker.progress(Viewer(reviewer=reviewer or None, blind=blind), 0).reviewed
         hint = f"{done:,} of {len(queue):,} rows are done. Ctrl-C stops, and loses nothing."
         announce("Reviewing", listener, hint, options.browser)
-        serve_until_stopped(review_app(session, name, reviewer is not None, blind), listener)
+        serve_until_stopped(review_app(session, reviewer or "", blind), listener)
     session.write_table()
-    say(f"{session.table} {session.tracker.table.summary()}")
+    say(f"{session.table} {session.tracker.file.table.summary()}")
     if conflicts := session.tracker.progress(Viewer(), 0).conflicts:
         notice(f"Rows on which reviewers disagree: {conflicts:,}. Those cells are blank until settled.")
-    if not all(map(session.locator.is_file, session.tracker.table.paths())):
+    if not all(map(session.locator.is_file, chain(*session.tracker.locations.values()))):
         store = session.store.file
         notice(f"Training needs the images as files. For that: gcbm feedback {store} --out TABLE.csv")
-
-
-def _login() -> str:
-    with suppress(KeyError, OSError):  # A container's user may have no name.
-        return getpass.getuser()
-    return ""

@@ -1,7 +1,11 @@
 """`gcbm serve`, `gcbm store` and `gcbm build-bento`"""
 
 import os
+from ipaddress import ip_address
+from pathlib import Path
 from tempfile import TemporaryDirectory
+
+from platformdirs import user_data_path
 
 from gcbm_serve.bundle.artifacts import locate
 from gcbm_serve.bundle.model_store import is_tag
@@ -9,6 +13,7 @@ from gcbm_serve.bundle.opening import open_bundle
 from gcbm_serve.errors import OutputError, first_line
 from gcbm_serve.options.service import BuildBentoOptions, ServeOptions, StoreOptions
 from gcbm_serve.system.entry_points import PACKAGES_ROOT
+from gcbm_serve.system.terminal import notice
 from service.http.listening import listen
 
 
@@ -23,6 +28,7 @@ def serve(options: ServeOptions) -> None:
         os.environ["GCBM_WORKERS"] = str(options.workers)
     with listen(options.host, options.port, "--host or --port") as trial:
         address = trial.getsockname()[0]  # BentoML takes no names.
+    _choose_store(options.feedback, address)
     if is_tag(model := os.environ.get("GCBM_MODEL", "").strip()):  # The user's store is about to be hidden.
         os.environ["GCBM_MODEL"] = str(locate(model)[1].absolute())
     # Servers that share BentoML's home add up, and on start erase, each other's metrics.
@@ -35,6 +41,19 @@ def serve(options: ServeOptions) -> None:
         # A worker imports from its working directory first, where the user may have a `service.py`.
         flags = ["--host", address, "--port", str(options.port), "--working-dir", str(PACKAGES_ROOT)]
         bentoml.main(["serve", "service:svc", *flags], prog_name="bentoml")
+
+
+def _choose_store(is_wanted: bool, address: str) -> None:
+    if not is_wanted:
+        for name in ("GCBM_FEEDBACK", "GCBM_FEEDBACK_IMAGES"):
+            os.environ.pop(name, None)
+    elif not os.environ.get("GCBM_FEEDBACK", "").strip():
+        if not (ip_address(address).is_loopback or os.environ.get("GCBM_API_KEY", "").strip()):
+            notice("Strangers could fill the disk, so nothing is kept. Set GCBM_API_KEY or GCBM_FEEDBACK.")
+            return
+        folder = Path.cwd() if os.access(".", os.W_OK) else user_data_path("gcbm-serve", ensure_exists=True)
+        os.environ["GCBM_FEEDBACK"] = str(folder / "feedback.sqlite")
+        os.environ.setdefault("GCBM_FEEDBACK_IMAGES", "true")
 
 
 def store(options: StoreOptions) -> None:

@@ -15,7 +15,12 @@ export function offerDownload(session, api) {
 
   byId("download").onclick = async () => {
     const { model, uploads } = session;
-    const rows = uploads.decided.map(({ path, sheet }) => ({ path, ...model.remark(sheet.consensus) }));
+    const rows = uploads.decided.map(({ path, sheet }) => ({
+      path,
+      image_sha256: sheet.sha256,
+      region: sheet.region,
+      ...model.remark(sheet.consensus),
+    }));
     try {
       const tables = await tablesOf(rows);
       const summaries = tables.map(({ csv, summary }, at) => {

@@ -43,7 +43,7 @@ export class Job {
 
   /** Read the list again, as for another reviewer. */
   reload() {
-    for (const review of this.reviews) if (review !== this.#session.selected && !review.unsaved) review.forget();
+    for (const review of this.reviews) if (review !== this.#session.selected) review.forget();
     return this.show(this.#session.selected.row.number);
   }
 
@@ -88,21 +88,18 @@ export class Job {
   }
 
   isSuspect(review) {
-    return this.#suspects.has(review) && !review.unsaved;
+    return this.#suspects.has(review);
   }
 
   async open(review) {
     this.#suspects.delete(review);
     const rowPart = (part) => `rows/${review.row.number}/${part}`;
     const first = await this.#get(rowPart("prediction")).catch((error) => {
-      if (error.code !== "unreachable" && !review.unsaved) review.forget();
+      if (error.code !== "unreachable") review.forget();
       throw error;
     });
     const sha256 = first.image_sha256;
-    if (review.sheet && review.sheet.sha256 !== sha256) {
-      if (review.unsaved) return { first: review.first, sha256: review.sheet.sha256 }; // Saving it will tell.
-      review.forget();
-    }
+    if (review.sheet && review.sheet.sha256 !== sha256) review.forget();
     review.url = `${this.description.key}/${rowPart("image")}?sha256=${sha256}`;
     return { first: review.first ?? first, sha256 };
   }
@@ -112,25 +109,25 @@ export class Job {
     return this.#get(`rows/${review.row.number}/places`);
   }
 
-  async save(review, remark) {
-    const saved = await this.#post("feedback", review, { ...remark, image_sha256: review.sheet.sha256 });
-    review.row.status = review.status;
+  async save(review, fields) {
+    const saved = await this.#api.post("annotations", fields);
+    this.#heard(saved.progress);
     return saved;
   }
 
   async dismiss(review, dismissed) {
-    await this.#post("dismiss", review, { dismissed, reviewer: this.#session.reading.reviewer || null });
+    const fields = { ...this.#viewer, dismissed, row: review.row.number };
+    this.#heard(await this.#api.post(`${this.description.key}/dismiss`, fields));
     review.dismissed = dismissed;
   }
 
-  #get(route, fields = {}) {
-    const query = new URLSearchParams({ ...this.#session.reading, ...fields });
-    return this.#api.get(`${this.description.key}/${route}?${query}`);
+  get #viewer() {
+    const { who, blind } = this.#session.reading;
+    return { reviewer: who, blind };
   }
 
-  async #post(route, { row }, fields) {
-    const { blind } = this.#session.reading;
-    return this.#heard(await this.#api.post(`${this.description.key}/${route}`, { ...fields, row: row.number, blind }));
+  #get(route, fields = {}) {
+    return this.#api.get(`${this.description.key}/${route}?${new URLSearchParams({ ...this.#viewer, ...fields })}`);
   }
 
   async #askProgress(start = 0) {
@@ -152,7 +149,7 @@ export class Job {
     const review = this.#reviews.get(row.number);
     const thumbnail = `${this.description.key}/rows/${row.number}/thumbnail`;
     // Others have worked on it since it was on show here.
-    if (review.sheet && review !== this.#session.selected && !review.unsaved && review.status !== row.status) {
+    if (review.sheet && review !== this.#session.selected && review.status !== row.status) {
       review.forget();
     }
     return Object.assign(review, { row, thumbnail, dismissed: row.status === "dismissed" });

@@ -1,7 +1,7 @@
 // What `/model` says, arranged for the console. Names come from a bundle, so they key Maps and never objects.
 
 import { percent } from "./format.js";
-import { CLASS, NO_CLASS, POINT } from "./sheet.js";
+import { CLASS, NO_CLASS, POINT, isPersonal } from "./sheet.js";
 
 const SEPARATOR = "::";
 
@@ -71,7 +71,7 @@ export class Model {
       typeof value === "string"
         ? this.concepts.get(name + SEPARATOR + value)?.group?.exclusive
         : this.concepts.has(name);
-    const checks = [...answers].filter(([topic]) => !topic.startsWith(POINT));
+    const checks = [...answers].filter(([topic]) => topic !== CLASS && !isPersonal(topic));
     const entries = checks.flatMap((each) => (typeof each[1] === "object" ? Object.entries(each[1]) : [each]));
     return Object.fromEntries(entries.filter(fits));
   }
@@ -86,7 +86,7 @@ export class Model {
     return answers;
   }
 
-  /** The same answers as the fields of `/feedback`, or of a table's row. */
+  /** The same answers as the fields of a table's row. */
   remark(answers) {
     const [label, overrides] = [answers.get(CLASS), this.overrides(answers)];
     const pointed = this.questions.filter(({ name }) => answers.has(POINT + name));

@@ -1,13 +1,13 @@
 // One row of the list: an image, what the model says of it, and the sheet of what people say.
 
-import { CLASS } from "./sheet.js";
+import { CLASS, TRUST } from "./sheet.js";
 
 const NOTHING = new Map();
 
 export class Review {
   /** The prediction without overrides. Its `state` answers every correction. */
   first = null;
-  /** The box that a person gave an upload, as `/predict` takes it, and the one that `first` is for. */
+  /** The box that a person gave an upload, in fractions of its sides, and the one that `first` is for. */
   region = null;
   firstRegion = null;
   /** The prediction under the checks, and the question that it answers. */
@@ -15,8 +15,6 @@ export class Review {
   answered = null;
   /** The reviewer by whose record it was weighed. */
   answeredAs = null;
-  /** 1 if the reviewer is to be taken at their word, and otherwise null, for the model's default. */
-  trust = null;
   error = null;
   /** A prediction that has each question's map, once that is known. */
   located = null;
@@ -30,8 +28,6 @@ export class Review {
   sha256 = null;
   /** Whether the image and its answer have been on the screen since it was selected. */
   seen = false;
-  /** Whether it has an edit that the service should have, and hasn't acknowledged. */
-  unsaved = false;
   dismissed = false;
   /** A batch job's row, which the list shows until there is an answer. */
   row = null;
@@ -50,9 +46,19 @@ export class Review {
     return this.answers.get(CLASS) ?? null;
   }
 
+  /** 1 if the reviewer is to be taken at their word, and otherwise null, for the model's default. */
+  get trust() {
+    return this.answers.get(TRUST) ?? null;
+  }
+
+  /** Whether its class needs no more work: someone gave one, or settled on none. */
+  get hasClass() {
+    return this.trueClass !== null || Boolean(this.sheet?.isBlank(CLASS));
+  }
+
   /** "open", "conflict", "decided" or "dismissed". */
   get status() {
-    const known = this.sheet?.conflicts.length ? "conflict" : this.trueClass === null ? "open" : "decided";
+    const known = this.sheet?.conflicts.length ? "conflict" : this.hasClass ? "decided" : "open";
     const status = this.sheet ? known : (this.row?.status ?? "open");
     return this.dismissed && status !== "decided" ? "dismissed" : status === "dismissed" ? "open" : status;
   }
@@ -74,6 +80,6 @@ export class Review {
 
   /** The file is no longer the one that was shown, or can't be read. */
   forget() {
-    Object.assign(this, { first: null, answer: null, located: null, sheet: null, url: null, seen: false, unsaved: false });
+    Object.assign(this, { first: null, answer: null, located: null, sheet: null, url: null, seen: false });
   }
 }

@@ -4,11 +4,12 @@ import { ApiError } from "./api.js";
 import { count, listOf } from "./format.js";
 import { Job } from "./job.js";
 import { Model } from "./model.js";
-import { recallReading } from "./reading.js";
-import { CLASS, Sheet } from "./sheet.js";
+import { Reading } from "./reading.js";
+import { CLASS, Sheet, TRUST } from "./sheet.js";
 import { Uploads } from "./uploads.js";
 
 const SUGGESTIONS = 3;
+const SAME_SUBJECT = 0.5; // As in gcbm_serve/records/boxes.py.
 const MODEL_CHANGES = 4; // Replicas in the midst of a roll-out may answer by turns.
 
 export class Session extends EventTarget {
@@ -18,13 +19,13 @@ export class Session extends EventTarget {
   selected = null;
   /** The name of the question whose map lies over the image. */
   focus = null;
-  /** The `reviewer`'s name, and whether they read `blind`. A change replaces it. */
   reading = null;
   editedSinceDownload = false;
   /** Where the images come from: `uploads`, or under `gcbm review` the `job`. */
   uploads;
   job = null;
   #api;
+  /** By an image's hash, one for each of its regions. */
   #sheets = new Map();
   #updates = new Map();
   /** The images that were accepted one after another, with no edit since. Undo goes back through them. */
@@ -49,18 +50,23 @@ export class Session extends EventTarget {
 
   /** Whose record the checks are weighed by. A blind reader's would tell them when the others disagree. */
   get weighedAs() {
-    return (!this.reading?.blind && this.reading?.reviewer) || null;
+    return (!this.reading?.blind && this.reading?.name) || null;
   }
 
+  /** The sheets with an edit that the service should have, and hasn't acknowledged. */
   get unsaved() {
-    return this.source.reviews.filter((review) => review.unsaved);
+    return this.saves ? [...this.#sheets.values()].flat().filter(({ outbox }) => outbox.length > 0) : [];
+  }
+
+  get hasSaved() {
+    return [...this.#sheets.values()].flat().some(({ hasSaved }) => hasSaved);
   }
 
   /** Only what is on the screen can be accepted. */
   get canAccept() {
     const review = this.selected;
     if (!review?.seen || !review.answer || this.#leaving) return false;
-    return review.trueClass !== null || review.isAnsweredBy(this.model);
+    return review.hasClass || review.isAnsweredBy(this.model);
   }
 
   get canUndo() {
@@ -80,9 +86,15 @@ export class Session extends EventTarget {
     this.changed();
   }
 
-  sheetOf(sha256) {
-    if (!this.#sheets.has(sha256)) this.#sheets.set(sha256, new Sheet(sha256));
-    return this.#sheets.get(sha256);
+  /** Those of all the regions of an image. */
+  sheetsOf(sha256) {
+    return this.#sheets.get(sha256) ?? [];
+  }
+
+  /** Go on under another name, or blind. Edits that are still unsaved keep the name that they were made under. */
+  readAs(name, blind) {
+    this.reading = this.reading.changedTo(name, blind, this.job?.description);
+    this.source.reload();
   }
 
   /** `onward` is for the moves of Accept and Undo, which keep the way back. */
@@ -98,6 +110,7 @@ export class Session extends EventTarget {
   refresh() {
     const review = this.selected;
     if (review?.sheet) review.sheet.stale = true;
+    this.saveAll();
     this.job?.suspect(review);
     return review && this.update(review);
   }
@@ -110,16 +123,19 @@ export class Session extends EventTarget {
   /** Let `change` alter the selected image's sheet, and resolve once that is answered and saved. */
   async edit(change, onward = false) {
     const review = this.selected;
-    const isRead = () => review?.answer && (!this.saves || review.sheet.reading === this.reading);
-    if (review?.answer && !isRead()) await this.update(review); // It must go under the name on show.
-    if (!isRead()) return;
+    if (!review?.answer) return;
     const { sheet } = review;
-    const before = sheet.decision;
+    const before = sheet.outbox.length;
     change(sheet);
     if (!onward) this.#accepted = [];
-    if (sheet.decision !== before) [review.unsaved, this.editedSinceDownload] = [this.saves, true];
+    this.editedSinceDownload ||= sheet.outbox.length > before;
     this.uploads.stay();
-    await this.update(review);
+    await Promise.all([this.#save(sheet), this.update(review)]);
+    await this.update(review); // What others have said meanwhile may change the answer.
+  }
+
+  saveAll() {
+    return Promise.all(this.unsaved.map((sheet) => this.#save(sheet)));
   }
 
   /** Show where a question was read, or with null the plain image. */
@@ -134,7 +150,7 @@ export class Session extends EventTarget {
     return Boolean(this.model?.takesRegion) && !this.job && !review.region;
   }
 
-  /** Predict the image on show for this box. What was said of the image stays. */
+  /** Predict the image on show for this box. What was said stays, if that is mostly the same box. */
   setRegion(box) {
     this.selected.region = box;
     this.uploads.stay();
@@ -143,18 +159,17 @@ export class Session extends EventTarget {
 
   /** Have the checks taken at the reviewer's word, or weighed again. */
   toggleTrust() {
-    this.selected.trust = this.selected.trust ? null : 1;
-    this.update(this.selected);
+    return this.edit((sheet) => sheet.say(TRUST, this.selected.trust ? undefined : 1));
   }
 
   /** Take the answer on show as the true class, unless one was given, and go to the next open image. */
   async accept() {
     if (!this.canAccept) return;
     const review = this.selected;
-    const label = review.trueClass === null ? review.answer.label : null;
+    const label = review.hasClass ? null : review.answer.label;
     // A copy of a decided image is done only once the store knows of its row too.
-    review.unsaved ||= review.row?.status === "open";
-    await this.#leave(review, label !== null, () => this.edit((sheet) => label && sheet.say(CLASS, label), true));
+    const finish = (sheet) => (label ? sheet.say(CLASS, label) : review.row?.status === "open" && sheet.touch());
+    await this.#leave(review, label !== null, () => this.edit(finish, true));
   }
 
   /** Put aside an image that can't be read, or take it up again. */
@@ -175,7 +190,7 @@ export class Session extends EventTarget {
     else if (review.dismissed) await this.dismiss();
   }
 
-  /** Answer and save a review as it stands. It has one request under way at most, so none overtakes another. */
+  /** Answer a review as it stands. It has one request under way at most, so none overtakes another. */
   update(review) {
     if (!this.#updates.has(review)) {
       review.error = null;
@@ -198,12 +213,10 @@ export class Session extends EventTarget {
   }
 
   /** Go on after `finish`, unless that went wrong in a way that the reviewer must see. */
-  async #leave(review, edited, finish, isFinished = () => !review.error && review.trueClass !== null) {
+  async #leave(review, edited, finish, isFinished = () => !review.error && review.hasClass && !review.sheet.failure) {
     if (this.#leaving) return;
-    const { sheet } = review;
-    const merges = sheet?.merges;
     this.#leaving = finish().then(() => {
-      if (!isFinished() || sheet?.merges !== merges || review !== this.selected) return;
+      if (!isFinished() || review !== this.selected) return;
       this.#accepted.push({ review, edited });
       return this.source.nextOpen(review);
     });
@@ -214,13 +227,14 @@ export class Session extends EventTarget {
   async #catchUp(review) {
     await (this.model || this.loadModel());
     for (let changes = 0, step; (step = this.#nextStep(review)); ) {
-      const { region } = review;
+      const [{ region }, { model }] = [review, this];
       try {
         await step();
       } catch (error) {
         if (review.region !== region) continue; // It may have been about a box that is gone.
-        if (error.code !== "model_mismatch" || ++changes > MODEL_CHANGES) throw error;
-        await this.loadModel();
+        if (error.code === "unreachable" || ++changes > MODEL_CHANGES) throw error;
+        await this.loadModel(); // A model that was replaced may refuse in any way.
+        if (this.model === model && error.code !== "model_mismatch") throw error;
       }
       this.changed();
     }
@@ -237,21 +251,29 @@ export class Session extends EventTarget {
     // The image comes first, since it takes the image to draw a box, or to mend one that was refused.
     if (lacksRegion || (review.region && fetchImage)) return fetchImage;
     if (review.first?.model_id !== this.model.id || this.job?.isSuspect(review)) return () => this.#open(review);
-    if (sheet.busy) return () => sheet.busy;
-    const isOthers = sheet.reading !== this.reading && !review.unsaved;
-    if (this.saves && (sheet.stale || isOthers)) return () => this.#alone(sheet, this.#read(review));
+    const isUnread = sheet.stale || sheet.readFor !== this.reading;
+    if (this.saves && isUnread && !sheet.failure) return () => this.#inTurn(sheet, () => this.#read(sheet));
     // Suggestions cost a pass of the head for each concept, so only the image on show gets them.
     const lacksSuggestions = isSelected && (review.answer === review.first || review.answeredAs !== this.weighedAs);
     if (!review.isAnsweredBy(this.model) || lacksSuggestions) return () => this.#intervene(review);
-    if (review.unsaved) return () => this.#alone(sheet, this.#save(review));
     if (fetchImage) return fetchImage;
     if (isSelected && this.focus && !review.located) return async () => (review.located = await this.job.locate(review));
     return null;
   }
 
-  #alone(sheet, request) {
-    sheet.busy = request.catch(() => {}).then(() => (sheet.busy = null));
-    return request;
+  /** A sheet has one request under way at most, so that no older standing comes after a newer. */
+  #inTurn(sheet, request) {
+    const turn = Promise.resolve(sheet.busy).then(request);
+    sheet.busy = turn.catch(() => {});
+    return turn;
+  }
+
+  #sheetOf(sha256, region) {
+    const fit = (sheet) => (region && sheet.region ? overlap(region, sheet.region) : Number(region === sheet.region));
+    const [best] = this.sheetsOf(sha256).toSorted((a, b) => fit(b) - fit(a));
+    if (best && fit(best) >= SAME_SUBJECT) return Object.assign(best, { region });
+    this.#sheets.set(sha256, [...this.sheetsOf(sha256), new Sheet(this, sha256, region)]);
+    return this.sheetsOf(sha256).at(-1);
   }
 
   async #open(review) {
@@ -259,7 +281,10 @@ export class Session extends EventTarget {
     const { first, sha256 } = await this.source.open(review);
     if (first.model_id !== model.id) throw new ApiError("model_mismatch", "The model keeps changing.");
     if (review.first?.model_id !== model.id) review.answer = null;
-    Object.assign(review, { first, firstRegion: region, sheet: this.sheetOf(sha256) }, first.window && { located: first });
+    const sheet = this.#sheetOf(sha256, (this.job ? first.region : model.takesRegion && region) || null);
+    Object.assign(review, { first, firstRegion: region, sheet }, first.window && { located: first });
+    const scoredWith = first.replaced || this.reading.blind ? null : review.row?.overrides;
+    sheet.offered = model.answers(JSON.parse(scoredWith ?? "{}"));
   }
 
   async #intervene(review) {
@@ -271,43 +296,47 @@ export class Session extends EventTarget {
     Object.assign(review, { answer, answered: JSON.stringify(question), answeredAs: reviewer });
   }
 
-  async #read(review) {
-    const { sheet } = review;
-    // An edit is saved under the name that was on show when it was made.
-    const isEdited = this.unsaved.some((each) => each.sheet === sheet);
-    const reading = (isEdited && sheet.reading) || this.reading;
-    const fields = { image_sha256: sheet.sha256, reviewer: reading.reviewer || null, blind: reading.blind };
-    if (sheet.reading && sheet.reading.reviewer !== reading.reviewer) review.trust = null; // It was another's word.
-    const clashes = sheet.read(await this.#api.post("decisions", fields), reading);
-    const scoredWith = review.first.replaced || reading.blind ? null : review.row?.overrides;
-    if (scoredWith) sheet.offer(this.model.answers(JSON.parse(scoredWith)));
-    if (!clashes) return;
-    const titles = listOf(clashes.map((topic) => this.model.title(topic)));
-    const lost = clashes.length ? ` Your edit here of ${titles} was not saved, as that gives another answer.` : "";
-    this.notify(`${review.path} was also edited under your name in another tab. Both are now on show.${lost}`);
+  async #read(sheet) {
+    const { reading } = this;
+    await this.#tellNames();
+    const fields = { image_sha256: sheet.sha256, region: sheet.region, reviewer: reading.who, blind: reading.blind };
+    sheet.read(await this.#api.post("decisions", fields), reading);
   }
 
-  async #save(review) {
-    const { sheet } = review;
-    const decision = (sheet.sent = sheet.decision);
-    try {
-      const { revision } = await this.source.save(review, {
-        ...this.model.remark(decision.answers),
-        settles: Object.fromEntries(decision.settles),
-        based_on: sheet.ownRevision,
-        reviewer: sheet.reading.reviewer || null,
-      });
-      sheet.wasStored(decision, revision);
-      review.unsaved = sheet.decision !== decision;
-    } catch (error) {
-      sheet.stale = true; // If no reply came, the store may have either the old decision or the new.
-      if (error.code === "image_changed") {
-        sheet.discardEdits();
-        review.forget();
-        this.notify(error.message);
-      } else if (error.code !== "stale_decision") {
-        throw error;
+  /** Send a sheet's edits in their order. Sending one twice does no harm, so a failure just leaves it waiting. */
+  async #save(sheet) {
+    if (!this.saves) return;
+    await this.#inTurn(sheet, async () => {
+      try {
+        while (sheet.outbox.length > 0) await this.#send(sheet, sheet.outbox[0]);
+        sheet.failure = null;
+      } catch (error) {
+        sheet.failure = error.message;
       }
+    });
+    this.changed();
+  }
+
+  async #send(sheet, { who, annotations, review, state, region }) {
+    const { reading } = this;
+    await this.#tellNames();
+    const about = { image_sha256: sheet.sha256, region, path: review.path, state };
+    const standing = await this.source.save(review, { ...about, annotations, reviewer: who, blind: reading.blind });
+    sheet.outbox.shift();
+    sheet.hasSaved = true;
+    if (who === reading.who) sheet.read(standing, reading);
+    else sheet.stale = true;
+    if (review.row) review.row.status = review.status;
+    if (standing.replaced && review.sheet === sheet) {
+      review.forget();
+      this.notify(`${review.path} was replaced while it was on show. What you said is kept for the picture that you saw.`);
+    }
+  }
+
+  async #tellNames() {
+    for (const claim of Reading.claims) {
+      await this.#api.post("names", claim);
+      Reading.claims = Reading.claims.filter(({ unnamed }) => unnamed !== claim.unnamed);
     }
   }
 
@@ -317,12 +346,12 @@ export class Session extends EventTarget {
     if (this.job) throw new ApiError("not_found", "This page is of another review. Load it again.");
     const earlier = this.model;
     [this.model, this.focus] = [new Model(description), null];
-    this.reading ??= recallReading(description.job);
+    this.reading ??= Reading.recall(description.job);
     if (earlier) {
       const checked = new Set(this.uploads.reviews.flatMap(({ answers }) => [...earlier.checks(answers).keys()]));
       const lost = [...checked].filter((name) => !this.model.concepts.has(name));
       const but = lost.length
-        ? `, but for ${count(lost.length, "concept")} that it lacks: ${listOf(lost)}`
+        ? `, though it can’t use ${count(lost.length, "concept")} that it lacks: ${listOf(lost)}`
         : "";
       this.notify(
         `The model was replaced, so the images are predicted again. Your corrections are kept${but}.`,
@@ -331,4 +360,11 @@ export class Session extends EventTarget {
     }
     this.changed();
   }
+}
+
+/** The area that two boxes both cover, as a share of what either does. */
+function overlap(a, b) {
+  const area = ([left, top, right, bottom]) => Math.max(right - left, 0) * Math.max(bottom - top, 0);
+  const shared = area(a.map((edge, at) => (at < 2 ? Math.max : Math.min)(edge, b[at])));
+  return shared / (area(a) + area(b) - shared);
 }

@@ -1,62 +1,60 @@
-// What the reviewer says of one image, beside what others have said. Copies of a file share one sheet.
-// Topics, their values and settling are those of service/feedback/case.py.
+// What the reviewer says of one subject, beside what others have said. Copies of a file share one sheet.
+// Topics, their values and settling are those of service/feedback/case.py, which works out where they stand.
 
 export const CLASS = "(class)";
 /** Before a question's name, the topic of where the reviewer sees it. */
 export const POINT = "(point) ";
+/** The topic of how far the reviewer wants their checks believed. */
+export const TRUST = "(trust)";
 /** The class of an image that is none of the model's. */
 export const NO_CLASS = false;
 
-const BLANK = { answers: new Map(), settles: new Map() };
+const NOTHING = { revision: 0, topics: {}, settles: {}, blank: [] };
 
 export const same = (a, b) => JSON.stringify(a) === JSON.stringify(b);
+export const isPersonal = (topic) => topic === TRUST || topic.startsWith(POINT);
+export const randomKey = () => [...crypto.getRandomValues(new Uint32Array(4))].map((n) => n.toString(16).padStart(8, 0)).join("");
 
 export class Sheet {
-  /** The reviewer, and whether blind, for whom the service's decisions were last read. */
-  reading = null;
-  /** Whether they should be read again. */
+  /** The `Reading` for which the service's standing was last read. */
+  readFor = null;
+  /** Whether it should be read again. */
   stale = true;
   /** The request under way, so that none overtakes another. */
   busy = null;
-  /** Of the reviewer's own latest decision in the store. */
-  ownRevision = 0;
-  /** The decision that was last sent. If no reply came, the store may have it or not. */
-  sent = null;
-  /** How often edits from another tab have been taken in. */
-  merges = 0;
-  #stored = BLANK;
-  #history = [BLANK];
-  #revision = 0;
+  /** The edits that the service hasn't acknowledged, the oldest first. Without a store, that is all of them. */
+  outbox = [];
+  /** A job's own overrides, by topic. They are on show where nobody has answered, and are never saved. */
+  offered = new Map();
+  /** Why the first of those could not be saved. */
+  failure = null;
+  /** Whether the service has acknowledged any edit. */
+  hasSaved = false;
+  #session;
+  #standing = NOTHING;
   #opinions = new Map();
-  #shown = null;
+  #history = [];
 
-  constructor(sha256) {
-    this.sha256 = sha256;
-  }
-
-  /** The reviewer's own `answers`, by topic, and what they `settles`. An edit replaces it. */
-  get decision() {
-    return this.#history.at(-1);
+  constructor(session, sha256, region) {
+    [this.#session, this.sha256, this.region] = [session, sha256, region];
   }
 
   /** By topic, the reviewer's own answer, or else the one on which others agree. */
   get shown() {
-    if (this.#shown?.of !== this.decision) {
-      const answers = new Map(this.decision.offered);
-      for (const topic of this.#topics()) {
-        const standing = this.opinions(topic).filter(({ overruled }) => !overruled);
-        const chosen = standing.find(({ own }) => own) ?? (this.#isContested(topic) ? null : standing[0]);
-        if (chosen) answers.set(topic, chosen.value);
-      }
-      this.#shown = { of: this.decision, answers };
+    const answers = new Map(this.offered);
+    for (const topic of this.#topics()) {
+      const standing = this.opinions(topic).filter(({ overruled }) => !overruled);
+      const chosen = standing.find(({ own }) => own) ?? (this.#isContested(topic) ? null : standing[0]);
+      if (chosen) answers.set(topic, chosen.value);
+      else if (this.opinions(topic).length > 0) answers.delete(topic);
     }
-    return this.#shown.answers;
+    return answers;
   }
 
   /** What goes into a table: only what a person said, and nothing that is contested. */
   get consensus() {
-    const topics = this.#topics();
-    return new Map([...this.shown].filter(([topic]) => topics.includes(topic) && !this.#isContested(topic)));
+    const isSaid = (topic) => topic !== TRUST && this.opinions(topic).length > 0 && !this.#isContested(topic);
+    return new Map([...this.shown].filter(([topic]) => isSaid(topic)));
   }
 
   get conflicts() {
@@ -67,7 +65,7 @@ export class Sheet {
   get differences() {
     return this.#topics().filter((topic) => {
       const opinions = this.opinions(topic);
-      return opinions.some(({ value, overruled }) => overruled || !same(value, opinions[0].value));
+      return this.#isContested(topic) || opinions.some(({ value, overruled }) => overruled || !same(value, opinions[0].value));
     });
   }
 
@@ -83,123 +81,111 @@ export class Sheet {
   }
 
   get canUndo() {
-    return this.#history.length > 1;
+    return this.#history.length > 0 && this.#reading.is(this.#history.at(-1).who);
   }
 
   get canReset() {
-    return this.#own.size + this.decision.settles.size > 0;
+    return this.#ownTopics().length > 0;
   }
 
   /** The store's, but for the reviewer's own, which is as it stands here. */
   opinions(topic) {
-    const stored = this.#opinions.get(topic) ?? [];
-    const others = stored.filter(({ own }) => !own);
-    if (!this.decision.answers.has(topic)) return others;
-    const isEdited = differs(this.decision, this.#stored, topic);
-    const overruled = !isEdited && stored.some((each) => each.own && each.overruled);
-    return [{ value: this.decision.answers.get(topic), own: true, overruled }, ...others];
+    const hidden = this.#reading.blind || isPersonal(topic);
+    const others = hidden ? [] : (this.#opinions.get(topic) ?? []).filter((each) => !this.#isMine(each));
+    const own = this.#own(topic);
+    return own ? [{ ...own, own: true }, ...others] : others;
   }
 
   isOwn(topic) {
-    return this.#own.has(topic) && !this.opinions(topic)[0]?.overruled;
+    return this.#own(topic)?.overruled === false;
   }
 
-  /** Start an untouched sheet from `answers`. They become the reviewer's only with the first edit. */
-  offer(answers) {
-    if (this.decision === BLANK && this.#opinions.size === 0 && answers.size > 0) {
-      this.#history = [{ ...BLANK, offered: answers }];
-    }
+  /** Whether someone has settled it on no answer. */
+  isBlank(topic) {
+    return !this.#reading.blind && this.#standing.blank.includes(topic);
   }
 
-  /** Answer a topic, or with `undefined` take the answer back. */
+  /** Answer a topic, or with `undefined` take the answer back. An answer that was overruled can be given again. */
   say(topic, value) {
-    if (same(this.#own.get(topic), value)) return;
-    this.#history.push({ answers: put(this.#own, topic, value), settles: this.decision.settles });
+    const isNew = value === undefined ? this.#own(topic) : !this.isOwn(topic) || !same(this.#own(topic).value, value);
+    if (isNew) this.#edit("answer", [[topic, value]]);
   }
 
   /** Say that a concept is present or absent. Saying the same again takes it back. */
   toggle({ topic, group, value: chosen }, present) {
     const value = group?.exclusive ? chosen : Number(present);
-    this.say(topic, this.isOwn(topic) && same(this.#own.get(topic), value) ? undefined : value);
+    this.say(topic, this.isOwn(topic) && same(this.#own(topic).value, value) ? undefined : value);
   }
 
   /** Overrule the answers to a topic that are on show, with `value` or with none. */
   settle(topic, value) {
-    const settles = put(this.decision.settles, topic, this.#revision);
-    this.#history.push({ answers: put(this.#own, topic, value), settles });
+    this.#edit("settlement", [[topic, value]]);
   }
 
   reset() {
-    if (this.canReset) this.#history.push({ ...BLANK });
+    if (this.canReset) this.#edit("answer", this.#ownTopics().map((topic) => [topic, undefined]));
   }
 
   undo() {
-    if (this.canUndo) this.#history.pop();
+    if (!this.canUndo) return;
+    const { annotations, before } = this.#history.pop();
+    const undone = annotations.map(({ key, topic }) => ({ key: randomKey(), kind: "undo", topic, value: key }));
+    this.#send(undone, before);
   }
 
-  discardEdits() {
-    this.#history = [this.#stored];
+  /** Tell the store of a row whose picture was decided under another name. */
+  touch() {
+    this.#send([], new Map());
   }
 
-  wasStored(decision, revision) {
-    [this.#stored, this.ownRevision, this.sent, this.stale] = [decision, revision, null, true];
-  }
-
-  /**
-   * Take in what `/decisions` says. If the reviewer has decided elsewhere meanwhile, this page's unsaved edits
-   * go on top of that, and the result is the topics on which they clash with it, and so were left out.
-   */
+  /** Take in what `/decisions` says for `reading`. */
   read(standing, reading) {
-    const isFresh = this.reading?.reviewer !== reading.reviewer;
-    const flagged = (opinion) => ({ ...opinion, own: (opinion.reviewer ?? "") === reading.reviewer });
-    const topics = Object.entries(standing.topics).map(([topic, each]) => [topic, each.map(flagged)]);
-    const own = topics.flatMap(([topic, each]) => each.filter(({ own }) => own).map(({ value }) => [topic, value]));
-    const stored = { answers: new Map(own), settles: new Map(Object.entries(standing.settles)) };
-    [this.#opinions, this.#revision, this.#shown] = [new Map(topics), standing.revision, null];
-    [this.reading, this.stale] = [reading, false];
-    if (!isFresh && standing.own_revision === this.ownRevision) return null;
-
-    const [mine, base] = [this.decision, this.#stored];
-    const isOurs = !isFresh && [this.sent, base].some((each) => each && changes(each, stored).length === 0);
-    [this.#stored, this.ownRevision, this.sent] = [stored, standing.own_revision, null];
-    if (isOurs) return null;
-    this.#history = [this.ownRevision > 0 ? stored : BLANK];
-    if (isFresh) return null;
-    this.merges += 1;
-    const edited = changes(mine, base).filter((topic) => differs(mine, stored, topic));
-    const clashes = edited.filter((topic) => differs(stored, base, topic));
-    for (const topic of edited.filter((topic) => !clashes.includes(topic))) {
-      const take = (part) => put(this.decision[part], topic, mine[part].get(topic));
-      this.#history.push({ answers: take("answers"), settles: take("settles") });
-    }
-    return clashes;
+    [this.#standing, this.readFor, this.stale] = [standing, reading, false];
+    this.#opinions = new Map(Object.entries(standing.topics));
   }
 
-  get #own() {
-    return this.decision.offered ?? this.decision.answers;
+  get #reading() {
+    return this.#session.reading;
+  }
+
+  /** Another tab may have given an unnamed browser its name, which the service then tells. */
+  #isMine({ reviewer }) {
+    return this.#reading.is(reviewer) || (this.readFor?.who === this.#reading.who && reviewer === this.#standing.reviewer);
+  }
+
+  #edit(kind, answers) {
+    const seen = this.readFor?.blind || this.#reading.blind ? 0 : this.#standing.revision;
+    const annotations = answers.map(([topic, value]) => ({ key: randomKey(), kind, topic, value: value ?? null, seen }));
+    const before = new Map(answers.map(([topic]) => [topic, this.#own(topic)]));
+    this.#history.push({ who: this.#reading.who, annotations, before });
+    const opinion = (value) => (value === undefined ? null : { value, overruled: false });
+    this.#send(annotations, new Map(answers.map(([topic, value]) => [topic, opinion(value)])));
+  }
+
+  /** `own` is the reviewer's opinion on each topic until the service says otherwise. */
+  #send(annotations, own) {
+    const review = this.#session.selected;
+    this.outbox.push({ who: this.#reading.who, annotations, own, review, state: review.first.state, region: this.region });
+  }
+
+  #own(topic) {
+    const edit = this.outbox.findLast(({ who, own }) => this.#reading.is(who) && own.has(topic));
+    if (edit) return edit.own.get(topic);
+    return this.#opinions.get(topic)?.find((each) => this.#isMine(each)) ?? null;
+  }
+
+  #ownTopics() {
+    const settled = this.readFor?.who === this.#reading.who ? Object.keys(this.#standing.settles) : [];
+    return [...new Set([...this.#topics().filter((topic) => this.#own(topic)), ...settled])];
   }
 
   #topics() {
-    return [...new Set([...this.#opinions.keys(), ...this.decision.answers.keys()])];
+    return [...new Set([...this.#opinions.keys(), ...this.outbox.flatMap(({ own }) => [...own.keys()])])];
   }
 
   #isContested(topic) {
     const standing = this.opinions(topic).filter(({ overruled }) => !overruled);
+    if (this.isBlank(topic)) return standing.length > 0;
     return standing.some(({ value }) => !same(value, standing[0].value));
   }
-}
-
-function put(map, key, value) {
-  const copy = new Map(map).set(key, value);
-  if (value === undefined) copy.delete(key);
-  return copy;
-}
-
-function differs(a, b, topic) {
-  return !same(a.answers.get(topic), b.answers.get(topic)) || a.settles.get(topic) !== b.settles.get(topic);
-}
-
-function changes(a, b) {
-  const topics = [a, b].flatMap(({ answers, settles }) => [...answers.keys(), ...settles.keys()]);
-  return [...new Set(topics)].filter((topic) => differs(a, b, topic));
 }

@@ -1,6 +1,5 @@
 // The images that a person has added, all in one list.
 
-import { ApiError } from "./api.js";
 import { Review } from "./review.js";
 
 const UPLOADS_AT_ONCE = 4;
@@ -38,9 +37,10 @@ export class Uploads {
     return this.reviews.sort((a, b) => rank(a) - rank(b));
   }
 
-  /** Those that a table has a row for. */
+  /** What a table has a row for: each sheet that says anything, under the path of each of its images. */
   get decided() {
-    return this.listed.filter((review) => review.sheet?.consensus.size > 0);
+    const sheetsOf = ({ path, sha256 }) => this.#session.sheetsOf(sha256).map((sheet) => ({ path, sheet }));
+    return this.listed.flatMap(sheetsOf).filter(({ sheet }) => sheet.consensus.size > 0);
   }
 
   get counts() {
@@ -101,11 +101,7 @@ export class Uploads {
       ...(model.description.places && { locate: model.questions.map(({ name }) => name) }),
       ...(model.takesRegion && { roi: review.region }),
     };
-    const first = await this.#api.upload("predict", this.#files.get(review), fields).catch(async (error) => {
-      // The model may have been replaced by one that wants a region.
-      if (error.code === "invalid_image") await this.#session.loadModel();
-      throw this.#session.model === model ? error : new ApiError("model_mismatch", error.message);
-    });
+    const first = await this.#api.upload("predict", this.#files.get(review), fields);
     return { first, sha256: review.sha256 };
   }
 
@@ -114,14 +110,12 @@ export class Uploads {
     review.url = (await this.#api.upload("preview", this.#files.get(review), { full: true })).url;
   }
 
-  async save(review, remark) {
-    const { sha256 } = review.sheet;
-    const fields = { ...remark, state: review.first.state, path: review.path, image_sha256: sha256 };
-    const kept = await (this.#stored.has(sha256)
-      ? this.#api.post("feedback", fields)
-      : this.#api.upload("feedback", this.#files.get(review), fields));
-    this.#stored.add(sha256);
-    return kept;
+  async save(review, fields) {
+    const standing = await (this.#stored.has(review.sha256)
+      ? this.#api.post("annotations", fields)
+      : this.#api.upload("annotations", this.#files.get(review), fields));
+    this.#stored.add(review.sha256);
+    return standing;
   }
 
   async dismiss(review, dismissed) {

@@ -22,11 +22,10 @@ def agreements(cases: Iterable[Case]) -> list[Agreement]:
     """For each topic that was read twice, the most contested first. A settlement changes none of it."""
     votes: dict[str, list[Counter[str]]] = {}
     for case in cases:
-        for topic, readings in case.readings.items():
-            if len(readings) > 1:
-                votes.setdefault(topic, []).append(
-                    Counter(json.dumps(value, sort_keys=True) for value in readings.values())
-                )
+        for name, topic in case.shared_topics():
+            if len(topic.readings) > 1:
+                values = (json.dumps(one.value, sort_keys=True) for one in topic.readings.values())
+                votes.setdefault(name, []).append(Counter(values))
     return sorted(
         (_agreement(topic, counts) for topic, counts in votes.items()), key=lambda each: each.observed
     )

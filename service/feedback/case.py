@@ -1,174 +1,204 @@
-"""What several reviewers' decisions on one image come to.
+"""What the annotations of one subject come to: of an image, or of one region of it.
 
-A decision answers some *topics*: the class, an exclusive group, or any other concept. Each reviewer's latest
+An annotation is about a *topic*: the class, an exclusive group, or any other concept. Each reviewer's latest
 answers stand side by side. Where they are the same, or only one is given, that is the *consensus*. Where they
-differ there is a *conflict*, and no consensus on that topic, until a decision *settles* it. That overrules
-the answers that its reviewer had seen, and no later one.
+differ there is a *conflict*, and no consensus on that topic, until someone *settles* it. That overrules the
+answers that they had seen, and no later one. An *undo* makes it as if an annotation had never been made.
 """
 
-from collections.abc import Iterable, Mapping
-from typing import Any, Literal, NamedTuple
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
+from typing import NamedTuple
 
 from pydantic import Field
 
 from gcbm_serve.decision.track_records import SETTLED
-from gcbm_serve.records.concepts import ConceptSchema
+from gcbm_serve.records.boxes import Box
 from gcbm_serve.records.record import Record
-from service.feedback.correction import Decision, Said
-
-CLASS = "(class)"
-POINT = "(point) "
-"""Before a question's name. No two people click one pixel, so points never conflict: the latest holds."""
-
-Value = str | float | Literal[False] | dict[str, float]
-"""A class, or False for none of them; a concept's probability; a group's value, or some of its shares."""
+from service.feedback.annotation import CLASS, POINT, TRUST, Annotation, Entry, Value, as_said, is_personal
+from service.feedback.correction import Said
 
 
 class Opinion(Record):
     reviewer: str | None
     value: Value
     overruled: bool
+    settles: bool = False
 
 
 class Standing(Record):
-    """An image's decisions, as one reviewer may see them."""
+    """A subject's annotations, as one reviewer may see them."""
 
-    revision: int = Field(description="Of the latest decision. A settlement names it.")
+    reviewer: str | None = Field(description="The one who asked, by the name that they have since taken.")
+    revision: int = Field(description="Of the latest save. A settlement names it.")
     own_revision: int = Field(description="Of this reviewer's latest, or 0. Their next is `based_on` it.")
-    settles: dict[str, int] = Field(description="What that decision settles.")
+    settles: dict[str, int] = Field(description="What they have settled, and the revision that they saw.")
     topics: dict[str, list[Opinion]] = Field(
-        description=f"Under `{CLASS}`, an exclusive group, a concept, or `{POINT}` and a name."
+        description=f"Under `{CLASS}`, an exclusive group, a concept, `{TRUST}`, or `{POINT}` and a name."
     )
+    blank: list[str] = Field(description="The topics that were settled on no answer.")
 
 
-class _Stance(NamedTuple):
-    value: Value | None
-    overrules: int
-    """Others' answers up to this revision."""
-    since: int
+class Save(NamedTuple):
+    """The circumstances of some annotations."""
+
+    revision: int
+    reviewer: str | None
+    path: str | None = None
+    location: str | None = None
+    region: Box | None = None
+    group: str | None = None
 
 
-def exclusive_groups(schemas: Iterable[ConceptSchema]) -> dict[str, str]:
-    """The topic of each concept that is not its own."""
-    groups = (group for schema in schemas for group in schema.groups if group.exclusive)
-    return {concept: group.name for group in groups for concept in group.concepts}
+class Topic:
+    """It is told one topic's annotations, the oldest first."""
+
+    def __init__(self) -> None:
+        self.readings: dict[str | None, Annotation] = {}
+        """What each reviewer answered, apart from settling."""
+        self.settlements: dict[str | None, Annotation] = {}
+
+    def add(self, one: Annotation) -> None:
+        if one.kind == "settlement":
+            self.settlements[one.reviewer] = one
+            return
+        self.readings.pop(one.reviewer, None)
+        if one.value is not None:
+            self.readings[one.reviewer] = one
+        if (own := self.settlements.get(one.reviewer)) and (one.value is None or one.value != own.value):
+            del self.settlements[one.reviewer]  # They no longer hold what they settled on.
+
+    def stances(self) -> list[Annotation]:
+        """One for each reviewer: their settlement if it is on an answer, and otherwise their reading."""
+        settled = {who: one for who, one in self.settlements.items() if one.value is not None}
+        later = {who: one for who, one in self.readings.items() if not self._is_covered(one)}
+        return [*(self.readings | settled | later).values()]
+
+    def is_overruled(self, one: Annotation) -> bool:
+        return any(by.value != one.value and self._covers(by, one) for by in self.settlements.values())
+
+    def standing(self) -> list[Value | None]:
+        """The different values that nobody has overruled. None is a settlement on no answer."""
+        values: list[Value | None] = []
+        for one in (*self.readings.values(), *self.settlements.values()):
+            if not self.is_overruled(one) and one.value not in values:
+                values.append(one.value)
+        return values
+
+    def _is_covered(self, one: Annotation) -> bool:
+        return any(self._covers(by, one) for by in self.settlements.values())
+
+    @staticmethod
+    def _covers(settlement: Annotation, one: Annotation) -> bool:
+        is_own = one.reviewer == settlement.reviewer and one.revision <= settlement.revision
+        return one is not settlement and (is_own or one.revision <= settlement.seen)
 
 
 class Case:
-    """It is told one image's decisions, the oldest first."""
+    def __init__(
+        self, image_sha256: str, subject: int, saves: Sequence[Save], annotations: Sequence[Annotation]
+    ) -> None:
+        """Both are the oldest first, with each reviewer under their present name."""
+        self.image_sha256, self.subject, self.saves, self.annotations = (
+            image_sha256,
+            subject,
+            saves,
+            annotations,
+        )
+        self.revision = saves[-1].revision if saves else 0
 
-    def __init__(self, image_sha256: str, group_of: Mapping[str, str]) -> None:
-        self.image_sha256, self._group_of = image_sha256, group_of
-        self.revision = 0
-        self.latest: dict[str | None, Decision] = {}
-        """By reviewer. Those who gave no name count as one."""
-        self.origins: dict[tuple[str | None, str | None], None] = {}
-        """Each `path` and `location` under which the image was decided, the most recent last."""
-        self.readings: dict[str, dict[str | None, Value]] = {}
-        """By topic, what each reviewer said apart from settling it."""
-        self._stances: dict[str, dict[str | None, _Stance]] = {}
+    def after(self, save: Save, entries: Iterable[Entry]) -> "Case":
+        added = (Annotation(**dict(one), reviewer=save.reviewer, revision=save.revision) for one in entries)
+        return Case(self.image_sha256, self.subject, [*self.saves, save], [*self.annotations, *added])
 
-    def add(self, decision: Decision) -> None:
-        if decision.replaces_all:
-            self._stances.clear()
-        who, answers, settles = decision.reviewer, self._answers(decision), decision.settles
-        self.revision, self.latest[who] = decision.revision, decision
-        self.origins.pop((decision.path, decision.location), None)
-        self.origins[decision.path, decision.location] = None
-        for topic in {**self.readings, **answers, **settles}:
-            stances, readings = self._stances.setdefault(topic, {}), self.readings.setdefault(topic, {})
-            stance = _Stance(answers.get(topic), settles.get(topic, 0), decision.revision)
-            # An edit of another topic is no new answer to this one, and doesn't reopen it.
-            if who not in stances or stances[who][:2] != stance[:2]:
-                stances[who] = stance
-            if topic not in settles:
-                readings.pop(who, None)
-                if topic in answers:
-                    readings[who] = answers[topic]
+    @cached_property
+    def topics(self) -> dict[str, Topic]:
+        undone = {(one.reviewer, one.value) for one in self.annotations if one.kind == "undo"}
+        topics: dict[str, Topic] = {}
+        for one in self.annotations:
+            if one.kind != "undo" and (one.reviewer, one.key) not in undone:
+                topics.setdefault(one.topic, Topic()).add(one)
+        return topics
 
-    def opinions(self) -> dict[str, list[Opinion]]:
-        found = {
-            topic: [
-                Opinion(reviewer=who, value=own.value, overruled=_is_overruled(own, stances.values()))
-                for who, own in stances.items()
-                if own.value is not None
-            ]
-            for topic, stances in self._stances.items()
-        }
-        return {topic: opinions for topic, opinions in found.items() if opinions}
+    @property
+    def reviewers(self) -> list[str | None]:
+        return [*dict.fromkeys(save.reviewer for save in self.saves)]
+
+    @property
+    def region(self) -> Box | None:
+        return next((save.region for save in reversed(self.saves) if save.region), None)
+
+    @property
+    def group(self) -> str | None:
+        return next((save.group for save in reversed(self.saves) if save.group), None)
+
+    def shared_topics(self) -> Iterator[tuple[str, Topic]]:
+        return ((name, topic) for name, topic in self.topics.items() if not is_personal(name))
 
     def outcome(self) -> tuple[Said, list[str]]:
         """The consensus, and the topics in conflict."""
-        agreed: dict[str, Any] = {}
-        conflicts = []
-        for topic, opinions in self.opinions().items():
-            values = [each.value for each in opinions if not each.overruled]
-            if any(value != values[0] for value in values):
-                conflicts.append(topic)
-            elif values:
-                agreed[topic] = values[0]
-        label = agreed.pop(CLASS, None)
-        overrides = _as_overrides(agreed)
-        in_turn = sorted(self.latest.values(), key=lambda decision: decision.revision)
-        points = {name: point for decision in in_turn for name, point in decision.points.items()}
-        said = Said(label=label or None, none_of_these=label is False, overrides=overrides, points=points)
-        return said, conflicts
+        standing = {name: topic.standing() for name, topic in self.shared_topics()}
+        agreed = {name: values[0] for name, values in standing.items() if len(values) == 1}
+        points = {
+            name: [*topic.readings.values()][-1].value
+            for name, topic in self.topics.items()
+            if name.startswith(POINT) and topic.readings
+        }
+        answers = {name: value for name, value in (agreed | points).items() if value is not None}
+        return as_said(answers), [name for name, values in standing.items() if len(values) > 1]
+
+    def has_class(self) -> bool:
+        """Whether that is decided, if only on none being known."""
+        return CLASS in self.topics and len(self.topics[CLASS].standing()) == 1
+
+    def readings_of(self, reviewer: str | None) -> dict[str, Value | None]:
+        """By topic, overruled or not."""
+        own = ((name, topic.readings.get(reviewer)) for name, topic in self.topics.items())
+        return {name: one.value for name, one in own if one}
+
+    def stances_of(self, reviewer: str | None) -> dict[str, Value | None]:
+        """The same, but with what they have settled on."""
+        own = ((name, one) for name, topic in self.topics.items() for one in topic.stances())
+        return {name: one.value for name, one in own if one.reviewer == reviewer}
 
     def each_reading(self) -> list[Said]:
         """What shows how people err: each one's own checks, overruled or not, and then what was settled.
 
         All have the class that the reviewers have come to.
         """
-        consensus, opinions = self.outcome()[0], self.opinions()
-        by_reviewer: dict[str | None, dict[str, Value]] = {}
-        for topic in (topic for topic in self.readings if topic != CLASS):
-            for who, value in self.readings[topic].items():
-                by_reviewer.setdefault(who, {})[topic] = value
-            standing = [each.value for each in opinions.get(topic, ()) if not each.overruled]
-            if 0 < len(standing) < len(opinions.get(topic, ())) and standing.count(standing[0]) == len(
-                standing
-            ):
-                by_reviewer.setdefault(SETTLED, {})[topic] = standing[0]
-        return [
-            Said(reviewer=who, label=consensus.label, overrides=_as_overrides(answers))
-            for who, answers in by_reviewer.items()
-        ]
+        by_reviewer: dict[str | None, dict[str, Value | None]] = {}
+        for name, topic in self.shared_topics():
+            for who, one in topic.readings.items() if name != CLASS else ():
+                by_reviewer.setdefault(who, {})[name] = one.value
+            was_disputed = any(map(topic.is_overruled, topic.readings.values()))
+            if name != CLASS and was_disputed and len(values := topic.standing()) == 1 and values != [None]:
+                by_reviewer.setdefault(SETTLED, {})[name] = values[0]
+        label = {"label": self.outcome()[0].label}
+        return [as_said(answers, who).model_copy(update=label) for who, answers in by_reviewer.items()]
 
     def seen_by(self, reviewer: str | None, blind: bool = False) -> Standing:
         """For a `blind` reading it holds the reviewer's own answers alone."""
-        own, topics = self.latest.get(reviewer), self.opinions()
-        if blind:
-            topics = {
-                topic: [each.model_copy(update={"overruled": False})]
-                for topic, opinions in topics.items()
-                for each in opinions
-                if each.reviewer == reviewer
-            }
-        for name, (x, y) in own.points.items() if own else ():
-            topics[POINT + name] = [Opinion(reviewer=reviewer, value={"x": x, "y": y}, overruled=False)]
+        topics, settles = {}, dict[str, int]()
+        for name, topic in self.topics.items():
+            if blind or is_personal(name):
+                own = [topic.readings[reviewer]] if reviewer in topic.readings else []
+                topics[name] = [Opinion(reviewer=reviewer, value=one.value, overruled=False) for one in own]
+                continue
+            topics[name] = [
+                Opinion(
+                    reviewer=one.reviewer,
+                    value=one.value,
+                    overruled=topic.is_overruled(one),
+                    settles=one.kind == "settlement",
+                )
+                for one in topic.stances()
+            ]
+            settles |= {name: topic.settlements[reviewer].seen} if reviewer in topic.settlements else {}
         return Standing(
+            reviewer=reviewer,
             revision=self.revision,
-            own_revision=own.revision if own else 0,
-            settles=own.settles if own else {},
-            topics=topics,
+            own_revision=max((save.revision for save in self.saves if save.reviewer == reviewer), default=0),
+            settles=settles,
+            topics={name: opinions for name, opinions in topics.items() if opinions},
+            blank=[] if blind else [name for name, topic in self.shared_topics() if None in topic.standing()],
         )
-
-    def _answers(self, decision: Decision) -> dict[str, Any]:
-        answers: dict[str, Any] = {CLASS: decision.label or False} if decision.gives_class else {}
-        for name, value in decision.overrides.items():
-            if group := self._group_of.get(name):  # Its values must sum to 1, so they stand or fall together.
-                answers.setdefault(group, {})[name] = value
-            else:
-                answers[name] = value
-        return answers
-
-
-def _as_overrides(by_topic: Mapping[str, Any]) -> dict[str, Any]:
-    overrides: dict[str, Any] = {}
-    for topic, value in by_topic.items():
-        overrides |= value if isinstance(value, dict) else {topic: value}
-    return overrides
-
-
-def _is_overruled(own: _Stance, stances: Iterable[_Stance]) -> bool:
-    return any(other.overrules >= own.since and other.value != own.value for other in stances)

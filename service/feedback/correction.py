@@ -1,5 +1,7 @@
-"""What a reviewer says of one image, and the record that is kept of it."""
+"""A reviewer's whole say on one image, and the record that is kept of each save."""
 
+from collections.abc import Sequence
+from contextlib import suppress
 from datetime import datetime, timezone
 
 import numpy as np
@@ -9,6 +11,7 @@ from typing_extensions import Self
 
 from gcbm_serve.errors import OverrideError, did_you_mean, quoted
 from gcbm_serve.inference.explainer import Explainer
+from gcbm_serve.records.boxes import Box
 from gcbm_serve.records.concepts import SEPARATOR, ConceptSchema
 from gcbm_serve.records.overrides import Overrides, as_written, parse_overrides
 from gcbm_serve.records.places import Point
@@ -40,14 +43,23 @@ class Said(Record):
         return not (self.gives_class or self.overrides or self.points)
 
 
-class Decision(Said):
-    """A reviewer's whole say on an image. It replaces their own earlier one."""
+class Origin(Record):
+    """Which image something was said of."""
 
     image_sha256: str = Field(pattern="^[0-9a-f]{64}$")
     path: str | None = None
     location: str | None = Field(
         None, description="Set by `gcbm review` alone: the image's URL, or its path from the store's folder."
     )
+    region: Box | None = Field(
+        None, description="The part that the model looked at, in fractions of the sides."
+    )
+    group: str | None = Field(None, description="The patient, or whatever else keeps images together.")
+
+
+class Decision(Origin, Said):
+    """A reviewer's whole say on an image. It replaces their own earlier one."""
+
     settles: dict[str, int] = Field(
         {}, description="Each topic on which it overrules others, to the last revision that its reviewer saw."
     )
@@ -72,28 +84,46 @@ class ModelAnswer(Record):
 
 
 class Correction(Decision):
-    """A decision as it is stored."""
+    """A save as it is stored. The model's answers are null if it was replaced before the save came."""
 
     model_id: str
     time: str = Field(description="When it was received: ISO 8601, in UTC.")
-    before: ModelAnswer = Field(description="The model's answer without the overrides.")
-    after: ModelAnswer = Field(description="The model's answer under the overrides.")
+    before: ModelAnswer | None = Field(description="The model's answer without the overrides.")
+    after: ModelAnswer | None = Field(description="The model's answer under the overrides.")
 
 
-def correction_of(decision: Decision, state: str, explainer: Explainer) -> Correction:
-    """`decision` with the model's answers for `state`, which are worked out here and taken from no client."""
-    if decision.label is not None and decision.label not in explainer.manifest.classes:
-        nearest = did_you_mean(decision.label, explainer.manifest.classes)
-        raise Refusal(f"The model has no class {quoted(decision.label)}.{nearest}", "invalid_label")
-    if decision.label is not None and decision.none_of_these:
+def check_class(said: Said, classes: Sequence[str]) -> None:
+    if said.label is not None and said.label not in classes:
+        nearest = did_you_mean(said.label, classes)
+        raise Refusal(f"The model has no class {quoted(said.label)}.{nearest}", "invalid_label")
+    if said.label is not None and said.none_of_these:
         raise Refusal("Give a label or none_of_these, not both.", "invalid_label")
-    return Correction(
-        **decision.model_dump(),
-        model_id=explainer.manifest.model_id,
-        time=now(),
-        before=ModelAnswer.of(explainer.intervene(state, None)),
-        after=ModelAnswer.of(explainer.intervene(state, decision.overrides, reviewer=decision.reviewer)),
-    )
+
+
+def correction_of(
+    decision: Decision, state: str | None, explainer: Explainer, trust: float | None = None
+) -> Correction:
+    """`decision` with the model's answers for `state`, which are worked out here and taken from no client."""
+    before = after = None
+    if state is not None:
+        overrides = understood(decision, explainer.manifest)
+        before = ModelAnswer.of(explainer.intervene(state, None))
+        after = ModelAnswer.of(explainer.intervene(state, overrides, trust=trust, reviewer=decision.reviewer))
+    model_id = explainer.manifest.model_id
+    return Correction(**decision.model_dump(), model_id=model_id, time=now(), before=before, after=after)
+
+
+def understood(said: Said, schema: ConceptSchema) -> dict[str, float | str]:
+    """Its overrides, without those that only another model could take."""
+    overrides: dict[str, float | str] = {}
+    with suppress(OverrideError):
+        parse_overrides(said.overrides, schema)
+        return said.overrides
+    for name, value in said.overrides.items():
+        with suppress(OverrideError):
+            parse_overrides({**overrides, name: value}, schema)
+            overrides[name] = value
+    return overrides
 
 
 def now() -> str:

@@ -8,11 +8,13 @@ from typing import NamedTuple
 from gcbm_serve.errors import DataError, first_line
 from gcbm_serve.images.formats import image_files
 from gcbm_serve.system.storage import atomic_file, file_sha256, sha256_if_any
-from gcbm_serve.system.terminal import progress
+from gcbm_serve.system.terminal import notice, progress
 from gcbm_serve.tables.writing import path_from, write_table
+from service.feedback.annotation import as_said
 from service.feedback.case import Case
+from service.feedback.correction import Said
 from service.feedback.store import FeedbackStore
-from service.feedback.table import CorrectionsTable
+from service.feedback.table import CorrectionsTable, Row
 
 
 class Extracted(NamedTuple):
@@ -29,50 +31,63 @@ class Extracted(NamedTuple):
 def extract_table(
     store: FeedbackStore, out: Path, images: Path | None, each_reviewer: bool = False
 ) -> Extracted:
-    """Write each image's consensus, or each reviewer's decision on it.
+    """Write each image's consensus, or each reviewer's own reading of it.
 
     An image is taken from the store, from where it was reviewed, from `images`, or by its name.
     """
     cases = store.cases()
-    rows, conflicts, names, reviewed = {}, {}, {}, dict[Path, set[str]]()
+    rows, names, reviewed = {}, {}, dict[Path, set[str]]()
     for case in cases:
-        sha256 = case.image_sha256
-        consensus, conflicts[sha256] = case.outcome()
-        rows[sha256] = [
-            each for each in (case.latest.values() if each_reviewer else [consensus]) if not each.is_empty
-        ]
-        for path, location in case.origins:
-            if location is not None:
-                reviewed.setdefault(store.file.parent / location, set()).add(sha256)
-            elif path is not None:
-                names[sha256] = path
-    wanted = [sha256 for sha256 in rows if rows[sha256]]
+        each = [as_said(case.readings_of(who), who) for who in case.reviewers] if each_reviewer else []
+        if said := [one for one in each or [case.outcome()[0]] if not one.is_empty]:
+            rows[case] = said
+        for save in case.saves:
+            if save.location is not None:
+                reviewed.setdefault(store.file.parent / save.location, set()).add(case.image_sha256)
+            elif save.path is not None:
+                names[case.image_sha256] = save.path
+    wanted = dict.fromkeys(case.image_sha256 for case in rows)
 
     files = {now: file for file, then in reviewed.items() if (now := sha256_if_any(file)) and now in then}
     files |= _unpack(store, wanted, out.with_name(f"{out.stem}-images"))
     if images is not None:
-        files |= _search(images, set(wanted) - files.keys())
+        files |= _search(images, wanted.keys() - files.keys())
     paths = _unambiguous(names) if images is None else {}
     paths |= {sha256: path_from(out, file) for sha256, file in files.items()}
-    listed = [sha256 for sha256 in wanted if sha256 in paths]
-    table = CorrectionsTable(store.schemas(), each_reviewer)
-    for sha256 in listed:
-        for decision in rows[sha256]:
-            table.put(paths[sha256], decision)
+    table, listed = CorrectionsTable(store.schemas(), each_reviewer), wanted.keys() & paths.keys()
+    for case, said in rows.items():
+        for one in said if case.image_sha256 in listed else ():
+            table.add(_row(paths[case.image_sha256], one, case))
     write_table(out, table.lines())
-    unsettled = {paths.get(sha256, sha256): topics for sha256, topics in conflicts.items() if topics}
-    return Extracted(table, cases, unsettled, len(set(listed) - files.keys()), len(wanted) - len(listed))
-
-
-def write_answers(store: Path, out: Path) -> None:
-    """For `gcbm calibrate --answers`. A `path` is only the image's hash."""
-    opened = FeedbackStore(store)
-    cases = opened.cases()
-    table = CorrectionsTable(opened.schemas(), each_reviewer=True)
+    conflicts: dict[str, list[str]] = {}
     for case in cases:
+        for topic in case.outcome()[1]:
+            conflicts.setdefault(paths.get(case.image_sha256, case.image_sha256), []).append(topic)
+    return Extracted(table, cases, conflicts, len(listed - files.keys()), len(wanted) - len(listed))
+
+
+def write_answers(store: Path, readings: Path | None = None) -> Path:
+    """A table for a command that was given the `store` itself: its consensus, which goes beside it.
+
+    Or else each one's checks, as the file `readings`, in which a `path` only tells the subjects apart.
+    """
+    if not store.is_file():
+        raise DataError(f"There is no feedback store at {store}.")
+    opened = FeedbackStore(store)
+    if readings is None:
+        if lost := extract_table(opened, out := store.with_name(f"{store.name}.csv"), None).lost:
+            notice(f"{store}: images left out, as they can't be found: {lost:,}. See gcbm feedback.")
+        return out
+    table = CorrectionsTable(opened.schemas(), each_reviewer=True)
+    for case in opened.cases():
         for said in case.each_reading():
-            table.put(case.image_sha256, said)
-    write_table(out, table.lines())
+            table.add(Row(f"{case.image_sha256}-{case.subject}", said))
+    write_table(readings, table.lines())
+    return readings
+
+
+def _row(path: str, said: Said, case: Case) -> Row:
+    return Row(path, said, case.image_sha256, str(case.region or ""), case.group or "")
 
 
 def _unpack(store: FeedbackStore, wanted: Collection[str], folder: Path) -> dict[str, Path]:

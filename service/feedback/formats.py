@@ -1,17 +1,37 @@
 """The store's tables, and the one door through which a store of an earlier release comes in."""
 
-import json
 import sqlite3
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Callable, Iterable
 from itertools import chain
 from pathlib import Path
-from typing import Any
 
 from gcbm_serve.errors import ArtifactError
+from service.feedback import queries
+from service.feedback.case import Case, Save
+from service.feedback.decisions import entries_of
 
 _APPLICATION_ID = int.from_bytes(b"gcbm", "big")
-_JSON_COLUMNS = ("overrides", "points", "settles", "before", "after")
-_STEPS = (
+
+Step = str | Callable[[sqlite3.Connection], None]
+
+
+def _annotate(database: sqlite3.Connection) -> None:
+    """Up to format 3, each save was a reviewer's whole say."""
+    models = dict(database.execute("SELECT id, model_id FROM corrections").fetchall())
+    schemas, by_image = queries.schemas(database), defaultdict(list)
+    for decision in queries.decisions(database):
+        by_image[decision.image_sha256].append(decision)
+    for sha256, decisions in sorted(by_image.items(), key=lambda item: item[1][-1].revision):
+        case = Case(sha256, 0, [], [])
+        for one in decisions:
+            entries = list(entries_of(one, case, schemas[models[one.revision]]))
+            queries.insert_entries(database, one.revision, entries)
+            case = case.after(Save(one.revision, one.reviewer, one.path, one.location), entries)
+        queries.keep_outcome(database, case)
+
+
+_STEPS: tuple[list[Step], ...] = (
     [
         f"PRAGMA application_id = {_APPLICATION_ID}",
         "CREATE TABLE models (model_id TEXT PRIMARY KEY, concept_schema TEXT NOT NULL)",
@@ -39,6 +59,31 @@ _STEPS = (
         "location TEXT NOT NULL, reviewer TEXT, dismissed INTEGER NOT NULL)",
     ],
     ["ALTER TABLE corrections ADD COLUMN points TEXT NOT NULL DEFAULT '{}'"],
+    [
+        "ALTER TABLE corrections ADD COLUMN region TEXT NOT NULL DEFAULT 'null'",
+        "ALTER TABLE corrections ADD COLUMN subject INTEGER NOT NULL DEFAULT 0",
+        'ALTER TABLE corrections ADD COLUMN "group" TEXT',
+        "ALTER TABLE dismissals ADD COLUMN job TEXT",
+        """CREATE TABLE annotations (
+            id INTEGER PRIMARY KEY,
+            correction INTEGER NOT NULL REFERENCES corrections,
+            key TEXT NOT NULL UNIQUE,
+            kind TEXT NOT NULL,
+            topic TEXT NOT NULL,
+            value TEXT NOT NULL,
+            seen INTEGER NOT NULL
+        )""",
+        "CREATE INDEX annotations_by_correction ON annotations (correction)",
+        "CREATE TABLE names (unnamed TEXT PRIMARY KEY, name TEXT NOT NULL, time TEXT NOT NULL)",
+        """CREATE TABLE outcomes (
+            change INTEGER, image_sha256 TEXT, subject INTEGER, path TEXT, location TEXT, region TEXT,
+            "group" TEXT, status INTEGER, consensus TEXT, classified TEXT,
+            UNIQUE (image_sha256, subject, path, location)
+        )""",
+        "CREATE INDEX outcomes_by_change ON outcomes (change)",
+        "CREATE TABLE hashes (location TEXT PRIMARY KEY, stamp TEXT NOT NULL, sha256 TEXT NOT NULL)",
+        _annotate,
+    ],
 )
 """What makes each format from the one before. A new format is one more step, which leaves `images` alone."""
 
@@ -78,17 +123,9 @@ def format_version(database: sqlite3.Connection, file: Path) -> int:
     return int(version)
 
 
-def as_row(fields: dict[str, Any]) -> dict[str, Any]:
-    return fields | {name: json.dumps(fields[name], ensure_ascii=False) for name in _JSON_COLUMNS}
-
-
-def as_fields(row: sqlite3.Row) -> dict[str, Any]:
-    """A row that was written in format 1 has no `settles`: there, a decision replaced everybody's."""
-    fields: dict[str, Any] = dict(row) | {"settles": row["settles"] or "{}"}
-    decoded = {name: json.loads(fields[name]) for name in _JSON_COLUMNS if name in fields}
-    return fields | decoded | {"revision": row["id"], "replaces_all": row["settles"] is None}
-
-
-def _run(database: sqlite3.Connection, statements: Iterable[str]) -> None:
-    for statement in statements:
-        database.execute(statement)
+def _run(database: sqlite3.Connection, steps: Iterable[Step]) -> None:
+    for step in steps:
+        if isinstance(step, str):
+            database.execute(step)
+        else:
+            step(database)

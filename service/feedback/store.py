@@ -6,26 +6,32 @@ store is one file that can be copied.
 
 import os
 import sqlite3
-from collections.abc import Iterable, Iterator, Sequence, Sized
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
 from typing_extensions import Self
 
-from gcbm_serve.errors import ArtifactError, OutputError, first_line, quoted
+from gcbm_serve.errors import ArtifactError, ImageError, OutputError, first_line, quoted
 from gcbm_serve.images.decoding import format_of
 from gcbm_serve.images.formats import IMAGE_SUFFIXES
+from gcbm_serve.records.boxes import Box
 from gcbm_serve.records.concepts import ConceptSchema
-from service.feedback.case import Case, exclusive_groups
-from service.feedback.correction import Correction, Decision, now
-from service.feedback.formats import FORMAT_VERSION, as_fields, as_row, copy_upgraded, format_version, upgrade
+from service.feedback import queries
+from service.feedback.annotation import TRUST, Entry, as_said
+from service.feedback.case import Case, Save, Standing
+from service.feedback.correction import Correction, Decision, Origin, now
+from service.feedback.decisions import entries_of
+from service.feedback.formats import FORMAT_VERSION, copy_upgraded, format_version, upgrade
+from service.feedback.queries import Outcome, blanks
 from service.intake.refusals import Refusal
 
 _BUSY_SECONDS = 30
 _TEMPORARY = ""  # SQLite's name for a database that goes with its connection.
-_DECISION_COLUMNS = ", ".join(["id", *Decision.model_fields.keys() - {"revision", "replaces_all"}])
-"""Without the model's answers, which are long."""
+
+Answering = Callable[[Decision, float | None], Correction]
+"""It adds the model's answers to a reviewer's whole say, at the trust that they have asked for."""
 
 
 class NotSaved(OutputError):
@@ -41,6 +47,8 @@ class Dismissal(NamedTuple):
     location: str
     reviewer: str | None
     dismissed: bool
+    job: str | None = None
+    """The digest of its input, which outlasts a move."""
 
 
 class StoredImage(NamedTuple):
@@ -74,9 +82,42 @@ class FeedbackStore:
                     is_new = database.execute("SELECT 1 FROM sqlite_master").fetchone() is None
                     upgrade(database, 0 if is_new else format_version(database, file))
                 _use_write_ahead_log(database)
-        except sqlite3.Error as error:
+        except (sqlite3.Error, ValueError) as error:
             raise OutputError(f"Can't keep corrections in {file}: {first_line(error)}.") from error
         return store
+
+    def annotate(
+        self,
+        origin: Origin,
+        reviewer: str | None,
+        entries: Sequence[Entry],
+        schema: ConceptSchema,
+        answering: Answering,
+        image: StoredImage | None = None,
+    ) -> None:
+        """Return once they are on the disk. Without any that is new, only a new path of the image is kept."""
+        with self._writing() as database:
+            _keep_image(database, origin.image_sha256, image)
+            case, name = (
+                queries.case_at(database, origin.image_sha256, origin.region),
+                queries.present_name(database, reviewer),
+            )
+            is_stored = "SELECT 1 FROM annotations WHERE key = ?"
+            new = [
+                one
+                for key, one in {one.key: one for one in entries}.items()
+                if not database.execute(is_stored, [key]).fetchone()
+            ]
+            if not new and (origin.path, origin.location) in [
+                (save.path, save.location) for save in case.saves
+            ]:
+                return
+            own = case.after(Save(_revision(database) + 1, name), new).stances_of(name)
+            decision = Decision(**dict(origin), **dict(as_said(own, name)))
+            trust = own.get(TRUST)
+            _append(
+                database, answering(decision, trust if isinstance(trust, float) else None), case, new, schema
+            )
 
     def add(
         self,
@@ -86,38 +127,53 @@ class FeedbackStore:
         request_id: str | None = None,
         based_on: int | None = None,
     ) -> Correction:
-        """Return `correction` once it is on the disk, or the stored one that it merely repeats.
+        """Annotate what is new in a whole say. Return it, or the stored one that it merely repeats.
 
-        With `based_on`, it is refused unless that is the revision of the decision that it replaces.
+        With `based_on`, it is refused unless that is the revision of the reviewer's latest save.
         """
-        row = as_row(correction.model_dump(exclude={"revision"}) | {"request_id": request_id})
-        sha256 = correction.image_sha256
-        concepts = schema.model_dump_json(include=set(ConceptSchema.model_fields))
         with self._writing() as database:
-            if image is not None:
-                database.execute("INSERT OR IGNORE INTO images VALUES (?, ?, ?)", (sha256, *image))
-            if earlier := _latest(database, "request_id = ?", request_id):
+            _keep_image(database, correction.image_sha256, image)
+            if earlier := _stored(database, "request_id = ?", request_id):
                 if _says_the_same(earlier, correction):
                     return earlier
                 cause = f"Another correction has the request_id {quoted(request_id)}. Use a new one."
                 raise Refusal(cause, "request_id_reused")
-            own = _latest(database, "image_sha256 = ? AND reviewer IS ?", sha256, correction.reviewer)
-            # After one that replaced all, another reviewer's may have replaced it.
-            if own and request_id is None and not own.replaces_all and _says_the_same(own, correction):
+            case = queries.case_at(database, correction.image_sha256, correction.region)
+            name = queries.present_name(database, correction.reviewer)
+            own = _stored(database, "id = ?", case.seen_by(name).own_revision)
+            if own and request_id is None and _says_the_same(own, correction):
                 return own
             if based_on not in (None, own.revision if own else 0):
                 cause = "This reviewer has decided on the image elsewhere since. Read /decisions again."
                 raise Refusal(cause, "stale_decision")
-            database.execute("INSERT OR IGNORE INTO models VALUES (?, ?)", (row["model_id"], concepts))
-            insert = f"INSERT INTO corrections ({', '.join(row)}) VALUES ({_blanks(row)})"
-            revision = database.execute(insert, [*row.values()]).lastrowid or 0
-            if max(correction.settles.values(), default=0) >= revision:
-                raise Refusal("`settles` names a revision that doesn't exist. Give that of /decisions.")
+            entries = list(entries_of(correction.model_copy(update={"reviewer": name}), case, schema))
+            revision = _append(database, correction, case, entries, schema, request_id)
         return correction.model_copy(update={"revision": revision})
+
+    def name(self, unnamed: str, name: str) -> None:
+        """What an `unnamed` browser has said, or says later, is from now on that reviewer's."""
+        with self._writing() as database:
+            if database.execute(
+                "INSERT OR IGNORE INTO names VALUES (?, ?, ?)", (unnamed, name, now())
+            ).rowcount:
+                theirs = "image_sha256 IN (SELECT image_sha256 FROM corrections WHERE reviewer = ?)"
+                for case in queries.cases(database, theirs, unnamed):
+                    queries.keep_outcome(database, case)
 
     def dismiss(self, dismissal: Dismissal) -> None:
         with self._writing() as database:
-            database.execute("INSERT INTO dismissals VALUES (NULL, ?, ?, ?, ?, ?)", (now(), *dismissal))
+            database.execute("INSERT INTO dismissals VALUES (NULL, ?, ?, ?, ?, ?, ?)", (now(), *dismissal))
+
+    def keep_hashes(self, hashes: Mapping[str, tuple[str, str]]) -> None:
+        """By location, a file's stamp and its hash, so that it need not be read again while that stays."""
+        with self._writing() as database:
+            database.executemany(
+                "REPLACE INTO hashes VALUES (?, ?, ?)", ((at, *one) for at, one in hashes.items())
+            )
+
+    def hashes(self) -> dict[str, tuple[str, str]]:
+        with self._reading() as database:
+            return {at: (stamp, sha256) for at, stamp, sha256 in database.execute("SELECT * FROM hashes")}
 
     def dismissals(self, after: int = 0) -> list[Dismissal]:
         """All but the first `after`, the oldest first."""
@@ -126,52 +182,55 @@ class FeedbackStore:
             return [Dismissal(*row) for row in database.execute(query, [after])]
 
     def decisions(self) -> list[Decision]:
-        """Every decision, the oldest first."""
+        """Every save, the oldest first."""
         with self._reading() as database:
-            return list(_decisions(database, "TRUE"))
+            return queries.decisions(database)
 
-    def revision(self) -> int:
-        """That of the latest decision, or 0."""
+    def change(self) -> int:
+        """That of the latest `Outcome`, or 0."""
         with self._reading() as database:
-            return int(database.execute("SELECT max(id) FROM corrections").fetchone()[0] or 0)
+            return int(database.execute("SELECT max(change) FROM outcomes").fetchone()[0] or 0)
 
-    def case(self, image_sha256: str) -> Case:
-        return next(iter(self.cases_of([image_sha256])), Case(image_sha256, {}))
+    def outcomes(self, after: int = 0) -> list[Outcome]:
+        """Those that have changed since, the oldest first."""
+        with self._reading() as database:
+            return queries.outcomes(database, "change > ?", after)
+
+    def outcomes_of(self, image_sha256: str) -> list[Outcome]:
+        with self._reading() as database:
+            return queries.outcomes(database, "image_sha256 = ?", image_sha256)
+
+    def standing(self, image_sha256: str, region: Box | None, reviewer: str | None, blind: bool) -> Standing:
+        with self._reading() as database:
+            case = queries.case_at(database, image_sha256, region)
+            return case.seen_by(queries.present_name(database, reviewer), blind)
+
+    def present_name(self, reviewer: str | None) -> str | None:
+        with self._reading() as database:
+            return queries.present_name(database, reviewer)
 
     def cases_of(self, hashes: Sequence[str]) -> list[Case]:
-        """Of those images that have a decision."""
-        return self._cases(f"image_sha256 IN ({_blanks(hashes)})", *hashes)
+        with self._reading() as database:
+            return queries.cases(database, f"image_sha256 IN ({blanks(hashes)})", *hashes)
 
     def cases(self, after: int = 0) -> list[Case]:
-        """Of the images that have a decision later than the revision `after`, in the order of their first."""
-        changed = "image_sha256 IN (SELECT image_sha256 FROM corrections WHERE id > ?)"
-        return self._cases(changed, after)
+        """Of the images that have changed since the `change` `after`, in the order of their first saves."""
+        changed = "image_sha256 IN (SELECT image_sha256 FROM outcomes WHERE change > ?)"
+        with self._reading() as database:
+            return queries.cases(database, *((changed, after) if after else ("TRUE",)))
 
     def schemas(self) -> list[ConceptSchema]:
         """The concepts of each model that was corrected, the newest first."""
         with self._reading() as database:
-            return _schemas(database)
+            return [*queries.schemas(database).values()]
 
     def images(self, hashes: Iterable[str]) -> Iterator[tuple[str, StoredImage]]:
         """Those that it has, one at a time, each with its hash."""
         with self._reading() as database:
             for sha256 in hashes:
-                for suffix, content in database.execute(
-                    "SELECT suffix, content FROM images WHERE sha256 = ?", [sha256]
-                ):
-                    if suffix not in IMAGE_SUFFIXES:  # It becomes part of a file's name.
-                        raise ValueError(f"an image has the suffix {quoted(suffix)}")
-                    yield sha256, StoredImage(suffix, content)
-
-    def _cases(self, condition: str, *values: object) -> list[Case]:
-        cases: dict[str, Case] = {}
-        with self._reading() as database:
-            database.execute("BEGIN")  # The models and the decisions are then of one moment.
-            group_of = exclusive_groups(_schemas(database))
-            for decision in _decisions(database, condition, *values):
-                sha256 = decision.image_sha256
-                cases.setdefault(sha256, Case(sha256, group_of)).add(decision)
-        return list(cases.values())
+                for row in database.execute("SELECT suffix, content FROM images WHERE sha256 = ?", [sha256]):
+                    # It becomes part of a file's name, and an earlier release gave some that nothing reads.
+                    yield sha256, StoredImage(*row) if row[0] in IMAGE_SUFFIXES else StoredImage.of(row[1])
 
     @contextmanager
     def _writing(self) -> Iterator[sqlite3.Connection]:
@@ -188,6 +247,7 @@ class FeedbackStore:
         try:
             with self._uri_for_reading() as uri, _connected(uri) as database:
                 if (version := format_version(database, self.file)) == FORMAT_VERSION:
+                    database.execute("BEGIN")  # All that is read is then of one moment.
                     yield database
                     return
                 with _connected(_TEMPORARY) as copy:
@@ -195,7 +255,7 @@ class FeedbackStore:
                     yield copy
         except ArtifactError:
             raise
-        except (sqlite3.Error, OSError, ValueError) as error:
+        except (sqlite3.Error, OSError, ValueError, LookupError, ImageError) as error:
             raise ArtifactError(f"Can't read the store {self.file}: {first_line(error)}.") from error
 
     @contextmanager
@@ -244,21 +304,35 @@ def _says_the_same(old: Correction, new: Correction) -> bool:
     return old.model_dump(include=compared) == new.model_dump(include=compared)
 
 
-def _decisions(database: sqlite3.Connection, condition: str, *values: object) -> Iterator[Decision]:
-    query = f"SELECT {_DECISION_COLUMNS} FROM corrections WHERE {condition} ORDER BY id"
-    return (Decision.model_validate(as_fields(row)) for row in database.execute(query, values))
+def _append(
+    database: sqlite3.Connection,
+    save: Correction,
+    case: Case,
+    entries: Sequence[Entry],
+    schema: ConceptSchema,
+    request_id: str | None = None,
+) -> int:
+    """Return the revision."""
+    if max((one.seen for one in entries), default=0) > _revision(database):
+        raise Refusal("It names a revision that doesn't exist. Give that of /decisions.")
+    concepts = schema.model_dump_json(include=set(ConceptSchema.model_fields))
+    database.execute("INSERT OR IGNORE INTO models VALUES (?, ?)", (save.model_id, concepts))
+    fields = save.model_dump(exclude={"revision"}) | {"request_id": request_id, "subject": case.subject}
+    revision = queries.insert_save(database, fields)
+    queries.insert_entries(database, revision, entries)
+    queries.keep_outcome(database, queries.case_of(database, case.image_sha256, case.subject))
+    return revision
 
 
-def _latest(database: sqlite3.Connection, condition: str, *values: object) -> Correction | None:
-    query = f"SELECT * FROM corrections WHERE {condition} ORDER BY id DESC LIMIT 1"
-    row = database.execute(query, values).fetchone()
-    return Correction.model_validate(as_fields(row)) if row else None
+def _keep_image(database: sqlite3.Connection, sha256: str, image: StoredImage | None) -> None:
+    if image is not None:
+        database.execute("INSERT OR IGNORE INTO images VALUES (?, ?, ?)", (sha256, *image))
 
 
-def _schemas(database: sqlite3.Connection) -> list[ConceptSchema]:
-    rows = database.execute("SELECT concept_schema FROM models ORDER BY rowid DESC")
-    return [ConceptSchema.model_validate_json(text) for (text,) in rows]
+def _revision(database: sqlite3.Connection) -> int:
+    return int(database.execute("SELECT max(id) FROM corrections").fetchone()[0] or 0)
 
 
-def _blanks(values: Sized) -> str:
-    return ", ".join("?" * len(values))
+def _stored(database: sqlite3.Connection, condition: str, *values: object) -> Correction | None:
+    row = database.execute(f"SELECT * FROM corrections WHERE {condition}", values).fetchone()
+    return Correction.model_validate(queries.as_fields(row)) if row else None

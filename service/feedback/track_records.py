@@ -3,19 +3,17 @@
 import threading
 from contextlib import suppress
 
-import numpy as np
-
 from gcbm_serve.decision.rule import Rule
 from gcbm_serve.decision.track_records import SETTLED, Reading, Sitting, track_records
-from gcbm_serve.errors import ArtifactError, OverrideError
+from gcbm_serve.errors import ArtifactError
 from gcbm_serve.records.contract import Floats
 from gcbm_serve.records.overrides import parse_overrides
 from gcbm_serve.records.trust import ANYONE, TrackRecord, reviewer_key
 from service.feedback.case import Case
-from service.feedback.correction import Said
+from service.feedback.correction import Said, understood
 from service.feedback.store import FeedbackStore
 
-_RECENT_DECISIONS = 3000  # Of the whole store, so that a large one doesn't hold up a server's start.
+_RECENT_CHANGES = 3000  # Of the whole store, so that a large one doesn't hold up a server's start.
 _RECENT_IMAGES = 200  # Of one person, who may get better with practice.
 
 
@@ -24,8 +22,8 @@ class TrackRecords:
 
     def __init__(self, store: FeedbackStore, rule: Rule) -> None:
         self._store, self._rule, self._lock = store, rule, threading.Lock()
-        self._revision = 0
-        self._histories: dict[str, dict[str, Sitting]] = {}
+        self._change = 0
+        self._histories: dict[str, dict[tuple[str, int], Sitting]] = {}
         self._records: dict[str, TrackRecord] = {}
 
     def __call__(self, reviewer: str | None) -> TrackRecord:
@@ -43,17 +41,18 @@ class TrackRecords:
             return max(known, self._records[name], key=lambda record: record.checked)
 
     def _catch_up(self) -> None:
-        latest = self._store.revision()
-        if latest != self._revision:
-            cases = self._store.cases(after=max(self._revision, latest - _RECENT_DECISIONS))
+        latest = self._store.change()
+        if latest != self._change:
+            cases = self._store.cases(after=max(self._change, latest - _RECENT_CHANGES))
             for case in sorted(cases, key=lambda case: case.revision):
                 self._learn(case)
-            self._revision = latest
+            self._change = latest
 
     def _learn(self, case: Case) -> None:
         classes, said = self._rule.model.classes, case.each_reading()
-        for name in map(reviewer_key, case.latest):  # They may have taken their answers back.
-            self._histories.get(name, {}).pop(case.image_sha256, None)
+        subject = case.image_sha256, case.subject
+        for name in map(reviewer_key, case.reviewers):  # They may have taken their answers back.
+            self._histories.get(name, {}).pop(subject, None)
             self._records.pop(name, None)
         if not said:
             return
@@ -61,14 +60,9 @@ class TrackRecords:
         label = classes.index(said[0].label) if said[0].label in classes else None
         for reading in readings:
             history = self._histories.setdefault(reading.reviewer, {})
-            history[case.image_sha256] = Sitting(readings, label)
+            history[subject] = Sitting(readings, label)
             if len(history) > _RECENT_IMAGES:
                 del history[next(iter(history))]
 
     def _override(self, said: Said) -> Floats:
-        """Without the answers that only an earlier model could take."""
-        override = parse_overrides(None, self._rule.model)
-        for name, value in said.overrides.items():
-            with suppress(OverrideError):
-                override = np.maximum(override, parse_overrides({name: value}, self._rule.model))
-        return override
+        return parse_overrides(understood(said, self._rule.model), self._rule.model)

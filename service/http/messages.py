@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import IO, Annotated, Any, ClassVar, Literal
 
 from pydantic import (
+    AfterValidator,
     BeforeValidator,
     Field,
     InstanceOf,
@@ -23,7 +24,7 @@ from gcbm_serve.errors import ImageError, OverrideError
 from gcbm_serve.images.formats import IMAGE_SUFFIXES
 from gcbm_serve.images.regions import is_box
 from gcbm_serve.inference.explainer import TOP_CLASSES
-from gcbm_serve.records.boxes import CHOICE_OF_FORMAT, BoxFormat
+from gcbm_serve.records.boxes import CHOICE_OF_FORMAT, Box, BoxFormat
 from gcbm_serve.records.calibration import Threshold
 from gcbm_serve.records.concepts import ConceptSchema
 from gcbm_serve.records.places import Point
@@ -31,8 +32,9 @@ from gcbm_serve.records.prediction import Prediction
 from gcbm_serve.records.record import Record
 from gcbm_serve.records.trust import parse_trust
 from gcbm_serve.tables.writing import as_csv
-from service.feedback.correction import Decision, Said, as_columns, by_question
-from service.feedback.table import CorrectionsTable
+from service.feedback.annotation import Entry, Name
+from service.feedback.correction import Decision, Origin, Said, as_columns, by_question, check_class
+from service.feedback.table import CorrectionsTable, Row
 from service.http.bodies import Message
 from service.intake.refusals import Failure, Refusal
 from service.intake.settings import Limits, variable
@@ -51,7 +53,25 @@ Revision = Annotated[int, Field(ge=0, strict=True)]
 Names = Annotated[list[str], Field(fail_fast=True)]
 Sha256 = Annotated[str, StringConstraints(pattern="^[0-9a-fA-F]{64}$", to_lower=True)]
 
-_BOX_LETTERS = 200
+
+def _in_fractions(box: Box) -> Box:
+    if not (0 <= box.left < box.right <= 1 and 0 <= box.top < box.bottom <= 1):
+        raise ValueError("it must be left, top, right and bottom, each from 0 to 1")
+    return box
+
+
+ImageName = Annotated[
+    str | None, Field(min_length=1, max_length=4096, description="Your name for the image.")
+]
+Group = Annotated[
+    str | None, Field(min_length=1, max_length=200, description="Its patient, as for --group-by.")
+]
+Fractions = Annotated[
+    Annotated[Box, AfterValidator(_in_fractions)] | None,
+    Field(description="The box that the model looked at: left, top, right and bottom, in fractions."),
+]
+
+_BOX_LETTERS, _MOST_ANNOTATIONS = 200, 2000
 _OVERRIDES = "A concept's name to true, false or a number from 0 to 1, or a group's name to its value."
 TRUST = "How reliable the overrides are, from 0 to 1. 1 takes them at their word, and auto judges them."
 REVIEWER = "Who gave the overrides. auto then starts from how reliable this person has been."
@@ -167,45 +187,73 @@ class Statement(Message):
         return Said(label=self.label, none_of_these=self.none_of_these, overrides=overrides, points=points)
 
 
-class Remark(Statement):
+class FeedbackRequest(Statement):
+    upload_field = "image"
+    text_fields = ("label", "reviewer", "state", "image_sha256", "path", "request_id", "roi", "group")
+
     reviewer: Reviewer | None = None
     based_on: Revision | None = Field(
         None,
         description="The `own_revision` of /decisions. If the reviewer has decided since, this is refused.",
     )
-    settles: Annotated[dict[str, Revision], Field(fail_fast=True)] | None = Field(
+    settles: Annotated[dict[Name, Revision], Field(fail_fast=True)] | None = Field(
         None, description="Each topic on which this overrules others, to the `revision` of /decisions."
     )
-
-    def decision(
-        self, image_sha256: str, path: str | None, schema: ConceptSchema, location: str | None = None
-    ) -> Decision:
-        # Each later reading of the image goes through them. Those of an earlier model may be among them.
-        if len(self.settles or ()) > 2 * (len(schema.concepts) + 1):
-            raise Refusal("`settles` has far more topics than the model. Give those of /decisions.")
-        about = {"image_sha256": image_sha256, "path": path, "location": location}
-        by = {"reviewer": self.reviewer, "settles": self.settles or {}}
-        return Decision.model_validate(dict(self.said(schema)) | about | by)
-
-
-class FeedbackRequest(Remark):
-    upload_field = "image"
-    text_fields = ("label", "reviewer", "state", "image_sha256", "path", "request_id", "roi")
-
     image: Annotated[InstanceOf[UploadFile] | None, _FILE] = None
     state: str | None = Field(None, description="Of the image's prediction. Without it, the encoder runs.")
-    roi: BoxGiven = Field(None, description=f"For an image that comes without its state. {_ROI}")
+    roi: BoxGiven = Field(None, description=_ROI)
     image_sha256: Sha256 | None = Field(None, description="The file's hash, which stands in for `image`.")
-    path: str | None = Field(None, min_length=1, max_length=4096, description="Your name for the image.")
+    path: ImageName = None
+    group: Group = None
     request_id: str | None = Field(
         None, min_length=1, max_length=200, description="A request that repeats an id is not stored again."
     )
+
+    def decision(self, image_sha256: str, region: Box | None, model: Manifest) -> Decision:
+        # Each later reading of the image goes through them. Those of an earlier model may be among them.
+        if len(self.settles or ()) > 2 * (len(model.concepts) + 1):
+            raise Refusal("`settles` has far more topics than the model. Give those of /decisions.")
+        check_class(said := self.said(model), model.classes)
+        about = {"image_sha256": image_sha256, "path": self.path, "region": region, "group": self.group}
+        by = {"reviewer": self.reviewer, "settles": self.settles or {}}
+        return Decision.model_validate(dict(said) | about | by)
 
 
 class DecisionsRequest(Message):
     reviewer: Reviewer | None = None
     image_sha256: Sha256
+    region: Fractions = None
     blind: bool = Field(False, strict=True, description="Leave out what other reviewers said.")
+
+
+class AnnotationsRequest(DecisionsRequest):
+    upload_field = "image"
+    text_fields = ("reviewer", "state", "image_sha256", "path", "group")
+
+    annotations: list[Entry] = Field(fail_fast=True)
+    image: Annotated[InstanceOf[UploadFile] | None, _FILE] = None
+    state: str | None = Field(
+        None, description="Of the prediction that was on show, whichever model made it."
+    )
+    path: ImageName = None
+    group: Group = None
+
+    @classmethod
+    def check_lengths(cls, fields: dict[str, Any], limits: Limits) -> None:
+        if isinstance(given := fields.get("annotations"), list) and len(given) > _MOST_ANNOTATIONS:
+            raise Refusal(f"One request takes at most {_MOST_ANNOTATIONS:,} annotations.")
+
+    def origin(self) -> Origin:
+        return Origin(image_sha256=self.image_sha256, path=self.path, region=self.region, group=self.group)
+
+
+class NamesRequest(Message):
+    unnamed: str = Field(pattern="^unnamed-[0-9a-f]{8,32}$", description="What a browser has called itself.")
+    reviewer: Reviewer
+
+
+class Named(Record):
+    reviewer: str | None = Field(description="The first name that it took, whose its annotations are.")
 
 
 class ModelRequest(Message):
@@ -228,6 +276,8 @@ class Preview(Record):
 class TableRow(Statement):
     path: str = Field(min_length=1)
     none_of_these: bool = False
+    image_sha256: Sha256 | None = None
+    region: Fractions = None
 
 
 class TableResponse(Record):
@@ -246,7 +296,8 @@ class TableRequest(Message):
     def written(self, schema: ConceptSchema) -> TableResponse:
         table = CorrectionsTable([schema])
         for row in self.rows:
-            table.put(row.path, row.said(schema))
+            region = str(row.region or "")
+            table.put((row.path, region), Row(row.path, row.said(schema), row.image_sha256 or "", region))
         return TableResponse(csv=as_csv(table.lines()).decode(), summary=table.summary())
 
 

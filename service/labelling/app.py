@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Protocol
 
-from pydantic import Field, StrictBool
+from pydantic import Field, NonNegativeInt, StrictBool
 from starlette.applications import Starlette
 from starlette.responses import Response
 
@@ -22,24 +22,34 @@ from service.intake.refusals import Refusal
 
 _SIDE = 1024
 
+Answers = Mapping[int, bool | None]
+
 
 class LabellingTask(Protocol):
     files: Sequence[Path]
     preprocessing: Preprocessing
 
-    def grid(self, concept: str | None, skipped: frozenset[str]) -> Grid: ...
+    def grid(self, concept: str | None, skipped: frozenset[str], back: int) -> Grid: ...
 
-    def answer(self, concept: str, answers: Mapping[int, bool | None]) -> None: ...
+    def answer(self, concept: str, answers: Answers, before: Answers) -> list[str]: ...
 
 
 class GridRequest(Message):
     concept: str | None = None
     skipped: frozenset[str] = Field(frozenset(), fail_fast=True)
+    back: NonNegativeInt = 0
 
 
 class GridAnswers(Message):
     concept: str
     answers: dict[int, StrictBool | None] = Field(fail_fast=True)
+    before: dict[int, StrictBool | None] = Field({}, fail_fast=True)
+    """What the page showed as saved already."""
+
+
+class Kept(Record):
+    kept: list[str]
+    """The images whose answer from elsewhere stays."""
 
 
 class Start(Record):
@@ -59,11 +69,10 @@ def labelling_app(labelling: LabellingTask) -> Starlette:
     decoder, key = Decoder(labelling.preprocessing), uuid.uuid4().hex
 
     def grid(asked: GridRequest) -> Grid:
-        return labelling.grid(asked.concept, asked.skipped)
+        return labelling.grid(asked.concept, asked.skipped, asked.back)
 
-    def answer(said: GridAnswers) -> Start:
-        labelling.answer(said.concept, said.answers)
-        return Start(key=key)
+    def answer(said: GridAnswers) -> Kept:
+        return Kept(kept=labelling.answer(said.concept, said.answers, said.before))
 
     def image(row: int) -> Response:
         if row >= len(labelling.files):

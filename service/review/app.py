@@ -13,7 +13,15 @@ from gcbm_serve.records.record import Record
 from service.feedback.case import Standing
 from service.http.bodies import Message
 from service.http.endpoints import Endpoint
-from service.http.messages import DecisionsRequest, InterveneRequest, Remark, Reviewer, ServedModel
+from service.http.messages import (
+    AnnotationsRequest,
+    DecisionsRequest,
+    InterveneRequest,
+    Named,
+    NamesRequest,
+    Reviewer,
+    ServedModel,
+)
 from service.http.own_app import image_response, own_app
 from service.intake.decoding import FULL_SIDE, THUMBNAIL_SIDE
 from service.intake.refusals import Refusal
@@ -22,12 +30,6 @@ from service.review.session import ReviewSession
 from service.review.tracker import ListedRow, Progress, Viewer
 
 PAGE_ROWS = 50
-
-
-class RowRemark(Remark):
-    row: NonNegativeInt
-    image_sha256: str | None = None
-    blind: bool = False
 
 
 class RowDismissal(Message):
@@ -46,8 +48,10 @@ class Query(Message):
     sha256: str | None = None
 
 
-class Saved(Progress):
-    revision: int
+class Saved(Standing):
+    progress: Progress
+    replaced: bool
+    """Whether the picture is no longer in its row."""
 
 
 class JobInfo(Progress):
@@ -55,8 +59,7 @@ class JobInfo(Progress):
     name: str
     table: str
     reviewer: str
-    reviewer_given: bool
-    """By `--reviewer`, which then outranks the name that the browser remembers from another run."""
+    """By `--reviewer`. It is for a new tab, and one that is open keeps its own."""
     run: str
     blind: bool
     rows: int
@@ -72,9 +75,7 @@ class Page(Record):
     rows: list[ListedRow]
 
 
-def review_app(
-    session: ReviewSession, reviewer: str, reviewer_given: bool = False, blind: bool = False
-) -> Starlette:
+def review_app(session: ReviewSession, reviewer: str = "", blind: bool = False) -> Starlette:
     queue, tracker, explainer = session.queue, session.tracker, session.explainer
     run = uuid.uuid4().hex
 
@@ -91,7 +92,6 @@ def review_app(
             name=session.job.folder.output.name,
             table=str(session.table),
             reviewer=reviewer,
-            reviewer_given=reviewer_given,
             run=run,
             blind=blind,
             rows=len(queue),
@@ -117,11 +117,16 @@ def review_app(
         return explainer.intervene(asked.state, asked.overrides, **asked.keywords())
 
     def decisions(asked: DecisionsRequest) -> Standing:
-        return session.store.case(asked.image_sha256).seen_by(asked.reviewer, asked.blind)
+        return session.store.standing(asked.image_sha256, asked.region, asked.reviewer, asked.blind)
 
-    def feedback(said: RowRemark) -> Saved:
-        kept = session.decide(row_at(said.row), said, said.image_sha256)
-        return Saved(**dict(tracker.progress(_viewer(said), said.row + 1)), revision=kept.revision)
+    def annotations(said: AnnotationsRequest) -> Saved:
+        row = session.annotate(said)
+        progress = tracker.progress(_viewer(said), row.number + 1 if row else 0)
+        return Saved(**dict(decisions(said)), progress=progress, replaced=row is None)
+
+    def names(asked: NamesRequest) -> Named:
+        session.store.name(asked.unnamed, asked.reviewer)
+        return Named(reviewer=session.store.present_name(asked.unnamed))
 
     def dismiss(said: RowDismissal) -> Progress:
         session.dismiss(row_at(said.row), said.reviewer, said.dismissed)
@@ -133,7 +138,8 @@ def review_app(
         Endpoint("/model", model),
         Endpoint("/intervene", intervene, InterveneRequest),
         Endpoint("/decisions", decisions, DecisionsRequest),
-        Endpoint(job + "/feedback", feedback, RowRemark, outlasts_client=True),
+        Endpoint("/annotations", annotations, AnnotationsRequest, outlasts_client=True),
+        Endpoint("/names", names, NamesRequest, outlasts_client=True),
         Endpoint(job + "/dismiss", dismiss, RowDismissal, outlasts_client=True),
         Endpoint(job + "/progress", lambda asked: tracker.progress(_viewer(asked), asked.start), Query),
         Endpoint(job + "/pages/{index:int}", page, Query),
@@ -145,5 +151,5 @@ def review_app(
     return own_app("index.html", endpoints, "review")
 
 
-def _viewer(asked: Query | RowRemark | RowDismissal) -> Viewer:
+def _viewer(asked: Query | DecisionsRequest | RowDismissal) -> Viewer:
     return Viewer(reviewer=asked.reviewer, blind=asked.blind)

@@ -2,64 +2,90 @@
 
 import hashlib
 import os
-from collections.abc import Collection
+import posixpath
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
-
-import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
+from stat import S_ISREG
 
 from gcbm_serve.batch.store.results import FinishedJob
-from gcbm_serve.errors import ImageError
-from gcbm_serve.system.storage import file_sha256
+from gcbm_serve.errors import GcbmError
+from gcbm_serve.system.storage import sha256_if_any
 from gcbm_serve.tables import clean_path
 from gcbm_serve.tables.writing import path_from
+from service.feedback.store import FeedbackStore
 
 
 class ImageLocator:
     """A *path* is the job's name for an image. Its *location* is a URL, or leads from the table's folder."""
 
-    def __init__(self, job: FinishedJob, table: Path) -> None:
-        self._job, self._table = job, table
-        self.location = cache(self._location)
-        self._file_sha256 = cache(lambda file, _size, _time: file_sha256(file))
-        self._read: dict[str, str] = {}
-        """By location, the hashes of the job's images that are in a shard or a remote store."""
+    def __init__(self, job: FinishedJob, table: Path, store: FeedbackStore) -> None:
+        self._job, self._table, self._folder, self._store = job, table, os.fspath(table.parent), store
+        self._folder_location, self._shard_of = cache(self._location), cache(self._shard)
+        self._hashes, self._new = store.hashes(), dict[str, tuple[str, str]]()
+
+    def location(self, path: str) -> str:
+        folder, name = posixpath.split(clean_path(path))
+        return self._folder_location(folder) + name
 
     def is_file(self, location: str) -> bool:
-        return os.path.isfile(self._table.parent / location)  # noqa: PTH113 - a URL may be too long a name
+        return bool(_stamp(os.fspath(Path(self._folder, location))))
 
-    def read(self, position: int, path: str) -> bytes:
-        """The row's image."""
-        content, location = self._job.image(position), self.location(path)
-        if not self.is_file(location):
-            self._read[location] = hashlib.sha256(content).hexdigest()
-        return content
+    def read(self, position: int, path: str) -> tuple[bytes, str]:
+        """The row's image, and its hash."""
+        location = self.location(path)
+        key, stamp = self._identity(location, position)
+        content = self._job.image(position)
+        sha256 = hashlib.sha256(content).hexdigest()
+        if self._hashes.get(key) != (stamp, sha256):
+            self._hashes[key] = self._new[key] = stamp, sha256
+        return content, sha256
 
-    def read_all(self, paths: Collection[str]) -> None:
-        """Let `sha256` know the job's images that are not files. Each part and shard is read once."""
-        unknown = [
-            path for path in paths if (at := self.location(path)) not in self._read and not self.is_file(at)
-        ]
-        wanted = pa.array(unknown, pa.string())
-        start = 0
-        for part in self._job.tables(["path"]) if wanted else ():
-            for row in np.flatnonzero(pc.is_in(part["path"], wanted).to_numpy()).tolist():
-                with suppress(ImageError):
-                    self.read(start + row, part["path"][row].as_py())
-            start += len(part)
+    def sha256(self, location: str, position: int | None = None) -> str | None:
+        """Of the image that is there now, if any. One that is no file needs its row's `position`.
 
-    def _location(self, path: str) -> str:
-        place = self._job.root / clean_path(path)
-        return path_from(self._table, Path(place.path)) if place.is_local else place.url
+        A file is read only if it has changed since it was last read, and a remote one only once.
+        """
+        key, stamp = self._identity(location, position)
+        known_stamp, sha256 = self._hashes.get(key, (None, None))
+        if known_stamp == stamp:
+            return sha256
+        sha256 = sha256_if_any(Path(self._folder, location)) if key == location else None
+        if key != location and position is not None:
+            with suppress(GcbmError):
+                sha256 = hashlib.sha256(self._job.image(position)).hexdigest()
+        if sha256:
+            self._hashes[key] = self._new[key] = stamp, sha256
+        return sha256
 
-    def sha256(self, location: str) -> str | None:
-        """Of the image that is there now, if that can be told."""
-        file = self._table.parent / location
-        try:
-            status = file.stat()
-            return self._file_sha256(file, status.st_size, status.st_mtime_ns)
-        except OSError:
-            return self._read.get(location)
+    def remember(self) -> None:
+        """Keep the new hashes for the next review. Without them it only opens more slowly."""
+        new, self._new = self._new, {}
+        with suppress(GcbmError):
+            if new:
+                self._store.keep_hashes(new)
+
+    def _identity(self, location: str, position: int | None) -> tuple[str, str]:
+        """The key of its hash, and a stamp that changes with its file or its shard."""
+        if (stamp := _stamp(os.path.join(self._folder, location))) or position is None:  # noqa: PTH118
+            return location, stamp
+        shard = self._shard_of(posixpath.dirname(location))
+        return f"{location} {self._job.record.input_digest[:16]} {position}", _stamp(shard)
+
+    def _location(self, folder: str) -> str:
+        """With the slash that a name follows."""
+        place = self._job.root / posixpath.join(folder, "_")
+        return (path_from(self._table, Path(place.path)) if place.is_local else place.url)[:-1]
+
+    def _shard(self, folder: str) -> str:
+        path = Path(self._folder, folder)
+        return next((os.fspath(one) for one in (path, *path.parents) if _stamp(os.fspath(one))), "")
+
+
+def _stamp(file: str) -> str:
+    """Blank unless it is a file. A copy may keep the size and the time of writing, but not that of change."""
+    try:
+        status = os.stat(file)  # noqa: PTH116 - called for every decided image
+    except (OSError, ValueError):
+        return ""
+    return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}" if S_ISREG(status.st_mode) else ""

@@ -1,12 +1,19 @@
 """The rows of a job that wait for a reviewer, worst first. A row's number is its rank in this order."""
 
 import hashlib
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import lru_cache
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from gcbm_serve.batch.store.results import FinishedJob
+from gcbm_serve.errors import ImageError
+from gcbm_serve.images.decoding import image_size
+from gcbm_serve.images.regions import Box, in_fractions, parse_box, pixel_box
+from gcbm_serve.records.boxes import SAME_SUBJECT
 from gcbm_serve.records.calibration import NOVEL
 from gcbm_serve.records.record import Record
 from gcbm_serve.system.terminal import notice
@@ -61,7 +68,13 @@ class Queue:
         identity = repr((job.folder.output.url, job.record.input_digest, job.record.model_id)).encode()
         self.key = hashlib.sha256(identity + self._rows["position"].to_numpy().tobytes()).hexdigest()[:16]
         """It differs wherever a number may mean another image, as for a tab left open from another review."""
-        hashes = np.fromiter((hash(path.as_py()) for path in self._rows["path"]), np.int64, len(self))
+        hashes = np.fromiter(
+            (hash(path) for part in self._rows["path"].chunks for path in part.to_pylist()),
+            np.int64,
+            len(self),
+        )
+        self.positions, self.job_digest = self._rows["position"].to_numpy(), job.record.input_digest
+        self._job, self.region = job, lru_cache(maxsize=4096)(self._region)
         self._by_hash = np.argsort(hashes)
         self._hashes = hashes[self._by_hash]
 
@@ -72,11 +85,21 @@ class Queue:
         found = self._rows.slice(start, count).to_pylist()
         return [QueuedRow(number=number, **fields) for number, fields in enumerate(found, start)]
 
-    def numbers_of(self, path: str) -> list[int]:
-        """By a binary search, since a dict of a million paths would be large."""
-        start, end = self._hashes.searchsorted([hash(path), hash(path) + 1])
-        return [
-            number
-            for number in self._by_hash[start:end].tolist()
-            if self._rows["path"][number].as_py() == path
-        ]
+    def numbers_of(self, paths: Sequence[str]) -> list[list[int]]:
+        """For each of them. By a binary search, since a dict of a million paths would be large."""
+        hashes = np.fromiter(map(hash, paths), np.int64, len(paths))
+        starts, ends = (self._hashes.searchsorted(hashes, side).tolist() for side in ("left", "right"))
+        return [self._by_hash[start:end].tolist() for start, end in zip(starts, ends, strict=True)]
+
+    def may_show(self, number: int, region: str) -> bool:
+        """Whether what was said of that box, in fractions, can be about the row's own region."""
+        own = self.region(int(self.positions[number]))
+        return own is None or own.overlap(parse_box(region)) >= SAME_SUBJECT
+
+    def _region(self, position: int) -> Box | None:
+        """In fractions of the image's sides. None if the row has none, or it can't be read."""
+        with suppress(ImageError):
+            if (roi := self._job.roi(position)) is not None:
+                size = image_size(self._job.image(position), upright=True)
+                return in_fractions(pixel_box(roi, size), size)
+        return None

@@ -1,6 +1,5 @@
 """One job under review: its images, the model's answers for them, and the saving of decisions."""
 
-import hashlib
 from contextlib import suppress
 from functools import cached_property, lru_cache
 from pathlib import Path
@@ -18,30 +17,29 @@ from gcbm_serve.errors import (
     OutputError,
     SettingsError,
 )
-from gcbm_serve.images.decoding import image_size
-from gcbm_serve.images.regions import Box, pixel_box
+from gcbm_serve.images.regions import Box
 from gcbm_serve.inference.explainer import Explainer
 from gcbm_serve.inference.feeding import marking_blanks
 from gcbm_serve.inference.predictor import Predictor
 from gcbm_serve.records.contract import Outputs
 from gcbm_serve.records.overrides import parse_overrides
 from gcbm_serve.records.prediction import Prediction
-from gcbm_serve.records.state import encode_states
+from gcbm_serve.records.state import decode_state, encode_states
 from gcbm_serve.system.terminal import notice
-from service.feedback.correction import Correction, correction_of
+from gcbm_serve.tables.cells import Names
+from service.feedback.saving import save_annotations
 from service.feedback.store import Dismissal, FeedbackStore, StoredImage
 from service.feedback.table import check_table_name
 from service.feedback.track_records import TrackRecords
-from service.http.messages import Remark
+from service.http.messages import AnnotationsRequest
 from service.intake.decoding import Decoder
-from service.intake.refusals import Refusal
 from service.review.image_locator import ImageLocator
 from service.review.queue import Queue, QueuedRow
 from service.review.tracker import Tracker
 
-_TRIED_IMAGES = 5
-_SAME_IMAGE = 0.05
-"""Another backend or precision moves no concept's probability by as much as this."""
+_TRIED_IMAGES = 200
+_SAME_IMAGE = 1e-4
+"""Of a state's length. Encoding one picture again moves it less."""
 
 
 class RowPrediction(Prediction):
@@ -50,7 +48,7 @@ class RowPrediction(Prediction):
     image_sha256: str
     replaced: bool
     """Whether that is another image than the job scored."""
-    region: list[float] | None = None
+    region: Box | None = None
     """The row's box, or that round its mask, in fractions of the image's sides."""
 
 
@@ -77,68 +75,75 @@ class ReviewSession:
         self.explainer.track_record = TrackRecords(self.store, self.explainer.rule)
         # Every save needs its row's state, which may cost a pass of the encoder.
         self._encode = lru_cache(maxsize=4)(self._encode_anew)
-        self.locator = ImageLocator(job, self.table)
+        self.locator = ImageLocator(job, self.table, self.store)
         self.tracker = Tracker(self.store, self.table, self._model, queue, self.locator)
-        self.write_table()
+        self._check_decided()
+        self.tracker.file.refresh()
 
     def predict(self, row: QueuedRow) -> RowPrediction:
-        content, prediction = self._open(row)
-        with suppress(ImageError):  # A mask that has gone is no reason to withhold a kept answer.
-            roi = self.job.roi(row.position)
-            if roi is not None or self._model.preprocessing.needs_roi:
-                size = image_size(content, upright=True)
-                region = np.divide(pixel_box(roi, size), size * 2).tolist()
-                return prediction.model_copy(update={"region": region})
-        return prediction
+        content, sha256 = self.locator.read(row.position, row.path)
+        self.tracker.look_again(row)
+        state = kept = self.job.state(row.position)
+        replaced = not self.job.is_unchanged(row.position)
+        if replaced or not state:
+            state = encode_states(self._encode(content, row.position)[0], self._model.model_id)[0]
+        if replaced and kept:  # A copy of the same image has another time too.
+            now, then = (
+                decode_state(one, self._model.model_id, self._model.state_size) for one in (state, kept)
+            )
+            replaced = bool(np.linalg.norm(now - then) > _SAME_IMAGE * np.linalg.norm(then))
+        about = {"image_sha256": sha256, "replaced": replaced, "region": self.queue.region(row.position)}
+        return RowPrediction(**dict(self.explainer.intervene(state, None)), **about)
 
     def locate(self, row: QueuedRow) -> Prediction:
         """With every question's map. No state holds those, so the image is encoded again."""
         model = self._model
-        outputs, window = self._encode(self.locator.read(row.position, row.path), row.position)
+        outputs, window = self._encode(self.locator.read(row.position, row.path)[0], row.position)
         names = [question.name for question in model.questions]
         return self.explainer.explain(outputs, parse_overrides(None, model)[None], [window], locate=names)[0]
 
-    def decide(self, row: QueuedRow, remark: Remark, seen: str | None = None) -> Correction:
-        """Return once the decision is on the disk. `seen` is the hash of the image that the reviewer saw."""
-        (content, prediction), location = self._open(row), self.locator.location(row.path)
-        if seen not in (None, prediction.image_sha256):
-            raise Refusal(
-                f"{row.path} was replaced while it was on show, so the edit was not saved.", "image_changed"
-            )
-        schema = self._model
-        decision = remark.decision(prediction.image_sha256, row.path, schema, location)
-        correction = correction_of(decision, prediction.state, self.explainer)
-        # Training reads only local files, so `gcbm feedback` must be able to unpack any other image.
-        image = None if self.locator.is_file(location) else StoredImage.of(self.decoder.checked(content))
-        return self.store.add(correction, schema, image, based_on=remark.based_on)
+    def annotate(self, said: AnnotationsRequest) -> QueuedRow | None:
+        """They are kept for the picture that was on show, whatever has become of its file or of the job.
+
+        Return its row, if this job has one where it still is.
+        """
+        origin, image, found = said.origin(), None, None
+        rows = [self.queue.rows(number, 1)[0] for number in self.queue.numbers_of([said.path or ""])[0]]
+        for row in rows:
+            location = self.locator.location(row.path)
+            origin = origin.model_copy(update={"location": location, "group": self._group_of(row)})
+            with suppress(ImageError):
+                content, sha256 = self.locator.read(row.position, row.path)
+                if sha256 == origin.image_sha256:
+                    # Training reads only local files, so `gcbm feedback` must be able to unpack any other.
+                    found, image = row, None if self.locator.is_file(location) else StoredImage.of(content)
+                    break
+        save_annotations(
+            self.store, self.explainer, origin, said.reviewer, said.annotations, said.state, image
+        )
+        return found
 
     def dismiss(self, row: QueuedRow, reviewer: str | None, dismissed: bool) -> None:
-        self.store.dismiss(Dismissal(row.path, self.locator.location(row.path), reviewer, dismissed))
+        location = self.locator.location(row.path)
+        self.store.dismiss(Dismissal(row.path, location, reviewer, dismissed, self.queue.job_digest))
 
     def write_table(self) -> None:
+        self._check_decided()
+        self.tracker.file.write()
+
+    def _check_decided(self) -> None:
         if lost := self.tracker.review_all():
             notice(
-                "Decisions left out of the table, as their images have changed or can't be found: "
-                f"{len(lost):,}, such as {min(lost)}"
+                f"Decisions left out of the table, as other images have their names: {len(lost):,}, "
+                f"such as {min(lost)}"
             )
 
-    def _open(self, row: QueuedRow) -> tuple[bytes, RowPrediction]:
-        content = self.locator.read(row.position, row.path)
-        sha256, kept = hashlib.sha256(content).hexdigest(), self.job.state(row.position)
-        self.tracker.found(self.locator.location(row.path), sha256)
-        replaced = not self.job.is_unchanged(row.position)
-        state = kept
-        if replaced or not state:
-            state = encode_states(self._encode(content, row.position)[0], self._model.model_id)[0]
-        answer = self.explainer.intervene(state, None)
-        if replaced and kept:  # A copy of the same image has another time too.
-            scored = self.explainer.intervene(kept, None)
-            moves = [
-                now.probability - then.probability
-                for now, then in zip(answer.concepts, scored.concepts, strict=True)
-            ]
-            replaced = bool(np.abs(moves).max() > _SAME_IMAGE)
-        return content, RowPrediction(**dict(answer), image_sha256=sha256, replaced=replaced)
+    def _group_of(self, row: QueuedRow) -> str | None:
+        """Its cell in the job's input, in the column that the model's data was grouped by."""
+        data, columns = self._model.provenance.settings.get("data"), self.job.record.table_columns
+        name = data.get("group_by") if isinstance(data, dict) else None
+        column = Names(columns).find(name) if isinstance(name, str) else None
+        return self.job.cells(row.position)[columns.index(column)] or None if column else None
 
     def _encode_anew(self, content: bytes, position: int) -> tuple[Outputs, Box]:
         roi = self.job.roi(position) or self._model.preprocessing.whole
@@ -166,19 +171,16 @@ def _table_beside(job: FinishedJob) -> Path:
 
 
 def _check_images(job: FinishedJob, queue: Queue) -> None:
-    """One image that is gone is that row's trouble. Several are a folder that has moved."""
-    rows = queue.rows(0, _TRIED_IMAGES)
-    for row in rows:
+    """Images that are gone are their rows' trouble. If all that are tried are, the folder has moved."""
+    spread = np.unique(np.linspace(0, len(queue) - 1, _TRIED_IMAGES).astype(int))
+    fault = None
+    for row in (queue.rows(number, 1)[0] for number in np.random.default_rng(0).permutation(spread).tolist()):
         try:
             job.image(row.position)
-        except ImageError as error:
-            if row is rows[-1]:
-                raise DataError(
-                    f"The job's images are not in {job.root} ({row.path}: {error}) "
-                    "Say where they are, with --images."
-                ) from error
-        else:
             return
+        except ImageError as error:
+            fault = f"{row.path}: {error}"
+    raise DataError(f"The job's images are not in {job.root} ({fault}) Say where they are, with --images.")
 
 
 def _open_bundle(job: FinishedJob, bundle: str | None) -> Bundle:

@@ -1,39 +1,30 @@
 """Which of a job's rows are done, and its corrections table, both kept in step with the store.
 
-The store is the record. The tracker reads only what was added since it last looked, by any process,
+The store is the record. The tracker reads only what has changed since it last looked, by any process,
 so a save costs the same however many decisions there are.
 """
 
+import json
 import threading
-from collections import defaultdict
-from contextlib import suppress
-from enum import IntEnum
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
+from itertools import groupby
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gcbm_serve.errors import GcbmError, OutputError
 from gcbm_serve.records.concepts import ConceptSchema
 from gcbm_serve.records.record import Record
-from gcbm_serve.tables.writing import write_table
-from service.feedback.case import Case
+from service.feedback.annotation import as_said
 from service.feedback.correction import Said
+from service.feedback.queries import Outcome, Status
 from service.feedback.store import FeedbackStore
-from service.feedback.table import CorrectionsTable
 from service.review.image_locator import ImageLocator
 from service.review.queue import Queue, QueuedRow
+from service.review.table_file import TableFile
 
-_WRITTEN_AT_ONCE = 1000
-"""The rows up to which a save waits for the table. A longer table is written in the background."""
-_SECONDS_BETWEEN_WRITES = 2
-
-
-class Status(IntEnum):
-    OPEN = 0
-    CONFLICT = 1
-    DECIDED = 2
-    DISMISSED = 3
+_readers = lru_cache(maxsize=1024)(json.loads)
 
 
 class Viewer(Record):
@@ -65,145 +56,143 @@ class Tracker:
     def __init__(
         self, store: FeedbackStore, file: Path, schema: ConceptSchema, queue: Queue, locator: ImageLocator
     ) -> None:
-        self._store, self._file, self._queue, self._whereabouts = store, file, queue, locator
-        self._lock, self._writing = threading.RLock(), threading.Lock()
-        self.table = CorrectionsTable([schema])
+        self._store, self._queue, self._locator, self._lock = store, queue, locator, threading.RLock()
+        self.file = TableFile(file, schema, self._catch_up)
         self.last_row = 0
         """The one that was last worked on."""
-        self._held: dict[str, str] = {}
-        """By location, the hash of the image whose case it has."""
+        self.locations: dict[tuple[str, int], list[str]] = {}
+        """Where each subject has a row of the table."""
+        self._held: dict[int, Outcome] = {}
+        """By a row's number."""
         self._status = np.zeros(len(queue), np.int8)
         self._dismissed = np.zeros(len(queue), bool)
-        self._classified: dict[str | None, NDArray[np.bool_]] = defaultdict(
-            lambda: np.zeros(len(queue), bool)
-        )
-        self._revision = self._dismissals = 0
-        self._changes, self._written = 1, 0
-        self._problem: str | None = None
-        self._timer: threading.Timer | None = None
+        self._classified: dict[str | None, NDArray[np.bool_]] = {}
+        self._change = self._dismissals = 0
 
     def review_all(self) -> list[str]:
-        """Check every decided image, and write the table. Return the locations where one is gone."""
+        """Check every decided image. Return the locations where another has taken its place."""
         with self._lock:
-            self._revision = 0
-            lost = self._catch_up()
-        self._write()
-        return lost
+            self._change = 0
+            return self._catch_up()
 
     def progress(self, viewer: Viewer, start: int) -> Progress:
         """The search for an open row begins at `start`. A table that is behind is written, now or soon."""
-        with self._lock:
-            self._catch_up()
-        self._refresh_table()
-        with self._lock:
-            statuses = self._statuses(viewer, slice(None))
-            done = statuses >= np.int8(Status.DECIDED)
-            onwards = np.roll(done, -start)
-            return Progress(
-                reviewed=int(np.count_nonzero(done)),
-                conflicts=int(np.count_nonzero(statuses == np.int8(Status.CONFLICT))),
-                next_open=None if done.all() else (start + int(onwards.argmin())) % len(done),
-                table_behind=self._written < self._changes,
-                table_problem=self._problem,
-            )
+        self._catch_up()
+        self.file.refresh()
+        statuses = self._statuses(viewer, slice(None))
+        done = statuses >= np.int8(Status.DECIDED)
+        return Progress(
+            reviewed=int(np.count_nonzero(done)),
+            conflicts=int(np.count_nonzero(statuses == np.int8(Status.CONFLICT))),
+            next_open=None if done.all() else (start + int(np.roll(done, -start).argmin())) % len(done),
+            table_behind=self.file.is_behind,
+            table_problem=self.file.problem,
+        )
 
     def listing(self, rows: list[QueuedRow], viewer: Viewer) -> list[ListedRow]:
-        with self._lock:
-            self._catch_up()
-            statuses = self._statuses(viewer, slice(rows[0].number, rows[-1].number + 1))
-            hashes = [self._held.get(self._whereabouts.location(row.path), "") for row in rows]
-        decisions = {
-            case.image_sha256: case.latest.get(viewer.reviewer) if viewer.blind else case.outcome()[0]
-            for case in self._store.cases_of(hashes)
-        }
+        """Their files are looked at again."""
+        self._catch_up()
+        for row in rows:
+            self.look_again(row)
+        statuses = self._statuses(viewer, slice(rows[0].number, rows[-1].number + 1))
+        held = {row.number: one for row in rows if (one := self._held.get(row.number))}
+        said = {number: Said.model_validate_json(one.consensus) for number, one in held.items()}
+        if viewer.blind:
+            name, cases = (
+                self._store.present_name(viewer.reviewer),
+                self._store.cases_of([one.image_sha256 for one in held.values()]),
+            )
+            own = {(case.image_sha256, case.subject): as_said(case.readings_of(name)) for case in cases}
+            said = {number: own[one.image_sha256, one.subject] for number, one in held.items()}
         return [
-            ListedRow(**dict(row), status=Status(status).name.lower(), decision=decisions.get(sha256))
-            for row, status, sha256 in zip(rows, statuses, hashes, strict=True)
+            ListedRow(**dict(row), status=Status(status).name.lower(), decision=said.get(row.number))
+            for row, status in zip(rows, statuses, strict=True)
         ]
 
-    def found(self, location: str, sha256: str) -> None:
-        """Hear which image is at `location` now. A decision on another one no longer holds there."""
+    def look_again(self, row: QueuedRow) -> None:
+        """If another image has taken the row's place, what was decided no longer holds there."""
         with self._lock:
-            if (earlier := self._held.get(location, sha256)) != sha256:
-                self._enter(self._store.case(earlier))
+            if held := self._held.get(row.number):
+                now = self._locator.sha256(self._locator.location(row.path), row.position)
+                if now not in (None, held.image_sha256):
+                    self._enter_all(self._store.outcomes_of(held.image_sha256))
 
     def _statuses(self, viewer: Viewer, rows: slice) -> NDArray[np.int8]:
-        statuses: NDArray[np.int8] = self._status[rows].copy()
-        if viewer.blind:
-            own = self._classified.get(viewer.reviewer)  # Asking must not add a reviewer.
-            statuses[:] = Status.OPEN if own is None else own[rows] * np.int8(Status.DECIDED)
-        statuses[self._dismissed[rows] & (statuses != np.int8(Status.DECIDED))] = Status.DISMISSED
+        name = self._store.present_name(viewer.reviewer) if viewer.blind else None
+        with self._lock:
+            statuses: NDArray[np.int8] = self._status[rows].copy()
+            if viewer.blind:
+                own = self._classified.get(name)
+                statuses[:] = Status.OPEN if own is None else own[rows] * np.int8(Status.DECIDED)
+            statuses[self._dismissed[rows] & (statuses != np.int8(Status.DECIDED))] = Status.DISMISSED
         return statuses
 
     def _catch_up(self) -> list[str]:
-        cases = sorted(self._store.cases(self._revision), key=lambda case: case.revision)
-        self._whereabouts.read_all({path for case in cases for path, _ in case.origins if path})
-        lost = [location for case in cases for location in self._enter(case)]
-        self._revision = cases[-1].revision if cases else self._revision
-        for path, location, _, dismissed in self._store.dismissals(self._dismissals):
-            self._dismissals += 1
-            if location == self._whereabouts.location(path):
-                self._dismissed[self._queue.numbers_of(path)] = dismissed
-        return [location for location in lost if location not in self._held]
+        with self._lock:
+            outcomes = self._store.outcomes(self._change)
+            lost = self._enter_all(outcomes)
+            self._change = outcomes[-1].change if outcomes else self._change
+            for one in self._store.dismissals(self._dismissals):
+                self._dismissals += 1
+                if one.job == self._queue.job_digest or one.location == self._locator.location(one.path):
+                    self._dismissed[self._queue.numbers_of([one.path])[0]] = one.dismissed
+            self._locator.remember()
+        return lost
 
-    def _enter(self, case: Case) -> list[str]:
+    def _enter_all(self, outcomes: Sequence[Outcome]) -> list[str]:
+        rows = zip(outcomes, self._queue.numbers_of([one.path for one in outcomes]), strict=True)
+        return [
+            lost for _, places in groupby(rows, lambda pair: pair[0].change) for lost in self._enter(places)
+        ]
+
+    def _enter(self, places: Iterable[tuple[Outcome, list[int]]]) -> list[str]:
         """A case holds where it was decided, and under the same path in this job, while the image is there.
 
+        A file that can't be found may only have moved, so it keeps its row until it is found elsewhere.
         Return where it was decided, if it has a consensus and holds nowhere.
         """
-        sha256, (consensus, conflicts), where = case.image_sha256, case.outcome(), self._whereabouts
-        status = Status.CONFLICT if conflicts else Status.DECIDED if consensus.gives_class else Status.OPEN
-        decided = {location: "" for _, location in case.origins if location}
-        is_found = False
-        for location, path in (
-            decided | {where.location(path): path for path, _ in case.origins if path}
-        ).items():
-            numbers = self._queue.numbers_of(path)
-            if holds := where.sha256(location) == sha256:
-                is_found, self._held[location] = True, sha256
-                self.last_row = numbers[0] if numbers else self.last_row
-            elif self._held.get(location) == sha256:
-                del self._held[location]
-            else:
-                continue
-            self._changes += 1
-            self.table.put(location, consensus if holds else None)
-            self._status[numbers] = status if holds else Status.OPEN
-            for reviewer in {*self._classified, *case.latest}:
-                own = case.latest.get(reviewer)
-                self._classified[reviewer][numbers] = holds and own is not None and own.gives_class
-        return [] if is_found or consensus.is_empty else list(decided)
+        locator, found, decided = self._locator, dict[str, str | None](), []
+        for outcome, numbers in places:
+            for number in numbers:
+                location = locator.location(outcome.path)
+                now = locator.sha256(location, self._queue.positions[number])
+                is_there = now == outcome.image_sha256 or (now is None and location == outcome.location)
+                self._hold(number, outcome, is_there)
+                found[location] = outcome.image_sha256 if found.get(location) == outcome.image_sha256 else now
+            if outcome.location:
+                decided.append(outcome.location)
+                if outcome.location not in found:
+                    found[outcome.location] = locator.sha256(outcome.location)
+        subject = outcome.image_sha256, outcome.subject
+        holds = [at for at, now in found.items() if now == subject[0]] or [
+            at for at in decided if not found[at]
+        ][:1]
+        for location in self.locations.get(subject, ()):
+            if location not in holds:
+                self.file.put((location, *subject), None)
+        for location in holds:
+            self.file.put((location, *subject), outcome)
+        self.locations[subject] = holds
+        return [] if holds or outcome.consensus == "{}" else decided
 
-    def _refresh_table(self) -> None:
-        if self._written == self._changes:
+    def _hold(self, number: int, outcome: Outcome, is_there: bool) -> None:
+        earlier = self._held.get(number)
+        is_another = earlier and (earlier.image_sha256, earlier.subject) != (
+            outcome.image_sha256,
+            outcome.subject,
+        )
+        if is_there and outcome.region and not self._queue.may_show(number, outcome.region):
+            is_there = False
+        if not is_there and (earlier is None or is_another):
             return
-        if len(self.table) <= _WRITTEN_AT_ONCE:
-            self._try_writing()
+        for name in _readers(earlier.classified) if earlier else ():
+            self._classified[name][number] = False
+        self._status[number] = outcome.status if is_there else Status.OPEN
+        if not is_there:
+            del self._held[number]
             return
-        with self._lock:
-            if self._timer is None:
-                self._timer = threading.Timer(_SECONDS_BETWEEN_WRITES, self._write_when_due)
-                self._timer.daemon = True
-                self._timer.start()
-
-    def _write_when_due(self) -> None:
-        self._timer = None  # A change during this write needs another.
-        self._try_writing()
-
-    def _try_writing(self) -> None:
-        with suppress(GcbmError):  # On Windows, a spreadsheet holds the file. `Progress` tells of it.
-            self._write()
-
-    def _write(self) -> None:
-        with self._writing:
-            with self._lock:
-                changes, lines = self._changes, self.table.lines()
-            try:
-                write_table(self._file, lines)
-            except OutputError as error:
-                self._problem = str(error)
-                raise
-            self._written, self._problem = changes, None
-        with self._lock:
-            self._catch_up()  # Another process may have written a newer table meanwhile.
-        self._refresh_table()
+        self._held[number], self.last_row = outcome, number
+        for name in _readers(outcome.classified):
+            if name not in self._classified:
+                self._classified[name] = np.zeros(len(self._queue), bool)
+            self._classified[name][number] = True

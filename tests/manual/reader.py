@@ -136,7 +136,13 @@ def _review_one_row(words):
     with reviewing(*words) as (process, url):
         with httpx.Client(base_url=url.removesuffix("/ui"), timeout=120, trust_env=False) as client:
             key = client.get("/model").json()["job"]["key"]
-            remark = {"row": 0, "label": "Basophil", "overrides": {"nucleus_shape": "irregular"}}
-            client.post(f"/{key}/feedback", json=remark).raise_for_status()
+            first, (row, *_) = (
+                client.get(f"/{key}/rows/0/prediction").json(),
+                client.get(f"/{key}/pages/0").json()["rows"],
+            )
+            answers = {"(class)": "Basophil", "nucleus_shape": "irregular"}
+            said = {"annotations": [{"topic": topic, "value": value} for topic, value in answers.items()]}
+            about = {"path": row["path"], "image_sha256": first["image_sha256"], "state": first["state"]}
+            client.post("/annotations", json=said | about).raise_for_status()
         process.terminate()
         assert process.wait() == 0

@@ -325,3 +325,17 @@ def stops_gently(hold_request):
 def keeper(keeping_server):
     with httpx.Client(base_url=keeping_server.url, timeout=120, trust_env=False) as connected:
         yield connected
+
+
+@pytest.fixture
+def job(calibrated, sign_images, tmp_path):
+    """Score a folder with these names, each the sign of that number. Give the job, and its table."""
+
+    def score(**numbers):
+        (tmp_path / "images").mkdir()
+        for name, number in numbers.items():
+            shutil.copy(sign_images[number], tmp_path / f"images/{name}.jpg")
+        gcbm_serve.score(calibrated, tmp_path / "images", tmp_path / "scores.csv", keep_state=True)
+        return tmp_path / "scores.csv", tmp_path / "scores.corrections.csv"
+
+    return score

@@ -1,13 +1,11 @@
 """`gcbm label`"""
 
-import hashlib
-
 from filelock import FileLock, Timeout
 
 from gcbm_serve.errors import OutputError, SettingsError
 from gcbm_serve.options.training import LabelOptions
 from gcbm_serve.system.entry_points import call
-from gcbm_serve.system.storage import cache_folder
+from gcbm_serve.system.storage import writing
 from gcbm_serve.system.terminal import notice
 from training.commands.learning import plan_in_words
 
@@ -38,10 +36,14 @@ def label(options: LabelOptions) -> None:
             options.check,
         )
 
-    lock = cache_folder("locks") / hashlib.sha256(bytes(out.resolve())).hexdigest()
+    lock = FileLock(out.resolve().with_name(f".{out.name}.lock"))
+    with writing(out):
+        try:
+            lock.acquire(timeout=0)
+        except Timeout as error:
+            raise OutputError(f"Another gcbm label is writing {out}. Use its page, or stop it.") from error
     try:
-        with FileLock(lock, timeout=0):
-            call("label", prepare, options.port, options.browser)
-    except Timeout as error:
-        raise OutputError(f"Another gcbm label is writing {out}. Use its page, or stop it.") from error
+        call("label", prepare, options.port, options.browser)
+    finally:
+        lock.release()
     notice(f"Next: gcbm train {out} --concepts {concepts} --out RUN")

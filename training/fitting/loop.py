@@ -59,8 +59,11 @@ def fit(objective: Objective, inputs: Inputs, checkpoint: Checkpoint | None = No
             torch.manual_seed(int(rng.integers(2**31)))
             objective.train()
             groups = in_batches(draw_epoch(train, repeats, rng), settings.batch_size)
+            unclassified = inputs.concept_batches(len(groups), settings.batch_size, rng)
             for step, (features, batch) in enumerate(inputs.batches(groups, training=True)):
                 loss = objective(features, batch)
+                if more := next(unclassified):
+                    loss = loss + objective.of_concepts(*more)
                 losses[epoch - 1, step] = loss.detach()
                 optimizer.zero_grad()
                 scaler.scale(loss).backward()

@@ -88,6 +88,12 @@ class Objective(nn.Module):
             loss = loss + self._contrast(features, batch, answer)
         return loss + self._extra_loss()
 
+    def of_concepts(self, features: Tensor, batch: Batch, weight: float) -> Tensor:
+        """For images that have no class."""
+        layer = self.model.layer
+        seen = self._noisy(layer.look(self.model.standardise(self.model.thinned(features))))
+        return weight * self._concept_loss(layer.read(layer.state(seen)).logits, None, batch)
+
     @torch.no_grad()
     def validation_loss(self, readings: Readings) -> float:
         """The class and concept losses, under the same overrides each time if it is trained with any."""

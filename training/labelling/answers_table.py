@@ -33,8 +33,15 @@ class AnswersTable:
         self._paths = [Path(os.path.relpath(image, folder)).as_posix() for image in self._files]
         self.splits: list[str] = dataset.splits.tolist()
         self.cells: Cells = {}
-        if file.exists():
-            self._read()
+        self._written = b""
+        self.reread()
+
+    def reread(self) -> bool:
+        """Take in whatever a person has changed in the file. Return whether they have."""
+        if not self.file.exists() or (content := self.file.read_bytes()) == self._written:
+            return False
+        self.cells, self._written = self._read(), content
+        return True
 
     def write(self, cells: Cells) -> None:
         """With these in the place of its own. If that fails, nothing has changed."""
@@ -47,11 +54,11 @@ class AnswersTable:
                 writer.writerow(
                     map(guard_formula, [path, dataset.classes[label], self.splits[row], *answers])
                 )
-        self.cells = cells
+        self.cells, self._written = cells, self.file.read_bytes()
 
-    def _read(self) -> None:
+    def _read(self) -> Cells:
         """An image stays in its split, so that none that has taught a concept comes to test it."""
-        known = Names(self._columns)
+        known, cells = Names(self._columns), Cells()
         # macOS spells the accents in a file's name in another way. The exact spelling wins.
         row_of = {
             spelling(image): row for spelling in (_composed, str) for row, image in enumerate(self._files)
@@ -72,7 +79,7 @@ class AnswersTable:
                 answers = {name: line.cells[at] for at, name in others.items() if line.cells[at]}
                 if (row := row_of.get(str(image), row_of.get(_composed(image)))) is not None:
                     for name, cell in answers.items():
-                        if self.cells.setdefault((row, name), cell) != cell:
+                        if cells.setdefault((row, name), cell) != cell:
                             raise OutputError(
                                 f"{table.origin(line)} gives {quoted(line.cells[path])} a second, different "
                                 f"answer for {quoted(name)}. Remove one of them."
@@ -83,6 +90,7 @@ class AnswersTable:
                         f"{table.origin(line)} has answers for {quoted(line.cells[path])}, which the data "
                         "lacks. Remove that row, or choose another --out."
                     )
+        return cells
 
 
 def _composed(image: Path) -> str:

@@ -22,6 +22,9 @@ GRID = 12
 _CELLS = {True: "yes", False: "no", None: "?"}
 _MOST_CANDIDATES = 4000
 
+Answers = Mapping[int, bool | None]
+"""By the row."""
+
 
 class Chooser:
     """It knows the labels `[N, K]` of the training images, and which were asked for in vain."""
@@ -44,10 +47,11 @@ class Chooser:
             self._offers[concept] = self._rows[chosen].tolist(), worth
         return self._offers[concept]
 
-    def hear(self, concept: int, answers: Mapping[int, float]) -> None:
-        """By row. NaN says that it couldn't be told."""
-        self.labels[list(answers), concept], self.asked[list(answers), concept] = list(answers.values()), True
-        self._offers.pop(concept, None)
+    def hear(self, labels: Floats, asked: np.typing.NDArray[np.bool_]) -> None:
+        is_same = (asked == self.asked) & np.isclose(labels, self.labels, equal_nan=True)
+        for concept in np.flatnonzero(~is_same.all(0)).tolist():
+            self._offers.pop(concept, None)
+        self.labels[:], self.asked[:] = labels, asked
 
 
 class LabellingSession:
@@ -74,39 +78,82 @@ class LabellingSession:
             if not math.isnan(value)
         }
         labels, asked = self._parsed(cells := own | self.table.cells, len(dataset))
-        self._chooser = Chooser(space, dataset, labels, asked)
+        self._chooser, self._heard = Chooser(space, dataset, labels, asked), cells
+        self._saved = [
+            (name, rows[start : start + GRID])
+            for k, name in enumerate(dataset.schema.concepts)
+            for rows in [
+                [
+                    row
+                    for row in np.flatnonzero(asked[:, k]).tolist()
+                    if (dataset.splits[row] == "test") == check
+                ]
+            ]
+            for start in range(0, len(rows), GRID)
+        ]
+        """The grids to go back through. Those of an earlier time are dealt anew."""
         self.table.write(cells)
 
-    def grid(self, concept: str | None = None, skipped: frozenset[str] = frozenset()) -> Grid:
-        """For that concept, or else for the one where answers would teach most."""
+    def grid(self, concept: str | None = None, skipped: frozenset[str] = frozenset(), back: int = 0) -> Grid:
+        """For that concept, or the one where answers would teach most. Or the grid so many saves `back`."""
         names, labels = self._schema.concepts, self._chooser.labels
         unskipped = [k for k, name in enumerate(names) if name not in skipped]
-        choices = [self._position(concept)] if concept else unskipped
         with self._lock:
-            offers = {names[k]: self._offer(k) for k in choices}
+            self._catch_up()
+            if 0 < back <= len(self._saved):
+                best, rows = self._saved[-back]
+            else:
+                offers = {
+                    names[k]: self._offer(k) for k in ([self._position(concept)] if concept else unskipped)
+                }
+                worths = {name: worth for name, (rows, worth) in offers.items() if rows}
+                best = max(worths, key=worths.__getitem__, default="")
+                rows = offers[best][0] if best else []
             counts = zip(names, (labels >= 0.5).sum(0).tolist(), (labels < 0.5).sum(0).tolist(), strict=True)
-        worths = {name: worth for name, (rows, worth) in offers.items() if rows}
-        best = max(worths, key=worths.__getitem__, default=None)
-        rows = offers[best][0] if best else []
-        return Grid(
-            concept=best,
-            phrase=best and self._phrases[best],
-            images=[Asked(row=row, name=self.files[row].name) for row in rows],
-            tallies=[AnswerCount(name=name, yes=yes, no=no) for name, yes, no in counts],
-            table=str(self.table.file),
-            checking=self._tests is not None,
-        )
+            return Grid(
+                concept=best or None,
+                phrase=self._phrases[best] if best else None,
+                images=[
+                    Asked(row=row, name=self.files[row].name, answer=self._said(row, best)) for row in rows
+                ],
+                tallies=[AnswerCount(name=name, yes=yes, no=no) for name, yes, no in counts],
+                table=str(self.table.file),
+                checking=self._tests is not None,
+                saved_grids=len(self._saved),
+            )
 
-    def answer(self, concept: str, answers: Mapping[int, bool | None]) -> None:
-        """Return once they are in the table. None is for an image of which it can't be told."""
-        position = self._position(concept)
+    def answer(self, concept: str, answers: Answers, before: Answers) -> list[str]:
+        """Return once they are in the table. None is for an image of which it can't be told.
+
+        An answer replaces only one that its page showed `before`. Return the images that keep another.
+        """
+        self._position(concept)
         if any(not 0 <= row < len(self.files) for row in answers):
             raise SettingsError(f"There are only {len(self.files):,} images.")
-        cells = {(row, concept): _CELLS[said] for row, said in answers.items()}
-        labels = {row: math.nan if said is None else said for row, said in answers.items()}
         with self._lock:
+            self._catch_up()
+            given = {row: said for row, said in answers.items() if row not in before or said != before[row]}
+            stored = {row: self._said(row, concept) for row in given if (row, concept) in self.table.cells}
+            kept = [row for row, said in stored.items() if row not in before or before[row] != said]
+            cells = {(row, concept): _CELLS[said] for row, said in given.items() if row not in kept}
             self.table.write(self.table.cells | cells)
-            self._chooser.hear(position, labels)
+            self._catch_up()
+            self._saved = [
+                *(one for one in self._saved if one != (concept, sorted(answers))),
+                (concept, sorted(answers)),
+            ]
+        return [self.files[row].name for row in kept if stored[row] != given[row]]
+
+    def _catch_up(self) -> None:
+        """With the table, which a person may have mended."""
+        self.table.reread()
+        if self._heard != self.table.cells:
+            self._chooser.hear(*self._parsed(self.table.cells, len(self.files)))
+            self._heard = self.table.cells
+
+    def _said(self, row: int, concept: str) -> bool | None:
+        label = self._chooser.labels[row, self._schema.index[concept]]
+        return None if math.isnan(label) else bool(label >= 0.5)
 
     def _offer(self, concept: int) -> tuple[list[int], float]:
         if self._tests is None:

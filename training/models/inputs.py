@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import repeat
 from typing import NamedTuple
 
 import numpy as np
@@ -43,6 +44,8 @@ class Inputs:
     """Those class names whose text embedding is known."""
     directions: Floats | None = None
     """`[K, D]`: those that a label-free model has found. `shares` is what `follow_labels` said of them."""
+    unclassified: "Inputs | None" = None
+    """Those of `Dataset.unclassified`."""
     shares: Floats | None = None
 
     @property
@@ -60,6 +63,25 @@ class Inputs:
         labels = (Batch(*taken) for taken in self._labels.take(groups))
         return zip(self.source.batches(groups, training), labels, strict=True)
 
+    def concept_batches(
+        self, count: int, size: int, rng: np.random.Generator
+    ) -> Iterator[tuple[Tensor, Batch, float] | None]:
+        """For each of `count` steps, some `unclassified` images, and their weight beside the training images.
+
+        None where there are none. Those of a group that is held out are left out.
+        """
+        more, dataset = self.unclassified, self.dataset
+        rows = np.arange(len(more.dataset) if more else 0)
+        if more and more.dataset.groups is not None and dataset.groups is not None:
+            rows = rows[
+                ~np.isin(more.dataset.groups, [*set(dataset.groups[dataset.splits != "train"]) - {""}])
+            ]
+        if more is None or not len(rows):
+            return repeat(None)
+        weight = min(1, len(rows) / len(dataset.rows("train")))
+        drawn = [rng.choice(rows, min(size, len(rows)), replace=False) for _ in range(count)]
+        return ((*batch, weight) for batch in more.batches(drawn, training=True))
+
     def with_splits(self, splits: NDArray[np.str_]) -> "Inputs":
         return replace(self, dataset=replace(self.dataset, splits=splits))
 
@@ -73,6 +95,7 @@ class Inputs:
             space=space and replace(space, concepts=space.concepts[kept]),
             directions=None if self.directions is None else self.directions[kept],
             shares=None if self.shares is None else self.shares[kept],
+            unclassified=self.unclassified and self.unclassified.with_concepts(kept),
         )
 
     @cached_property

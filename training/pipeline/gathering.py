@@ -18,11 +18,11 @@ from training.data import Dataset, PreviousRun, load_dataset
 from training.data.loading.belonging import Views
 from training.data.records.findings import some
 from training.data.splitting.views import find_views
-from training.encoders import Encoder
+from training.encoders import Encoder, grid_of
 from training.features.embeddings import read_embedded_set, read_embeddings
 from training.features.encoding import Features, encode_files, encode_texts
 from training.features.places import describe_places, with_places
-from training.features.source import FrozenFeatures, feature_source
+from training.features.source import FeatureSource, FrozenFeatures, feature_source
 from training.features.survey import Survey, survey
 from training.models.inputs import Inputs
 from training.models.model import model_class
@@ -77,7 +77,13 @@ def _encoded(dataset: Dataset, encoder: Encoder | None, found: Survey) -> Inputs
     settings = found.settings
     dataset = model_class(settings).annotate(dataset, encoder, settings)
     if not (concepts := settings.data.concepts):
-        return Inputs(dataset, feature_source(dataset, encoder, settings), encoder)
+        source, more = feature_source(dataset, encoder, settings), dataset.unclassified
+        return Inputs(
+            dataset,
+            source,
+            encoder,
+            unclassified=_unclassified(more, source, encoder, settings) if more else None,
+        )
 
     # Words come first, since a tokenizer that can't be had should not cost the encoding of every image.
     teacher = _teacher(concepts, encoder, found)
@@ -85,6 +91,17 @@ def _encoded(dataset: Dataset, encoder: Encoder | None, found: Survey) -> Inputs
     inputs = Inputs(dataset, feature_source(dataset, encoder, settings), encoder)
     images = encode_files(dataset.images(), teacher, grid=0) if teacher else inputs.features
     return replace(inputs, space=JointSpace.of(images, texts), class_embeddings=class_embeddings)
+
+
+def _unclassified(
+    more: Dataset, others: FeatureSource, encoder: Encoder | None, settings: Settings
+) -> Inputs:
+    """With features like the `others`. A file of embeddings is likely to be older than these images."""
+    if encoder and isinstance(others, FrozenFeatures):
+        return Inputs(
+            more, FrozenFeatures(encode_files(more.images(), encoder, grid_of(others.array.shape[1:])))
+        )
+    return Inputs(more, feature_source(more, encoder, settings))
 
 
 def check_other_files(dataset: Dataset, settings: Settings) -> None:

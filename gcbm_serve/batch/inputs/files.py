@@ -3,6 +3,7 @@
 import os
 import tarfile
 import zipfile
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from pathlib import Path
@@ -83,11 +84,14 @@ def is_zip_name(name: str) -> bool:
 
 def members(root: FsPath, shard: Item) -> Iterator[Item]:
     """The images of a tar or zip archive, as stored. Where it is damaged, one last item says so."""
+    names: Counter[str] = Counter()
     try:
         with (root / os.fsdecode(shard.location)).open() as file:
             for name, item in (_in_zip if is_zip_name(shard.path) else _in_tar)(file, shard):
                 if all(map(is_visible, name.split("/"))):
-                    yield item._replace(path=f"{shard.path}/{printable(name.lstrip('/'))}")
+                    names[path := f"{shard.path}/{printable(name.lstrip('/'))}"] += 1
+                    # An archive may hold two files of one name, and an answer must tell which it is about.
+                    yield item._replace(path=path if names[path] == 1 else f"{path} ({names[path]})")
     except Exception as error:  # Each store and each decompressor has exceptions of its own.
         yield shard._replace(fault=f"Can't read the shard to its end: {printable(first_line(error))}.")
 

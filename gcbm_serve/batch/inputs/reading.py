@@ -70,12 +70,12 @@ class ImageReader:
         _check_size(item.size)
         if is_zip_name(source.name):
             with self._unpacking:
-                archive, member_at = self._zipped(source)
+                archive, member_at = self._zipped(source, item.stamp)
                 return archive.read(member_at[item.offset])
         if not item.compressed:
             return bytes(source.fs.cat_file(source.path, start=item.offset, end=item.offset + item.size))
         with self._unpacking:
-            file = self._unpacked(source)
+            file = self._unpacked(source, item.stamp)
             file.seek(item.offset)
             return file.read(item.size)
 
@@ -94,12 +94,12 @@ def _check_size(size: int) -> None:
         raise ValueError(f"it is larger than the limit of {MAX_FILE_BYTES:,} bytes")
 
 
-def _open_zip(shard: FsPath) -> tuple[zipfile.ZipFile, dict[int, zipfile.ZipInfo]]:
+def _open_zip(shard: FsPath, _stamp: str) -> tuple[zipfile.ZipFile, dict[int, zipfile.ZipInfo]]:
     archive = zipfile.ZipFile(shard.open())
     return archive, {member.header_offset: member for member in archive.infolist()}
 
 
-def _unpack(shard: FsPath) -> IO[bytes]:
+def _unpack(shard: FsPath, _stamp: str) -> IO[bytes]:
     """A compressed shard can only be read from its start, so it is unpacked once, to a nameless file."""
     scratch = FsPath.of(tempfile.gettempdir())
     with scratch.explained("write in", OutputError):

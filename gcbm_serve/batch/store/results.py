@@ -14,14 +14,14 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gcbm_serve.batch.inputs.files import stamp_of
+from gcbm_serve.batch.inputs.files import file_item, members, stamp_of
 from gcbm_serve.batch.inputs.items import SCHEMA, Item
 from gcbm_serve.batch.inputs.paths import FsPath
 from gcbm_serve.batch.inputs.reading import ImageReader
 from gcbm_serve.batch.store.folder import JobFolder, NumberedTables, items_in, read_table
 from gcbm_serve.batch.store.record import Completion, JobRecord
 from gcbm_serve.batch.store.upgrades import upgrade_inputs
-from gcbm_serve.errors import ArtifactError
+from gcbm_serve.errors import ArtifactError, ImageError
 from gcbm_serve.images.regions import Roi
 from gcbm_serve.system.storage import StrPath
 
@@ -44,6 +44,7 @@ class FinishedJob:
         """The folder that the rows' paths start from."""
         self._reader = ImageReader(self.root)
         self._table = lru_cache(maxsize=4)(read_table)
+        self._members = lru_cache(maxsize=4)(self._list_members)
 
     def __len__(self) -> int:
         return self.record.rows
@@ -68,7 +69,21 @@ class FinishedJob:
 
     def image(self, position: int) -> bytes:
         """The bytes of the row's file or tar member, or an `ImageError`."""
-        return self._reader(self._item(position))
+        item = self._item(position)
+        if item.offset is not None and (stamp := self._stamp(item)) not in ("", item.stamp):
+            # The shard was packed anew, so another member may lie where this one did.
+            if (found := self._members(item.location, stamp).get(item.path)) is None:
+                raise ImageError("Can't read the image: its archive no longer holds it.")
+            item = found
+        return self._reader(item)
+
+    def _stamp(self, item: Item) -> str:
+        """Of its file or its shard, as that is now."""
+        return stamp_of(self.root, os.fsdecode(item.location))
+
+    def cells(self, position: int) -> Sequence[str]:
+        """Under `record.table_columns`."""
+        return self._item(position).cells
 
     def roi(self, position: int) -> Roi | None:
         """The part of that image that was scored."""
@@ -86,7 +101,11 @@ class FinishedJob:
     def is_unchanged(self, position: int) -> bool:
         """Whether the row's file, or its shard, has the size and time that it had when it was scored."""
         item = self._item(position)
-        return item.stamp != "" and item.stamp == stamp_of(self.root, os.fsdecode(item.location))
+        return item.stamp != "" and item.stamp == self._stamp(item)
+
+    def _list_members(self, location: bytes, stamp: str) -> dict[str, Item]:
+        shard = file_item(os.fsdecode(location), stamp)
+        return {item.path: item for item in members(self.root, shard)}
 
     def _item(self, position: int) -> Item:
         return next(items_in(self._one(self.folder.inputs, position)))

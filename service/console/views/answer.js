@@ -44,9 +44,9 @@ export function answerView(session) {
     else Object.assign(link, { href: review.original, download: review.path.split("/").at(-1) });
     byId("replaced").hidden = !review.first?.replaced;
     byId("blank").hidden = !answer?.blank;
-    byId("failure").hidden = !error || review.unsaved; // The banner tells of those.
+    byId("failure").hidden = !(error || review.dismissed) || Boolean(review.sheet?.failure); // The banner tells of those.
     setText(byId("failure").querySelector("span"), error ?? "");
-    byId("dismiss").hidden = isShown && Boolean(answer);
+    byId("dismiss").hidden = isShown && Boolean(answer) && !review.dismissed;
     setText(byId("dismiss"), review.dismissed ? "Take it up again" : "Dismiss, next");
 
     const label = answer && model.classTitle(answer.label);
@@ -59,7 +59,7 @@ export function answerView(session) {
     const likeliest = answer?.by_rule && model.classTitle(answer.classes[0].name);
     showText(byId("by-rule"), likeliest && `The model leans towards this class, so as to miss less of it. ${likeliest} is likelier.`);
     showFlag(review, answer);
-    showDoubt(model, review, isCorrected ? answer : null);
+    showDoubt(model, review, isCorrected || review.trust ? answer : null);
     showText(byId("trusted"), isCorrected && !review.trust && trusted(model, answer));
     byId("classes").replaceChildren(...(answer?.classes ?? []).map((each) => classRow(model, each)));
   };

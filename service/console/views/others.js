@@ -4,7 +4,7 @@ import { byId, html } from "../elements.js";
 import { listOf } from "../format.js";
 import { CLASS, same } from "../sheet.js";
 
-const nameOf = ({ reviewer, own }) => (own ? "you" : (reviewer ?? "someone unnamed"));
+const nameOf = ({ reviewer, own }) => (own ? "you" : (reviewer?.replace(/^unnamed-(\w{4})\w+$/, "someone unnamed ($1)") ?? "someone unnamed"));
 
 export function othersView(session) {
   const panel = byId("others");
@@ -31,7 +31,7 @@ export function othersView(session) {
       { class: `difference row note ${isOpen ? "warning" : ""}`, role: "group", "aria-label": heading },
       html("span", {}, isOpen ? `${heading}. Settle it:` : heading),
       ...firsts.map(choice),
-      html("button", { onclick: settle(undefined) }, "Leave blank"),
+      html("button", { onclick: settle(undefined), "aria-pressed": !isOpen && sheet.isBlank(topic) }, "Leave blank"),
     );
   }
 
@@ -40,7 +40,7 @@ export function othersView(session) {
     const others = [...(sheet?.others ?? [])];
     // Made anew only when it differs, so that a button doesn't vanish between a press and its release.
     const content = [sheet?.sha256, others.map(([name, answers]) => [name, [...answers]])];
-    content.push(sheet?.differences.map((topic) => sheet.opinions(topic)));
+    content.push(sheet?.differences.map((topic) => [topic, sheet.opinions(topic), sheet.isBlank(topic)]));
     if (same(content, shown)) return;
     shown = content;
     const parts = others.map(([reviewer, answers]) => said(model, reviewer, answers));

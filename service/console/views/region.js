@@ -19,7 +19,9 @@ export function regionView(session) {
     typed.setCustomValidity(fault(box));
     if (!typed.reportValidity()) return;
     typed.blur(); // So that the shortcuts work again.
-    session.setRegion(box);
+    const sides = [image.naturalWidth, image.naturalHeight];
+    const share = (edge, at) => Math.min(1, Math.max(0, inPixels(box) ? Number((edge / sides[at % 2]).toFixed(6)) : edge));
+    session.setRegion(box.map(share));
   };
 
   frame.ondragstart = () => !frame.classList.contains("drawable");
@@ -56,6 +58,9 @@ export function regionView(session) {
   function fault(box) {
     if (box.length !== 4 || !box.every(Number.isFinite)) return "Type four numbers: left, top, right and bottom.";
     if (box[0] >= box[2] || box[1] >= box[3]) return "A box is left, top, right and bottom, not a width and a height.";
+    const sides = inPixels(box) ? [image.naturalWidth, image.naturalHeight] : [1, 1];
+    const inside = [0, 1].map((at) => (Math.min(box[at + 2], sides[at]) - Math.max(box[at], 0)) / (box[at + 2] - box[at]));
+    if (Math.min(...inside) < 0.5) return `That box lies mostly outside the image, which is ${image.naturalWidth} x ${image.naturalHeight}.`;
     const { url, original } = session.selected;
     const isReduced = url !== original && Math.max(image.naturalWidth, image.naturalHeight) >= FULL_SIDE;
     return isReduced && inPixels(box) ? "This image is shown at a reduced size, so give fractions of its sides." : "";
@@ -64,7 +69,7 @@ export function regionView(session) {
   function draw(box) {
     const sides = [image.naturalWidth, image.naturalHeight];
     outline.setAttribute("viewBox", `0 0 ${sides.join(" ")}`);
-    const [left, top, right, bottom] = box?.map((edge, at) => (inPixels(box) ? edge : edge * sides[at % 2])) ?? [];
+    const [left, top, right, bottom] = box?.map((edge, at) => edge * sides[at % 2]) ?? [];
     for (const path of outline.children) path.setAttribute("d", box ? `M${left} ${top}H${right}V${bottom}H${left}Z` : "");
   }
 

@@ -70,10 +70,10 @@ export function truthView(session) {
       select.replaceChildren(...choices.map(option));
       listed = model;
     }
-    setText(select.options[0], review.sheet?.conflicts.includes(CLASS) ? "Reviewers disagree" : "Not checked");
+    setText(select.options[0], review.sheet?.conflicts.includes(CLASS) ? "Reviewers disagree" : review.hasClass && review.trueClass === null ? "Left blank" : "Not checked");
     select.selectedIndex = choices.indexOf(review.trueClass);
     select.disabled = search.disabled = !answer;
-    setText(byId("accept"), review.trueClass === null ? "Accept, next" : "Next");
+    setText(byId("accept"), review.hasClass ? "Next" : "Accept, next");
     setEnabled(byId("accept"), session.canAccept);
     setEnabled(byId("undo"), session.canUndo);
     setEnabled(byId("reset"), Boolean(review.sheet?.canReset));

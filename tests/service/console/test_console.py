@@ -254,7 +254,9 @@ def test_what_needs_review_says_why_and_comes_first(page, keeping_server, calibr
 
 def test_each_edit_is_kept_and_a_failure_to_keep_it_shows(page, keeping_server, store, sign_images):
     path, bodies = sign_images[150], []
-    page.on("request", lambda asked: "feedback" in asked.url and bodies.append(asked.headers["content-type"]))
+    page.on(
+        "request", lambda asked: "annotations" in asked.url and bodies.append(asked.headers["content-type"])
+    )
     add_images(page, keeping_server, [path])
     page.get_by_label("Reviewer").press_sequentially("night shift")
 
@@ -268,7 +270,7 @@ def test_each_edit_is_kept_and_a_failure_to_keep_it_shows(page, keeping_server, 
 
     button(page, "Choose shape: square").click()
     assert saved() == [(None, {"shape": "square"})]
-    page.route("**/feedback", lambda route: route.abort(), times=1)
+    page.route("**/annotations", lambda route: route.abort(), times=1)
     page.get_by_label("True class").select_option("one way")
     expect(page.get_by_role("alert")).to_contain_text("Your edits of 1 image are not saved")
     button(page, "Save again").click()
@@ -296,7 +298,7 @@ def test_a_job_is_paged_through_and_resumed_after_a_kill(page, scores):
         expect(page.locator("#progress")).to_have_text(f"1 of {len(rows)} reviewed")
         button(page, "Next").click()
         expect_row(rows, 50)
-        with page.expect_response("**/feedback"):
+        with page.expect_response("**/annotations"):
             button(page, "Choose colour: blue").click()
         expect(page.locator("#save-state")).to_have_text("Saved")
 

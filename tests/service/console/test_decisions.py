@@ -6,61 +6,29 @@ import shutil
 from pathlib import Path
 
 import numpy as np
-import pytest
 from PIL import Image
 from playwright.sync_api import expect
 
-import gcbm_serve
 from gcbm_serve import Predictor
 from gcbm_serve.images.decoding import decode_image
 from gcbm_serve.system.storage import file_sha256
 from service.feedback.extraction import extract_table
 from service.feedback.store import FeedbackStore
-from tests.reviewing import add_images, button, expect_answer, filled_cells, reviewing_here
+from tests.reviewing import (
+    add_images,
+    button,
+    classify,
+    expect_answer,
+    expect_pressed,
+    filled_cells,
+    press,
+    reviewing_here,
+    saved,
+    show,
+    sign_in,
+)
 
 pytest_plugins = ["tests.browser"]
-
-
-@pytest.fixture
-def job(calibrated, sign_images, tmp_path):
-    """Score a folder with these names, each the sign of that number. Give the job, and its table."""
-
-    def score(**numbers):
-        (tmp_path / "images").mkdir()
-        for name, number in numbers.items():
-            shutil.copy(sign_images[number], tmp_path / f"images/{name}.jpg")
-        gcbm_serve.score(calibrated, tmp_path / "images", tmp_path / "scores.csv", keep_state=True)
-        return tmp_path / "scores.csv", tmp_path / "scores.corrections.csv"
-
-    return score
-
-
-def sign_in(page, name):
-    page.get_by_label("Reviewer", exact=True).fill(name)
-    page.keyboard.press("Enter")
-
-
-def show(page, name):
-    page.locator("#queue").get_by_title(name).click()
-    expect(page.locator("#file")).to_have_text(name)
-
-
-def saved(page, act):
-    with page.expect_response("**/feedback"):
-        act()
-    expect(page.locator("#save-state")).to_have_text("Saved")
-
-
-def press(page, name):
-    saved(page, button(page, name).click)
-
-
-def classify(page, name):
-    saved(page, lambda: page.get_by_label("True class").select_option(name))
-
-
-def expect_pressed(page, name):
-    expect(button(page, name)).to_have_attribute("aria-pressed", "true")
 
 
 def test_a_second_reviewer_sees_adds_to_contests_and_settles(
@@ -104,10 +72,10 @@ def test_a_second_reviewer_sees_adds_to_contests_and_settles(
     assert row()[0] == first | {"label": "no entry"}
 
 
-def test_a_stale_tab_is_merged_and_a_copy_shows_its_originals_decision(browser, page, job):
+def test_a_stale_tab_undoes_nothing_and_a_copy_shows_its_originals_decision(browser, page, job):
     scores, table = job(a=0, copy=0)
     # A tab in the background is drawn only once a second.
-    with reviewing_here(scores) as url, browser.new_page(viewport=page.viewport_size) as other:
+    with reviewing_here(scores, reviewer="A") as url, browser.new_page(viewport=page.viewport_size) as other:
         for tab in (page, other):
             tab.goto(url)
             show(tab, "a.jpg")
@@ -116,11 +84,10 @@ def test_a_stale_tab_is_merged_and_a_copy_shows_its_originals_decision(browser, 
         press(page, "Choose shape: octagon")
         # It was open all along, and a real click would have it look again first.
         button(other, "Choose colour: red").dispatch_event("click")
-        expect(other.get_by_role("status")).to_contain_text("also edited under your name")
         expect(other.locator("#save-state")).to_have_text("Saved")
         expect(other.get_by_label("True class")).to_have_value("stop")
-        button(page, "Choose colour: blue").dispatch_event("click")
-        expect(page.get_by_role("status")).to_contain_text("Your edit here of colour was not saved")
+        saved(page, lambda: button(page, "Yes, red_border").dispatch_event("click"))
+        press(page, "Undo")
         expect_pressed(page, "Choose colour: red")
         cells = {"label": "stop", "shape": "octagon", "colour": "red"}
         assert filled_cells(table) == [{"path": "images/a.jpg", **cells}]
@@ -162,7 +129,7 @@ def test_no_key_or_click_gives_a_class_that_wasnt_meant(page, job):
             button(page, "Choose shape: square").click()
         expect(button(page, "Accept, next")).to_be_disabled()
         page.keyboard.press("a")
-        saved(page, lambda: page.unroute("**/intervene"))
+        page.unroute("**/intervene")
         expect(page.get_by_label("True class")).to_have_value("Not checked")
 
         button(page, "Accept, next").click()

@@ -116,3 +116,75 @@ def test_a_table_from_macos_keeps_its_answers(label, tmp_path):
     table.write_text("path,label,split,round\nphotos/stop/arre\u0302t.jpg,stop,train,yes\n", encoding="utf-8")
     label(print)
     assert answers(table, "round") == {"arr\u00eat.jpg": ("yes", "train")}
+
+
+def tiles(page):
+    expect(button(page, "Save, next")).to_be_enabled()
+    return [tile.get_attribute("title") for tile in page.locator(".choose").all()]
+
+
+def cells(table):
+    return {name: cell for name, (cell, _) in answers(table, "round").items()}
+
+
+def on_round(page, url):
+    page.goto(url)
+    expect(button(page, "Save, next")).to_be_enabled()
+    with page.expect_response("**/grid"):
+        page.get_by_label("The concept to label").select_option("round")
+    expect(page.locator("#phrase")).to_have_text("round")
+    return tiles(page)
+
+
+def test_a_second_tab_undoes_nothing_and_a_mended_cell_stays(label, browser, page, tmp_path):
+    table = tmp_path / "labels.csv"
+
+    def work(url):
+        with browser.new_page() as other:
+            first, second, *_ = names = on_round(page, url)
+            assert on_round(other, url) == names
+            page.get_by_title(first).click()
+            save(page, 12)
+            other.get_by_title(second).click()
+            button(other, "Save, next").click()
+            expect(other.get_by_role("alert")).to_contain_text("answered elsewhere")
+        assert (cells(table)[first], cells(table)[second]) == ("yes", "no")
+        table.write_text(table.read_text("utf-8-sig").replace('"yes"', '"?"'), "utf-8")
+        tiles(page)
+        save(page, 23)
+        assert cells(table)[first] == "?"
+        assert "Another gcbm label" in label(print, code=2).err
+        assert (tmp_path / ".labels.csv.lock").exists()
+
+    label(work)
+
+
+def test_enter_saves_only_what_was_looked_at_and_a_slip_can_be_reached_after_a_reload(label, page, tmp_path):
+    table, asked = tmp_path / "labels.csv", []
+
+    def work(url):
+        first, second, third, *_ = on_round(page, url)
+        page.get_by_title(first).focus()
+        page.keyboard.press("Enter")
+        expect(page.get_by_title(first)).to_have_attribute("aria-pressed", "true")
+        page.get_by_role("button", name="Can\u2019t tell", exact=True).nth(1).click()
+        assert cells(table) == {}
+        page.on("dialog", lambda dialog: (asked.append(dialog.message), dialog.dismiss()))
+        button(page, "Skip concept").click()
+        page.get_by_role("button", name="Can\u2019t tell", exact=True).nth(1).click()
+        # The second press comes as soon as the next grid can be saved, however slow this machine is.
+        page.evaluate("performance.now = () => 0")
+        page.keyboard.press("Enter")
+        expect(page.locator("#progress")).to_contain_text("11 answers saved")
+        tiles(page)
+        page.keyboard.press("Enter")
+        page.reload()
+        tiles(page)
+        page.keyboard.press("b")
+        page.get_by_title(third).click()
+        page.keyboard.press("Enter")
+        expect(page.locator("#concept")).to_contain_text("round (2 yes, 9 no)")
+        assert [cells(table)[name] for name in (first, second, third)] == ["yes", "?", "yes"]
+
+    label(work)
+    assert (len(cells(table)), asked) == (12, ["Your choices on this grid are not saved. Leave it?"])

@@ -50,7 +50,7 @@ def test_a_click_on_a_map_is_kept_and_reaches_the_table(page, located, sign_imag
         page.locator("[data-concept='shape::square'] .name").click()
         expect(page.locator("#place-note")).to_contain_text("Nobody taught it")
         assert darkness(page, answer.locations[0].x, answer.locations[0].y) < 40
-        with page.expect_response("**/feedback"):
+        with page.expect_response("**/annotations"):
             click_at(page, 0.2, 0.7)
         expect(page.locator("#save-state")).to_have_text("Saved")
         (row,) = filled_cells(table)
@@ -59,7 +59,7 @@ def test_a_click_on_a_map_is_kept_and_reaches_the_table(page, located, sign_imag
 
         page.reload()
         page.get_by_label("The concept whose map is shown").select_option("shape")
-        with page.expect_response("**/feedback"):
+        with page.expect_response("**/annotations"):
             button(page, "Remove my point").click()
         assert filled_cells(table) == []
 

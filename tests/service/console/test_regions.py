@@ -86,13 +86,13 @@ def test_an_image_is_answered_for_the_region_on_show(page, bundle, image, tmp_pa
         expect_answer(page, model.predict(image, roi=box))
         (row,) = filled_cells(download(page, tmp_path))
         assert json.loads(row["(points)"]) == {"shape": pytest.approx([0.9, 0.5], abs=0.01)}
+        assert json.loads(f"[{row['(region)']}]") == pytest.approx([0.75, 0.1, 1, 0.9], abs=0.01)
+        expect(button(page, "Remove my point")).to_be_hidden()
 
         page.keyboard.press("r")
         page.keyboard.type("500 0 600 64\n")
-        expect(page.locator("#failure")).to_contain_text("outside the image")
-        expect(page.locator("#label")).to_have_text("No answer")
-        expect(page.locator("#region-note")).not_to_contain_text("The answer is")
-        page.keyboard.press("r")
+        assert "outside the image" in page.get_by_label("Region").evaluate("field => field.validationMessage")
+        page.keyboard.press("Control+a")
         page.keyboard.type("96, 8, 128, 56\n")
         expect_answer(page, model.predict(image, roi=[96, 8, 128, 56]))
         expect_outline(page, 96, 8, 128, 56)

@@ -21,7 +21,7 @@ def test_a_reports_list_is_reviewed_in_its_order_and_trained_on(page, tiny_run, 
     with reviewing(report) as (_, address):
         page.goto(address)
         expect(page.locator("#flag")).to_have_text("In doubt: class is <b>x</b>, perhaps stop")
-        page.keyboard.press("Enter")
+        page.keyboard.press("a")
         expect(page.locator("#progress")).to_have_text("1 of 2 reviewed")
         expect(page.locator("#flag")).to_have_text("In doubt: shape is round")
     (said,) = filled_cells(table := report / "suspects.corrections.csv")

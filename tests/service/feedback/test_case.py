@@ -2,15 +2,22 @@
 
 import pytest
 
+from gcbm_serve.records.boxes import Box
+from gcbm_serve.records.concepts import ConceptSchema
 from service.feedback.agreement import agreements
-from service.feedback.case import CLASS, Case
+from service.feedback.annotation import CLASS, subject_of
+from service.feedback.case import Case, Save
 from service.feedback.correction import Decision
+from service.feedback.decisions import entries_of
+
+SCHEMA = ConceptSchema.from_names(["shape::circle", "shape::square", "border"], ["shape"])
 
 
 def case_of(*decisions):
-    case = Case("a" * 64, {"shape::circle": "shape", "shape::square": "shape"})
+    case = Case("a" * 64, 0, [], [])
     for revision, (reviewer, fields) in enumerate(decisions, 1):
-        case.add(Decision(image_sha256="a" * 64, reviewer=reviewer, revision=revision, **fields))
+        decision = Decision(image_sha256="a" * 64, reviewer=reviewer, **fields)
+        case = case.after(Save(revision, reviewer), list(entries_of(decision, case, SCHEMA)))
     return case
 
 
@@ -55,3 +62,16 @@ def test_agreement_is_of_the_readings_before_any_settlement():
     cases = [case_of(("A", a | BORDER), ("B", b), ("B", a | {"settles": {CLASS: 2}})) for a, b in pairs]
     (found,) = agreements(cases)
     assert found == (CLASS, 50, pytest.approx(0.7), pytest.approx((0.7 - 0.505) / 0.495))
+
+
+def test_a_whole_say_takes_back_only_what_its_model_knows():
+    assert case_of(("A", {"overrides": {"gone": 1, "border": 1}}), ("A", STOP)).outcome()[0].overrides == {
+        "gone": 1
+    }
+
+
+def test_boxes_that_mostly_overlap_are_of_one_subject():
+    left, near, right = Box(0, 0, 0.4, 1), Box(0.05, 0, 0.45, 1), Box(0.5, 0, 1, 1)
+    assert [subject_of(box, [(0, left)]) for box in (near, right, None)] == [0, 1, 1]
+    assert [subject_of(box, [(0, None), (0, left)]) for box in (near, right, None)] == [0, 1, 0]
+    assert subject_of(right, [(0, None)]) == 0

@@ -5,6 +5,7 @@ import itertools
 import json
 import socket
 import sqlite3
+import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -17,7 +18,7 @@ import psutil
 import pytest
 
 from gcbm_serve import Predictor
-from gcbm_serve.system.local_server import local_server
+from gcbm_serve.system.local_server import local_server, serving
 from service.feedback.store import FeedbackStore
 
 
@@ -36,7 +37,39 @@ def stored(store, image_sha256):
         return database.execute("SELECT * FROM corrections WHERE image_sha256 = ?", [image_sha256]).fetchall()
 
 
-def test_it_is_off_by_default(client, refusal):
+def test_gcbm_serve_keeps_corrections_and_images_by_default_and_says_where(tiny_bundle, image, tmp_path):
+    with serving([sys.executable, "-m", "gcbm_serve", "serve", tiny_bundle], cwd=tmp_path) as server:
+        httpx.post(f"{server.url}/feedback", files={"image": image}, data={"label": "stop"}, trust_env=False)
+        assert f"Corrections and their images are kept in {tmp_path / 'feedback.sqlite'}" in server.log()
+    assert dict(FeedbackStore(tmp_path / "feedback.sqlite").images([sha256(image)])) == {
+        sha256(image): (".jpg", image)
+    }
+
+
+@pytest.mark.parametrize(
+    "entry",
+    [
+        {"topic": "(class)", "value": "stpo"},
+        {"topic": "(class)", "value": 0.5},
+        {"topic": "(class)", "value": True},
+        {"topic": "shape", "value": "star"},
+        {"topic": "(point) shape", "value": {"x": 0.5}},
+        {"topic": "(trust)", "value": 2},
+        {"topic": "shape", "kind": "undo", "value": {"a": 1}},
+        {"topic": "shape", "value": "circle", "seen": 10**9},
+    ],
+)
+def test_a_bad_annotation_is_refused_with_all_that_came_with_it(entry, keeper, store, state):
+    said = {
+        "state": state,
+        "image_sha256": "e" * 64,
+        "annotations": [{"topic": "red_border", "value": 1}, entry],
+    }
+    assert keeper.post("/annotations", json=said).status_code == 422
+    assert stored(store, "e" * 64) == []
+
+
+def test_it_can_be_turned_off(client, refusal):
     assert "GCBM_FEEDBACK is not set" in refusal(client.post("/feedback", content=b"{"), 404, "feedback_off")
     assert client.get("/model").json()["feedback"] is False
 

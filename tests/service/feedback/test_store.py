@@ -122,7 +122,7 @@ def test_another_kind_of_file_is_refused_and_left_alone(file, make, words, use):
 @pytest.mark.parametrize(
     "damage",
     [
-        "corrections SET overrides = '{'",
+        "annotations SET value = '{'",
         "corrections SET image_sha256 = '../a'",
         "images SET suffix = '/../a'",
     ],

@@ -12,14 +12,17 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import pytest
+from PIL import Image
 
 from gcbm_serve import OutputError, Predictor
 from gcbm_serve.tables import read_override_table
-from service.feedback.correction import Decision, Said, as_columns, correction_of
+from service.feedback.annotation import CLASS, Entry
+from service.feedback.correction import Decision, Origin, Said, as_columns, correction_of
 from service.feedback.extraction import write_answers
 from service.feedback.formats import FORMAT_VERSION
+from service.feedback.saving import save_annotations
 from service.feedback.store import FeedbackStore, StoredImage
-from service.feedback.table import CorrectionsTable
+from service.feedback.table import CorrectionsTable, Row
 from tests.reviewing import filled_cells
 
 FORMATS = Path(__file__).parents[2] / "formats" / "feedback"
@@ -63,7 +66,11 @@ def test_a_reviewers_latest_decision_holds_and_only_what_was_said_is_written(
     assert [(table.parent / row.pop("path")).read_bytes() for row in rows] == [
         image.read_bytes() for image in (changed, checked, foreign)
     ]
-    assert rows == [{"label": "one way", "colour": "blue"}, {"red_border": "false", "symbol::bar": "0.8"}, {}]
+    assert rows == [
+        {"label": "one way", "colour": "blue"},
+        {"red_border": "false", "symbol::bar": "0.8"},
+        {"label": "none of these"},
+    ]
     assert len(list((tmp_path / "out/corrections-images").iterdir())) == 3
 
 
@@ -85,7 +92,7 @@ def test_conflicts_are_counted_and_each_reviewer_can_have_a_row(gcbm, file, say,
         ("a.jpg", "A", "stop"),
         ("a.jpg", "'=B", "one way"),
         ("b.jpg", "A", "stop"),
-        ("b.jpg", "'=B", None),
+        ("b.jpg", "'=B", "none of these"),
     ]
 
 
@@ -137,7 +144,7 @@ def test_awkward_text_runs_in_no_spreadsheet_and_reads_back(
 @pytest.mark.parametrize("path", ["a;=1+1", "a\t=1+1", "a,=1+1", "a\r=1+1", "a\n=1+1"])
 def test_no_spreadsheet_splits_a_cell(predictor, path):
     table = CorrectionsTable([predictor.manifest])
-    table.put(path, Said(label="stop"))
+    table.add(Row(path, Said(label="stop")))
     assert table.lines()[1].startswith(f'"{path}",')
 
 
@@ -185,7 +192,7 @@ def test_each_format_opens_whole_and_takes_more(gcbm, file, say, sign_images, tm
     say(sign_images[0], label="stop", path="new.jpg")
     gcbm("feedback", file, "--out", tmp_path / "corrections.csv")
     assert filled_cells(tmp_path / "corrections.csv") == [
-        *expected["rows"],
+        *(row if len(row) > 1 else row | {"label": "none of these"} for row in expected["rows"]),
         {"path": "new.jpg", "label": "stop"},
     ]
     image = tmp_path / expected["rows"][0]["path"]
@@ -219,11 +226,21 @@ def test_a_store_in_a_read_only_folder_opens(frozen):
         assert images
 
 
-def test_a_reviewer_who_was_replaced_in_format_1_can_say_the_same_again(file, predictor, image):
+def test_a_reviewer_who_was_replaced_in_format_1_can_say_the_same_again(file, predictor):
     thaw(FORMATS / "1", file)
     store = FeedbackStore.for_writing(file)
     first = store.decisions()[0]
-    assert store.case(first.image_sha256).outcome()[0].label == "no entry"
-    again = correction_of(first, predictor.predict(image).state, predictor.explainer)
-    store.add(again.model_copy(update={"model_id": "853af61686c17c83"}), predictor.manifest)
-    assert store.case(first.image_sha256).outcome()[1] == ["(class)"]
+    assert store.cases_of([first.image_sha256])[0].outcome()[0].label == "no entry"
+    again, origin = [Entry(topic=CLASS, value=first.label)], Origin(image_sha256=first.image_sha256)
+    save_annotations(store, predictor.explainer, origin, first.reviewer, again, None, None)
+    assert store.cases_of([first.image_sha256])[0].outcome()[1] == [CLASS]
+
+
+def test_an_image_that_was_stored_under_a_strange_suffix_is_unpacked(gcbm, file, say, sign_images, tmp_path):
+    Image.open(sign_images[0]).save(image := tmp_path / "a.jp2")
+    say(image, keep=True, label="stop")
+    with closing(sqlite3.connect(file)) as database, database:
+        database.execute("UPDATE images SET suffix = '.jpeg2000'")
+    gcbm("feedback", file, "--out", tmp_path / "t.csv")
+    (unpacked,) = (tmp_path / "t-images").glob("*.jp2")
+    assert unpacked.read_bytes() == image.read_bytes()

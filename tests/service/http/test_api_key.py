@@ -7,6 +7,8 @@ GUARDED = [
     "/predict_batch",
     "/intervene",
     "/feedback",
+    "/annotations",
+    "/names",
     "/decisions",
     "/preview",
     "/table",

@@ -1,166 +1,173 @@
-"""Reviewers, tabs, reloads, undos and restarts in a seeded random order lose nothing and invent nothing."""
+"""Three reviewers with two tabs each, through reloads, kills, outages, changed files and swaps of the model.
 
+The store is held against a plain list of what each said. Nothing saved is lost, and nothing else is stored.
+"""
+
+import json
 import random
 import shutil
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import pytest
 from starlette.testclient import TestClient
 
 import gcbm_serve
+from gcbm_serve.system.storage import file_sha256
 from service.feedback.extraction import extract_table
 from service.review.app import review_app
-from tests.reviewing import filled_cells, session_of
+from tests.reviewing import rows_of, session_of
 
-TOPICS = {"(class)": ["stop", "one way"], "shape": ["circle", "square"], "red_border": [0, 1]}
-
-
-def cell(value):
-    return {0: "false", 1: "true"}.get(value, value)
+TOPICS = {"(class)": ["stop", "one way"], "shape": ["circle", "square"], "red_border": [0.0, 1.0]}
+ACTS = {"answer": 24, "settle": 8, "undo": 6, "reload": 6, "kill": 2, "outage": 2, "file": 1, "swap": 1}
 
 
-def by_topic(row):
-    return {topic: row[name] for topic in TOPICS if (name := "label" if topic == "(class)" else topic) in row}
+class Said(NamedTuple):
+    key: str
+    image: str
+    reviewer: str
+    kind: str
+    topic: str
+    value: object
+    saw: frozenset
+    """The keys of all that its page had been told of."""
 
 
 @dataclass
 class Tab:
-    """A page that is open on one row, and knows only what it read when it was last loaded."""
-
     reviewer: str
-    row: int
-    standing: dict = field(default_factory=dict)
+    path: str = ""
+    first: dict = field(default_factory=dict)
+    revision: int = 0
+    saw: frozenset = frozenset()
     history: list = field(default_factory=list)
+    outbox: list = field(default_factory=list)
 
 
-class Team:
-    """Two servers on one store, and a record, kept apart from them, of what they acknowledged."""
+def standing_values(listed, image, topic):
+    """From the list alone, as the manual says it."""
+    undone = {one.value for one in listed if one.kind == "undo"}
+    own = [one for one in listed if (one.image, one.topic) == (image, topic) and one.kind != "undo"]
+    answers, settlements = {}, {}
+    for one in (one for one in own if one.key not in undone):
+        (answers if one.kind == "answer" else settlements)[one.reviewer] = one
+        settled = settlements.get(one.reviewer)
+        if one.kind == "answer" and settled and (one.value is None or one.value != settled.value):
+            del settlements[one.reviewer]
 
-    def __init__(self, scores):
-        self.scores, self.servers = scores, [None, None]
-        for number in (0, 1):
-            self.restart(number)
-        queue = self.session.queue
-        self.base, rows = f"/{queue.key}", queue.rows(0, len(queue))
-        self.hashes = [self.session.predict(row).image_sha256 for row in rows]
-        self.paths = [f"images/{row.path}" for row in rows]
-        self.said = {}
-        """By image and reviewer: their answers and settlements."""
-        self.saw = {}
-        """By image, topic and revision: whose answers a page showed then."""
-        self.refused = 0
-
-    def restart(self, number):
-        self.session = session_of(self.scores)
-        self.servers[number] = TestClient(review_app(self.session, ""), base_url="http://127.0.0.1")
-
-    def load(self, tab, server):
-        image = self.hashes[tab.row]
-        tab.standing = server.post(
-            "/decisions", json={"image_sha256": image, "reviewer": tab.reviewer}
-        ).json()
-        answers = {}
-        for topic in TOPICS:
-            shown = {each["reviewer"]: each["value"] for each in tab.standing["topics"].get(topic, [])}
-            assert shown == self.answers(image, topic)
-            self.saw[image, topic, tab.standing["revision"]] = shown
-            answers |= {topic: shown[tab.reviewer]} if tab.reviewer in shown else {}
-        tab.history = [(answers, tab.standing["settles"])]
-
-    def save(self, tab, server, before):
-        answers, settles = tab.history[-1]
-        overrides = {topic: value for topic, value in answers.items() if topic != "(class)"}
-        fields = {"row": tab.row, "reviewer": tab.reviewer, "based_on": tab.standing["own_revision"]}
-        fields |= {"label": answers.get("(class)"), "overrides": overrides, "settles": settles}
-        response, key = (
-            server.post(f"{self.base}/feedback", json=fields),
-            (self.hashes[tab.row], tab.reviewer),
+    def is_overruled(one):
+        return any(
+            by.value != one.value
+            and (one.key in by.saw or (one.reviewer == by.reviewer and own.index(one) < own.index(by)))
+            for by in settlements.values()
         )
-        if response.status_code == 409:
-            self.refused += 1
-            self.load(tab, server)
-            return
-        assert self.said.get(key, ({}, {})) in (before, tab.history[-1]), (
-            "It replaced what the page never showed."
-        )
-        self.said[key], tab.standing["own_revision"] = tab.history[-1], response.json()["revision"]
 
-    def answers(self, image, topic):
-        return {who: own[topic] for (at, who), (own, _) in self.said.items() if at == image and topic in own}
-
-    def check(self, row, image, conflicts):
-        """`row` is the image's in a table."""
-        for topic in TOPICS:
-            answers = self.answers(image, topic)
-            assert topic not in row or row[topic] in map(cell, answers.values())
-            settled = {
-                by: own[topic] for (at, by), (_, own) in self.said.items() if at == image and topic in own
-            }
-            for who, value in answers.items():
-                replaced = any(
-                    self.saw[image, topic, at].get(who) == value for by, at in settled.items() if by != who
-                )
-                assert row.get(topic) == cell(value) or replaced or topic in conflicts
-            assert topic not in conflicts or (topic not in row and len(set(answers.values())) > 1)
+    said = [one for one in answers.values() if one.value is not None] + [*settlements.values()]
+    return {one.value for one in said if not is_overruled(one)}
 
 
-@pytest.mark.parametrize("seed", [0, 1])
-def test_every_acknowledged_decision_stands_or_was_knowingly_replaced(
-    calibrated, sign_images, tmp_path, seed
-):
+def cell(value):
+    return {None: "", 0: "false", 1: "true"}.get(value, value)
+
+
+@pytest.fixture
+def jobs(calibrated, sign_images, tmp_path):
+    """Of one folder, by two models. The second knows neither `red_border` nor the class "stop"."""
     (tmp_path / "images").mkdir()
     for name, number in {"a": 0, "copy of a": 0, "b": 50}.items():
         shutil.copy(sign_images[number], tmp_path / f"images/{name}.jpg")
-    gcbm_serve.score(calibrated, tmp_path / "images", tmp_path / "scores", keep_state=True)
-    team, draw, conflicts_met = Team(tmp_path / "scores"), random.Random(seed), 0
-    tabs = [Tab(reviewer, row) for reviewer in "AABC" for row in range(3)]
+    successor = shutil.copytree(calibrated, tmp_path / "successor") / "manifest.json"
+    text = successor.read_text().replace('"red_border"', '"rim"').replace('"stop"', '"halt"')
+    successor.write_text(json.dumps(json.loads(text) | {"model_id": "beef"}))
+    for name, bundle in {"old": calibrated, "new": successor.parent}.items():
+        gcbm_serve.score(bundle, tmp_path / "images", tmp_path / name, keep_state=True)
+    return [tmp_path / "old", tmp_path / "new"]
 
-    for _ in range(100):
-        tab, server = draw.choice(tabs), draw.choice(team.servers)
-        act = draw.choices(["say", "settle", "undo", "reload", "restart"], [10, 3, 3, 2, 1])[0]
-        if act == "restart":
-            team.restart(draw.randrange(2))
-        if act == "reload" or not tab.history:
-            team.load(tab, server)
-        before = answers, settles = tab.history[-1]
-        if act in ("say", "settle"):
-            topic = draw.choice([*TOPICS])
-            answers = {
-                name: value
-                for name, value in (answers | {topic: draw.choice([*TOPICS[topic] * 2, None])}).items()
-                if value is not None
+
+@pytest.mark.parametrize("seed", [0, 1, 2])
+def test_the_store_holds_what_was_said_and_nothing_else(seed, jobs, sign_images, tmp_path):
+    draw, table, listed, met = random.Random(seed), tmp_path / "t.csv", [], set()
+    tabs, down_for = [Tab(reviewer) for reviewer in "AABBCC"], 0
+
+    def start():
+        session = session_of(jobs[0], table=table)
+        return session, TestClient(review_app(session), base_url="http://127.0.0.1")
+
+    def hear(tab, standing):
+        tab.revision, tab.saw = standing["revision"], frozenset(one.key for one in listed)
+
+    def load(tab):
+        row = session.queue.rows(draw.randrange(3), 1)[0]
+        tab.path, tab.history = row.path, []
+        tab.first = server.get(f"/{session.queue.key}/rows/{row.number}/prediction").json()
+        asked = {"image_sha256": tab.first["image_sha256"], "reviewer": tab.reviewer}
+        hear(tab, server.post("/decisions", json=asked).json())
+
+    def flush(tab):
+        while tab.outbox:
+            said, seen = tab.outbox[0]
+            entry = {
+                "key": said.key,
+                "kind": said.kind,
+                "topic": said.topic,
+                "value": said.value,
+                "seen": seen,
             }
-            tab.history.append(
-                (answers, settles | ({topic: tab.standing["revision"]} if act == "settle" else {}))
+            about = {"image_sha256": said.image, "state": tab.first["state"], "path": tab.path}
+            reply = server.post(
+                "/annotations", json=about | {"reviewer": tab.reviewer, "annotations": [entry]}
             )
-        elif act == "undo" and len(tab.history) > 1:
-            tab.history.pop()
-        else:
+            assert reply.is_success, reply.text
+            listed.extend([said] * (said not in listed))
+            if draw.random() < 0.1:  # The reply is lost, so it is sent again later.
+                return
+            del tab.outbox[0]
+            hear(tab, reply.json())
+
+    session, server = start()
+    for step in range(200):
+        tab, (act,) = draw.choice(tabs), draw.choices([*ACTS], [*ACTS.values()])
+        down_for = 8 if act == "outage" else max(0, down_for - 1)
+        if act == "swap":
+            jobs.reverse()
+        if act == "file":
+            shutil.copy(draw.choice([sign_images[50], sign_images[90]]), tmp_path / "images/b.jpg")
+        if act in ("kill", "swap"):
+            session, server = start()
+        if not (down_for or tab.outbox) and (act == "reload" or not tab.first):
+            load(tab)
+        if tab.first and (act in ("answer", "settle") or (act == "undo" and tab.history)):
+            knows = {"halt": "stop"} if tab.first["model_id"] == "beef" else {}
+            topic = draw.choice([name for name in TOPICS if not (knows and name == "red_border")])
+            value = draw.choice([None, *(one for one in TOPICS[topic] * 2 if one not in knows.values())])
+            if act == "undo":
+                topic, value = (last := tab.history.pop()).topic, last.key
+            kind = "settlement" if act == "settle" else act
+            said = Said(str(step), tab.first["image_sha256"], tab.reviewer, kind, topic, value, tab.saw)
+            tab.history += [said] * (act != "undo")
+            tab.outbox.append((said, tab.revision))
+        if down_for:
             continue
-        team.save(tab, server, before)
+        flush(tab)
 
-        extracted = extract_table(team.session.store, tmp_path / "all.csv", None)
-        conflicts = {case.image_sha256: case.outcome()[1] for case in extracted.cases}
-        conflicts_met += bool(extracted.conflicts)
-        tables = [
-            {
-                (team.hashes[team.paths.index(row["path"])], *by_topic(row).items())
-                for row in filled_cells(table)
-            }
-            for table in (team.session.table, tmp_path / "all.csv")
-        ]
-        assert tables[0] == tables[1]
-        rows = {image: dict(cells) for image, *cells in tables[0]}
-        for image in set(team.hashes):
-            team.check(rows.get(image, {}), image, conflicts.get(image, []))
-
-    extract_table(team.session.store, tmp_path / "each.csv", None, each_reviewer=True)
-    assert {
-        (team.hashes[team.paths.index(row["path"])], row["reviewer"]): by_topic(row)
-        for row in filled_cells(tmp_path / "each.csv")
-    } == {
-        key: {topic: cell(value) for topic, value in own.items()}
-        for key, (own, _) in team.said.items()
-        if own
-    }
-    assert team.refused > 0 < conflicts_met
+        stored = {
+            (one.key, case.image_sha256, one.reviewer, one.kind, one.topic, one.value)
+            for case in session.store.cases()
+            for one in case.annotations
+        }
+        assert stored == {one[:-1] for one in listed}
+        session.write_table()
+        extract_table(session.store, tmp_path / "all.csv", None)
+        for image in map(file_sha256, (tmp_path / "images").iterdir()):
+            values = {topic: standing_values(listed, image, topic) for topic in TOPICS}
+            expected = [cell(*own) if len(own) == 1 else "" for own in values.values()]
+            met |= set(map(len, values.values()))
+            for rows in map(rows_of, (table, tmp_path / "all.csv")):
+                found = {
+                    (row["label"], row["shape"], row.get("red_border", ""))
+                    for row in rows
+                    if row["(sha256)"] == image
+                }
+                assert found == ({tuple(expected)} if any(expected) else set())
+    assert met >= {0, 1, 2}
+    assert len(listed) > 80

@@ -15,7 +15,7 @@ from starlette.testclient import TestClient
 
 import gcbm_serve
 from service.review.app import review_app
-from tests.reviewing import reviewing, rows_of, session_of
+from tests.reviewing import reviewing, rows_of, say, session_of
 
 
 class Console:
@@ -40,7 +40,7 @@ class Console:
         return next(row["number"] for row in self.rows() if row["path"].endswith(path))
 
     def decide(self, row, headers=None, **fields):
-        return self.client.post(f"/{self.key}/feedback", json={"row": row, **fields}, headers=headers)
+        return say(self.client, self.session, row, headers, **fields)
 
 
 def test_the_doubtful_rows_come_worst_first(scores):
@@ -77,7 +77,7 @@ def test_without_states_the_images_are_encoded_again(calibrated, photos, tmp_pat
     gcbm_serve.score(calibrated, photos, tmp_path / "scores.jsonl")
     console = Console(tmp_path / "scores.jsonl")
     assert console.get("rows/3/prediction").json()["label"] == console.rows()[3]["label"]
-    assert console.decide(3, label="stop").json()["reviewed"] == 1
+    assert console.decide(3, label="stop").json()["progress"]["reviewed"] == 1
 
 
 def test_images_are_served_by_number_and_converted_where_needed(scores, photos, refusal):
@@ -108,7 +108,7 @@ def test_other_sites_and_other_reviews_tabs_get_nothing(scores, refusal):
     assert console.client.get("/ui", headers={"Sec-Fetch-Site": "cross-site"}).is_success
     assert console.get("rows/0/image", headers={"Host": "localhost:9000"}).is_success
     console.key = Console(scores, everything=True).key
-    assert "earlier review" in refusal(console.decide(0, label="stop"), 404, "not_found")
+    assert "earlier review" in refusal(console.get("rows/0/prediction"), 404, "not_found")
     assert console.session.store.decisions() == []
 
 
@@ -117,10 +117,10 @@ def test_it_resumes_after_the_last_decision_and_comes_back_for_the_skipped(score
     last = console.job()["rows"] - 1
     for row, fields, next_open in [
         (0, {"label": "stop"}, 1),
-        (5, {"overrides": {"shape": "circle"}}, 5),
-        (5, {"none_of_these": True}, 6),
+        (5, {"shape": "circle"}, 5),
+        (5, {"label": False}, 6),
         (last, {"label": "stop"}, 1),
-        (0, {}, 0),
+        (0, {"(class)": None}, 0),
     ]:
         assert console.decide(row, **fields).is_success
         assert Console(scores).job()["next_open"] == next_open
@@ -131,7 +131,7 @@ def test_the_table_is_one_that_score_takes_and_is_made_again_if_lost(
     gcbm, scores, calibrated, photos, refusal
 ):
     console = Console(scores, everything=True)
-    console.decide(console.number("0007.jpg"), label="stop", overrides={"shape": "octagon"})
+    console.decide(console.number("0007.jpg"), label="stop", shape="octagon")
     assert refusal(console.decide(0, label="go"), 422, "invalid_label")
     table = scores.with_name("scores.corrections.csv")
     (row,) = rows_of(table)
@@ -154,7 +154,7 @@ def test_moved_and_changed_images(gcbm, calibrated, sign_images, tmp_path):
         shutil.copy(sign_images[0], folder / name)
     gcbm_serve.score(calibrated, folder, scores, keep_state=True)
     console = Console(scores, everything=True)
-    assert [console.decide(row, label="stop").json()["reviewed"] for row in (0, 1)] == [1, 2]
+    assert [console.decide(row, label="stop").json()["progress"]["reviewed"] for row in (0, 1)] == [1, 2]
 
     moved = folder.rename(tmp_path / "moved")
     assert "with --images" in gcbm("review", scores, "--all", "--port", 0, code=2).err
@@ -205,7 +205,7 @@ def test_score_takes_the_table_of_linked_folders(calibrated, sign_images, tmp_pa
     gcbm_serve.score(calibrated, tmp_path / "photos", tmp_path / "scores", keep_state=True)
     console = Console(tmp_path / "scores", everything=True)
     for row in (0, 1):
-        console.decide(row, overrides={"shape": "circle"})
+        console.decide(row, shape="circle")
     gcbm_serve.score(calibrated, tmp_path / "photos", tmp_path / "again.csv", overrides=console.session.table)
     assert {row["path"]: row["overrides"] for row in rows_of(tmp_path / "again.csv")} == dict.fromkeys(
         ["a.jpg", "sub/b.jpg"], '{"shape": "circle"}'
@@ -217,7 +217,7 @@ def test_a_shards_images_are_stored_for_training(gcbm, calibrated, sign_images, 
         shard.add(sign_images[4], "a.jpg")
     gcbm_serve.score(calibrated, tmp_path / "shard.tar", tmp_path / "scores.csv", keep_state=True)
     console = Console(tmp_path / "scores.csv", everything=True)
-    console.decide(0, label="stop", overrides={"red_border": True})
+    console.decide(0, label="stop", red_border=1)
     assert Console(tmp_path / "scores.csv", everything=True).job()["reviewed"] == 1
     again = tmp_path / "again.csv"
     gcbm("score", calibrated, tmp_path / "shard.tar", "--out", again, "--overrides", console.session.table)
@@ -228,12 +228,12 @@ def test_a_shards_images_are_stored_for_training(gcbm, calibrated, sign_images, 
 
 
 def test_a_long_table_is_written_in_the_background_and_says_so(scores, monkeypatch):
-    monkeypatch.setattr("service.review.tracker._WRITTEN_AT_ONCE", 0)
-    monkeypatch.setattr("service.review.tracker._SECONDS_BETWEEN_WRITES", 600)
+    monkeypatch.setattr("service.review.table_file._WRITTEN_AT_ONCE", 0)
+    monkeypatch.setattr("service.review.table_file._SECONDS_BETWEEN_WRITES", 600)
     console = Console(scores)
     assert console.decide(0, label="stop").json()["table_behind"]
     assert rows_of(console.session.table) == []
-    timer = console.session.tracker._timer
+    timer = console.session.tracker.file._timer
     timer.cancel()
     timer.function()
     assert not console.get("progress").json()["table_behind"]

@@ -112,17 +112,18 @@ def test_concepts_that_came_with_the_wrong_class_go_with_it(correct, tmp_path):
 
 def test_none_of_these_classes_keeps_an_image_out(correct, first, capsys):
     path = splits(first)["train"][0]
-    dataset = correct(f"{path},,,", "new.png,,,", "images/35.png,,big,")
+    dataset = correct(f"{path},none of these,,", "new.png,None of these,,", "images/35.png,,big,")
     assert set(dataset.paths) == set(first.paths) - {path}
     assert "2 images marked as none" in capsys.readouterr().err
     assert set(correct(after=dataset).paths) == set(dataset.paths)
 
 
-def test_a_concept_that_the_data_lacks_or_ignores_removes_no_image(correct, first):
+def test_a_row_that_gives_no_class_removes_no_image(correct, first, capsys):
     a, b, c = splits(first)["train"][:3]
-    lines = f"{a},,round,,", f"{b},,,yes,", f"{c},,NA,,blurred"
+    lines = f"{a},,round,,", f"{b},,,yes,", f"{c},,,,"
     dataset = correct(*lines, header="path,label,shape,spotted,note", ignore_columns=["spotted"])
-    assert set(dataset.paths) == set(first.paths) - {c}
+    assert set(dataset.paths) == set(first.paths)
+    assert "rows that have only a path say nothing: 1." in capsys.readouterr().err
 
 
 def test_a_stored_correction_is_not_given_to_another_picture_of_its_name(correct, first, tmp_path, capsys):
@@ -148,7 +149,7 @@ def test_nothing_reaches_or_leaves_the_test_split(correct, first, table, tmp_pat
     a, b, c, gone = splits(first)["test"][:4]
     shutil.copy(first.root / b, tmp_path / "review/copy.png")
     shutil.copy(first.root / gone, tmp_path / "review/gone.png")
-    lines = f"{a},cat,big,yes", f"{a},dog,small,no", "copy.png,cat,,", f"{c},,,"
+    lines = f"{a},cat,big,yes", f"{a},dog,small,no", "copy.png,cat,,", f"{c},none of these,,"
     dataset = correct(*lines, after=first)
     assert (splits(dataset), dataset.corrections) == (splits(first), ())
     np.testing.assert_array_equal(dataset.concepts, first.concepts)

@@ -15,20 +15,24 @@ QUICK = {"model": "cbm", "steps": 300, "learning_rate": 0.02, "calibration_folds
 
 def write_views(folder, name, splits=None):
     """Views share no pixels. Their embeddings are their subject's, with noise."""
-    rng, lines, paths = np.random.default_rng(0), ["path,label,mark,patient,split"], []
+    rng, lines, paths = np.random.default_rng(0), ["path,label,a,b,patient,split"], []
     for number in rng.permutation(SUBJECTS * VIEWS):
         subject = number // VIEWS
         paths.append((name.format(label=f"c{subject % 3}", subject=subject, n=len(paths)), subject))
         (file := folder / paths[-1][0]).parent.mkdir(parents=True, exist_ok=True)
         Image.fromarray(rng.integers(256, size=(8, 8, 3), dtype="u1")).save(file)
-        lines.append(
-            f"{paths[-1][0]},c{subject % 3},{subject % 2},P{subject},{splits(number) if splits else ''}"
-        )
+        label, split = subject % 3, splits(number) if splits else ""
+        lines.append(f"{paths[-1][0]},c{label},{label % 2},{label // 2},P{subject},{split}")
     names, subjects = zip(*paths, strict=True)
     features = rng.normal(size=(SUBJECTS, 96))[list(subjects)] + rng.normal(0, 0.5, (len(names), 96))
     np.savez(folder / "features.npz", paths=names, features=features)
     (folder / "t.csv").write_text("\n".join(line if splits else line.rpartition(",")[0] for line in lines))
-    return folder / "t.csv", {"embeddings": folder / "features.npz", "encoder": "none", **QUICK}
+    return folder / "t.csv", {
+        "embeddings": folder / "features.npz",
+        "encoder": "none",
+        "concept_columns": ["a", "b"],
+        **QUICK,
+    }
 
 
 def lowest_ends(run):

@@ -1,7 +1,7 @@
 """Applying corrections to data whose splits are settled. The test split is never touched."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 
@@ -11,23 +11,27 @@ from gcbm_serve.tables.cells import Names
 from training.data.reading.concept_labels import ROUNDED_ONE
 from training.data.records.dataset import AddedLabel, padded
 from training.data.records.findings import Findings, count, some, some_quoted
-from training.data.records.listing import LEFT_OUT, ConceptLabels, Entry, Listing, Request
+from training.data.records.listing import LEFT_OUT, UNCLASSIFIED, ConceptLabels, Entry, Listing, Request
 from training.data.splitting.duplicates import identical_files
 
 _ADDED = "Added {} to the data"
 _UPDATED = "Corrected {} of the data"
 _DROPPED = "Left out {} marked as none of these classes"
-_UNLABELLED = "Left out {} that the data lacks, as no class is given"
+_UNLABELLED = "Added {} without a class, to teach the concepts"
 _TESTED = "Ignored the corrections of {} in the test split, or identical or related to one there"
 
 
 def apply_corrections(
-    listing: Listing, corrections: Mapping[str, AddedLabel], reserved: Sequence[str], request: Request
+    listing: Listing,
+    corrections: Mapping[str, AddedLabel],
+    reserved: Sequence[str],
+    inherited: Collection[str],
+    request: Request,
 ) -> tuple[Listing, dict[str, AddedLabel]]:
     """The corrected listing, and the corrections that took effect, by their origins. A later one wins.
 
     An image is known by its content, so a copy under another name corrects the original. `reserved` names
-    test images that the listing lacks.
+    test images that the listing lacks. An earlier run took those corrections whose origins are `inherited`.
     """
     findings, roi = request.findings, request.settings.roi
     regions, give_region = listing.region_cells(roi), f"Give it as the data does, in {some_quoted(roi)}."
@@ -53,21 +57,26 @@ def apply_corrections(
         if image in tested or (not rows and correction.group in tested_clusters):
             outcomes[image] = _TESTED
             continue
-        if len({regions[row] for row in rows}) > 1:
+        is_added = bool(rows) and rows[0] >= len(listing.entries)
+        if is_added and correction.region:  # Another object of an image that a correction has added.
+            rows = [row for row in rows if regions[row] == correction.region]
+        elif len({regions[row] for row in rows}) > 1:
             rows = [row for row in rows if regions[row] == correction.region]
             if not rows:
                 findings.reject(origin, f"{correction.path} has several regions. {give_region}")
                 continue
-        if not rows and correction.label:
-            # One that an earlier run took has its hash.
-            if roi and not (correction.region or correction.sha256):
+        if not rows and (correction.label or (correction.label is None and correction.concepts)):
+            if roi and not (correction.region or origin in inherited):
                 findings.reject(origin, f"{correction.path} is new, and has no region. {give_region}")
                 continue
-            rows.append(len(entries))
-            split = split_of_cluster.get(correction.group, "train")
-            entries.append(Entry(origin, correction.path, correction.label, split, correction.group))
+            rows = [len(entries)]
+            rows_of[image] += rows
+            entries.append(Entry(origin, correction.path, "", UNCLASSIFIED, correction.group))
             regions.append(correction.region if len(correction.region) == len(roi) else ("",) * len(roi))
         for row in rows:
+            if correction.label is not None and entries[row].split == UNCLASSIFIED:
+                split = split_of_cluster.get(correction.group, "train")
+                entries[row] = entries[row]._replace(label=correction.label, split=split)
             if correction.label not in (None, entries[row].label):
                 entries[row] = entries[row]._replace(label=correction.label or "")
                 if by_class:  # They are those of the wrong class.
@@ -80,8 +89,10 @@ def apply_corrections(
             applied[origin] = correction.model_copy(update={"path": path, "sha256": sha256})
         if rows and entries[rows[0]].label:
             outcomes[image] = _UPDATED if rows[0] < len(listing.entries) else _ADDED
-        else:
-            outcomes[image] = _UNLABELLED if correction.label is None else _DROPPED
+        elif correction.label is not None:
+            outcomes[image] = _DROPPED
+        elif rows and entries[rows[0]].split == UNCLASSIFIED:
+            outcomes[image] = _UNLABELLED
 
     for outcome, images in Counter(outcomes.values()).items():
         examples = some([image for image in outcomes if outcomes[image] == outcome], 3)
@@ -90,7 +101,8 @@ def apply_corrections(
     for position, name in enumerate(roi):
         columns[Names(columns).find(name) or name][: len(regions)] = [cells[position] for cells in regions]
     corrected = Listing(listing.root, entries, labels, columns)
-    return corrected.take([row for row, entry in enumerate(entries) if entry.label]), applied
+    kept = [row for row, entry in enumerate(entries) if entry.label or entry.split == UNCLASSIFIED]
+    return corrected.take(kept), applied
 
 
 def _with_known_classes(

@@ -46,12 +46,14 @@ def with_copies_of_added(
         homes = {entries[row].split for row in rows if entries[row].origin not in added}
         home = next((split for split in ("train", "val", "test") if split in homes), None)
         for row in rows:
-            if home and entries[row].origin in added:
-                entries[row] = entries[row]._replace(split=LEFT_OUT if home == "test" else home)
-                lost += [entries[row].path] * (home == "test")
+            if entries[row].origin in added and home and (home != "train" or entries[row].label):
+                entries[row] = entries[row]._replace(
+                    split=home if home != "test" and entries[row].label else LEFT_OUT
+                )
+                lost += [entries[row].path] * (entries[row].split == LEFT_OUT)
     if lost:
         findings.notes.append(
-            f"Left out {count(len(lost), 'added image')}, too like a test image: {some(lost, 3)}"
+            f"Left out {count(len(lost), 'added image')}, too like a held-out image: {some(lost, 3)}"
         )
     return replace(listing, entries=entries)
 

@@ -27,7 +27,7 @@ from training.data.loading.regions import check_regions
 from training.data.loading.sources import read_source
 from training.data.records.dataset import SPLITS, AddedLabel, Dataset
 from training.data.records.findings import Findings, show, stop_at_problems
-from training.data.records.listing import LEFT_OUT, Listing, Request, rows_by
+from training.data.records.listing import LEFT_OUT, UNCLASSIFIED, Listing, Request, rows_by
 from training.data.splitting.previous_run import PreviousRun
 from training.data.splitting.splits import assign_splits, tied
 from training.settings.data import DataSettings
@@ -140,10 +140,15 @@ def _examine(
     usable = without_bad_rows(listing, findings)
     if settings.skip_bad and findings.bad_rows:
         usable = without_lost_concepts(usable, listed, findings)
+    unclassified = usable.where(lambda entry: entry.split == UNCLASSIFIED)
+    usable = usable.where(lambda entry: entry.split != UNCLASSIFIED)
     lost = {*findings.bad_rows, *(entry.origin for entry in left_out.entries)}
     dataset = replace(
         _as_dataset(usable, usable.classes, settings, seen, copies),
         corrections=tuple(one for origin, one in corrections.items() if origin not in lost),
+        unclassified=_as_dataset(unclassified, usable.classes, settings, seen, ())
+        if unclassified.entries
+        else None,
         left_out=tuple(dict.fromkeys(left_out.paths)),
     )
     if not dataset.schema.concepts:
@@ -195,12 +200,13 @@ def _with_corrections(
     listing: Listing, request: Request, previous_run: PreviousRun | None
 ) -> tuple[Listing, dict[str, AddedLabel]]:
     corrections = previous_run.corrections_for(listing, request.findings) if previous_run else {}
+    inherited = set(corrections)
     for file in request.settings.add:
         corrections |= read_corrections(file, listing, request)
     if not corrections:
         return listing, {}
     reserved = previous_run.missing_tests(listing) if previous_run else []
-    return apply_corrections(listing, corrections, reserved, request)
+    return apply_corrections(listing, corrections, reserved, inherited, request)
 
 
 def _as_dataset(
@@ -216,7 +222,7 @@ def _as_dataset(
         root=listing.root.absolute(),
         paths=tuple(listing.paths),
         classes=tuple(classes),
-        labels=np.array([position[entry.label] for entry in entries], np.int64),
+        labels=np.array([position[entry.label] if entry.label else 0 for entry in entries], np.int64),
         schema=concepts.schema,
         concepts=concepts.values,
         splits=np.array([entry.split for entry in entries], "U5"),

@@ -53,7 +53,7 @@ class AddedLabel(Record):
     region: tuple[str, ...] = ()
     """Its cells in the columns of `--roi`."""
     sha256: str | None = None
-    """Of the image, once the correction is applied. None if there are only embeddings."""
+    """Of the image that they saw, or else of the one that it was applied to. None with embeddings alone."""
 
 
 @dataclass(frozen=True)
@@ -94,6 +94,8 @@ class Dataset:
     box_format: BoxFormat | None = None
     drawn: tuple[Split, ...] = ()
     """The splits that were carved from the training images, as the data names none."""
+    unclassified: "Dataset | None" = None
+    """Images that corrections have added with checked concepts and no class. They only teach the concepts."""
     places: NDArray[np.object_] | None = None
     """`[N]`: None, or where to look in the image, as `[Q, P]`. A question without a place has 0."""
 

@@ -17,6 +17,8 @@ from training.settings.data import DataSettings
 
 LEFT_OUT: Final = "left out"
 """The split of an entry that may be neither trained nor tested on."""
+UNCLASSIFIED: Final = "extra"
+"""That of one that has no class."""
 
 
 class Entry(NamedTuple):

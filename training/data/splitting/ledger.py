@@ -64,13 +64,13 @@ class Ledger(Record):
         """For a model that is trained on `dataset`."""
         left_out = [Sighting(LEFT_OUT, -1, sha256) for sha256 in _hashes(dataset.root, dataset.left_out)]
         named = (one._replace(path=path) for one, path in zip(left_out, dataset.left_out, strict=True))
-        images = (*_sightings(dataset, dataset.splits.tolist()), *named)
-        return cls(
-            images=images,
+        ledger = cls(
+            images=(*_sightings(dataset, dataset.splits.tolist()), *named),
             copies=dataset.copies,
             group_by=dataset.group_by,
             learns_validation=learns_validation,
         )
+        return ledger.with_images(dataset.unclassified, "train") if dataset.unclassified else ledger
 
     @classmethod
     def of_paths(
