@@ -11,12 +11,15 @@ from pathlib import Path
 import pytest
 import s3fs
 from moto.server import ThreadedMotoServer
+from starlette.testclient import TestClient
 
 import gcbm_serve
 from gcbm_serve import GcbmError
 from gcbm_serve.batch.store import lease
 from gcbm_serve.batch.store.results import open_job
+from service.review.app import review_app
 from tests.gcbm_serve.batch.jobs import column, rows_of, tar_of
+from tests.reviewing import filled_cells, say, session_of
 
 PAGE = 7
 
@@ -160,3 +163,14 @@ def test_a_mistyped_bucket_for_the_output_is_not_created(s3, score, photos):
     with pytest.raises(GcbmError, match="s3://labb"):
         score(photos, "s3://labb/scores/")
     assert not s3fs.S3FileSystem(skip_instance_cache=True).exists("labb")
+
+
+def test_a_job_is_reviewed_and_its_images_are_kept(s3, score, photos, gcbm, tmp_path):
+    score("s3://lab/photos", "s3://lab/out/scores.parquet", keep_state=True)
+    session = session_of("s3://lab/out/scores.parquet")
+    client = TestClient(review_app(session), base_url="http://127.0.0.1:3001")
+    say(client, session, 0, reviewer="ana", label="stop").raise_for_status()
+    gcbm("feedback", session.store.file, "--out", tmp_path / "kept.csv")
+    [row] = filled_cells(tmp_path / "kept.csv")
+    assert row["label"] == "stop"
+    assert (tmp_path / row["path"]).read_bytes() == (photos / session.queue.rows(0, 1)[0].path).read_bytes()

@@ -231,7 +231,7 @@ def test_a_long_table_is_written_in_the_background_and_says_so(scores, monkeypat
     monkeypatch.setattr("service.review.table_file._WRITTEN_AT_ONCE", 0)
     monkeypatch.setattr("service.review.table_file._SECONDS_BETWEEN_WRITES", 600)
     console = Console(scores)
-    assert console.decide(0, label="stop").json()["table_behind"]
+    assert console.decide(0, label="stop").json()["progress"]["table_behind"]
     assert rows_of(console.session.table) == []
     timer = console.session.tracker.file._timer
     timer.cancel()
