@@ -26,8 +26,9 @@ from gcbm_serve.errors import (
 )
 
 if TYPE_CHECKING:
-    from gcbm_serve.api import calibrate, compare, drift, evaluate, export, score, train, tune
+    from gcbm_serve.api import calibrate, compare, drift, edit, evaluate, export, score, train, tune
     from gcbm_serve.inference.predictor import Predictor
+    from gcbm_serve.notebook import to_frame
     from gcbm_serve.records.prediction import Prediction
 
 __version__ = "0.1.0"
@@ -51,9 +52,11 @@ __all__ = [
     "calibrate",
     "compare",
     "drift",
+    "edit",
     "evaluate",
     "export",
     "score",
+    "to_frame",
     "train",
     "tune",
 ]
@@ -64,7 +67,11 @@ os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 os.environ.setdefault("BENTOML_DO_NOT_TRACK", "True")  # "1" has no effect.
 
 # These load NumPy, Pillow and the records of options, which `gcbm --help` need not wait for.
-_MODULES = {"Prediction": "gcbm_serve.records.prediction", "Predictor": "gcbm_serve.inference.predictor"}
+_MODULES = {
+    "Prediction": "gcbm_serve.records.prediction",
+    "Predictor": "gcbm_serve.inference.predictor",
+    "to_frame": "gcbm_serve.notebook",
+}
 
 
 def __getattr__(name: str) -> Any:

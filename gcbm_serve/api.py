@@ -8,12 +8,15 @@ from pathlib import Path
 from typing import Any, ParamSpec, TypeVar, cast, get_type_hints
 
 from gcbm_serve.batch.store.record import JobSummary
-from gcbm_serve.options.export import CalibrateOptions, ExportOptions, TuneOptions
+from gcbm_serve.notebook import Report, RunFolder, as_files
+from gcbm_serve.options.export import CalibrateOptions, EditOptions, ExportOptions, TuneOptions
 from gcbm_serve.options.fields import AnyOptions, checked, help_of
 from gcbm_serve.options.runtime import DriftOptions, ScoreOptions
 from gcbm_serve.options.training import CompareOptions, EvaluateOptions, TrainOptions
 from gcbm_serve.system.entry_points import call
 from gcbm_serve.system.storage import StrPath
+from gcbm_serve.system.terminal import notice
+from gcbm_serve.tables.frames import Frame
 
 _Keywords = ParamSpec("_Keywords")
 _Result = TypeVar("_Result")
@@ -28,7 +31,7 @@ def _takes(
         @wraps(function, assigned=("__module__", "__name__", "__qualname__"))
         def public(*args: _Keywords.args, **kwargs: _Keywords.kwargs) -> _Result:
             given = parameters.bind(*args, **kwargs)  # A wrong call is a TypeError, as for any function.
-            return function(checked(record, given.arguments))
+            return function(checked(record, as_files(given.arguments)))
 
         parameters = signature(function).replace(parameters=[*_parameters(record)])
         public.__signature__ = parameters  # type: ignore[attr-defined]
@@ -52,29 +55,35 @@ def _arguments(record: Any) -> str:
 
 
 def train(
-    data: StrPath,
+    data: StrPath | Frame,
     out: StrPath,
     *,
     config: StrPath | None = None,
     force: bool = False,
     check: bool = False,
+    preprocessing: Callable[[Any], Any] | None = None,
+    on_epoch: Callable[[dict[str, float]], object] | None = None,
     **settings: Any,
 ) -> Path:
-    """Train on a table, a folder or a known dataset's root, and return the run's folder.
+    """Train on a table, a frame, a folder or a known dataset's root, and return the run's folder.
 
     `config` is a TOML file or the name of a recipe. `settings` go over it, and are named as its keys or the
     flags are: `model="vip"`, `epochs=50`, `add=["corrections.csv"]`, `layer={"margin": 0.1}`. With `check`,
     the data is examined and no run is written: a problem that would stop training raises `DataError`.
+
+    `encoder` may be your own `torch.nn.Module`, with its `preprocessing` from a PIL image to a tensor.
+    `on_epoch` gets the `epoch`, the `training_loss` and any `validation_loss` and `validation_accuracy`.
     """
-    options = {"data": data, "out": out, "config": config, "force": force, "check": check}
-    call("train", checked(TrainOptions, options), **settings)
-    return Path(out).expanduser()
+    settings = as_files({"data": data, **settings})
+    options = {"data": settings.pop("data"), "out": out, "config": config, "force": force, "check": check}
+    call("train", checked(TrainOptions, options), preprocessing, on_epoch, **settings)
+    return cast(Path, RunFolder(out).expanduser())
 
 
 @_takes(EvaluateOptions)
 def evaluate(options: EvaluateOptions) -> dict[str, Any]:
     """Measure a run or bundle on the test split, and return the content of `metrics.json`."""
-    return cast(dict[str, Any], call("evaluate", options))
+    return Report(call("evaluate", options))
 
 
 @_takes(ExportOptions)
@@ -104,6 +113,13 @@ def calibrate(options: CalibrateOptions) -> dict[str, Any]:
     each question.
     """
     return cast(dict[str, Any], call("calibrate", options))
+
+
+@_takes(EditOptions)
+def edit(options: EditOptions) -> Path:
+    """Write a model with an expert's `rules` or with `add_class`, say what changed, and return its folder."""
+    notice("\n".join(call("edit", options).edits[-1].outcome))
+    return cast(Path, RunFolder(options.out))
 
 
 @_takes(CompareOptions)

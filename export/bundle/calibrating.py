@@ -68,7 +68,7 @@ def recalibrate(options: CalibrateOptions) -> AnyIndex:
             ledger = Ledger.read(folder)
         if answers:
             index = index.model_copy(
-                update={"reviewers": _learned(_rule(kind, folder, index), Path(answers))}
+                update={"reviewers": _learned(rule_of_stored(kind, folder, index), Path(answers))}
             )
         copy_into(staged, folder)
         if kind is BUNDLE:
@@ -85,7 +85,9 @@ def _with_graphs(staged: Path, before: AnyIndex, index: AnyIndex) -> AnyIndex:
     """Write the graphs, which hold the rule, and the test image's answer."""
     bundle = Bundle(staged, Manifest.model_validate(index.model_dump()))
     example = example_of(bundle)
-    example.write(staged, index, _rule(BUNDLE, staged, index).apply(example.outputs, trust=index.trust))
+    example.write(
+        staged, index, rule_of_stored(BUNDLE, staged, index).apply(example.outputs, trust=index.trust)
+    )
     if engine_folders(bundle) and _in_graphs(before) != _in_graphs(index):
         notice("If your own program runs one of its engines, repeat gcbm build-engine.")
     return index.model_copy(update=equip(bundle))
@@ -96,7 +98,7 @@ def _in_graphs(model: AnyIndex) -> tuple[object, ...]:
     return model.weighing, model.track_record(None), model.temperature, leanings
 
 
-def _rule(kind: Kind, folder: Path, index: AnyIndex) -> Rule:
+def rule_of_stored(kind: Kind, folder: Path, index: AnyIndex) -> Rule:
     if kind is BUNDLE:
         return Rule(index, Head(folder / HEAD_FILE))
     from training.runs.run import open_run

@@ -10,6 +10,7 @@ from torch import nn
 
 from export.bundle.equipping import plain_hashes, write_graphs
 from export.bundle.measuring import Measuring, own_figures
+from export.bundle.training_images import add_training_images, learned_images
 from export.checks.fidelity import LIMITS, Tolerances
 from export.checks.images import ExportImages, read_sample, shuffled_files, synthetic_sample
 from export.checks.parity import BATCH_SIZES, check_parity, check_rule
@@ -88,6 +89,7 @@ def export_run(options: ExportOptions, out: Path) -> Path:
     opened, count = opened.with_encoder(), options.check_images if limits else sum(BATCH_SIZES)
     images = Path(options.images) if options.images else None
     samples = sample_images(opened, count, images, calibrate=precision == "int8")
+    learned = learned_images(opened, images) if options.similar else None
 
     notice(f"Exporting {opened.index.model} to ONNX")
     head = trace_head(opened)
@@ -96,6 +98,9 @@ def export_run(options: ExportOptions, out: Path) -> Path:
     with BUNDLE.staged(out, options.force) as staged:
         opened = replace(opened, index=inheriting(opened.index, BUNDLE, out))
         manifest = describe(opened, parts, out, parity, precision=precision, fidelity=fidelity)
+        if learned:
+            files = manifest.files | add_training_images(staged, opened, learned)
+            manifest = manifest.model_copy(update={"files": files})
         write_bundle(staged, parts, manifest, opened, Measuring(images=images) if limits else None)
     return out
 

@@ -1,4 +1,4 @@
-"""`gcbm export`, `tune`, `calibrate`, `build-engine` and `qualify`. Each loads what it needs as it runs."""
+"""`gcbm export`, `tune`, `calibrate`, `edit`, `build-engine` and `qualify`. Their imports are lazy."""
 
 import json
 
@@ -9,6 +9,7 @@ from gcbm_serve.commands.flags import AsJson
 from gcbm_serve.options.export import (
     BuildEngineOptions,
     CalibrateOptions,
+    EditOptions,
     ExportOptions,
     QualifyOptions,
     TuneOptions,
@@ -63,6 +64,12 @@ def calibrate(options: CalibrateOptions, as_json: AsJson = False) -> None:
     print(f"Calibrated {options.model}, at temperature {calibrated.temperature:.2f}.")
     say(describe_calibration(calibrated))
     say(describe_trust(calibrated))
+
+
+def edit(options: EditOptions) -> None:
+    """The new model says what changed on the test images, and so does its card. The old one stays."""
+    say("\n".join(call("edit", options).edits[-1].outcome))
+    print(f"Wrote {options.out}.")
 
 
 def build_engine(options: BuildEngineOptions, engine: BuildOptions) -> None:

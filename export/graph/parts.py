@@ -10,9 +10,20 @@ import numpy as np
 import onnx_ir as ir
 
 from export.graph.composing import BATCH, call, compose, declare, for_each_row, row_shape
+from gcbm_serve.bundle.manifest import ModelDescription
 from gcbm_serve.bundle.opening import Bundle
+from gcbm_serve.decision.edited_head import edited
 from gcbm_serve.errors import ExportError
-from gcbm_serve.records.contract import HEAD_FILE, MAPS, MODEL_FILE, PIXELS, PLAIN_OUTPUTS, STATE, Array
+from gcbm_serve.records.contract import (
+    HEAD_FILE,
+    MAPS,
+    MODEL_FILE,
+    PIXELS,
+    PLAIN_OUTPUTS,
+    STATE,
+    Array,
+    Outputs,
+)
 from gcbm_serve.records.overrides import LEAVE_ALONE
 
 FEATURES = "encoder/features"
@@ -44,6 +55,14 @@ def head_part(graph: ir.Graph) -> ir.Graph:
         return dict(zip(PLAIN_OUTPUTS, found.values(), strict=True))
 
     return compose(read, [values[STATE]], outputs)
+
+
+def edited_part(head: ir.Graph, model: ModelDescription, first_edit: int = 0) -> ir.Graph:
+    """The `head` part, which has the model's edits before `first_edit`, with the others too."""
+    read = edited(lambda state: Outputs(**call(head, state=state), state=state), model, first_edit)
+    sizes = zip(PLAIN_OUTPUTS, (len(model.classes), len(model.concepts)), strict=True)
+    outputs = [declare(name, np.float32, [BATCH, size]) for name, size in sizes]
+    return compose(lambda state: read(state).named(), head.inputs, outputs)
 
 
 def encoder_part(graph: ir.Graph) -> ir.Graph:

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from export.graph.attention import drop_idle_masks
 from export.graph.composing import BATCH, OPSET
 from export.graph.lean_vit import lean
-from export.graph.parts import FEATURES, encoder_part, head_part
+from export.graph.parts import FEATURES, edited_part, encoder_part, head_part
 from gcbm_serve.errors import ExportError, first_line
 from gcbm_serve.records.contract import MAPS, PIXELS, PLAIN_OUTPUTS, STATE
 from training.runs.run import Run
@@ -72,7 +72,8 @@ def trace_encoder(encoder: nn.Module, run: Run, adapter: nn.Module | None = None
 
 def trace_head(run: Run) -> ir.Graph:
     inputs = {STATE: torch.zeros(2, run.index.state_size)}
-    return head_part(ir.from_proto(_trace(_Method(run.model, "forward"), inputs, PLAIN_OUTPUTS)).graph)
+    head = head_part(ir.from_proto(_trace(_Method(run.model, "forward"), inputs, PLAIN_OUTPUTS)).graph)
+    return edited_part(head, run.index) if run.index.edits else head
 
 
 def _trace(module: nn.Module, inputs: dict[str, Tensor], outputs: Sequence[str]) -> onnx.ModelProto:

@@ -13,7 +13,7 @@ from gcbm_serve.bundle.opening import open_bundle
 from gcbm_serve.errors import OutputError, SettingsError
 from gcbm_serve.options.export import ExportOptions
 
-_FOR_RUNS = ("images", "encoder", "precision", "check_images", "min_agreement")
+_FOR_RUNS = ("images", "encoder", "precision", "similar", "check_images", "min_agreement")
 
 
 def export(options: ExportOptions) -> Path:

@@ -95,7 +95,7 @@ def _teach(search: Search, student: Student, recipe: Recipe) -> None:
     if pool.labelled:
         known, has_class = torch.tensor(dataset.concepts), torch.tensor(dataset.splits != "")
         images.concepts.copy_(known.where(~known.isnan(), images.concepts))
-        images.classes[has_class] = torch.eye(len(dataset.classes))[dataset.labels][has_class]
+        images.classes[has_class] = torch.eye(len(run.index.trained_classes))[dataset.labels][has_class]
     frames = ood_frames(profiler.calibration, _OOD_FRAMES, seed=0)
     ood = _targets(run, _bytes(stand_in.shrink, frames), profiler.encode(profiler.plain, frames))
 

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from functools import partial
 
 from gcbm_serve.backends import check_backend_name, open_backend
+from gcbm_serve.batch.execution.cases import case_columns, encode_cases, views_in, with_facts
 from gcbm_serve.batch.execution.corrections import Corrections
 from gcbm_serve.batch.execution.earlier_answers import check_none_dropped
 from gcbm_serve.batch.execution.encoding import Encoder, ThreadedEncoder
@@ -76,19 +77,28 @@ class _Job:
         self._listing = listing = (
             list_job(kept, options.images)
             if kept
-            else list_input(options, database, model.preprocessing.needs_roi)
+            else list_input(
+                options,
+                database,
+                model.preprocessing.needs_roi,
+                model.cases.image_columns[1:] if model.cases else (),
+            )
         )
+        self._cases = None if kept else case_columns(model.cases, options.case_column, listing.table_columns)
+        if self._cases and (options.incremental or options.ray):
+            raise SettingsError("A job on cases takes neither --incremental nor --ray.")
         self._builder = RowBuilder(self._explainer, options, listing.table_columns, trust, said is not None)
         self._wanted = JobRecord(
             bundle=bundle_name(options.bundle, folder),
             root=folder.relative(listing.root),
             model_id=model.model_id,
             bundle_digest=bundle_digest(model),
-            input_digest=listing.digest,
+            input_digest=digest_of([listing.digest, dict(self._cases)]) if self._cases else listing.digest,
             overrides_digest=said,
             trust=trust,
             weighing_digest=said and weighing_digest(model),
             top_k=options.top_k,
+            similar=options.similar,
             keep_state=options.keep_state,
             table_columns=listing.table_columns,
             columns=tuple(self._builder.schema.names),
@@ -149,6 +159,8 @@ class _Job:
             notice(f"People's answers in {self._kept.folder.output} carry over.")
         record = self._wanted.model_copy(update={"rows": len(items)})
         planned = self._corrections.applied(items, self._listing.root) if self._corrections else items
+        if any((model := self._bundle.manifest).is_fact) and not self._kept:
+            planned = map(with_facts(model, self._listing.table_columns), planned)
         if replaces_answers:
             planned = Spool(self._database, "planned", planned)
             pairs = zip(items, planned, strict=True)
@@ -171,7 +183,13 @@ class _Job:
             cores = options.threads or usable_cores()
             predictor = Predictor(self._bundle, open_backend(options.backend, self._bundle, threads=1))
             readers = options.readers or self._listing.default_readers(cores)
-            yield ThreadedEncoder(predictor, self._listing.root, cores, readers)
+            encoder: Encoder = ThreadedEncoder(predictor, self._listing.root, cores, readers)
+            if self._cases:
+                views = views_in(
+                    self._listing.items(), self._cases, self._listing.table_columns, self._database
+                )
+                encoder = partial(encode_cases, encoder, self._explainer, views)
+            yield encoder
 
 
 @contextmanager

@@ -13,6 +13,7 @@ from gcbm_serve.images.preprocessing import Preprocessing
 from gcbm_serve.records.calibration import Calibration, decide
 from gcbm_serve.records.concepts import ConceptSchema
 from gcbm_serve.records.contract import MAPS, MODEL_OUTPUTS, Array
+from gcbm_serve.records.edits import Edit, ExpertRule
 from gcbm_serve.records.places import Places
 from gcbm_serve.records.rates import Rate
 from gcbm_serve.records.record import Record
@@ -95,6 +96,15 @@ class Provenance(Record):
     parity: Parity | None = None
 
 
+class Cases(Record):
+    """How the table that a model was trained on gave several views of each case."""
+
+    column: str | None = None
+    """It names the case of each image."""
+    image_columns: tuple[str, ...] = ()
+    """Or else a row has an image in each of these."""
+
+
 class ModelFacts(ConceptSchema):
     """What anyone who asks a model is told of it. `classes` and `concepts` are in tensor order."""
 
@@ -114,6 +124,10 @@ class ModelFacts(ConceptSchema):
     """What a call gets that names none."""
     places: Places | None
     """None if the model can't locate its concepts."""
+    ordered_classes: bool = Field(default=False, exclude_if=lambda on: not on)
+    """Whether the classes are grades, the lowest first."""
+    cases: Cases | None = Field(default=None, exclude_if=lambda cases: cases is None)
+    """None if it was trained on single images."""
 
 
 class ModelDescription(ModelFacts):
@@ -130,6 +144,8 @@ class ModelDescription(ModelFacts):
     """Of those whose answers it was calibrated with, by `reviewer_key`."""
     results: Results | None = None
     """`metrics` with their intervals, and more. None if it was not measured so."""
+    edits: tuple[Edit, ...] = Field(default=(), exclude_if=lambda edits: not edits)
+    """The oldest first."""
 
     @model_validator(mode="after")
     def _parts_fit(self) -> Self:
@@ -142,8 +158,27 @@ class ModelDescription(ModelFacts):
             - self.index.keys()
         ):
             raise ValueError(f"an edge has the unknown concept {min(unknown)!r}")
+        if any(
+            one.concept not in self.index or one.class_ not in (None, *self.classes) for one in self.rules
+        ):
+            raise ValueError("a rule is about an unknown concept or class")
         parse_trust(self.trust)
         return self
+
+    @property
+    def rules(self) -> tuple[ExpertRule, ...]:
+        return tuple(one for edit in self.edits for one in edit.rules)
+
+    @property
+    def trained_classes(self) -> tuple[str, ...]:
+        """The first of `classes`. Edits have added the others."""
+        return self.as_edited(0).classes
+
+    def as_edited(self, edits: int) -> Self:
+        """With only so many of its edits, and their classes. Nothing else goes back."""
+        later = sum(len(edit.classes) for edit in self.edits[edits:])
+        earlier = {"edits": self.edits[:edits], "classes": self.classes[: len(self.classes) - later]}
+        return self.model_copy(update=earlier)
 
     @property
     def temperature(self) -> float:
@@ -188,6 +223,17 @@ class Manifest(ModelDescription):
     """The SHA-256 of each file that the model needs, by its path in the bundle."""
     plain_files: dict[str, str]
     """The same for each graph without the rule, by which engines and jobs know it."""
+
+    @property
+    def lineage(self) -> set[str]:
+        """Its `model_id`, and those that it had before it was edited or tuned."""
+        original = [self.tuning.original_model_id] if self.tuning else []
+        return {self.model_id, *(edit.model_id for edit in self.edits), *original}
+
+    @property
+    def has_tuned_encoder(self) -> bool:
+        untuned = (self.model_id, *(edit.model_id for edit in self.edits))
+        return self.tuning is not None and self.tuning.original_model_id not in untuned
 
     @property
     def cascade(self) -> Cascade | None:

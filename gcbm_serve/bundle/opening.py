@@ -1,5 +1,7 @@
 """Opening a bundle."""
 
+import hashlib
+import os
 import shutil
 import subprocess
 from contextlib import suppress
@@ -46,13 +48,9 @@ class Bundle:
 
 
 def open_bundle(source: StrPath) -> Bundle:
-    """Open a bundle by path, or a packaged model by name, which is exported on first use."""
+    """Open a bundle by path. A run, or a packaged model by name, is exported into the cache on first use."""
     kind, folder = locate(source)
-    if kind is BUNDLE:
-        return _verified(folder)
-    if folder in packaged_runs().values():
-        return _packaged(folder)
-    raise ArtifactError(f"{folder} is a run, not a bundle. Make one with: gcbm export {folder} --out BUNDLE")
+    return _verified(folder) if kind is BUNDLE else _exported(folder)
 
 
 def _verified(folder: Path) -> Bundle:
@@ -62,8 +60,10 @@ def _verified(folder: Path) -> Bundle:
     return Bundle(folder, manifest)
 
 
-def _packaged(run: Path) -> Bundle:
-    name = f"{run.name}-{file_sha256(run / RUN.index_file)[:12]}-format{BUNDLE.format_version}"
+def _exported(run: Path) -> Bundle:
+    is_own = run not in packaged_runs().values()
+    origin = f"run-{hashlib.sha256(os.fsencode(run.resolve())).hexdigest()[:12]}" if is_own else run.name
+    name = f"{origin}-{file_sha256(run / RUN.index_file)[:12]}-format{BUNDLE.format_version}"
     folder = cache_folder("bundles") / name
     with suppress(ArtifactError):
         return _verified(folder)
@@ -71,6 +71,8 @@ def _packaged(run: Path) -> Bundle:
     with FileLock(folder.with_name(f"{name}.lock")):
         with suppress(ArtifactError):
             return _verified(folder)
+        for outdated in folder.parent.glob(f"{origin}-*/") if is_own else ():
+            shutil.rmtree(outdated, ignore_errors=True)
         _export_apart(run, folder)
         return _verified(folder)
 
@@ -79,8 +81,8 @@ def _export_apart(run: Path, folder: Path) -> None:
     """Export in a process of its own, so that this one never holds PyTorch."""
     for module in ("torch", "transformers", "onnxscript"):
         if find_spec(module) is None:
-            raise MissingExtraError.of(f"The first use of the packaged model {run.name!r}", "train", module)
-    notice(f"First use of {run.name!r}: fetching its encoder and exporting it to {folder}")
+            raise MissingExtraError.of(f"The first use of {run.name!r}", "train", module)
+    notice(f"First use of {run.name!r}: exporting it to {folder}")
     shutil.rmtree(folder, ignore_errors=True)  # A damaged copy, which is ours to replace.
     command = gcbm_command("export", str(run), "--out", str(folder))
     result = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, check=False)

@@ -8,7 +8,7 @@ from rich.text import Text
 from gcbm_serve.bundle.manifest import ModelDescription, edge_weights
 from gcbm_serve.bundle.results import Figures, Results
 from gcbm_serve.decision.track_records import described
-from gcbm_serve.records.calibration import NOVEL, Calibration, Leaning
+from gcbm_serve.records.calibration import NOVEL, UNCALIBRATED_CLASS, Calibration, Leaning
 from gcbm_serve.records.concepts import SEPARATOR
 from gcbm_serve.records.prediction import (
     ConceptPrediction,
@@ -22,7 +22,7 @@ from gcbm_serve.records.prediction import (
 from gcbm_serve.records.trust import ANYONE
 from gcbm_serve.system.terminal import say, stdout
 
-_ROWS = 8
+_ROWS, _RULES = 8, 3
 _NO_PULL = 0.05
 
 
@@ -37,6 +37,8 @@ def show_prediction(title: str, prediction: Prediction) -> None:
         say("  The model saw nearly one colour: the image is empty, or lost its contrast.", style="yellow")
     if prediction.needs_review:
         say(f"  Needs review: {_doubt(prediction)}", style="yellow")
+    for one in prediction.rules[:_RULES]:
+        say(f"  Rule: {one}{f' ({one.effect:+.2f})' if one.effect else ''}.")
     ranked = sorted(prediction.concepts, key=lambda concept: -abs(concept.contribution))
     shown = [
         c
@@ -53,6 +55,9 @@ def show_prediction(title: str, prediction: Prediction) -> None:
         say(f"  {describe_reviewer(prediction.reviewer)}")
     moved = [(c.name, f"{c.before:.1%}", f"{c.after:.1%}") for c in prediction.propagated[:_ROWS]]
     show_table(("Also moved", "From", "To"), moved)
+    show_table(
+        ("Similar", "Class", "Distance"), ((s.path, s.label, f"{s.distance:.2f}") for s in prediction.similar)
+    )
     _show_locations(prediction.locations)
     if prediction.contrast:
         _show_contrast(prediction.label, prediction.contrast)
@@ -77,6 +82,8 @@ def _doubt(prediction: Prediction) -> str:
         return f"taken at your word (--trust 1), it is {prediction.label_if_trusted}"
     if prediction.review_reason == NOVEL:
         return f"it is unlike the training images (novelty {prediction.novelty:.2f})"
+    if prediction.review_reason == UNCALIBRATED_CLASS:
+        return "this class was added by its description, so its confidence is uncalibrated"
     return "the confidence is low"
 
 
@@ -168,8 +175,10 @@ def show_model(title: str, model: ModelDescription) -> None:
     say(f"Concepts ({len(model.concepts)}):")
     for question in model.questions:
         values = ", ".join(name.removeprefix(question.name + SEPARATOR) for name in question.concepts)
-        choice = f": {'one' if question.exclusive else 'any'} of {values}"
+        choice = f": {'a fact, ' * question.fact}{'one' if question.exclusive else 'any'} of {values}"
         say(f"  {question.name}{'' if question.concepts == (question.name,) else choice}")
+    for rule in model.rules:
+        say(f"Rule: {rule}")
     if edges := list(edge_weights(model.edges).items()):
         say(f"Edges ({len(edges)}), the strongest:")
         show_table(("From", "To", "Weight"), ((*pair, f"{weight:+.2f}") for pair, weight in edges[:_ROWS]))

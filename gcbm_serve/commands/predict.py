@@ -12,6 +12,7 @@ from gcbm_serve.images.regions import NO_ROI, Roi
 from gcbm_serve.inference.predictor import Predictor
 from gcbm_serve.options.runtime import PredictOptions
 from gcbm_serve.records.overrides import parse_assignments
+from gcbm_serve.records.prediction import Prediction
 from gcbm_serve.system.terminal import notice
 
 
@@ -33,10 +34,14 @@ def predict(options: PredictOptions, as_json: AsJson = False) -> bool:
         trust=model.manifest.trust_for(options.trust),
         reviewer=options.reviewer,
         versus=options.versus,
+        similar=options.similar,
         locate=options.locate_only or options.locate or picture is not None,
     )
-    failures = 0
-    for image, region in zip(images, _one_each(options.roi, len(images), model), strict=True):
+    failures, regions = 0, _one_each(options.roi, len(images), model)
+    if options.case:
+        _show(", ".join(map(str, images)), answer(images, roi=regions), as_json)
+        return True
+    for image, region in zip(images, regions, strict=True):
         try:
             prediction = answer(image, roi=region)
         except ImageError as error:
@@ -49,13 +54,17 @@ def predict(options: PredictOptions, as_json: AsJson = False) -> bool:
             continue
         if picture:
             write_picture(picture, image, prediction, model.manifest)
-        if as_json:
-            print(json.dumps({"path": str(image), **prediction.model_dump()}), flush=True)
-        else:
-            show_prediction(str(image), prediction)
+        _show(str(image), prediction, as_json)
     if failures == len(images):
         raise ImageError(f"None of the {failures} images could be read.")
     return not failures
+
+
+def _show(path: str, prediction: Prediction, as_json: bool) -> None:
+    if as_json:
+        print(json.dumps({"path": path, **prediction.model_dump()}), flush=True)
+    else:
+        show_prediction(path, prediction)
 
 
 def _one_each(rois: tuple[str, ...], count: int, model: Predictor) -> Sequence[Roi | None]:

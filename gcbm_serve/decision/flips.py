@@ -20,7 +20,8 @@ def find_flips(outlook: Outlook, label: int, target: int) -> list[Flip] | None:
     rule = outlook.rule
     answers = Answers.every(rule)
     chances = answers.chances(rule)
-    answers = answers.take(chances[:, target] > np.minimum(chances[:, label], 0.5))
+    is_likely = chances[:, target] > np.minimum(chances[:, label], 0.5)
+    answers = answers.take(is_likely & ~rule.terms.is_fact[answers.concept])
     chosen, now, lead = answers.take(slice(0)), outlook, _lead_of(outlook, target)
     while lead <= _CLEAR:
         if not len(answers.concept):

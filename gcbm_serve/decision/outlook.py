@@ -77,7 +77,16 @@ class Outlook:
         own = own.sum(-1) - own.T[question] + gain(said - usual, errors[0, question, None])
         scores = log_sum_exp(rule.joint(self.plain.class_logits, gains, own, count, heard.speaker), 1)[:, 0]
         trusted, temperature = at_word.sum(-1) - at_word.T[question] + gain(lifts, 0), rule.model.temperature
-        return Outcomes(temperature * scores, self.plain.class_logits + temperature * trusted, chances)
+        weighed, trusted = temperature * scores, self.plain.class_logits + temperature * trusted
+        if rule.expert:
+            given = self.plain.concept_probs, self._overrides(answers, together)
+            weighed, trusted = rule.ruled(weighed, *given, heard.speaker)[0], rule.ruled(trusted, *given)[0]
+        return Outcomes(weighed, trusted, chances)
+
+    def _overrides(self, answers: Answers, together: Floats | None) -> Floats:
+        rows = np.arange(len(answers.concept))[:, None] if together is None else together > 0
+        each = [answers.take(some).over(self.override, self.rule) for some in rows]
+        return np.array(each, np.float32).reshape(len(rows), len(self.override))
 
     def _by_itself(self, answers: Answers) -> tuple[Floats, Floats, Floats]:
         """The `said` and `seen` of a `Hearing`, each `[N, C]`, and the answers' chances."""

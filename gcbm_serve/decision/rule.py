@@ -14,6 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gcbm_serve.bundle.manifest import ModelDescription, edge_weights
+from gcbm_serve.decision.expert_rules import ExpertRules, Force
 from gcbm_serve.decision.fitting import Read, completed
 from gcbm_serve.decision.terms import TINY, Evidence, Terms, floats, log_sum_exp
 from gcbm_serve.records.contract import Array, Floats, Outputs
@@ -65,6 +66,9 @@ class Hearing(NamedTuple):
     """`[B, R, C]`: how likely each manner and class are together."""
     logits: Array
     """`[B, C]`"""
+    override: Array
+    force: Force | None
+    """Of an expert's rules, if there are any."""
 
 
 class Rule:
@@ -73,25 +77,30 @@ class Rule:
     def __init__(self, model: ModelDescription, read: Read | None) -> None:
         """Without a way to `read` states, the model's weighing must be whole, and it can only be applied."""
         self.model, self._read, weighing = model, read, completed(model, read) if read else model.weighing
-        assert weighing.profiles is not None
-        assert weighing.weights is not None
-        shares = weighing.class_shares(len(model.classes))
-        self.terms = Terms(model, weighing.profiles.unpack(), shares, weighing.weights.unpack())
+        self.weighing, self.terms = weighing, Terms.of(model, weighing)
+        self.expert = ExpertRules(model, self.terms)
+        self._is_fallible = floats([not question.fact for question in model.questions])
         edges = np.zeros((len(model.concepts),) * 2, np.float32)
         for (source, target), weight in edge_weights(model.edges).items():
             edges[model.index[source], model.index[target]] = weighing.to_concepts * weight
+        ignored, profiles = self.terms.ignored, self.terms.profiles
+        edges[ignored.all(0)] = 0
         self._edges = edges if edges.any() else None
-        to_class = weighing.to_class * (self.terms.profiles - shares @ self.terms.profiles) @ edges.T
+        typical = ~ignored * (profiles - weighing.class_shares(len(model.classes)) @ profiles)
+        to_class = ~ignored * (weighing.to_class * typical @ edges.T)
         self.edges_to_class = floats(to_class) if to_class.any() else None
         """`[C, K]`: what a concept's surprise adds to each class, by way of the other concepts."""
+
+    def read(self, states: Floats) -> Outputs:
+        """What the images alone say. An embedding model's head holds thousands of values for each row."""
+        assert self._read is not None
+        return Outputs.joined(self._read(states[at : at + 256]) for at in range(0, len(states), 256))
 
     def __call__(
         self, states: Floats, override: Floats | None = None, trust: Trust = 1, by: TrackRecord | None = None
     ) -> Outputs:
-        """The head and then the rule. An embedding model's head holds thousands of values for each row."""
-        assert self._read is not None
-        plain = Outputs.joined(self._read(states[at : at + 256]) for at in range(0, len(states), 256))
-        return self.apply(plain, override, trust, by)
+        """The head and then the rule."""
+        return self.apply(self.read(states), override, trust, by)
 
     def apply(
         self, plain: Outputs, override: Floats | None = None, trust: Trust = 1, by: TrackRecord | None = None
@@ -118,6 +127,8 @@ class Rule:
         labels = self.model.decide(logits)
         explained = self._one_hot(labels, wanted)
         pulls = self.image_pulls(self.terms.reading(probs), explained)
+        if self.expert:
+            pulls = pulls + self.expert.pulls(self.expert.force(probs), explained)
         return Outputs(
             class_logits=logits,
             concept_probs=probs,
@@ -143,6 +154,8 @@ class Rule:
         pulls = self.pulls(override, heard, explained)
         doubt = self.doubt(heard)
         inferred = self._inferred(plain, heard, (1 - doubt) * heard.surprise)
+        if self.terms.is_fact.any():
+            inferred = np.where(self.terms.is_fact, plain.concept_probs, inferred)
         at_word = self.at_word(plain, heard)
         return Outputs(
             class_logits=logits,
@@ -159,7 +172,7 @@ class Rule:
 
     def speaker(self, trust: Array, by: TrackRecord) -> Speaker:
         auto = (trust < 0)[:, None]
-        errors = np.where(auto, _ERRORS, 1 - trust[:, None])[..., None]
+        errors = np.where(auto, _ERRORS, 1 - trust[:, None])[..., None] * self._is_fallible
         wrong = errors * floats([by.odds.get(question.name, 1) for question in self.model.questions])
         log_shares = floats(np.log(by.shares) - np.log(sum(by.shares)))
         return Speaker(wrong / (wrong + (1 - errors)), np.where(auto, _HABITS, 0), log_shares, trust)
@@ -183,8 +196,21 @@ class Rule:
         joint = self.joint(plain.class_logits, gains.sum(-1), own_gains.sum(-1), count, speaker)
         scores = log_sum_exp(joint, 1)
         belief = np.exp(joint - log_sum_exp(scores, 2))
-        logits = self.model.temperature * scores.sum(1)
-        return Hearing(speaker, reading, asked, said, seen, surprise, lifts, gains, own_gains, belief, logits)
+        logits, force = self.ruled(self.model.temperature * scores.sum(1), probs, override, speaker)
+        heard = speaker, reading, asked, said, seen, surprise, lifts, gains, own_gains, belief
+        return Hearing(*heard, logits, override, force)
+
+    def ruled(
+        self, logits: Array, probs: Array, override: Array, speaker: Speaker | None = None
+    ) -> tuple[Array, Force | None]:
+        """With what answers do through an expert's rules. Without a `speaker`, at their word."""
+        if not self.expert:
+            return logits, None
+        errors = 0 * probs
+        if speaker:
+            expected = (np.exp(speaker.log_shares)[:, None] * speaker.errors).sum(1)
+            errors = np.take(expected, self.terms.question_of, axis=1)
+        return self.expert.answered(logits, probs, override, errors)
 
     def doubt(self, heard: Hearing) -> Array:
         """`[B, K]`: the chance that it is the error rate that accounts for an answer."""
@@ -202,7 +228,8 @@ class Rule:
     def at_word(self, plain: Outputs, heard: Hearing) -> Array:
         """The logits at a trust of 1."""
         gains = gain(heard.lifts, 0) * heard.asked[:, None, :]
-        return plain.class_logits + self.model.temperature * gains.sum(-1)
+        logits = plain.class_logits + self.model.temperature * gains.sum(-1)
+        return self.ruled(logits, plain.concept_probs, heard.override)[0]
 
     def usual(self, said: Array) -> Array:
         """From log p(a | y) `[B, C, Q]` to log p(a) `[B, 1, Q]`."""
@@ -248,13 +275,15 @@ class Rule:
         each = own / (terms.per_question(terms.per_variable(claims)) + 1e-12)
         touched = terms.of_variable(given.astype(np.float32)) > 0
         answers = claims * np.take(each, terms.question_of, axis=1)
-        return np.where(touched, answers, self.image_pulls(heard.reading, explained))
+        pulls = np.where(touched, answers, self.image_pulls(heard.reading, explained))
+        return pulls + self.expert.pulls(heard.force, explained) if heard.force else pulls
 
     def remainder(self, plain: Outputs, labels: Array, others: Array) -> Floats:
         """`[B]`: the part of the image's lead for `labels` over `others` that no concept accounts for."""
         terms, pair = self.terms, np.stack([labels, others], axis=1)
         explained = terms.log_fit(terms.reading(plain.concept_probs), terms.table[pair]).sum(-1)
-        logits = plain.class_logits[np.arange(len(pair))[:, None], pair]
+        ruled = self.expert.shift(self.expert.force(plain.concept_probs)) if self.expert else 0
+        logits = (plain.class_logits - ruled)[np.arange(len(pair))[:, None], pair]
         rest = logits - self.model.temperature * (np.log(terms.shares[pair]) + explained)
         remainder: Floats = rest[:, 0] - rest[:, 1]
         return remainder

@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gcbm_serve.bundle.manifest import ModelFacts
+from gcbm_serve.bundle.manifest import ModelDescription
 from gcbm_serve.records.contract import Array
+from gcbm_serve.records.weighing import Weighing
 
 TINY = 1e-30
 _UNSURE = {"probability": 0.005, "score": 0.1}
@@ -31,7 +32,7 @@ class Evidence(NamedTuple):
 
 
 class Terms:
-    def __init__(self, model: ModelFacts, log_odds: Array, shares: Array, weights: Array) -> None:
+    def __init__(self, model: ModelDescription, log_odds: Array, shares: Array, weights: Array) -> None:
         """The arrays are a `Weighing`'s."""
         self.question_of, self.shares = np.array(model.question_of), floats(shares)
         exclusive = np.array([question.exclusive for question in model.questions])[self.question_of]
@@ -42,27 +43,51 @@ class Terms:
         self._variables = floats(np.eye(len(leaders))[self.variable_of])
         self._questions = floats(np.eye(len(firsts))[self.question_of[leaders]])
 
+        self.is_fact = np.array(model.is_fact)
+        # The concepts were learned from the trained classes, so those alone say what is usual.
+        trained = self.shares * (np.arange(len(shares)) < len(model.trained_classes))
+        trained = trained if trained.all() else trained / trained.sum()
+
         present = 1 / (1 + np.exp(-log_odds))
         self.profiles = self._normalised(present, 1 - present)
         """`[C, K]`: p(v | y), as it was counted."""
         # A sparse head has no weight for most concepts. Measured from a half, those have no pull either.
         is_score = model.concept_kind == "score"
         even = np.ones((1, len(exclusive)))
-        average = self._normalised(even, even)[0] if is_score else self.shares @ self.profiles
+        average = self._normalised(even, even)[0] if is_score else trained @ self.profiles
         average = average.clip(1e-6, 1 - 1e-6)
 
         # Questions overlap, so each has a weight. As far as the class settles a question, it is the image's
         # readings that repeat each other, and they are softened. Otherwise the findings themselves do.
-        within = self.per_question(self.per_variable(self.shares @ (self.profiles * (1 - self.profiles))))
+        within = self.per_question(self.per_variable(trained @ (self.profiles * (1 - self.profiles))))
         overall = self.per_question(self.per_variable(average * (1 - average)))
         settled, weights = (1 - within / overall).clip(0, 1)[self.question_of], weights[self.question_of]
-        self._sharpness, power = floats(weights**settled), weights ** (1 - settled)
+        self._sharpness = floats(np.where(self.is_fact, 0, weights**settled))
+        power = np.where(self.is_fact, 1, weights ** (1 - settled))
         self.table = self._normalised(
             average * (self.profiles / average) ** power,
             (1 - average) * ((1 - self.profiles) / (1 - average)) ** power,
         )
         """`[C, K]`: p(v | y), as it counts for the class."""
-        self.average = floats(average if is_score else (self.shares @ self.table).clip(1e-6, 1 - 1e-6))
+        self.average = floats(average if is_score else (trained @ self.table).clip(1e-6, 1 - 1e-6))
+
+        self.ignored = np.zeros(self.table.shape, bool)
+        """`[C, K]`: where an expert's rule makes a concept as usual in a class as in any."""
+        for one in (one for one in model.rules if one.rule == "ignored"):
+            self.ignored[model.classes.index(one.class_) if one.class_ else ..., model.index[one.concept]] = (
+                True
+            )
+        if self.ignored.any():
+            left, others = 1 - self.of_variable(self.ignored * self.average), ~self.ignored * self.table
+            shared = np.where(exclusive, left * others / (self.of_variable(others) + TINY), self.table)
+            self.table = floats(np.where(self.ignored, self.average, shared))
+
+    @classmethod
+    def of(cls, model: ModelDescription, weighing: Weighing) -> "Terms":
+        assert weighing.profiles is not None
+        assert weighing.weights is not None
+        shares = weighing.class_shares(len(model.classes))
+        return cls(model, weighing.profiles.unpack(), shares, weighing.weights.unpack())
 
     def reading(self, probs: Array) -> Evidence:
         """image(v) = [p(v | image) / p(v)] ^ beta, scaled so that it is 1 on average."""

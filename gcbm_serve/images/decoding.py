@@ -25,6 +25,7 @@ from gcbm_serve.images.formats import FORMATS, HEAD_BYTES, Format, is_dicom, why
 from gcbm_serve.images.picture import QUARTER_TURNS, UPRIGHT, Picture, upright_view
 from gcbm_serve.images.samples import RawImage, Samples, Stack, Windows
 from gcbm_serve.images.stacks import ANIMATIONS, Unchosen, animation, chosen
+from gcbm_serve.records.foreign import as_array, is_tensor
 
 ImageSource = str | os.PathLike[str] | bytes | io.RawIOBase | Image.Image | NDArray[Any]
 
@@ -35,6 +36,7 @@ MAX_ASPECT_RATIO = 100
 
 _PHONE_DECODERS = ("AVIF", "HEIF")
 _DECODERS = tuple(one.decoder for one in FORMATS if one.decoder and one.decoder not in _PHONE_DECODERS)
+_NORMALISED = 4  # Standard deviations. An image from 0 to 255 is brighter than this somewhere.
 _PLAIN_EXIF_BYTES = 1 << 16  # What a JPEG's segment holds.
 
 # Pillow warns from 89 megapixels on. `max_pixels` is the limit here.
@@ -168,6 +170,8 @@ def _opened(
             _check_single(opened := source)
         elif isinstance(source, np.ndarray):
             opened = _open_array(source)
+        elif is_tensor(source):
+            opened = _open_array(_channels_last(as_array(source)))
         elif isinstance(source, bytes | bytearray | memoryview):
             opened = _open_file(io.BytesIO(source), max_pixels)
         elif isinstance(source, io.RawIOBase):
@@ -179,7 +183,7 @@ def _opened(
             opened = _open_file(files.enter_context(Path(source).open("rb")), max_pixels)
         else:
             raise TypeError(
-                f"expected a path, bytes, a PIL image or a NumPy array, not {type(source).__name__}"
+                f"expected a path, bytes, a PIL image, a NumPy array or a tensor, not {type(source).__name__}"
             )
         if isinstance(opened, Stack):
             opened = chosen(opened, stack, max_pixels)
@@ -238,6 +242,17 @@ def _phone_formats() -> tuple[str, ...]:
     pi_heif.register_heif_opener(thumbnails=False, depth_images=False, aux_images=False)
     Image.init()
     return tuple(name for name in _PHONE_DECODERS if name in Image.OPEN)
+
+
+def _channels_last(tensor: NDArray[Any]) -> NDArray[Any]:
+    """As torchvision has them: channels first, and floats from 0 to 1."""
+    if tensor.dtype.kind == "f" and tensor.size:
+        if not 0 <= tensor.min() <= tensor.max() <= 255 or 1 < tensor.max() < _NORMALISED:
+            raise ValueError(
+                "this tensor seems normalised. Give values from 0 to 1: the model normalises them"
+            )
+        tensor = (tensor * (255 if tensor.max() <= 1 else 1)).round().astype(np.uint8)
+    return np.moveaxis(tensor, 0, -1) if tensor.ndim == 3 and len(tensor) in (1, 3, 4) else tensor
 
 
 def _open_array(array: NDArray[Any]) -> RawImage:

@@ -8,16 +8,19 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import TypeAdapter
 
+from gcbm_serve.decision.outlook import Outlook
 from gcbm_serve.decision.rule import Rule
 from gcbm_serve.records.calibration import DISPUTED, Assessment
-from gcbm_serve.records.contract import Floats, Outputs, rank_classes
+from gcbm_serve.records.contract import Floats, Outputs, log_softmax, rank_classes
 from gcbm_serve.records.deferred import Deferred
 from gcbm_serve.records.overrides import as_written
-from gcbm_serve.records.prediction import ConceptPrediction, Prediction
+from gcbm_serve.records.prediction import ActingRule, ConceptPrediction, Prediction
 from gcbm_serve.records.state import encode_states
 from gcbm_serve.records.trust import AUTO, Trust
 
 _LEAST_MOVE = 0.001  # A smaller change of probability is left out of `propagated`.
+_LEAST_EFFECT = 0.1  # Of a rule that is named, in logits.
+_IN_QUESTION = 0.01
 
 # One validation of plain data is several times faster than building each record by itself.
 _PREDICTIONS, _CONCEPTS = TypeAdapter(list[Prediction]), TypeAdapter(list[ConceptPrediction])
@@ -75,6 +78,22 @@ def describe(
     return _PREDICTIONS.validate_python(
         [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
     )
+
+
+def acting_rules(outlook: Outlook) -> list[ActingRule]:
+    """Those that an answer set off, and then those that bear on a class that was in question."""
+    model, expert, heard = outlook.rule.model, outlook.rule.expert, outlook.heard
+    otherwise = heard.logits - expert.shift(heard.force) if heard.force else heard.logits
+    (chances,) = np.exp(log_softmax(np.maximum(otherwise, heard.logits), model.temperature))
+    found = []
+    for one in model.rules:
+        at, concept = model.classes.index(one.class_ or model.classes[0]), model.index[one.concept]
+        effect = expert.effect(heard.force, one.rule, at, concept) if heard.force else 0
+        is_answered = bool(outlook.override[concept] >= 0)
+        matters = abs(effect) >= _LEAST_EFFECT and (is_answered or chances[at] >= _IN_QUESTION)
+        if outlook.override[concept] > 0 if one.rule == "ignored" else matters:
+            found.append(((not is_answered, -chances[at]), ActingRule(**dict(one), effect=effect)))
+    return [one for _, one in sorted(found, key=lambda pair: pair[0])]
 
 
 def _concepts(

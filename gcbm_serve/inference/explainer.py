@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import lru_cache
+from functools import cache, lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -15,18 +15,19 @@ from gcbm_serve.decision.outlook import Outlook
 from gcbm_serve.decision.rule import Rule
 from gcbm_serve.decision.suggestions import suggest as suggestions_for
 from gcbm_serve.decision.track_records import described
-from gcbm_serve.errors import SettingsError, StateError, quoted
+from gcbm_serve.errors import ImageError, SettingsError, StateError, quoted
 from gcbm_serve.images.regions import Box
-from gcbm_serve.inference.describing import describe
+from gcbm_serve.inference.describing import acting_rules, describe
 from gcbm_serve.inference.locating import Locate, locations, wanted_places
+from gcbm_serve.inference.similar import TrainingImages
 from gcbm_serve.records.calibration import Assessor
 from gcbm_serve.records.contract import HEAD_FILE, Floats, Outputs
 from gcbm_serve.records.overrides import Overrides, parse_overrides
-from gcbm_serve.records.prediction import Prediction
+from gcbm_serve.records.prediction import Prediction, SimilarImage
 from gcbm_serve.records.state import decode_state, is_of_blank
 from gcbm_serve.records.trust import TrackRecord, Trust, trust_input
 
-TOP_CLASSES = 5
+TOP_CLASSES, MOST_SIMILAR = 5, 50
 _REMEMBERED = 64  # A reviewer corrects one image several times, and its uncorrected answer stays the same.
 
 
@@ -43,6 +44,7 @@ class Explainer:
                 bundle.folder, f"{BUNDLE.index_file} doesn't describe the model in {HEAD_FILE}"
             )
         self.rule = Rule(model, self.head)
+        self.training_images = cache(partial(TrainingImages, bundle))
         self.track_record: Callable[[str | None], TrackRecord] = model.track_record
         """A server that keeps corrections puts what it learns from them here."""
 
@@ -55,6 +57,12 @@ class Explainer:
         plain = self.head(np.stack([self.state_of(token) for token in tokens]))
         return replace(plain, blank=np.array([is_of_blank(token) for token in tokens]))
 
+    def of_case(self, views: Outputs) -> Outputs:
+        """One pass without overrides, from those of a case's images."""
+        if self.manifest.cases is None:
+            raise ImageError("This model was not trained on cases, so it takes one image for each answer.")
+        return replace(self.head(views.state.mean(0, keepdims=True)), blank=np.array([any(views.blanks())]))
+
     def intervene(
         self,
         token: str,
@@ -65,14 +73,13 @@ class Explainer:
         trust: Trust | str | None = None,
         reviewer: str | None = None,
         versus: Versus = None,
+        similar: int = 0,
     ) -> Prediction:
         """The prediction for the `state` of an earlier one."""
         plain = self._recall(token) if isinstance(token, str) else self._uncorrected(token)
         override = parse_overrides(overrides, self.manifest)[None]
-        (prediction,) = self.explain(
-            plain, override, suggest=suggest, top_k=top_k, trust=trust, reviewer=reviewer, versus=versus
-        )
-        return prediction
+        asked: dict[str, Any] = {"trust": trust, "reviewer": reviewer, "versus": versus, "similar": similar}
+        return self.explain(plain, override, suggest=suggest, top_k=top_k, **asked)[0]
 
     def explain(
         self,
@@ -85,6 +92,7 @@ class Explainer:
         trust: Trust | str | None = None,
         reviewer: str | None = None,
         versus: Versus = None,
+        similar: int = 0,
         locate: Locate = False,
     ) -> list[Prediction]:
         """The predictions for a pass without overrides, under the parsed `overrides` `[B, K]`.
@@ -99,11 +107,16 @@ class Explainer:
         after, wanted = self.rule.apply(plain, overrides, trust, by), wanted_places(locate, model)
         contrasts = versus is not None and versus is not False
         predictions = describe(self.rule, plain, after, self.assess(after), overrides, trust, top_k)
-        for row, prediction in enumerate(predictions if suggest or contrasts or wanted or reviewer else ()):
+        looks_ahead, nearest = suggest or contrasts or model.rules, self.nearest(plain.state, similar)
+        for row, prediction in enumerate(predictions if looks_ahead or wanted or reviewer or similar else ()):
             added: dict[str, Any] = {"reviewer": described(reviewer, by)} if reviewer else {}
-            if suggest or contrasts:
+            if similar:
+                added["similar"] = nearest[row]
+            if looks_ahead:
                 speaker = self.rule.speaker(trust_input(trust), by)
                 outlook = Outlook(self.rule, plain.take(slice(row, row + 1)), overrides[row], speaker)
+            if model.rules:
+                added["rules"] = acting_rules(outlook)
             if suggest:
                 best = suggestions_for(outlook)[:suggest]
                 added |= {"suggestions": best, "worth_checking": any(one.worthwhile for one in best)}
@@ -116,8 +129,23 @@ class Explainer:
             predictions[row] = prediction.model_copy(update=added)
         return predictions
 
-    def check(self, trust: Trust | str | None, versus: Versus, locate: Locate) -> None:
+    def nearest(self, states: Floats, count: int) -> list[list[SimilarImage]]:
+        """For each state, so many training images."""
+        self._check_similar(count)
+        return self.training_images().nearest(states, count) if count else []
+
+    def _check_similar(self, count: int) -> None:
+        check_count("similar", count, least=0)
+        if count > MOST_SIMILAR:
+            raise SettingsError(f"similar can be at most {MOST_SIMILAR}, not {count:,}.")
+        if count:
+            self.training_images()
+
+    def check(
+        self, trust: Trust | str | None, versus: Versus, locate: Locate, similar: int | None = 0
+    ) -> None:
         """Raise what `explain` would for these, before an image is encoded in vain."""
+        self._check_similar(similar or 0)
         self.manifest.trust_for(trust)
         named_class(versus, self.manifest)
         wanted_places(locate, self.manifest)

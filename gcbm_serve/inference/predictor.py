@@ -4,13 +4,14 @@ import os
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import closing
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from typing_extensions import Self
 
 from gcbm_serve.backends import open_backend
 from gcbm_serve.backends.base import Backend
+from gcbm_serve.bundle.manifest import Manifest
 from gcbm_serve.bundle.opening import Bundle, open_bundle
 from gcbm_serve.decision.contrast import Versus
 from gcbm_serve.errors import ImageError, OverrideError
@@ -20,11 +21,14 @@ from gcbm_serve.inference.explainer import TOP_CLASSES, Explainer, check_count
 from gcbm_serve.inference.feeding import marking_blanks, passes
 from gcbm_serve.inference.locating import Locate
 from gcbm_serve.records.boxes import BoxFormat
-from gcbm_serve.records.overrides import Overrides, parse_overrides
+from gcbm_serve.records.contract import Floats, Outputs
+from gcbm_serve.records.foreign import is_tensor
+from gcbm_serve.records.overrides import Overrides, Row, parse_overrides
 from gcbm_serve.records.prediction import Prediction
 from gcbm_serve.records.trust import Trust
 from gcbm_serve.system.processes import usable_cores
 from gcbm_serve.system.storage import StrPath
+from gcbm_serve.tables.frames import Frame, images_in, is_frame, rows_of
 
 
 class Predictor:
@@ -37,7 +41,7 @@ class Predictor:
 
     @classmethod
     def load(cls, bundle: StrPath, backend: str = "auto", *, threads: int | None = None) -> Self:
-        """Open a bundle's folder or tag, or a packaged model by name.
+        """Open a bundle's or run's folder, a tag, or a packaged model by name.
 
         `backend` is "auto", or one that `gcbm doctor` lists. `threads` limits the CPU cores used.
         """
@@ -68,39 +72,8 @@ class Predictor:
 
     def predict(
         self,
-        image: ImageSource,
+        image: ImageSource | Sequence[ImageSource],
         overrides: Overrides | None = None,
-        *,
-        roi: Roi | None = None,
-        box_format: BoxFormat | None = None,
-        suggest: int = 0,
-        top_k: int = TOP_CLASSES,
-        trust: Trust | None = None,
-        reviewer: str | None = None,
-        versus: Versus = None,
-        locate: Locate = False,
-    ) -> Prediction:
-        """Classify one image: a path, a file's bytes, a PIL image or an RGB array.
-
-        `overrides` maps a concept to how surely it is present, or a group to its value.
-        `roi` is the part to look at: `[left, top, right, bottom]` in pixels or fractions, or a mask.
-        `box_format` reads its numbers otherwise: "xywh", "cxcywh" or "percent".
-        A model that was trained on regions needs one, and `[0, 0, 1, 1]` is the whole image.
-        `suggest` asks for that many questions worth checking next, and `top_k` for that many classes.
-        `trust` is how reliable the overrides are: 1 takes them at their word, and "auto" judges from them.
-        `reviewer` names who gave them, so that "auto" starts from what `calibrate` learned of that person.
-        `versus` names a class to set the label against, and `locate` asks where the concepts were read.
-        """
-        override = parse_overrides(overrides, self.manifest)
-        explain = self._explaining(suggest, top_k, trust, reviewer, versus, locate)
-        pixels, window = self.manifest.preprocessing.framed(Region(image, with_edges(roi, box_format)))
-        plain = marking_blanks(self.run, self.manifest.preprocessing, pixels[None])
-        return explain(plain, override[None], [window])[0]
-
-    def predict_batch(
-        self,
-        images: Iterable[ImageSource],
-        overrides: Overrides | Sequence[Overrides | None] | None = None,
         *,
         roi: Roi | Sequence[Roi | None] | None = None,
         box_format: BoxFormat | None = None,
@@ -109,21 +82,68 @@ class Predictor:
         trust: Trust | None = None,
         reviewer: str | None = None,
         versus: Versus = None,
+        similar: int = 0,
+        locate: Locate = False,
+    ) -> Prediction:
+        """Classify one image: a path, a file's bytes, a PIL image, an RGB array or a tensor.
+
+        A model that was trained on cases also takes a list of one case's images.
+        `overrides` maps a concept to how surely it is present, or a group to its value. A frame's row works.
+        `roi` is the part to look at: `[left, top, right, bottom]` in pixels or fractions, or a mask.
+        `box_format` reads its numbers otherwise: "xywh", "cxcywh" or "percent".
+        A model that was trained on regions needs one, and `[0, 0, 1, 1]` is the whole image.
+        `suggest` asks for that many questions worth checking next, and `top_k` for that many classes.
+        `trust` is how reliable the overrides are: 1 takes them at their word, and "auto" judges from them.
+        `reviewer` names who gave them, so that "auto" starts from what `calibrate` learned of that person.
+        `versus` names a class to set the label against, and `locate` asks where the concepts were read.
+        `similar` asks for that many of the nearest training images.
+        """
+        override = parse_overrides(overrides, self.manifest)
+        explain = self._explaining(suggest, top_k, trust, reviewer, versus, locate, similar)
+        if isinstance(image, list | tuple):
+            return explain(self._of_case(_regions(image, roi, box_format)), override[None])[0]
+        pixels, window = self.manifest.preprocessing.framed(
+            Region(cast(Any, image), with_edges(roi, box_format))
+        )
+        plain = marking_blanks(self.run, self.manifest.preprocessing, pixels[None])
+        return explain(plain, override[None], [window])[0]
+
+    def predict_batch(
+        self,
+        images: Iterable[ImageSource | Sequence[ImageSource]] | Frame,
+        overrides: Overrides | Sequence[Overrides | None] | Frame | None = None,
+        *,
+        roi: Roi | Sequence[Roi | None] | None = None,
+        box_format: BoxFormat | None = None,
+        suggest: int = 0,
+        top_k: int = TOP_CLASSES,
+        trust: Trust | None = None,
+        reviewer: str | None = None,
+        versus: Versus = None,
+        similar: int = 0,
         locate: Locate = False,
     ) -> list[Prediction]:
-        """Classify several images, in order. `overrides` and `roi` are one for all, or a list of one each."""
-        one_array = isinstance(images, np.ndarray) and images.shape[2:] in [(), (1,), (3,), (4,)]
-        if one_array or isinstance(images, str | bytes | os.PathLike) or not isinstance(images, Iterable):
-            raise ImageError("predict_batch takes a list of images. For a single one, call predict.")
+        """Classify several images, in order. `overrides` and `roi` are one for all, or a list of one each.
+
+        Of a frame of `images`, only the column of images is read. A frame of `overrides` has a row for each.
+        """
+        images = _listed(images, self.manifest)
         if roi is None and self.manifest.preprocessing.needs_roi:
             raise ImageError(NO_ROI)
-        sources = _regions(list(images), roi, box_format)
-        each: Sequence[Any] = overrides if isinstance(overrides, list | tuple) else [overrides] * len(sources)
+        sources = _regions(images, roi, box_format)
+        rows = rows_of(overrides) if is_frame(overrides) else overrides
+        each: Sequence[Any] = rows if isinstance(rows, list | tuple) else [overrides] * len(sources)
         if len(each) != len(sources):
             raise OverrideError(f"There are {len(sources)} images but {len(each)} sets of overrides.")
         distinct = {id(one): one for one in each}
-        parsed = {key: parse_overrides(one, self.manifest) for key, one in distinct.items()}
-        explain = self._explaining(suggest, top_k, trust, reviewer, versus, locate)
+        parsed = {key: _parsed(one, each, self.manifest) for key, one in distinct.items()}
+        explain = self._explaining(suggest, top_k, trust, reviewer, versus, locate, similar)
+        if any(isinstance(image, list | tuple) for image in images):
+            cases = (_regions(_views(one.image), one.roi, None) for one in sources)
+            return [
+                explain(self._of_case(case), parsed[id(one)][None])[0]
+                for case, one in zip(cases, each, strict=True)
+            ]
         predictions = list[Prediction]()
         encoded = passes(sources, self.manifest.preprocessing, self.run, self.batch_size, self._cores)
         with closing(encoded):
@@ -142,15 +162,21 @@ class Predictor:
         trust: Trust | None = None,
         reviewer: str | None = None,
         versus: Versus = None,
+        similar: int = 0,
     ) -> Prediction:
         """Answer again for an earlier prediction, or its `state`, without running the encoder.
 
         `overrides` is the complete set: those of the earlier call don't carry over.
         """
         token = prediction.state if isinstance(prediction, Prediction) else prediction
-        return self.explainer.intervene(
-            token, overrides, suggest=suggest, top_k=top_k, trust=trust, reviewer=reviewer, versus=versus
-        )
+        asked: dict[str, Any] = {"trust": trust, "reviewer": reviewer, "versus": versus, "similar": similar}
+        return self.explainer.intervene(token, overrides, suggest=suggest, top_k=top_k, **asked)
+
+    def _of_case(self, views: Sequence[Region]) -> Outputs:
+        if not views:
+            raise ImageError("A case needs at least one image.")
+        encoded = passes(views, self.manifest.preprocessing, self.run, self.batch_size, self._cores)
+        return self.explainer.of_case(Outputs.joined(outputs for outputs, _ in encoded))
 
     def _explaining(
         self,
@@ -160,13 +186,42 @@ class Predictor:
         reviewer: str | None,
         versus: Versus,
         locate: Locate,
+        similar: int,
     ) -> Callable[..., list[Prediction]]:
-        self.explainer.check(trust, versus, locate)
+        self.explainer.check(trust, versus, locate, similar)
         asked: dict[str, Any] = {"trust": trust, "reviewer": reviewer, "versus": versus, "locate": locate}
-        return partial(self.explainer.explain, suggest=suggest, top_k=top_k, **asked)
+        return partial(self.explainer.explain, suggest=suggest, top_k=top_k, similar=similar, **asked)
 
 
-def _regions(images: Sequence[ImageSource], roi: Any, box_format: BoxFormat | None) -> list[Region]:
+def _listed(images: Any, model: Manifest) -> list[Any]:
+    if is_frame(images):
+        return images_in(images, model.cases.image_columns if model.cases else ())
+    is_one = getattr(images, "ndim", 0) == 3 and (is_tensor(images) or images.shape[2] in (1, 3, 4))
+    if (
+        is_one
+        or getattr(images, "ndim", 0) == 2
+        or isinstance(images, str | bytes | os.PathLike)
+        or not isinstance(images, Iterable)
+    ):
+        raise ImageError("predict_batch takes a list of images. For a single one, call predict.")
+    return list(images)
+
+
+def _views(case: Any) -> Sequence[Any]:
+    return case if isinstance(case, list | tuple) else [case]
+
+
+def _parsed(overrides: Any, each: Sequence[Any], model: Manifest) -> Floats:
+    try:
+        return parse_overrides(overrides, model)
+    except OverrideError as error:
+        if not isinstance(overrides, Row):
+            raise
+        position = [id(one) for one in each].index(id(overrides))
+        raise OverrideError(f"The frame's row at position {position}: {error}") from error
+
+
+def _regions(images: Sequence[Any], roi: Any, box_format: BoxFormat | None) -> list[Region]:
     # An array may be one mask, or a box or a mask for each image.
     is_stack = (
         isinstance(roi, np.ndarray) and len(roi) == len(images) and (roi.shape[1:] == (4,) or roi.ndim > 2)

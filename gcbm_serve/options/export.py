@@ -42,6 +42,8 @@ class ExportOptions:
     """Write a Triton model repository to this folder."""
     precision: Annotated[str, one_of("fp32", "fp16", "int8")] = "fp32"
     """fp32; fp16, for GPUs; or int8."""
+    similar: bool = False
+    """Put the training images' names, classes and thumbnails into the bundle, for similar cases."""
     check_images: Count = 256
     """Measure fp16 or int8 against fp32 on this many validation images."""
     min_agreement: Share | None = None
@@ -109,6 +111,25 @@ class CalibrateOptions:
     embeddings: Embeddings = None
     encoder: MovedEncoder = None
     config: DataConfig = None
+
+
+@options_record
+class EditOptions:
+    model: Model
+    out: LocalPath
+    """The folder of the new run or bundle."""
+    _: KW_ONLY
+    data: Data = None
+    """Labelled images, to measure the change on. By default, those that it was trained on."""
+    rules: LocalPath | None = None
+    """A table of concept, rule and class. A rule is favours, rules out, required or ignored."""
+    add_class: LocalPath | None = None
+    """A table of new classes with their concepts, and perhaps a path column with a few images."""
+    images: Images = None
+    embeddings: Embeddings = None
+    encoder: MovedEncoder = None
+    config: DataConfig = None
+    force: Force = False
 
 
 @options_record

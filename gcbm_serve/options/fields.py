@@ -76,7 +76,9 @@ Amount = Annotated[float, Field(ge=0)]
 Sensitivities = Sequence[str] | Mapping[str, float] | str
 
 Model = Annotated[Source, ARGUMENT, Doc("A run's or bundle's folder or tag, or a packaged model's name.")]
-BundleSource = Annotated[Source, ARGUMENT, Doc("A bundle's folder or tag, or a packaged model's name.")]
+BundleSource = Annotated[
+    Source, ARGUMENT, Doc("A bundle's or run's folder, a tag, or a packaged model's name.")
+]
 Data = Annotated[LocalPath | None, ARGUMENT]
 Images = Annotated[LocalPath | None, Doc("The folder that the image paths are relative to.")]
 Embeddings = Annotated[LocalPath | None, Doc("An .npz of the encoder's `features` for these `paths`.")]

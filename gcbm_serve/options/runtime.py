@@ -21,6 +21,7 @@ from gcbm_serve.options.fields import (
 )
 
 Backend = Annotated[str, Doc("auto, or one that gcbm doctor lists, such as cpu, openvino, cuda or tensorrt.")]
+Similar = Annotated[int, Field(ge=0), Doc("Name this many of the nearest training images.")]
 TopK = Annotated[Count, Doc("List this many classes.")]
 
 
@@ -43,6 +44,9 @@ class PredictOptions:
     top_k: TopK = 5
     versus: Annotated[str | None, Field(title="CLASS")] = None
     """Say why it is not this class, and what would change that."""
+    similar: Similar = 0
+    case: bool = False
+    """The images are views of one case, and get one answer."""
     locate: bool = False
     """Say where the likely and the strongest concepts were read."""
     locate_only: Annotated[tuple[str, ...], Field(title="NAME")] = ()
@@ -75,10 +79,13 @@ class ScoreOptions:
     """The folder that a table's paths start from."""
     image_column: str | None = None
     """The column of a table that holds the paths."""
+    case_column: str | None = None
+    """The column that names each image's case, if the model's own table had another."""
     roi: Annotated[tuple[str, ...], BeforeValidator(_several), Field(title="COLUMN")] = ()
     """A table's column of masks or boxes; four that are a box, by repeating this; or one box for all."""
     box_format: BoxNumbers = None
     top_k: TopK = 5
+    similar: Similar = 0
     keep_state: bool = False
     """Keep each image's state, for corrections and for review."""
     incremental: bool = False

@@ -14,6 +14,7 @@ from gcbm_serve.records.record import Record
 
 DISPUTED = "disputed"
 NOVEL = "novel"
+UNCALIBRATED_CLASS = "uncalibrated"
 LOW_CONFIDENCE = "low_confidence"
 TARGET_ACCURACY = 0.99
 
@@ -92,6 +93,8 @@ class Calibration(Record):
     evidence: Evidence
     rule: tuple[Leaning, ...] = ()
     """Empty if the label is always the likeliest class."""
+    uncalibrated: tuple[NonNegativeInt, ...] = Field(default=(), exclude_if=lambda classes: not classes)
+    """The classes that were added by their description, and of which it has seen too few images."""
 
     @property
     def is_fitted(self) -> bool:
@@ -100,7 +103,8 @@ class Calibration(Record):
     def fits(self, classes: int, state_size: int) -> bool:
         parts: tuple[Band | Leaning, ...] = (*self.threshold.bands, *self.rule)
         fits_states = self.novelty is None or self.novelty.fits(state_size)
-        return fits_states and all(part.position < classes for part in parts)
+        positions = *(part.position for part in parts), *self.uncalibrated
+        return fits_states and all(position < classes for position in positions)
 
 
 UNCALIBRATED = Calibration(
@@ -143,7 +147,7 @@ class Assessment(NamedTuple):
     novelty: NDArray[np.float64] | None
     """`[B]`. Above 1, an image is unlike the training images. None if the model has no measure of it."""
     reasons: list[str | None]
-    """Why each row needs review: the first that holds of `DISPUTED`, `NOVEL` and `LOW_CONFIDENCE`."""
+    """Why each row needs review: the first reason that holds, in the order of their constants."""
     labels: NDArray[np.intp]
     """`[B]`: the likeliest class, unless the model's rule chooses another."""
     labels_if_trusted: NDArray[np.intp]
@@ -188,6 +192,8 @@ class Assessor:
         if self._novelty:
             novelty = self._novelty(outputs.state)
             doubts[NOVEL] = ~(novelty <= 1)
+        if calibration.uncalibrated:
+            doubts[UNCALIBRATED_CLASS] = (labels[:, None] == np.array(calibration.uncalibrated)).any(1)
         doubts[LOW_CONFIDENCE] = ~(class_probs.max(1) > calibration.threshold.confidence)
         if calibration.threshold.bands:
             doubts[LOW_CONFIDENCE] |= in_bands(class_probs, calibration.threshold.bands)

@@ -1,10 +1,11 @@
 """The concept schema: names in tensor order, and the groups that they form."""
 
+from bisect import bisect_right
 from collections import Counter
 from collections.abc import Iterable
 from functools import cached_property
 
-from pydantic import model_validator
+from pydantic import Field, model_validator
 from typing_extensions import Self
 
 from gcbm_serve.records.record import Record
@@ -18,6 +19,15 @@ class Group(Record):
     name: str
     concepts: tuple[str, ...]
     exclusive: bool = False
+    ordered: bool = Field(default=False, exclude_if=lambda on: not on)
+    """Whether its values are grades, the lowest first."""
+    fact: bool = Field(default=False, exclude_if=lambda on: not on)
+    """Whether it is given, and never read from the image."""
+    cuts: tuple[float, ...] = Field(default=(), exclude_if=lambda cuts: not cuts)
+    """For a measurement, where each value but the first begins."""
+
+    def value_at(self, measurement: float) -> str:
+        return self.concepts[bisect_right(self.cuts, measurement)].removeprefix(self.name + SEPARATOR)
 
 
 class ConceptSchema(Record):
@@ -39,6 +49,12 @@ class ConceptSchema(Record):
                 members.setdefault(group, []).append(concept)
         groups = (Group(name=n, concepts=tuple(c), exclusive=n in declared) for n, c in members.items())
         return cls(concepts=concepts, groups=tuple(groups))
+
+    def with_kinds(self, groups: Iterable[Group]) -> "ConceptSchema":
+        """Each of the `groups` takes the place of the one that has its name and its values."""
+        alike = {(group.name, group.concepts): group for group in groups if group.ordered or group.fact}
+        own = tuple(alike.get((group.name, group.concepts), group) for group in self.groups)
+        return ConceptSchema(concepts=self.concepts, groups=own)
 
     @model_validator(mode="after")
     def _names_agree(self) -> Self:
@@ -66,6 +82,11 @@ class ConceptSchema(Record):
     def exclusive_positions(self) -> list[list[int]]:
         """The members of each exclusive group."""
         return [self.positions(group) for group in self.groups if group.exclusive]
+
+    @cached_property
+    def is_fact(self) -> list[bool]:
+        """For each concept."""
+        return [self.questions[at].fact for at in self.question_of]
 
     @cached_property
     def questions(self) -> list[Group]:

@@ -1,25 +1,37 @@
 """From overrides by name to a row of the graphs' `concept_override` input."""
 
+import math
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from difflib import get_close_matches
 from numbers import Real
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gcbm_serve.errors import OverrideError, did_you_mean, quoted
 from gcbm_serve.records.concepts import SEPARATOR, ConceptSchema, Group
+from gcbm_serve.records.foreign import is_missing
 
 Overrides = Mapping[str, bool | float | str | None]
-"""A concept's name to how surely it is present, or a group's name to its value. None leaves it alone."""
+"""A concept's name to how surely it is present, or a group's name to its value. None or NaN is no answer."""
 
 LEAVE_ALONE = -1.0
 
+_MISSPELT = 0.8
 _WORDS = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
 _SUM_TOLERANCE = 1e-4  # Room for probabilities that went through float32 or through text.
 
 
+class Row(dict[str, Any]):
+    """Of a frame. Its other cells, such as the path, are no overrides."""
+
+
 def parse_overrides(overrides: Overrides | None, schema: ConceptSchema) -> NDArray[np.float32]:
     """`[K]`: the given value of each overridden concept, and `LEAVE_ALONE` for the others."""
+    if overrides is not None and type(overrides) is not dict:
+        overrides = _of_row(overrides, schema)
     if overrides is not None and not isinstance(overrides, Mapping):
         raise OverrideError(f"Overrides must map concept names to values, not be {quoted(overrides)}.")
     given: dict[str, float] = {}
@@ -51,11 +63,32 @@ def parse_assignments(assignments: Iterable[str], schema: ConceptSchema) -> dict
     return overrides
 
 
+def _of_row(given: Any, schema: ConceptSchema) -> Any:
+    """A pandas row, or a frame of one row. A name that seems misspelt stays, and is an error."""
+    if hasattr(given, "columns") and len(given) == 1:
+        given = Row((str(name), given[name].to_list()[0]) for name in given.columns)
+    elif hasattr(given, "index") and hasattr(given, "items"):
+        given = Row((str(name), value) for name, value in given.items())
+    if not isinstance(given, Row):
+        return given
+    names = [*schema.concepts, *schema.group_by_name]
+    kept = {
+        name: value
+        for name, value in given.items()
+        if name in names or get_close_matches(name, names, 1, _MISSPELT)
+    }
+    return (
+        {name: None if isinstance(value, str) and not value else value for name, value in kept.items()}
+        if kept
+        else given
+    )
+
+
 def _expand(name: str, value: object, schema: ConceptSchema) -> dict[str, float]:
     if name not in schema.index and name not in schema.group_by_name:
         nearest = did_you_mean(str(name), [*schema.concepts, *schema.group_by_name])
         raise OverrideError(f"There is no concept or group named {quoted(name)}.{nearest}")
-    if value is None:
+    if is_missing(value):
         return {}
     if name in schema.index:
         return {name: _probability(name, value)}
@@ -86,11 +119,16 @@ def _member(group: Group, value: object) -> str:
     text = f"{value:g}" if isinstance(value, float) else str(value)
     if text in members:
         return members[text]
+    with suppress(ValueError):
+        if group.cuts and math.isfinite(measurement := float(str(value))):
+            return members[group.value_at(measurement)]
+    if group.fact and members.keys() == {"no", "yes"}:
+        text = {"true": "yes", "1": "yes", "false": "no", "0": "no"}.get(text.strip().casefold(), text)
     alike = [member for member in members if member.casefold() == text.strip().casefold()]
     if len(alike) != 1:
         raise OverrideError(
             f"The group {group.name!r} has no value {quoted(value)}. "
-            f"Its values are {', '.join(map(repr, members))}."
+            f"Its values are {', '.join(map(repr, members))}{', or any number' * bool(group.cuts)}."
         )
     return members[alike[0]]
 

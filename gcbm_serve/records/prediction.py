@@ -5,6 +5,8 @@ from typing import Any
 from pydantic import ConfigDict, Field
 
 from gcbm_serve.records.deferred import DeferredList
+from gcbm_serve.records.drawing import drawn
+from gcbm_serve.records.edits import ExpertRule
 from gcbm_serve.records.record import Record
 
 
@@ -123,6 +125,22 @@ class ReviewerTrust(Record):
     weakest: dict[str, float] = Field(description="Their reliability on questions where it is clearly lower.")
 
 
+class ActingRule(ExpertRule):
+    """An expert's rule that bore on an answer."""
+
+    effect: float = Field(description="What it added to its class's logit. 0 for an ignored answer.")
+
+
+class SimilarImage(Record):
+    """A training image."""
+
+    path: str
+    label: str
+    distance: float = Field(
+        description="From 0, for the same image, to 2. Unrelated images are about 1 apart."
+    )
+
+
 def _or_null(schema: dict[str, Any]) -> None:
     """Of an `anyOf`, BentoML's client knows only the first, and would take a null for a list or an object."""
     schema["oneOf"] = schema.pop("anyOf")
@@ -147,7 +165,7 @@ class Prediction(Record):
     )
     needs_review: bool = Field(default=False, description="Whether a person should check this answer.")
     review_reason: str | None = Field(
-        default=None, description="Why: `disputed`, `novel` or `low_confidence`."
+        default=None, description="Why: `disputed`, `novel`, `uncalibrated` or `low_confidence`."
     )
     blank: bool = Field(
         default=False,
@@ -173,6 +191,12 @@ class Prediction(Record):
     contrast: Contrast | None = Field(
         default=None, description="Null without `versus`.", repr=False, json_schema_extra=_or_null
     )
+    rules: list[ActingRule] = Field(
+        default=[], description="An expert's rules that acted. Those that an answer set off come first.", repr=False
+    )
+    similar: list[SimilarImage] = Field(
+        default=[], description="Empty unless asked for. The nearest first.", repr=False
+    )
     locations: list[Location] = Field(default=[], description="Empty without `locate`.", repr=False)
     window: list[float] | None = Field(
         default=None,
@@ -185,6 +209,24 @@ class Prediction(Record):
     state: str = Field(
         description="An opaque token that `intervene` takes in place of the image.", repr=False
     )
+
+    def _repr_html_(self) -> str:
+        """How a notebook draws it."""
+        lines = [f"Needs review: {self.review_reason}."] * self.needs_review + [
+            f"Rule: {one}." for one in self.rules
+        ]
+        strongest = sorted(self.concepts, key=lambda one: (not one.overridden, -abs(one.contribution)))[:12]
+        concepts = (
+            (one.name + " (set)" * one.overridden, one.probability, f"{one.contribution:+.2f}")
+            for one in strongest
+        )
+        return drawn(
+            f"{self.label} ({self.confidence:.1%})",
+            lines,
+            (("Class", "Probability"), ((one.name, one.probability) for one in self.classes)),
+            (("Concept", "Present", "Pull"), concepts),
+            (("Similar", "Class"), ((one.path, one.label) for one in self.similar)),
+        )
 
     def concept(self, name: str) -> ConceptPrediction:
         """Look up one concept by its name."""

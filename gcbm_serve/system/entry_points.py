@@ -49,6 +49,9 @@ ENTRY_POINTS = {
     "calibrate": EntryPoint(
         "export.commands.cli", "train", "Set when an answer needs review, and how corrections are weighed."
     ),
+    "edit": EntryPoint(
+        "export.commands.cli", "train", "Give a model rules, or a class from its description."
+    ),
     "compare": EntryPoint(
         "training.commands.measuring", "train", "List what a new model does worse than the old one."
     ),
@@ -91,6 +94,7 @@ _FUNCTIONS = {
     "export": "export.targets.exporting:export",
     "tune": "export.tuning.tune:tune",
     "calibrate": "export.bundle.calibrating:calibrate",
+    "edit": "export.bundle.editing:edit",
     "compare": "training.reports.comparison.compare:compare",
     "score": "gcbm_serve.batch.job:score",
     "drift": "gcbm_serve.monitoring.drift:find_drift",

@@ -41,7 +41,9 @@ class ConceptColumns(Names):
         known = self._values[group.name]
         value = known.find(cell) if cell else None
         if value is None and (number := parse_number(cell)) is not None:
-            value = known.find(f"{number:.15g}")
+            value = group.value_at(number) if group.cuts else known.find(f"{number:.15g}")
+        if value is None and group.fact and (holds := parse_probability(cell)) in (0, 1):
+            value = known.find("yes" if holds else "no")
         if value is None and is_unknown(cell):
             return {}
         match [value] if value else known_values(cell, known.find):

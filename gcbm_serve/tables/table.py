@@ -21,7 +21,7 @@ TABLE_SUFFIXES = (".csv", ".tsv", ".xlsx", ".xlsm", ".parquet", ".pq", ".jsonl",
 
 _SAMPLED_ROWS = 200
 _JSON = re.compile(r"\{|\[\s*\{|\[[\n\r]")
-_DERIVED = re.compile(r"mask|\bseg(mentation)?s?\b|thumb|overlay|\bgt\b")  # Pictures made from the image.
+DERIVED = re.compile(r"mask|\bseg(mentation)?s?\b|thumb|overlay|\bgt\b")  # Pictures made from the image.
 _MARKUP = re.compile(r"<[?!]|<[\w:]+[^<>]*>\s*<")
 
 
@@ -107,7 +107,7 @@ class Table:
         return (
             2 * sum(map(is_image_name, cells)) > len(cells),
             name in roles.IMAGE,
-            not _DERIVED.search(name),
+            not DERIVED.search(name),
             any("/" in cell or "\\" in cell for cell in cells),
             -roles.IMAGE.index(name) if name in roles.IMAGE else 0,
         )

@@ -29,6 +29,8 @@ from service.http.messages import (
     ModelRequest,
     Named,
     NamesRequest,
+    Pictures,
+    PicturesRequest,
     PredictRequest,
     Preview,
     PreviewRequest,
@@ -86,7 +88,7 @@ class ConceptService:
             name: TensorModel(name, encodes, predictor.manifest, self._pipeline)
             for name, encodes in model_names(settings).items()
         }
-        self._manifest = predictor.manifest
+        self._manifest, self._explainer = predictor.manifest, explainer
         self._info = ModelInfo.of(
             predictor.manifest,
             precision=predictor.manifest.precision,
@@ -112,6 +114,10 @@ class ConceptService:
     async def predict_batch(self, asked: BatchRequest) -> BatchResponse:
         """Classify several images. A bad image, or bad overrides for it, fail only its own result."""
         asked.check_maps(self._manifest, self._info.limits)
+        if asked.case:
+            return BatchResponse(
+                results=[await self._pipeline.predict_case(asked.each(), **asked.keywords())]
+            )
         results = await self._pipeline.predict_batch(asked.each(), **asked.keywords())
         return BatchResponse(
             results=[Failure.of(one) if isinstance(one, GcbmError) else one for one in results]
@@ -158,6 +164,11 @@ class ConceptService:
         """Give a name to a browser that has had none, and so to all that it has said."""
         assert self._recorder is not None
         return await self._recorder.name(asked)
+
+    @api()
+    async def pictures(self, asked: PicturesRequest) -> Pictures:
+        """Give thumbnails of the training images that a prediction names as similar."""
+        return await asyncio.to_thread(asked.answered, self._explainer)
 
     @api()
     async def preview(self, asked: PreviewRequest) -> Preview:

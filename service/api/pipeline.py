@@ -23,12 +23,13 @@ from typing import IO, Any, NamedTuple, TypeVar
 import numpy as np
 
 from gcbm_serve.bundle.tensors import AnswerTensors, Tensors
-from gcbm_serve.errors import GcbmError, StateError
+from gcbm_serve.errors import GcbmError, OverrideError, StateError
 from gcbm_serve.images.decoding import ImageSource
 from gcbm_serve.images.preprocessing import Pixels
 from gcbm_serve.images.regions import Box, parse_box, with_edges
 from gcbm_serve.inference.feeding import marking_blanks
 from gcbm_serve.inference.predictor import Predictor
+from gcbm_serve.inference.similar import has_training_images
 from gcbm_serve.records.boxes import BoxFormat
 from gcbm_serve.records.contract import Floats, Outputs
 from gcbm_serve.records.overrides import Overrides, parse_overrides
@@ -60,7 +61,7 @@ async def _or_mistake(work: Awaitable[T]) -> T | GcbmError:
 
 def _is_elaborate(options: dict[str, Any]) -> bool:
     """Whether each image's answer takes work of its own, which counts against the request's time."""
-    return any(map(options.get, ("suggest", "versus", "locate")))
+    return any(map(options.get, ("suggest", "versus", "locate", "similar")))
 
 
 class _Encoded(NamedTuple):
@@ -89,7 +90,7 @@ class Pipeline:
         blank = np.zeros((self._batch_size, *self._predictor.manifest.preprocessing.shape), np.uint8)
         self._predictor.run(blank)
         first = self._predictor.predict(blank[0], roi=self._model.preprocessing.whole)
-        self._predictor.intervene(first, None, suggest=1)
+        self._predictor.intervene(first, None, suggest=1, similar=has_training_images(self._model))
 
     async def predict(
         self,
@@ -116,6 +117,19 @@ class Pipeline:
         sound = [one for one in results if isinstance(one, _Encoded)]
         answers = iter(await on(self._explainer, self._explain, sound, **options) if sound else ())
         return [next(answers) if isinstance(one, _Encoded) else one for one in results]
+
+    async def predict_case(
+        self, asked: Iterable[tuple[IO[bytes], Overrides | None, Any, BoxFormat]], **options: Any
+    ) -> Prediction:
+        """One answer for all the images, which fails if any does."""
+        results = await asyncio.gather(*(_or_mistake(self._encoded(*one, options)) for one in asked))
+        views = [one for one in results if isinstance(one, _Encoded)]
+        if mistakes := [one for one in results if isinstance(one, GcbmError)]:
+            raise mistakes[0]
+        if any((one.override != views[0].override).any() for one in views):
+            raise OverrideError("A case takes one set of overrides for all its images.")
+        case = self._predictor.explainer.of_case(Outputs.joined(one.outputs for one in views))
+        return (await on(self._explainer, self._explain, [views[0]._replace(outputs=case)], **options))[0]
 
     async def intervene(self, state: str, overrides: Overrides | None, **options: Any) -> Prediction:
         return await on(self._correctors, self._intervene, state, overrides, **options)
@@ -158,7 +172,7 @@ class Pipeline:
     ) -> _Encoded:
         """All that a client can get wrong fails before its image joins a batch."""
         override = parse_overrides(overrides, self._model)
-        self._predictor.explainer.check(*map(options.get, ("trust", "versus", "locate")))
+        self._predictor.explainer.check(*map(options.get, ("trust", "versus", "locate", "similar")))
         pixels, window = await self._framed(image, with_edges(roi, box_format), alone)
         return _Encoded(await self._encode(pixels), override, window)
 

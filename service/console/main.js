@@ -16,6 +16,7 @@ import { queueView } from "./views/queue.js";
 import { reasonsView } from "./views/reasons.js";
 import { regionView } from "./views/region.js";
 import { savingView } from "./views/saving.js";
+import { similarView } from "./views/similar.js";
 import { truthView } from "./views/truth.js";
 
 const api = new Api(askKey);
@@ -29,6 +30,7 @@ const views = [
   placesView(session),
   regionView(session),
   reasonsView(session, concepts.reveal),
+  similarView(session, api),
   truthView(session),
   othersView(session),
   concepts.render,

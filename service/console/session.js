@@ -8,6 +8,7 @@ import { Reading } from "./reading.js";
 import { CLASS, Sheet, TRUST } from "./sheet.js";
 import { Uploads } from "./uploads.js";
 
+const SIMILAR = 4;
 const SUGGESTIONS = 3;
 const SAME_SUBJECT = 0.5; // As in gcbm_serve/records/boxes.py.
 const MODEL_CHANGES = 4; // Replicas in the midst of a roll-out may answer by turns.
@@ -291,7 +292,8 @@ export class Session extends EventTarget {
     const question = review.question(this.model);
     const reviewer = this.weighedAs;
     const isPlain = Object.keys(question.overrides).length === 0 && review !== this.selected;
-    const fields = { ...question, state: review.first.state, suggest: SUGGESTIONS, versus: true, reviewer };
+    const similar = this.model.description.similar ? SIMILAR : 0;
+    const fields = { ...question, state: review.first.state, suggest: SUGGESTIONS, versus: true, similar, reviewer };
     const answer = isPlain ? review.first : await this.#api.post("intervene", fields);
     Object.assign(review, { answer, answered: JSON.stringify(question), answeredAs: reviewer });
   }

@@ -23,10 +23,12 @@ from gcbm_serve.bundle.manifest import Manifest, ModelFacts
 from gcbm_serve.errors import ImageError, OverrideError
 from gcbm_serve.images.formats import IMAGE_SUFFIXES
 from gcbm_serve.images.regions import is_box
-from gcbm_serve.inference.explainer import TOP_CLASSES
+from gcbm_serve.inference.explainer import MOST_SIMILAR, TOP_CLASSES, Explainer
+from gcbm_serve.inference.similar import has_training_images
 from gcbm_serve.records.boxes import CHOICE_OF_FORMAT, Box, BoxFormat
 from gcbm_serve.records.calibration import Threshold
 from gcbm_serve.records.concepts import ConceptSchema
+from gcbm_serve.records.edits import ExpertRule
 from gcbm_serve.records.places import Point
 from gcbm_serve.records.prediction import Prediction
 from gcbm_serve.records.record import Record
@@ -91,6 +93,7 @@ class AnswerOptions(Message):
     versus: StrictStr | StrictBool | None = Field(
         None, description="A class to set the label against, for `contrast`. In JSON, true is the runner-up."
     )
+    similar: int = Field(0, ge=0, strict=True, description="How many of the nearest training images to name.")
 
     def keywords(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in AnswerOptions.model_fields}
@@ -128,6 +131,9 @@ class BatchRequest(ImageOptions):
     text_fields = ("trust", "reviewer", "versus", "box_format")
 
     images: list[File] = Field(min_length=1, fail_fast=True)
+    case: bool = Field(
+        False, strict=True, description="The images are views of one case, and get one result."
+    )
     overrides: SkipValidation[list[OverrideMap] | OverrideMap] = Field(
         None, description="A list with one set of overrides, or null, for each image; or one set for all."
     )
@@ -273,6 +279,21 @@ class Preview(Record):
     is_plain: bool = Field(description="Whether a browser shows the file itself as the model decodes it.")
 
 
+class PicturesRequest(Message):
+    paths: list[str] = Field(fail_fast=True, description="From a prediction's `similar`.")
+
+    def answered(self, explainer: Explainer) -> "Pictures":
+        if len(self.paths) > MOST_SIMILAR:
+            raise Refusal(f"One request takes at most {MOST_SIMILAR} paths.")
+        return Pictures(pictures=list(map(explainer.training_images().picture, self.paths)))
+
+
+class Pictures(Record):
+    pictures: list[str] = Field(
+        description="A thumbnail's `data:` URL for each. It is blank if there is none."
+    )
+
+
 class TableRow(Statement):
     path: str = Field(min_length=1)
     none_of_these: bool = False
@@ -317,13 +338,21 @@ class ServedModel(ModelFacts):
 
     review_threshold: Threshold | None = Field(description="Null if the model has not been calibrated.")
     feedback: bool = Field(description="Whether corrections are kept.")
+    rules: tuple[ExpertRule, ...]
+    similar: bool = Field(description="Whether it holds training images, to give as similar cases.")
     image_suffixes: tuple[str, ...] = Field(IMAGE_SUFFIXES, description="Of the files that it can read.")
 
     @classmethod
     def of(cls, manifest: Manifest, **serving: Any) -> Self:
         threshold = manifest.calibration.threshold if manifest.calibration.is_fitted else None
         facts = manifest.model_dump(include=set(ModelFacts.model_fields))
-        return cls(**facts, review_threshold=threshold, **serving)
+        return cls(
+            **facts,
+            review_threshold=threshold,
+            rules=manifest.rules,
+            similar=has_training_images(manifest),
+            **serving,
+        )
 
 
 class ModelInfo(ServedModel):

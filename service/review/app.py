@@ -19,6 +19,7 @@ from service.http.messages import (
     InterveneRequest,
     Named,
     NamesRequest,
+    PicturesRequest,
     Reviewer,
     ServedModel,
 )
@@ -137,6 +138,7 @@ def review_app(session: ReviewSession, reviewer: str = "", blind: bool = False) 
     endpoints = [
         Endpoint("/model", model),
         Endpoint("/intervene", intervene, InterveneRequest),
+        Endpoint("/pictures", lambda asked: asked.answered(explainer), PicturesRequest),
         Endpoint("/decisions", decisions, DecisionsRequest),
         Endpoint("/annotations", annotations, AnnotationsRequest, outlasts_client=True),
         Endpoint("/names", names, NamesRequest, outlasts_client=True),

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from gcbm_serve.decision.fitting import fit_weights
 from gcbm_serve.decision.rule import Rule
+from gcbm_serve.records.calibration import Calibration
 from gcbm_serve.records.contract import Floats, Outputs
 from gcbm_serve.records.novelty import NoveltyModel
 from gcbm_serve.records.packed import Packed
@@ -19,9 +20,10 @@ from training.calibration.fit import Goals, fit_calibration
 from training.calibration.novelty import fit_novelty, sample_rows
 from training.data import Dataset
 from training.fitting.profiles import class_shares, count_profiles
+from training.metrics.summary import with_facts
 from training.settings.run import Settings
 
-_ENOUGH_FOR_BASELINE = 300
+_ENOUGH_FOR_BASELINE, _ENOUGH_OF_CLASS = 300, 5
 
 
 class Answered(NamedTuple):
@@ -51,23 +53,35 @@ def calibrate(
     and gets its edges.
     """
     novelty = model.calibration.novelty or _novelty(trained_on, answers, blanks())
-    calibration = fit_calibration(novelty, answers, labelled.labels, model.classes, goals, out_of_fold)
+    described = [
+        at for at in model.calibration.uncalibrated if np.sum(labelled.labels == at) < _ENOUGH_OF_CLASS
+    ]
+
+    def fitted(answers: Outputs, temperature: float | None = None) -> Calibration:
+        given = answers, labelled.labels, model.classes, goals, out_of_fold, temperature
+        return fit_calibration(novelty, *given).model_copy(update={"uncalibrated": tuple(described)})
+
+    model = _with_weighing(model.model_copy(update={"calibration": fitted(answers)}), answers, trained_on)
+    if settings and settings.has_graph and not settings.has_layered_graph and model.weighing.profiles:
+        rule = Rule(model.model_copy(update={"edges": ()}), None)
+        model = model.model_copy(update=fit_edges(rule, answers, labelled, settings.graph))
+    if labelled.facts is not None:  # The rule takes them in at the temperature, so that stays.
+        answers = with_facts(model, answers, labelled)
+        model = model.model_copy(update={"calibration": fitted(answers, model.temperature)})
 
     others = trained_on.dataset.labels[~np.isin(trained_on.dataset.paths, labelled.paths)]
-    counted, labels = _filled_up(answers, labelled.labels, spare)
-    baseline = fit_baseline(model.classes, model.concepts, calibration, counted, labels, others)
+    counted, labels = _filled_up(model, answers, labelled.labels, spare)
+    baseline = fit_baseline(model.classes, model.concepts, model.calibration, counted, labels, others)
+    return model.model_copy(update={"baseline": baseline})
 
-    model = model.model_copy(update={"calibration": calibration, "baseline": baseline})
+
+def _with_weighing(model: Model, answers: Outputs, trained_on: Answered) -> Model:
     if model.weighing.profiles is None:
         model = _with_profiles(model, trained_on)
     if model.weighing.profiles is None:
         return model
     weighing = model.weighing.model_copy(update={"weights": fit_weights(model, answers)})
-    model = model.model_copy(update={"weighing": weighing})
-    if settings and settings.has_graph and not settings.has_layered_graph:
-        rule = Rule(model.model_copy(update={"edges": ()}), None)
-        return model.model_copy(update=fit_edges(rule, answers, labelled, settings.graph))
-    return model
+    return model.model_copy(update={"weighing": weighing})
 
 
 def _with_profiles(model: Model, trained_on: Answered) -> Model:
@@ -90,11 +104,10 @@ def _novelty(trained_on: Answered, held_out: Outputs, blanks: Floats | None) -> 
 
 
 def _filled_up(
-    answers: Outputs, labels: NDArray[np.int64], spare: Answered | None
+    model: Model, answers: Outputs, labels: NDArray[np.int64], spare: Answered | None
 ) -> tuple[Outputs, NDArray[np.int64]]:
     if spare is None or not len(spare.dataset) or len(labels) >= _ENOUGH_FOR_BASELINE:
         return answers, labels
     rows = np.random.default_rng(0).permutation(len(spare.dataset))[: _ENOUGH_FOR_BASELINE - len(labels)]
-    return Outputs.joined([answers, spare.outputs(rows)]), np.concatenate(
-        [labels, spare.dataset.labels[rows]]
-    )
+    more = with_facts(model, spare.outputs(rows), spare.dataset.take(rows))
+    return Outputs.joined([answers, more]), np.concatenate([labels, spare.dataset.labels[rows]])

@@ -9,7 +9,7 @@ from gcbm_serve.records.calibration import Calibration, offsets
 from gcbm_serve.records.contract import Outputs
 from training.data import Dataset
 from training.metrics.results import measure, measured_again
-from training.metrics.summary import summarise
+from training.metrics.summary import summarise, with_facts
 from training.metrics.verdict import verdict
 
 Model = TypeVar("Model", bound=ModelDescription)
@@ -21,13 +21,14 @@ _OF_LABELS = {"class_accuracy", "balanced_accuracy", "calibration_error"}
 
 def measured(model: Model, answers: Outputs, test: Dataset, by: Sequence[str]) -> Model:
     """With the figures of its `answers` for the `test` images."""
+    answers = with_facts(model, answers, test)
     model = model.model_copy(update={"metrics": summarise(answers, test, model.calibration)})
     return _with_results(model, measure(model, answers, test, by))
 
 
 def unmeasured(model: Model) -> Model:
     """For a model that answers otherwise than the one whose figures it has."""
-    return model.model_copy(update={"metrics": {}, "results": None})
+    return _with_verdict(model.model_copy(update={"metrics": {}, "results": None}), ())
 
 
 def under_new_calibration(model: Model, before: Calibration) -> Model:

@@ -55,9 +55,10 @@ def fit_calibration(
     classes: Sequence[str],
     goals: Goals,
     out_of_fold: bool,
+    temperature: float | None = None,
 ) -> Calibration:
     """Fit the temperature, the rule and the threshold on images that the model never learned from."""
-    logits, temperature = answers.class_logits, fit_temperature(answers.class_logits, labels)
+    logits, temperature = answers.class_logits, temperature or fit_temperature(answers.class_logits, labels)
     confidence = np.exp(log_softmax(logits, temperature).max(1))
     right, familiar = logits.argmax(1) == labels, Novelty(novelty)(answers.state) <= 1
     kept: dict[str, NDArray[Any]] = {"logits": logits, "labels": labels, "familiar": familiar}

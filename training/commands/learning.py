@@ -17,7 +17,16 @@ if TYPE_CHECKING:
 
 
 _DATA_FLAGS = [name for name in DataSettings.model_fields if name not in ("val_fraction", "test_fraction")]
-_MODEL_FLAGS = ["model", "encoder", "image_size", "fit", "roi_margin", "window", "concepts_per_class"]
+_MODEL_FLAGS = [
+    "model",
+    "rules",
+    "encoder",
+    "image_size",
+    "fit",
+    "roi_margin",
+    "window",
+    "concepts_per_class",
+]
 _FITTING_FLAGS = ["embeddings", "fine_tune", "epochs", "device", "precision", "seed"]
 _FIELDS = DataSettings.model_fields | Settings.model_fields
 SETTING_FLAGS = {name: _FIELDS[name] for name in _DATA_FLAGS + _MODEL_FLAGS + _FITTING_FLAGS}
@@ -29,6 +38,8 @@ def train(options: TrainOptions, **settings: Annotated[Any, SETTING_FLAGS]) -> N
     if options.check:
         return
     say("\n".join(index.verdict) or "It has no test images. gcbm evaluate --folds 5 says how good it is.")
+    for edit in index.edits:
+        say("\n".join(edit.outcome))
     print(f"Wrote the run {options.out}.")
     show_results(index)
     say(describe_calibration(index))

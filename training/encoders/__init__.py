@@ -16,6 +16,7 @@ SOURCES = {
     "hf": "training.encoders.hf",
     "timm": "training.encoders.timm",
     "open_clip": "training.encoders.open_clip",
+    "torch": "training.encoders.own",
 }
 
 
@@ -41,7 +42,7 @@ def load_encoder(
         folder = Path(location.removeprefix("local-dir:")).expanduser()
         if folder.is_dir():
             location = str(folder.resolve())
-            pretrained = Pretrained.local(folder.resolve())
+            pretrained = Pretrained.local(folder.resolve(), *getattr(library, "WEIGHTS", ()))
         elif folder.is_absolute() or location.startswith((".", "local-dir:")):
             raise FileNotFoundError(f"there is no folder {folder}")
         else:

@@ -104,36 +104,44 @@ class Built(NamedTuple):
     encoder: Encoder
     native: Preprocessing
     """Its preprocessing at its own resolution."""
-    own_pipeline: Callable[[Image.Image], Tensor]
-    """The library's way from an image to the normalised `[3, H, W]`, which `native` restates."""
+    own_pipeline: Callable[[Image.Image], Tensor] | None
+    """Any library's way from an image to the normalised `[3, H, W]`, which `native` restates."""
 
     def check(self) -> None:
         """Raise if the restatement is wrong, or if the features are a matter of chance."""
-        y, x = np.indices((480, 640))
-        ramps = np.dstack([x / 639, y / 479, 1 - x * y / (639 * 479)])  # Smooth, so that no filter matters.
-        wide, tall = (Image.fromarray((255 * r).astype(np.uint8)) for r in (ramps, ramps.swapaxes(0, 1)))
-        if not (self._agrees(wide) and self._agrees(tall)):
+        if self.own_pipeline and not pipeline_agrees(self.native, self.own_pipeline):
             raise ValueError(
                 "its own processor does more to an image than resize, crop and normalise it to one size, "
                 "which is all that a bundle can do"
             )
-        images = self.encoder.normalised(torch.tensor(self.encoder.preprocessing(wide))[None])
+        images = self.encoder.normalised(torch.tensor(self.encoder.preprocessing(_ramps()[0]))[None])
         first, second = (torch.cat([t.flatten() for t in self.encoder.extract(images)]) for _ in range(2))
         if not first.isfinite().all():
             raise ValueError("its features are not finite")
         if not torch.allclose(first, second, rtol=1e-3, atol=1e-3):
             raise ValueError("two passes over one image give different features")
 
-    def _agrees(self, image: Image.Image) -> bool:
-        native = self.native
-        mean, std = (torch.tensor(values).view(3, 1, 1) for values in (native.mean, native.std))
-        ours, theirs = torch.tensor(native(image)).permute(2, 0, 1) / 255, self.own_pipeline(image)
+
+def pipeline_agrees(native: Preprocessing, pipeline: Callable[[Image.Image], Tensor]) -> bool:
+    mean, std = (torch.tensor(values).view(3, 1, 1) for values in (native.mean, native.std))
+
+    def agrees(image: Image.Image) -> bool:
+        ours, theirs = torch.tensor(native(image)).permute(2, 0, 1) / 255, pipeline(image)
         if ours.shape != theirs.shape:
             return False
         errors = (theirs * std + mean - (ours.flip(0) if native.bgr else ours)).abs()
         # Libraries round the place of a crop or of a padding's edge differently, by up to a pixel.
         pixel = 1 / min(native.shape[:2])
         return bool((errors > pixel + 0.015).float().mean() <= 2 * pixel)
+
+    return all(map(agrees, _ramps()))
+
+
+def _ramps() -> list[Image.Image]:
+    """A wide image and a tall one. They are smooth, so that no filter matters."""
+    y, x = np.indices((480, 640))
+    ramps = np.dstack([x / 639, y / 479, 1 - x * y / (639 * 479)])
+    return [Image.fromarray((255 * one).astype(np.uint8)) for one in (ramps, ramps.swapaxes(0, 1))]
 
 
 def grid_of(feature_shape: tuple[int, ...]) -> int:
@@ -169,10 +177,10 @@ class Pretrained:
     """The hub's commit or, for a user's own folder, a hash of its weights and configuration."""
 
     @classmethod
-    def local(cls, folder: Path) -> "Pretrained":
-        weights = sorted(folder.glob("*.safetensors"))
+    def local(cls, folder: Path, pattern: str = "*.safetensors") -> "Pretrained":
+        weights = sorted(folder.glob(pattern))
         if not weights:
-            raise FileNotFoundError(f"{folder} has no .safetensors file, and pickled weights are never read")
+            raise FileNotFoundError(f"{folder} has no {pattern[1:]} file, and pickled weights are never read")
         digest = hashlib.sha256()
         for path in [*weights, *sorted(folder.glob("*config.json"))]:
             digest.update(bytes.fromhex(file_sha256(path)))

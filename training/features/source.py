@@ -48,6 +48,8 @@ def frozen_features(
     dataset: Dataset, encoder: Encoder | None, grid: int, embeddings: Path | None, settings: Settings
 ) -> Features:
     """From the `embeddings` or else the `encoder`. Given both, it checks that they agree."""
+    if dataset.views:
+        return dataset.per_row(lambda images: frozen_features(images, encoder, grid, embeddings, settings))
     if embeddings is None:
         assert encoder is not None
         return encode_files(dataset.images(), encoder, grid)

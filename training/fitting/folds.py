@@ -69,7 +69,7 @@ def rule_for(rules: AnyRule, state: Floats) -> Rule:
 
 
 def _by_fold(states: Floats, answer: Callable[[int, NDArray[np.bool_]], Outputs]) -> Outputs:
-    folds = states[:, -1].astype(np.intp)
+    folds = states[:, -1].round().astype(np.intp)
     return Outputs.joined(answer(number, folds == number) for number in np.unique(folds)).take(
         restoring(folds)
     )

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from gcbm_serve.errors import SettingsError
+from gcbm_serve.records.overrides import LEAVE_ALONE
 from gcbm_serve.system.terminal import notice, progress, tracked
 from training.features.batches import in_batches
 from training.fitting.checkpoint import Checkpoint, Selection, Snapshot, Tensors
@@ -23,8 +24,15 @@ _VALIDATIONS = 25
 _LEAST_EPOCHS = 10
 _PRUNING_START, _PRUNING_END = 0.2, 0.7  # Shares of the whole of training.
 
+OnEpoch = Callable[[dict[str, float]], object]
 
-def fit(objective: Objective, inputs: Inputs, checkpoint: Checkpoint | None = None) -> Selection:
+
+def fit(
+    objective: Objective,
+    inputs: Inputs,
+    checkpoint: Checkpoint | None = None,
+    on_epoch: OnEpoch | None = None,
+) -> Selection:
     """Train `objective.model`, and a fine-tuned encoder, in place. They end as in their best epoch.
 
     Without a validation split, that is the last.
@@ -79,6 +87,11 @@ def fit(objective: Objective, inputs: Inputs, checkpoint: Checkpoint | None = No
                 if best is None or loss < best.validation_loss:
                     best = Selection(epoch=epoch, validation_loss=loss)
                     best_weights = copy.deepcopy(learners.state_dict())
+            if on_epoch:
+                on_epoch(
+                    {"epoch": epoch, "training_loss": losses[epoch - 1].mean().item()}
+                    | _validated(objective, inputs)
+                )
             if checkpoint:
                 states = learners.state_dict(), optimizer.state_dict()["state"], scaler.state_dict()
                 checkpoint.save(Snapshot(epoch, *states, best, best_weights))
@@ -86,6 +99,22 @@ def fit(objective: Objective, inputs: Inputs, checkpoint: Checkpoint | None = No
     learners.load_state_dict(best_weights)
     learners.eval()
     return best
+
+
+@torch.no_grad()
+def _validated(objective: Objective, inputs: Inputs) -> dict[str, float]:
+    if inputs.judged != "val":
+        return {}
+    readings = objective.model.readings(inputs, "val")
+    passes = (
+        (objective.model.classify(one, torch.full_like(one.logits, LEAVE_ALONE)), batch)
+        for one, batch in readings
+    )
+    right = torch.cat([answer.class_logits.argmax(1) == batch.classes for answer, batch in passes])
+    return {
+        "validation_loss": objective.validation_loss(readings),
+        "validation_accuracy": right.float().mean().item(),
+    }
 
 
 def _check_finite(losses: Tensor) -> None:

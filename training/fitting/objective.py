@@ -30,6 +30,13 @@ def concept_loss(
     return (weights * loss).sum() / weights.sum().clamp(min=1)
 
 
+def ranked_loss(probs: Tensor, truth: Tensor) -> Tensor:
+    """`[B]`, for grades `[B, V]`: the log loss of each "is it above this one?". A far miss fails more."""
+    below, is_below = probs.cumsum(1)[:, :-1] * (1 - 2 * _FLOOR) + _FLOOR, truth.cumsum(1)[:, :-1]
+    below = below.clamp(_FLOOR, 1 - _FLOOR)
+    return -(is_below * below.log() + (1 - is_below) * (1 - below).log()).sum(1)
+
+
 def nt_xent(anchors: Tensor, views: Tensor, temperature: float) -> Tensor:
     """Graph CBM eq. 2, for `[B, N]` pairs: each anchor should pick its own view out of the batch.
 
@@ -53,7 +60,8 @@ class Objective(nn.Module):
         super().__init__()
         self.model, self.settings, self._extra_loss = model, model.settings, model.extra_loss(inputs)
         train, count = inputs.dataset.take(inputs.dataset.rows("train")), model.concept_count
-        self.questions = len(train.schema.questions)
+        self.questions, self._ordered_classes = len(train.schema.questions), train.ordered_classes
+        self._grades = [train.schema.positions(group) for group in train.schema.groups if group.ordered]
         self.register_buffer("question_of", torch.tensor(train.schema.question_of))
         embeddings = torch.tensor(inputs.space.concepts) if inputs.space else torch.empty(count, 0)
         self.register_buffer("concept_embeddings", embeddings)
@@ -107,6 +115,9 @@ class Objective(nn.Module):
 
     def _class_loss(self, answer: Pass, batch: Batch) -> Tensor:
         loss = nn.functional.cross_entropy(answer.class_logits + self.logit_adjustments, batch.classes)
+        if self._ordered_classes:
+            truth = nn.functional.one_hot(batch.classes, answer.class_logits.shape[1]).float()
+            loss = loss + ranked_loss((answer.class_logits + self.logit_adjustments).softmax(1), truth).mean()
         if self.bottleneck is None:
             return loss
         scores = self.bottleneck(answer.concepts.probs)
@@ -159,7 +170,12 @@ class Objective(nn.Module):
         override = torch.full_like(logits, LEAVE_ALONE) if override is None else override
         logits = self.model.layer.with_margin(logits, batch.concepts)
         shares = scale.probabilities(logits, override) if len(scale.members) else None
-        loss = concept_loss(logits, shares, scale.exclusive, batch.concepts, batch.weights * (override < 0))
+        weights = batch.weights * (override < 0)
+        loss = concept_loss(logits, shares, scale.exclusive, batch.concepts, weights)
+        for grade in self._grades:
+            assert shares is not None
+            missed = ranked_loss(shares[:, grade], batch.concepts[:, grade]) * weights[:, grade].amin(1)
+            loss = loss + missed.sum() / weights.sum().clamp(min=1)
         return self.settings.concept_weight * loss
 
     def _contrast(self, features: Tensor, batch: Batch, answer: Pass) -> Tensor | float:

@@ -8,7 +8,7 @@ import torch
 from training.encoders.device import best_device
 from training.features.batches import in_batches
 from training.fitting.checkpoint import Checkpoint, Selection
-from training.fitting.loop import fit, keep_salient
+from training.fitting.loop import OnEpoch, fit, keep_salient
 from training.fitting.objective import Objective
 from training.models.inputs import Inputs
 from training.models.model import ConceptModel, model_class
@@ -22,7 +22,9 @@ class Trained(NamedTuple):
     selection: Selection
 
 
-def train_model(inputs: Inputs, settings: Settings, checkpoint: Checkpoint | None = None) -> Trained:
+def train_model(
+    inputs: Inputs, settings: Settings, checkpoint: Checkpoint | None = None, on_epoch: OnEpoch | None = None
+) -> Trained:
     """Fit a model on the training split. Every choice along the way is made on the validation split."""
     device, family, splits = best_device(), model_class(settings), inputs.dataset.splits
     if settings.learn_from_validation:
@@ -37,7 +39,7 @@ def train_model(inputs: Inputs, settings: Settings, checkpoint: Checkpoint | Non
         with torch.no_grad():
             model.start(inputs, sample)
         objective = Objective(model, inputs).to(device)
-        selection = fit(objective, inputs, checkpoint)
+        selection = fit(objective, inputs, checkpoint, on_epoch)
         if model.graph is not None and settings.graph.salient:
             readings = model.readings(inputs, inputs.judged)
             keep_salient(model.graph, lambda: objective.validation_loss(readings))

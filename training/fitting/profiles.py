@@ -20,6 +20,7 @@ def count_profiles(dataset: Dataset, read: Callable[[NDArray[np.intp]], Floats] 
     `read` gives the model's concepts for some rows, which stand in where labels are scarce.
     """
     concepts = _completed(dataset, read) if read else dataset.concepts
+    concepts = np.where(dataset.schema.is_fact, dataset.labels_and_facts(), concepts)
     known = np.isfinite(concepts) * dataset.certainties()
     values = known * np.nan_to_num(concepts)
     average = (values.sum(0) + 0.5) / (known.sum(0) + 1)

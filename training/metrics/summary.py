@@ -2,13 +2,25 @@
 
 import numpy as np
 
+from gcbm_serve.bundle.manifest import ModelDescription
+from gcbm_serve.decision.rule import Rule
 from gcbm_serve.records.calibration import NOVEL, UNCALIBRATED, Assessment, Assessor, Calibration
 from gcbm_serve.records.contract import Floats, Outputs
+from gcbm_serve.records.overrides import LEAVE_ALONE
 from training.data import Dataset
+from training.data.records.listing import ConceptLabels
 from training.metrics.classes import Bools, Labels, balanced_accuracy, mean
 from training.metrics.concepts import concept_metrics
 
 _BINS = 10
+
+
+def with_facts(model: ModelDescription, answers: Outputs, dataset: Dataset) -> Outputs:
+    """The model's `answers` for the images, once it is given their facts. It may know other concepts."""
+    if dataset.facts is None or not any(model.is_fact):
+        return answers
+    own = ConceptLabels(dataset.schema, dataset.facts).aligned(model).values
+    return Rule(model, None).apply(answers, np.nan_to_num(own, nan=LEAVE_ALONE))
 
 
 def summarise(

@@ -5,6 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 import torch
 
+from gcbm_serve.bundle.manifest import ModelDescription
+from gcbm_serve.decision.edited_head import edited
 from gcbm_serve.records.contract import Floats, Outputs
 from training.encoders import grid_of
 from training.features.batches import Rows
@@ -18,8 +20,10 @@ _ROWS = 256  # An embedding model's head holds thousands of values for each.
 class TorchHead:
     """What the image alone says. A `Rule` on it takes the overrides."""
 
-    def __init__(self, model: ConceptModel) -> None:
+    def __init__(self, model: ConceptModel, described: ModelDescription | None = None) -> None:
+        """With the edits of the model as it is `described`."""
         self._model, self._device = model.eval(), model.head.weight.device
+        self._read = edited(self._as_trained, described) if described else self._as_trained
 
     @torch.no_grad()
     def states(self, features: Features) -> Floats:
@@ -39,8 +43,11 @@ class TorchHead:
         for at in range(0, len(features), _ROWS):
             yield torch.tensor(features[at : at + _ROWS]).to(self._device).float()
 
-    @torch.inference_mode()
     def __call__(self, states: Floats) -> Outputs:
+        return self._read(states)
+
+    @torch.inference_mode()
+    def _as_trained(self, states: Floats) -> Outputs:
         parts = zip(*map(self._model, self._batches(states)), strict=True)
         class_logits, concept_probs = (torch.cat(part).cpu().numpy() for part in parts)
         return Outputs(class_logits, concept_probs, np.asarray(states))

@@ -45,6 +45,9 @@ class ConceptModel(nn.Module):
     `prepare`, `start`, `thinned` and `extra_loss` in every update, and `finish`.
     """
 
+    is_fact: Tensor
+    usual_facts: Tensor
+    """`[K]`: the logits of facts, which no image changes."""
     sample_size = 2048
     """The images that the standardiser measures."""
 
@@ -58,6 +61,9 @@ class ConceptModel(nn.Module):
         self.scale = self.layer.scale(schema)
         self.graph = ConceptGraph(self.concept_count, settings.graph) if settings.has_layered_graph else None
         self.head = nn.Linear(self.concept_count * self.layer.width, classes)
+        self._has_facts = any(schema.is_fact)
+        self.register_buffer("is_fact", torch.tensor(schema.is_fact), persistent=False)
+        self.register_buffer("usual_facts", torch.zeros(self.concept_count), persistent=self._has_facts)
 
     def _standardiser(self) -> nn.Module:
         settings = self.settings
@@ -73,6 +79,8 @@ class ConceptModel(nn.Module):
 
     def classify(self, reading: Reading, override: Tensor) -> Pass:
         """From the layer's reading and an override `[B, K]` to the classes."""
+        if self._has_facts:
+            reading = reading._replace(logits=torch.where(self.is_fact, self.usual_facts, reading.logits))
         propagation = Propagation(reading.logits, [])
         if self.graph is not None:
             propagation = self.graph(reading.logits, override, self.scale)
@@ -133,6 +141,9 @@ class ConceptModel(nn.Module):
     def start(self, inputs: Inputs, sample: Tensor) -> None:
         """Take first values from the data. `sample` is the features of some training images."""
         self.standardise.fit(sample)
+        if (facts := inputs.dataset.facts) is not None:
+            counts = facts[inputs.dataset.rows("train")].clip(min=0).sum(0)
+            self.usual_facts.copy_(torch.from_numpy(counts + 0.5).log())
         if self.graph is not None and self.settings.graph.edges:
             schema = inputs.dataset.schema
             edges = read_edge_list(self.settings.graph.edges, schema)

@@ -11,6 +11,7 @@ from gcbm_serve.errors import SettingsError
 from gcbm_serve.images.preprocessing import Preprocessing
 from gcbm_serve.records.concepts import ConceptSchema
 from gcbm_serve.records.contract import Floats
+from gcbm_serve.records.edits import ExpertRule
 from gcbm_serve.system.terminal import notice
 from gcbm_serve.tables import read_concept_list, read_edge_list
 from gcbm_serve.tables.lists import read_phrases
@@ -18,6 +19,7 @@ from training.data import Dataset, PreviousRun, load_dataset
 from training.data.loading.belonging import Views
 from training.data.records.findings import some
 from training.data.splitting.views import find_views
+from training.editing.rule_table import read_rules
 from training.encoders import Encoder, grid_of
 from training.features.embeddings import read_embedded_set, read_embeddings
 from training.features.encoding import Features, encode_files, encode_texts
@@ -48,6 +50,7 @@ def gather_inputs(data: Path, settings: Settings, previous_run: PreviousRun | No
         dataset = load()
     for column in settings.card.subgroups:
         dataset.column(column)  # A wrong name should not cost the training.
+    rules_for(dataset, settings)
     if not (settings.encoder or settings.embeddings):
         raise SettingsError("Name the --encoder, or give the images' features with --embeddings.")
     found = survey(dataset, settings)
@@ -55,7 +58,7 @@ def gather_inputs(data: Path, settings: Settings, previous_run: PreviousRun | No
         found.encoder(settings.encoder, settings.image_size, settings.crop) if settings.encoder else None
     )
     inputs = _encoded(dataset, encoder, found)
-    is_settled = dataset.group_by or holds_embeddings(data) or not settings.data.find_views
+    is_settled = dataset.group_by or dataset.views or holds_embeddings(data) or not settings.data.find_views
     if is_settled or not (views := find_views(inputs.dataset, _pooled(inputs))):
         return inputs
     notice(
@@ -104,10 +107,15 @@ def _unclassified(
     return Inputs(more, feature_source(more, encoder, settings))
 
 
+def rules_for(dataset: Dataset, settings: Settings) -> list[ExpertRule]:
+    return read_rules(settings.rules, dataset.schema, dataset.classes) if settings.rules else []
+
+
 def check_other_files(dataset: Dataset, settings: Settings) -> None:
     """Read what training will, besides the images and the encoder."""
+    rules_for(dataset, settings)
     if settings.embeddings:
-        read_embeddings(settings.embeddings, dataset)
+        read_embeddings(settings.embeddings, dataset.of_images())
     if settings.graph.edges:
         read_edge_list(settings.graph.edges, dataset.schema)
     if (concepts := settings.data.concepts) and holds_embeddings(concepts):

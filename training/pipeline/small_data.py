@@ -13,6 +13,7 @@ from training.calibration.fit import fit_temperature
 from training.data import Dataset, draw_folds
 from training.fitting.checkpoint import Checkpoint
 from training.fitting.folds import Folded
+from training.fitting.loop import OnEpoch
 from training.fitting.procedure import Trained, train_model
 from training.models.inference import TorchHead
 from training.models.inputs import Inputs
@@ -37,13 +38,14 @@ class SmallDataChoice(NamedTuple):
 
 
 def choose_and_train(
-    inputs: Inputs, resolve: Resolver, checkpoint: Checkpoint | None = None
+    inputs: Inputs, resolve: Resolver, checkpoint: Checkpoint | None = None, on_epoch: OnEpoch | None = None
 ) -> SmallDataChoice:
+    """`on_epoch` hears only of the model that wins."""
     settings, dataset = resolve({}), inputs.dataset
     seen, val = np.flatnonzero(dataset.splits != "test"), dataset.rows("val")
     is_small = len(seen) - len(val) <= _FEW_IMAGES or settings.learn_from_validation
     if settings.fine_tune or not (is_small and family_of(settings.model).small_data):
-        return SmallDataChoice(train_model(inputs, settings, checkpoint), {})
+        return SmallDataChoice(train_model(inputs, settings, checkpoint, on_epoch), {})
 
     folds = np.full(len(dataset), -1)
     if len(val) < _ENOUGH_VALIDATION or settings.learn_from_validation:
@@ -52,8 +54,15 @@ def choose_and_train(
         if settings.learn_from_validation:
             raise DataError("learn_from_validation needs enough images for two or more calibration_folds.")
         recipes = _recipes(settings, len(seen) - len(val), learn_from_validation=False)
-        tried = [train_model(inputs, resolve(recipe)) for recipe in recipes]
+        logs: list[list[dict[str, float]]] = [[] for _ in recipes]
+        tried = [
+            train_model(inputs, resolve(recipe), None, on_epoch and log.append)
+            for recipe, log in zip(recipes, logs, strict=True)
+        ]
         best = _best([TorchHead(one.model).answers(inputs, val) for one in tried], dataset.take(val))
+        for figures in logs[best]:
+            assert on_epoch is not None
+            on_epoch(figures)
         return SmallDataChoice(tried[best], recipes[best])
 
     recipes = _recipes(settings, len(seen), "val" in dataset.drawn and not settings.graph.salient)
@@ -61,7 +70,9 @@ def choose_and_train(
     folded = (Folded.train(inputs, resolve(recipe), folds) for recipe in recipes)
     answers = [one(one.states) for one in folded]
     best = _best(answers, dataset.take(seen))
-    return SmallDataChoice(train_model(inputs, resolve(recipes[best])), recipes[best], answers[best])
+    return SmallDataChoice(
+        train_model(inputs, resolve(recipes[best]), None, on_epoch), recipes[best], answers[best]
+    )
 
 
 def _recipes(settings: Settings, images: int, learn_from_validation: bool) -> list[dict[str, Any]]:

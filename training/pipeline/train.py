@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from torch import nn
 
 from gcbm_serve.bundle.artifacts import RUN
 from gcbm_serve.errors import SettingsError
@@ -15,6 +16,8 @@ from gcbm_serve.options.training import TrainOptions
 from gcbm_serve.records.contract import Floats
 from gcbm_serve.system.storage import StrPath
 from gcbm_serve.system.terminal import notice
+from gcbm_serve.tables.cells import Names
+from gcbm_serve.tables.frames import is_from_frame
 from training.calibration.calibrate import Answered, calibrate
 from training.calibration.figures import measured
 from training.calibration.fit import Goals
@@ -23,20 +26,26 @@ from training.calibration.novelty import blank_frames
 from training.data import SPLITS, Dataset, Ledger, PreviousRun, check_dataset
 from training.data.loading.config_file import config_file
 from training.data.records.findings import Findings
+from training.editing.applying import carried_over
+from training.editing.measuring import measured_edit
 from training.encoders import grid_of
 from training.encoders.device import computing
+from training.encoders.own import Transform, captured
 from training.features.batches import Rows
 from training.features.contact_sheet import write_contact_sheet
 from training.features.encoding import encode_pixels
 from training.features.survey import survey
 from training.fitting.checkpoint import Checkpoint
+from training.fitting.loop import OnEpoch
 from training.fitting.rarity import preferences
 from training.metrics.summary import summarise
 from training.models.inference import TorchHead
 from training.models.inputs import Inputs
-from training.pipeline.gathering import check_other_files, gather_inputs
+from training.pipeline.gathering import check_other_files, gather_inputs, rules_for
 from training.pipeline.small_data import Resolver, SmallDataChoice, choose_and_train
+from training.runs.opened import open_model
 from training.runs.run import (
+    OWN_ENCODER,
     DataLocation,
     Run,
     RunIndex,
@@ -53,15 +62,25 @@ from training.settings.data import holds_embeddings
 from training.settings.run import Settings
 
 
-def train(options: TrainOptions, **settings: Any) -> RunIndex | None:
+def train(
+    options: TrainOptions,
+    transform: Transform | None = None,
+    on_epoch: OnEpoch | None = None,
+    /,
+    **settings: Any,
+) -> RunIndex | None:
     """Write a run, with `settings` over the config. With `check`, only examine the data."""
+    if isinstance(module := settings.get("encoder"), nn.Module):
+        settings["encoder"] = captured(module, transform)
+    elif transform:
+        raise SettingsError("preprocessing goes with your own torch.nn.Module as the encoder.")
     training = plan(options.data, options.config, settings)
     if options.check:
         training.check()
         return None
     if options.out is None:
         raise SettingsError("Say where the run goes, with --out RUN.")
-    return training.run(Path(options.out), options.force)
+    return training.run(Path(options.out), options.force, on_epoch)
 
 
 def plan(data: StrPath, config: StrPath | None, flags: Mapping[str, Any]) -> "Training":
@@ -70,6 +89,8 @@ def plan(data: StrPath, config: StrPath | None, flags: Mapping[str, Any]) -> "Tr
     previous = open_run(flags["splits_from"]) if flags.get("splits_from") else None
     chosen = _inherited(previous, source, flags) if previous and config is None else config
     resolve: Resolver = partial(resolve_settings, chosen, source, **flags)
+    if is_from_frame(source.parent) and not resolve({}).data.images:
+        resolve = partial(resolve_settings, chosen, source, **{**flags, "images": Path.cwd()})
     settings = resolve({})
     if previous is None and settings.data.splits_from:
         previous = open_run(settings.data.splits_from)
@@ -82,6 +103,15 @@ def _inherited(previous: Run, source: Path, flags: Mapping[str, Any]) -> dict[st
     data = chosen.setdefault("data", {})
     for spent in ("add", "splits_from"):  # Its corrections come from the run itself.
         data.pop(spent, None)
+    for flag in ("ordered_columns", "fact_columns"):  # Other cuts would make other concepts.
+        cuts = {g.name: f"{g.name}={','.join(map(str, g.cuts))}" for g in previous.index.groups if g.cuts}
+        data |= (
+            {flag: [cuts.get(Names(cuts).find(name) or "", name) for name in data[flag]]}
+            if flag in data
+            else {}
+        )
+    if (previous.folder / OWN_ENCODER).is_dir():
+        chosen["encoder"] = f"torch:{previous.folder.resolve() / OWN_ENCODER}"
     chosen.pop("device", None)  # This may be another machine.
     if not previous.was_trained_on(source):
         data.pop("images", None)
@@ -134,22 +164,33 @@ class Training:
         with computing(self.settings.device, self.settings.precision):
             return gather_inputs(self.source, self.settings, self._previous_run())
 
-    def run(self, out: Path, force: bool) -> RunIndex:
+    def run(self, out: Path, force: bool, on_epoch: OnEpoch | None = None) -> RunIndex:
         folder = out.expanduser()
         RUN.check_replaceable(folder, force)
         inputs = self.inputs()
         checkpoint = self._checkpoint(folder, inputs) if self.settings.fine_tune else None
         with computing(self.settings.device, self.settings.precision):
-            choice = choose_and_train(inputs, self.resolve, checkpoint)
+            choice = choose_and_train(inputs, self.resolve, checkpoint, on_epoch)
             with RUN.staged(folder, force) as staged:
                 files = write_contents(staged, choice.trained)
                 index = self._measured(identified(self._index(choice, files)), choice, folder)
                 RUN.write_index(staged, index)
                 ledger = Ledger.of(choice.trained.inputs.dataset, index.settings.learn_from_validation)
                 ledger.write(staged)
+                index = self._edited(index, staged, choice.trained.inputs.dataset)
                 write_run_card(staged, index, ledger)
         if checkpoint:
             checkpoint.path.unlink()
+        return index
+
+    def _edited(self, index: RunIndex, folder: Path, dataset: Dataset) -> RunIndex:
+        """By `--rules`, and then by what `gcbm edit` taught the previous run."""
+        if rules := rules_for(dataset, self.settings):
+            RUN.write_index(folder, index := measured_edit(index, open_model(folder), rules)[0])
+        if self.previous:
+            earlier = self.previous.index
+            if any(lessons := carried_over(earlier, index, first_edit=bool(earlier.settings.rules))):
+                RUN.write_index(folder, index := measured_edit(index, open_model(folder), *lessons)[0])
         return index
 
     def _previous_run(self) -> PreviousRun | None:

@@ -45,6 +45,10 @@ def new_card(model: ModelDescription, settings: Settings) -> str:
         "Concepts": f"{len(model.concepts)}: {_some(model.concepts)}",
         "Seed": str(settings.seed),
     }
+    if given := [group.name for group in model.groups if group.fact]:
+        facts["Facts"] = f"{_some(given)}. They are given, and its figures are with them"
+    if model.cases:
+        facts["Cases"] = "One answer for several views. Its figures count cases"
     sections = {
         "Model": _table(("Part", "Is"), facts.items()),
         "Data": card.credit,
@@ -77,6 +81,7 @@ def write_card(folder: Path, card: str, sections: Sections) -> None:
 def measured_sections(model: ModelDescription, ledger: Ledger | None) -> Sections:
     return {
         "What the images were used for": _uses(ledger) if ledger else None,
+        "Edits": _edits(model),
         "Operating point": _operating_point(model),
         "Results on the test split": _results(model),
         "Subgroups": _subgroups(model.results),
@@ -104,6 +109,14 @@ def _uses(ledger: Ledger) -> str:
     )
 
 
+def _edits(model: ModelDescription) -> str | None:
+    lists = ((edit, "\n".join(f"- {as_text(line)}" for line in edit.outcome)) for edit in model.edits)
+    return (
+        "\n\n".join(f"On {edit.created[:10]}, from `{edit.model_id}`:\n\n{text}" for edit, text in lists)
+        or None
+    )
+
+
 def _operating_point(model: ModelDescription) -> str:
     calibration = model.calibration
     if not calibration.is_fitted:
@@ -125,6 +138,7 @@ def _operating_point(model: ModelDescription) -> str:
         ([one.name for one in calibration.rule if one.preference], "The label leans towards the rare {}."),
         ([band.name for band in threshold.bands], "Review is stricter for {}."),
         (threshold.unprotected, "The target can't be held for {}."),
+        ([model.classes[at] for at in calibration.uncalibrated], "It is not calibrated for {}."),
     ):
         lines += [sentence.format(_some(names))] if names else []
     kind = "out-of-fold" if evidence.out_of_fold else "held-out"

@@ -110,6 +110,7 @@ def training_images(run: Run, source: Path, images: Path | None) -> Dataset:
         dataset = read_for_model(source, settings.model_copy(update={"concepts": None}), index.classes, index)
     else:
         dataset = _loaded_as_trained(run, source, settings)
+    dataset = replace(dataset, ordered_classes=index.ordered_classes)
     if run.ledger is None:
         return dataset
     found = run.ledger.recognise(dataset, run.was_trained_on(source))
@@ -194,12 +195,12 @@ def _loaded_as_trained(run: Run, source: Path, settings: DataSettings) -> Datase
     if settings.concepts:  # Training may have dropped some.
         labels = ConceptLabels(dataset.schema, dataset.concepts).aligned(index)
         dataset = replace(dataset, schema=index, concepts=labels.values)
-    if (dataset.classes, dataset.schema.concepts) != (index.classes, index.concepts):
+    if (dataset.classes, dataset.schema.concepts) != (index.trained_classes, index.concepts):
         raise DataError(
             f"{source} has other classes or concepts than {run.folder.name} was trained on. "
             "Give the data that it was trained on, or for a packaged model only --images."
         )
-    return dataset
+    return replace(dataset, classes=index.classes)
 
 
 def _with_regions(run: Run, root: Path) -> Dataset | None:

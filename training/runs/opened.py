@@ -87,12 +87,12 @@ class OpenedModel:
     def states(self, dataset: Dataset) -> Floats:
         """`[N, S]`. A bundle is judged on what its own encoder makes of the images, unless told otherwise."""
         if self.predictor and not self.embeddings:
-            return self._served(self.predictor, dataset, STATE)
+            return dataset.per_row(partial(self._served, self.predictor, output=STATE))
         if self.run is None:
             raise SettingsError(
                 "Embeddings can stand in for a bundle's encoder only if its run is still beside it."
             )
-        if self.predictor and self.predictor.model_id != _original_id(self.predictor.manifest):
+        if self.predictor and self.predictor.manifest.has_tuned_encoder:
             raise SettingsError(f"{self.name} has a tuned encoder, for which no embeddings can stand in.")
         return self.run.head.states(self.features(dataset))
 
@@ -186,10 +186,6 @@ def _run_of(bundle: Path, manifest: Manifest, encoder: str | None) -> Run | None
             # A run from embeddings alone was given its encoder, and so another id, as it was exported.
             named = {name: getattr(manifest, name) for name in ("encoder", "preprocessing")}
             exported = identified(run.index.model_copy(update=named))
-            if _original_id(manifest) in (run.index.model_id, exported.model_id):
+            if {run.index.model_id, exported.model_id} & manifest.lineage:
                 return run
     return None
-
-
-def _original_id(manifest: Manifest) -> str:
-    return manifest.tuning.original_model_id if manifest.tuning else manifest.model_id

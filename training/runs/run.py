@@ -2,9 +2,10 @@
 
 import hashlib
 import json
+import shutil
 from dataclasses import dataclass, replace
 from datetime import datetime, timezone
-from functools import cached_property
+from functools import cached_property, reduce
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -21,6 +22,7 @@ from gcbm_serve.decision.rule import Rule
 from gcbm_serve.errors import ArtifactError, DataError, EncoderError, first_line
 from gcbm_serve.records.calibration import UNCALIBRATED
 from gcbm_serve.records.concepts import ConceptSchema
+from gcbm_serve.records.edits import edited_id
 from gcbm_serve.records.record import Record
 from gcbm_serve.records.trust import AUTO
 from gcbm_serve.system.storage import StrPath, file_sha256
@@ -41,6 +43,8 @@ from training.settings.run import Settings
 
 WEIGHTS_FILE = "weights.safetensors"
 ENCODER_FILE = "encoder.safetensors"
+OWN_ENCODER = "own-encoder"
+"""The folder of a user's own module, which nothing else could make again."""
 SPLITS_FILE = "splits.json"
 CORRECTIONS_FILE = "corrections.json"
 
@@ -81,7 +85,7 @@ class Run:
 
     @property
     def head(self) -> TorchHead:
-        return TorchHead(self.model)
+        return TorchHead(self.model, self.index)
 
     @cached_property
     def rule(self) -> Rule:
@@ -107,7 +111,8 @@ class Run:
             raise EncoderError(
                 f"{self.folder} was trained from embeddings alone. Name their encoder with --encoder."
             )
-        encoder = reload_encoder(self.index.encoder, self.index.preprocessing, self.given_encoder)
+        own = f"torch:{self.folder.resolve() / OWN_ENCODER}" if (self.folder / OWN_ENCODER).is_dir() else None
+        encoder = reload_encoder(self.index.encoder, self.index.preprocessing, self.given_encoder or own)
         if ENCODER_FILE in self.index.files:
             _load_weights(encoder, self.folder / ENCODER_FILE)
             # Fine-tuned weights make it another encoder, for the cache.
@@ -170,7 +175,9 @@ class Run:
                 f"{self.folder.name} is a packaged model, which doesn't list its images. "
                 f"Train it yourself first: gcbm train DATA --config {self.folder.name}"
             )
-        return PreviousRun(self.folder, self.index.data.images, self.ledger, self.corrections())
+        return PreviousRun(
+            self.folder, self.index.data.images, self.ledger, self.corrections(), self.index.classes
+        )
 
     def _stored(self, file: str) -> Any:
         return json.loads((self.folder / file).read_bytes()) if file in self.index.files else None
@@ -188,7 +195,9 @@ def open_run(source: StrPath, encoder: str | None = None) -> Run:
             f"{folder} holds a {index.settings.model!r} model. Upgrade gcbm-serve to open it."
         )
     with torch.random.fork_rng(devices=[]):
-        model = model_class(index.settings)(index.settings, index, index.feature_shape, len(index.classes))
+        model = model_class(index.settings)(
+            index.settings, index, index.feature_shape, len(index.trained_classes)
+        )
     # Up to format 2, the weights held the edges of every graph. They are in the index too.
     _load_weights(model, folder / WEIGHTS_FILE, but=() if model.graph else ("graph.",))
     return Run(folder, index, model.eval().requires_grad_(False), encoder)
@@ -205,7 +214,10 @@ def write_contents(folder: Path, trained: Trained) -> dict[str, str]:
     if dataset.corrections:
         corrections = [correction.model_dump() for correction in dataset.corrections]
         (folder / CORRECTIONS_FILE).write_text(json.dumps(corrections, indent=0), encoding="utf-8")
-    return {path.name: file_sha256(path) for path in sorted(folder.iterdir())}
+    if (encoder := trained.inputs.encoder) and encoder.spec.name.startswith("torch:"):
+        shutil.copytree(encoder.spec.name.removeprefix("torch:"), folder / OWN_ENCODER)
+    files = sorted(path for path in folder.rglob("*") if path.is_file())
+    return {path.relative_to(folder).as_posix(): file_sha256(path) for path in files}
 
 
 def write_run_card(folder: Path, index: RunIndex, ledger: Ledger) -> None:
@@ -220,11 +232,13 @@ def identified(index: RunIndex) -> RunIndex:
     parts = [
         [index.files.get(name) for name in (WEIGHTS_FILE, ENCODER_FILE)],
         index.encoder and index.encoder.revision,
-        index.model_dump(mode="json", include={"model", "classes", "concepts", "groups", "preprocessing"}),
+        index.as_edited(0).model_dump(
+            mode="json", include={"model", "classes", "concepts", "groups", "preprocessing"}
+        ),
         [settings.layer.intervention, settings.graph.propagation, settings.graph.sigma],
     ]
-    digest = hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
-    return index.model_copy(update={"model_id": digest[:16]})
+    model_id = hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:16]
+    return index.model_copy(update={"model_id": reduce(edited_id, index.edits, model_id)})
 
 
 def unfitted_description(model: ConceptModel, inputs: Inputs) -> dict[str, Any]:
@@ -247,6 +261,8 @@ def unfitted_description(model: ConceptModel, inputs: Inputs) -> dict[str, Any]:
         "reviewers": {},
         "trust": AUTO,
         "places": model.places(dataset),
+        "ordered_classes": dataset.ordered_classes,
+        "cases": dataset.views and dataset.views.named_by,
     }
 
 

@@ -77,7 +77,7 @@ class _StateHead(TorchHead):
 
 def head_for(run: Run) -> TorchHead:
     """The run's head, for a `SearchSet`'s features."""
-    return _StateHead(run.model) if run.index.places else run.head
+    return _StateHead(run.model, run.index) if run.index.places else run.head
 
 
 def targets(run: Run, features: Features) -> Floats:
@@ -97,7 +97,7 @@ def gather_pool(
     own = run.index.data
     source = data or (own.source if own and not holds_embeddings(own.source) else None)
     if source is not None:
-        dataset = training_images(run, source, images)
+        dataset = training_images(run, source, images).of_images()
     elif folder := images or unlabelled:
         dataset, unlabelled = unlabelled_images(run, folder), unlabelled if images else None
         dataset = replace(dataset, splits=np.where(np.arange(len(dataset)) % 4, "train", "val"))
@@ -182,6 +182,6 @@ def fold_heads(run: Run, pool: SearchSet, count: int) -> Heads:
 
 def head_without(run: Run, pool: SearchSet, hidden: NDArray[np.bool_]) -> TorchHead:
     """The run's model, trained anew on the pool's other images."""
-    inputs = Inputs(pool.dataset, FrozenFeatures(pool.features))
+    inputs = Inputs(replace(pool.dataset, classes=run.index.trained_classes), FrozenFeatures(pool.features))
     trained = train_model(inputs.with_splits(np.where(hidden, "", pool.dataset.splits)), run.index.settings)
-    return TorchHead(trained.model.cpu())
+    return TorchHead(trained.model.cpu(), run.index)

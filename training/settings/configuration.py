@@ -106,7 +106,7 @@ def needs_words() -> str:
 def _check_fit(settings: Settings) -> None:
     """Refuse settings that contradict each other, before any time goes into encoding."""
     model, words, graph = settings.model, settings.data.concepts, settings.graph
-    family = family_of(model)
+    family, data = family_of(model), settings.data
     needs_text_tower = words and not (holds_embeddings(words) or family.imitates)
     if words and not family.label_free:
         problem = f"{model} learns from concept labels. With --concepts, choose {families('label_free')}."
@@ -138,6 +138,12 @@ def _check_fit(settings: Settings) -> None:
         problem = "--fine-tune needs the images themselves. Leave out --embeddings."
     elif settings.learn_from_validation and (settings.fine_tune or family.label_free or graph.salient):
         problem = "Fine-tuning, label-free models and graph.salient need their validation split held out."
+    elif data.has_cases and (settings.fine_tune or family.label_free or family.locates):
+        problem = "Cases need a frozen encoder, and a model that is neither label-free nor located."
+    elif data.image_column[1:] and (data.case_column or data.roi):
+        problem = "With --case-column or --roi, give each image a row of its own, and one --image-column."
+    elif data.fact_columns and (family.label_free or data.class_concepts):
+        problem = "--fact-columns go beside concept columns, so with no label-free model or --class-concepts."
     elif settings.crop and settings.fit in ("pad", "squash"):
         problem = f"--fit {settings.fit} keeps the whole image, so it takes no crop."
     elif settings.window and settings.window[0] >= settings.window[1]:

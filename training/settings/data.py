@@ -1,6 +1,7 @@
 """What a user can say about their data."""
 
 import os
+from collections.abc import Iterable
 from pathlib import Path
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator
@@ -21,8 +22,10 @@ class DataSettings(BaseModel):
     """The folder that the image paths are relative to."""
     sheet: str | None = None
     """The sheet of a workbook."""
-    image_column: str | None = None
-    """The column of image paths."""
+    image_column: tuple[str, ...] = ()
+    """The column of image paths. Repeat it if a row has several views of one case."""
+    case_column: str | None = None
+    """A column that names each image's case. The images of a case get one answer."""
     label_column: str | None = None
     """The column of classes."""
     class_columns: tuple[str, ...] = ()
@@ -37,6 +40,11 @@ class DataSettings(BaseModel):
     """A column that is not a concept. Repeat for more."""
     category_columns: tuple[str, ...] = ()
     """A column of categories that looks like numbers or free text. Repeat for more."""
+    ordered_columns: tuple[str, ...] = ()
+    """A concept's or the class's column of grades or measurements. NAME=LOW,MID,HIGH gives the order of
+    words, or where to cut numbers. Repeat for more."""
+    fact_columns: tuple[str, ...] = ()
+    """A column that is given with an image and never predicted, such as the age. Repeat for more."""
     unknown: tuple[str, ...] = ()
     """A word or number that, in a concept's column, means not labelled. Repeat for more."""
     group_by: str | None = None
@@ -78,12 +86,22 @@ class DataSettings(BaseModel):
         """Those of regions and masks, which hold neither the images nor concepts."""
         return (*self.roi, self.masks) if self.masks else self.roi
 
+    @property
+    def has_cases(self) -> bool:
+        return bool(self.case_column or self.image_column[1:])
+
+    @property
+    def declared_columns(self) -> tuple[str, ...]:
+        return tuple(declared(self.ordered_columns + self.fact_columns))
+
     @field_validator(
-        "class_columns", "concept_columns", "ignore_columns", "category_columns", "roi", "add", mode="before"
+        *("image_column", "class_columns", "concept_columns", "ignore_columns", "category_columns"),
+        *("ordered_columns", "fact_columns", "roi", "add"),
+        mode="before",
     )
     @classmethod
     def _one_or_several(cls, value: object) -> object:
-        return (value,) if isinstance(value, str | os.PathLike) else value
+        return (value,) if isinstance(value, str | os.PathLike) else value or ()
 
     @field_validator("classes", "unknown", mode="before")
     @classmethod
@@ -91,6 +109,14 @@ class DataSettings(BaseModel):
         """These may be numbers, as a table's cells may."""
         values = (value,) if isinstance(value, str | int | float) else value
         return [str(one) for one in values] if isinstance(values, list | tuple) else values
+
+
+def declared(texts: Iterable[str]) -> dict[str, list[str]]:
+    """Each column, from `NAME` or `NAME=VALUE,VALUE`, with any values."""
+    parts = (text.partition("=") for text in texts)
+    return {
+        name.strip(): [one.strip() for one in given.split(",") if one.strip()] for name, _, given in parts
+    }
 
 
 def holds_embeddings(source: Path) -> bool:

@@ -114,6 +114,8 @@ class Settings(_Table):
     model: str = Field(default="graph-cbm", description=f"{families()}, or graph- before one.")
     encoder: str | None = "hf:facebook/dinov2-small"
     """hf:, timm: or open_clip:, then a name or folder. "none" trains from embeddings alone."""
+    rules: Path | None = None
+    """A table of concept, rule and class, as for gcbm edit."""
     clip_encoder: str | None = None
     """`lf-cbm`: the SigLIP or CLIP to imitate. If unset, the encoder if it knows words, or else SigLIP."""
     image_size: Annotated[Size | None, BeforeValidator(_image_size), Field(title="SIZE")] = None

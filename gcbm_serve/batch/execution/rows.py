@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterable, Sequence
-from itertools import compress
+from itertools import compress, product
 
 import numpy as np
 import pyarrow as pa
@@ -15,6 +15,7 @@ from gcbm_serve.inference.explainer import Explainer
 from gcbm_serve.options.runtime import ScoreOptions
 from gcbm_serve.records.contract import Outputs, rank_classes
 from gcbm_serve.records.overrides import parse_overrides
+from gcbm_serve.records.prediction import SimilarImage
 from gcbm_serve.records.state import encode_states
 from gcbm_serve.records.trust import Trust
 from gcbm_serve.tables.override_table import NONE_OF_THESE
@@ -31,6 +32,7 @@ _LEADING = {
     "needs_review": pa.bool_(),
     "review_reason": _TEXT,
 }
+_OF_SIMILAR = {"": _TEXT, "_label": _TEXT, "_distance": _NUMBER}
 _DOUBTS, _DECISIONS = ("label_if_trusted", "disputed"), ("decision", "final_label")
 
 
@@ -59,6 +61,11 @@ class RowBuilder:
         by_rule = _apart(["by_rule"] if rule else [], [*concepts, *self._others], "label_")
         self._by_rule = dict.fromkeys(by_rule, pa.bool_())
         blank = dict.fromkeys(_apart(["blank"], [*concepts, *self._others], "image_"), pa.bool_())
+        self._similar = options.similar
+        explainer.check(None, None, False, self._similar)
+        ranks = range(1, self._similar + 1)
+        similar = {f"similar_{rank}{part}": kind for rank in ranks for part, kind in _OF_SIMILAR.items()}
+        blank |= zip(_apart([*similar], [*concepts, *self._others], "image_"), similar.values(), strict=True)
         doubts = dict.fromkeys(self._doubts, _TEXT)
         self.answer_schema = pa.schema(_LEADING | details | state | doubts | self._by_rule | blank)
         """The columns that take the encoder to fill."""
@@ -147,7 +154,11 @@ class RowBuilder:
             ]
         if self._by_rule:
             columns.append(labels != ranking[:, 0])
-        return pa.table([*columns, outputs.blanks()], schema=self.answer_schema)
+        columns.append(outputs.blanks())
+        nearest = self._explainer.nearest(outputs.state, self._similar)
+        for rank, field in product(range(self._similar), SimilarImage.model_fields):
+            columns.append([getattr(found[rank], field) if found[rank:] else None for found in nearest])
+        return pa.table(columns, schema=self.answer_schema)
 
 
 def concept_columns(model: ModelDescription, top_k: int) -> list[str]:

@@ -48,11 +48,16 @@ class JobInput:
         return replace(self, items=lambda: map(change, self.items()))
 
 
-def list_input(options: ScoreOptions, database: sqlite3.Connection, needs_roi: bool = False) -> JobInput:
-    """List a folder, a glob, a shard, an image or a table, for a model that perhaps `needs_roi`."""
+def list_input(
+    options: ScoreOptions, database: sqlite3.Connection, needs_roi: bool = False, views: tuple[str, ...] = ()
+) -> JobInput:
+    """List a folder, a glob, a shard, an image or a table, for a model that perhaps `needs_roi`.
+
+    A table may have further `views` of each row in the columns of these names.
+    """
     if len(options.roi) == 1 and "," in options.roi[0] and is_box(options.roi[0]):
         box = parse_box(options.roi[0], options.box_format or "xyxy")
-        listing = _list(replace(options, roi=()), database)
+        listing = _list(replace(options, roi=()), database, views)
         if box == WHOLE:
             return listing
         boxed = listing.mapped(lambda item: item._replace(roi=_spelled(box)))
@@ -62,7 +67,7 @@ def list_input(options: ScoreOptions, database: sqlite3.Connection, needs_roi: b
             "This model was trained on regions. Give a table of images, and name its column of masks or "
             f"boxes with --roi. Or give it one box for all: {WHOLE} is the whole image."
         )
-    listing = _list(options, database)
+    listing = _list(options, database, views)
     return listing.mapped(_with_region) if needs_roi else listing
 
 
@@ -70,13 +75,13 @@ def _with_region(item: Item) -> Item:
     return item if item.roi or item.fault else item._replace(fault=f"Its roi is blank. {NO_ROI}")
 
 
-def _list(options: ScoreOptions, database: sqlite3.Connection) -> JobInput:
+def _list(options: ScoreOptions, database: sqlite3.Connection, views: tuple[str, ...]) -> JobInput:
     source = FsPath.of(options.input)
     is_file = source.is_file()
     if is_file and not _is_scored(source.parent, source.name):
         if source.is_local and holds_images(Path(source.path)):
             source = FsPath.of(with_image_files([Path(source.path)]) / source.name)
-        return _list_table(source, options, database)
+        return _list_table(source, options, database, views)
     if options.images is not None or options.image_column is not None or options.roi:
         raise SettingsError(
             f"--images, --image-column and a column as --roi are for a table of paths, which {source} is not."
@@ -132,11 +137,13 @@ def _list_files(root: FsPath, found: Iterable[Item], database: sqlite3.Connectio
     return JobInput(root, digest_of(map(Item.identity, files)), items, is_remote=not root.is_local)
 
 
-def _list_table(source: FsPath, options: ScoreOptions, database: sqlite3.Connection) -> JobInput:
+def _list_table(
+    source: FsPath, options: ScoreOptions, database: sqlite3.Connection, views: tuple[str, ...]
+) -> JobInput:
     with source.explained("read"):
         file = source.open()
     with file, open_table(file, str(source)) as table:
-        image = table.image_column(options.image_column, but=options.roi, has_flag=True)
+        image = table.image_column(options.image_column, but=options.roi + views, has_flag=True)
         sample = [clean_path(row.cells[image]) for row in table.sample[:20] if row.cells[image]]
         root = source.parent if options.images is None else FsPath.of(options.images)
         if root.is_local and options.images is not None:

@@ -6,7 +6,7 @@ from gcbm_serve.batch.inputs.items import digest_of
 from gcbm_serve.batch.inputs.paths import FsPath
 from gcbm_serve.batch.store.folder import JobFolder
 from gcbm_serve.batch.store.results import FinishedJob
-from gcbm_serve.bundle.artifacts import BUNDLE, locate
+from gcbm_serve.bundle.artifacts import BUNDLE, locate, packaged_runs
 from gcbm_serve.bundle.manifest import Manifest
 from gcbm_serve.bundle.model_store import is_tag, stored_tag
 from gcbm_serve.bundle.opening import Bundle, open_bundle
@@ -17,6 +17,7 @@ from gcbm_serve.system.storage import StrPath
 _DECIDING: dict[str, Any] = {
     "temperature": True,
     "novelty": True,
+    "uncalibrated": True,
     "threshold": {"confidence": True, "bands": True},
     "rule": {"__all__": {"position", "offset"}},
 }
@@ -44,10 +45,10 @@ def bundle_name(source: StrPath, job: JobFolder) -> str:
 
     A tag gets its version, as `latest` moves on.
     """
-    kind, folder = locate(source)
+    _, folder = locate(source)
     if is_tag(source) and (tag := stored_tag(folder)):
         return tag
-    return job.relative(FsPath.of(folder)) if kind is BUNDLE else folder.name
+    return job.relative(FsPath.of(folder)) if folder not in packaged_runs().values() else folder.name
 
 
 def bundle_digest(model: Manifest) -> str:

@@ -109,6 +109,8 @@ def _other_settings(stored: JobRecord, wanted: JobRecord) -> str | None:
         return "another bundle of this model (its precision or its calibration differ)"
     if stored.top_k != wanted.top_k:
         return f"--top-k {stored.top_k}"
+    if stored.similar != wanted.similar:
+        return f"--similar {stored.similar}"
     if stored.keep_state != wanted.keep_state:
         return "--keep-state" if stored.keep_state else "no --keep-state"
     return None

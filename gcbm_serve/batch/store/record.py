@@ -26,6 +26,7 @@ class JobRecord(Record):
     weighing_digest: str | None
     """Of what weighs them."""
     top_k: int
+    similar: int = 0
     keep_state: bool
     table_columns: tuple[str, ...]
     """The input table's other columns, as it names them."""

@@ -6,8 +6,10 @@ import { count, listOf, novelty, percent } from "../format.js";
 const REASONS = new Map([
   ["novel", "unlike the training images"],
   ["low_confidence", "low confidence"],
+  ["uncalibrated", "this class is known only by its description"],
   ["disputed", "the model doubts a check"],
 ]);
+const RULES = 3;
 const STATUSES = { decided: "Decided", conflict: "Reviewers disagree", dismissed: "Dismissed" };
 
 export function answerView(session) {
@@ -58,6 +60,7 @@ export function answerView(session) {
     setText(byId("earlier"), isCorrected ? earlier(model, review.first, answer) : "");
     const likeliest = answer?.by_rule && model.classTitle(answer.classes[0].name);
     showText(byId("by-rule"), likeliest && `The model leans towards this class, so as to miss less of it. ${likeliest} is likelier.`);
+    showText(byId("rules"), answer?.rules.slice(0, RULES).map((rule) => ruleText(model, rule)).join(" "));
     showFlag(review, answer);
     showDoubt(model, review, isCorrected || review.trust ? answer : null);
     showText(byId("trusted"), isCorrected && !review.trust && trusted(model, answer));
@@ -98,6 +101,11 @@ function trusted(model, { trust, reviewer }) {
   const record = `of your ${count(checked, "check")} that could be confirmed, ${doubted ? `about ${doubted}` : "hardly any"} seemed no better than guesses`;
   const less = Object.entries(weakest).map(([name, share]) => `${model.title(name)} (${percent(share)})`);
   return `${weighed} You start from ${percent(reliability)}: ${record}.${less.length ? ` It is less for ${listOf(less)}.` : ""}`;
+}
+
+function ruleText(model, { concept, rule, class: about }) {
+  const verb = { required: "is required by", ignored: about ? "is ignored for" : "is ignored" }[rule] ?? rule;
+  return `Rule: ${model.title(concept)} ${verb}${about ? ` ${model.classTitle(about)}` : ""}.`;
 }
 
 function earlier(model, { label, confidence }, answer) {

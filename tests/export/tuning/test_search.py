@@ -93,7 +93,7 @@ def searched(run, pool, judges, monkeypatch):
             return (seen * pool.features + noise).astype(np.float32)[[int(file.name) for file in files]]
 
         profiler = SimpleNamespace(
-            run=SimpleNamespace(encoder=lambda: None, index=run.index),
+            run=SimpleNamespace(encoder=lambda: None, index=run.index, rule=run.rule, head=run.head),
             decoding_seconds=lambda: 0.002,
             plain=Stage(size=224, window=224, precision="fp32"),
             int8_holds=lambda: True,

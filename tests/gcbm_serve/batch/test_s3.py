@@ -167,7 +167,7 @@ def test_a_mistyped_bucket_for_the_output_is_not_created(s3, score, photos):
 
 def test_a_job_is_reviewed_and_its_images_are_kept(s3, score, photos, gcbm, tmp_path):
     score("s3://lab/photos", "s3://lab/out/scores.parquet", keep_state=True)
-    session = session_of("s3://lab/out/scores.parquet")
+    session = session_of("s3://lab/out/scores.parquet", table=tmp_path / "said.csv")
     client = TestClient(review_app(session), base_url="http://127.0.0.1:3001")
     say(client, session, 0, reviewer="ana", label="stop").raise_for_status()
     gcbm("feedback", session.store.file, "--out", tmp_path / "kept.csv")

@@ -118,7 +118,7 @@ def test_the_table_of_a_folder_is_one_that_training_reads(page, server, predicto
         paths[2]: {},
     }
     assert {row["path"]: row["label"] for row in rows_of(table)} == dict(
-        zip(paths, ["", "first aid", ""], strict=False)
+        zip(paths, ["", "first aid", "none of these"], strict=False)
     )
     expect(page.get_by_role("status")).to_contain_text(
         "1 of none of the classes, 1 with checked concepts but no class"
@@ -323,7 +323,7 @@ def test_a_jobs_overrides_hold_in_its_review(page, calibrated, sign_images, tmp_
         button(page, "Accept, next").click()
         expect(page.locator("#progress")).to_have_text("1 of 1 reviewed")
     (decision,) = FeedbackStore(tmp_path / "scores.corrections.sqlite").decisions()
-    assert (decision.label, decision.overrides) == (rows_of(scores)[0]["label"], given)
+    assert (decision.label, decision.overrides) == (rows_of(scores)[0]["label"], {})  # Others gave those.
 
 
 def test_the_openapi_page_lists_the_routes_without_outside_requests(page, server):

@@ -21,6 +21,8 @@ def test_a_reports_list_is_reviewed_in_its_order_and_trained_on(page, tiny_run, 
     with reviewing(report) as (_, address):
         page.goto(address)
         expect(page.locator("#flag")).to_have_text("In doubt: class is <b>x</b>, perhaps stop")
+        expect(page.locator("#image")).to_be_visible()
+        expect(page.locator("#reasons")).to_be_visible()
         page.keyboard.press("a")
         expect(page.locator("#progress")).to_have_text("1 of 2 reviewed")
         expect(page.locator("#flag")).to_have_text("In doubt: shape is round")

@@ -152,4 +152,4 @@ def test_schemathesis_finds_no_fault(keeping_server, tmp_path):
     command = [sys.executable, "-m", "schemathesis.cli", "run", f"{keeping_server.url}/docs.json", *options]
     run = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
     assert run.returncode == 0, run.stdout + run.stderr
-    assert "Tested: 17" in run.stdout
+    assert "Tested: 20" in run.stdout

@@ -64,7 +64,7 @@ def patient_containers(schema):
 
 def test_every_message_stops_at_the_first_wrong_element():
     messages = descendants(Message)
-    assert {labelling.GridAnswers, review.RowRemark, InferRequest} < messages
+    assert {labelling.GridAnswers, review.RowDismissal, InferRequest} < messages
     assert [each for each in messages if any(patient_containers(each.__pydantic_core_schema__))] == []
 
 

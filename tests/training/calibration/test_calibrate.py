@@ -92,7 +92,7 @@ def test_neither_training_nor_test_images_are_calibrated_on(bundle, signs, tmp_p
 def test_a_new_site_is_no_longer_novel_and_the_old_figures_are_not_given_for_it(lone_bundle, tmp_path):
     table = draw_dataset(tmp_path / "site", per_class=9, seed=7)
     for file in (files := sorted(table.parent.glob("images/*"))):
-        ImageOps.invert(Image.open(file)).rotate(45, fillcolor="magenta").save(file)
+        ImageOps.colorize(Image.open(file).convert("L"), "magenta", "lime").save(file)
     table.write_text("\n".join(table.read_text().splitlines()[:61]))
 
     def novel():

@@ -78,7 +78,8 @@ def test_the_report_stands_alone_and_names_stay_text(gcbm, signs, tiny_encoder, 
     page = (tmp_path / "out/report.html").read_text()
     assert "&lt;script&gt;" in page
     assert "<script" not in page
-    assert page.count('src="') == page.count('src="data:') == 6
+    assert page.count('src="') == page.count('src="data:')
+    assert page.count('src="data:image/svg') == 6
     graph = nx.read_graphml(tmp_path / "out/graph.graphml")
     assert set(graph.edges) == {(edge["source"], edge["target"]) for edge in index["edges"]}
 

@@ -88,10 +88,10 @@ def test_new_images_of_a_trained_patient_are_left_out_and_a_bundle_names_nobody(
     run = gcbm_serve.train(table, tmp_path / "run", group_by="patient", **options)
     later = with_patients(draw_dataset(tmp_path / "later", per_class=8, seed=7), 20)
     seen = {one.group for one in open_run(run).ledger.images if one.use != "test"}
-    assert set(on_test(run, later).groups) == {f"MRN{number}" for number in range(20, 60)} - seen
+    assert set(on_test(run, later).groups) == {f"mrn{number}" for number in range(20, 60)} - seen
     assert "rename the column 'patient'" in capsys.readouterr().err
     for file in gcbm_serve.export(run, tmp_path / "bundle").glob("*.*"):
-        assert b"MRN" not in file.read_bytes()
+        assert b'"mrn' not in file.read_bytes().lower()
         assert b"0001.jpg" not in file.read_bytes()
 
 

@@ -27,6 +27,7 @@ def apply_corrections(
     reserved: Sequence[str],
     inherited: Collection[str],
     request: Request,
+    more_classes: Sequence[str] = (),
 ) -> tuple[Listing, dict[str, AddedLabel]]:
     """The corrected listing, and the corrections that took effect, by their origins. A later one wins.
 
@@ -35,7 +36,7 @@ def apply_corrections(
     """
     findings, roi = request.findings, request.settings.roi
     regions, give_region = listing.region_cells(roi), f"Give it as the data does, in {some_quoted(roi)}."
-    corrections = _with_known_classes(corrections, listing, findings)
+    corrections = _with_known_classes(corrections, [*listing.classes, *more_classes], findings)
     entries, labels = list(listing.entries), _with_room(listing.labels, len(corrections))
     by_class = _concepts_follow_class(listing)
     paths = [*listing.paths, *reserved, *(one.path for one in corrections.values())]
@@ -106,15 +107,17 @@ def apply_corrections(
 
 
 def _with_known_classes(
-    corrections: Mapping[str, AddedLabel], listing: Listing, findings: Findings
+    corrections: Mapping[str, AddedLabel], classes: Sequence[str], findings: Findings
 ) -> dict[str, AddedLabel]:
     """The sound corrections, with each class spelled as the data spells it."""
-    known, sound = Names(listing.classes), {}
+    known, sound = Names(classes), {}
     for origin, correction in corrections.items():
         try:
             label = correction.label and known.require(correction.label, "the data has no class")
         except DataError as error:
-            findings.reject(origin, f"{error} A new class goes in the data.")
+            findings.reject(
+                origin, f"{error} A new class goes in the data, or first into the run with gcbm edit."
+            )
         if origin not in findings.bad_rows:
             sound[origin] = correction.model_copy(update={"label": label})
     return sound

@@ -38,7 +38,9 @@ def read_corrections(file: Path, data: Listing, request: Request) -> dict[str, A
     file = answers_table(file)
     settings, sheet = request.settings, Sheet(str(file), request.findings)
     with open_table(file) as table:
-        image = sheet.add(table)[table.image_column(Names(table.columns).find(settings.image_column or ""))]
+        image = sheet.add(table)[
+            table.image_column(Names(table.columns).find("".join(settings.image_column[:1])))
+        ]
     if not sheet.origins:
         request.warn(f"{file} holds no corrections.")
     if sheet.find("reviewer") and max(image.counts().values(), default=0) > 1:

@@ -56,7 +56,7 @@ def check_learnable(dataset: Dataset, listed: Listing, given_splits: set[str], r
     else:
         found = f"only {quoted(dataset.classes[0])}" if dataset.classes else "no usable row"
         request.block(f"Training needs at least two classes, but there is {found}.")
-    values = dataset.concepts[dataset.rows("train")]
+    values = dataset.labels_and_facts()[dataset.rows("train")]
     if len(values) and request.settings.concepts is None:
         low, high = np.fmin.reduce(values), np.fmax.reduce(values)
         for fault, hit in (("Constant", low == high), ("Never labelled", np.isnan(low))):
@@ -99,7 +99,7 @@ def describe(dataset: Dataset, given_splits: set[str]) -> list[str]:
     sizes = Counter(dataset.labels.tolist())
     classes = [f"{name} ({sizes[at]:,})" for at, name in enumerate(dataset.classes)]
     lines = [
-        f"{count(len(dataset), 'image')} in {dataset.root}: {', '.join(splits)}",
+        f"{count(len(dataset), 'case' if dataset.views else 'image')} in {dataset.root}: {', '.join(splits)}",
         f"{count(len(classes), 'class')}: {some(classes)}",
     ]
     schema = dataset.schema
@@ -108,7 +108,8 @@ def describe(dataset: Dataset, given_splits: set[str]) -> list[str]:
     for group in schema.groups:
         if group.exclusive:
             values = [concept.removeprefix(group.name + SEPARATOR) for concept in group.concepts]
-            lines.append(f"  {group.name}, one of: {some(values)}")
+            kind = "a fact" if group.fact else "in order" if group.ordered else "one of"
+            lines.append(f"  {group.name}, {kind}: {some(values)}")
         else:
             lines.append(f"  {group.name}, any of: {some(group.concepts, 6)}")
     return lines

@@ -19,12 +19,16 @@ def without_bad_rows(listing: Listing, findings: Findings) -> Listing:
 def without_lost_concepts(usable: Listing, listed: Listing, findings: Findings) -> Listing:
     """A concept that only the bad rows told apart, such as a value that only they have, goes with them."""
     schema, lost = usable.labels.schema, listed.labels.varying() & ~usable.labels.varying()
+    lost &= ~np.array(
+        [schema.questions[at].ordered for at in schema.question_of], bool
+    )  # A scale stays whole.
+    lost &= ~np.array(schema.is_fact, bool)
     if not lost.any() or not usable.entries:
         return usable
     names = some_quoted(compress(schema.concepts, lost), 50)
     findings.warnings.append(f"Left out, as they are constant without the bad rows: {names}.")
     exclusive = [group.name for group in schema.groups if group.exclusive]
-    kept = ConceptSchema.from_names(compress(schema.concepts, ~lost), exclusive)
+    kept = ConceptSchema.from_names(compress(schema.concepts, ~lost), exclusive).with_kinds(schema.groups)
     return replace(usable, concepts=usable.labels.aligned(kept))
 
 

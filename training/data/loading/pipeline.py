@@ -8,12 +8,14 @@ import numpy as np
 
 from gcbm_serve.errors import DataError, GcbmError, quoted
 from gcbm_serve.records.concepts import ConceptSchema
+from gcbm_serve.records.overrides import LEAVE_ALONE
 from gcbm_serve.system.terminal import notice
 from gcbm_serve.tables.cells import Names
 from gcbm_serve.tables.file_finder import is_file
 from training.data.corrections.applying import apply_corrections
 from training.data.corrections.tables import read_corrections
 from training.data.loading.belonging import Views, clusters_of, find_copies, with_copies_of_added, with_views
+from training.data.loading.cases import by_case, cases_of, reject_mixed_cases
 from training.data.loading.checks import check_learnable, check_ties, describe
 from training.data.loading.cleaning import (
     without_bad_rows,
@@ -25,12 +27,13 @@ from training.data.loading.cleaning import (
 from training.data.loading.pixels import Seen, read_images
 from training.data.loading.regions import check_regions
 from training.data.loading.sources import read_source
+from training.data.reading.declared_columns import in_order
 from training.data.records.dataset import SPLITS, AddedLabel, Dataset
 from training.data.records.findings import Findings, show, stop_at_problems
 from training.data.records.listing import LEFT_OUT, UNCLASSIFIED, Listing, Request, rows_by
 from training.data.splitting.previous_run import PreviousRun
 from training.data.splitting.splits import assign_splits, tied
-from training.settings.data import DataSettings
+from training.settings.data import DataSettings, declared
 
 
 def load_dataset(
@@ -103,12 +106,14 @@ def read_for_model(
         if entry.label in causes:
             findings.reject(entry.origin, causes[entry.label])
     listing = replace(listing, concepts=listing.labels.aligned(schema)).with_classes(spelling)
+    reject_mixed_cases(listing, request)
     listing = without_repeats(without_bad_rows(listing, findings), findings, settings.roi)
     if not listing.entries:
         findings.blockers.append(f"{source} has no usable rows.")
     _report(request, in_full=False)
     seen = read_images(listing, Request(settings, Findings())) if decode else {}
-    return _as_dataset(listing, classes, settings, seen, _paths_of(listing, find_copies(listing, seen)))
+    copies = _paths_of(listing, find_copies(listing, seen))
+    return by_case(_as_dataset(listing, classes, settings, seen, copies), settings)
 
 
 def _examine(
@@ -118,6 +123,7 @@ def _examine(
     if settings.val_fraction + settings.test_fraction >= 1:
         raise DataError("data.val_fraction and data.test_fraction leave nothing to train on. Lower them.")
     listed = read_source(source, request)
+    reject_mixed_cases(listed, request)
     # Splits are drawn before bad images go, so that they are the same whether or not images are checked.
     listing = without_repeats(without_bad_rows(listed, findings), findings, settings.roi)
     seen = read_images(listed, request) if request.needs_images else {}
@@ -143,15 +149,17 @@ def _examine(
     unclassified = usable.where(lambda entry: entry.split == UNCLASSIFIED)
     usable = usable.where(lambda entry: entry.split != UNCLASSIFIED)
     lost = {*findings.bad_rows, *(entry.origin for entry in left_out.entries)}
+    grades = _ordered_classes(usable, request)
+    classes = grades or usable.classes
     dataset = replace(
-        _as_dataset(usable, usable.classes, settings, seen, copies),
+        _as_dataset(usable, classes, settings, seen, copies),
+        ordered_classes=bool(grades),
         corrections=tuple(one for origin, one in corrections.items() if origin not in lost),
-        unclassified=_as_dataset(unclassified, usable.classes, settings, seen, ())
-        if unclassified.entries
-        else None,
+        unclassified=_as_dataset(unclassified, classes, settings, seen, ()) if unclassified.entries else None,
         left_out=tuple(dict.fromkeys(left_out.paths)),
     )
-    if not dataset.schema.concepts:
+    dataset = by_case(dataset, settings)
+    if all(dataset.schema.is_fact):
         findings.blockers.append(
             f"{source} gives no concepts. Add concept columns, a class-by-concept matrix "
             "(--class-concepts) or a list of concepts in words (--concepts)."
@@ -170,6 +178,13 @@ def _examine(
     return replace(dataset, drawn=tuple(split for split in SPLITS[1:] if split not in given))
 
 
+def _ordered_classes(listing: Listing, request: Request) -> list[str]:
+    """Empty unless `--ordered-columns` names their column. That of class folders is `label`."""
+    orders = declared(request.settings.ordered_columns)
+    column = Names(orders).find(str(request.findings.settled.get("label_column", "label")))
+    return in_order(listing.classes, column, orders[column]) if column else []
+
+
 def _with_splits(
     listing: Listing,
     copies: list[list[int]],
@@ -180,7 +195,8 @@ def _with_splits(
 ) -> Listing:
     """Images that are `alike`, as copies or views, share a split. So do those of a cluster."""
     listing, clusters = without_leaks(listing, alike, request.findings), clusters_of(listing)
-    if request.settings.group_by:
+    clusters += cases_of(listing, request.settings) if request.settings.group_by else []
+    if request.settings.group_by or request.settings.has_cases:
         listing = without_divided_groups(listing, clusters, request.findings)
     check_ties(listing, copies, clusters, request)
     if previous_run:
@@ -206,7 +222,9 @@ def _with_corrections(
     if not corrections:
         return listing, {}
     reserved = previous_run.missing_tests(listing) if previous_run else []
-    return apply_corrections(listing, corrections, reserved, inherited, request)
+    return apply_corrections(
+        listing, corrections, reserved, inherited, request, previous_run.classes if previous_run else ()
+    )
 
 
 def _as_dataset(
@@ -216,22 +234,25 @@ def _as_dataset(
     seen: Mapping[str, Seen],
     copies: tuple[tuple[str, ...], ...],
 ) -> Dataset:
-    entries, concepts = listing.entries, listing.labels
-    position = {name: at for at, name in enumerate(classes)}
+    entries, concepts, group_by = listing.entries, listing.labels, settings.group_by or settings.case_column
+    position, is_fact = {name: at for at, name in enumerate(classes)}, np.array(concepts.schema.is_fact, bool)
     dataset = Dataset(
         root=listing.root.absolute(),
         paths=tuple(listing.paths),
         classes=tuple(classes),
         labels=np.array([position[entry.label] if entry.label else 0 for entry in entries], np.int64),
         schema=concepts.schema,
-        concepts=concepts.values,
+        concepts=np.where(is_fact, np.float32("nan"), concepts.values),
+        facts=np.where(is_fact & np.isfinite(concepts.values), concepts.values, np.float32(LEAVE_ALONE))
+        if is_fact.any()
+        else None,
         splits=np.array([entry.split for entry in entries], "U5"),
         certainty=concepts.certainty,
         groups=np.array([entry.cluster for entry in entries]) if any(e.cluster for e in entries) else None,
         columns=listing.columns,
         roi=settings.roi,
         box_format=settings.box_format,
-        group_by=settings.group_by if Names(listing.columns).find(settings.group_by or "") else None,
+        group_by=group_by if Names(listing.columns).find(group_by or "") else None,
         copies=copies,
         pixels={path: one.digest for path, one in seen.items()},
     )

@@ -26,6 +26,8 @@ _COLUMN_SETTINGS = (
     "class_columns",
     "split_column",
     "group_by",
+    "case_column",
+    "fact_columns",
     "roi",
     "masks",
 )
@@ -209,7 +211,9 @@ def _lists_images(file: Path, sheet: str | None, request: Request) -> bool:
         with open_table(file, sheet=sheet or next(iter(sheets_of(file)), None)) as table:
             opened = True
             table.image_column(
-                request.settings.image_column, but=request.settings.picture_columns, has_flag=True
+                next(iter(request.settings.image_column), None),
+                but=request.settings.picture_columns,
+                has_flag=True,
             )
     except DataError as error:
         if sheet is None and not opened:

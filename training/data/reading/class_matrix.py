@@ -39,5 +39,10 @@ def with_class_concepts(listing: Listing, path: Path, request: Request) -> Listi
     if missing := [label for label in listing.classes if label not in row_of]:
         hint = did_you_mean(missing[0], [cell for cell in key.distinct[1:] if known.find(cell) is None])
         raise DataError(f"{path} has no row for the class {some_quoted(missing)}.{hint}")
+    if undrawn := [cell for cell in key.distinct[1:] if not known.find(cell)]:
+        request.note(
+            f"Left out, as they have no image: {some_quoted(undrawn)}. To add those classes from their "
+            f"description after training: gcbm edit RUN --add-class {path} --out NEW"
+        )
     request.note(f"Concepts are given for each class by {path}")
     return replace(listing, concepts=matrix.take([row_of.get(entry.label, 0) for entry in listing.entries]))

@@ -18,6 +18,7 @@ from gcbm_serve.tables.cells import (
     tidy,
 )
 from gcbm_serve.tables.several_values import means_none, values_of
+from training.data.reading.declared_columns import declared_group
 from training.data.reading.sheet import Column
 from training.data.records.findings import some
 from training.data.records.listing import Request
@@ -50,8 +51,9 @@ def infer_schema(columns: Sequence[Column], request: Request) -> tuple[ConceptSc
     concepts: dict[Column, list[str]] = {}
     exclusive: list[str] = []
     left_out: dict[str, list[Column]] = {}
+    declared = {column: group for column in columns if (group := declared_group(column, request))}
     for column in columns:
-        match _kind_of(column, request):
+        match ([*declared[column].concepts], True) if column in declared else _kind_of(column, request):
             case str(reason):
                 left_out.setdefault(reason, []).append(column)
             case names, is_exclusive:
@@ -68,7 +70,7 @@ def infer_schema(columns: Sequence[Column], request: Request) -> tuple[ConceptSc
     _say_how_minus_one_was_read([column for column in kept if tidy(column.name) not in exclusive], request)
     headings = (column.name.partition(SEPARATOR)[0] for column in kept)
     request.findings.settled["concept_columns"] = list(dict.fromkeys(headings))
-    return ConceptSchema.from_names(names, exclusive), kept
+    return ConceptSchema.from_names(names, exclusive).with_kinds(declared.values()), kept
 
 
 def _kind_of(column: Column, request: Request) -> tuple[list[str], bool] | str:

@@ -26,11 +26,12 @@ from training.data.reading.class_column import (
 from training.data.reading.class_names import chosen_classes
 from training.data.reading.concept_labels import read_concept_labels
 from training.data.reading.image_files import paths_in_data, with_found_files
-from training.data.reading.record_columns import ask_about_records, ask_about_units
+from training.data.reading.record_columns import ask_about_records, ask_about_units, ask_about_views
 from training.data.reading.sheet import Column, Sheet
-from training.data.records.dataset import split_named
+from training.data.records.dataset import CASE_COLUMN, split_named
 from training.data.records.findings import some
 from training.data.records.listing import ConceptLabels, Entry, Listing, Request
+from training.settings.data import declared
 
 # Yes/no columns that tell the split, with what no and yes mean.
 _SPLIT_FLAGS = {
@@ -70,10 +71,40 @@ def read_tables(files: Sequence[SplitTable], root: Path, request: Request) -> Li
     ]
     concepts = None if settings.class_concepts else _concepts_in(sheet, free, label, request)
     used = _named_in(concepts.schema, free) if concepts else []
-    ask_about_units([column for column in free if column not in used], image, label, request)
+    unused = [column for column in free if column not in used]
+    ask_about_units(unused, image, label, request)
+    ask_about_views(unused, image, request)
     sample = [entry.path for entry in entries[:: max(1, len(entries) // 20)]]
     listing = Listing(settings.images or likeliest_root(root, sample), entries, concepts)
-    return _with_columns(with_found_files(listing, request), sheet, root, request)
+    listing = _with_columns(with_found_files(listing, request), sheet, root, request)
+    return _with_views(listing, _further_images(sheet, request), root, request)
+
+
+def _further_images(sheet: Sheet, request: Request) -> list[Column]:
+    """Other data for a model need not have them all."""
+    found = map(sheet.find if request.schema else sheet.column, request.settings.image_column[1:])
+    return [column for column in found if column]
+
+
+def _with_views(listing: Listing, columns: list[Column], folder: Path, request: Request) -> Listing:
+    """An entry for each image in these `columns` too, which is of its row's case."""
+    if not columns:
+        return listing
+    own = [entry._replace(cluster=entry.cluster or entry.origin) for entry in listing.entries]
+    entries, rows = list(own), list(range(len(own)))
+    for column in columns:
+        cells = enumerate(zip(own, column, strict=True))
+        views = {row: entry._replace(path=clean_path(cell)) for row, (entry, cell) in cells if cell}
+        paths = paths_in_data([*views.values()], folder, listing, request)
+        for view, path in zip(views.values(), paths, strict=True):
+            entries.append(view._replace(path=path, origin=f"{view.origin}, {column}"))
+            if cause := request.findings.bad_rows.get(view.origin):
+                request.findings.bad_rows[entries[-1].origin] = cause
+        rows += views
+    whole = listing.take(rows)
+    return replace(
+        whole, entries=entries, columns={**whole.columns, CASE_COLUMN: np.array(rows, str).astype(object)}
+    )
 
 
 def _concepts_in(sheet: Sheet, columns: list[Column], label: Column, request: Request) -> ConceptLabels:
@@ -124,7 +155,9 @@ def _stacked(files: Sequence[SplitTable], root: Path, request: Request) -> tuple
     for file in files:
         name = file.name_from(root) if file.path.exists() else None
         with open_table(file.path, name, sheet=file.sheet) as table:
-            position = table.image_column(settings.image_column, but=no_images, has_flag=True)
+            position = table.image_column(
+                next(iter(settings.image_column), None), but=no_images, has_flag=True
+            )
             image = sheet.add(table)[position]
         images.add(image)
         added = islice(zip(sheet.origins, image, strict=True), len(entries), None)
@@ -154,7 +187,7 @@ def _assign_jobs(
         # Otherwise these may be columns of the matrix, or of the data that a model was trained on.
         groups = Names(name.partition(SEPARATOR)[0] for name in sheet.columns)
         lone = filterfalse(groups.find, settings.concept_columns)
-        for name in (*settings.ignore_columns, *settings.category_columns, *lone):
+        for name in (*settings.ignore_columns, *settings.category_columns, *settings.declared_columns, *lone):
             sheet.column(name)
     if settings.label_column and settings.class_columns:
         raise DataError("Give --label-column or --class-columns, not both.")
@@ -163,13 +196,17 @@ def _assign_jobs(
     split = None if settings.split_column is None else sheet.column(settings.split_column)
     # Other data for a model need not have the clusters of its own.
     find = sheet.find if request.schema else sheet.column
-    cluster = None if settings.group_by is None else find(settings.group_by)
-    taken = (image, cluster, *choice, *map(sheet.column, settings.picture_columns))
+    cluster, case = (
+        None if name is None else find(name) for name in (settings.group_by, settings.case_column)
+    )
+    taken = (image, cluster, case, *choice, *map(sheet.column, settings.picture_columns))
+    taken += tuple(_further_images(sheet, request))
     free = [column for column in sheet.without(settings.ignore_columns) if column not in taken]
     concepts = sheet.chosen(free, settings) if settings.concept_columns else []
+    concepts += [column for column in free if Names(declared(settings.fact_columns)).find(column.name)]
     split = split or next((c for c in free if c not in concepts and _holds_splits(c)), None)
     choice = choice or find_class([c for c in free if c not in (split, *concepts)], image, sheet, request)
-    jobs = {"images": image, "classes": spelled(choice), "splits": split, "groups": cluster}
+    jobs = {"images": image, "classes": spelled(choice), "splits": split, "groups": cluster, "cases": case}
     request.note(f"Read {sheet.name}: {some(f'{job} in {found}' for job, found in jobs.items() if found)}")
     names = [column.name for column in choice]
     request.findings.settled |= {
@@ -180,7 +217,7 @@ def _assign_jobs(
     }
     label = class_of_rows(choice, sheet, request)
     label = label.mapped(label.spellings(request.findings).__getitem__)
-    return label, split, cluster, [column for column in free if column not in (split, *choice)]
+    return label, split, cluster or case, [column for column in free if column not in (split, *choice)]
 
 
 def _splits_of_folders(entries: Sequence[Entry]) -> Iterable[str]:

@@ -6,9 +6,12 @@ No table says which those are, so this goes by the words of a name or of the val
 import re
 from collections import defaultdict
 from collections.abc import Sequence
+from pathlib import PurePosixPath
 
+from gcbm_serve.images.formats import is_image_name
 from gcbm_serve.records.concepts import SEPARATOR
-from gcbm_serve.tables.cells import is_unknown, words_in
+from gcbm_serve.tables.cells import Names, clean_path, is_unknown, words_in
+from gcbm_serve.tables.table import DERIVED
 from training.data.reading.class_column import restates
 from training.data.reading.sheet import Column
 from training.data.records.findings import some
@@ -44,10 +47,12 @@ _LEAST_UNITS = 4  # Fewer can't be dealt over three splits.
 
 def ask_about_records(concepts: Sequence[Column], request: Request) -> None:
     found = [c for c in concepts if _is_of_the_record(c) or (request.settings.roi and c.folded in _OF_A_BOX)]
+    found = [column for column in found if not Names(request.settings.declared_columns).find(column.name)]
     if found and not request.settings.concept_columns:
         request.doubt(
             f"{some(found, 50)} may describe the record, and not what the image shows. Name such columns in "
-            "--ignore-columns. To keep them, list the concepts with --concept-columns."
+            "--ignore-columns, or in --fact-columns if they will be given with each image. "
+            "To predict them, list the concepts with --concept-columns."
         )
         others = (column.name.partition(SEPARATOR)[0] for column in concepts if column not in found)
         request.findings.settled["concept_columns"] = list(dict.fromkeys(others))
@@ -55,15 +60,32 @@ def ask_about_records(concepts: Sequence[Column], request: Request) -> None:
 
 def ask_about_units(unused: Sequence[Column], image: Column, label: Column, request: Request) -> None:
     """Images of one patient on both sides of a split would flatter every figure."""
-    if request.settings.group_by:
+    if request.settings.group_by or request.settings.case_column:
         return
     for column in unused:
         is_unit = _UNIT.fullmatch(_words(column.name)) and not _is_of_the_record(column)
         if is_unit and _recurs(column, image) and not restates(column, label):
             request.doubt(
                 f"Several images share a value of {column}. If they belong together, as a patient's do, "
-                f"give --group-by {column}. If not, name it in --ignore-columns."
+                f"give --group-by {column}. For one answer to them all, give --case-column {column}. "
+                "If not, name it in --ignore-columns."
             )
+
+
+def ask_about_views(unused: Sequence[Column], image: Column, request: Request) -> None:
+    """A picture that was made from the image, or from its class, would give the answer away."""
+    others = [c for c in unused if c.share(is_image_name) > 0.5 and not DERIVED.search(c.folded)]
+    others = [c for c in others if any(_stem(a) != _stem(b) for a, b in zip(c, image, strict=True) if a)]
+    if others and not (request.settings.image_column or request.settings.concept_columns):
+        flags = " ".join(f"--image-column {column}" for column in (image, *others))
+        request.doubt(
+            f"{some(others)} may hold further views of each case. To use them, give {flags}. "
+            "If not, name them in --ignore-columns."
+        )
+
+
+def _stem(cell: str) -> str:
+    return PurePosixPath(clean_path(cell)).stem
 
 
 def _is_of_the_record(column: Column) -> bool:

@@ -134,7 +134,9 @@ class Sheet:
         """Those of `columns` that --concept-columns leaves. `wing` stands for `wing::black` too."""
         if not settings.concept_columns:
             return list(columns)
-        names = set(map(fold, settings.concept_columns + settings.category_columns))
+        names = set(
+            map(fold, settings.concept_columns + settings.category_columns + settings.declared_columns)
+        )
         return [c for c in columns if names & {c.folded, fold(c.name.partition(SEPARATOR)[0])}]
 
     def keep(self, rows: Sequence[bool]) -> None:

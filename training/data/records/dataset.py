@@ -1,18 +1,20 @@
 """A labelled set of images: what every table, folder and known layout is read into."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 from typing_extensions import Self
 
+from gcbm_serve.bundle.manifest import Cases
 from gcbm_serve.images.regions import Region
 from gcbm_serve.records.boxes import BoxFormat
 from gcbm_serve.records.concepts import ConceptSchema
+from gcbm_serve.records.overrides import LEAVE_ALONE
 from gcbm_serve.records.places import Point
 from gcbm_serve.records.record import Record
 from gcbm_serve.tables.cells import Names, fold, words_in
@@ -20,6 +22,8 @@ from training.data.records.regions import ImageFile, Regions
 
 Split = Literal["train", "val", "test"]
 SPLITS: tuple[Split, ...] = ("train", "val", "test")
+CASE_COLUMN = "(case)"
+"""It numbers the rows of a table that has several image columns."""
 
 _SPLIT_OF: dict[str, Split] = {
     **dict.fromkeys(("train", "training", "trainset"), "train"),
@@ -54,6 +58,15 @@ class AddedLabel(Record):
     """Its cells in the columns of `--roi`."""
     sha256: str | None = None
     """Of the image that they saw, or else of the one that it was applied to. None with embeddings alone."""
+
+
+class Views(NamedTuple):
+    """The images of a dataset whose rows are cases."""
+
+    images: "Dataset"
+    rows: NDArray[np.object_]
+    """`[N]`: each case's rows in `images`."""
+    named_by: Cases
 
 
 @dataclass(frozen=True)
@@ -98,6 +111,11 @@ class Dataset:
     """Images that corrections have added with checked concepts and no class. They only teach the concepts."""
     places: NDArray[np.object_] | None = None
     """`[N]`: None, or where to look in the image, as `[Q, P]`. A question without a place has 0."""
+    facts: NDArray[np.float32] | None = None
+    """`[N, K]`: what is given with each image, as overrides. In `concepts` they are unknown."""
+    ordered_classes: bool = False
+    views: Views | None = None
+    """If a row is a case. Its path is then that of one of its images."""
 
     def __len__(self) -> int:
         return len(self.paths)
@@ -111,6 +129,29 @@ class Dataset:
             return [*self.files()]
         regions = Regions(self.root, self.columns, self.roi, self.box_format)
         return [Region(file, regions[row]) for row, file in enumerate(self.files())]
+
+    def of_images(self) -> "Dataset":
+        """With a row for each view of a case."""
+        if self.views is None:
+            return self
+        rows = np.concatenate([np.empty(0, np.intp), *self.views.rows])
+        images, cases = (
+            self.views.images.take(rows),
+            np.repeat(np.arange(len(self)), [*map(len, self.views.rows)]),
+        )
+        own = {name: getattr(images, name) for name in ("paths", "columns")}
+        return replace(self.take(cases), **own, related=self.units()[cases], views=None)
+
+    def per_row(self, of_each: Callable[["Dataset"], NDArray[Any]]) -> NDArray[Any]:
+        """What `of_each` image gives. A case gets the mean of its views'."""
+        values = of_each(self.of_images())
+        if self.views is None:
+            return values
+        parts = np.split(values, np.cumsum([*map(len, self.views.rows)])[:-1])
+        return np.array([part.mean(0, np.float32) for part in parts], values.dtype)
+
+    def labels_and_facts(self) -> NDArray[np.float32]:
+        return self.concepts if self.facts is None else np.where(self.facts >= 0, self.facts, self.concepts)
 
     def certainties(self) -> NDArray[np.float32] | int:
         """`certainty`, with 1 wherever the data gives none."""
@@ -141,6 +182,8 @@ class Dataset:
             groups=None if self.groups is None else self.groups[rows],
             related=None if self.related is None else self.related[rows],
             places=None if self.places is None else self.places[rows],
+            facts=None if self.facts is None else self.facts[rows],
+            views=self.views and self.views._replace(rows=self.views.rows[rows]),
             columns={name: cells[rows] for name, cells in self.columns.items()},
         )
 
@@ -157,6 +200,7 @@ class Dataset:
             groups=None if self.groups is None else padded(self.groups, room, ""),
             related=np.concatenate([self.units(), len(self) + others.units()]),
             places=None if self.places is None else padded(self.places, room, None),
+            facts=None if self.facts is None else padded(self.facts, room, LEAVE_ALONE),
             columns={name: padded(cells, room, "") for name, cells in self.columns.items()},
         )
 

@@ -62,6 +62,7 @@ class Ledger(Record):
     @classmethod
     def of(cls, dataset: Dataset, learns_validation: bool = False) -> Self:
         """For a model that is trained on `dataset`."""
+        dataset = dataset.of_images()
         left_out = [Sighting(LEFT_OUT, -1, sha256) for sha256 in _hashes(dataset.root, dataset.left_out)]
         named = (one._replace(path=path) for one, path in zip(left_out, dataset.left_out, strict=True))
         ledger = cls(
@@ -106,6 +107,7 @@ class Ledger(Record):
 
     def with_images(self, dataset: Dataset, use: Use) -> Self:
         """Those that it has keep their use."""
+        dataset = dataset.of_images()
         new = dataset.take(np.flatnonzero(self.recognise(dataset).uses == ""))
         first = 1 + max((one.unit for one in self.images), default=0)
         sightings = _sightings(new, [use] * len(new))

@@ -21,6 +21,8 @@ class PreviousRun:
     """What the run's image paths were relative to."""
     ledger: Ledger
     corrections: Sequence[AddedLabel]
+    classes: Sequence[str] = ()
+    """Corrections may name them, though the data doesn't: an edit may have added them."""
 
     def assign_splits(self, listing: Listing, ties: Iterable[Sequence[int]], findings: Findings) -> list[str]:
         """Each of the run's images keeps its split. A new one never joins the test split, nor leaks it."""

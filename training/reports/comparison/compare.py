@@ -21,7 +21,7 @@ from training.metrics.classes import share
 from training.metrics.concepts import attributes
 from training.metrics.intervals import macro_f1
 from training.metrics.reviewers import GATED_SHARE, SimulatedReviews, reviewed
-from training.metrics.summary import review_metrics
+from training.metrics.summary import review_metrics, with_facts
 from training.reports.comparison.result import (
     ChangedAnswer,
     Comparison,
@@ -75,7 +75,7 @@ class _Answers:
     def __init__(self, opened: OpenedModel, dataset: Dataset) -> None:
         self.model = model = opened.description
         outputs = opened.answers(dataset)
-        assessment = Assessor(model.calibration)(outputs)
+        assessment = Assessor(model.calibration)(with_facts(model, outputs, dataset))
         self._classes = np.array([dataset.classes.index(name) for name in model.classes])
         self._rule, self._states, self._truth = opened.rule, outputs.state, dataset.labels
         self.labels = self._classes[assessment.labels]

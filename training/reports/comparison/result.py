@@ -97,7 +97,7 @@ def united(old: ModelDescription, new: ModelDescription) -> tuple[list[str], Con
     exclusive = {group.name for group in (*old.groups, *new.groups) if group.exclusive}
     concepts = [*old.concepts, *changes.concepts_added]
     schema = ConceptSchema.from_names(concepts, exclusive.difference(changes.groups_changed))
-    return [*old.classes, *changes.classes_added], schema
+    return [*old.classes, *changes.classes_added], schema.with_kinds([*old.groups, *new.groups])
 
 
 def shared_attributes(old: ConceptSchema, new: ConceptSchema) -> set[str]:

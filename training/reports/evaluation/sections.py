@@ -12,7 +12,8 @@ from sklearn.metrics import confusion_matrix
 
 from gcbm_serve.system.terminal import tracked
 from training.metrics.classes import class_figures, mean
-from training.metrics.concepts import attribute_f1
+from training.metrics.concepts import attribute_f1, attributes
+from training.metrics.grades import grade_figures
 from training.metrics.interventions import Curve, Interventions
 from training.metrics.leakage import measure_leakage
 from training.metrics.probe import quiet_sklearn
@@ -109,6 +110,20 @@ def _calibration(subject: Subject) -> Values:
     }
 
 
+def _grades(subject: Subject) -> Values:
+    dataset, found = subject.dataset, attributes(subject.answers.concept_probs, subject.dataset)
+    ordered = {group.name for group in subject.model.groups if group.ordered}
+    units = dataset.units()
+    grades = [
+        grade_figures(one.name, one.predicted, one.truth, units[one.known])
+        for one in found
+        if one.name in ordered
+    ]
+    if subject.model.ordered_classes:
+        grades.insert(0, grade_figures("(class)", subject.assessment.labels, dataset.labels, units))
+    return {"grades": grades}
+
+
 def _robustness(subject: Subject) -> Values:
     interventions = Interventions(subject.opened.rule, subject.answers.state, subject.dataset)
     return {"robustness": interventions.damaged(subject.model)}
@@ -117,6 +132,7 @@ def _robustness(subject: Subject) -> Values:
 SECTIONS: dict[str, Callable[[Subject], Values]] = {
     "summary": _summary,
     "classes": _classes,
+    "grades": _grades,
     "words": measure_words,
     "reviewers": _reviewers,
     "corrections": _corrections,

@@ -7,6 +7,7 @@ from functools import cached_property, partial
 import numpy as np
 
 from gcbm_serve.bundle.manifest import ModelDescription
+from gcbm_serve.decision.edited_head import edited
 from gcbm_serve.decision.rule import Rule
 from gcbm_serve.errors import DataError, SettingsError, quoted
 from gcbm_serve.records.calibration import UNCALIBRATED, Assessment, Assessor
@@ -15,6 +16,8 @@ from gcbm_serve.system.terminal import notice
 from training.calibration.calibrate import Answered, calibrate
 from training.calibration.fit import Goals
 from training.data import Dataset, draw_folds
+from training.editing.applying import with_edit
+from training.editing.erasure import fit_erasure, ignored_in
 from training.features.batches import Rows
 from training.features.encoding import Features
 from training.features.places import with_places
@@ -22,6 +25,7 @@ from training.features.source import FrozenFeatures
 from training.fitting.folds import Folded, FoldedRules, restoring
 from training.metrics.classes import Probs
 from training.metrics.probe import baselines
+from training.metrics.summary import with_facts
 from training.metrics.suspects import Suspect, suspect_classes, suspect_concepts
 from training.models.inference import TorchHead
 from training.models.inputs import Inputs
@@ -86,7 +90,7 @@ def tested(opened: OpenedModel, by: str | None) -> Subject:
         except DataError as error:
             notice(f"There is no linear probe to compare with. {error}")
     maps = (lambda rows: opened.maps(dataset.take(rows))) if opened.description.places else None
-    assessment = Assessor(opened.description.calibration)(answers)
+    assessment = Assessor(opened.description.calibration)(with_facts(opened.description, answers, dataset))
     return Subject(opened, dataset, answers, assessment, simpler, by, maps, inputs=inputs)
 
 
@@ -96,6 +100,10 @@ def cross_validated(opened: OpenedModel, count: int, by: str | None) -> Subject:
         raise SettingsError(f"--folds takes a whole number from 2 up, not {quoted(count)}.")
     if reason := _unfit(opened) or (opened.settings.data.concepts and "its concepts are in words"):
         raise SettingsError(f"--folds can't cross-validate {opened.name}: {reason}.")
+    if opened.description.classes != opened.description.trained_classes:
+        raise SettingsError(
+            f"--folds can't cross-validate {opened.name}: no fold can learn its added classes."
+        )
     assert opened.run is not None
     model, inputs = opened.description, _own_inputs(opened)
     dataset, features = inputs.dataset, inputs.features
@@ -125,13 +133,21 @@ def cross_validated(opened: OpenedModel, count: int, by: str | None) -> Subject:
                 "weighing": fold_model.weighing(model),
                 "edges": list_edges(fold_model, model),
                 "calibration": UNCALIBRATED,
+                "edits": (),
             }
         )
         described = calibrate(
             unweighed, with_own_states.take(others), rest, goals, trained_on, settings=opened.settings
         )
-        assessments.append(Assessor(described.calibration)(with_own_states.take(held)))
-        rules.append(Rule(described, folded))
+        if model.rules:
+            states = np.pad(fold.states(features[others]), [(0, 0), (0, 1)], constant_values=number)
+            erasure = (
+                fit_erasure(states, rest, ignored) if (ignored := ignored_in(model.rules, model)) else None
+            )
+            described = with_edit(described, Rule(described, folded).weighing, model.rules, (), erasure)
+        rules.append(Rule(described, edited(folded, described)))
+        own = replace(rules[-1].read(folded.states[held]), state=with_own_states.state[held])
+        assessments.append(Assessor(described.calibration)(with_facts(described, own, dataset.take(held))))
         simpler.append(baselines(dataset, features, others, held))
 
     order = restoring(folds)
@@ -141,6 +157,7 @@ def cross_validated(opened: OpenedModel, count: int, by: str | None) -> Subject:
     joined = {name: np.concatenate([each[name] for each in simpler])[order] for name in simpler[0]}
     maps = (lambda rows: folded.maps(features[rows], folds[rows])) if model.places else None
     opened = replace(opened, rule=FoldedRules(rules), run=None)
+    answers = opened.rule(folded.states)
     return Subject(opened, dataset, answers, assessment, joined, by, maps, "out-of-fold")
 
 

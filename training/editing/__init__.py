@@ -1,0 +1,1 @@
+"""Changing a trained model by what an expert knows: rules, and classes from their description."""
