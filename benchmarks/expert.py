@@ -23,11 +23,13 @@ from gcbm_serve.bundle.opening import open_bundle
 from gcbm_serve.inference.similar import STATES_FILE, TrainingImages, write_training_images
 from gcbm_serve.records.contract import Array
 from scripts.package_models import SOURCES
-from training.data import Dataset, DataSettings, load_dataset
+from training.data import SPLITS, Dataset, DataSettings, load_dataset
 from training.encoders import load_encoder
 from training.features.embeddings import read_embeddings
 from training.features.encoding import encode_files
 from training.metrics.probe import baselines
+from training.reports.evaluation.subject import cross_validated
+from training.runs.opened import open_model
 from training.runs.run import open_run
 from training.settings.run import Settings
 
@@ -86,8 +88,8 @@ def _stained(file: Path, folder: Path, seed: int) -> Path:
 def shortcut(real_data: Path, scratch: Path) -> Iterator[Check]:
     """In training, a stain goes with the monocytes. Half of all test images have it, whatever their class."""
     dataset, features = _source("blood-cells", real_data)
-    sizes = {"train": 1600, "val": 200, "test": 600}
-    rows = np.concatenate([np.random.default_rng(0).permutation(dataset.rows(s))[:n] for s, n in sizes.items()])  # type: ignore[arg-type]
+    shuffled = (np.random.default_rng(0).permutation(dataset.rows(split)) for split in SPLITS)
+    rows = np.concatenate([rows[:size] for rows, size in zip(shuffled, (1600, 200, 600), strict=True)])
     dataset, clean = dataset.take(rows), features[rows]
     frame, chance, files = _frame(dataset), np.random.default_rng(1).random(len(rows)), dataset.files()
     is_test, goes_with = dataset.splits == "test", (frame["label"] == "Monocyte").to_numpy()
@@ -95,7 +97,7 @@ def shortcut(real_data: Path, scratch: Path) -> Iterator[Check]:
     for among_own, among_others in ((0.9, 0.02), (0.97, 0.005), (1, 0)):
         has = chance < np.where(is_test, 0.5, np.where(goes_with, among_own, among_others))
         features = clean.copy()
-        features[has] = _encoded([_stained(files[row], scratch, row) for row in np.flatnonzero(has)])
+        features[has] = _encoded([_stained(files[row], scratch, int(row)) for row in np.flatnonzero(has)])
         run = _trained(frame.assign(stain=has), features, scratch / "run")
         rules = pd.DataFrame({"concept": ["stain"], "rule": ["ignored"]})
         misled = _accuracy(run)
@@ -117,10 +119,15 @@ def classes(real_data: Path, scratch: Path) -> Iterator[Check]:
         described = frame[is_new].drop(columns="split").drop_duplicates()
         edited = gcbm_serve.edit(run, scratch / "edited", add_class=described, force=True)
         before, after = (_labels(model, features) == truth for model in (run, edited))
-        figures = {"described": after[test & is_new].mean(), "loss": (before[test & ~is_new].mean() - after[test & ~is_new].mean())}
+        figures = {
+            "described": after[test & is_new].mean(),
+            "loss": (before[test & ~is_new].mean() - after[test & ~is_new].mean()),
+        }
         for images in (1, 5):
             own = (np.flatnonzero((dataset.labels == label) & ~test) for label in set(dataset.labels[is_new]))
-            taught = np.concatenate([np.flatnonzero(~is_new & ~test), *(rng.choice(rows, images, replace=False) for rows in own)])
+            taught = np.concatenate(
+                [np.flatnonzero(~is_new & ~test), *(rng.choice(rows, images, replace=False) for rows in own)]
+            )
             probs = baselines(dataset, features, taught, np.flatnonzero(test & is_new))["linear_probe"]
             figures[f"probe, {images} each"] = np.mean(probs.argmax(1) == dataset.labels[test & is_new])
         found.append(figures)
@@ -129,15 +136,53 @@ def classes(real_data: Path, scratch: Path) -> Iterator[Check]:
     yield Check("what the other 90 lose", mean["loss"].mean(), "<=", 0.01)
 
 
+def views(real_data: Path, scratch: Path) -> Iterator[Check]:
+    """A simulated case is two photos of one species. Both models learn from the same photos."""
+    dataset, features = _source("birds", real_data)
+    frame = _frame(dataset)
+    kind = frame["label"] + frame["split"]
+    cases = frame.assign(case=kind + (frame.groupby(kind).cumcount() // 2).astype(str))
+    one = _accuracy(_trained(frame, features, scratch / "one"))
+    two = _accuracy(_trained(cases, features, scratch / "two", case_column="case"))
+    print(f"Accuracy is {one:.2%} from one view, and {two:.2%} from two.")
+    yield Check("accuracy from two views", two, ">", one)
+
+
+def grades(real_data: Path, scratch: Path) -> Iterator[Check]:
+    """BrEaST's BI-RADS, from 2 to 5 in six grades: as a concept, and as the class. Five folds of each seed."""
+    frame = pd.read_excel(next((folder := real_data / "breast").glob("*.xlsx")), dtype=str)
+    frame, order = frame[frame["Classification"] != "normal"], ["2", "3", "4a", "4b", "4c", "5"]
+    shared: dict[str, Any] = {"images": folder, "roi": "Mask_tumor_filename", "force": True}
+    for role, label, concepts in (("concept", "Classification", ["BIRADS"]), ("class", "BIRADS", [])):
+        errors = np.zeros((len(_SEEDS), 2))
+        for seed, is_ordered in np.ndindex(errors.shape):
+            columns = {"label_column": label, "concept_columns": ["Shape", "Echogenicity", "Halo", *concepts]}
+            how = {"ordered_columns": ["BIRADS"] * is_ordered, "seed": seed, **columns, **shared}
+            subject = cross_validated(open_model(gcbm_serve.train(frame, scratch / "run", **how)), 5, None)
+            names, given = subject.model.classes, subject.assessment.labels
+            if concepts:
+                positions = subject.model.positions(group := subject.model.group_by_name["BIRADS"])
+                names, given = group.concepts, subject.answers.concept_probs[:, positions].argmax(1)
+            steps = [order.index(names[at].removeprefix("BIRADS::")) for at in given]
+            truth = [order.index(cell) for cell in subject.dataset.column("BIRADS")]
+            errors[seed, is_ordered] = np.abs(np.subtract(steps, truth)).mean()
+        print(f"Mean error of the grade as a {role}, unordered and ordered:", errors.round(3).tolist())
+        yield Check(f"mean error of an ordered {role}", errors[:, 1].mean(), "<", errors[:, 0].mean())
+
+
 def similar(real_data: Path, scratch: Path) -> Iterator[Check]:
     """100,000 states are blends of real ones."""
     dataset, features = _source("blood-cells", real_data)
     head, rng, count = open_run("blood-cells").head, np.random.default_rng(0), 100_000
-    real, asked = (head.states(features[dataset.rows(split)]) for split in ("train", "test"))  # type: ignore[arg-type]
+    real, _, asked = (head.states(features[dataset.rows(split)]) for split in SPLITS)
     states = 0.7 * real[rng.integers(len(real), size=count)] + 0.3 * real[rng.integers(len(real), size=count)]
     write_training_images(scratch, states, [*map(str, range(count))], ["a"] * count, [])
     bundle, model = open_bundle("blood-cells"), gcbm_serve.Predictor.load("blood-cells", "cpu")
-    images = TrainingImages(replace(bundle, folder=scratch, manifest=bundle.manifest.model_copy(update={"files": {STATES_FILE: ""}})))
+    images = TrainingImages(
+        replace(
+            bundle, folder=scratch, manifest=bundle.manifest.model_copy(update={"files": {STATES_FILE: ""}})
+        )
+    )
     model.explainer.training_images = lambda: images  # type: ignore[assignment]
     seconds = np.zeros((40, 2))
     for row, column in np.ndindex(seconds.shape):
@@ -154,7 +199,7 @@ def similar(real_data: Path, scratch: Path) -> Iterator[Check]:
 
 
 PARTS: dict[str, Callable[[Path, Path], Iterator[Check]]] = {
-    part.__name__: part for part in (shortcut, classes, similar)
+    part.__name__: part for part in (shortcut, classes, views, grades, similar)
 }
 
 

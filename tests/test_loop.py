@@ -13,7 +13,7 @@ from gcbm_serve.decision.track_records import Reading, Sitting, track_records
 from gcbm_serve.records.overrides import parse_overrides
 from gcbm_serve.records.trust import NEWCOMER
 from gcbm_serve.system.local_server import local_server
-from tests.reviewing import button, expect_answer, reviewing
+from tests.reviewing import button, expect_answer, reviewing, sign_in
 from training.demo.signs import SIGNS, draw_dataset, label_of
 from training.runs.run import open_run
 
@@ -60,6 +60,7 @@ def test_the_loop(gcbm, page, exported, signs, tmp_path):
         expect(page.locator("#queue li")).to_have_count(len(doubtful))
         names = [item.get_attribute("title") for item in page.locator("#queue button").all()[:REVIEWED]]
         earlier = []
+        sign_in(page, "me")
         for name in names:
             expect(page.locator("#file")).to_have_text(name)
             correct(page, old, scored[name]["state"], label_of(photos / name), earlier)

@@ -23,7 +23,7 @@ from gcbm_serve.decision.rule import Rule
 from gcbm_serve.errors import DataError, OutputError, SettingsError
 from gcbm_serve.inference.predictor import Predictor
 from gcbm_serve.options.export import EditOptions
-from gcbm_serve.records.contract import HEAD_FILE, Floats
+from gcbm_serve.records.contract import HEAD_FILE, Outputs
 from gcbm_serve.system.terminal import notice
 from training.calibration.goals import inheriting
 from training.data import Dataset, Ledger
@@ -89,15 +89,14 @@ def _images_of(described: Sequence[Description], model: AnyIndex) -> Dataset:
     return Dataset(Path.cwd(), paths, names, labels, model, unknown, np.full(len(paths), "train"))
 
 
-def _read(images: Dataset, kind: Kind, options: EditOptions) -> Floats:
-    """`[N, K]`: the concepts as the model sees them."""
+def _read(images: Dataset, kind: Kind, options: EditOptions) -> Outputs:
     if kind is BUNDLE:
-        answers = Predictor.load(options.model).predict_batch(images.files())
-        return np.array([[concept.probability for concept in one.concepts] for one in answers], np.float32)
+        model = Predictor.load(options.model)
+        return model.explainer.recalled([one.state for one in model.predict_batch(images.files())])
     from training.runs.run import open_run
 
     run = open_run(options.model, options.encoder)
-    return run.head(run.head.states(run.features(images))).concept_probs
+    return run.head(run.head.states(run.features(images)))
 
 
 def _with_its_data(kind: Kind, folder: Path, model: AnyIndex, options: EditOptions) -> "OpenedModel | None":

@@ -9,7 +9,9 @@ from gcbm_serve.bundle.manifest import ModelDescription
 from gcbm_serve.decision.expert_rules import ExpertRules
 from gcbm_serve.decision.fitting import Read
 from gcbm_serve.decision.terms import Terms, floats, log_sum_exp
-from gcbm_serve.records.contract import Array, Outputs
+from gcbm_serve.records.contract import Array, Outputs, unit_length
+
+_LIKENESS = 30  # Nats for a cosine of 1. Chosen on classes that were left out of cub100 and wbcatt.
 
 
 def edited(read: Read, model: ModelDescription, first_edit: int = 0) -> Read:
@@ -39,20 +41,30 @@ class Step:
             erased = read(state - ((state - mean) @ readers.T) @ effects)
         probs, logits = erased.concept_probs, erased.class_logits
         if edit.classes:
-            logits = self._with_new_classes(logits, probs)
+            logits = self._with_new_classes(logits, probs, state)
         if (self._before.table != terms.table).any():
             logits = logits + edit.temperature * (_scores(terms, probs) - _scores(self._before, probs))
+        if edit.offsets:
+            logits = logits + floats(edit.offsets.unpack())
         if edit.erasure:  # A person still sees whether an ignored concept is there.
             probs = np.where(terms.ignored.all(0), plain.concept_probs, probs)
         if self._rules:
             logits = logits + self._rules.shift(self._rules.force(probs))
         return replace(plain, class_logits=logits, concept_probs=probs)
 
-    def _with_new_classes(self, logits: Array, probs: Array) -> Array:
-        """The concepts alone say how likely the new ones are. The head shares out the rest, as before."""
-        temperature, scores = self._edit.temperature, _scores(self._before, probs)
-        level = log_sum_exp(logits / temperature, 1) - log_sum_exp(scores @ self._widened.T, 1)
-        return np.where(self._widened.any(0), logits @ self._widened, temperature * (scores + level))
+    def _with_new_classes(self, logits: Array, probs: Array, state: Array) -> Array:
+        """The concepts, and any prototypes, say how likely they are. The others keep their logits."""
+        edit, scores = self._edit, _scores(self._before, probs)
+        level = log_sum_exp(logits / edit.temperature, 1) - log_sum_exp(scores @ self._widened.T, 1)
+        if edit.prototypes:
+            mean, directions = (
+                floats(edit.prototypes.mean.unpack()),
+                floats(edit.prototypes.directions.unpack()),
+            )
+            cosines = unit_length(state - mean) @ directions.T
+            nearest = (cosines @ self._widened.T).max(1, keepdims=True)
+            scores = scores + _LIKENESS * floats(directions.any(1)) * (cosines - nearest)
+        return np.where(self._widened.any(0), logits @ self._widened, edit.temperature * (scores + level))
 
 
 def _scores(terms: Terms, probs: Array) -> Array:

@@ -36,6 +36,15 @@ class Erasure(Record):
     """`[R, S]`: what each adds to a state."""
 
 
+class Prototypes(Record):
+    """Where each class's states lie."""
+
+    mean: Packed
+    """`[S]`"""
+    directions: Packed
+    """`[C, S]`, from the mean. They are 0 where that is not known."""
+
+
 class Edit(Record):
     """A step from one model's head to the next one's. No calibration changes it."""
 
@@ -49,6 +58,9 @@ class Edit(Record):
     weighing: Weighing
     """Whole, and with the new classes."""
     erasure: Erasure | None = None
+    prototypes: Prototypes | None = None
+    offsets: Packed | None = None
+    """`[C]`: what each class's logit gains."""
     outcome: tuple[str, ...] = ()
     """What it changed, in sentences."""
 

@@ -192,7 +192,9 @@ class Prediction(Record):
         default=None, description="Null without `versus`.", repr=False, json_schema_extra=_or_null
     )
     rules: list[ActingRule] = Field(
-        default=[], description="An expert's rules that acted. Those that an answer set off come first.", repr=False
+        default=[],
+        description="An expert's rules that acted. Those that an answer set off come first.",
+        repr=False,
     )
     similar: list[SimilarImage] = Field(
         default=[], description="Empty unless asked for. The nearest first.", repr=False

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from datetime import datetime, timezone
+from typing import Any
 
 import numpy as np
 from scipy.special import expit, logit
@@ -9,8 +10,8 @@ from scipy.special import expit, logit
 from gcbm_serve.bundle.manifest import ModelDescription
 from gcbm_serve.decision.terms import Terms
 from gcbm_serve.records.calibration import Calibration
-from gcbm_serve.records.contract import Array, Floats
-from gcbm_serve.records.edits import Edit, Erasure, ExpertRule, edited_id
+from gcbm_serve.records.contract import Array, Outputs
+from gcbm_serve.records.edits import Edit, ExpertRule, edited_id
 from gcbm_serve.records.packed import Packed
 from gcbm_serve.records.weighing import Weighing
 from gcbm_serve.system.terminal import notice
@@ -32,9 +33,9 @@ def with_edit(
     weighing: Weighing,
     rules: Sequence[ExpertRule],
     described: Sequence[Description] = (),
-    erasure: Erasure | None = None,
+    **fitted: Any,
 ) -> Model:
-    """`weighing` is the model's, made whole. The result has no figures yet."""
+    """`weighing` is the model's, made whole. `fitted` are further fields of the `Edit`."""
     names, weighing = tuple(one.name for one in described), _with_classes(model, weighing, described)
     edit = Edit(
         model_id=model.model_id,
@@ -43,7 +44,7 @@ def with_edit(
         classes=names,
         temperature=model.temperature,
         weighing=weighing,
-        erasure=erasure,
+        **fitted,
     )
     changes = {
         "model_id": edited_id(model.model_id, edit),
@@ -73,17 +74,15 @@ def unmeasured_edit(
     return with_outcome(after, [*about_new_classes(after), *broken, *about_ignored(after), lacking])
 
 
-def with_readings(described: Sequence[Description], probs: Floats, labels: Array) -> list[Description]:
-    """The model finds a class by how it sees it, so its `probs` for images of the class count too."""
+def with_readings(described: Sequence[Description], answers: Outputs, labels: Array) -> list[Description]:
+    """The model finds a class by how it sees it, so its `answers` for images of the class count too."""
 
-    def seen(one: Description, own: Floats) -> Description:
-        stated = np.isfinite(one.concepts)
-        concepts = (own.sum(0) + _DESCRIPTION_WORTH * np.nan_to_num(one.concepts)) / (
-            len(own) + _DESCRIPTION_WORTH * stated
-        )
-        return one._replace(concepts=concepts)
+    def seen(one: Description, own: Outputs) -> Description:
+        worth = _DESCRIPTION_WORTH * np.isfinite(one.concepts)
+        concepts = (own.concept_probs.sum(0) + worth * np.nan_to_num(one.concepts)) / (len(own.state) + worth)
+        return one._replace(concepts=concepts, states=own.state)
 
-    return [seen(one, probs[labels == at]) if one.images else one for at, one in enumerate(described)]
+    return [seen(one, answers.take(labels == at)) if one.images else one for at, one in enumerate(described)]
 
 
 def carried_over(
@@ -152,8 +151,8 @@ def about_ignored(model: ModelDescription) -> Iterator[str]:
     yield from (f"{one}." for one in edit.rules if one.rule == "ignored" and one.class_)
     if ignored_in(edit.rules, model) and not edit.erasure:
         yield (
-            "What is ignored may still act through the other concepts. To stop that takes labelled images in "
-            "which it doesn't go with the class."
+            "What is ignored may still act through the other concepts. To stop that takes training images "
+            "that are labelled with it and without it."
         )
 
 

@@ -22,6 +22,8 @@ class Description(NamedTuple):
     concepts: Floats
     """`[K]`: how often each is present. NaN where the table doesn't say."""
     images: list[Path]
+    states: Floats | None = None
+    """Of the images, once they are read."""
 
 
 def read_descriptions(file: Path, model: ModelFacts) -> list[Description]:

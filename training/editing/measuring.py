@@ -1,29 +1,34 @@
 """An edit beside the model's labelled images: which of them break its rules, and which answers it changes."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from gcbm_serve.bundle.manifest import ModelDescription
 from gcbm_serve.decision.edited_head import edited
 from gcbm_serve.decision.rule import Rule
+from gcbm_serve.decision.terms import Terms
 from gcbm_serve.errors import DataError
 from gcbm_serve.monitoring.gate import Bootstrap
-from gcbm_serve.records.contract import Array
+from gcbm_serve.records.contract import Array, Floats
 from gcbm_serve.records.edits import ExpertRule
+from gcbm_serve.records.packed import Packed
 from training.calibration.figures import Model, measured
 from training.calibration.fit import Goals
 from training.calibration.refit import recalibrated
 from training.data import Dataset, Ledger
 from training.editing.applying import about_ignored, about_new_classes, about_rule, with_edit, with_outcome
 from training.editing.class_table import Description
-from training.editing.erasure import fit_erasure, ignored_in
+from training.editing.erasure import fit_erasure, fit_offsets, ignored_in
+from training.editing.new_classes import fit_lift, fit_prototypes
 from training.metrics.summary import with_facts
-from training.runs.held_out import testing_images
+from training.runs.held_out import calibration_images, testing_images
 from training.runs.opened import OpenedModel
 
-_MOST_FOR_ERASURE = 3000
+_MOST_IMAGES = 3000
 
 
 def measured_edit(
@@ -37,11 +42,8 @@ def measured_edit(
         test = testing_images(dataset, opened)
     except DataError:
         test = dataset.take(np.arange(0))
-    seen, erasure = dataset.take(np.flatnonzero(~np.isin(dataset.paths, test.paths))), None
-    if (ignored := ignored_in(rules, model)) and len(seen):
-        sample = seen.take(np.sort(np.random.default_rng(0).permutation(len(seen))[:_MOST_FOR_ERASURE]))
-        erasure = fit_erasure(opened.states(sample), sample, ignored)
-    after = with_edit(model, rule.weighing, rules, described, erasure)
+    seen = dataset.take(np.flatnonzero(~np.isin(dataset.paths, test.paths)))
+    after = _fitted_edit(model, opened, rules, described, dataset, seen)
     head = edited(rule.read, after, first_edit=len(model.edits))
     sentences = [*about_new_classes(after), *_about_rules(after, seen if len(seen) else dataset)]
 
@@ -56,6 +58,45 @@ def measured_edit(
         after = measured(after, new, test, opened.settings.card.subgroups)
         sentences.append(_about_change(old.labels, with_facts(after, new, test).labels, test))
     return with_outcome(after, sentences), ledger
+
+
+def _fitted_edit(
+    model: Model,
+    opened: OpenedModel,
+    rules: Sequence[ExpertRule],
+    described: Sequence[Description],
+    dataset: Dataset,
+    seen: Dataset,
+) -> Model:
+    """With what the images that are `seen` tell. Those are the `dataset` less its test images."""
+    assert isinstance(opened.rule, Rule)
+    edit, ignored = (
+        partial(with_edit, model, opened.rule.weighing, rules, described),
+        ignored_in(rules, model),
+    )
+    if not (len(seen) and (ignored or described)):
+        return edit()
+    sample = seen.take(np.sort(np.random.default_rng(0).permutation(len(seen))[:_MOST_IMAGES]))
+    states, read = opened.states(sample), opened.rule.read
+    offsets = np.zeros(len(model.classes) + len(described))
+
+    def logits(states: Floats) -> Floats:
+        after = edit(offsets=Packed.of(offsets))
+        return edited(read, after, first_edit=len(model.edits))(states).class_logits
+
+    if ignored and (erasure := fit_erasure(states, sample, ignored)):
+        edit = partial(edit, erasure=erasure)
+        offsets += fit_offsets(logits(states), sample.labels, model.temperature)
+    if described:
+        profiles = Terms.of(after := edit(), after.weighing).profiles
+        edit = partial(edit, prototypes=fit_prototypes(states, sample.labels, profiles, described))
+        with suppress(DataError):
+            if images := calibration_images(dataset, opened):
+                held_out = images.held_out
+                offsets[len(model.classes) :] = fit_lift(
+                    logits(opened.states(held_out)), held_out.labels, len(described)
+                )
+    return edit(offsets=Packed.of(offsets))
 
 
 def _about_rules(model: ModelDescription, dataset: Dataset) -> Iterator[str]:

@@ -12,6 +12,7 @@ from training.models.model import ConceptModel, Pass, Readings
 
 _L1_SHARE = 0.99  # Of the elastic net, as in PCBM and LF-CBM.
 _FLOOR = 1e-6
+_NEAR_MISS = 3  # The weight of an ordered class's ranked loss.
 _RANDINT = 0.25  # CEM's rate.
 _UNCORRECTED = 0.2  # The share of images that get no override at all.
 
@@ -117,7 +118,11 @@ class Objective(nn.Module):
         loss = nn.functional.cross_entropy(answer.class_logits + self.logit_adjustments, batch.classes)
         if self._ordered_classes:
             truth = nn.functional.one_hot(batch.classes, answer.class_logits.shape[1]).float()
-            loss = loss + ranked_loss((answer.class_logits + self.logit_adjustments).softmax(1), truth).mean()
+            loss = (
+                loss
+                + _NEAR_MISS
+                * ranked_loss((answer.class_logits + self.logit_adjustments).softmax(1), truth).mean()
+            )
         if self.bottleneck is None:
             return loss
         scores = self.bottleneck(answer.concepts.probs)

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 import numpy as np
+from scipy.special import expit, logit
 
 from gcbm_serve.bundle.manifest import ModelDescription
 from gcbm_serve.bundle.results import CLASS_FIGURES, Figure, Figures, KeptAnswers, Results
@@ -18,6 +19,7 @@ from training.metrics.concepts import LEAST_AUC, concept_aucs, concept_metrics
 from training.metrics.summary import calibration_bins
 
 _MOST_KEPT = 1_000_000  # Logits.
+_WIDTH = 2.2  # In standard errors, of which few groups give only an estimate.
 _JUDGEABLE = 5  # Images.
 _OF_CONCEPTS = {
     "concept_auc": lambda bootstrap, probs, dataset: intervals.mean_auc(bootstrap, probs, dataset.concepts),
@@ -143,7 +145,12 @@ def _figures(found: Mapping[str, tuple[Estimate, int]]) -> Figures:
 
 
 def _resampled(bootstrap: Bootstrap, measure: Measure, images: int, value: float | None = None) -> Figure:
-    """`value` is the measure's own in full precision."""
+    """`value` is the measure's own in full precision.
+
+    Near 1, a lucky sample also varies less, so the lower end allows for as much as the log-odds vary.
+    """
     low, high = bootstrap.interval(measure)
+    odds = logit(measure.compressed().clip(0.5 / (images + 1), 1 - 0.5 / (images + 1)))
+    low = min(low, float(expit(odds[0] - _WIDTH * odds.std())))
     value = measure[0] if value is None else value
     return Figure(value=value, low=max(low, 0), high=min(high, 1), images=images)

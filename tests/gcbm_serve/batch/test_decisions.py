@@ -11,7 +11,9 @@ from tests.gcbm_serve.batch.jobs import column, rows_of
 
 
 def test_a_decision_gives_the_final_label_and_needs_no_review(calibrated, photos):
-    Path("said.csv").write_text("path,label,shape\n00.jpg,first aid,\n01.jpg,None of these,\n02.jpg,,square\n03.jpg,,\n")
+    Path("said.csv").write_text(
+        "path,label,shape\n00.jpg,first aid,\n01.jpg,None of these,\n02.jpg,,square\n03.jpg,,\n"
+    )
     gcbm_serve.score(calibrated, photos, "plain")
     gcbm_serve.score(calibrated, photos, "out", overrides="said.csv")
     plain, rows = rows_of("plain"), rows_of("out")

@@ -185,9 +185,10 @@ def test_a_busy_service_is_waited_for_and_a_lost_one_loses_nothing(page, server,
     page.route("**/predict", lambda route: route.fulfill(status=429, headers={"Retry-After": "0.1"}), times=2)
     add_images(page, server, [sign_images[0]])
     expect(page.locator("#suggestions button").first).to_be_visible()
-    page.route("**/intervene", lambda route: route.abort(), times=1)
+    page.route("**/intervene", lambda route: route.abort())
     button(page, "Yes, red_border").click()
     expect(page.get_by_role("alert")).to_contain_text("be reached")
+    page.unroute("**/intervene")
     button(page, "Try again").click()
     expect_answer(page, predictor.predict(sign_images[0], {"red_border": True}))
 

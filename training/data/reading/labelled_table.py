@@ -202,7 +202,8 @@ def _assign_jobs(
     taken = (image, cluster, case, *choice, *map(sheet.column, settings.picture_columns))
     taken += tuple(_further_images(sheet, request))
     free = [column for column in sheet.without(settings.ignore_columns) if column not in taken]
-    concepts = sheet.chosen(free, settings) if settings.concept_columns else []
+    as_named = settings.model_copy(update={"ordered_columns": ()})  # The class may be among those.
+    concepts = sheet.chosen(free, as_named) if settings.concept_columns else []
     concepts += [column for column in free if Names(declared(settings.fact_columns)).find(column.name)]
     split = split or next((c for c in free if c not in concepts and _holds_splits(c)), None)
     choice = choice or find_class([c for c in free if c not in (split, *concepts)], image, sheet, request)

@@ -144,7 +144,7 @@ def cross_validated(opened: OpenedModel, count: int, by: str | None) -> Subject:
             erasure = (
                 fit_erasure(states, rest, ignored) if (ignored := ignored_in(model.rules, model)) else None
             )
-            described = with_edit(described, Rule(described, folded).weighing, model.rules, (), erasure)
+            described = with_edit(described, Rule(described, folded).weighing, model.rules, erasure=erasure)
         rules.append(Rule(described, edited(folded, described)))
         own = replace(rules[-1].read(folded.states[held]), state=with_own_states.state[held])
         assessments.append(Assessor(described.calibration)(with_facts(described, own, dataset.take(held))))
