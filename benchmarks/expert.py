@@ -149,7 +149,7 @@ def views(real_data: Path, scratch: Path) -> Iterator[Check]:
 
 
 def grades(real_data: Path, scratch: Path) -> Iterator[Check]:
-    """BrEaST's BI-RADS, from 2 to 5 in six grades: as a concept, and as the class. Five folds of each seed."""
+    """BrEaST's BI-RADS, from 2 to 5 in six grades: as a concept, and as the class. Five folds a seed."""
     frame = pd.read_excel(next((folder := real_data / "breast").glob("*.xlsx")), dtype=str)
     frame, order = frame[frame["Classification"] != "normal"], ["2", "3", "4a", "4b", "4c", "5"]
     shared: dict[str, Any] = {"images": folder, "roi": "Mask_tumor_filename", "force": True}
@@ -166,7 +166,11 @@ def grades(real_data: Path, scratch: Path) -> Iterator[Check]:
             steps = [order.index(names[at].removeprefix("BIRADS::")) for at in given]
             truth = [order.index(cell) for cell in subject.dataset.column("BIRADS")]
             errors[seed, is_ordered] = np.abs(np.subtract(steps, truth)).mean()
-        print(f"Mean error of the grade as a {role}, unordered and ordered:", errors.round(3).tolist())
+        print(
+            f"Mean error of the grade as a {role}, unordered and ordered:",
+            errors.round(3).tolist(),
+            flush=True,
+        )
         yield Check(f"mean error of an ordered {role}", errors[:, 1].mean(), "<", errors[:, 0].mean())
 
 

@@ -9,9 +9,7 @@ from gcbm_serve.bundle.manifest import ModelDescription
 from gcbm_serve.decision.expert_rules import ExpertRules
 from gcbm_serve.decision.fitting import Read
 from gcbm_serve.decision.terms import Terms, floats, log_sum_exp
-from gcbm_serve.records.contract import Array, Outputs, unit_length
-
-_LIKENESS = 30  # Nats for a cosine of 1. Chosen on classes that were left out of cub100 and wbcatt.
+from gcbm_serve.records.contract import Array, Outputs
 
 
 def edited(read: Read, model: ModelDescription, first_edit: int = 0) -> Read:
@@ -53,17 +51,13 @@ class Step:
         return replace(plain, class_logits=logits, concept_probs=probs)
 
     def _with_new_classes(self, logits: Array, probs: Array, state: Array) -> Array:
-        """The concepts, and any prototypes, say how likely they are. The others keep their logits."""
+        """The concepts, and any discriminant, say how likely they are. The others keep their logits."""
         edit, scores = self._edit, _scores(self._before, probs)
         level = log_sum_exp(logits / edit.temperature, 1) - log_sum_exp(scores @ self._widened.T, 1)
-        if edit.prototypes:
-            mean, directions = (
-                floats(edit.prototypes.mean.unpack()),
-                floats(edit.prototypes.directions.unpack()),
-            )
-            cosines = unit_length(state - mean) @ directions.T
-            nearest = (cosines @ self._widened.T).max(1, keepdims=True)
-            scores = scores + _LIKENESS * floats(directions.any(1)) * (cosines - nearest)
+        if edit.discriminant:
+            weights, biases = (floats(part.unpack()) for part in dict(edit.discriminant).values())
+            fits = state @ weights.T + biases
+            scores = scores + fits - (fits @ self._widened.T).max(1, keepdims=True)
         return np.where(self._widened.any(0), logits @ self._widened, edit.temperature * (scores + level))
 
 

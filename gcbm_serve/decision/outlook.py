@@ -72,7 +72,7 @@ class Outlook:
         at_word = gain(heard.lifts[0], 0)
         others = gains.sum(-1) - gains.transpose(2, 0, 1)[question]
         gains = others + gain(lifts[:, None], errors.T[question][..., None])
-        count = asked.sum() + 1 - asked[question, None]
+        count = rule.count(np.maximum(asked, np.eye(len(asked), dtype=np.float32)[question]))
         (own,) = heard.own_gains
         own = own.sum(-1) - own.T[question] + gain(said - usual, errors[0, question, None])
         scores = log_sum_exp(rule.joint(self.plain.class_logits, gains, own, count, heard.speaker), 1)[:, 0]

@@ -192,8 +192,7 @@ class Rule:
         lifts = terms.per_question(seen) - usual
         gains = gain(lifts[:, None, :, :], speaker.errors[:, :, None, :]) * asked[:, None, None, :]
         own_gains = gain(whole - usual, np.take(speaker.errors, [0], axis=1)) * asked[:, None, :]
-        count = asked.sum(1, keepdims=True)
-        joint = self.joint(plain.class_logits, gains.sum(-1), own_gains.sum(-1), count, speaker)
+        joint = self.joint(plain.class_logits, gains.sum(-1), own_gains.sum(-1), self.count(asked), speaker)
         scores = log_sum_exp(joint, 1)
         belief = np.exp(joint - log_sum_exp(scores, 2))
         logits, force = self.ruled(self.model.temperature * scores.sum(1), probs, override, speaker)
@@ -230,6 +229,10 @@ class Rule:
         gains = gain(heard.lifts, 0) * heard.asked[:, None, :]
         logits = plain.class_logits + self.model.temperature * gains.sum(-1)
         return self.ruled(logits, plain.concept_probs, heard.override)[0]
+
+    def count(self, asked: Array) -> Array:
+        """`[B, 1]`: the answers that may be wrong, which a fact is not."""
+        return (asked * self._is_fallible).sum(1, keepdims=True)
 
     def usual(self, said: Array) -> Array:
         """From log p(a | y) `[B, C, Q]` to log p(a) `[B, 1, Q]`."""
@@ -268,7 +271,7 @@ class Rule:
         terms, given, speaker = self.terms, override >= 0, heard.speaker
         said = terms.per_question(heard.said)
         lifts = explained[:, None, :] @ (said - self.usual(said))
-        manners = heard.belief.sum(2) * _worth(heard.asked.sum(1, keepdims=True), speaker)
+        manners = heard.belief.sum(2) * _worth(self.count(heard.asked), speaker)
         own = self.model.temperature * (manners[..., None] * gain(lifts, speaker.errors)).sum(1)
         # A question's pull goes to the concepts that were said to be present, or else to all that were set.
         claims = np.where(given, override + 1e-6, 0)

@@ -11,7 +11,7 @@ import numpy as np
 from gcbm_serve.bundle.manifest import Manifest
 from gcbm_serve.bundle.opening import Bundle
 from gcbm_serve.errors import SettingsError
-from gcbm_serve.records.contract import Floats, unit_length
+from gcbm_serve.records.contract import Floats
 from gcbm_serve.records.prediction import SimilarImage
 
 STATES_FILE, PICTURES_FILE = "similar/states.npz", "similar/pictures.zip"
@@ -30,7 +30,7 @@ def write_training_images(
     pictures: Iterable[bytes | None],
 ) -> None:
     """`pictures` has a JPEG for each, or None."""
-    points = unit_length(states - (mean := states.mean(0)))
+    points = _unit(states - (mean := states.mean(0)))
     directions = np.linalg.svd(points[:: 1 + len(points) // _SAMPLE], full_matrices=False)[2][:_DIRECTIONS]
     (bundle / STATES_FILE).parent.mkdir()
     named = {"paths": "\0".join(paths), "labels": "\0".join(labels)}
@@ -68,7 +68,7 @@ class TrainingImages:
         self._pictures = zipfile.ZipFile(bundle.folder / PICTURES_FILE)
 
     def nearest(self, states: Floats, count: int) -> list[list[SimilarImage]]:
-        return [self._nearest(point, count) for point in unit_length(states - self._mean)]
+        return [self._nearest(point, count) for point in _unit(states - self._mean)]
 
     def picture(self, path: str) -> str:
         """As a `data:` URL, which is blank if there is none."""
@@ -87,3 +87,7 @@ class TrainingImages:
             SimilarImage(path=self._paths[rows[at]], label=self._labels[rows[at]], distance=distances[at])
             for at in np.argsort(distances, kind="stable")[:count]
         ]
+
+
+def _unit(vectors: Floats) -> Floats:
+    return np.asarray(vectors / np.linalg.norm(vectors, axis=1, keepdims=True).clip(min=1e-12))

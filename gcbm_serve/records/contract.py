@@ -121,11 +121,6 @@ def rank_classes(logits: Floats) -> NDArray[np.intp]:
     return np.argsort(-logits, axis=-1, kind="stable")
 
 
-def unit_length(vectors: Array) -> Array:
-    """`[B, S]`. A row of zeros stays."""
-    return vectors / np.sqrt(np.square(vectors).sum(1, keepdims=True) + 1e-12)
-
-
 def log_softmax(logits: Floats, temperature: float) -> NDArray[np.float64]:
     shifted = (logits.astype(np.float64) - logits.max(-1, keepdims=True)) / temperature
     log_probs: NDArray[np.float64] = shifted - np.log(np.exp(shifted).sum(-1, keepdims=True))

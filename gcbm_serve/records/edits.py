@@ -36,13 +36,12 @@ class Erasure(Record):
     """`[R, S]`: what each adds to a state."""
 
 
-class Prototypes(Record):
-    """Where each class's states lie."""
+class Discriminant(Record):
+    """How well a state fits each class, in nats and up to a constant."""
 
-    mean: Packed
-    """`[S]`"""
-    directions: Packed
-    """`[C, S]`, from the mean. They are 0 where that is not known."""
+    weights: Packed
+    """`[C, S]`"""
+    biases: Packed
 
 
 class Edit(Record):
@@ -58,7 +57,7 @@ class Edit(Record):
     weighing: Weighing
     """Whole, and with the new classes."""
     erasure: Erasure | None = None
-    prototypes: Prototypes | None = None
+    discriminant: Discriminant | None = None
     offsets: Packed | None = None
     """`[C]`: what each class's logit gains."""
     outcome: tuple[str, ...] = ()

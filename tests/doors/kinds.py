@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import torch
 import transformers as hf
+from torchvision.transforms import v2
 
 import gcbm_serve
 from export.checks.fidelity import LIMITS, Tolerances
@@ -56,6 +57,37 @@ class Workshop:
         self.family("graph-cbm", variant, folder)
         gcbm_serve.calibrate(folder / "bundle", self._signs, sensitivity={"stop": 0.9})
 
+    def edited(self, variant, folder):
+        self.family("graph-cbm", variant, folder / "before")
+        (rules := folder / "rules.csv").write_text(
+            "concept,rule,class\nred_border,rules out,stop\nshape::triangle,required,crossroads\n"
+            "colour::blue,favours,one way\nsymbol::none,ignored,\n"
+        )
+        (added := folder / "new.csv").write_text(
+            f"class,shape,colour,path\nnotice,square,yellow,{self._images[1]}\n"
+        )
+        gcbm_serve.edit(
+            folder / "before/bundle", folder / "bundle", data=self._signs, rules=rules, add_class=added
+        )
+
+    def with_facts(self, variant, folder):
+        """Of cases and with a grade, on a user's own encoder."""
+        torch.manual_seed(0)
+        network = torch.nn.Sequential(
+            torch.nn.Conv2d(3, 32, 5, 4), torch.nn.ReLU(), torch.nn.Conv2d(32, 32, 3)
+        )
+        transform = v2.Compose([v2.Resize((32, 32)), v2.ToImage(), v2.ToDtype(torch.float32, scale=True)])
+        columns = {
+            "fact_columns": "age",
+            "ordered_columns": "colour=blue,red,yellow,white",
+            "case_column": "case",
+        }
+        _export(
+            self._run("facts", self._with_ages, encoder=network, preprocessing=transform, **columns),
+            variant,
+            folder,
+        )
+
     def cascade(self, variant, folder):
         self._tuned("cascade", variant, folder, tune_to_cascade)
 
@@ -83,9 +115,21 @@ class Workshop:
 
     def _run(self, name, table_in, **options):
         def train(folder):
-            gcbm_serve.train(table_in(folder), folder / "run", encoder=self._encoder, **(_QUICKLY | options))
+            gcbm_serve.train(
+                table_in(folder), folder / "run", **(_QUICKLY | {"encoder": self._encoder} | options)
+            )
 
         return self._once(f"doors-{name}", train) / "run"
+
+    def _with_ages(self, folder):
+        table = shutil.copytree(self._signs.parent, folder / "data") / self._signs.name
+        header, *rows = table.read_text().splitlines()
+        aged = [
+            f"{row},{20 + at % 10 * 5 + at // 10 % 7},{at if at >= 20 else at % 10}"
+            for at, row in enumerate(rows)
+        ]
+        table.write_text("\n".join([f"{header},age,case", *aged]))
+        return table
 
     def _with_boxes(self, folder):
         table = shutil.copytree(self._signs.parent, folder / "data") / self._signs.name
@@ -105,6 +149,8 @@ KINDS = {
     "fine-tuned": Workshop.fine_tuned,
     "regions": Workshop.on_regions,
     "target": Workshop.with_target,
+    "edited": Workshop.edited,
+    "facts": Workshop.with_facts,
     "cascade": Workshop.cascade,
     "student": Workshop.student,
 }

@@ -23,7 +23,7 @@ from training.data import Dataset, Ledger
 from training.editing.applying import about_ignored, about_new_classes, about_rule, with_edit, with_outcome
 from training.editing.class_table import Description
 from training.editing.erasure import fit_erasure, fit_offsets, ignored_in
-from training.editing.new_classes import fit_lift, fit_prototypes
+from training.editing.new_classes import fit_discriminant, fit_lift
 from training.metrics.summary import with_facts
 from training.runs.held_out import calibration_images, testing_images
 from training.runs.opened import OpenedModel
@@ -88,8 +88,8 @@ def _fitted_edit(
         edit = partial(edit, erasure=erasure)
         offsets += fit_offsets(logits(states), sample.labels, model.temperature)
     if described:
-        profiles = Terms.of(after := edit(), after.weighing).profiles
-        edit = partial(edit, prototypes=fit_prototypes(states, sample.labels, profiles, described))
+        profiles = Terms.of(after := edit(), after.weighing).profiles[len(model.classes) :]
+        edit = partial(edit, discriminant=fit_discriminant(read(states), sample, profiles, described))
         with suppress(DataError):
             if images := calibration_images(dataset, opened):
                 held_out = images.held_out

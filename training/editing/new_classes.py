@@ -6,37 +6,42 @@ A model reads an unknown class much as the nearest that it knows, so concepts al
 from collections.abc import Sequence
 
 import numpy as np
+from sklearn.covariance import ledoit_wolf
 
-from gcbm_serve.records.contract import Array, Floats, unit_length
-from gcbm_serve.records.edits import Prototypes
+from gcbm_serve.records.contract import Array, Floats, Outputs
+from gcbm_serve.records.edits import Discriminant
 from gcbm_serve.records.packed import Packed
+from training.data import Dataset
 from training.editing.class_table import Description
 
-_ENOUGH_CLASSES = 20  # From fewer, a description says too little of a state. With wbcatt's four it did harm.
+_TEMPERING = 0.5  # An imagined mean is less sure than a counted one. Chosen on cub100, wbcatt and signs.
 _AFFORDABLE = 0.008  # Of the other classes' images.
 _MOST_LIFT = 12  # In logits.
 
 
-def fit_prototypes(
-    states: Floats, labels: Array, profiles: Array, described: Sequence[Description]
-) -> Prototypes | None:
-    """A description counts as one image, which a ridge regression on the other classes imagines.
+def fit_discriminant(
+    answers: Outputs, dataset: Dataset, profiles: Array, described: Sequence[Description]
+) -> Discriminant | None:
+    """Each class's states are taken as a Gaussian of one shape. `profiles` are those of the new classes.
 
-    `profiles` `[C, K]` end with those of the classes that are `described`.
+    A description counts as one image, which a ridge regression of the states on the concepts imagines.
     """
-    known, mean = np.unique(labels[labels < len(profiles) - len(described)]), states.mean(0)
-    points, directions = unit_length(states - mean), np.zeros((len(profiles), len(mean)))
-    directions[known] = unit_length(np.array([points[labels == label].mean(0) for label in known]))
-    centred, new = profiles - profiles[known].mean(0), directions[-len(described) :]
-    if len(known) >= _ENOUGH_CLASSES:
-        kernel = centred[known] @ centred[known].T
-        weights = np.linalg.solve(kernel + kernel.diagonal().mean() * np.eye(len(known)), directions[known])
-        new += unit_length(centred[-len(described) :] @ centred[known].T @ weights)
-    for direction, one in zip(new, described, strict=True):
-        direction += 0 if one.states is None else unit_length(one.states - mean).sum(0)
-    return (
-        Prototypes(mean=Packed.of(mean), directions=Packed.of(unit_length(directions))) if new.any() else None
-    )
+    is_old = dataset.labels < len(dataset.classes) - len(described)
+    if len(known := np.unique(labels := dataset.labels[is_old])) < 2:
+        return None
+    concepts = np.where(np.isnan(dataset.concepts), answers.concept_probs, dataset.concepts)[is_old]
+    usual, mean = concepts.mean(0, np.float64), answers.state[is_old].mean(0, np.float64)
+    concepts, states = concepts - usual, answers.state[is_old] - mean
+    means = np.zeros((len(dataset.classes), len(mean)))
+    means[known] = [states[labels == label].mean(0) for label in known]
+    gram = concepts.T @ concepts
+    effects = np.linalg.solve(gram + (1 + gram.trace() / len(known)) * np.eye(len(gram)), concepts.T @ states)
+    for own, profile, one in zip(means[-len(described) :], profiles, described, strict=True):
+        seen = () if one.states is None else one.states - mean
+        own += np.mean([(profile - usual) @ effects, *seen], 0)
+    shape = ledoit_wolf(states - means[labels])[0] + 1e-6 * np.eye(len(mean))
+    weights = _TEMPERING * np.linalg.solve(shape, means.T).T
+    return Discriminant(weights=Packed.of(weights), biases=Packed.of(-(weights * (mean + means / 2)).sum(1)))
 
 
 def fit_lift(logits: Floats, labels: Array, new: int) -> float:

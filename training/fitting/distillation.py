@@ -122,7 +122,7 @@ def _loss(student: nn.Module, model: ConceptModel, batch: Targets) -> Tensor:
     with quickest_precision(batch.pixels.device):
         features = student(batch.pixels)
     state = model.state(features.float())
-    answer = model.classify(model.layer.read(state), torch.full_like(batch.concepts, LEAVE_ALONE))
+    answer = model.classify(model.read(state), torch.full_like(batch.concepts, LEAVE_ALONE))
     concepts = answer.concepts
     if model.scale.kind == "probability":
         weights = torch.ones_like(batch.concepts)

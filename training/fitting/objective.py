@@ -79,7 +79,7 @@ class Objective(nn.Module):
         settings, model = self.settings, self.model
         features = model.layer.look(model.standardise(model.thinned(features)))
         seen, blended = self._blend(self._noisy(features), batch)
-        reading = model.layer.read(model.layer.state(seen))
+        reading = model.read(model.layer.state(seen))
         override = self._random_override(batch)
         answer = model.classify(reading, override)
 
@@ -101,7 +101,7 @@ class Objective(nn.Module):
         """For images that have no class."""
         layer = self.model.layer
         seen = self._noisy(layer.look(self.model.standardise(self.model.thinned(features))))
-        return weight * self._concept_loss(layer.read(layer.state(seen)).logits, None, batch)
+        return weight * self._concept_loss(self.model.read(layer.state(seen)).logits, None, batch)
 
     @torch.no_grad()
     def validation_loss(self, readings: Readings) -> float:

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from pkgutil import resolve_name
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -45,6 +46,7 @@ class ConceptModel(nn.Module):
     `prepare`, `start`, `thinned` and `extra_loss` in every update, and `finish`.
     """
 
+    smoothing: Tensor | None
     is_fact: Tensor
     usual_facts: Tensor
     """`[K]`: the logits of facts, which no image changes."""
@@ -61,6 +63,9 @@ class ConceptModel(nn.Module):
         self.scale = self.layer.scale(schema)
         self.graph = ConceptGraph(self.concept_count, settings.graph) if settings.has_layered_graph else None
         self.head = nn.Linear(self.concept_count * self.layer.width, classes)
+        self.register_buffer(
+            "smoothing", _smoothing(schema) if self.scale.kind == "probability" else None, persistent=False
+        )
         self._has_facts = any(schema.is_fact)
         self.register_buffer("is_fact", torch.tensor(schema.is_fact), persistent=False)
         self.register_buffer("usual_facts", torch.zeros(self.concept_count), persistent=self._has_facts)
@@ -77,10 +82,16 @@ class ConceptModel(nn.Module):
         """If it has `places`: the state, and the weights `[B, K, P]` under which each concept was read."""
         raise NotImplementedError
 
+    def read(self, state: Tensor) -> Reading:
+        """The layer's reading, in which a grade has one peak, and a fact is as usual."""
+        reading = self.layer.read(state)
+        logits = reading.logits if self.smoothing is None else reading.logits @ self.smoothing
+        return reading._replace(
+            logits=torch.where(self.is_fact, self.usual_facts, logits) if self._has_facts else logits
+        )
+
     def classify(self, reading: Reading, override: Tensor) -> Pass:
         """From the layer's reading and an override `[B, K]` to the classes."""
-        if self._has_facts:
-            reading = reading._replace(logits=torch.where(self.is_fact, self.usual_facts, reading.logits))
         propagation = Propagation(reading.logits, [])
         if self.graph is not None:
             propagation = self.graph(reading.logits, override, self.scale)
@@ -102,7 +113,7 @@ class ConceptModel(nn.Module):
 
     def forward(self, state: Tensor) -> tuple[Tensor, Tensor]:
         """The class logits and the concepts' probabilities."""
-        reading = self.layer.read(state)
+        reading = self.read(state)
         answer = self.classify(reading, torch.full_like(reading.logits, LEAVE_ALONE))
         return answer.class_logits, answer.concepts.probs
 
@@ -126,7 +137,7 @@ class ConceptModel(nn.Module):
         """The layer's readings of a split's clean images, with their labels."""
         self.eval()
         batches = inputs.batches(in_batches(inputs.dataset.rows(split), self.settings.batch_size))
-        return [(self.layer.read(self.state(features)), batch) for features, batch in batches]
+        return [(self.read(self.state(features)), batch) for features, batch in batches]
 
     @classmethod
     def annotate(cls, dataset: Dataset, encoder: Encoder | None, settings: Settings) -> Dataset:
@@ -166,6 +177,17 @@ class ConceptModel(nn.Module):
     def places(self, dataset: Dataset) -> Places | None:
         """What it can locate, once it is trained on `dataset`."""
         return None
+
+
+def _smoothing(schema: ConceptSchema) -> Tensor | None:
+    """`[K, K]`: it puts each grade's logits on their nearest parabola, so that neighbours share evidence."""
+    if not (grades := [schema.positions(group) for group in schema.groups if group.ordered]):
+        return None
+    matrix = np.eye(len(schema.concepts))
+    for positions in grades:
+        powers = np.vander(np.linspace(-1, 1, len(positions)), 3)
+        matrix[np.ix_(positions, positions)] = powers @ np.linalg.pinv(powers)
+    return torch.tensor(matrix, dtype=torch.float32)
 
 
 def model_class(settings: Settings) -> type[ConceptModel]:
