@@ -23,10 +23,13 @@ from training.settings.families import FAMILIES
 
 ENCODER = Path(__file__).resolve().parent.parent / "tests/formats/1/encoder"
 OVERRIDES: Overrides = {"shape": "triangle", "colour::red": 0.25, "red_border": True}
+_GRADE = "colour=blue,red,yellow,white"
+_RULES = "concept,rule,class\nred_border,rules out,stop\nshape::circle,favours,no entry\nsymbol::none,ignored,\n"
 _SMALL = {"hidden_size": 8, "embedding_size": 4, "projection_size": 3, "least_similarity": -1}
 
 
-def main(folder: Path) -> None:
+def main(folder: Path, edited: bool = False) -> None:
+    """An `edited` model has rules, a new class, a grade and similar cases."""
     folder = folder.resolve()
     (folder / "run").mkdir(parents=True)
     with tempfile.TemporaryDirectory() as name:
@@ -38,8 +41,14 @@ def main(folder: Path) -> None:
             "layer": {"hidden_size": 32},
             "feature_noise": 0.2,
         }
-        gcbm_serve.train(table, folder / "run", steps=600, **options)
-        bundle = gcbm_serve.export(folder / "run", folder / "bundle")
+        if edited:
+            run = gcbm_serve.train(table, scratch / "run", steps=600, ordered_columns=_GRADE, **options)
+            (scratch / "rules.csv").write_text(_RULES)
+            (scratch / "new.csv").write_text("class,shape,colour\nnotice,square,yellow\n")
+            gcbm_serve.edit(run, folder / "run", rules=scratch / "rules.csv", add_class=scratch / "new.csv")
+        else:
+            gcbm_serve.train(table, folder / "run", steps=600, **options)
+        bundle = gcbm_serve.export(folder / "run", folder / "bundle", similar=edited)
         header, *rows = table.read_text().splitlines()
         answers = scratch / "answers.csv"
         answers.write_text("\n".join([f"{header},reviewer", *(f"{row},simulated" for row in rows[:50])]))
@@ -50,7 +59,8 @@ def main(folder: Path) -> None:
         found = [predictor.predict(folder / "sign.jpg", overrides) for overrides in (None, OVERRIDES)]
         expected = {"overrides": OVERRIDES, "predictions": [one.model_dump() for one in found]}
         (folder / "expected.json").write_text(json.dumps(expected, indent=1))
-        _freeze_families(folder / "families", scratch)
+        if not edited:
+            _freeze_families(folder / "families", scratch)
 
 
 def _freeze_families(folder: Path, scratch: Path) -> None:

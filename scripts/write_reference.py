@@ -85,6 +85,7 @@ def python() -> Iterator[str]:
         if name == "score":
             yield f"It returns a summary. {_docstring(JobSummary)}"
             yield "\n".join(_parts(JobSummary))
+    yield from _function(gcbm_serve.to_frame)
     yield "## Errors"
     yield "Each has a message that names the cause, and the `code` in brackets."
     kinds = [kind for kind in public.values() if isinstance(kind, type) and issubclass(kind, GcbmError)]

@@ -29,7 +29,7 @@ _OUT_OF_REACH = re.compile(
 )
 """What needs another host, a cluster, a GPU or BentoML's home. It is checked, and not run."""
 
-_SHELL_PROGRAMS = ("cat", "curl", "jq")
+_SHELL_PROGRAMS = ("cat", "curl", "jq", "printf")
 _OTHERS_PROGRAMS = (".", "cd", "docker", "git", "node", "npm", "ray")
 _STRICT_SHELL = 'set -o pipefail; curl() { command curl --fail-with-body --noproxy "*" "$@"; }; '
 

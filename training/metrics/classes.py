@@ -91,7 +91,7 @@ def auc(scores: Probs, positive: Bools, units: Labels) -> Estimate:
     ranks = rankdata(scores)
     n, m = (worth(ranks[side], units[side]) for side in (positive, ~positive))
     area = float(roc_auc_score(positive, scores))
-    margin = 0.5 / (min(n, m) + 1) if area in (0, 1) else 0  # The logit of either is infinite.
+    margin = 0.5 / (min(n, m) + 1)  # Nearer to 0 or 1, the logit's standard error grows without bound.
     a = np.clip(area, margin, 1 - margin)
     spread = a * (1 - a) + (n - 1) * (a / (2 - a) - a**2) + (m - 1) * (2 * a**2 / (1 + a) - a**2)
     low, high = expit(logit(a) + np.array([-_Z, _Z]) * np.sqrt(spread / (n * m)) / (a * (1 - a)))

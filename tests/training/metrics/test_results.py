@@ -12,6 +12,7 @@ from gcbm_serve.records.calibration import Assessment
 from gcbm_serve.records.concepts import ConceptSchema
 from training.data import Dataset
 from training.metrics import intervals
+from training.metrics.classes import auc
 from training.metrics.concepts import concept_metrics
 from training.metrics.results import results_of
 
@@ -67,3 +68,10 @@ def test_the_intervals_hold_though_the_views_of_a_subject_err_together():
     }
     assert len(held) == 10
     assert min(held.values()) >= 0.85, held
+
+
+def test_an_auc_just_under_one_has_a_narrow_interval():
+    scores, positive = np.arange(3000.0), np.arange(3000) >= 2650
+    scores[2650] = 2640.5
+    area, (low, _) = auc(scores, positive, np.arange(3000))
+    assert 0.97 < low < area < 1
