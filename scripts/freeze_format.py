@@ -24,7 +24,9 @@ from training.settings.families import FAMILIES
 ENCODER = Path(__file__).resolve().parent.parent / "tests/formats/1/encoder"
 OVERRIDES: Overrides = {"shape": "triangle", "colour::red": 0.25, "red_border": True}
 _GRADE = "colour=blue,red,yellow,white"
-_RULES = "concept,rule,class\nred_border,rules out,stop\nshape::circle,favours,no entry\nsymbol::none,ignored,\n"
+_RULES = (
+    "concept,rule,class\nred_border,rules out,stop\nshape::circle,favours,no entry\nsymbol::none,ignored,\n"
+)
 _SMALL = {"hidden_size": 8, "embedding_size": 4, "projection_size": 3, "least_similarity": -1}
 
 

@@ -17,12 +17,14 @@ from training.data.splitting.splits import tied
 MOST_VIEWS = 16
 _NEIGHBOURS = 2 * MOST_VIEWS
 _NEARER = 0.8  # Than an image's usual neighbour. Nine in ten turned and cropped views of a cell are.
+_NEARER_IN_CLASS = 0.95  # Once there are views, to miss one costs more than to join two subjects.
 _MOST_OF_CLASS = 0.5  # A larger set is how its class looks.
 _LEAF, _TREES = 2048, 2
 _PENALTY = 0.3
 _LEAST_LOSS, _SURE = 0.08, 2.5  # Of accuracy, and in standard errors.
 
 Rows = NDArray[np.intp]
+Pair = tuple[float, int, int]
 
 
 def find_views(dataset: Dataset, features: Array) -> list[list[str]]:
@@ -34,11 +36,13 @@ def find_views(dataset: Dataset, features: Array) -> list[list[str]]:
         return []
     centred = np.asarray(features, np.float32) - features.mean(0, dtype=np.float32)
     points = centred / np.linalg.norm(centred, axis=1, keepdims=True).clip(min=1e-12)
-    sets = _look_alikes(points, dataset)
+    pairs = _pairs(points)
+    sets = _look_alikes(pairs, dataset, _NEARER)
     merged = tied(dataset, sets).units()
     lost = _right_without(dataset.units(), points, dataset) - _right_without(merged, points, dataset)
     if not _is_clear(lost, merged):
         return []
+    sets = _look_alikes(pairs, dataset, _NEARER_IN_CLASS)
     held = ~np.isin(dataset.splits, ["train", *dataset.drawn])
     if held.any() and np.mean(_is_beside_training(merged, dataset)[held] * lost[held]) < _LEAST_LOSS / 2:
         sides = np.where(held, dataset.splits, "train")
@@ -46,16 +50,23 @@ def find_views(dataset: Dataset, features: Array) -> list[list[str]]:
     return [[dataset.paths[row] for row in rows] for rows in sets if rows[1:]]
 
 
-def _look_alikes(points: Array, dataset: Dataset) -> list[list[int]]:
-    """The nearest pairs join first, and no set grows past `MOST_VIEWS`."""
-    from scipy.cluster.hierarchy import DisjointSet
-
+def _pairs(points: Array) -> list[Pair]:
+    """The nearest first."""
     rng, everything = np.random.default_rng(0), np.arange(len(points))
     trees = range(_TREES if len(points) > _LEAF else 1)
-    pairs = (pair for _ in trees for leaf in _leaves(points, everything, rng) for pair in _near(points, leaf))
-    sets = DisjointSet(range(len(points)))
-    for _, one, other in sorted(pairs):
-        if sets.subset_size(one) + sets.subset_size(other) <= MOST_VIEWS:
+    return sorted(
+        pair for _ in trees for leaf in _leaves(points, everything, rng) for pair in _near(points, leaf)
+    )
+
+
+def _look_alikes(pairs: list[Pair], dataset: Dataset, in_class: float) -> list[list[int]]:
+    """No set grows past `MOST_VIEWS`. Two images of one class join if they are nearer than `in_class`."""
+    from scipy.cluster.hierarchy import DisjointSet
+
+    sets, labels = DisjointSet(range(len(dataset))), dataset.labels.tolist()
+    for share, one, other in pairs:
+        is_near = share < (in_class if labels[one] == labels[other] else _NEARER)
+        if is_near and sets.subset_size(one) + sets.subset_size(other) <= MOST_VIEWS:
             sets.merge(one, other)
     most = _MOST_OF_CLASS * np.bincount(dataset.labels)
     found = (sorted(rows) for rows in sets.subsets() if len(rows) > 1)
@@ -72,7 +83,7 @@ def _leaves(points: Array, rows: Rows, rng: np.random.Generator) -> Iterator[Row
         yield from _leaves(points, half, rng)
 
 
-def _near(points: Array, rows: Rows) -> Iterator[tuple[float, int, int]]:
+def _near(points: Array, rows: Rows) -> Iterator[Pair]:
     """Pairs of `rows`, each after its distance as a share of their usual ones."""
     cosines = points[rows] @ points[rows].T
     np.fill_diagonal(cosines, -1)
@@ -80,7 +91,7 @@ def _near(points: Array, rows: Rows) -> Iterator[tuple[float, int, int]]:
     distances = np.sqrt(np.maximum(2 - 2 * np.take_along_axis(cosines, nearest, 1), 1e-12))
     usual = np.median(distances, axis=1)
     shares = distances / np.sqrt(usual[:, None] * usual[nearest])
-    at, rank = np.nonzero(shares < _NEARER)
+    at, rank = np.nonzero(shares < _NEARER_IN_CLASS)
     return zip(shares[at, rank].tolist(), rows[at].tolist(), rows[nearest[at, rank]].tolist(), strict=True)
 
 
