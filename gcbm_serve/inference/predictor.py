@@ -1,6 +1,5 @@
 """Predict, and correct a prediction, without PyTorch."""
 
-import os
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import closing
 from functools import partial
@@ -11,24 +10,23 @@ from typing_extensions import Self
 
 from gcbm_serve.backends import open_backend
 from gcbm_serve.backends.base import Backend
-from gcbm_serve.bundle.manifest import Manifest
 from gcbm_serve.bundle.opening import Bundle, open_bundle
 from gcbm_serve.decision.contrast import Versus
-from gcbm_serve.errors import ImageError, OverrideError
+from gcbm_serve.errors import ImageError
 from gcbm_serve.images.decoding import ImageSource
-from gcbm_serve.images.regions import NO_ROI, Region, Roi, is_box, with_edges
+from gcbm_serve.images.regions import NO_ROI, Region, Roi, with_edges
+from gcbm_serve.inference.arguments import each_override, is_case, listed, regions
 from gcbm_serve.inference.explainer import TOP_CLASSES, Explainer, check_count
 from gcbm_serve.inference.feeding import marking_blanks, passes
 from gcbm_serve.inference.locating import Locate
 from gcbm_serve.records.boxes import BoxFormat
-from gcbm_serve.records.contract import Floats, Outputs
-from gcbm_serve.records.foreign import is_tensor
-from gcbm_serve.records.overrides import Overrides, Row, parse_overrides
+from gcbm_serve.records.contract import Outputs
+from gcbm_serve.records.overrides import Overrides, parse_overrides
 from gcbm_serve.records.prediction import Prediction
 from gcbm_serve.records.trust import Trust
 from gcbm_serve.system.processes import usable_cores
 from gcbm_serve.system.storage import StrPath
-from gcbm_serve.tables.frames import Frame, images_in, is_frame, rows_of
+from gcbm_serve.tables.frames import Frame
 
 
 class Predictor:
@@ -100,8 +98,8 @@ class Predictor:
         """
         override = parse_overrides(overrides, self.manifest)
         explain = self._explaining(suggest, top_k, trust, reviewer, versus, locate, similar)
-        if isinstance(image, list | tuple):
-            return explain(self._of_case(_regions(image, roi, box_format)), override[None])[0]
+        if is_case(image):
+            return explain(self._of_case(image, roi, box_format), override[None])[0]
         pixels, window = self.manifest.preprocessing.framed(
             Region(cast(Any, image), with_edges(roi, box_format))
         )
@@ -127,29 +125,23 @@ class Predictor:
 
         Of a frame of `images`, only the column of images is read. A frame of `overrides` has a row for each.
         """
-        images = _listed(images, self.manifest)
+        images = listed(images, self.manifest)
         if roi is None and self.manifest.preprocessing.needs_roi:
             raise ImageError(NO_ROI)
-        sources = _regions(images, roi, box_format)
-        rows = rows_of(overrides) if is_frame(overrides) else overrides
-        each: Sequence[Any] = rows if isinstance(rows, list | tuple) else [overrides] * len(sources)
-        if len(each) != len(sources):
-            raise OverrideError(f"There are {len(sources)} images but {len(each)} sets of overrides.")
-        distinct = {id(one): one for one in each}
-        parsed = {key: _parsed(one, each, self.manifest) for key, one in distinct.items()}
+        sources, each = regions(images, roi, box_format), each_override(overrides, len(images), self.manifest)
         explain = self._explaining(suggest, top_k, trust, reviewer, versus, locate, similar)
-        if any(isinstance(image, list | tuple) for image in images):
-            cases = (_regions(_views(one.image), one.roi, None) for one in sources)
-            return [
-                explain(self._of_case(case), parsed[id(one)][None])[0]
-                for case, one in zip(cases, each, strict=True)
-            ]
+        if any(map(is_case, images)):
+            cases = (
+                self._of_case(one.image, one.roi, box_format if is_case(one.image) else None)
+                for one in sources
+            )
+            return [explain(case, override[None])[0] for case, override in zip(cases, each, strict=True)]
         predictions = list[Prediction]()
         encoded = passes(sources, self.manifest.preprocessing, self.run, self.batch_size, self._cores)
         with closing(encoded):
             for outputs, windows in encoded:
                 rows = each[len(predictions) : len(predictions) + len(windows)]
-                predictions += explain(outputs, np.array([parsed[id(one)] for one in rows]), windows)
+                predictions += explain(outputs, np.array(rows), windows)
         return predictions
 
     def intervene(
@@ -172,8 +164,8 @@ class Predictor:
         asked: dict[str, Any] = {"trust": trust, "reviewer": reviewer, "versus": versus, "similar": similar}
         return self.explainer.intervene(token, overrides, suggest=suggest, top_k=top_k, **asked)
 
-    def _of_case(self, views: Sequence[Region]) -> Outputs:
-        if not views:
+    def _of_case(self, case: Any, roi: Any, box_format: BoxFormat | None) -> Outputs:
+        if not (views := regions(case if is_case(case) else [case], roi, box_format)):
             raise ImageError("A case needs at least one image.")
         encoded = passes(views, self.manifest.preprocessing, self.run, self.batch_size, self._cores)
         return self.explainer.of_case(Outputs.joined(outputs for outputs, _ in encoded))
@@ -191,42 +183,3 @@ class Predictor:
         self.explainer.check(trust, versus, locate, similar)
         asked: dict[str, Any] = {"trust": trust, "reviewer": reviewer, "versus": versus, "locate": locate}
         return partial(self.explainer.explain, suggest=suggest, top_k=top_k, similar=similar, **asked)
-
-
-def _listed(images: Any, model: Manifest) -> list[Any]:
-    if is_frame(images):
-        return images_in(images, model.cases.image_columns if model.cases else ())
-    is_one = getattr(images, "ndim", 0) == 3 and (is_tensor(images) or images.shape[2] in (1, 3, 4))
-    if (
-        is_one
-        or getattr(images, "ndim", 0) == 2
-        or isinstance(images, str | bytes | os.PathLike)
-        or not isinstance(images, Iterable)
-    ):
-        raise ImageError("predict_batch takes a list of images. For a single one, call predict.")
-    return list(images)
-
-
-def _views(case: Any) -> Sequence[Any]:
-    return case if isinstance(case, list | tuple) else [case]
-
-
-def _parsed(overrides: Any, each: Sequence[Any], model: Manifest) -> Floats:
-    try:
-        return parse_overrides(overrides, model)
-    except OverrideError as error:
-        if not isinstance(overrides, Row):
-            raise
-        position = [id(one) for one in each].index(id(overrides))
-        raise OverrideError(f"The frame's row at position {position}: {error}") from error
-
-
-def _regions(images: Sequence[Any], roi: Any, box_format: BoxFormat | None) -> list[Region]:
-    # An array may be one mask, or a box or a mask for each image.
-    is_stack = (
-        isinstance(roi, np.ndarray) and len(roi) == len(images) and (roi.shape[1:] == (4,) or roi.ndim > 2)
-    )
-    each = roi if is_stack or (isinstance(roi, list | tuple) and not is_box(roi)) else [roi] * len(images)
-    if len(each) != len(images):
-        raise ImageError(f"There are {len(images)} images but {len(each)} regions in roi.")
-    return [Region(image, with_edges(one, box_format)) for image, one in zip(images, each, strict=True)]
