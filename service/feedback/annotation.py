@@ -25,7 +25,7 @@ Value = (
     Name
     | Share
     | Annotated[StrictBool, Field(le=False)]
-    | Annotated[dict[Name, Share], Field(min_length=1, max_length=1000)]
+    | Annotated[dict[Name, Share], Field(min_length=1, max_length=1000, fail_fast=True)]
 )
 """A class, or False for none of them; a concept's probability; a group's value, or some of its shares."""
 

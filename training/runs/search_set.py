@@ -57,7 +57,7 @@ class SearchSet:
     """Otherwise plans are judged by their agreement with the original."""
     can_fold: bool = False
     """Whether `fold_heads` can judge training images by their labels. They can't if the features have learned
-    them, as those of a fine-tuned encoder or a located layer have."""
+    them, as those of a fine-tuned encoder or a located layer have. Nor do they have a model's edits."""
     fresh: Fresh | None = None
 
     @property
@@ -124,7 +124,7 @@ def gather_pool(
         labelled=source is not None,
         judged=min(len(dataset), most),
         by_labels=by_labels,
-        can_fold=by_labels and not (run.index.settings.fine_tune or run.index.places),
+        can_fold=by_labels and not (run.index.settings.fine_tune or run.index.places or run.index.edits),
     )
     if more is not None:
         pool = _with_unlabelled(pool, more, targets(run, run.features(more)), most)
@@ -182,6 +182,6 @@ def fold_heads(run: Run, pool: SearchSet, count: int) -> Heads:
 
 def head_without(run: Run, pool: SearchSet, hidden: NDArray[np.bool_]) -> TorchHead:
     """The run's model, trained anew on the pool's other images."""
-    inputs = Inputs(replace(pool.dataset, classes=run.index.trained_classes), FrozenFeatures(pool.features))
+    inputs = Inputs(pool.dataset, FrozenFeatures(pool.features))
     trained = train_model(inputs.with_splits(np.where(hidden, "", pool.dataset.splits)), run.index.settings)
-    return TorchHead(trained.model.cpu(), run.index)
+    return TorchHead(trained.model.cpu())

@@ -80,7 +80,7 @@ def test_neither_training_nor_test_images_are_calibrated_on(bundle, signs, tmp_p
     copy.write_text(copy.read_text().replace("images/", "renamed/"))
     assert gcbm_serve.calibrate(bundle, copy)["images"] == 20
     header, *rows = copy.read_text().splitlines()
-    new = draw_dataset(tmp_path / "new", per_class=3, seed=7).read_text().splitlines()[1:]
+    new = draw_dataset(tmp_path / "new", per_class=3, seed=8).read_text().splitlines()[1:]
     copy.write_text("\n".join([header, *rows, *(f"../new/{row}" for row in new)]))
     assert gcbm_serve.calibrate(bundle, copy)["images"] == 50
     assert "Left out 180 of 230" in capsys.readouterr().err

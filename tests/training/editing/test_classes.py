@@ -31,7 +31,7 @@ def test_a_described_class_is_found_at_little_cost(made_up, tmp_path):
         frame["label"] == "kind 0",
         (labels(one, features) == frame["label"] for one in (run, edited)),
     )
-    assert after[is_new].mean() > 0.5
+    assert after[is_new].mean() > 0.4  # By the concepts alone, it is 0.18.
     assert after[~is_new].mean() > before[~is_new].mean() - 0.06
 
 

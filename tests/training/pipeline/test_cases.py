@@ -127,7 +127,8 @@ def load(frame, folder, tmp_path, **settings):
 def test_a_column_of_cases_gives_what_several_image_columns_do(cases, tmp_path):
     wide = pd.read_csv(cases / "wide.csv")[:60]
     one = load(wide, cases, tmp_path, image_column=["front", "side"], **COLUMNS)
-    same_cuts = COLUMNS | {"fact_columns": ["age=32,44,55,68", "smoker"]}
+    cuts = ",".join(map(str, one.schema.group_by_name["age"].cuts))
+    same_cuts = COLUMNS | {"fact_columns": [f"age={cuts}", "smoker"]}
     other = load(long := in_rows(wide), cases, tmp_path, case_column="lesion", **same_cuts)
     assert one.of_images().paths == other.of_images().paths
     np.testing.assert_array_equal(one.facts, other.facts)
