@@ -125,7 +125,11 @@ def test_a_run_on_a_users_module_stands_alone_and_gives_similar_cases(
 ):
     transform = v2.Compose([v2.Resize((32, 32)), *TO_TENSOR])
     run = gcbm_serve.train(
-        signs, tmp_path / "run", encoder=small_network(), preprocessing=transform, **QUICKLY
+        signs,
+        tmp_path / "run",
+        encoder=small_network().extend([nn.AdaptiveAvgPool2d(2), nn.Flatten()]),
+        preprocessing=transform,
+        **QUICKLY,
     )
     shutil.rmtree(open_run(run).index.encoder.name.removeprefix("torch:"))
     bundle = gcbm_serve.export(run.rename(tmp_path / "moved"), tmp_path / "bundle", similar=True)

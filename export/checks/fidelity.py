@@ -44,7 +44,7 @@ class Tolerances(NamedTuple):
         limits = self._asdict() | {"top1_agreement": 1 - least}
         faults = {"top1_agreement": f"top-1 agreement is {fidelity.top1_agreement:.1%}, under {least:.1%}"}
         for name in ("concept_drift", "override_drift"):
-            faults[name] = f"{name.replace('_', ' ')} is {getattr(fidelity, name):.2g}, over {limits[name]:g}"
+            faults[name] = f"{name.replace('_', ' ')} is {getattr(fidelity, name):.4g}, over {limits[name]:g}"
         if failed := failures(found.changes, {name: 100 * limit for name, limit in limits.items()}):
             said = "; ".join(faults[name] for name in failed)
             raise GateError(f"{subject} is refused: on {fidelity.images} images, {said}. {advice}")

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from functools import partial
 
 from gcbm_serve.backends import check_backend_name, open_backend
-from gcbm_serve.batch.execution.cases import case_columns, encode_cases, views_in, with_facts
+from gcbm_serve.batch.execution.cases import case_columns, encode_cases, with_facts
 from gcbm_serve.batch.execution.corrections import Corrections
 from gcbm_serve.batch.execution.earlier_answers import check_none_dropped
 from gcbm_serve.batch.execution.encoding import Encoder, ThreadedEncoder
@@ -16,6 +16,7 @@ from gcbm_serve.batch.execution.rows import RowBuilder
 from gcbm_serve.batch.execution.running import finish, run
 from gcbm_serve.batch.inputs.items import Item, Spool, digest_of, scratch_database
 from gcbm_serve.batch.inputs.listing import list_input
+from gcbm_serve.batch.inputs.views import views_in
 from gcbm_serve.batch.store.carried import carry_over
 from gcbm_serve.batch.store.folder import JobFolder
 from gcbm_serve.batch.store.lease import OutputTaken
@@ -93,7 +94,8 @@ class _Job:
             root=folder.relative(listing.root),
             model_id=model.model_id,
             bundle_digest=bundle_digest(model),
-            input_digest=digest_of([listing.digest, dict(self._cases)]) if self._cases else listing.digest,
+            input_digest=listing.digest,
+            cases=kept.record.cases if kept else self._cases,
             overrides_digest=said,
             trust=trust,
             weighing_digest=said and weighing_digest(model),

@@ -11,7 +11,7 @@ from gcbm_serve.errors import ImageError, OverrideError
 from gcbm_serve.images.regions import Region, is_box, with_edges
 from gcbm_serve.records.boxes import BoxFormat
 from gcbm_serve.records.contract import Floats
-from gcbm_serve.records.foreign import is_tensor
+from gcbm_serve.records.foreign import is_missing, is_tensor
 from gcbm_serve.records.overrides import parse_overrides
 from gcbm_serve.tables.frames import images_in, is_frame, rows_of
 
@@ -28,6 +28,23 @@ def listed(images: Any, model: Manifest) -> list[Any]:
 
 def is_case(image: object) -> bool:
     return isinstance(image, list | tuple)
+
+
+def views_of(case: Any) -> list[Any]:
+    """A frame's blank cell is none."""
+    return [view for view in case if not is_missing(view)] if is_case(case) else [case]
+
+
+def with_facts_in(images: Any, overrides: list[Floats], model: Manifest) -> list[Floats]:
+    """A frame of `images` gives the facts that the `overrides` don't."""
+    facts = [group.name for group in model.groups if group.fact]
+    if not (is_frame(images) and (names := [name for name in images.columns if name in facts])):
+        return overrides
+    given = each_override(images[names], len(overrides), model)
+    asked = (np.isin(model.question_of, np.array(model.question_of)[own >= 0]) for own in overrides)
+    return [
+        np.where(is_asked, own, other) for is_asked, own, other in zip(asked, overrides, given, strict=True)
+    ]
 
 
 def regions(images: Sequence[Any], roi: Any, box_format: BoxFormat | None) -> list[Region]:

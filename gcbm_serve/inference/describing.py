@@ -40,6 +40,8 @@ def describe(
     ranking, rows = rank_classes(after.class_logits), np.arange(len(overrides))
     runners_up = np.where(ranking[:, 0] == labels, ranking[:, :2][:, -1], ranking[:, 0])
     answered, disputed, classes = overrides.max(1) >= 0, after.disputed(), model.classes
+    levels = np.asarray(after.trust_used).tolist() if trust == AUTO else [trust] * len(rows)
+    only_facts = answered & ((overrides < 0) | rule.terms.is_fact).all(1)
     ranking = ranking[:, :top_k]
     top = zip(ranking.tolist(), class_probs[rows[:, None], ranking].tolist(), strict=True)
     columns = {
@@ -53,7 +55,7 @@ def describe(
         "needs_review": [reason is not None for reason in reasons],
         "review_reason": reasons,
         "blank": after.blanks(),
-        "trust": np.asarray(after.trust_used).tolist() if trust == AUTO else [trust] * len(rows),
+        "trust": [1.0 if is_sure else level for is_sure, level in zip(only_facts, levels, strict=True)],
         "label_if_trusted": [
             classes[if_trusted[row]] if reason == DISPUTED else None for row, reason in enumerate(reasons)
         ],

@@ -15,7 +15,7 @@ from gcbm_serve.decision.contrast import Versus
 from gcbm_serve.errors import ImageError
 from gcbm_serve.images.decoding import ImageSource
 from gcbm_serve.images.regions import NO_ROI, Region, Roi, with_edges
-from gcbm_serve.inference.arguments import each_override, is_case, listed, regions
+from gcbm_serve.inference.arguments import each_override, is_case, listed, regions, views_of, with_facts_in
 from gcbm_serve.inference.explainer import TOP_CLASSES, Explainer, check_count
 from gcbm_serve.inference.feeding import marking_blanks, passes
 from gcbm_serve.inference.locating import Locate
@@ -123,12 +123,13 @@ class Predictor:
     ) -> list[Prediction]:
         """Classify several images, in order. `overrides` and `roi` are one for all, or a list of one each.
 
-        Of a frame of `images`, only the column of images is read. A frame of `overrides` has a row for each.
+        Of a frame of `images`, only the images and any facts are read. One of `overrides` has a row for each.
         """
-        images = listed(images, self.manifest)
+        given, images = images, listed(images, self.manifest)
         if roi is None and self.manifest.preprocessing.needs_roi:
             raise ImageError(NO_ROI)
-        sources, each = regions(images, roi, box_format), each_override(overrides, len(images), self.manifest)
+        sources = regions(images, roi, box_format)
+        each = with_facts_in(given, each_override(overrides, len(images), self.manifest), self.manifest)
         explain = self._explaining(suggest, top_k, trust, reviewer, versus, locate, similar)
         if any(map(is_case, images)):
             cases = (
@@ -165,7 +166,7 @@ class Predictor:
         return self.explainer.intervene(token, overrides, suggest=suggest, top_k=top_k, **asked)
 
     def _of_case(self, case: Any, roi: Any, box_format: BoxFormat | None) -> Outputs:
-        if not (views := regions(case if is_case(case) else [case], roi, box_format)):
+        if not (views := regions(views_of(case), roi, box_format)):
             raise ImageError("A case needs at least one image.")
         encoded = passes(views, self.manifest.preprocessing, self.run, self.batch_size, self._cores)
         return self.explainer.of_case(Outputs.joined(outputs for outputs, _ in encoded))

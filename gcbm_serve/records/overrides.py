@@ -19,7 +19,7 @@ Overrides = Mapping[str, bool | float | str | None]
 
 LEAVE_ALONE = -1.0
 
-_MISSPELT = 0.8
+_MISSPELT = 0.85
 _WORDS = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
 _SUM_TOLERANCE = 1e-4  # Room for probabilities that went through float32 or through text.
 

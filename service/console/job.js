@@ -101,6 +101,7 @@ export class Job {
     const sha256 = first.image_sha256;
     if (review.sheet && review.sheet.sha256 !== sha256) review.forget();
     review.url = `${this.description.key}/${rowPart("image")}?sha256=${sha256}`;
+    review.views = first.views.map((path, at) => ({ path, url: `${this.description.key}/${rowPart(`views/${at}`)}` }));
     return { first: review.first ?? first, sha256 };
   }
 

@@ -114,6 +114,11 @@ def review_app(session: ReviewSession, reviewer: str = "", blind: bool = False) 
             raise Refusal("The file was replaced.", "image_changed")
         return image_response(*session.decoder.shown(content, side))
 
+    def view(number: int, index: int) -> Response:
+        if not (views := session.job.other_views(row_at(number).position)[index:]):
+            raise Refusal("The row has no such view.", "not_found")
+        return image_response(*session.decoder.shown(session.job.read(views[0]).image, FULL_SIDE))
+
     def intervene(asked: InterveneRequest) -> Prediction:
         return explainer.intervene(asked.state, asked.overrides, **asked.keywords())
 
@@ -148,6 +153,7 @@ def review_app(session: ReviewSession, reviewer: str = "", blind: bool = False) 
         Endpoint(row + "/prediction", lambda number: session.predict(row_at(number))),
         Endpoint(row + "/places", lambda number: session.locate(row_at(number))),
         Endpoint(row + "/image", partial(image, FULL_SIDE), Query),
+        Endpoint(row + "/views/{index:int}", view),
         Endpoint(row + "/thumbnail", partial(image, THUMBNAIL_SIDE), Query),
     ]
     return own_app("index.html", endpoints, "review")

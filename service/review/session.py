@@ -5,6 +5,7 @@ from functools import cached_property, lru_cache
 from pathlib import Path
 
 import numpy as np
+from pydantic import Field
 
 from gcbm_serve.batch.store.model import open_head
 from gcbm_serve.batch.store.results import FinishedJob
@@ -50,6 +51,7 @@ class RowPrediction(Prediction):
     """Whether that is another image than the job scored."""
     region: Box | None = None
     """The row's box, or that round its mask, in fractions of the image's sides."""
+    views: list[str] = Field([], description="The paths of its case's other images.")
 
 
 class ReviewSession:
@@ -93,7 +95,8 @@ class ReviewSession:
             )
             replaced = bool(np.linalg.norm(now - then) > _SAME_IMAGE * np.linalg.norm(then))
         about = {"image_sha256": sha256, "replaced": replaced, "region": self.queue.region(row.position)}
-        return RowPrediction(**dict(self.explainer.intervene(state, None)), **about)
+        views = [view.path for view in self.job.other_views(row.position)]
+        return RowPrediction(**dict(self.explainer.intervene(state, None)), **about, views=views)
 
     def locate(self, row: QueuedRow) -> Prediction:
         """With every question's map. No state holds those, so the image is encoded again."""
@@ -141,14 +144,19 @@ class ReviewSession:
     def _group_of(self, row: QueuedRow) -> str | None:
         """Its cell in the job's input, in the column that the model's data was grouped by."""
         data, columns = self._model.provenance.settings.get("data"), self.job.record.table_columns
-        name = data.get("group_by") if isinstance(data, dict) else None
+        name = data.get("group_by") or data.get("case_column") if isinstance(data, dict) else None
         column = Names(columns).find(name) if isinstance(name, str) else None
         return self.job.cells(row.position)[columns.index(column)] or None if column else None
 
     def _encode_anew(self, content: bytes, position: int) -> tuple[Outputs, Box]:
         roi = self.job.roi(position) or self._model.preprocessing.whole
         pixels, window = self.decoder.framed(content, roi)
-        return marking_blanks(self._predictor.run, self._model.preprocessing, pixels[None]), window
+        others = [
+            self.decoder.framed(one.image, one.roi)[0]
+            for one in map(self.job.read, self.job.other_views(position))
+        ]
+        outputs = marking_blanks(self._predictor.run, self._model.preprocessing, np.stack([pixels, *others]))
+        return self.explainer.of_case(outputs) if others else outputs, window
 
     @cached_property
     def _predictor(self) -> Predictor:

@@ -64,7 +64,12 @@ def _class_column(table: Table, columns: ConceptColumns) -> int:
 
 def _concepts(cells: dict[str, str], columns: ConceptColumns, model: ModelFacts) -> Floats:
     """As in training, a cell that names some of a group's values says that the others are absent."""
-    given = {key: columns.overrides(key, cell) for key, cell in cells.items()}
+    try:
+        given = {key: columns.overrides(key, cell) for key, cell in cells.items()}
+    except DataError as error:
+        raise DataError(
+            f"{error} For a value that the model has not learned, leave the cell blank."
+        ) from error
     row = parse_overrides({name: value for one in given.values() for name, value in one.items()}, model)
     for group in model.groups:
         if given.get(group.name):

@@ -55,6 +55,10 @@ def _parsed(*cells: str, schema: ConceptSchema, classes: Sequence[str]) -> Itera
         raise DataError(f"the rule {quoted(kind)} needs a class.")
     known = Names([*schema.concepts, *schema.group_by_name])
     as_value = SEPARATOR.join(part.strip() for part in name.split("=", 1))
+    if known.find(lone := as_value.partition(SEPARATOR)[0]) in schema.index and not known.find(as_value):
+        raise DataError(
+            f"name {quoted(lone)} alone. Its presence 'rules out' a class, or is 'required' by one."
+        )
     name = known.find(as_value) or known.require(name, "the model has no concept")
     concepts = (name,) if name in schema.index else schema.group_by_name[name].concepts
     if name not in schema.index and kind != "ignored":

@@ -40,7 +40,9 @@ class OwnEncoder(Encoder):
         positions = (
             as_positions(features)
             if features.ndim == 4
-            else features.reshape(len(features), -1, features.shape[-1])
+            else features
+            if features.ndim == 3
+            else features[:, None]
         )
         return positions.mean(1), positions
 

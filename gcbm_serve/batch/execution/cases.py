@@ -1,8 +1,6 @@
 """What a table's other columns mean to a model: the further views of a case, and its facts."""
 
 import json
-import os
-import sqlite3
 from collections.abc import Callable, Generator, Iterable, Sequence
 from contextlib import closing
 from itertools import chain
@@ -11,15 +9,15 @@ import numpy as np
 
 from gcbm_serve.batch.execution.encoding import Encoded, Encoder, joined
 from gcbm_serve.batch.inputs.items import Item, batched
+from gcbm_serve.batch.inputs.views import ViewsOf
 from gcbm_serve.bundle.manifest import Cases, ModelDescription
 from gcbm_serve.errors import DataError
 from gcbm_serve.inference.explainer import Explainer
 from gcbm_serve.records.contract import Outputs
 from gcbm_serve.system.terminal import notice
-from gcbm_serve.tables.cells import Names, clean_path, fold
+from gcbm_serve.tables.cells import Names
 from gcbm_serve.tables.concept_columns import ConceptColumns
 
-ViewsOf = Callable[[Item], list[Item]]
 _ITEMS_AT_ONCE = 256
 
 
@@ -62,28 +60,6 @@ def case_columns(cases: Cases | None, chosen: str | None, columns: Sequence[str]
     return None
 
 
-def views_in(
-    items: Iterable[Item], cases: Cases, columns: Sequence[str], database: sqlite3.Connection
-) -> ViewsOf:
-    if cases.column is None:
-        positions = [columns.index(name) for name in cases.image_columns]
-        return lambda item: [item, *(_view(item.cells[at]) for at in positions if item.cells[at])]
-    at = columns.index(cases.column)
-    database.execute("CREATE TABLE views (name TEXT, path TEXT, location BLOB, fault TEXT, roi TEXT)")
-    rows = (
-        (fold(one.cells[at]), one.path, one.location, one.fault, one.roi) for one in items if one.cells[at]
-    )
-    database.executemany("INSERT INTO views VALUES (?, ?, ?, ?, ?)", rows)
-    database.execute("CREATE INDEX views_by_name ON views (name)")
-
-    def views(item: Item) -> list[Item]:
-        query = "SELECT path, location, fault, roi FROM views WHERE name = ? ORDER BY rowid"
-        found = database.execute(query, [fold(item.cells[at])])
-        return [Item(path, location, fault=fault, roi=roi) for path, location, fault, roi in found] or [item]
-
-    return views
-
-
 def encode_cases(
     encoder: Encoder, explainer: Explainer, views_of: ViewsOf, items: Iterable[Item | None], start: int
 ) -> Generator[Encoded, None, None]:
@@ -102,7 +78,3 @@ def encode_cases(
         sound = ([row_of[view] for view in own] for own, fault in zip(cases, found, strict=True) if not fault)
         answers = [explainer.of_case(outputs.take(np.array(rows))) for rows in sound if outputs]
         yield Encoded(found, Outputs.joined(answers) if answers else None)
-
-
-def _view(cell: str) -> Item:
-    return Item(cell, os.fsencode(clean_path(cell)))

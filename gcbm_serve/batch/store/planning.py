@@ -109,6 +109,8 @@ def _other_settings(stored: JobRecord, wanted: JobRecord) -> str | None:
         return "another bundle of this model (its precision or its calibration differ)"
     if stored.top_k != wanted.top_k:
         return f"--top-k {stored.top_k}"
+    if stored.cases != wanted.cases:
+        return "other cases"
     if stored.similar != wanted.similar:
         return f"--similar {stored.similar}"
     if stored.keep_state != wanted.keep_state:

@@ -2,6 +2,7 @@
 
 from pydantic import ConfigDict
 
+from gcbm_serve.bundle.manifest import Cases
 from gcbm_serve.records.record import Record
 from gcbm_serve.records.trust import Trust
 
@@ -20,6 +21,8 @@ class JobRecord(Record):
     bundle_digest: str
     """Unlike `model_id`, it tells fp32 from int8, and one review threshold from another."""
     input_digest: str
+    cases: Cases | None = None
+    """The columns that gave each row further views."""
     overrides_digest: str | None
     trust: Trust
     """Of the overrides. It is 1 without any."""

@@ -6,8 +6,9 @@ Predictor.load(job.bundle).intervene(job.state(doubtful[0]), {"shape": "round"})
 """
 
 import os
+import sqlite3
 from collections.abc import Iterator, Sequence
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from itertools import chain
 from typing import Any
 
@@ -18,11 +19,12 @@ from gcbm_serve.batch.inputs.files import file_item, members, stamp_of
 from gcbm_serve.batch.inputs.items import SCHEMA, Item
 from gcbm_serve.batch.inputs.paths import FsPath
 from gcbm_serve.batch.inputs.reading import ImageReader
+from gcbm_serve.batch.inputs.views import ViewsOf, views_in
 from gcbm_serve.batch.store.folder import JobFolder, NumberedTables, items_in, read_table
 from gcbm_serve.batch.store.record import Completion, JobRecord
 from gcbm_serve.batch.store.upgrades import upgrade_inputs
 from gcbm_serve.errors import ArtifactError, ImageError
-from gcbm_serve.images.regions import Roi
+from gcbm_serve.images.regions import Region, Roi
 from gcbm_serve.system.storage import StrPath
 
 
@@ -76,6 +78,23 @@ class FinishedJob:
                 raise ImageError("Can't read the image: its archive no longer holds it.")
             item = found
         return self._reader(item)
+
+    def other_views(self, position: int) -> list[Item]:
+        """The further images of the row's case, for `read`."""
+        item = self._item(position)
+        return [view for view in self._views_of(item) if view.path != item.path]
+
+    def read(self, view: Item) -> Region:
+        return self._reader.region(view)
+
+    @cached_property
+    def _views_of(self) -> ViewsOf:
+        if self.record.cases is None:
+            return lambda item: []
+        database = sqlite3.connect("", check_same_thread=False)
+        return views_in(
+            self.folder.items(self.record), self.record.cases, self.record.table_columns, database
+        )
 
     def _stamp(self, item: Item) -> str:
         """Of its file or its shard, as that is now."""

@@ -14,6 +14,7 @@ const STATUSES = { decided: "Decided", conflict: "Reviewers disagree", dismissed
 
 export function answerView(session) {
   const [image, echo] = [byId("image"), byId("image-echo")];
+  let views;
   image.onload = image.onerror = () => session.changed();
   image.onclick = echo.onclick = () =>
     document.fullscreenElement ? document.exitFullscreen() : byId("frame").requestFullscreen?.();
@@ -39,6 +40,10 @@ export function answerView(session) {
     setText(byId("no-image"), error ? "The file can’t be shown." : "");
     review.seen = isShown && Boolean(answer);
 
+    if (review.views !== views) byId("views").replaceChildren(...(review.views ?? []).map(viewFigure));
+    views = review.views;
+    byId("views").hidden = !views?.length;
+
     const link = byId("file");
     setText(link, review.path);
     // A job's image is a file already.
@@ -63,7 +68,7 @@ export function answerView(session) {
     showText(byId("rules"), answer?.rules.slice(0, RULES).map((rule) => ruleText(model, rule)).join(" "));
     showFlag(review, answer);
     showDoubt(model, review, isCorrected || review.trust ? answer : null);
-    showText(byId("trusted"), isCorrected && !review.trust && trusted(model, answer));
+    showText(byId("trusted"), isCorrected && !review.trust && answer.trust < 1 && trusted(model, answer));
     byId("classes").replaceChildren(...(answer?.classes ?? []).map((each) => classRow(model, each)));
   };
 }
@@ -98,9 +103,14 @@ function trusted(model, { trust, reviewer }) {
   const weighed = `These checks are weighed as ${percent(trust)} reliable.`;
   if (!reviewer?.checked) return `${weighed} ${reviewer ? `As a new reviewer, you start from ${percent(reviewer.reliability)}.` : ""}`;
   const { reliability, checked, doubted, weakest } = reviewer;
-  const record = `of your ${count(checked, "check")} that could be confirmed, ${doubted ? `about ${doubted}` : "hardly any"} seemed no better than guesses`;
+  const record = `of your ${count(checked, "check")} that could be confirmed, ${doubted ? `about ${doubted}` : "none"} seemed to be guesses`;
   const less = Object.entries(weakest).map(([name, share]) => `${model.title(name)} (${percent(share)})`);
   return `${weighed} You start from ${percent(reliability)}: ${record}.${less.length ? ` It is less for ${listOf(less)}.` : ""}`;
+}
+
+function viewFigure({ path, url }) {
+  const picture = html("a", { href: url, target: "_blank" }, html("img", { src: url, alt: path }));
+  return html("figure", {}, picture, html("figcaption", { class: "quiet clipped" }, `Also of this case: ${path}`));
 }
 
 function ruleText(model, { concept, rule, class: about }) {

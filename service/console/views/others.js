@@ -10,8 +10,9 @@ export function othersView(session) {
   const panel = byId("others");
   let shown;
 
-  function said(model, reviewer, answers) {
-    const part = ([topic, value]) => `${topic === CLASS ? "" : `${model.title(topic)}: `}${model.valueTitle(topic, value)}`;
+  function said(model, sheet, reviewer, answers) {
+    const how = (topic) => (sheet.opinions(topic).some((each) => each.reviewer === reviewer && each.settles) ? " (in settling)" : "");
+    const part = ([topic, value]) => `${topic === CLASS ? "" : `${model.title(topic)}: `}${model.valueTitle(topic, value)}${how(topic)}`;
     return html("p", {}, html("b", {}, nameOf({ reviewer })), " said ", [...answers].map(part).join(" · "));
   }
 
@@ -43,7 +44,7 @@ export function othersView(session) {
     content.push(sheet?.differences.map((topic) => [topic, sheet.opinions(topic), sheet.isBlank(topic)]));
     if (same(content, shown)) return;
     shown = content;
-    const parts = others.map(([reviewer, answers]) => said(model, reviewer, answers));
+    const parts = others.map(([reviewer, answers]) => said(model, sheet, reviewer, answers));
     panel.replaceChildren(...parts, ...(sheet?.differences ?? []).map((topic) => difference(model, sheet, topic)));
     panel.hidden = panel.children.length === 0;
   };

@@ -161,6 +161,7 @@ def test_rules_are_trained_with_cross_validated_and_kept_in_retraining(signs, ti
         ("red_border,forbids,stop", "row 2: the rule is 'forbids', and not one of"),
         ("red_border,rules out,", "row 2: the rule 'rules out' needs a class"),
         ("red_border,rules out,stpo", "row 2: the model has no class 'stpo'"),
+        ("red_border=no,rules out,stop", "row 2: name 'red_border' alone"),
         ("shape,required,stop", "row 2: 'shape' is a group"),
         ("red_border,rules out,stop\nred_border,required,stop", "row 3: .* contradicts row 2"),
         ("red_border,favours,stop\nred_border,rules out,stop", "row 3: .* contradicts row 2"),

@@ -8,10 +8,13 @@ import numpy as np
 import pandas as pd
 import pytest
 from PIL import Image
+from starlette.testclient import TestClient
 
 import gcbm_serve
 from gcbm_serve import DataError, ImageError, Predictor
 from gcbm_serve.system.local_server import local_server
+from service.review.app import review_app
+from tests.reviewing import session_of
 from training.data import DataSettings, load_dataset
 from training.runs.run import open_run
 
@@ -75,19 +78,32 @@ def test_a_fact_is_never_read_or_doubted_and_may_be_missing(cases):
     for trust in ("auto", 0.2):
         told = model.intervene(one, {"age": 81.5, "smoker": True}, trust=trust)
         assert (told.label, any(c.disputed for c in told.concepts)) == ("old", False)
+    assert told.trust == 1
     assert model.intervene(one, {"age": float("nan")}).confidence == pytest.approx(one.confidence)
 
 
 def test_every_door_gives_a_case_one_answer(cases, gcbm, tmp_path):
     wide, model = pd.read_csv(cases / "wide.csv")[:6], Predictor.load(cases / "bundle")
     wide[["front", "side"]] = f"{cases}/" + wide[["front", "side"]]
-    expected = model.predict_batch(wide, wide[["age", "smoker"]], similar=1)
+    expected = model.predict_batch(wide, similar=1)
     confidences, first = pytest.approx([one.confidence for one in expected], abs=1e-4), wide.iloc[1]
 
     gcbm_serve.score(cases / "bundle", wide, tmp_path / "wide.parquet", similar=1)
     scored = pd.read_parquet(tmp_path / "wide.parquet")
     assert scored["confidence"].tolist() == confidences
     assert scored["similar_1"].tolist() == [one.similar[0].path for one in expected]
+    session = session_of(tmp_path / "wide.parquet")
+    shown = session.predict(row := next(one for one in session.queue.rows(0, 6) if one.position == 1))
+    assert (shown.views, shown.confidence) == (
+        [first["side"]],
+        pytest.approx(model.predict([first["front"], first["side"], np.nan]).confidence, abs=1e-4),
+    )
+    client = TestClient(review_app(session), base_url="http://127.0.0.1:3001")
+    assert (
+        client.get(f"/{session.queue.key}/rows/{row.number}/views/0")
+        .headers["content-type"]
+        .startswith("image/")
+    )
     long = in_rows(wide)
     long.loc[11, "path"] = "gone.png"
     gcbm_serve.score(cases / "bundle", long, tmp_path / "long.parquet", case_column="lesion")

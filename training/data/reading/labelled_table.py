@@ -207,7 +207,13 @@ def _assign_jobs(
     concepts += [column for column in free if Names(declared(settings.fact_columns)).find(column.name)]
     split = split or next((c for c in free if c not in concepts and _holds_splits(c)), None)
     choice = choice or find_class([c for c in free if c not in (split, *concepts)], image, sheet, request)
-    jobs = {"images": image, "classes": spelled(choice), "splits": split, "groups": cluster, "cases": case}
+    jobs = {
+        "images": " and ".join(map(str, (image, *_further_images(sheet, request)))),
+        "classes": spelled(choice),
+        "splits": split,
+        "groups": cluster,
+        "cases": case,
+    }
     request.note(f"Read {sheet.name}: {some(f'{job} in {found}' for job, found in jobs.items() if found)}")
     names = [column.name for column in choice]
     request.findings.settled |= {
