@@ -117,7 +117,7 @@ def review_app(session: ReviewSession, reviewer: str = "", blind: bool = False) 
     def view(number: int, index: int) -> Response:
         if not (views := session.job.other_views(row_at(number).position)[index:]):
             raise Refusal("The row has no such view.", "not_found")
-        return image_response(*session.decoder.shown(session.job.read(views[0]).image, FULL_SIDE))
+        return image_response(*session.decoder.shown(session.job.read(views[0]), FULL_SIDE))
 
     def intervene(asked: InterveneRequest) -> Prediction:
         return explainer.intervene(asked.state, asked.overrides, **asked.keywords())

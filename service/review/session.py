@@ -153,7 +153,7 @@ class ReviewSession:
         pixels, window = self.decoder.framed(content, roi)
         others = [
             self.decoder.framed(one.image, one.roi)[0]
-            for one in map(self.job.read, self.job.other_views(position))
+            for one in map(self.job.region, self.job.other_views(position))
         ]
         outputs = marking_blanks(self._predictor.run, self._model.preprocessing, np.stack([pixels, *others]))
         return self.explainer.of_case(outputs) if others else outputs, window

@@ -84,7 +84,10 @@ class FinishedJob:
         item = self._item(position)
         return [view for view in self._views_of(item) if view.path != item.path]
 
-    def read(self, view: Item) -> Region:
+    def read(self, view: Item) -> bytes:
+        return self._reader(view)
+
+    def region(self, view: Item) -> Region:
         return self._reader.region(view)
 
     @cached_property
