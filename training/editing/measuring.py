@@ -13,7 +13,7 @@ from gcbm_serve.decision.rule import Rule
 from gcbm_serve.decision.terms import Terms
 from gcbm_serve.errors import DataError
 from gcbm_serve.monitoring.gate import Bootstrap
-from gcbm_serve.records.contract import Array, Floats
+from gcbm_serve.records.contract import Array, Floats, Outputs
 from gcbm_serve.records.edits import ExpertRule
 from gcbm_serve.records.packed import Packed
 from training.calibration.figures import Model, measured
@@ -80,21 +80,22 @@ def _fitted_edit(
     states, read = opened.states(sample), opened.rule.read
     offsets = np.zeros(len(model.classes) + len(described))
 
-    def logits(states: Floats) -> Floats:
+    def answers(states: Floats) -> Outputs:
         after = edit(offsets=Packed.of(offsets))
-        return edited(read, after, first_edit=len(model.edits))(states).class_logits
+        return edited(read, after, first_edit=len(model.edits))(states)
 
     if ignored and (erasure := fit_erasure(states, sample, ignored)):
         edit = partial(edit, erasure=erasure)
-        offsets += fit_offsets(logits(states), sample.labels, model.temperature)
+        offsets += fit_offsets(answers(states).class_logits, sample.labels, model.temperature)
     if described:
         profiles = Terms.of(after := edit(), after.weighing).profiles[len(model.classes) :]
-        edit = partial(edit, discriminant=fit_discriminant(read(states), sample, profiles, described))
+        discriminant = fit_discriminant(answers(states), sample, profiles, described, model.temperature)
+        edit = partial(edit, discriminant=discriminant)
         with suppress(DataError):
             if images := calibration_images(dataset, opened):
                 held_out = images.held_out
                 offsets[len(model.classes) :] = fit_lift(
-                    logits(opened.states(held_out)), held_out.labels, len(described)
+                    answers(opened.states(held_out)).class_logits, held_out.labels, len(described)
                 )
     return edit(offsets=Packed.of(offsets))
 

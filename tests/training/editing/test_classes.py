@@ -35,6 +35,17 @@ def test_a_described_class_is_found_at_little_cost(made_up, tmp_path):
     assert after[~is_new].mean() > before[~is_new].mean() - 0.06
 
 
+def test_from_few_images_a_new_class_takes_few_of_the_others(made_up, tmp_path):
+    frame, features = made_up(700)
+    known = (frame["label"] != "kind 0").to_numpy()
+    frame, noise = frame[known], np.random.default_rng(1).normal(size=(known.sum(), 400))
+    features = np.float32(np.hstack([np.tile(features[known][:, :3], 4), noise]))
+    run = gcbm_serve.train(frame[:50], tmp_path / "run", embeddings=features[:50], **QUICKLY)
+    described = pd.DataFrame({"class": ["kind 0"], "spotted": [False], "long": [False]})
+    edited = gcbm_serve.edit(run, tmp_path / "edited", add_class=described)
+    assert np.mean(labels(edited, features[50:]) == "kind 0") < 0.15
+
+
 def test_ignoring_a_shortcut_wins_back_what_it_cost(made_up, tmp_path):
     frame, features = made_up(1500)
     chance, frame["split"] = (

@@ -112,14 +112,18 @@ def _concepts_in(sheet: Sheet, columns: list[Column], label: Column, request: Re
         # Of concepts in words, a table may have a few labels, in the columns that are named for them.
         schema = schema_in_words(request)
         return read_concept_labels(sheet, _named_in(schema, columns), replace(request, schema=schema))
+    is_declared = Names(request.settings.declared_columns).find
+    guessed = [column for column in columns if not is_declared(column.name)]
     if request.settings.concept_columns:
         columns = sheet.chosen(columns, request.settings)
     else:
-        columns = without_the_class(columns, label, request)
+        kept = without_the_class(guessed, label, request)
+        columns = [column for column in columns if column in kept or column not in guessed]
     labels = read_concept_labels(sheet, columns, request)
     if request.schema is None:
-        warn_of_leaks(_named_in(labels.schema, columns), label, request)
-        ask_about_records(_named_in(labels.schema, columns), request)
+        concepts = [column for column in _named_in(labels.schema, columns) if column in guessed]
+        warn_of_leaks(concepts, label, request)
+        ask_about_records(concepts, request)
     return labels
 
 

@@ -10,7 +10,7 @@ from pathlib import PurePosixPath
 
 from gcbm_serve.images.formats import is_image_name
 from gcbm_serve.records.concepts import SEPARATOR
-from gcbm_serve.tables.cells import Names, clean_path, is_unknown, words_in
+from gcbm_serve.tables.cells import clean_path, is_unknown, words_in
 from gcbm_serve.tables.table import DERIVED
 from training.data.reading.class_column import restates
 from training.data.reading.sheet import Column
@@ -47,7 +47,6 @@ _LEAST_UNITS = 4  # Fewer can't be dealt over three splits.
 
 def ask_about_records(concepts: Sequence[Column], request: Request) -> None:
     found = [c for c in concepts if _is_of_the_record(c) or (request.settings.roi and c.folded in _OF_A_BOX)]
-    found = [column for column in found if not Names(request.settings.declared_columns).find(column.name)]
     if found and not request.settings.concept_columns:
         request.doubt(
             f"{some(found, 50)} may describe the record, and not what the image shows. Name such columns in "
