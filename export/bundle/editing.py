@@ -55,11 +55,13 @@ def edit(options: EditOptions) -> AnyIndex:
     if opened := _with_its_data(kind, folder, before, options):
         from training.editing.measuring import measured_edit
 
+        opened = replace(opened, ledger=opened.ledger and opened.ledger.with_images(shown, "train"))
         after, ledger = measured_edit(before, opened, rules, described)
     else:
         is_whole = before.weighing.profiles and before.weighing.weights
         weighing = before.weighing if is_whole else rule_of_stored(kind, folder, before).weighing
         after, ledger = unmeasured_edit(before, weighing, rules, described), Ledger.read(folder)
+        ledger = ledger and ledger.with_images(shown, "train")
     with kind.staged(out, options.force) as staged:
         after = inheriting(after, kind, out)
         shutil.copytree(
@@ -68,7 +70,7 @@ def edit(options: EditOptions) -> AnyIndex:
         if kind is BUNDLE:
             after = _with_graphs(open_bundle(folder), after, staged, out)
         kind.write_index(staged, after)
-        if ledger := ledger and ledger.with_images(shown, "train"):
+        if ledger:
             (ledger.without_names() if kind is BUNDLE else ledger).write(staged)
         if card := read_card(staged):
             made = {"Edited from": before.model_id}

@@ -15,7 +15,7 @@ from gcbm_serve.records.concepts import SEPARATOR, ConceptSchema, Group
 from gcbm_serve.records.foreign import is_missing
 
 Overrides = Mapping[str, bool | float | str | None]
-"""A concept's name to how surely it is present, or a group's name to its value. None or NaN is no answer."""
+"""A concept's name to how surely it is present, or a group's name to its value. None is no answer."""
 
 LEAVE_ALONE = -1.0
 
@@ -73,22 +73,18 @@ def _of_row(given: Any, schema: ConceptSchema) -> Any:
         return given
     names = [*schema.concepts, *schema.group_by_name]
     kept = {
-        name: value
+        name: None if is_missing(value) or (isinstance(value, str) and not value) else value
         for name, value in given.items()
         if name in names or get_close_matches(name, names, 1, _MISSPELT)
     }
-    return (
-        {name: None if isinstance(value, str) and not value else value for name, value in kept.items()}
-        if kept
-        else given
-    )
+    return kept or given
 
 
 def _expand(name: str, value: object, schema: ConceptSchema) -> dict[str, float]:
     if name not in schema.index and name not in schema.group_by_name:
         nearest = did_you_mean(str(name), [*schema.concepts, *schema.group_by_name])
         raise OverrideError(f"There is no concept or group named {quoted(name)}.{nearest}")
-    if is_missing(value):
+    if value is None:
         return {}
     if name in schema.index:
         return {name: _probability(name, value)}

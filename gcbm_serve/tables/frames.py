@@ -4,6 +4,7 @@ import hashlib
 import io
 import os
 from collections.abc import Mapping, Sequence
+from itertools import starmap
 from pathlib import Path
 from typing import Any, Protocol, TypeGuard
 
@@ -15,7 +16,7 @@ from gcbm_serve.images.decoding import decode_image, format_of
 from gcbm_serve.records.foreign import as_array, is_missing
 from gcbm_serve.records.overrides import Row
 from gcbm_serve.system.storage import StrPath, atomic_file, cache_folder
-from gcbm_serve.tables.cells import Names, cell_text, clean_path, tidy
+from gcbm_serve.tables.cells import Names, cell_text, clean_path
 from gcbm_serve.tables.cells import Row as TableRow
 from gcbm_serve.tables.table import Table, open_table
 from gcbm_serve.tables.writing import as_csv, csv_line
@@ -36,9 +37,8 @@ def is_frame(value: object) -> TypeGuard[Frame]:
 
 def columns_of(frame: Any) -> dict[str, list[Any]]:
     """pandas' index counts as a column if it has a name."""
-    if any(
-        name not in (None, *frame.columns) for name in getattr(getattr(frame, "index", None), "names", ())
-    ):
+    levels = getattr(getattr(frame, "index", None), "names", ())
+    if any(name not in (None, *frame.columns) for name in levels):
         frame = frame.reset_index()
     names = [str(name) for name in frame.columns]
     if repeated := [name for name in names if names.count(name) > 1]:
@@ -60,21 +60,19 @@ def images_in(frame: Frame, views: Sequence[str] = ()) -> list[Any]:
             [cell for cell in row if not (is_missing(cell) or (isinstance(cell, str) and not cell))]
             for row in rows
         ]
+    if names:
+        return columns[names[0]]
     sample = zip(*(map(_as_sample, cells[:20]) for cells in columns.values()), strict=True)
-    table = Table(
-        "The frame", (TableRow(number, cells) for number, cells in enumerate([(*columns,), *sample], 1))
-    )
-    return (
-        columns[names[0]]
-        if names
-        else [*columns.values()][[*map(tidy, columns)].index(table.columns[table.image_column()])]
-    )
+    table = Table("The frame", starmap(TableRow, enumerate([(*columns,), *sample], 1)))
+    return columns[Names(columns).require(table.columns[table.image_column()], "The frame has no column")]
 
 
-def _as_sample(value: Any) -> str:
-    return (
-        "image.png" if isinstance(value, bytes | Image.Image) or getattr(value, "ndim", 0) > 1 else str(value)
-    )
+def _is_picture(value: object) -> bool:
+    return isinstance(value, Image.Image) or getattr(value, "ndim", 0) > 1
+
+
+def _as_sample(value: object) -> str:
+    return "image.png" if isinstance(value, bytes) or _is_picture(value) else str(value)
 
 
 def frame_file(frame: Frame, numbered: bool = False) -> Path:
@@ -122,7 +120,7 @@ def _text(value: Any, column: str, row: int) -> str:
     try:
         if isinstance(value, bytes):
             return _stored(value, f"image{format_of(value).suffixes[0]}").as_posix()
-        if isinstance(value, Image.Image) or getattr(value, "ndim", 0) > 1:
+        if _is_picture(value):
             decode_image(value).save(content := io.BytesIO(), "PNG")
             return _stored(content.getvalue(), "image.png").as_posix()
     except ImageError as error:

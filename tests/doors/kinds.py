@@ -15,6 +15,7 @@ from export.checks.fidelity import LIMITS, Tolerances
 from export.qualification.doors.trials import trials_of
 from export.tuning import search, students, tune
 from gcbm_serve import Predictor
+from gcbm_serve.records.calibration import LOW_CONFIDENCE
 from tests.training.encoders.test_processors import saved
 from tests.tuning import tune_to, tune_to_cascade
 from training.settings.families import FAMILIES
@@ -169,7 +170,9 @@ def _halve_the_marks(bundle, images):
     """Such models reach no target, and would mark every answer. A door that did so would then pass."""
     model, file = Predictor.load(bundle, "cpu"), bundle / "manifest.json"
     answers = model.predict_batch(images, roi=trials_of(model.manifest, images)[0].roi)
-    familiar = [one.confidence for one in answers if one.novelty <= 1 and not one.by_rule]
+    familiar = [
+        one.confidence for one in answers if one.review_reason in (None, LOW_CONFIDENCE) and not one.by_rule
+    ]
     manifest = json.loads(file.read_text())
     manifest["triage"]["threshold"] |= {"confidence": np.mean(familiar), "bands": []}
     file.write_text(json.dumps(manifest))

@@ -52,6 +52,8 @@ def measured_edit(
     if is_own and not model.calibration.evidence.out_of_fold:
         reopened = replace(opened, description=after, rule=Rule(after, head))
         after, ledger = recalibrated(after, reopened, Goals.of(model.calibration))
+    if ledger and after.edits[-1].offsets and not opened.on_own_data:
+        ledger = ledger.with_images(seen, "calibration")
     if len(test):
         states = opened.states(test)
         old, new = with_facts(model, rule(states), test), Rule(after, head)(states)
@@ -70,10 +72,8 @@ def _fitted_edit(
 ) -> Model:
     """With what the images that are `seen` tell. Those are the `dataset` less its test images."""
     assert isinstance(opened.rule, Rule)
-    edit, ignored = (
-        partial(with_edit, model, opened.rule.weighing, rules, described),
-        ignored_in(rules, model),
-    )
+    edit = partial(with_edit, model, opened.rule.weighing, rules, described)
+    ignored = ignored_in(rules, model)
     if not (len(seen) and (ignored or described)):
         return edit()
     sample = seen.take(np.sort(np.random.default_rng(0).permutation(len(seen))[:_MOST_IMAGES]))

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
-from pydantic import BaseModel, ConfigDict, Field, field_validator
+from pydantic import BaseModel, ConfigDict, Field, field_serializer, field_validator
 
 from gcbm_serve.images.stacks import StackChoice
 from gcbm_serve.records.boxes import BoxFormat
@@ -102,6 +102,10 @@ class DataSettings(BaseModel):
     @classmethod
     def _one_or_several(cls, value: object) -> object:
         return (value,) if isinstance(value, str | os.PathLike) else value or ()
+
+    @field_serializer("image_column")
+    def _one_as_text(self, columns: tuple[str, ...]) -> tuple[str, ...] | str | None:
+        return columns if columns[1:] else next(iter(columns), None)
 
     @field_validator("classes", "unknown", mode="before")
     @classmethod

@@ -160,6 +160,8 @@ def test_unknown_manifest_fields_are_ignored(tiny_bundle, tmp_path, predictor):
     assert Predictor.load(tmp_path / "bundle").manifest == predictor.manifest
 
 
-def test_a_run_says_how_to_become_a_bundle(tiny_run):
-    with pytest.raises(gcbm_serve.ArtifactError, match="gcbm export"):
-        Predictor.load(tiny_run)
+def test_a_run_answers_as_its_bundle_does(tiny_run, predictor, sign_images):
+    (ours,), (exported,) = (
+        one.predict_batch(sign_images[:1]) for one in (Predictor.load(tiny_run), predictor)
+    )
+    assert (ours.label, ours.confidence) == (exported.label, pytest.approx(exported.confidence, abs=1e-4))

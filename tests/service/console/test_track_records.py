@@ -41,7 +41,7 @@ def test_the_console_says_how_far_it_trusts_you_and_why(ask, page, keeping_serve
     page.get_by_label("Reviewer", exact=True).click()
     page.keyboard.type("Hasty\n")
     button(page, "Choose shape: triangle").click()
-    expect(page.locator("#trusted")).to_contain_text("no better than guesses")
+    expect(page.locator("#trusted")).to_contain_text("seemed to be guesses")
     expect(page.locator("#besides")).to_contain_text("The image, outside the concepts")
     page.get_by_label("Blind").check()
     expect(page.locator("#trusted")).not_to_contain_text("guesses")

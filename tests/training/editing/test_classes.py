@@ -102,7 +102,7 @@ def test_images_of_a_new_class_are_learned_by_the_edit_and_by_the_next_run(tiny_
     )
     edited = gcbm_serve.edit(tiny_run, tmp_path / "edited", add_class=table)
     assert len(open_run(edited).ledger.images) == 205
-    model = Predictor.load(edited)
+    model = Predictor.load(gcbm_serve.export(edited, tmp_path / "bundle"))
     assert [model.predict(tmp_path / f"{number}.png").label for number in range(5, 8)] == ["night"] * 3
 
     kept = gcbm_serve.train(signs, tmp_path / "kept", splits_from=edited, epochs=1)

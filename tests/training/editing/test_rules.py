@@ -191,3 +191,18 @@ def test_an_edit_refuses_to_contradict_an_earlier_one_or_to_replace_its_model(ru
         "Choose another --out" in gcbm("edit", ruled, "--rules", file, "--out", ruled, "--force", code=2).err
     )
     assert not (tmp_path / "x").exists()
+
+
+def test_a_bundle_of_the_first_release_can_be_edited(frozen_bundle, frozen_predictor, sign_images, tmp_path):
+    rules = pd.DataFrame(
+        {
+            "concept": ["red_border"],
+            "rule": ["rules out"],
+            "class": [frozen_predictor.predict(sign_images[0]).label],
+        }
+    )
+    added = pd.DataFrame({"class": ["notice"], "shape": ["square"], "colour": ["yellow"]})
+    model = Predictor.load(gcbm_serve.edit(frozen_bundle, tmp_path / "new", rules=rules, add_class=added))
+    assert model.classes[-1] == "notice"
+    answer = model.predict(sign_images[0], {"red_border": True}, top_k=11)
+    assert answer.classes[-1].name == rules["class"][0]

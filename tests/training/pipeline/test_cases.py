@@ -79,7 +79,7 @@ def test_a_fact_is_never_read_or_doubted_and_may_be_missing(cases):
         told = model.intervene(one, {"age": 81.5, "smoker": True}, trust=trust)
         assert (told.label, any(c.disputed for c in told.concepts)) == ("old", False)
     assert told.trust == 1
-    assert model.intervene(one, {"age": float("nan")}).confidence == pytest.approx(one.confidence)
+    assert model.intervene(one, {"age": None}).confidence == pytest.approx(one.confidence)
 
 
 def test_every_door_gives_a_case_one_answer(cases, gcbm, tmp_path):

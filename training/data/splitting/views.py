@@ -18,6 +18,7 @@ MOST_VIEWS = 16
 _NEIGHBOURS = 2 * MOST_VIEWS
 _NEARER = 0.8  # Than an image's usual neighbour. Nine in ten turned and cropped views of a cell are.
 _NEARER_IN_CLASS = 0.95  # Once there are views, to miss one costs more than to join two subjects.
+_WHOLE = 0.9  # The quantile of the sets' sizes at which a subject has all its views.
 _MOST_OF_CLASS = 0.5  # A larger set is how its class looks.
 _LEAF, _TREES = 2048, 2
 _PENALTY = 0.3
@@ -37,12 +38,12 @@ def find_views(dataset: Dataset, features: Array) -> list[list[str]]:
     centred = np.asarray(features, np.float32) - features.mean(0, dtype=np.float32)
     points = centred / np.linalg.norm(centred, axis=1, keepdims=True).clip(min=1e-12)
     pairs = _pairs(points)
-    sets = _look_alikes(pairs, dataset, _NEARER)
+    sets = _look_alikes(pairs, dataset)
     merged = tied(dataset, sets).units()
     lost = _right_without(dataset.units(), points, dataset) - _right_without(merged, points, dataset)
     if not _is_clear(lost, merged):
         return []
-    sets = _look_alikes(pairs, dataset, _NEARER_IN_CLASS)
+    sets = _look_alikes(pairs, dataset, whole=int(np.quantile([len(rows) for rows in sets], _WHOLE)))
     held = ~np.isin(dataset.splits, ["train", *dataset.drawn])
     if held.any() and np.mean(_is_beside_training(merged, dataset)[held] * lost[held]) < _LEAST_LOSS / 2:
         sides = np.where(held, dataset.splits, "train")
@@ -59,14 +60,15 @@ def _pairs(points: Array) -> list[Pair]:
     )
 
 
-def _look_alikes(pairs: list[Pair], dataset: Dataset, in_class: float) -> list[list[int]]:
-    """No set grows past `MOST_VIEWS`. Two images of one class join if they are nearer than `in_class`."""
+def _look_alikes(pairs: list[Pair], dataset: Dataset, whole: int = 0) -> list[list[int]]:
+    """No set grows past `MOST_VIEWS`. One under `whole` images also joins a looser match in its class."""
     from scipy.cluster.hierarchy import DisjointSet
 
     sets, labels = DisjointSet(range(len(dataset))), dataset.labels.tolist()
     for share, one, other in pairs:
-        is_near = share < (in_class if labels[one] == labels[other] else _NEARER)
-        if is_near and sets.subset_size(one) + sets.subset_size(other) <= MOST_VIEWS:
+        sizes = sets.subset_size(one), sets.subset_size(other)
+        is_near = share < _NEARER or (labels[one] == labels[other] and min(sizes) < whole)
+        if is_near and sum(sizes) <= MOST_VIEWS:
             sets.merge(one, other)
     most = _MOST_OF_CLASS * np.bincount(dataset.labels)
     found = (sorted(rows) for rows in sets.subsets() if len(rows) > 1)
