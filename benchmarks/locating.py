@@ -24,11 +24,12 @@ from gcbm_serve.records.contract import Floats
 from training.data import draw_folds
 from training.features.batches import Rows
 from training.features.encoding import encode_pixels
+from training.fitting.procedure import UNHURRIED
 from training.metrics.summary import summarise
 from training.models.inference import TorchHead
 from training.models.inputs import Inputs
-from training.pipeline.small_data import choose_and_train
 from training.pipeline.train import Training, plan
+from training.search.judging import judge
 
 _MODEL = "graph-located"
 _POINTED_IMAGES = 30
@@ -45,7 +46,7 @@ Marks = dict[tuple[str, str], list[tuple[float, float]]]
 
 
 def _trained(training: Training, inputs: Inputs) -> TorchHead:
-    return TorchHead(choose_and_train(inputs, training.resolve).trained.model)
+    return TorchHead(judge(inputs, training.resolve).finish(UNHURRIED).model)
 
 
 def _scores(head: TorchHead, inputs: Inputs) -> list[float]:

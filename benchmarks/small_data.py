@@ -27,14 +27,15 @@ from training.data.records.listing import Entry
 from training.data.splitting.splits import assign_splits
 from training.features.batches import Rows
 from training.features.source import FrozenFeatures
+from training.fitting.procedure import UNHURRIED
 from training.fitting.rarity import preferences
 from training.metrics.classes import balanced_accuracy
 from training.metrics.probe import probe
 from training.models.inference import TorchHead
 from training.models.inputs import Inputs
-from training.pipeline.small_data import choose_and_train
 from training.pipeline.train import plan
 from training.runs.run import open_run
+from training.search.judging import judge
 from training.settings.configuration import resolve_settings
 from training.settings.data import DataSettings
 
@@ -65,14 +66,12 @@ class Trial:
         splits = np.array(assign_splits(entries, [], DataSettings(test_fraction=0), seed))
         self.seen = replace(whole.take(train), splits=splits, drawn=("val",))
         resolve = partial(resolve_settings, None, None, seed=seed)
-        choice = choose_and_train(Inputs(self.seen, FrozenFeatures(features[train])), resolve)
-        model, own, _ = choice.trained
+        judged = judge(Inputs(self.seen, FrozenFeatures(features[train])), resolve)
+        model = judged.finish(UNHURRIED).model
         head = TorchHead(model)
         self.answers: Outputs = head(head.states(features[test]))
         self.probe, self.truth = probe(whole, features, train, test), whole.labels[test]
-        held_out = np.arange(len(train)) if choice.out_of_fold else self.seen.rows("val")
-        logits = (choice.out_of_fold or head.answers(own, held_out)).class_logits
-        self._evidence = logits, self.seen.labels[held_out]
+        self._evidence = judged.answers.class_logits, self.seen.labels[judged.rows]
         learned_from = self.seen.take(self.seen.rows("train"))
         self._preferences = preferences(learned_from, model.settings.balance, *self._evidence)
 

@@ -11,6 +11,7 @@ from torch import nn
 from export.bundle.equipping import plain_hashes, write_graphs
 from export.bundle.measuring import Measuring, own_figures
 from export.bundle.training_images import add_training_images, learned_images
+from export.checks import GateError
 from export.checks.fidelity import LIMITS, Tolerances
 from export.checks.images import ExportImages, read_sample, shuffled_files, synthetic_sample
 from export.checks.parity import BATCH_SIZES, check_parity, check_rule
@@ -35,6 +36,9 @@ from training.runs.run import Run, now, open_run, versions
 
 _CALIBRATION_IMAGES = 64
 _SYNTHETIC_IMAGES = 16
+_UNASKED = Tolerances(top1_agreement=0.995, concept_drift=0.005, override_drift=0.02)
+_VOUCHING = 600, 1000  # The fewest images that can rule out half a point, and the most that are looked at.
+_QUICK = 4  # Billions of operations.
 
 
 class CheckedStage(NamedTuple):
@@ -83,10 +87,31 @@ def sample_images(run: Run, count: int, images: Path | None, calibrate: bool) ->
 
 def export_run(options: ExportOptions, out: Path) -> Path:
     """Write the run of `options` as the bundle `out`."""
-    precision, limits = options.precision, _limits(options)
-    opened = open_run(options.run, options.encoder)
+    limits, opened = _limits(options), open_run(options.run, options.encoder)
     BUNDLE.check_replaceable(out, options.force)
-    opened, count = opened.with_encoder(), options.check_images if limits else sum(BATCH_SIZES)
+    opened = opened.with_encoder()
+    if options.precision == "auto" and options.out and _can_vouch_for_int8(opened):
+        try:
+            return _export(
+                opened, replace(options, precision="int8", check_images=_VOUCHING[1]), out, _UNASKED
+            )
+        except (GateError, DataError) as error:
+            cause = str(error).partition(" No bundle")[0]
+            notice(f"It stays fp32, as int8 can't be shown to answer alike. {cause}")
+    return _export(opened, options if limits else replace(options, precision="fp32"), out, limits)
+
+
+def _can_vouch_for_int8(run: Run) -> bool:
+    """It takes enough images that the model never learned, and an encoder that is quick to try on them."""
+    search, unlearned = (
+        run.index.search,
+        run.index.split_sizes["val"] * (not run.index.settings.learn_from_validation),
+    )
+    return bool(search and search.trials[search.chosen].operations <= _QUICK and unlearned >= _VOUCHING[0])
+
+
+def _export(opened: Run, options: ExportOptions, out: Path, limits: Tolerances | None) -> Path:
+    precision, count = options.precision, options.check_images if limits else sum(BATCH_SIZES)
     images = Path(options.images) if options.images else None
     samples = sample_images(opened, count, images, calibrate=precision == "int8")
     learned = learned_images(opened, images) if options.similar else None
@@ -158,7 +183,7 @@ def _limits(options: ExportOptions) -> Tolerances | None:
     """What a variant must meet. fp32 is no variant."""
     if options.min_agreement is None:
         return LIMITS.get(options.precision)
-    if options.precision == "fp32":
+    if options.precision not in LIMITS:
         raise SettingsError("--min-agreement compares a variant with fp32. Add --precision fp16 or int8.")
     return LIMITS[options.precision]._replace(top1_agreement=options.min_agreement)
 

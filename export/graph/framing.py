@@ -6,6 +6,7 @@ import onnx_ir as ir
 from export.graph.composing import BATCH, Tensors, compose, declare, for_each_row, loop
 from export.graph.resizing import resized
 from export.graph.symbols import op, shape_of
+from gcbm_serve.errors import ExportError
 from gcbm_serve.images.preprocessing import Preprocessing
 from gcbm_serve.images.regions import kept_part, scaled_to_pixels
 from gcbm_serve.records.contract import IMAGE, PIXELS, ROI, Array
@@ -16,6 +17,10 @@ _BAD_BOX = "A roi is empty, too thin, or mostly outside the image"
 
 def framing_graph(how: Preprocessing) -> ir.Graph:
     """Its inputs are `image`, and `roi` if the model needs one."""
+    if how.outline:
+        raise ExportError(
+            "This model reads a mask's outline, and these graphs take only a box. Serve its bundle."
+        )
 
     def frame(image: Array, roi: Array = None) -> Tensors:
         return {PIXELS: resized(image, how) if roi is None else _regions(image, roi, how)}

@@ -1,5 +1,6 @@
 """How any student is taught and tried: what it learns from, for how long, and when it can't pass."""
 
+import copy
 import hashlib
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -21,15 +22,20 @@ from gcbm_serve.images.preprocessing import Pixels
 from gcbm_serve.monitoring.gate import least_drop
 from gcbm_serve.records.contract import Floats
 from gcbm_serve.system.terminal import notice, tracked
-from training.data import ImageFile
+from training.data import Dataset, ImageFile
+from training.encoders import Encoder
+from training.features.augmentation import Augmenter
 from training.features.batches import in_batches
 from training.features.encoding import decoded_ahead
 from training.fitting.checkpoint import Checkpoint
 from training.fitting.distillation import Targets, distil
 from training.runs.run import Run
+from training.search.pilot import Pilot, pilot_rows
+from training.settings.run import Change
 
 _LEAST_SECONDS = 20
 _OOD_FRAMES = 120
+_SLIGHT: tuple[Change, ...] = ("mirror", "shift")  # They change a state too little to compute it again.
 
 
 class Recipe(NamedTuple):
@@ -102,8 +108,20 @@ def _teach(search: Search, student: Student, recipe: Recipe) -> None:
     identity = repr((run.index.model_id, search.options.student, student, dataset.paths))
     path = Path(f"{Path(search.options.out).resolve()}{recipe.checkpoint_suffix}")
     checkpoint = Checkpoint(path, hashlib.sha256(identity.encode()).hexdigest())
-    distil(stand_in.network, run.model, images, ood, recipe.peak_rate, seconds, checkpoint)
+    augment = Augmenter(_changes(search, stand_in, dataset, pixels))
+    distil(stand_in.network, run.model, images, ood, recipe.peak_rate, seconds, checkpoint, augment)
     search.checkpoints.append(path)
+
+
+def _changes(search: Search, stand_in: StandIn, dataset: Dataset, pixels: Tensor) -> tuple[Change, ...]:
+    """Those that the run allows, or else that spoil no label. If nothing can tell, it only shifts."""
+    if (allowed := search.profiler.run.index.settings.augment) is not None:
+        return tuple(change for change in _SLIGHT if change in allowed)
+    backbone = stand_in.network.backbone
+    if not (isinstance(backbone, Encoder) and search.pool.labelled and len(rows := pilot_rows(dataset))):
+        return ("shift",)
+    pilot = Pilot(dataset.take(rows), copy.deepcopy(backbone).eval())
+    return pilot.safe_changes(pixels[rows].numpy(), among=_SLIGHT)
 
 
 def shrunk(run: Run, files: Sequence[ImageFile], shrinks: list[Shrink]) -> list[Tensor]:

@@ -24,6 +24,7 @@ from gcbm_serve.batch.store.model import bundle_digest, bundle_name, open_head, 
 from gcbm_serve.batch.store.planning import Step, check_output, next_step, part_rows, write_plan
 from gcbm_serve.batch.store.record import Completion, JobRecord, JobSummary
 from gcbm_serve.batch.store.upgrades import recognised
+from gcbm_serve.bundle.artifacts import maker_of
 from gcbm_serve.bundle.opening import open_bundle
 from gcbm_serve.errors import ArtifactError, DataError, OutputError, SettingsError
 from gcbm_serve.inference.explainer import Explainer
@@ -61,11 +62,13 @@ class _Job:
     def __init__(self, options: ScoreOptions, folder: JobFolder, database: sqlite3.Connection) -> None:
         self._options, self._folder, self._database = options, folder, database
         self._kept = kept = find_kept(options.input)
-        self._bundle = open_head(options.bundle, kept) if kept else open_bundle(options.bundle)
+        stored = self._read_record()
+        earlier = kept.record if kept else None if options.force else stored
+        source = maker_of(options.bundle, earlier.model_id) if earlier else options.bundle
+        self._bundle = open_head(source, kept) if kept else open_bundle(source)
         model = self._bundle.manifest
         self.calibrated = model.calibration.is_fitted
         self._explainer = Explainer(self._bundle)
-        stored = self._read_record()
         self._corrections = table = (
             Corrections(options.overrides, model, database) if options.overrides else None
         )
@@ -90,7 +93,7 @@ class _Job:
             raise SettingsError("A job on cases takes neither --incremental nor --ray.")
         self._builder = RowBuilder(self._explainer, options, listing.table_columns, trust, said is not None)
         self._wanted = JobRecord(
-            bundle=bundle_name(options.bundle, folder),
+            bundle=bundle_name(source, folder),
             root=folder.relative(listing.root),
             model_id=model.model_id,
             bundle_digest=bundle_digest(model),

@@ -22,6 +22,9 @@ EXAMPLE_FOLDER = "example"
 
 PACKAGED = Path(__file__).parent.with_name("packaged_runs")
 
+REPLACED = {"blood-cells": "blood-cells-frozen"}
+"""The packaged model that had each name before. It answers for the states and jobs that it made."""
+
 Index = TypeVar("Index", bound=BaseModel)
 
 
@@ -128,3 +131,12 @@ def locate(source: StrPath) -> tuple[Kind, Path]:
         f"or a {RUN.index_file}, nor the tag NAME:VERSION of one, nor a packaged model "
         f"({', '.join(packaged)})."
     )
+
+
+def maker_of(source: StrPath, model_id: str) -> StrPath:
+    """`source`, unless it names a packaged model that has replaced the one of this id."""
+    if (earlier := REPLACED.get(str(source))) and locate(source)[1].parent == PACKAGED:
+        folder = PACKAGED / earlier
+        if json.loads((folder / RUN.index_file).read_bytes())["model_id"] == model_id:
+            return folder
+    return source

@@ -29,6 +29,10 @@ class EncoderSpec(Record):
     """The hub's commit, or `sha256:...` of a local folder's weights and configuration."""
     projected: bool = Field(default=False, exclude_if=lambda on: not on)
     """Whether an `hf:` CLIP's pooled vector goes on through its projection, into the space of its texts."""
+    shortened: bool = Field(default=False, exclude_if=lambda on: not on)
+    """Whether a ResNet's last stage is left out."""
+    mirrored: bool = Field(default=False, exclude_if=lambda on: not on)
+    """Whether the features are the mean of the image's and its mirror image's."""
 
     @property
     def is_local(self) -> bool:

@@ -29,6 +29,8 @@ class Bundle:
     manifest: Manifest
     stage: str = ""
     """The subfolder whose graphs and engines are meant."""
+    source: StrPath = ""
+    """What it was opened as."""
 
     @property
     def graphs(self) -> Path:
@@ -50,7 +52,7 @@ class Bundle:
 def open_bundle(source: StrPath) -> Bundle:
     """Open a bundle by path. A run, or a packaged model by name, is exported into the cache on first use."""
     kind, folder = locate(source)
-    return _verified(folder) if kind is BUNDLE else _exported(folder)
+    return replace(_verified(folder) if kind is BUNDLE else _exported(folder), source=source)
 
 
 def _verified(folder: Path) -> Bundle:
@@ -84,7 +86,7 @@ def _export_apart(run: Path, folder: Path) -> None:
             raise MissingExtraError.of(f"The first use of {run.name!r}", "train", module)
     notice(f"First use of {run.name!r}: exporting it to {folder}")
     shutil.rmtree(folder, ignore_errors=True)  # A damaged copy, which is ours to replace.
-    command = gcbm_command("export", str(run), "--out", str(folder))
+    command = gcbm_command("export", str(run), "--out", str(folder), "--precision", "fp32")
     result = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, check=False)
     if result.returncode != 0:
         raise ExportError(f"Can't export {run.name!r}. {last_words(result)}")

@@ -11,7 +11,7 @@ from typing_extensions import Self
 
 from gcbm_serve.images.decoding import MAX_PIXELS, ImageSource, decode_picture
 from gcbm_serve.images.picture import Picture
-from gcbm_serve.images.regions import WHOLE, Box, Region, pixel_box
+from gcbm_serve.images.regions import WHOLE, Box, Region, outline_of, pixel_box
 from gcbm_serve.images.samples import FEWEST_LEVELS, Window
 from gcbm_serve.images.stacks import StackChoice
 from gcbm_serve.records.record import Record
@@ -59,6 +59,8 @@ class Preprocessing(Record):
     """Whether the encoder reads blue first."""
     roi_margin: float | None = Field(default=None, ge=0, le=10, exclude_if=lambda margin: margin is None)
     """Set if the model was trained on regions: what is kept around one, as a share of its longer side."""
+    outline: bool = Field(default=False, exclude_if=lambda on: not on)
+    """Whether `pixels` show the shape of the region's mask: outside it, their blue is full."""
 
     @model_validator(mode="after")
     def _is_possible(self) -> Self:
@@ -94,7 +96,7 @@ class Preprocessing(Record):
         parts += [f"{kind} from {low:g} to {high:g}" for kind, (low, high) in self.windows.items()]
         parts += [f"of a stack {self.stack}"] if self.stack else []
         parts += [] if self.roi_margin is None else [f"of a roi with a margin of {self.roi_margin:g}"]
-        return ", ".join(parts)
+        return ", ".join(parts + ["with its mask's outline"] * self.outline)
 
     def at_size(self, size: Size) -> Self:
         """The same field of view at another resolution."""
@@ -154,11 +156,12 @@ class Preprocessing(Record):
     def framed(self, source: ImageSource | Region, max_pixels: int = MAX_PIXELS) -> tuple[Pixels, Box]:
         """The `pixels` of an image to answer for, and their `window`. A model that `needs_roi` gets one."""
         whole, kept = self._opened(source, max_pixels, self.needs_roi)
-        return self._fitted(whole, kept), self.window(whole.size, kept)
+        return self._fitted(whole, kept, self._mask(source, whole, max_pixels)), self.window(whole.size, kept)
 
     def __call__(self, source: ImageSource | Region, max_pixels: int = MAX_PIXELS) -> Pixels:
         """Decode, resize and crop or pad one image to uint8 `shape`. Without a region, it is all of it."""
-        return self._fitted(*self._opened(source, max_pixels))
+        whole, kept = self._opened(source, max_pixels)
+        return self._fitted(whole, kept, self._mask(source, whole, max_pixels))
 
     def is_blank(self, pixels: Pixels) -> bool:
         """Whether one image's `pixels` are nearly one colour, within any padding."""
@@ -178,7 +181,11 @@ class Preprocessing(Record):
         whole = self.picture(image, max_pixels, least_side)
         return whole, pixel_box(roi, whole.size, self.roi_margin or 0, max_pixels, needs_roi)
 
-    def _fitted(self, whole: Picture, box: Box) -> Pixels:
+    def _mask(self, source: ImageSource | Region, whole: Picture, max_pixels: int) -> Image.Image | None:
+        roi = source.roi if isinstance(source, Region) else None
+        return outline_of(roi, whole.size, max_pixels) if self.outline else None
+
+    def _fitted(self, whole: Picture, box: Box, mask: Image.Image | None) -> Pixels:
         across, down = round(box.right - box.left), round(box.bottom - box.top)
         width, height, left, top = self.placement(across, down)
         # Each pass rounds, and which one Pillow would take first depends on its version.
@@ -187,5 +194,16 @@ class Preprocessing(Record):
         for at, band in whole.bands(box):
             strip.paste(band.resize((width, band.height), resample), (-max(left, 0), at))
         frame = Image.new("RGB", sides(self.size), self.fill)
-        frame.paste(strip.resize((kept, height), resample), (max(-left, 0), -top))
+        part = strip.resize((kept, height), resample)
+        if mask:
+            within = np.multiply(box, mask.size * 2) / (whole.size * 2)
+            inside = mask.resize((width, height), Image.Resampling.BILINEAR, Box(*within.tolist()))
+            part = _outlined(part, inside.crop((max(left, 0), 0, max(left, 0) + kept, height)))
+        frame.paste(part, (max(-left, 0), -top))
         return np.asarray(frame)
+
+
+def _outlined(image: Image.Image, inside: Image.Image) -> Image.Image:
+    """The region keeps all its colours, and grey surroundings lose nothing."""
+    red, green, blue = image.split()
+    return Image.merge("RGB", (red, green, Image.composite(blue, Image.new("L", image.size, 255), inside)))

@@ -140,8 +140,22 @@ def fitting_mask(source: ImageSource, size: tuple[int, int], max_pixels: int = M
     return mask
 
 
+def outline_of(roi: Any, size: tuple[int, int], max_pixels: int) -> Image.Image | None:
+    """The mask of an upright image of this size. None if the region is all of that."""
+    if _is_mask(roi):
+        mask = fitting_mask(roi, size, max_pixels)
+        return mask.convert("L") if mask.getbbox() else None
+    if roi is not None and parse_box(roi) != WHOLE:
+        raise ImageError("This model reads the region's outline, so its roi must be a mask, and not a box.")
+    return None
+
+
+def _is_mask(roi: Any) -> bool:
+    return isinstance(roi, str | os.PathLike | bytes | Image.Image | np.ndarray) and not is_box(roi)
+
+
 def _in_pixels(roi: Any, size: tuple[int, int], max_pixels: int) -> Box | None:
-    if is_box(roi) or not isinstance(roi, str | os.PathLike | bytes | Image.Image | np.ndarray):
+    if not _is_mask(roi):
         return Box(*scaled_to_pixels(np.array(parse_box(roi)), np.array(size)).tolist())
     mask = fitting_mask(roi, size, max_pixels)
     marked = mask.getbbox()

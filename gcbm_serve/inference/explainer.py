@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from gcbm_serve.backends.head import Head
-from gcbm_serve.bundle.artifacts import BUNDLE
-from gcbm_serve.bundle.opening import Bundle
+from gcbm_serve.bundle.artifacts import BUNDLE, maker_of
+from gcbm_serve.bundle.opening import Bundle, open_bundle
 from gcbm_serve.decision.contrast import Versus, contrast, named_class
 from gcbm_serve.decision.outlook import Outlook
 from gcbm_serve.decision.rule import Rule
@@ -24,8 +24,9 @@ from gcbm_serve.records.calibration import Assessor
 from gcbm_serve.records.contract import HEAD_FILE, Floats, Outputs
 from gcbm_serve.records.overrides import Overrides, parse_overrides
 from gcbm_serve.records.prediction import Prediction, SimilarImage
-from gcbm_serve.records.state import decode_state, is_of_blank
+from gcbm_serve.records.state import decode_state, is_of_blank, model_of
 from gcbm_serve.records.trust import TrackRecord, Trust, trust_input
+from gcbm_serve.system.storage import StrPath
 
 TOP_CLASSES, MOST_SIMILAR = 5, 50
 _REMEMBERED = 64  # A reviewer corrects one image several times, and its uncorrected answer stays the same.
@@ -36,7 +37,7 @@ class Explainer:
 
     def __init__(self, bundle: Bundle) -> None:
         self.manifest = model = bundle.manifest
-        self.head = Head(bundle.folder / HEAD_FILE)
+        self.head, self._source = Head(bundle.folder / HEAD_FILE), bundle.source
         self.assess = Assessor(model.calibration)
         self._recall = lru_cache(_REMEMBERED)(self._uncorrected)
         if self.head.sizes != (model.state_size, len(model.classes), len(model.concepts)):
@@ -76,10 +77,11 @@ class Explainer:
         similar: int = 0,
     ) -> Prediction:
         """The prediction for the `state` of an earlier one."""
-        plain = self._recall(token) if isinstance(token, str) else self._uncorrected(token)
-        override = parse_overrides(overrides, self.manifest)[None]
+        maker = self._maker_of(token)
+        plain = maker._recall(token) if isinstance(token, str) else self._uncorrected(token)
+        override = parse_overrides(overrides, maker.manifest)[None]
         asked: dict[str, Any] = {"trust": trust, "reviewer": reviewer, "versus": versus, "similar": similar}
-        return self.explain(plain, override, suggest=suggest, top_k=top_k, **asked)[0]
+        return maker.explain(plain, override, suggest=suggest, top_k=top_k, **asked)[0]
 
     def explain(
         self,
@@ -150,11 +152,22 @@ class Explainer:
         named_class(versus, self.manifest)
         wanted_places(locate, self.manifest)
 
+    def _maker_of(self, token: str) -> "Explainer":
+        """Itself, or the packaged model that had its name when the state was given out."""
+        maker = model_of(token)
+        source = self._source if maker == self.manifest.model_id else maker_of(self._source, maker)
+        return self if source == self._source else _of_earlier(source)
+
     def _uncorrected(self, token: str) -> Outputs:
         plain = self.recalled([token])
         if not plain.is_finite():
             raise StateError("This state holds values that no image gives. Predict the image again.")
         return plain
+
+
+@cache
+def _of_earlier(source: StrPath) -> Explainer:
+    return Explainer(open_bundle(source))
 
 
 def check_count(name: str, value: int, least: int) -> None:

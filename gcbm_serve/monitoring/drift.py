@@ -3,11 +3,11 @@
 import os
 from pathlib import Path
 
-from gcbm_serve.bundle.artifacts import locate
+from gcbm_serve.bundle.artifacts import REPLACED, locate, maker_of
 from gcbm_serve.bundle.manifest import ModelDescription
 from gcbm_serve.errors import DataError, SettingsError
 from gcbm_serve.monitoring.comparison import Drift, compare_rates
-from gcbm_serve.monitoring.scores import rates_in_scores
+from gcbm_serve.monitoring.scores import rates_in_scores, scorer_of
 from gcbm_serve.monitoring.snapshots import rates_in_metrics
 from gcbm_serve.options.runtime import DriftOptions
 from gcbm_serve.records.rates import Rate
@@ -17,7 +17,7 @@ from gcbm_serve.tables import TABLE_SUFFIXES
 
 def find_drift(options: DriftOptions) -> Drift:
     bundle, baseline = options.bundle, options.baseline
-    kind, folder = locate(bundle)
+    kind, folder = locate(maker_of(bundle, scorer_of(options.scores)) if str(bundle) in REPLACED else bundle)
     model = kind.read_index(folder, ModelDescription)
     before = model.baseline if baseline is None else _rates(model, folder, baseline)
     if not before:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from functools import cache, partial
 from itertools import islice
 from pathlib import Path
@@ -14,7 +15,7 @@ from gcbm_serve.batch.execution.rows import concept_columns
 from gcbm_serve.batch.store.folder import JobFolder
 from gcbm_serve.batch.store.results import FinishedJob, open_job
 from gcbm_serve.bundle.manifest import ModelDescription
-from gcbm_serve.errors import DataError, ModelMismatchError, quoted
+from gcbm_serve.errors import DataError, GcbmError, ModelMismatchError, quoted
 from gcbm_serve.records.contract import HEAD_FILE, Array
 from gcbm_serve.records.rates import Rate, Tally
 from gcbm_serve.records.state import decode_state
@@ -61,6 +62,14 @@ def rates_in_scores(model: ModelDescription, home: Path, scores: StrPath) -> tup
             "model's own answers for them from the states of gcbm score --keep-state."
         )
     return counted.tally.rates()
+
+
+def scorer_of(scores: StrPath) -> str:
+    """The `model_id` of a job. Blank for anything else."""
+    with suppress(GcbmError):
+        if record := JobFolder(scores).record():
+            return record.model_id
+    return ""
 
 
 def _is_as_written(folder: JobFolder) -> bool:

@@ -40,8 +40,9 @@ class ExportOptions:
     """Write one ONNX file that takes a decoded image of any size."""
     triton: LocalPath | None = None
     """Write a Triton model repository to this folder."""
-    precision: Annotated[str, one_of("fp32", "fp16", "int8")] = "fp32"
-    """fp32; fp16, for GPUs; or int8."""
+    precision: Annotated[str, one_of("auto", "fp32", "fp16", "int8")] = "auto"
+    """fp32; fp16, for GPUs; or int8. auto is int8 for a searched run whose validation images show that it
+    loses under half a point, and otherwise fp32."""
     similar: bool = False
     """Put the training images' names, classes and thumbnails into the bundle, for similar cases."""
     check_images: Count = 256
@@ -79,8 +80,8 @@ class TuneOptions:
     """Judge on at most this many images."""
     int8: bool = True
     """Let a plan use int8, which suits CPUs and TensorRT."""
-    crop: bool = True
-    """Let a plan ignore the borders of the image."""
+    crop: bool | None = None
+    """Let a plan ignore the borders of the image. By default none does."""
     reduced_jpeg: bool | None = None
     """Decode large JPEGs at a reduced size. By default, if the data shows that it is safe."""
     student: Annotated[str | None, BeforeValidator(_unless_none)] = "timm:resnet18.a1_in1k"

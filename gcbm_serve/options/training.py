@@ -46,6 +46,9 @@ class TrainOptions:
     check: bool = False
     """Only report every problem in the data, and print a config."""
     force: Force = False
+    minutes: Amount | None = None
+    """The budget for finding the best model. 0 gives the quick one. By default it follows the data, and is 0
+    if you name the model, its encoder or its epochs."""
 
 
 @options_record

@@ -34,6 +34,12 @@ def is_of_blank(token: str) -> bool:
     return _BLANK in token
 
 
+def model_of(token: str) -> str:
+    """The id of the model that gave it out. Blank if it is no state."""
+    parts = _TOKEN.fullmatch(token) if isinstance(token, str) else None
+    return parts[2] if parts else ""
+
+
 def decode_state(token: str, model_id: str, size: int) -> NDArray[np.float32]:
     """The `[size]` values in a token that the model `model_id` gave out."""
     parts = _TOKEN.fullmatch(token) if isinstance(token, str) else None

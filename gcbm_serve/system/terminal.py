@@ -1,5 +1,6 @@
 """Notices and progress bars. They go to stderr, so that stdout holds results alone."""
 
+import time
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from typing import TypeVar
@@ -25,6 +26,7 @@ stderr = Console(markup=False, emoji=False, highlight=False, stderr=True)
 Item = TypeVar("Item")
 
 _LOG_INTERVAL_S = 15
+_clocks: list[Callable[[str], None]] = []
 _wordings: list[Callable[[str], str]] = [str]
 
 
@@ -62,6 +64,9 @@ def progress(description: str, total: int | None, completed: int = 0) -> Iterato
 
     Where stderr is a file or a pipe, the bar is printed as a line now and then.
     """
+    if _clocks:
+        yield lambda steps: _clocks[-1](description)
+        return
     columns = (
         TextColumn("{task.description}", markup=False),
         BarColumn(bar_width=24),
@@ -81,6 +86,35 @@ def progress(description: str, total: int | None, completed: int = 0) -> Iterato
                 stderr.print(bar.get_renderable())
 
         yield advance
+
+
+@contextmanager
+def clock(began: float, seconds: float) -> Iterator[None]:
+    """One bar for the time that has gone since `began`. It stands in for the block's own bars."""
+    columns = (
+        BarColumn(bar_width=24),
+        TextColumn("{task.fields[gone]}"),
+        TextColumn("{task.description}", markup=False),
+    )
+    with Progress(
+        *columns, console=stderr, redirect_stdout=False, transient=True, refresh_per_second=4
+    ) as bar:
+        task, logged = bar.add_task("", total=seconds, gone=""), time.monotonic()
+
+        def tick(description: str) -> None:
+            nonlocal logged
+            gone = time.monotonic() - began
+            shown = f"{gone / 60:.1f} of {seconds / 60:g} minutes"
+            bar.update(task, completed=min(gone, seconds), description=description, gone=shown)
+            if not stderr.is_terminal and time.monotonic() - logged > 4 * _LOG_INTERVAL_S:
+                logged = time.monotonic()
+                stderr.print(bar.get_renderable())
+
+        _clocks.append(tick)
+        try:
+            yield
+        finally:
+            _clocks.pop()
 
 
 def tracked(description: str, items: Collection[Item]) -> Iterator[Item]:

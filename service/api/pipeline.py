@@ -24,7 +24,7 @@ import numpy as np
 
 from gcbm_serve.bundle.tensors import AnswerTensors, Tensors
 from gcbm_serve.errors import GcbmError, OverrideError, StateError
-from gcbm_serve.images.decoding import ImageSource
+from gcbm_serve.images.decoding import ImageSource, image_size
 from gcbm_serve.images.preprocessing import Pixels
 from gcbm_serve.images.regions import Box, parse_box, with_edges
 from gcbm_serve.inference.feeding import marking_blanks
@@ -44,6 +44,7 @@ from service.intake.settings import ServiceSettings
 from service.intake.uploads import Clock, Upload
 
 _MOST_DECODERS = 4
+_MASK_PIXELS = 4_200_000  # No room is kept for decoding a mask. A smaller copy of one will do.
 
 T = TypeVar("T")
 
@@ -179,8 +180,8 @@ class Pipeline:
     async def _framed(
         self, image: ImageSource | IO[bytes], roi: Any, alone: bool = False
     ) -> tuple[Pixels, Box]:
-        box = None if roi is None else parse_box(roi)
-        if alone and (light := light_jpeg(image)):
+        box = roi if roi is None or isinstance(roi, bytes) else parse_box(roi)
+        if alone and not isinstance(box, bytes) and (light := light_jpeg(image)):
             with self._metrics.timing("decode"):
                 return self._decoder.framed_at_once(light, box)
         return await on(self._decoders, self._preprocess, image, box)
@@ -209,7 +210,9 @@ class Pipeline:
         self._metrics.count_answers(kind, tensors["label"], overrides, self._model.concepts)
         return tensors
 
-    def _preprocess(self, image: Any, box: Box | None) -> tuple[Pixels, Box]:
+    def _preprocess(self, image: Any, box: Box | bytes | None) -> tuple[Pixels, Box]:
+        if isinstance(box, bytes):
+            image_size(box, _MASK_PIXELS)
         with self._metrics.timing("decode"):
             return self._decoder.framed(image, box)
 

@@ -49,6 +49,8 @@ class Message(IODescriptor):
     """Whether the body may be the `image` itself, with the other fields in the query."""
     text_fields: ClassVar[tuple[str, ...]] = ()
     """Those that a form may give as plain text. Its other fields hold JSON."""
+    mask_fields: ClassVar[tuple[str, ...]] = ()
+    """Those of them that may be a small image file instead."""
 
     @classmethod
     def takes_json(cls) -> bool:
@@ -148,6 +150,8 @@ class Message(IODescriptor):
                 raise Refusal(f"{name} is given {len(parts)} times, but takes one value.{hint}")
             elif is_upload:
                 fields[name] = _watched(parts[0], clock)
+            elif name in cls.mask_fields and _is_image_file(parts[0]):
+                fields[name] = await _text(name, parts[0], limits)
             elif text := (await _text(name, parts[0], limits)).strip():
                 if (left := left - len(text)) < 0:
                     raise too_large("The text of all fields together", limits, "max_json_bytes")
@@ -158,6 +162,10 @@ class Message(IODescriptor):
 def _check_count(fields: Sized) -> None:
     if len(fields) > _MOST_FIELDS:
         raise Refusal(f"The request has more than {_MOST_FIELDS} fields. Concepts go inside `overrides`.")
+
+
+def _is_image_file(part: str | UploadFile) -> bool:
+    return not isinstance(part, str) and (part.content_type or "").startswith("image/")
 
 
 def _watched(part: Any, clock: Clock) -> UploadFile:

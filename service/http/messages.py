@@ -119,9 +119,10 @@ class PredictRequest(ImageOptions):
     upload_field = "image"
     takes_bare_image = True
     text_fields = ("trust", "reviewer", "versus", "roi", "box_format")
+    mask_fields = ("roi",)
 
     image: File
-    roi: BoxGiven = Field(None, description=_ROI)
+    roi: BoxGiven = Field(None, description=f"{_ROI} In a form, it may be a mask's file instead.")
     overrides: OverrideMap = Field(None, description=_OVERRIDES)
 
 

@@ -1,5 +1,6 @@
 """Fitting the Gaussian of the training states, and the distance from it that counts as novel."""
 
+from collections.abc import Iterable
 from itertools import product
 
 import numpy as np
@@ -26,7 +27,11 @@ _NOISES = [(128, 4), (128, 16), (128, 40), (128, 75), (24, 8), (232, 8), (64, 32
 
 
 def fit_novelty(
-    states: Floats, held_out: Floats, blanks: Floats | None = None, units: NDArray[np.intp] | None = None
+    states: Floats,
+    held_out: Floats,
+    blanks: Floats | None = None,
+    units: NDArray[np.intp] | None = None,
+    least_limit: float = 0,
 ) -> NoveltyModel:
     """From the states of training images, of held-out ones and, if there is an encoder, of `blank_frames`.
 
@@ -38,9 +43,17 @@ def fit_novelty(
     states, folds = states[rows], np.unique(rows if units is None else units[rows], return_inverse=True)[1]
     gaussian = _gaussian(states)
     samples = [Distance(gaussian)(held_out), *([_out_of_fold(states, folds % _FOLDS)] if folds.any() else [])]
-    limit = max(_safe_limit(distances) for distances in samples if len(distances))
+    limit = max(least_limit, *(_safe_limit(distances) for distances in samples if len(distances)))
     blank = None if blanks is None else _short_of(np.concatenate([states, held_out]), _gaussian(blanks))
     return NoveltyModel(**dict(_limited(gaussian, limit)), blank=blank)
+
+
+def limit_out_of_fold(folds: Iterable[tuple[Floats, Floats]]) -> float:
+    """From each fold's states of the images that it learned, and of those that it held out.
+
+    It is for a fine-tuned encoder that has then learned from them all.
+    """
+    return _safe_limit(np.concatenate([Distance(_gaussian(seen))(held_out) for seen, held_out in folds]))
 
 
 def sample_rows(rows: NDArray[np.intp]) -> NDArray[np.intp]:

@@ -24,10 +24,11 @@ _MODEL_FLAGS = [
     "image_size",
     "fit",
     "roi_margin",
+    "outline",
     "window",
     "concepts_per_class",
 ]
-_FITTING_FLAGS = ["embeddings", "fine_tune", "epochs", "device", "precision", "seed"]
+_FITTING_FLAGS = ["embeddings", "fine_tune", "augment", "epochs", "device", "precision", "seed"]
 _FIELDS = DataSettings.model_fields | Settings.model_fields
 SETTING_FLAGS = {name: _FIELDS[name] for name in _DATA_FLAGS + _MODEL_FLAGS + _FITTING_FLAGS}
 """Few people change the other settings, which are left to --config."""
@@ -37,6 +38,8 @@ def train(options: TrainOptions, **settings: Annotated[Any, SETTING_FLAGS]) -> N
     index = call("train", options, **settings)
     if options.check:
         return
+    if index.search:
+        say("\n".join(index.search.lines()))
     say("\n".join(index.verdict) or "It has no test images. gcbm evaluate --folds 5 says how good it is.")
     for edit in index.edits:
         say("\n".join(edit.outcome))

@@ -15,6 +15,10 @@ def evaluate(options: EvaluateOptions) -> None:
     metrics = call("evaluate", options)
     shown = metrics.get("cross_validation", metrics)
     say("\n".join(shown["verdict"]))
+    if chosen := shown.get("accuracy_after_choosing"):
+        say(
+            f"Its recipe was chosen on some of these images. Allowing for that, the accuracy is {chosen:.1%}."
+        )
     show_figures({name: Figure(**figure) for name, figure in shown["figures"].items()}, "Images")
     if options.out is not None:
         print(f"Wrote metrics.json and report.html in {options.out}.")

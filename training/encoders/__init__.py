@@ -26,6 +26,7 @@ def load_encoder(
     crop: float | None = None,
     check: bool = True,
     for_words: bool = False,
+    shortened: bool = False,
 ) -> Encoder:
     """The frozen encoder, at its own resolution or at `size`.
 
@@ -51,6 +52,8 @@ def load_encoder(
         built: Built = library.build(location, pretrained.folder, size)
         encoder = built.encoder.eval().requires_grad_(False)
         projected = for_words and encoder.project()
+        if shortened:
+            encoder.shorten()
         if crop:
             encoder.adopt(encoder.preprocessing.with_crop(crop))
         if check:
@@ -62,7 +65,9 @@ def load_encoder(
         raise EncoderError(
             f"Can't load the encoder {name}: {cause}{'' if cause.endswith('?') else '.'}"
         ) from error
-    encoder.spec = EncoderSpec(name=f"{source}:{location}", revision=pretrained.revision, projected=projected)
+    encoder.spec = EncoderSpec(
+        name=f"{source}:{location}", revision=pretrained.revision, projected=projected, shortened=shortened
+    )
     return encoder
 
 
@@ -73,7 +78,8 @@ def reload_encoder(spec: EncoderSpec, preprocessing: Preprocessing, moved_to: st
     """
     pinned = spec.name if spec.is_local else f"{spec.name}@{spec.revision}"
     try:
-        encoder = load_encoder(moved_to or pinned, preprocessing.size, check=False, for_words=spec.projected)
+        how = {"for_words": spec.projected, "shortened": spec.shortened}
+        encoder = load_encoder(moved_to or pinned, preprocessing.size, None, check=False, **how)
     except EncoderError as error:
         if spec.is_local and not moved_to:
             raise EncoderError(f"{error} If it has moved, name it with --encoder.") from error
@@ -84,4 +90,5 @@ def reload_encoder(spec: EncoderSpec, preprocessing: Preprocessing, moved_to: st
             f"its revision is {encoder.spec.revision}, not {spec.revision}."
         )
     encoder.adopt(preprocessing)
+    encoder.mirror(spec.mirrored)
     return encoder

@@ -39,6 +39,8 @@ class Encoder(nn.Module, ABC):
     most_images = sys.maxsize
     """At once. It is lowered when the GPU's memory runs out."""
 
+    mirrored = False
+    """As `EncoderSpec.mirrored`."""
     knows_words = False
     least_presence = 0.25
     """The cosine from which a phrase may be said to fit an image. This is LF-CBM's, for CLIP."""
@@ -65,6 +67,12 @@ class Encoder(nn.Module, ABC):
         """Make the pooled vector one of that space. True if it was not."""
         return False
 
+    def shorten(self) -> None:
+        raise ValueError("only a ResNet of timm can drop its last stage")
+
+    def mirror(self, on: bool) -> None:
+        self.mirrored, self.spec = on, self.spec.model_copy(update={"mirrored": on})
+
     def blank(self) -> Tensor:
         """The `pixels` of one black image."""
         return torch.zeros(1, *self.preprocessing.shape, dtype=torch.uint8)
@@ -90,7 +98,10 @@ class Encoder(nn.Module, ABC):
         The P positions are the map averaged down to at most `grid` by `grid`. The pooled vector precedes
         them: a ViT keeps most of what tells fine classes apart in its class token.
         """
-        pooled, positions = self.extract(self.normalised(pixels))
+        images = self.normalised(pixels)
+        if self.mirrored:
+            return self.extract(torch.cat([images, images.flip(3)]))[0].unflatten(0, (2, -1)).mean(0)  # type: ignore[no-any-return]
+        pooled, positions = self.extract(images)
         if not grid:
             return pooled
         if pooled.shape[-1] != positions.shape[-1]:  # A projection follows the pooling.

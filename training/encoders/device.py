@@ -54,8 +54,8 @@ def mixed_precision(device: torch.device) -> torch.autocast:
 
 
 def quickest_precision(device: torch.device) -> torch.autocast:
-    """For training whose result is judged afterwards. A CPU takes bf16 if it has the instructions."""
-    if device.type == "cpu" and torch.cpu._is_avx512_bf16_supported():
+    """For training. Unless a precision is asked for, a CPU takes bf16 if it has the instructions."""
+    if device.type == "cpu" and _asked.get()[1] == "auto" and torch.cpu._is_avx512_bf16_supported():
         return torch.autocast("cpu", torch.bfloat16)
     return mixed_precision(device)
 

@@ -6,7 +6,7 @@ from typing import Any
 import timm
 from timm.data.config import resolve_model_data_config
 from timm.data.transforms_factory import create_transform
-from torch import Tensor
+from torch import Tensor, nn
 
 from gcbm_serve.errors import did_you_mean
 from gcbm_serve.images.preprocessing import Preprocessing, Size, sides
@@ -29,6 +29,11 @@ class TimmEncoder(Encoder):
         else:
             positions = as_positions(hidden)
         return self.model.forward_head(hidden, pre_logits=True), positions
+
+    def shorten(self) -> None:
+        if not isinstance(self.model, timm.models.ResNet):
+            super().shorten()
+        self.model.layer4 = self.model.fc = nn.Identity()
 
 
 def download(name: str, revision: str | None) -> Pretrained:

@@ -53,6 +53,7 @@ def open_cache(
     name = encoder.name.partition(":")[0] if encoder.is_local else encoder.name
     how = preprocessing and preprocessing.model_dump_json()
     key = f"{_VERSION} {name} {encoder.revision} {encoder.projected} {how} {grid}"
+    key += " shortened" * encoder.shortened + " mirrored" * encoder.mirrored
     path = cache_folder("features") / f"{hashlib.sha256(key.encode()).hexdigest()[:24]}.sqlite"
     try:
         with closing(sqlite3.connect(path, timeout=120)) as database:

@@ -70,7 +70,7 @@ def cached_features(
             names = iter(missing)
             for pixels in decoded_files("Encoding images", list(missing.values()), preprocessing, batch_size):
                 cache.update(dict(zip(islice(names, len(pixels)), encode(pixels), strict=True)))
-        features = _allocate((len(files), *cache[digests[0]].shape), on_disk=grid > 0)
+        features = _allocate((len(files), *cache[digests[0]].shape), np.float16, on_disk=grid > 0)
         for row, digest in enumerate(digests):
             features[row] = cache[digest]
     return features
@@ -102,6 +102,14 @@ def encode_pixels(pixels: Pixels, encoder: Encoder, grid: int) -> NDArray[np.flo
     return features
 
 
+def pixels_of(files: Sequence[ImageFile], how: Preprocessing) -> Pixels:
+    """`[N, H, W, 3]`. They stay on disk, behind a memory map."""
+    pixels, done = _allocate((len(files), *how.shape), np.uint8, on_disk=True), 0
+    for batch in decoded_files("Reading images", files, how, _BATCH["cuda"]):
+        pixels[done : (done := done + len(batch))] = batch
+    return pixels
+
+
 def decoded_files(title: str, files: Sequence[ImageFile], how: Preprocessing, size: int) -> Iterator[Pixels]:
     """The files' pixels in batches of this `size`, under a progress bar."""
     with progress(title, len(files)) as advance:
@@ -126,9 +134,9 @@ def _digest(file: Any) -> str:
         raise ImageError(f"Can't read {file}: {first_line(error)}.") from error
 
 
-def _allocate(shape: tuple[int, ...], on_disk: bool) -> NDArray[np.float16]:
+def _allocate(shape: tuple[int, ...], dtype: type[np.generic], on_disk: bool) -> NDArray[Any]:
     if not on_disk:
-        return np.empty(shape, np.float16)
+        return np.empty(shape, dtype)
     # The file has no name, so it goes with the mapping, however the process ends.
     with tempfile.TemporaryFile(dir=cache_folder("features")) as file:
-        return np.memmap(file, np.float16, "w+", shape=shape)
+        return np.memmap(file, dtype, "w+", shape=shape)

@@ -14,11 +14,11 @@ from gcbm_serve.images.preprocessing import Pixels
 from gcbm_serve.system.terminal import notice
 from training.data import Dataset
 from training.encoders import Encoder
-from training.encoders.device import best_device, encoder_dtype, mixed_precision
-from training.features.augmentation import augment
-from training.features.batches import DeviceArrays, Rows, uploaded
+from training.encoders.device import best_device, encoder_dtype, mixed_precision, quickest_precision
+from training.features.augmentation import Augmenter
+from training.features.batches import DeviceArrays, Rows, in_batches, uploaded
 from training.features.embeddings import read_embeddings, verified_embeddings
-from training.features.encoding import Features, decoded_ahead, encode_files
+from training.features.encoding import Features, encode_files, pixels_of
 from training.settings.run import Settings
 
 
@@ -29,6 +29,11 @@ class FeatureSource(ABC):
     sample_size = sys.maxsize
     """The most images that it should be asked for only to measure their features."""
 
+    @property
+    @abstractmethod
+    def array(self) -> Features:
+        """Those of all the rows."""
+
     @abstractmethod
     def batches(self, groups: Sequence[Rows], training: bool = False) -> Iterator[Tensor]:
         """The float32 features of each group of the dataset's rows, on the device."""
@@ -37,7 +42,7 @@ class FeatureSource(ABC):
 def feature_source(dataset: Dataset, encoder: Encoder | None, settings: Settings) -> FeatureSource:
     """For training."""
     if encoder and settings.fine_tune:
-        return FineTunedFeatures(dataset, encoder, settings)
+        return FineTunedFeatures(pixels_of(dataset.images(), encoder.preprocessing), encoder, settings)
     array = frozen_features(dataset, encoder, settings.encoder_grid, settings.embeddings, settings)
     if settings.spatial and array.ndim == 2:
         notice("The embeddings are pooled, so the model reads them in place of a spatial map.")
@@ -60,7 +65,11 @@ def frozen_features(
 
 class FrozenFeatures(FeatureSource):
     def __init__(self, array: Features) -> None:
-        self.array = array
+        self._array = array
+
+    @property
+    def array(self) -> Features:
+        return self._array
 
     def batches(self, groups: Sequence[Rows], training: bool = False) -> Iterator[Tensor]:
         for taken in self._on_device.take(groups):
@@ -77,22 +86,34 @@ class FineTunedFeatures(FeatureSource):
     trainable: Encoder
     sample_size = 256
 
-    def __init__(self, dataset: Dataset, encoder: Encoder, settings: Settings) -> None:
-        self._files, self._settings, self._device = dataset.images(), settings, best_device()
-        self.trainable, self.dtype = encoder.to(self._device).requires_grad_(), encoder_dtype()
+    def __init__(self, pixels: Pixels, encoder: Encoder, settings: Settings) -> None:
+        self.pixels, self._settings, self._device = pixels, settings, best_device()
+        self.trainable, self.dtype = encoder.to(self._device), encoder_dtype()
+        self._augment = Augmenter(settings.augment or (), settings.colour_jitter)
 
     def batches(self, groups: Sequence[Rows], training: bool = False) -> Iterator[Tensor]:
-        self.trainable.train(training)
-        # Each image has a generator of its own, so the threads' timing changes nothing.
-        seed = int(torch.randint(2**31, ())) if training else None
-        for pixels in decoded_ahead(groups, lambda row: self._pixels(row, seed)):
-            with torch.set_grad_enabled(training), mixed_precision(self._device):
-                features = self.trainable(uploaded(pixels, self._device), self._settings.encoder_grid)
-            yield features.float()
+        return (self.encode(pixels, training) for pixels in self.images(groups, training))
 
-    def _pixels(self, row: int, seed: int | None) -> Pixels:
-        preprocessing = self.trainable.preprocessing
-        image = preprocessing.seen(self._files[row])
-        if seed is None:
-            return preprocessing(image)
-        return augment(image, preprocessing, self._settings.colour_jitter, np.random.default_rng([seed, row]))
+    def images(self, groups: Sequence[Rows], training: bool) -> Iterator[Tensor]:
+        for rows in groups:
+            pixels = uploaded(np.asarray(self.pixels[rows]), self._device)
+            yield self._augment(pixels) if training else pixels
+
+    def encode(self, pixels: Tensor, training: bool = False) -> Tensor:
+        """Outside training, they are rounded as cached ones are, so that a run measures the same later."""
+        precision = quickest_precision if training else mixed_precision
+        with torch.set_grad_enabled(training), precision(self._device):
+            features: Tensor = self.trainable.train(training)(pixels, self._settings.encoder_grid)
+        return (features if training else features.half()).float()
+
+    @cached_property
+    def array(self) -> Features:
+        groups = in_batches(np.arange(len(self.pixels)), self._settings.batch_size)
+        return torch.cat([batch.half().cpu() for batch in self.batches(groups)]).numpy()
+
+    @torch.no_grad()
+    def finish(self) -> None:
+        """Its matrices are rounded to float16, which halves the run."""
+        for weights in self.trainable.requires_grad_(False).parameters():
+            weights.copy_(weights.half() if weights.ndim > 1 else weights)
+        self.trainable.mirror(self._settings.mirror_view)

@@ -31,15 +31,31 @@ class Survey(NamedTuple):
     windows: dict[str, Window]
     fit: Fit | None
 
-    def encoder(self, name: str, size: Size | None = None, crop: float | None = None) -> Encoder:
-        encoder = load_encoder(name, size, crop, for_words=self.settings.data.concepts is not None)
+    @classmethod
+    def like(cls, earlier: Encoder | None, settings: Settings) -> "Survey":
+        """For other settings, on the images that the `earlier` encoder was suited to."""
+        return cls(settings, earlier.preprocessing.windows if earlier else {}, _whole_or_cropped(settings))
+
+    def encoder(
+        self, name: str, size: Size | None = None, crop: float | None = None, shortened: bool = False
+    ) -> Encoder:
+        for_words = self.settings.data.concepts is not None
+        encoder = load_encoder(name, size, crop, for_words=for_words, shortened=shortened)
         encoder.adopt(self.suited(encoder.preprocessing))
+        return encoder
+
+    def own_encoder(self, name: str) -> Encoder:
+        """The model's, which the settings describe."""
+        settings = self.settings
+        encoder = self.encoder(name, settings.image_size, settings.crop, settings.drop_last_stage)
+        encoder.mirror(settings.mirror_view)
         return encoder
 
     def suited(self, preprocessing: Preprocessing) -> Preprocessing:
         data = self.settings.data
         margin = self.settings.roi_margin if data.roi else None
         chosen = {"windows": self.windows, "stack": data.stack, "roi_margin": margin}
+        chosen |= {"outline": self.settings.outline}
         return preprocessing.with_fit(self.fit).model_copy(update=chosen)
 
 
@@ -124,29 +140,30 @@ def _inner(lows: NDArray[Any], highs: NDArray[Any], stray_share: float) -> Windo
     return float(lows[strays]), float(highs[-1 - strays])
 
 
+def _whole_or_cropped(settings: Settings) -> Fit | None:
+    """None is the encoder's own way to crop."""
+    return settings.fit or (None if settings.crop else "pad")
+
+
 def _fit(files: Sequence[Path], settings: Settings) -> Fit | None:
-    is_cropped = settings.fit == "crop" or settings.crop is not None
-    width, height = sides(settings.image_size or 1)
+    fit, (width, height) = _whole_or_cropped(settings), sides(settings.image_size or 1)
+    is_cropped = fit in (None, "crop")
     if settings.data.roi or width != height:
-        fit = settings.fit or (None if is_cropped else "pad")
         kept = "cut to its centre" if is_cropped else f"kept whole (--fit {fit})"
         what = f"region, with a margin of {settings.roi_margin:g}," if settings.data.roi else "image"
         notice(f"Each {what} is {kept}.")
-        return fit
-    longest = _longest_ratio(files)
-    fit = settings.fit or ("pad" if longest > _NEAR_SQUARE and not is_cropped else None)
-    shape = f"Images are up to {longest:.3g} times as long one way as the other"
-    loss = f"{1 - 1 / longest:.0%} of the longer side"
-    if longest > _NEAR_SQUARE and is_cropped:
-        notice(f"{shape}. The centre crop cuts off up to {loss}. --fit pad keeps the whole image.")
-    elif longest > _NEAR_SQUARE:
+    elif (longest := _longest_ratio(files)) > _NEAR_SQUARE:
+        shape = f"Images are up to {longest:.3g} times as long one way as the other"
+        loss = f"{1 - 1 / longest:.0%} of the longer side"
         how = "padded to a square" if fit == "pad" else "squashed into a square"
         advice = "" if settings.fit else f" (--fit {fit}). --fit crop would cut off up to {loss}"
-        notice(f"{shape}. Each is kept whole, {how}{advice}.")
-    elif fit in ("pad", "squash"):
+        notice(
+            f"{shape}. The centre crop cuts off up to {loss}. --fit pad keeps the whole image."
+            if is_cropped
+            else f"{shape}. Each is kept whole, {how}{advice}."
+        )
+    elif not is_cropped:
         notice(f"Images are near square. Each is kept whole (--fit {fit}).")
-    elif fit is None and not is_cropped:
-        notice("Images are near square. The encoder's own crop may trim their rim: --fit pad keeps it.")
     return fit
 
 

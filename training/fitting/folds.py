@@ -1,4 +1,4 @@
-"""Cross-validation on frozen features: each image is answered by a model that never learned from it."""
+"""Cross-validation: each image is answered by a model that never learned from it."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -9,11 +9,10 @@ from numpy.typing import NDArray
 from gcbm_serve.decision.rule import Rule
 from gcbm_serve.records.contract import Floats, Outputs
 from gcbm_serve.records.trust import Trust
-from training.features.encoding import Features
-from training.fitting.procedure import train_model
+from training.features.batches import Rows
+from training.fitting.procedure import UNHURRIED, Sitting, Trained, train_model
 from training.models.inference import TorchHead
 from training.models.inputs import Inputs
-from training.models.model import ConceptModel
 from training.settings.run import Settings
 
 
@@ -21,29 +20,45 @@ from training.settings.run import Settings
 class Folded:
     """A model for each fold. Together they are one head, whose states end with the number of their fold."""
 
-    models: list[ConceptModel]
+    trained: list[Trained]
+    folds: NDArray[np.intp]
+    """It is -1 for an image that no model answers for."""
     states: Floats
     """Of the images that are in a fold, in their order."""
 
     @classmethod
-    def train(cls, inputs: Inputs, settings: Settings, folds: NDArray[np.intp]) -> "Folded":
-        """`folds` is -1 for an image that no model is to answer for."""
-        models, states = [], []
-        for number in range(folds.max() + 1):
+    def train(
+        cls, inputs: Inputs, settings: Settings, folds: NDArray[np.intp], sitting: Sitting = UNHURRIED
+    ) -> "Folded":
+        trained, states, count = [], [], folds.max() + 1
+        for number in range(count):
             splits = np.where(folds == number, "", inputs.dataset.splits)
             splits = splits if "train" in splits else np.where(splits == "val", "train", splits)
-            models.append(train_model(inputs.with_splits(splits), settings).model)
-            own = TorchHead(models[-1]).states(inputs.features[folds == number])
+            trained.append(
+                train_model(inputs.with_splits(splits), settings, sitting.part(1 / (count - number)))
+            )
+            own = trained[-1].answers(np.flatnonzero(folds == number)).state
             states.append(np.pad(own, [(0, 0), (0, 1)], constant_values=number))
-        return cls(models, np.concatenate(states)[restoring(folds[folds >= 0])])
+        return cls(trained, folds, np.concatenate(states)[restoring(folds[folds >= 0])])
 
     def __call__(self, states: Floats) -> Outputs:
-        answers = _by_fold(states, lambda number, rows: TorchHead(self.models[number])(states[rows, :-1]))
+        answers = _by_fold(states, lambda at, rows: TorchHead(self.trained[at].model)(states[rows, :-1]))
         return replace(answers, state=states)
 
-    def maps(self, features: Features, folds: NDArray[np.intp]) -> Floats:
+    def seen_and_held_out(self) -> list[tuple[Floats, Floats]]:
+        """For each fold, its model's states of the images that it learned, and of its own."""
+        held_out = self.folds[self.folds >= 0]
+        return [
+            (one.answers(one.inputs.dataset.rows("train")).state, self.states[held_out == number, :-1])
+            for number, one in enumerate(self.trained)
+        ]
+
+    def maps(self, rows: Rows) -> Floats:
+        folds = self.folds[rows]
         parts = [
-            TorchHead(self.models[number]).maps(features[folds == number]) for number in np.unique(folds)
+            TorchHead(model).maps(inputs.features[rows[folds == number]])
+            for number, (model, inputs, _) in enumerate(self.trained)
+            if number in folds
         ]
         return np.concatenate(parts)[restoring(folds)]
 

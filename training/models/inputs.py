@@ -1,6 +1,7 @@
 """Everything that a model learns from, and its batches."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import copy
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import repeat
@@ -16,7 +17,8 @@ from training.data import Dataset, Split
 from training.encoders import Encoder
 from training.features.batches import DeviceArrays, Rows
 from training.features.encoding import Features
-from training.features.source import FeatureSource, FrozenFeatures
+from training.features.source import FeatureSource, FineTunedFeatures
+from training.settings.run import Settings
 from training.words.space import JointSpace
 
 
@@ -31,6 +33,14 @@ class Batch(NamedTuple):
     """`[B, K]`: each label's certainty, 0 where unknown."""
     joint: Tensor
     """`[B, d]`: the images in the space of the concepts' embeddings. d is 0 if there is none."""
+
+    def softened(self, taught: Tensor) -> "Batch":
+        """With labels that are half a teacher's probabilities."""
+        return self._replace(concepts=(self.concepts + taught) / 2)
+
+
+Teacher = Callable[[Tensor], Tensor]
+"""From a batch's pixels to the probabilities of its concepts."""
 
 
 @dataclass(frozen=True)
@@ -47,11 +57,10 @@ class Inputs:
     unclassified: "Inputs | None" = None
     """Those of `Dataset.unclassified`."""
     shares: Floats | None = None
+    teacher: Teacher | None = None
 
     @property
     def features(self) -> Features:
-        """All at once, which an encoder that is being fine-tuned can't give."""
-        assert isinstance(self.source, FrozenFeatures)
         return self.source.array
 
     @property
@@ -61,7 +70,27 @@ class Inputs:
 
     def batches(self, groups: Sequence[Rows], training: bool = False) -> Iterator[tuple[Tensor, Batch]]:
         labels = (Batch(*taken) for taken in self._labels.take(groups))
-        return zip(self.source.batches(groups, training), labels, strict=True)
+        if not (training and self.teacher):
+            return zip(self.source.batches(groups, training), labels, strict=True)
+        source, teacher = self.source, self.teacher
+        assert isinstance(source, FineTunedFeatures)
+        images = zip(source.images(groups, training), labels, strict=True)
+        return (
+            (source.encode(pixels, training), batch.softened(teacher(pixels))) for pixels, batch in images
+        )
+
+    def fine_tuning(self, settings: Settings, teacher: Teacher | None) -> "Inputs":
+        """With a copy of the encoder, which is to learn."""
+        assert self.encoder is not None
+        encoder = copy.deepcopy(self.encoder).requires_grad_()
+        encoder.mirror(False)
+
+        def seen_by_it(inputs: Inputs) -> Inputs:
+            assert isinstance(inputs.source, FineTunedFeatures)
+            return replace(inputs, source=FineTunedFeatures(inputs.source.pixels, encoder, settings))
+
+        unclassified = self.unclassified and seen_by_it(self.unclassified)
+        return replace(seen_by_it(self), encoder=encoder, unclassified=unclassified, teacher=teacher)
 
     def concept_batches(
         self, count: int, size: int, rng: np.random.Generator

@@ -1,6 +1,7 @@
 """From the user's data to what a model learns from: read it, load its encoder, and find its features."""
 
 import re
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -36,7 +37,12 @@ from training.words.selection import words
 from training.words.space import JointSpace, read_text_embeddings, unit
 
 
-def gather_inputs(data: Path, settings: Settings, previous_run: PreviousRun | None = None) -> Inputs:
+def gather_inputs(
+    data: Path,
+    settings: Settings,
+    previous_run: PreviousRun | None = None,
+    on_read: Callable[[int], object] = lambda images: None,
+) -> Inputs:
     need_images, shown = settings.embeddings is None, set[str]()
 
     def load(views: Views = ()) -> Dataset:
@@ -54,9 +60,8 @@ def gather_inputs(data: Path, settings: Settings, previous_run: PreviousRun | No
     if not (settings.encoder or settings.embeddings):
         raise SettingsError("Name the --encoder, or give the images' features with --embeddings.")
     found = survey(dataset, settings)
-    encoder = (
-        found.encoder(settings.encoder, settings.image_size, settings.crop) if settings.encoder else None
-    )
+    encoder = found.own_encoder(settings.encoder) if settings.encoder else None
+    on_read(len(dataset))
     inputs = _encoded(dataset, encoder, found)
     is_settled = dataset.group_by or dataset.views or holds_embeddings(data) or not settings.data.find_views
     if is_settled or not (views := find_views(inputs.dataset, _pooled(inputs))):
@@ -69,11 +74,14 @@ def gather_inputs(data: Path, settings: Settings, previous_run: PreviousRun | No
     return _encoded(load(views), encoder, found)
 
 
+def encoded_anew(dataset: Dataset, found: Survey) -> Inputs:
+    """Data that has been read already, for a model of other settings."""
+    assert found.settings.encoder is not None
+    return _encoded(dataset, found.own_encoder(found.settings.encoder), found)
+
+
 def _pooled(inputs: Inputs) -> Features:
-    if isinstance(inputs.source, FrozenFeatures):
-        return inputs.features if inputs.features.ndim == 2 else inputs.features[:, 0]
-    assert inputs.encoder is not None
-    return encode_files(inputs.dataset.images(), inputs.encoder, grid=0)
+    return inputs.features if inputs.features.ndim == 2 else inputs.features[:, 0]
 
 
 def _encoded(dataset: Dataset, encoder: Encoder | None, found: Survey) -> Inputs:

@@ -2,50 +2,40 @@
 
 import hashlib
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from contextlib import ExitStack
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from torch import nn
 
 from gcbm_serve.bundle.artifacts import RUN
 from gcbm_serve.errors import SettingsError
 from gcbm_serve.options.training import TrainOptions
-from gcbm_serve.records.contract import Floats
 from gcbm_serve.system.storage import StrPath
 from gcbm_serve.system.terminal import notice
 from gcbm_serve.tables.cells import Names
 from gcbm_serve.tables.frames import is_from_frame
-from training.calibration.calibrate import Answered, calibrate
-from training.calibration.figures import measured
-from training.calibration.fit import Goals
-from training.calibration.goals import inheriting, with_reviewers_of
-from training.calibration.novelty import blank_frames
 from training.data import SPLITS, Dataset, Ledger, PreviousRun, check_dataset
-from training.data.loading.config_file import config_file
+from training.data.loading.config_file import as_toml, config_file
 from training.data.records.findings import Findings
 from training.editing.applying import carried_over
 from training.editing.measuring import measured_edit
-from training.encoders import grid_of
 from training.encoders.device import computing
 from training.encoders.own import Transform, captured
-from training.features.batches import Rows
 from training.features.contact_sheet import write_contact_sheet
-from training.features.encoding import encode_pixels
 from training.features.survey import survey
-from training.fitting.checkpoint import Checkpoint
-from training.fitting.loop import OnEpoch
-from training.fitting.rarity import preferences
-from training.metrics.summary import summarise
-from training.models.inference import TorchHead
+from training.fitting.checkpoint import Checkpoints
+from training.fitting.course import OnEpoch
+from training.fitting.procedure import Sitting
 from training.models.inputs import Inputs
-from training.pipeline.gathering import check_other_files, gather_inputs, rules_for
-from training.pipeline.small_data import Resolver, SmallDataChoice, choose_and_train
+from training.pipeline.calibrating import calibrated
+from training.pipeline.gathering import check_other_files, encoded_anew, gather_inputs, rules_for
 from training.runs.opened import open_model
 from training.runs.run import (
     OWN_ENCODER,
+    RECIPE_FILE,
     DataLocation,
     Run,
     RunIndex,
@@ -57,9 +47,16 @@ from training.runs.run import (
     write_contents,
     write_run_card,
 )
-from training.settings.configuration import choices, resolve_settings
+from training.search.budget import Budget
+from training.search.judging import Resolver, judge
+from training.search.pilot import safe_changes
+from training.search.search import Found, find_best
+from training.search.state import Search
+from training.settings.configuration import choices, given_settings, resolve_settings
 from training.settings.data import holds_embeddings
 from training.settings.run import Settings
+
+_THE_RECIPE = {"model", "encoder", "embeddings", "fine_tune", "epochs", "steps"}
 
 
 def train(
@@ -80,7 +77,7 @@ def train(
         return None
     if options.out is None:
         raise SettingsError("Say where the run goes, with --out RUN.")
-    return training.run(Path(options.out), options.force, on_epoch)
+    return training.run(Path(options.out), options.force, on_epoch, options.minutes)
 
 
 def plan(data: StrPath, config: StrPath | None, flags: Mapping[str, Any]) -> "Training":
@@ -88,13 +85,13 @@ def plan(data: StrPath, config: StrPath | None, flags: Mapping[str, Any]) -> "Tr
     source = Path(data).expanduser().absolute()
     previous = open_run(flags["splits_from"]) if flags.get("splits_from") else None
     chosen = _inherited(previous, source, flags) if previous and config is None else config
-    resolve: Resolver = partial(resolve_settings, chosen, source, **flags)
-    if is_from_frame(source.parent) and not resolve({}).data.images:
-        resolve = partial(resolve_settings, chosen, source, **{**flags, "images": Path.cwd()})
-    settings = resolve({})
+    given = given_settings(chosen, **flags)
+    if is_from_frame(source.parent) and not resolve_settings(given, source).data.images:
+        given = given_settings(given, images=Path.cwd())
+    settings = resolve_settings(given, source)
     if previous is None and settings.data.splits_from:
         previous = open_run(settings.data.splits_from)
-    return Training(source, settings, previous, resolve)
+    return Training(source, settings, previous, given)
 
 
 def _inherited(previous: Run, source: Path, flags: Mapping[str, Any]) -> dict[str, Any]:
@@ -118,6 +115,8 @@ def _inherited(previous: Run, source: Path, flags: Mapping[str, Any]) -> dict[st
     other_encoder = flags.get("fine_tune") or flags.get("encoder") not in (None, chosen["encoder"] or "none")
     if other_encoder or not previous.was_trained_on(source):
         chosen.pop("embeddings", None)
+    if flags.get("encoder") not in (None, chosen["encoder"]):
+        chosen.pop("drop_last_stage", None)
     if flags.get("steps"):
         chosen.pop("epochs", None)
     if kept := [name for name, value in chosen.items() if value and flags.get(name) is None]:
@@ -131,7 +130,12 @@ class Training:
     settings: Settings
     previous: Run | None
     """The run of `--splits-from`."""
-    resolve: Resolver
+    given: Mapping[str, Any]
+    """What the user chose."""
+
+    @property
+    def resolve(self) -> Resolver:
+        return partial(resolve_settings, self.given, self.source)
 
     def check(self) -> None:
         """Report every problem, then print a config. Raises `DataError` if training would stop."""
@@ -152,7 +156,9 @@ class Training:
             )
         finally:
             if findings.notes:  # Once the data is read, the config helps most where something is wrong.
-                print(config_file(choices(settings, self.source, {}), findings), end="")
+                chosen = choices(settings, self.source, {})
+                left_open = {"model", "encoder"} - self.given.keys()
+                print(config_file({k: v for k, v in chosen.items() if k not in left_open}, findings), end="")
 
     def _check_further(self, dataset: Dataset) -> None:
         found = survey(dataset, self.settings)
@@ -164,23 +170,55 @@ class Training:
         with computing(self.settings.device, self.settings.precision):
             return gather_inputs(self.source, self.settings, self._previous_run())
 
-    def run(self, out: Path, force: bool, on_epoch: OnEpoch | None = None) -> RunIndex:
+    def run(
+        self, out: Path, force: bool, on_epoch: OnEpoch | None = None, minutes: float | None = None
+    ) -> RunIndex:
         folder = out.expanduser()
         RUN.check_replaceable(folder, force)
-        inputs = self.inputs()
-        checkpoint = self._checkpoint(folder, inputs) if self.settings.fine_tune else None
-        with computing(self.settings.device, self.settings.precision):
-            choice = choose_and_train(inputs, self.resolve, checkpoint, on_epoch)
+        with computing(self.settings.device, self.settings.precision), ExitStack() as stack:
+            budget = Budget(self._minutes(minutes), stack)
+            inputs = gather_inputs(self.source, self.settings, self._previous_run(), budget.announce)
+            checkpoints = self._checkpoints(folder, inputs)
+            found = self._found(inputs, checkpoints, budget, on_epoch)
             with RUN.staged(folder, force) as staged:
-                files = write_contents(staged, choice.trained)
-                index = self._measured(identified(self._index(choice, files)), choice, folder)
-                RUN.write_index(staged, index)
-                ledger = Ledger.of(choice.trained.inputs.dataset, index.settings.learn_from_validation)
-                ledger.write(staged)
-                index = self._edited(index, staged, choice.trained.inputs.dataset)
-                write_run_card(staged, index, ledger)
-        if checkpoint:
-            checkpoint.path.unlink()
+                index = self._written(staged, found, folder)
+        if budget.minutes or self.settings.fine_tune:
+            checkpoints.discard()
+        return index
+
+    def _minutes(self, asked: float | None) -> float | None:
+        """None follows the data. Someone who says how to train wants that, unless they give a budget too."""
+        if holds_embeddings(self.source) or self.settings.data.concepts:
+            return 0
+        return 0 if asked is None and self.given.keys() & _THE_RECIPE else asked
+
+    def _found(
+        self, inputs: Inputs, checkpoints: Checkpoints, budget: Budget, on_epoch: OnEpoch | None
+    ) -> Found:
+        given = dict(self.given)
+        if self.settings.fine_tune and self.settings.augment is None:
+            given["augment"] = safe_changes(inputs, self.settings.colour_jitter)
+        if budget.minutes or self.settings.fine_tune:
+            checkpoints.claim()
+        if budget.minutes:
+            search = Search(self.source, given, inputs, checkpoints, budget.began + 60 * budget.minutes)
+            return find_best(search, partial(encoded_anew, inputs.dataset), budget.minutes, on_epoch)
+        sitting = Sitting(checkpoints, on_epoch=on_epoch)
+        judged = judge(inputs, partial(resolve_settings, given, self.source), sitting)
+        return Found(judged, judged.finish(sitting))
+
+    def _written(self, staged: Path, found: Found, folder: Path) -> RunIndex:
+        settings, dataset = found.judged.settings, found.trained.inputs.dataset
+        if found.record:
+            recipe = choices(settings, self.source, found.judged.defaults)
+            (staged / RECIPE_FILE).write_text(as_toml(recipe), encoding="utf-8")
+        files = write_contents(staged, found.trained)
+        index = calibrated(identified(self._index(found, files)), found, self.previous, folder)
+        RUN.write_index(staged, index)
+        ledger = Ledger.of(dataset, settings.learn_from_validation)
+        ledger.write(staged)
+        index = self._edited(index, staged, dataset)
+        write_run_card(staged, index, ledger)
         return index
 
     def _edited(self, index: RunIndex, folder: Path, dataset: Dataset) -> RunIndex:
@@ -196,7 +234,7 @@ class Training:
     def _previous_run(self) -> PreviousRun | None:
         return self.previous.previous_run() if self.previous else None
 
-    def _checkpoint(self, folder: Path, inputs: Inputs) -> Checkpoint:
+    def _checkpoints(self, folder: Path, inputs: Inputs) -> Checkpoints:
         dataset, folder = inputs.dataset, folder.resolve()
         settings = self.settings.model_dump(exclude={"device", "precision"})  # It may go on elsewhere.
         seen = inputs.encoder and (inputs.encoder.spec, inputs.encoder.preprocessing)
@@ -206,11 +244,11 @@ class Training:
             digest.update(repr(dataset.images()).encode())
         for array in (dataset.labels, dataset.concepts, dataset.splits):
             digest.update(array.tobytes())
-        return Checkpoint(folder.with_name(f"{folder.name}.checkpoint"), digest.hexdigest())
+        return Checkpoints(folder.with_name(f"{folder.name}.checkpoint"), digest.hexdigest())
 
-    def _index(self, choice: SmallDataChoice, files: dict[str, str]) -> RunIndex:
+    def _index(self, found: Found, files: dict[str, str]) -> RunIndex:
         """Before it is calibrated and measured."""
-        model, inputs, selection = choice.trained
+        model, inputs, selection = found.trained
         dataset = inputs.dataset
         return RunIndex(
             format_version=RUN.format_version,
@@ -218,7 +256,7 @@ class Training:
             created=now(),
             versions=versions("torch"),
             settings=model.settings,
-            small_data_defaults=choice.defaults,
+            small_data_defaults=found.judged.defaults,
             feature_shape=model.feature_shape,
             data=DataLocation(source=self.source, images=dataset.root.absolute()),
             split_sizes={split: len(dataset.rows(split)) for split in SPLITS},
@@ -226,48 +264,5 @@ class Training:
             validation_metrics={},
             verdict=(),
             files=files,
+            search=found.record,
         )
-
-    def _measured(self, index: RunIndex, choice: SmallDataChoice, folder: Path) -> RunIndex:
-        """Calibrated on the validation images, or on out-of-fold answers, and measured on the test split."""
-        model, inputs, _ = choice.trained
-        dataset, encoder, head = inputs.dataset, inputs.encoder, TorchHead(model)
-        answer = partial(head.answers, inputs)
-
-        def answered(rows: Rows) -> Answered:
-            return Answered(dataset.take(rows), lambda some: answer(rows[some]))
-
-        def blanks() -> Floats | None:
-            if encoder is None:
-                return None
-            frames = blank_frames(encoder.preprocessing.size)
-            return head.states(encode_pixels(frames, encoder, grid_of(model.feature_shape)))
-
-        train, val, test = map(dataset.rows, SPLITS)
-        if choice.out_of_fold:
-            val = np.flatnonzero(dataset.splits != "test")
-            validation = replace(choice.out_of_fold, state=answer(val).state)
-        else:
-            validation = answer(val)
-        tested, goals = answer(test) if len(test) else None, Goals()
-        if self.previous:
-            index = with_reviewers_of(self.previous.index, index)
-            goals = Goals.of(self.previous.index.calibration).among(dataset.classes)
-        preferred = preferences(
-            dataset.take(train), model.settings.balance, validation.class_logits, dataset.labels[val]
-        )
-        index = calibrate(
-            index,
-            validation,
-            dataset.take(val),
-            replace(goals, preferences=preferred),
-            answered(train),
-            blanks=blanks,
-            out_of_fold=bool(choice.out_of_fold),
-            spare=Answered(dataset.take(test), tested.take) if tested else None,
-            settings=model.settings,
-        )
-        index = inheriting(index, RUN, folder)
-        validated = summarise(validation, dataset.take(val), index.calibration)
-        index = index.model_copy(update={"validation_metrics": validated})
-        return measured(index, tested, dataset.take(test), model.settings.card.subgroups) if tested else index

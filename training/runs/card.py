@@ -10,6 +10,7 @@ from gcbm_serve.bundle.results import CLASS_FIGURES, Figure, Results
 from gcbm_serve.system.storage import write_text
 from training.data import Ledger
 from training.data.splitting.ledger import USES
+from training.runs.trials import SearchRecord
 from training.settings.run import Settings
 
 Sections = dict[str, str | None]
@@ -29,6 +30,10 @@ _LIMITS = (
     "`needs_review` marks an image of another kind, but may miss an unknown class of the same kind.",
     "Its figures hold for images like its test images. Another site, device or population needs a new test.",
 )
+_OUTLINE = (
+    "It reads the outline that someone drew. If they knew the class, the outline may carry that knowledge, "
+    "and its figures then hold only for outlines that are drawn in the same way."
+)
 _OF_SUBGROUPS = ("class_accuracy", "balanced_accuracy", "coverage", "unmarked_accuracy")
 
 
@@ -45,6 +50,10 @@ def new_card(model: ModelDescription, settings: Settings) -> str:
         "Concepts": f"{len(model.concepts)}: {_some(model.concepts)}",
         "Seed": str(settings.seed),
     }
+    if model.preprocessing:
+        facts["Sees"] = model.preprocessing.summary() + (
+            f", of the central {settings.crop:.0%}" if settings.crop else ""
+        )
     if given := [group.name for group in model.groups if group.fact]:
         facts["Facts"] = f"{_some(given)}. They are given, and its figures are with them"
     if model.cases:
@@ -53,7 +62,9 @@ def new_card(model: ModelDescription, settings: Settings) -> str:
         "Model": _table(("Part", "Is"), facts.items()),
         "Data": card.credit,
         "Terms": card.terms or f"{_NO_TERMS} The encoder's weights have a licence of their own.",
-        "Limits": "\n".join(f"- {limit}" for limit in (*card.limits, *_LIMITS)),
+        "Limits": "\n".join(
+            f"- {limit}" for limit in (*card.limits, *[_OUTLINE] * settings.outline, *_LIMITS)
+        ),
     }
     parts = [f"# {card.title or 'Concept bottleneck model'}", card.summary]
     parts += [f"## {heading}\n\n{text.strip()}" for heading, text in sections.items() if text]
@@ -91,6 +102,17 @@ def measured_sections(model: ModelDescription, ledger: Ledger | None) -> Section
 def versions_section(model: ModelDescription, created: str, facts: Mapping[str, str]) -> Sections:
     rows = {"`model_id`": model.model_id, "Written": created, **facts}
     return {"Versions": _table(("Part", "Is"), rows.items())}
+
+
+def chosen_from(search: SearchRecord) -> str:
+    rows = (
+        (one.title + " **(chosen)**" * (at == search.chosen), f"{one.loss:.3f}", f"{one.operations:.2g}")
+        for at, one in enumerate(search.trials)
+    )
+    return (
+        f"These were compared on {search.images:,} held-out images, and on no test image. Of those whose "
+        "loss was as low as any, the cheapest was kept.\n\n"
+    ) + _table(("Model", "Loss", "Billion operations"), rows)
 
 
 def _uses(ledger: Ledger) -> str:

@@ -12,7 +12,7 @@ from typing import Any
 
 import safetensors.torch
 import torch
-from pydantic import JsonValue
+from pydantic import Field, JsonValue
 from torch import nn
 
 from gcbm_serve import __version__
@@ -37,7 +37,8 @@ from training.fitting.procedure import Trained
 from training.models.inference import TorchHead
 from training.models.inputs import Inputs
 from training.models.model import ConceptModel, model_class
-from training.runs.card import measured_sections, new_card, versions_section, write_card
+from training.runs.card import chosen_from, measured_sections, new_card, versions_section, write_card
+from training.runs.trials import SearchRecord
 from training.settings.families import MODELS
 from training.settings.run import Settings
 
@@ -47,6 +48,7 @@ OWN_ENCODER = "own-encoder"
 """The folder of a user's own module, which nothing else could make again."""
 SPLITS_FILE = "splits.json"
 CORRECTIONS_FILE = "corrections.json"
+RECIPE_FILE = "recipe.toml"
 
 
 class DataLocation(Record):
@@ -73,6 +75,7 @@ class RunIndex(ModelDescription):
     """The defaults that were chosen for its amount of data."""
     verdict: tuple[str, ...]
     """How good it is, how sure that is, and what to fix first, in plain sentences."""
+    search: SearchRecord | None = Field(default=None, exclude_if=lambda record: record is None)
 
 
 @dataclass(frozen=True)
@@ -105,14 +108,17 @@ class Run:
         """The encoder as the model knows it, so with its fine-tuned weights if it has any."""
         return self._encoder
 
-    @cached_property
-    def _encoder(self) -> Encoder:
+    def pretrained_encoder(self) -> Encoder:
         if self.index.encoder is None or self.index.preprocessing is None:
             raise EncoderError(
                 f"{self.folder} was trained from embeddings alone. Name their encoder with --encoder."
             )
         own = f"torch:{self.folder.resolve() / OWN_ENCODER}" if (self.folder / OWN_ENCODER).is_dir() else None
-        encoder = reload_encoder(self.index.encoder, self.index.preprocessing, self.given_encoder or own)
+        return reload_encoder(self.index.encoder, self.index.preprocessing, self.given_encoder or own)
+
+    @cached_property
+    def _encoder(self) -> Encoder:
+        encoder = self.pretrained_encoder()
         if ENCODER_FILE in self.index.files:
             _load_weights(encoder, self.folder / ENCODER_FILE)
             # Fine-tuned weights make it another encoder, for the cache.
@@ -125,7 +131,7 @@ class Run:
         if self.index.encoder is not None or (name := self.given_encoder) is None:
             return self
         settings = self.index.settings
-        encoder = Survey(settings, {}, settings.fit).encoder(name, settings.image_size, settings.crop)
+        encoder = Survey(settings, {}, settings.fit).own_encoder(name)
         shape, found = self.index.feature_shape, encoder.feature_shape(self.grid)
         if found != shape:
             raise EncoderError(f"{name} gives features of shape {found}, but the run needs {shape}.")
@@ -206,9 +212,12 @@ def open_run(source: StrPath, encoder: str | None = None) -> Run:
 def write_contents(folder: Path, trained: Trained) -> dict[str, str]:
     """Write the weights, the split membership and any corrections, and return each file's hash."""
     dataset = trained.inputs.dataset
-    for name, module in ((WEIGHTS_FILE, trained.model), (ENCODER_FILE, trained.inputs.source.trainable)):
-        if weights := module.state_dict():
-            (folder / name).write_bytes(serialised(weights))
+    (folder / WEIGHTS_FILE).write_bytes(serialised(trained.model.state_dict()))
+    if learned := trained.inputs.source.trainable.state_dict():
+        halved = {
+            name: one.half() if torch.equal(one.half().to(one), one) else one for name, one in learned.items()
+        }
+        (folder / ENCODER_FILE).write_bytes(serialised(halved))
     splits = {split: [dataset.paths[row] for row in dataset.rows(split)] for split in SPLITS}
     (folder / SPLITS_FILE).write_text(json.dumps(splits, indent=0), encoding="utf-8")
     if dataset.corrections:
@@ -221,7 +230,9 @@ def write_contents(folder: Path, trained: Trained) -> dict[str, str]:
 
 
 def write_run_card(folder: Path, index: RunIndex, ledger: Ledger) -> None:
-    sections = measured_sections(index, ledger)
+    sections = measured_sections(index, ledger) | {
+        "How it was chosen": chosen_from(index.search) if index.search else None
+    }
     versions = versions_section(index, index.created, index.versions)
     write_card(folder, new_card(index, index.settings), sections | versions)
 
@@ -236,6 +247,7 @@ def identified(index: RunIndex) -> RunIndex:
             mode="json", include={"model", "classes", "concepts", "groups", "preprocessing"}
         ),
         [settings.layer.intervention, settings.graph.propagation, settings.graph.sigma],
+        *(name for name in ("drop_last_stage", "mirror_view") if getattr(settings, name)),
     ]
     model_id = hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:16]
     return index.model_copy(update={"model_id": reduce(edited_id, index.edits, model_id)})

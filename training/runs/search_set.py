@@ -115,7 +115,9 @@ def gather_pool(
             f"{source or images} gives {len(rows) - len(validation)} and {len(validation)}."
         )
     has_labels = source is not None and not np.isnan(dataset.concepts[rows]).all()
-    by_labels = has_labels and min(len(rows), most) >= ENOUGH_LABELLED
+    # A fine-tuned encoder that has learned from all the images is right on them, whatever it is worth.
+    knows_all = run.index.settings.fine_tune and run.index.settings.learn_from_validation
+    by_labels = has_labels and not knows_all and min(len(rows), most) >= ENOUGH_LABELLED
     dataset = dataset.take(rows[: most * (_MOST_DISTILLED if by_labels else 1)])
     embeddings = embeddings or (run.embeddings if source else None)
     pool = SearchSet(

@@ -17,7 +17,7 @@ from training.settings.run import Settings, path_settings
 
 _RECIPES = Path(__file__).parent.with_name("recipes")
 WORDS_ENCODER = "hf:google/siglip-base-patch16-224"
-_FINE_TUNING = {"batch_size": 32, "feature_noise": 0.0, "flatten": 0, "learning_rate": 1e-3}
+_FINE_TUNING = {"batch_size": 32, "feature_noise": 0.0, "flatten": 0, "blend": 0.0, "learning_rate": 1e-3}
 _FINE_TUNING_EPOCHS = 15
 
 
@@ -35,19 +35,23 @@ def resolve_settings(
 
     `small_data` are defaults that follow the amount of data, and go over the others.
     """
-    flags = {name: value for name, value in flags.items() if value is not None}
-    data_flags = {name: flags.pop(name) for name in DataSettings.model_fields if name in flags}
-    below = config if isinstance(config, Mapping) else _read(config)
-    given = _merged(_anchored(_merged(flags, {"data": data_flags}), Path.cwd()), under=below)
-    if given.get("encoder") == "none":
-        given["encoder"] = None
+    given = given_settings(config, **flags)
     try:
         defaults = _defaults(given, source, small_data or {})
-        settings = Settings.model_validate(_merged(given, under=defaults))
+        settings = Settings.model_validate(merged(given, under=defaults))
     except ValidationError as error:
         raise SettingsError(_explain(error)) from error
     _check_fit(settings)
     return settings
+
+
+def given_settings(config: StrPath | Mapping[str, Any] | None, **flags: Any) -> dict[str, Any]:
+    """All that the user chose, as one `config`."""
+    flags = {name: value for name, value in flags.items() if value is not None}
+    data_flags = {name: flags.pop(name) for name in DataSettings.model_fields if name in flags}
+    below = config if isinstance(config, Mapping) else _read(config)
+    given = merged(_anchored(merged(flags, {"data": data_flags}), Path.cwd()), under=below)
+    return given | ({"encoder": None} if given.get("encoder") == "none" else {})
 
 
 def data_settings(config: StrPath | None) -> dict[str, Any]:
@@ -92,8 +96,8 @@ def _defaults(chosen: dict[str, Any], source: Path | None, small_data: Mapping[s
         defaults["refit_head"] = True
     if given.fine_tune:
         epochs = None if "steps" in chosen else _FINE_TUNING_EPOCHS
-        defaults |= _FINE_TUNING | {"epochs": epochs}
-    return _merged(small_data, under=defaults)
+        defaults |= {**_FINE_TUNING, "epochs": epochs, **family_of(model).fine_tuning}
+    return merged(small_data, under=defaults)
 
 
 def needs_words() -> str:
@@ -128,16 +132,24 @@ def _check_fit(settings: Settings) -> None:
         problem = f"Only {families('imitates')} takes a clip_encoder."
     elif family.label_free and (settings.fine_tune or settings.spatial):
         problem = f"{model} reads the pooled features of a frozen encoder."
-    elif settings.data.says_where and (settings.fine_tune or not family.locates):
-        problem = f"--points and --masks teach {families('locates')}, or its graph twin, on a frozen encoder."
+    elif settings.data.says_where and not family.locates:
+        problem = f"--points and --masks teach {families('locates')}, or its graph twin."
     elif family.locates and not (settings.spatial and settings.pooled_position):
         problem = f"{model} reads spatial features, with their pooled vector."
     elif family.locates and settings.embeddings:
         problem = f"{model} reads the encoder's whole map, so it takes no embeddings."
     elif settings.fine_tune and settings.embeddings:
         problem = "--fine-tune needs the images themselves. Leave out --embeddings."
-    elif settings.learn_from_validation and (settings.fine_tune or family.label_free or graph.salient):
-        problem = "Fine-tuning, label-free models and graph.salient need their validation split held out."
+    elif settings.learn_from_validation and (family.label_free or graph.salient):
+        problem = "Label-free models and graph.salient need their validation split held out."
+    elif settings.teachers and not settings.fine_tune:
+        problem = "teachers are for --fine-tune."
+    elif settings.mirror_view and (settings.spatial or settings.embeddings):
+        problem = "mirror_view is for a model that reads an encoder's pooled features."
+    elif settings.outline and (len(data.roi) != 1 or settings.embeddings):
+        problem = (
+            "--outline shows the model each image's mask. Name their column with --roi, and no embeddings."
+        )
     elif data.has_cases and (settings.fine_tune or family.label_free or family.locates):
         problem = "Cases need a frozen encoder, and a model that is neither label-free nor located."
     elif data.image_column[1:] and (data.case_column or data.roi):
@@ -188,13 +200,13 @@ def _anchored(value: Any, folder: Path, paths: Any = None) -> Any:
     return value
 
 
-def _merged(over: Mapping[str, Any], under: Mapping[str, Any]) -> dict[str, Any]:
-    merged = dict(under)
+def merged(over: Mapping[str, Any], under: Mapping[str, Any]) -> dict[str, Any]:
+    both = dict(under)
     for name, value in over.items():
-        below = merged.get(name, {})
-        both_tables = isinstance(value, Mapping) and isinstance(below, Mapping)
-        merged[name] = _merged(value, below) if both_tables else value
-    return merged
+        below = both.get(name, {})
+        are_tables = isinstance(value, Mapping) and isinstance(below, Mapping)
+        both[name] = merged(value, below) if are_tables else value
+    return both
 
 
 def _explain(error: ValidationError) -> str:

@@ -17,6 +17,8 @@ class Family:
     """The name of its own `ConceptModel`, if it has one beside the layer."""
     small_data: tuple[Mapping[str, object], ...] = ({},)
     """Defaults for little data, which compete on held-out images. The simplest is first."""
+    fine_tuning: Mapping[str, object] = field(default_factory=dict)
+    """Its own defaults under `fine_tune`."""
     label_free: bool = False
     """It scores each concept by a direction, which it finds from words or from examples."""
     needs_words: bool = False
@@ -73,11 +75,12 @@ _LABEL_FREE = {
 # A linear layer suits a few classes that overlap, and a hidden one many classes that are distinct.
 _LINEAR = {"layer": {"hidden_size": 0}, "feature_noise": 1.7, "flatten": 2, "learning_rate": 0.01}
 _HIDDEN = {"feature_noise": 1.3, "flatten": 16, "concept_weight": 3.0, "blend": 0.3}
+_ON_A_LEARNER = {"layer": {"hidden_size": 0}, "learning_rate": 3e-3}  # The encoder is its hidden layers.
 
 _label_free = partial(Family, defaults=_LABEL_FREE, model="LabelFreeModel", small_data=(), label_free=True)
 
 FAMILIES = {
-    "cbm": Family("cbm:Cbm", small_data=(_LINEAR, _HIDDEN)),
+    "cbm": Family("cbm:Cbm", small_data=(_LINEAR, _HIDDEN), fine_tuning=_ON_A_LEARNER),
     "cem": Family("cem:Cem", {**_EMBEDDING, "random_overrides": "randint"}),
     "probcbm": Family("probcbm:ProbCbm", _EMBEDDING),
     "vip": Family("vip:Vip", _VIP, has_margin=True),

@@ -23,6 +23,8 @@ from training.settings.families import families
 
 Fraction = Annotated[float, Field(ge=0, le=1)]
 Intervention = Literal["replace", "anchor", "reflect"]
+Change = Literal["mirror", "turn", "tilt", "zoom", "shift", "light", "colour"]
+CHANGES: tuple[Change, ...] = get_args(Change)
 _SIDES: TypeAdapter[list[int]] = TypeAdapter(
     Annotated[list[Annotated[int, Field(ge=8, le=2048)]], Field(min_length=1, max_length=2)]
 )
@@ -34,6 +36,14 @@ def _image_size(given: Any) -> Size | None:
     parts = re.split(r"\s*[x\u00d7, ]\s*", given.strip().lower()) if isinstance(given, str) else given
     sides = _SIDES.validate_python(parts if isinstance(parts, list | tuple) else [parts])
     return size_of(sides[0], sides[-1])
+
+
+def _changes(given: Any) -> Any:
+    """From a list, or from names with commas between them."""
+    parts = [given] if isinstance(given, str) else given
+    if not isinstance(parts, list | tuple) or not all(isinstance(part, str) for part in parts):
+        return given
+    return [name for part in parts for name in re.findall(r"[^,\s]+", part.lower()) if name != "none"]
 
 
 class _Table(BaseModel):
@@ -124,9 +134,11 @@ class Settings(_Table):
     """The share of an image's shorter side that the centre crop keeps. The encoder's own if unset."""
     fit: Fit | None = None
     """How an image takes the shape of `image_size`: "crop" keeps its centre, "pad" or "squash" all of it.
-    If unset, "pad", unless that shape is square, each image is within a tenth of it and `roi` is unset."""
+    If unset, "pad", unless `crop` is set."""
     roi_margin: Annotated[float, Field(ge=0, le=10)] = 0.25
     """With `roi`: what is kept on every side of a region, as a share of its longer side."""
+    outline: bool = False
+    """With masks as `roi`: the model also sees their shape, and needs a mask with every image."""
     window: Annotated[tuple[float, float] | None, Field(title="LOW HIGH")] = None
     """For images of more than 8 bits, the values that become black and white. From the data if unset."""
     features: Literal["pooled", "spatial"] = "pooled"
@@ -140,12 +152,21 @@ class Settings(_Table):
     embeddings: Path | None = None
     """An .npz of the encoder's `features` for these `paths`."""
     fine_tune: bool = False
-    """Train the encoder too. Other defaults then are 15 epochs, batches of 32, a learning rate of 0.001, and
-    no `feature_noise` or `flatten`."""
+    """Train the encoder too. Other settings then have defaults of their own, such as 15 epochs or more."""
     encoder_learning_rate: PositiveFloat = 3e-4
     """With `fine_tune`."""
+    augment: Annotated[tuple[Change, ...] | None, BeforeValidator(_changes), Field(title="CHANGE")] = None
+    """How images are varied in fine-tuning: any of mirror, turn, tilt, zoom, shift, light and colour, or
+    none. If unset, those that the labels show to spoil no concept."""
     colour_jitter: Fraction = 0.2
     """With `fine_tune`: the largest change of brightness, contrast and saturation."""
+    teachers: Annotated[int, Field(ge=0, le=10)] = 0
+    """With `fine_tune`: so many models are trained first, and their mean answer softens the labels."""
+    drop_last_stage: bool = False
+    """Leave out a timm ResNet's last stage. It has three quarters of the weights, and small images need it
+    little."""
+    mirror_view: bool = False
+    """Average the pooled features of the image and its mirror image, at twice the cost."""
 
     device: Annotated[str, Field(pattern=r"^(auto|cpu|cuda(:\d{1,2})?)$")] = "auto"
     """cpu, cuda or cuda:N. "auto" is `GCBM_DEVICE` if that is set, or else a GPU that PyTorch can use."""

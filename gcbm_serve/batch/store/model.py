@@ -6,7 +6,7 @@ from gcbm_serve.batch.inputs.items import digest_of
 from gcbm_serve.batch.inputs.paths import FsPath
 from gcbm_serve.batch.store.folder import JobFolder
 from gcbm_serve.batch.store.results import FinishedJob
-from gcbm_serve.bundle.artifacts import BUNDLE, locate, packaged_runs
+from gcbm_serve.bundle.artifacts import BUNDLE, locate, maker_of, packaged_runs
 from gcbm_serve.bundle.manifest import Manifest
 from gcbm_serve.bundle.model_store import is_tag, stored_tag
 from gcbm_serve.bundle.opening import Bundle, open_bundle
@@ -26,6 +26,7 @@ _DECIDING: dict[str, Any] = {
 
 def open_head(source: StrPath, kept: FinishedJob) -> Bundle:
     """The bundle that answers from the states in `kept`. It need have no more than its manifest and head."""
+    source = maker_of(source, kept.record.model_id)
     kind, folder = locate(source)
     if kind is BUNDLE:
         bundle = Bundle(folder, BUNDLE.read_index(folder, Manifest))

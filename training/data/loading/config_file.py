@@ -19,7 +19,7 @@ _ADVICE = """
 
 def config_file(chosen: Mapping[str, Any], findings: Findings) -> str:
     """`chosen` are the settings that are not defaults. Passed back, the file settles every guess in it."""
-    given = _set(to_jsonable_python({**chosen, "encoder": chosen.get("encoder") or "none"}))
+    given = _plain(chosen)
     data = findings.settled | given.pop("data", {})
     lines = ["Save this as a file, edit it, and give it to gcbm train with --config."]
     lines += [f"Please check: {doubt}" for doubt in findings.doubts]
@@ -27,6 +27,16 @@ def config_file(chosen: Mapping[str, Any], findings: Findings) -> str:
     if not findings.settled:
         return text
     return text + "".join(line for line in _ADVICE.splitlines(True) if line[2:].partition(" ")[0] not in data)
+
+
+def as_toml(chosen: Mapping[str, Any]) -> str:
+    return tomli_w.dumps(_plain(chosen))
+
+
+def _plain(chosen: Mapping[str, Any]) -> dict[str, Any]:
+    return _set(
+        to_jsonable_python({**chosen, **({"encoder": "none"} if chosen.get("encoder", "") is None else {})})
+    )
 
 
 def _set(settings: Mapping[str, Any]) -> dict[str, Any]:

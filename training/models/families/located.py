@@ -111,8 +111,6 @@ class LocatedModel(ConceptModel):
     @classmethod
     def annotate(cls, dataset: Dataset, encoder: Encoder | None, settings: Settings) -> Dataset:
         assert encoder is not None
-        if settings.fine_tune:  # Augmentation would move the images under their points.
-            return dataset
         grid = grid_of(encoder.feature_shape(settings.grid))
         dataset = with_places(dataset, settings.data, encoder.preprocessing, grid)
         describe_places(dataset, settings.data)
@@ -126,7 +124,7 @@ class LocatedModel(ConceptModel):
         return features.index_select(1, nn.functional.pad(kept, (1, 0)))
 
     def extra_loss(self, inputs: Inputs) -> Callable[[], Tensor | float]:
-        """The mean cross-entropy from where people have pointed to the maps."""
+        """The mean cross-entropy from where people have pointed to the maps. It sees no augmented image."""
         rows = placed_rows(inputs.dataset)
         if inputs.dataset.places is None or not len(rows):
             return super().extra_loss(inputs)

@@ -29,7 +29,7 @@ from training.reports.evaluation.named_images import (
 )
 from training.reports.evaluation.sections import SECTIONS
 from training.reports.evaluation.subject import Subject, cross_validated, tested
-from training.runs.opened import open_model
+from training.runs.opened import OpenedModel, open_model
 
 _STYLE: dict[Any, Any] = {
     "text.parse_math": False,  # A "$" in a name is a dollar sign.
@@ -52,7 +52,7 @@ def evaluate(options: EvaluateOptions) -> dict[str, Any]:
     metrics = shown = _measured(subject)
     if folded:
         shown = metrics if folded is subject else _measured(folded)
-        metrics = metrics | {"cross_validation": shown | {"folds": folds}}
+        metrics = metrics | {"cross_validation": shown | {"folds": folds} | _after_choosing(opened, shown)}
     content: dict[str, Any] = to_jsonable_python(metrics)
     if options.out is not None:
         folder = Path(options.out)
@@ -66,6 +66,12 @@ def evaluate(options: EvaluateOptions) -> dict[str, Any]:
         if subject.model.edges:
             figures.write_graphml(subject.model, folder / "graph.graphml")
     return content
+
+
+def _after_choosing(opened: OpenedModel, figures: dict[str, Any]) -> dict[str, float]:
+    """A search chose the recipe on some of these images."""
+    search = opened.run and opened.run.index.search
+    return {"accuracy_after_choosing": figures["class_accuracy"] - search.optimism} if search else {}
 
 
 def _measured(subject: Subject) -> dict[str, Any]:

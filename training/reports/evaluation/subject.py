@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 
 import numpy as np
 
@@ -15,19 +15,18 @@ from gcbm_serve.records.contract import Floats, Outputs
 from gcbm_serve.system.terminal import notice
 from training.calibration.calibrate import Answered, calibrate
 from training.calibration.fit import Goals
+from training.calibration.novelty import limit_out_of_fold
 from training.data import Dataset, draw_folds
 from training.editing.applying import with_edit
 from training.editing.erasure import fit_erasure, ignored_in
 from training.features.batches import Rows
-from training.features.encoding import Features
 from training.features.places import with_places
-from training.features.source import FrozenFeatures
+from training.features.source import FrozenFeatures, feature_source
 from training.fitting.folds import Folded, FoldedRules, restoring
 from training.metrics.classes import Probs
 from training.metrics.probe import baselines
 from training.metrics.summary import with_facts
 from training.metrics.suspects import Suspect, suspect_classes, suspect_concepts
-from training.models.inference import TorchHead
 from training.models.inputs import Inputs
 from training.runs.held_out import testing_images, training_images
 from training.runs.opened import OpenedModel
@@ -83,7 +82,8 @@ def tested(opened: OpenedModel, by: str | None) -> Subject:
     if by:
         dataset.column(by)  # A wrong name should not cost the encoding of every image.
     answers, simpler, inputs = opened.answers(dataset), {}, None
-    if opened.on_own_data and not _unfit(opened) and not holds_embeddings(opened.data):
+    is_frozen = not opened.settings.fine_tune
+    if opened.on_own_data and is_frozen and not _unfit(opened) and not holds_embeddings(opened.data):
         try:
             inputs = _own_inputs(opened)
             simpler = _baselines_of_test_split(inputs, dataset)
@@ -118,15 +118,14 @@ def cross_validated(opened: OpenedModel, count: int, by: str | None) -> Subject:
     inputs = inputs.with_splits(np.where(dataset.splits == "val", "val", "train"))
     folded = Folded.train(inputs, opened.settings, folds)
     answers = folded(folded.states)
-    with_own_states = replace(answers, state=opened.run.head.states(features))  # The folds' own differ.
+    spreads = folded.seen_and_held_out() if opened.settings.fine_tune else []
 
     assessments, rules, simpler = [], [], []
-    for number, fold_model in enumerate(folded.models):
+    for number, fold in enumerate(folded.trained):
         held, others = np.flatnonzero(folds == number), np.flatnonzero(folds != number)
-        rest, fold = dataset.take(others), TorchHead(fold_model)
-        trained_on = Answered(
-            rest, partial(_fold_answers, fold, features[others], with_own_states.take(others))
-        )
+        rest, read, fold_model = dataset.take(others), fold.answers(np.arange(len(dataset))), fold.model
+        trained_on = Answered(rest, read.take(others).take)
+        of_others = spreads[:number] + spreads[number + 1 :]
         goals = Goals.of(model.calibration).among([model.classes[label] for label in set(rest.labels)])
         unweighed = model.model_copy(
             update={
@@ -137,16 +136,22 @@ def cross_validated(opened: OpenedModel, count: int, by: str | None) -> Subject:
             }
         )
         described = calibrate(
-            unweighed, with_own_states.take(others), rest, goals, trained_on, settings=opened.settings
+            unweighed,
+            replace(answers, state=read.state).take(others),
+            rest,
+            goals,
+            trained_on,
+            least_novel=limit_out_of_fold(of_others) if of_others else 0,
+            settings=opened.settings,
         )
         if model.rules:
-            states = np.pad(fold.states(features[others]), [(0, 0), (0, 1)], constant_values=number)
+            states = np.pad(read.state[others], [(0, 0), (0, 1)], constant_values=number)
             erasure = (
                 fit_erasure(states, rest, ignored) if (ignored := ignored_in(model.rules, model)) else None
             )
             described = with_edit(described, Rule(described, folded).weighing, model.rules, erasure=erasure)
         rules.append(Rule(described, edited(folded, described)))
-        own = replace(rules[-1].read(folded.states[held]), state=with_own_states.state[held])
+        own = replace(rules[-1].read(folded.states[held]), state=read.state[held])
         assessments.append(Assessor(described.calibration)(with_facts(described, own, dataset.take(held))))
         simpler.append(baselines(dataset, features, others, held))
 
@@ -155,7 +160,7 @@ def cross_validated(opened: OpenedModel, count: int, by: str | None) -> Subject:
     probs, novelty, reasons, labels, _ = (np.concatenate(field)[order] for field in fields)
     assessment = Assessment(probs, novelty, reasons.tolist(), labels, labels)
     joined = {name: np.concatenate([each[name] for each in simpler])[order] for name in simpler[0]}
-    maps = (lambda rows: folded.maps(features[rows], folds[rows])) if model.places else None
+    maps = folded.maps if model.places else None
     opened = replace(opened, rule=FoldedRules(rules), run=None)
     answers = opened.rule(folded.states)
     return Subject(opened, dataset, answers, assessment, joined, by, maps, "out-of-fold")
@@ -167,15 +172,21 @@ def _unfit(opened: OpenedModel) -> str | None:
         return "its run is no longer beside it"
     if opened.predictor and opened.predictor.manifest.tuning:
         return "it is tuned, so give its run"
-    return "its encoder has learned from the labels" if opened.settings.fine_tune else None
+    return None
 
 
 def _own_inputs(opened: OpenedModel) -> Inputs:
-    """All of the run's images, with the splits and corrections that it was trained with."""
+    """All of the run's images, with the splits and corrections that it was trained with.
+
+    A fine-tuned encoder has learned their labels, so they get it as it was before.
+    """
     run = opened.run
     assert run is not None
     dataset = training_images(run, opened.data, opened.images)
-    return Inputs(dataset, FrozenFeatures(opened.features(dataset)))
+    if not opened.settings.fine_tune:
+        return Inputs(dataset, FrozenFeatures(opened.features(dataset)))
+    encoder = run.pretrained_encoder()
+    return Inputs(dataset, feature_source(dataset, encoder, opened.settings), encoder)
 
 
 def _baselines_of_test_split(inputs: Inputs, test: Dataset) -> dict[str, Probs]:
@@ -188,8 +199,3 @@ def _baselines_of_test_split(inputs: Inputs, test: Dataset) -> dict[str, Probs]:
     if len(rows) != len(test) or (rows < 0).any():
         return {}
     return baselines(dataset, features, np.flatnonzero(dataset.splits != "test"), rows)
-
-
-def _fold_answers(fold: TorchHead, features: Features, own: Outputs, rows: Rows) -> Outputs:
-    """A fold's reading of its training images, with the run's states, on which its novelty is fitted."""
-    return replace(fold(fold.states(features[rows])), state=own.state[rows])
