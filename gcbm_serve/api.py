@@ -61,6 +61,7 @@ def train(
     config: StrPath | None = None,
     force: bool = False,
     check: bool = False,
+    minutes: float | None = None,
     preprocessing: Callable[[Any], Any] | None = None,
     on_epoch: Callable[[dict[str, float]], object] | None = None,
     **settings: Any,
@@ -70,13 +71,14 @@ def train(
     `config` is a TOML file or the name of a recipe. `settings` go over it, and are named as its keys or the
     flags are: `model="vip"`, `epochs=50`, `add=["corrections.csv"]`, `layer={"margin": 0.1}`. With `check`,
     the data is examined and no run is written: a problem that would stop training raises `DataError`.
+    `minutes` is the budget for finding the best model, and 0 gives the quick one.
 
     `encoder` may be your own `torch.nn.Module`, with its `preprocessing` from a PIL image to a tensor.
     `on_epoch` gets the `epoch`, the `training_loss` and any `validation_loss` and `validation_accuracy`.
     """
     settings = as_files({"data": data, **settings})
     options = {"data": settings.pop("data"), "out": out, "config": config, "force": force, "check": check}
-    call("train", checked(TrainOptions, options), preprocessing, on_epoch, **settings)
+    call("train", checked(TrainOptions, options | {"minutes": minutes}), preprocessing, on_epoch, **settings)
     return cast(Path, RunFolder(out).expanduser())
 
 

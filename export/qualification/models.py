@@ -37,7 +37,8 @@ _FINE_TUNED: dict[str, Any] = {
     "fine_tune": True,
     "image_size": 64,
     "epochs": 10,
-    "batch_size": 16,
+    "calibration_folds": 0,
+    "augment": ["mirror", "shift", "light"],
     "learning_rate": 0.02,
 }
 _LEAST_ACCURACY = 0.75

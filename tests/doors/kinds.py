@@ -46,7 +46,7 @@ class Workshop:
 
     def fine_tuned(self, variant, folder):
         _export(
-            self._run("fine-tuned", lambda _: self._signs, fine_tune=True, epochs=6, batch_size=16),
+            self._run("fine-tuned", lambda _: self._signs, fine_tune=True, epochs=6, mirror_view=True),
             variant,
             folder,
         )

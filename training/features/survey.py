@@ -31,10 +31,9 @@ class Survey(NamedTuple):
     windows: dict[str, Window]
     fit: Fit | None
 
-    @classmethod
-    def like(cls, earlier: Encoder | None, settings: Settings) -> "Survey":
-        """For other settings, on the images that the `earlier` encoder was suited to."""
-        return cls(settings, earlier.preprocessing.windows if earlier else {}, _whole_or_cropped(settings))
+    def for_other(self, settings: Settings) -> "Survey":
+        """Of the same images."""
+        return Survey(settings, self.windows, _whole_or_cropped(settings))
 
     def encoder(
         self, name: str, size: Size | None = None, crop: float | None = None, shortened: bool = False

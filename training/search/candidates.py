@@ -170,4 +170,4 @@ def _settings(search: Search, network: Network, **more: Any) -> Settings:
 
 def _encoder(search: Search, settings: Settings) -> Encoder:
     assert settings.encoder is not None
-    return Survey.like(search.inputs.encoder, settings).own_encoder(settings.encoder)
+    return search.survey(settings).own_encoder(settings.encoder)

@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from scipy.linalg import solve
+from scipy.stats import norm
 
 from gcbm_serve.images.preprocessing import Pixels
 from gcbm_serve.records.contract import Floats
@@ -27,9 +28,9 @@ _IMAGES = 400
 _FOLDS = 10
 _PENALTIES = (0.03, 0.3, 3)  # For each feature, all being of unit spread.
 _BATCH = 16
-_SURE = 2.5  # Standard errors.
-_SPOILT = 0.2  # The share by which a label's error must grow, and
-_OF_ITS_SPREAD = 0.03  # the share of its variance.
+_BY_CHANCE = 0.01  # That any label seems to suffer, or a crop to help.
+_SPOILT = 0.1  # The share by which a label's error must grow, and
+_OF_ITS_SPREAD = 0.02  # the share of its variance.
 _CLEAR = 0.02  # The share of the whole error that a crop must save, and that a turn may add.
 _GRID = 2  # The features keep this much of the layout, so that a side can be told.
 
@@ -132,4 +133,5 @@ class Pilot:
 
 
 def _is_sure(differences: Floats) -> NDArray[np.bool_]:
-    return np.asarray(differences.mean(0) > _SURE * differences.std(0) / np.sqrt(len(differences)))
+    errors = norm.isf(_BY_CHANCE / differences[0].size) * differences.std(0) / np.sqrt(len(differences))
+    return np.asarray(differences.mean(0) > errors)

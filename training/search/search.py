@@ -47,7 +47,7 @@ def find_best(search: Search, encode: Encode, minutes: float, on_epoch: OnEpoch 
                 if search.left > 0 and (proposed := search.remembered(step.__name__, partial(step, search))):
                     proposal = Proposal(*proposed)
                     notice(f"Trying {proposal.title}, with {search.left / 60:.1f} minutes left")
-                    inputs = encode(Survey.like(search.inputs.encoder, search.resolver(proposal)({})))
+                    inputs = encode(search.survey(search.resolver(proposal)({})))
                     kept = _try(search, proposal, inputs, search.deadline, logs if on_epoch else None) or kept
             except GcbmError as error:
                 search.pass_over(step.__name__.replace("_", " "), str(error))

@@ -4,13 +4,14 @@ import json
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from gcbm_serve.system.storage import write_text
 from gcbm_serve.system.terminal import notice
 from training.encoders import Encoder
+from training.features.survey import Survey, survey
 from training.fitting.checkpoint import Checkpoints
 from training.models.inputs import Inputs
 from training.search.judging import Judged, Resolver
@@ -75,6 +76,9 @@ class Search:
         chosen = merged(self._binding, under=proposal.settings) if proposal.settings else self.given
         return partial(resolve_settings, chosen, self.source)
 
+    def survey(self, settings: Settings) -> Survey:
+        return self._survey.for_other(settings)
+
     def knows(self, name: str) -> bool:
         return name in self._journal()
 
@@ -93,6 +97,12 @@ class Search:
         """Embeddings, and the encoder that made them, are for the quick model alone."""
         spent = ("embeddings", "encoder") if self.given.get("embeddings") else ()
         return {name: value for name, value in self.given.items() if name not in spent}
+
+    @cached_property
+    def _survey(self) -> Survey:
+        if self.inputs.encoder and not self.quick.embeddings:
+            return Survey(self.quick, self.inputs.encoder.preprocessing.windows, None)
+        return survey(self.inputs.dataset, self.quick.model_copy(update={"embeddings": None}))
 
     def _journal(self) -> dict[str, Any]:
         file = self.checkpoints.folder / _JOURNAL

@@ -1,6 +1,8 @@
+import io
 import json
 
 import pytest
+from PIL import Image
 
 from gcbm_serve import Predictor
 
@@ -36,3 +38,18 @@ def test_a_roi_is_a_box_and_never_a_file(client, predictor, image, sign_images):
     for roi in (str(sign_images[0]), "[40, 6, 4, 44]"):
         refused = client.post("/predict", files={"image": image}, data={"roi": roi})
         assert (refused.status_code, "roi" in refused.text) == (422, True)
+
+
+def test_a_roi_may_be_an_uploaded_mask(client, predictor, image):
+    def answer(size):
+        mask = Image.new("1", size)
+        mask.paste(1, (size[0] // 8, size[1] // 4, size[0] // 2, size[1] // 2))
+        mask.save(file := io.BytesIO(), "PNG")
+        return mask, client.post("/predict", files={"image": image, "roi": ("m.png", file, "image/png")})
+
+    size = Image.open(io.BytesIO(image)).size
+    mask, found = answer(size)
+    assert found.json()["logit"] == pytest.approx(predictor.predict(image, roi=mask).logit, abs=1e-3)
+    assert found.json()["logit"] != pytest.approx(predictor.predict(image).logit, abs=1e-3)
+    assert "doesn't fit an image" in answer((size[0] * 3, size[1]))[1].text
+    assert "4,200,000" in answer((size[0] * 40, size[1] * 40))[1].text

@@ -16,6 +16,7 @@ from training.data import Dataset
 from training.features import batches
 from training.features.source import FrozenFeatures
 from training.fitting import loop
+from training.fitting.course import course_of
 from training.fitting.objective import Objective
 from training.models.inputs import Inputs
 from training.models.model import model_class
@@ -74,11 +75,11 @@ def traffic(monkeypatch):
     def of(name, room):
         monkeypatch.setattr(batches, "best_device", lambda: torch.device("meta"))
         monkeypatch.setattr(batches, "_room", lambda _: room)
-        monkeypatch.setattr(loop, "_VALIDATIONS", 1)
+        monkeypatch.setattr(loop, "_LOOKS", 1)
         monkeypatch.setattr(torch.optim.SGD, "step", lambda _: seen.log.append("step"))
         objective, inputs = parts(name, optimizer="sgd")  # The fused AdamW refuses the meta device.
         with Traffic() as seen:
-            loop.fit(objective, inputs)
+            loop.fit(course_of(objective, inputs, None))
         steps = [at for at, event in enumerate(seen.log) if event == "step"]
         assert len(steps) == EPOCHS * BATCHES
         return [event for event in seen.log[steps[0] : steps[-1]] if event != "step"]
@@ -102,7 +103,7 @@ def test_features_that_do_not_fit_come_a_batch_at_a_time_without_a_wait(traffic,
 def test_kept_arrays_train_the_same_model(name, monkeypatch):
     def trained():
         objective, inputs = parts(name)
-        loop.fit(objective, inputs)
+        loop.fit(course_of(objective, inputs, None))
         return objective.state_dict()
 
     expected = trained()
@@ -112,9 +113,9 @@ def test_kept_arrays_train_the_same_model(name, monkeypatch):
 
 
 def test_divergence_between_two_looks_is_reported_with_its_epoch(monkeypatch):
-    monkeypatch.setattr(loop, "_VALIDATIONS", 1)
+    monkeypatch.setattr(loop, "_LOOKS", 1)
     objective, inputs = parts("cbm", epochs=4)
     additions = iter([0] * BATCHES + [math.inf])  # It leaves the gradients, and so later losses, finite.
     objective.register_forward_hook(lambda _, __, loss: loss + next(additions, 0))
     with pytest.raises(SettingsError, match="diverged in epoch 2"):
-        loop.fit(objective, inputs)
+        loop.fit(course_of(objective, inputs, None))

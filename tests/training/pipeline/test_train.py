@@ -150,6 +150,7 @@ def test_fine_tuning_resumes_to_the_same_model_and_exports_its_own_encoder(
     options = {"model": "graph-vip", "fine_tune": True, "epochs": 3}
     whole = train("whole", **options)
     save = Checkpoint.save
+    monkeypatch.setattr("training.fitting.loop._SAVING", float("inf"))  # After every epoch.
 
     def interrupted(self, snapshot):
         save(self, snapshot)
