@@ -1,4 +1,4 @@
-"""`python -m benchmarks.drift REAL_DATA`: false alarms and catches of `gcbm drift`, for `blood-cells`.
+"""`python -m benchmarks.drift REAL_DATA`: false alarms and catches of `gcbm drift`, for `blood-cells-frozen`.
 
 The test images are scored as they are, and some of them again with each fault. Batches are drawn from those
 rows. The exit code is 1 if a target is missed.
@@ -21,7 +21,7 @@ import gcbm_serve
 from benchmarks.checks import Check, conclude
 from benchmarks.review import read_test_split
 
-_MODEL = "blood-cells"
+_MODEL = "blood-cells-frozen"
 _BATCHES, _BATCH, _SPOILED = 100, 500, 1000
 
 

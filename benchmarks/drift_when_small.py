@@ -25,7 +25,7 @@ from training.features.embeddings import read_embeddings
 from training.models.inference import TorchHead
 from training.runs.run import RunIndex, open_run
 
-_IMAGES = {"blood-cells": 300, "birds": 1000}
+_IMAGES = {"blood-cells-frozen": 300, "birds": 1000}
 _MODELS, _BATCHES, _BATCH = 20, 20, 500
 
 

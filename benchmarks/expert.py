@@ -87,7 +87,7 @@ def _stained(file: Path, folder: Path, seed: int) -> Path:
 
 def shortcut(real_data: Path, scratch: Path) -> Iterator[Check]:
     """In training, a stain goes with the monocytes. Half of all test images have it, whatever their class."""
-    dataset, features = _source("blood-cells", real_data)
+    dataset, features = _source("blood-cells-frozen", real_data)
     shuffled = (np.random.default_rng(0).permutation(dataset.rows(split)) for split in SPLITS)
     rows = np.concatenate([rows[:size] for rows, size in zip(shuffled, (1600, 200, 600), strict=True)])
     dataset, clean = dataset.take(rows), features[rows]
@@ -152,7 +152,7 @@ def grades(real_data: Path, scratch: Path) -> Iterator[Check]:
     """BrEaST's BI-RADS, from 2 to 5 in six grades: as a concept, and as the class. Five folds a seed."""
     frame = pd.read_excel(next((folder := real_data / "breast").glob("*.xlsx")), dtype=str)
     frame, order = frame[frame["Classification"] != "normal"], ["2", "3", "4a", "4b", "4c", "5"]
-    shared: dict[str, Any] = {"images": folder, "roi": "Mask_tumor_filename", "force": True}
+    shared: dict[str, Any] = {"images": folder, "roi": "Mask_tumor_filename", "force": True, "minutes": 0}
     for role, label, concepts in (("concept", "Classification", ["BIRADS"]), ("class", "BIRADS", [])):
         errors = np.zeros((len(_SEEDS), 2))
         for seed, is_ordered in np.ndindex(errors.shape):
@@ -176,12 +176,12 @@ def grades(real_data: Path, scratch: Path) -> Iterator[Check]:
 
 def similar(real_data: Path, scratch: Path) -> Iterator[Check]:
     """100,000 states are blends of real ones."""
-    dataset, features = _source("blood-cells", real_data)
-    head, rng, count = open_run("blood-cells").head, np.random.default_rng(0), 100_000
+    dataset, features = _source("blood-cells-frozen", real_data)
+    head, rng, count = open_run("blood-cells-frozen").head, np.random.default_rng(0), 100_000
     real, _, asked = (head.states(features[dataset.rows(split)]) for split in SPLITS)
     states = 0.7 * real[rng.integers(len(real), size=count)] + 0.3 * real[rng.integers(len(real), size=count)]
     write_training_images(scratch, states, [*map(str, range(count))], ["a"] * count, [])
-    bundle, model = open_bundle("blood-cells"), gcbm_serve.Predictor.load("blood-cells", "cpu")
+    bundle, model = open_bundle("blood-cells-frozen"), gcbm_serve.Predictor.load("blood-cells-frozen", "cpu")
     images = TrainingImages(
         replace(
             bundle, folder=scratch, manifest=bundle.manifest.model_copy(update={"files": {STATES_FILE: ""}})

@@ -52,7 +52,7 @@ def _table(dataset: Dataset, file: Path) -> Path:
 
 def intervals(real_data: Path, scratch: Path) -> Iterator[Check]:
     """Each draw is trained on as a user's whole data. Its model is then run on all of the test split."""
-    dataset, options = _source("blood-cells", real_data)
+    dataset, options = _source("blood-cells-frozen", real_data)
     test, held, widths = dataset.take(dataset.rows("test")), [], []
     features = read_embeddings(options["embeddings"], test)
     options["concept_columns"] = dataset.schema.concepts
@@ -127,7 +127,7 @@ def views(real_data: Path, scratch: Path) -> Iterator[Check]:
         (table := scratch / "views.csv").write_text("\n".join(lines), encoding="utf-8")
         for find in (False, True):
             run = gcbm_serve.train(
-                table, scratch / "run", find_views=find, concept_columns=["a", "b"], force=True
+                table, scratch / "run", find_views=find, concept_columns=["a", "b"], force=True, minutes=0
             )
             metrics = gcbm_serve.evaluate(run, folds=5)
             both = [one["figures"]["class_accuracy"] for one in (metrics, metrics["cross_validation"])]
@@ -142,7 +142,7 @@ def views(real_data: Path, scratch: Path) -> Iterator[Check]:
 
 def copies(real_data: Path, scratch: Path) -> Iterator[Check]:
     """The large sets are mixtures of two real images each."""
-    dataset, options = _source("blood-cells", real_data)
+    dataset, options = _source("blood-cells-frozen", real_data)
     features, rng = (
         read_embeddings(options["embeddings"], dataset).astype(np.float32),
         np.random.default_rng(0),

@@ -28,8 +28,8 @@ from training.metrics.concepts import concept_errors
 from training.metrics.reviewers import WRONG_SHARES, SimulatedReviews
 from training.runs.opened import OpenedModel, open_model
 
-_TARGETS = {"birds": (99.45, 98.8, 98.1), "blood-cells": (99.1, 99.0, 98.7)}
-_LISTENS = {"birds": 97, "blood-cells": 80}
+_TARGETS = {"birds": (99.45, 98.8, 98.1), "blood-cells-frozen": (99.1, 99.0, 98.7)}
+_LISTENS = {"birds": 97, "blood-cells-frozen": 80}
 _MOST_LOST = 1.5
 _DRAWS, _HISTORY, _DEMO_SEEDS = 20, 50, 5
 

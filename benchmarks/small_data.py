@@ -39,7 +39,7 @@ from training.search.judging import judge
 from training.settings.configuration import resolve_settings
 from training.settings.data import DataSettings
 
-_PER_CLASS = {"birds": (5, 10, 25), "blood-cells": (10, 25, 100)}
+_PER_CLASS = {"birds": (5, 10, 25), "blood-cells-frozen": (10, 25, 100)}
 BREAST = {
     "label_column": "Classification",
     "classes": ["benign", "malignant"],
@@ -106,7 +106,7 @@ def few(real_data: Path, seeds: int) -> Iterator[Check]:
 
 
 def rare(real_data: Path, seeds: int) -> Iterator[Check]:
-    inputs = _reference("blood-cells", real_data)
+    inputs = _reference("blood-cells-frozen", real_data)
     dataset, recalls = inputs.dataset, []
     cut, counts = dataset.classes.index("Monocyte"), np.bincount(dataset.labels[dataset.splits != "test"])
     counts[cut] = round(np.delete(counts, cut).mean() / 50)

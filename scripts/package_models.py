@@ -22,13 +22,13 @@ from training.calibration.refit import answered, blank_states
 from training.data import SPLITS, Ledger, load_dataset
 from training.metrics.summary import summarise
 from training.runs.opened import open_model
-from training.runs.run import WEIGHTS_FILE, RunIndex, open_run, write_run_card
+from training.runs.run import ENCODER_FILE, WEIGHTS_FILE, RunIndex, open_run, write_run_card
 
 SOURCES = {
     "birds": ("cub100/CUB_200_2011", "features/cub100-dinov2s.npz"),
-    "blood-cells": ("wbcatt", "features/wbcatt-dinov2s.npz"),
+    "blood-cells-frozen": ("wbcatt", "features/wbcatt-dinov2s.npz"),
 }
-_FROM_IMAGES = {"blood-cells-located": ("wbcatt", None)}
+_FROM_IMAGES = {"blood-cells": ("wbcatt", None), "blood-cells-located": ("wbcatt", None)}
 
 
 def main(real_data: Path, keep_weights: bool = False, only: str | None = None) -> None:
@@ -37,12 +37,12 @@ def main(real_data: Path, keep_weights: bool = False, only: str | None = None) -
             continue
         table, features = real_data / data, real_data / embeddings if embeddings else None
         if keep_weights:
-            _ship(name, *_measured_anew(name, table, features), PACKAGED / name / WEIGHTS_FILE)
+            _ship(name, *_measured_anew(name, table, features), PACKAGED / name)
             continue
         with tempfile.TemporaryDirectory() as scratch:
             run = open_run(gcbm_serve.train(table, scratch, config=name, embeddings=features))
             assert run.ledger is not None
-            _ship(name, run.index, run.ledger, run.folder / WEIGHTS_FILE)
+            _ship(name, run.index, run.ledger, run.folder)
 
 
 def _measured_anew(name: str, data: Path, embeddings: Path | None) -> tuple[RunIndex, Ledger]:
@@ -64,19 +64,21 @@ def _measured_anew(name: str, data: Path, embeddings: Path | None) -> tuple[RunI
     return measured(index, model.answers(test), test, ()), Ledger.of(dataset)
 
 
-def _ship(name: str, index: RunIndex, ledger: Ledger, weights: Path) -> None:
+def _ship(name: str, index: RunIndex, ledger: Ledger, source: Path) -> None:
     """Nothing of the data is shipped, not even its file names, and nothing of this machine."""
     assert index.results is not None
+    weights = {name: sha256 for name, sha256 in index.files.items() if name in (WEIGHTS_FILE, ENCODER_FILE)}
     shipped = {
         "results": index.results.model_copy(update={"answers": None}),
         "data": None,
         "settings": index.settings.without_paths(),
-        "files": {WEIGHTS_FILE: index.files[WEIGHTS_FILE]},
+        "files": weights,
     }
     with RUN.staged(PACKAGED / name, force=True) as folder:
         RUN.write_index(folder, index.model_copy(update=shipped))
         write_run_card(folder, index, ledger)
-        shutil.copy(weights, folder)
+        for file in weights:
+            shutil.copy(source / file, folder)
     print(name, index.model_id, index.metrics)
 
 

@@ -89,7 +89,7 @@ def reader(files, quickly, gcbm, tiny_encoder, tiny_clip, tmp_path, monkeypatch)
     def cheaply(words):
         encoder = tiny_clip if "--concepts" in words else tiny_encoder
         return {
-            "train": ["--encoder", encoder, "--epochs", quickly["epochs"], "--force"],
+            "train": ["--encoder", encoder, "--epochs", quickly["epochs"], "--minutes", 0, "--force"],
             "select-concepts": ["--encoder", encoder, "--least-presence", -1, "--class-similarity", 1],
             "label": ["--encoder", encoder, "--port", 0],
             "export": ["--force"],

@@ -58,7 +58,7 @@ def test_cub100_is_learned_and_corrections_help(model, least, real_data, tmp_pat
     ("name", "least"),
     [
         ("birds", {"class_accuracy": 0.96, "hamming_score": 0.99}),
-        ("blood-cells", {"class_accuracy": 0.982, "concept_macro_f1": 0.87}),
+        ("blood-cells-frozen", {"class_accuracy": 0.982, "concept_macro_f1": 0.87}),
     ],
 )
 def test_a_packaged_model_is_as_good_as_its_card_says(name, least, real_data):
@@ -83,12 +83,12 @@ def test_packaged_models_mark_their_mistakes_each_others_images_and_empty_frames
 
 
 def test_workers_that_start_together_export_a_packaged_model_once(real_data):
-    run = open_run("blood-cells")
-    dataset, states = held_out(run, real_data, "blood-cells")
+    run = open_run("blood-cells-frozen")
+    dataset, states = held_out(run, real_data, "blood-cells-frozen")
     code = """
 import json, sys
 from gcbm_serve import Predictor
-label = Predictor.load("blood-cells").predict(sys.argv[1]).label
+label = Predictor.load("blood-cells-frozen").predict(sys.argv[1]).label
 print(json.dumps([label, "torch" in sys.modules]))
 """
     command = [sys.executable, "-c", code, os.fspath(dataset.files()[0])]
@@ -102,7 +102,7 @@ print(json.dumps([label, "torch" in sys.modules]))
     assert sum("First use" in err for err in errs) == 1
 
     # From JPEG to state, the bundle agrees with features that were made without this project.
-    predictor = Predictor.load("blood-cells")
+    predictor = Predictor.load("blood-cells-frozen")
     pixels = np.stack([predictor.manifest.preprocessing(file) for file in dataset.files()[:8]])
     np.testing.assert_allclose(predictor.run(pixels).state, states[:8], atol=0.05)
     assert predictor.model_id == run.index.model_id
@@ -129,7 +129,7 @@ def test_label_free_models_learn_from_real_clip_embeddings(name, real_data, gcbm
 
 
 def test_packaged_models_hold_only_their_heads():
-    assert list(packaged_runs()) == ["birds", "blood-cells", "blood-cells-located"]
+    assert list(packaged_runs()) == ["birds", "blood-cells-frozen", "blood-cells-located"]
     for folder in packaged_runs().values():
         assert sorted(path.name for path in folder.iterdir()) == [
             "README.md",

@@ -27,7 +27,9 @@ CASES = {
     "birds": Case(
         "cub100/CUB_200_2011", "features/cub100-dinov2s.npz", speed=5, tail_speed=1, max_concept_drop=1
     ),
-    "blood-cells": Case("wbcatt", "features/wbcatt-dinov2s.npz", speed=12, tail_speed=5, max_concept_drop=1),
+    "blood-cells-frozen": Case(
+        "wbcatt", "features/wbcatt-dinov2s.npz", speed=12, tail_speed=5, max_concept_drop=1
+    ),
 }
 
 

@@ -50,8 +50,8 @@ def compare_speeds(
     for name, (bundle, backend) in ours.items():
         model = Predictor.load(bundle, backend)
         lone[name] = lambda some, model=model: model.predict(some[0])  # type: ignore[misc]
-    times = _take_turns(lone, files, 1)
-    rates = {name: _BATCH / fmean(each) for name, each in _take_turns(batched, files[::2], _BATCH).items()}
+    times = take_turns(lone, files, 1)
+    rates = {name: _BATCH / fmean(each) for name, each in take_turns(batched, files[::2], _BATCH).items()}
     loop = TorchLoop(run, files[::2])
     jobs = _job_rates(ours, files, loop, scratch)
     rates |= jobs | {EAGER: max(rates[EAGER], jobs[EAGER])}
@@ -114,7 +114,7 @@ def _contenders(
     return of_size(1), of_size(_BATCH)
 
 
-def _take_turns(contenders: dict[str, Contender], files: Sequence[Path], size: int) -> dict[str, list[float]]:
+def take_turns(contenders: dict[str, Contender], files: Sequence[Path], size: int) -> dict[str, list[float]]:
     batches = [files[start : start + size] for start in range(0, len(files) - size + 1, size)]
     for contender in [*contenders.values()] * 2:
         contender(batches[0])

@@ -1,6 +1,5 @@
 """The two students: a small pretrained network, and the run's own encoder on fewer pixels."""
 
-from contextlib import suppress
 from functools import partial
 
 import numpy as np
@@ -90,9 +89,7 @@ def untaught(stage: Stage, shape: tuple[int, ...], features: Floats) -> StandIn:
 
 def _small_network(name: str, size: tuple[int, int], features: Floats) -> StudentNetwork:
     """Untaught, it gives the mean of the original's `features`."""
-    backbone = load_encoder(name, size, check=False)
-    with suppress(ValueError):  # At this size, a ResNet's last stage sees nine positions.
-        backbone.shorten()
+    backbone = load_encoder(name, size, check=False, shortened=True)
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(0)
         projection = nn.Linear(backbone(backbone.blank()).shape[1], features[0].size)

@@ -52,8 +52,7 @@ def load_encoder(
         built: Built = library.build(location, pretrained.folder, size)
         encoder = built.encoder.eval().requires_grad_(False)
         projected = for_words and encoder.project()
-        if shortened:
-            encoder.shorten()
+        shortened = shortened and encoder.shorten()
         if crop:
             encoder.adopt(encoder.preprocessing.with_crop(crop))
         if check:

@@ -67,8 +67,9 @@ class Encoder(nn.Module, ABC):
         """Make the pooled vector one of that space. True if it was not."""
         return False
 
-    def shorten(self) -> None:
-        raise ValueError("only a ResNet of timm can drop its last stage")
+    def shorten(self) -> bool:
+        """Leave out its last stage. True if it is of a kind that can."""
+        return False
 
     def mirror(self, on: bool) -> None:
         self.mirrored, self.spec = on, self.spec.model_copy(update={"mirrored": on})

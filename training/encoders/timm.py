@@ -30,10 +30,11 @@ class TimmEncoder(Encoder):
             positions = as_positions(hidden)
         return self.model.forward_head(hidden, pre_logits=True), positions
 
-    def shorten(self) -> None:
-        if not isinstance(self.model, timm.models.ResNet):
-            super().shorten()
-        self.model.layer4 = self.model.fc = nn.Identity()
+    def shorten(self) -> bool:
+        model = self.model
+        if can := hasattr(model, "layer4"):
+            model.layer4 = model.fc = nn.Identity()
+        return can
 
 
 def download(name: str, revision: str | None) -> Pretrained:

@@ -48,6 +48,7 @@ from training.runs.run import (
     write_run_card,
 )
 from training.search.budget import Budget
+from training.search.candidates import LARGE_NETWORK, SMALL_NETWORK
 from training.search.judging import Resolver, judge
 from training.search.pilot import safe_changes
 from training.search.search import Found, find_best
@@ -71,7 +72,7 @@ def train(
         settings["encoder"] = captured(module, transform)
     elif transform:
         raise SettingsError("preprocessing goes with your own torch.nn.Module as the encoder.")
-    training = plan(options.data, options.config, settings)
+    training = plan(options.data, options.config, settings, budgeted=options.minutes is not None)
     if options.check:
         training.check()
         return None
@@ -80,11 +81,13 @@ def train(
     return training.run(Path(options.out), options.force, on_epoch, options.minutes)
 
 
-def plan(data: StrPath, config: StrPath | None, flags: Mapping[str, Any]) -> "Training":
+def plan(
+    data: StrPath, config: StrPath | None, flags: Mapping[str, Any], budgeted: bool = False
+) -> "Training":
     """Settle the settings. Without a `config`, they start from those of the run whose splits are kept."""
     source = Path(data).expanduser().absolute()
     previous = open_run(flags["splits_from"]) if flags.get("splits_from") else None
-    chosen = _inherited(previous, source, flags) if previous and config is None else config
+    chosen = _inherited(previous, source, flags, budgeted) if previous and config is None else config
     given = given_settings(chosen, **flags)
     if is_from_frame(source.parent) and not resolve_settings(given, source).data.images:
         given = given_settings(given, images=Path.cwd())
@@ -94,7 +97,7 @@ def plan(data: StrPath, config: StrPath | None, flags: Mapping[str, Any]) -> "Tr
     return Training(source, settings, previous, given)
 
 
-def _inherited(previous: Run, source: Path, flags: Mapping[str, Any]) -> dict[str, Any]:
+def _inherited(previous: Run, source: Path, flags: Mapping[str, Any], budgeted: bool) -> dict[str, Any]:
     """The previous run's choices, less those that can't hold for this one."""
     chosen = choices(previous.index.settings, source, previous.index.small_data_defaults)
     data = chosen.setdefault("data", {})
@@ -115,8 +118,13 @@ def _inherited(previous: Run, source: Path, flags: Mapping[str, Any]) -> dict[st
     other_encoder = flags.get("fine_tune") or flags.get("encoder") not in (None, chosen["encoder"] or "none")
     if other_encoder or not previous.was_trained_on(source):
         chosen.pop("embeddings", None)
-    if flags.get("encoder") not in (None, chosen["encoder"]):
-        chosen.pop("drop_last_stage", None)
+    search = previous.index.search
+    if search and (budgeted or flags.get("encoder") not in (None, chosen["encoder"])):
+        for name in search.trials[search.chosen].settings.keys() - {"encoder"}:  # They suit only its encoder.
+            chosen.pop(name, None)
+    if budgeted:  # What nobody chose is open to the search again.
+        usual = {"model": [Settings().model], "encoder": [Settings().encoder, SMALL_NETWORK, LARGE_NETWORK]}
+        chosen = {name: value for name, value in chosen.items() if value not in usual.get(name, ())}
     if flags.get("steps"):
         chosen.pop("epochs", None)
     if kept := [name for name, value in chosen.items() if value and flags.get(name) is None]:

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 import torch
 from torch import nn
 
+from gcbm_serve.system.terminal import notice
 from training.encoders import Encoder
 from training.features.batches import in_batches
 from training.features.encoding import pixels_of
-from training.features.survey import Survey
 from training.search.costs import least_seconds, operations, seconds_to_learn
 from training.search.judging import trainings
 from training.search.pilot import Pilot, pilot_rows
@@ -154,6 +154,7 @@ def _piloted(search: Search, network: Network) -> dict[str, Any] | None:
         cropped = (_encoder(search, _settings(search, network, crop=crop)).preprocessing for crop in _CROPS)
         crops = {crop: pixels_of(dataset.images(), how) for crop, how in zip(_CROPS, cropped, strict=True)}
         if crop := pilot.best_crop(pixels, crops):
+            notice(f"Labels are read better from the central {crop:.0%}. --fit pad keeps the whole image.")
             found, pixels = {"crop": crop}, crops[crop]
     if settings.augment is None:
         found["augment"] = list(pilot.safe_changes(pixels, settings.colour_jitter))

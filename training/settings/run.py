@@ -163,8 +163,8 @@ class Settings(_Table):
     teachers: Annotated[int, Field(ge=0, le=10)] = 0
     """With `fine_tune`: so many models are trained first, and their mean answer softens the labels."""
     drop_last_stage: bool = False
-    """Leave out a timm ResNet's last stage. It has three quarters of the weights, and small images need it
-    little."""
+    """If the encoder is a ResNet of timm, leave out its last stage. That has three quarters of the weights,
+    and small images need it little."""
     mirror_view: bool = False
     """Average the pooled features of the image and its mirror image, at twice the cost."""
 

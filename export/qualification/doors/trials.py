@@ -90,6 +90,7 @@ def trials_of(model: Manifest, images: Sequence[Path]) -> list[Trial]:
             overrides[question.name] = concept.removeprefix(question.name + SEPARATOR)
         else:
             overrides[concept] = 1
-    plain = Trial(images, _BOX if model.preprocessing.needs_roi else None, {}, None)
+    how = model.preprocessing
+    plain = Trial(images, _BOX if how.needs_roi and not how.outline else how.whole, {}, None)
     trusts: tuple[Trust | None, ...] = (None, 1, 0.7)
     return [plain, *(plain._replace(overrides=overrides, trust=trust) for trust in trusts)]

@@ -25,7 +25,12 @@ def outlined(made_once, tiny_encoder):
             rows.append((f"{at}.png", ("ring", "disc")[at % 2], 1 - at % 2 - (at == 0), f"mask{at}.png"))
         with (folder / "data.csv").open("w", newline="") as file:
             csv.writer(file).writerows(rows)
-        options = {"encoder": tiny_encoder, "roi": "mask", "concept_columns": "hollow", "calibration_folds": 0}
+        options = {
+            "encoder": tiny_encoder,
+            "roi": "mask",
+            "concept_columns": "hollow",
+            "calibration_folds": 0,
+        }
         for name in ("run", "plain"):
             gcbm_serve.train(folder / "data.csv", folder / name, outline=name == "run", **options)
         gcbm_serve.export(folder / "run", folder / "bundle")
@@ -47,7 +52,13 @@ def test_the_region_keeps_its_colours_and_a_mask_of_another_size_will_do(outline
     assert np.array_equal(shown[..., :2], plain[..., :2])
     assert np.array_equal(shown[12:20, 12:20], plain[12:20, 12:20])
     assert shown[1, 1, 2] == 255
-    assert np.abs(how(Region(image, mask.resize((192, 144), Image.Resampling.NEAREST)))[..., 2] - shown[..., 2].astype(int)).mean() < 12
+    assert (
+        np.abs(
+            how(Region(image, mask.resize((192, 144), Image.Resampling.NEAREST)))[..., 2]
+            - shown[..., 2].astype(int)
+        ).mean()
+        < 12
+    )
 
 
 def test_python_and_jobs_take_a_mask_and_refuse_a_box(outlined, tmp_path):

@@ -26,7 +26,9 @@ def spots(concept, encoder):
     rng, images = np.random.default_rng(0), []
     has, is_square = rng.integers(2, size=(2, IMAGES))
     for present, square in zip(has, is_square, strict=True):
-        side, size, light = (present if concept == name else rng.integers(2) for name in ("side", "size", "light"))
+        side, size, light = (
+            present if concept == name else rng.integers(2) for name in ("side", "size", "light")
+        )
         image = Image.fromarray(rng.integers(20, 40, (4 * SIDE, 4 * SIDE, 3), dtype=np.uint8))
         x, y, radius = 48 + 32 * side, 64, 26 + 4 * size
         draw = ImageDraw.Draw(image)

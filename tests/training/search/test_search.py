@@ -7,9 +7,12 @@ import numpy as np
 import pytest
 
 import gcbm_serve
+from export.bundle import writing
+from export.checks.fidelity import Tolerances
 from gcbm_serve.records.contract import Outputs
 from training.data import DataSettings, load_dataset
 from training.fitting.checkpoint import Checkpoint
+from training.pipeline.train import plan
 from training.runs.card import read_card
 from training.runs.run import open_run
 from training.search import candidates
@@ -26,6 +29,7 @@ def little_network(monkeypatch):
     monkeypatch.setattr(candidates, "_SMALL", [candidates.Network(candidates.SMALL_NETWORK, 32, True)])
     for name, value in {"_WANTED_EPOCHS": 4, "_WANTED_IMAGES": 0, "_MOST": 1, "_CROPS": ()}.items():
         monkeypatch.setattr(candidates, name, value)
+    monkeypatch.setattr("training.search.pilot._IMAGES", 48)
 
 
 @pytest.fixture(scope="module")
@@ -64,9 +68,13 @@ def test_its_recipe_repeats_the_winner_without_a_search(searched, signs, tmp_pat
     assert again.index.metrics == searched.index.metrics
 
 
-def test_the_winner_exports_and_cross_validates_as_any_run(searched, tmp_path):
+def test_the_winner_exports_tells_novel_images_and_cross_validates(searched, signs, tmp_path):
     bundle = gcbm_serve.export(searched.folder, tmp_path / "bundle")
-    assert gcbm_serve.Predictor.load(bundle).manifest.precision == "fp32"  # Too few images vouch for int8.
+    model = gcbm_serve.Predictor.load(bundle)
+    assert model.manifest.precision == "fp32"  # Too few images vouch for int8.
+    tested = model.predict_batch([signs.parent / path for path in searched.splits()["test"]])
+    assert np.mean([one.novelty > 1 for one in tested]) <= 0.05
+    assert model.predict(np.random.default_rng(0).integers(256, size=(90, 90, 3), dtype=np.uint8)).novelty > 1
     metrics = gcbm_serve.evaluate(bundle, out=tmp_path / "report", folds=2)
     assert metrics["concept_auc"] == pytest.approx(searched.index.metrics["concept_auc"], abs=2e-3)
     folded = metrics["cross_validation"]
@@ -75,11 +83,12 @@ def test_the_winner_exports_and_cross_validates_as_any_run(searched, tmp_path):
     assert "Allowing for that" in (tmp_path / "report/report.html").read_text()
 
 
-def test_new_images_of_its_kind_are_not_novel_and_noise_is(searched, signs):
-    model = gcbm_serve.Predictor.load(searched.folder)
-    tested = model.predict_batch([signs.parent / path for path in searched.splits()["test"]])
-    assert np.mean([one.novelty > 1 for one in tested]) <= 0.05
-    assert model.predict(np.random.default_rng(0).integers(256, size=(90, 90, 3), dtype=np.uint8)).novelty > 1
+@pytest.mark.parametrize(("drift", "precision"), [(1, "int8"), (0, "fp32")])
+def test_export_takes_int8_only_if_it_passes(searched, tmp_path, monkeypatch, drift, precision):
+    monkeypatch.setattr(writing, "_can_vouch_for_int8", lambda run: True)
+    monkeypatch.setattr(writing, "_UNASKED", Tolerances(0, drift, 1))
+    bundle = gcbm_serve.export(searched.folder, tmp_path / "bundle")
+    assert gcbm_serve.Predictor.load(bundle).manifest.precision == precision
 
 
 def test_a_killed_search_resumes_and_no_test_label_chooses(
@@ -102,6 +111,7 @@ def test_a_killed_search_resumes_and_no_test_label_chooses(
         if len(saved) == len(set(saved)) + 1 > 2 and snapshot.optimizer:  # In the second fold.
             raise SystemExit
 
+    poor_start = poor_start | {"augment": "shift"}
     monkeypatch.setattr("training.fitting.loop._SAVING", 1e-9)
     monkeypatch.setattr(Checkpoint, "save", killed)
     with pytest.raises(SystemExit):
@@ -167,3 +177,12 @@ def test_the_cheapest_of_equals_is_chosen_and_luck_is_measured(signs):
     assert Comparison([good, good, worse], dataset).choice([9, 2, 1]) == 1
     assert Comparison([good, worse], dataset).optimism() == pytest.approx(0, abs=1e-4)
     assert Comparison([rival(dataset, 2, seed) for seed in range(8)], dataset).optimism() > 0.01
+
+
+def test_a_successor_repeats_the_winner_unless_it_gets_a_budget(searched, signs):
+    flags = {"splits_from": searched.folder}
+    kept, anew = (plan(signs, None, flags, budgeted) for budgeted in (False, True))
+    assert (kept.settings.fine_tune, kept.settings.epochs, kept.settings.image_size) == (True, 4, 32)
+    assert not {"encoder", "model", "fine_tune", "epochs", "image_size", "augment"} & anew.given.keys()
+    other = plan(signs, None, {**flags, "encoder": "hf:other"}).settings
+    assert (other.fine_tune, other.encoder_learning_rate) == (False, 3e-4)
