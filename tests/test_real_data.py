@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 from itertools import pairwise, permutations
@@ -108,6 +109,32 @@ print(json.dumps([label, "torch" in sys.modules]))
     assert predictor.model_id == run.index.model_id
 
 
+def test_the_new_blood_cells_is_right_and_answers_for_what_the_old_one_stored(real_data, tmp_path):
+    dataset, _ = read_test_split(real_data, "blood-cells-frozen")
+    old, new = Predictor.load("blood-cells-frozen"), Predictor.load("blood-cells")
+    assert old.model_id == "a12630d871a1511d" != new.model_id
+    labels = [one.label for one in new.predict_batch(dataset.files()[::10])]
+    assert np.mean(np.array(dataset.classes)[dataset.labels[::10]] == labels) >= 0.99
+
+    state, overrides = old.predict(dataset.files()[0]).state, {"cell_size": "small"}
+    assert new.intervene(state, overrides) == old.intervene(state, overrides)
+    with pytest.raises(gcbm_serve.ModelMismatchError):
+        old.intervene(new.predict(dataset.files()[0]), overrides)
+
+    (cells := tmp_path / "cells").mkdir()
+    for file in dataset.files()[:3]:
+        shutil.copy(file, cells)
+    gcbm_serve.score("blood-cells-frozen", cells, tmp_path / "job", keep_state=True)
+    (record,) = (file for file in (tmp_path / "job").rglob("*.json") if "-frozen" in file.read_text())
+    record.write_text(record.read_text().replace("blood-cells-frozen", "blood-cells"))
+    assert gcbm_serve.score("blood-cells", cells, tmp_path / "job", keep_state=True).rows == 3
+    gcbm_serve.score("blood-cells", tmp_path / "job", tmp_path / "again.csv")
+    assert (tmp_path / "again.csv").read_text().count(old.model_id) == 3
+    assert gcbm_serve.drift("blood-cells", tmp_path / "job") == gcbm_serve.drift(
+        "blood-cells-frozen", tmp_path / "job"
+    )
+
+
 @pytest.mark.parametrize("name", ["caltech101", "oxford_flowers"])
 def test_label_free_models_learn_from_real_clip_embeddings(name, real_data, gcbm, tmp_path):
     data, nouns, chosen = (
@@ -128,12 +155,10 @@ def test_label_free_models_learn_from_real_clip_embeddings(name, real_data, gcbm
     assert graph >= plain - 0.01
 
 
-def test_packaged_models_hold_only_their_heads():
-    assert list(packaged_runs()) == ["birds", "blood-cells-frozen", "blood-cells-located"]
+def test_packaged_models_hold_only_their_weights():
+    assert list(packaged_runs()) == ["birds", "blood-cells", "blood-cells-frozen", "blood-cells-located"]
     for folder in packaged_runs().values():
-        assert sorted(path.name for path in folder.iterdir()) == [
-            "README.md",
-            "run.json",
-            "weights.safetensors",
-        ]
-        assert open_run(folder).index.data is None
+        index, names = open_run(folder).index, sorted(path.name for path in folder.iterdir())
+        learned = ["encoder.safetensors"] * index.settings.fine_tune
+        assert names == ["README.md", *learned, "run.json", "weights.safetensors"]
+        assert index.data is None

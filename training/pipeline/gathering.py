@@ -81,7 +81,10 @@ def encoded_anew(dataset: Dataset, found: Survey) -> Inputs:
 
 
 def _pooled(inputs: Inputs) -> Features:
-    return inputs.features if inputs.features.ndim == 2 else inputs.features[:, 0]
+    if isinstance(inputs.source, FrozenFeatures):
+        return inputs.features if inputs.features.ndim == 2 else inputs.features[:, 0]
+    assert inputs.encoder is not None
+    return encode_files(inputs.dataset.images(), inputs.encoder, grid=0)
 
 
 def _encoded(dataset: Dataset, encoder: Encoder | None, found: Survey) -> Inputs:

@@ -197,6 +197,8 @@ class Training:
     def _minutes(self, asked: float | None) -> float | None:
         """None follows the data. Someone who says how to train wants that, unless they give a budget too."""
         if holds_embeddings(self.source) or self.settings.data.concepts:
+            if asked:
+                notice("Concepts in words have only the quick model, so there is no search.")
             return 0
         return 0 if asked is None and self.given.keys() & _THE_RECIPE else asked
 

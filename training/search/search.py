@@ -6,7 +6,9 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
-from gcbm_serve.errors import GcbmError
+import torch
+
+from gcbm_serve.errors import GcbmError, first_line
 from gcbm_serve.system.terminal import notice
 from training.features.survey import Survey
 from training.fitting.course import OnEpoch
@@ -49,8 +51,8 @@ def find_best(search: Search, encode: Encode, minutes: float, on_epoch: OnEpoch 
                     notice(f"Trying {proposal.title}, with {search.left / 60:.1f} minutes left")
                     inputs = encode(search.survey(search.resolver(proposal)({})))
                     kept = _try(search, proposal, inputs, search.deadline, logs if on_epoch else None) or kept
-            except GcbmError as error:
-                search.pass_over(step.__name__.replace("_", " "), str(error))
+            except (GcbmError, torch.OutOfMemoryError) as error:
+                search.pass_over(step.__name__.replace("_", " "), first_line(error))
     except KeyboardInterrupt:
         interrupted = True
         notice("Interrupted. The best model so far is kept.")

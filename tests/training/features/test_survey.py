@@ -63,7 +63,7 @@ def test_a_window_can_be_given_and_a_full_range_is_left(tmp_path, tiny_encoder, 
         ((64, 48), [], "pad", "kept whole"),
         ((40, 160), ["--fit", "squash"], "squash", "kept whole, squashed"),
         ((40, 160), ["--fit", "crop"], "shorter_side", "The centre crop cuts off up to 75%"),
-        ((40, 41), [], "shorter_side", "near square"),
+        ((40, 41), [], "pad", "near square. Each is kept whole"),
     ],
 )
 def test_nothing_is_cut_off_unasked(shape, flags, mode, words, tmp_path, tiny_encoder, gcbm):

@@ -91,6 +91,12 @@ def test_points_teach_each_question_its_own_place(bundle, marks):
     assert share_found(bundle, marks, "bright") > 0.9
 
 
+def test_points_teach_a_fine_tuned_model_too(marks, train, tmp_path):
+    options = {"fine_tune": True, "augment": "mirror, shift", "steps": 120, "learning_rate": 0.01}
+    run = train(tmp_path / "run", points=marks[0] / "points.csv", **options)
+    assert share_found(gcbm_serve.export(run, tmp_path / "bundle"), marks, "bright") > 0.9
+
+
 def test_places_are_in_the_upright_original_whatever_the_region(bundle, marks):
     (folder, places), model = marks, Predictor.load(bundle)
     point, turned = places["50.png"]["bright"], Image.Exif()
