@@ -4,12 +4,14 @@ That machine needs PyTorch, timm, transformers, onnx, ONNX Runtime and cuda-bind
 project and the rest of what training and exporting need, and installs nothing.
 """
 
+import io
 import subprocess
 import sys
 import zipapp
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Annotated
+from zipfile import ZipFile
 
 import tomli
 import typer
@@ -22,6 +24,7 @@ _FOR_TRAINING = ("onnxscript", "scikit-learn", "scipy", "tomli")
 # The machine has these, as PyTorch and the others depend on them. Its own must stay in use.
 _ALREADY_THERE = {"numpy", "pillow", "onnx", "protobuf", "ml_dtypes", "sympy", "mpmath", "packaging"}
 _NEWEST_GLIBC = 28
+_LARGE_MODEL = "gcbm_serve/packaged_runs/blood-cells/"  # It holds an encoder, which the check doesn't use.
 
 _LAUNCHER = """
 import sys, tempfile, zipfile
@@ -59,12 +62,20 @@ def main(
         for wheel in Path(scratch).glob("*.whl"):
             if wheel.name.partition("-")[0].lower() in _ALREADY_THERE:
                 wheel.unlink()
+        _leave_out(_LARGE_MODEL, *Path(scratch).glob("gcbm_serve-*.whl"))
         Path(scratch, "__main__.py").write_text(_LAUNCHER.format(python=python), encoding="utf-8")
         with atomic_file(out) as staged:
             zipapp.create_archive(scratch, staged)
             if (size := staged.stat().st_size) > _MOST_BYTES:
                 sys.exit(f"It would take {size:,} bytes, where {_MOST_BYTES:,} are allowed.")
     print(f"Wrote {out} ({size / 1e6:.1f} MB). On the other machine, run: python3 {out.name}")
+
+
+def _leave_out(folder: str, wheel: Path) -> None:
+    with ZipFile(io.BytesIO(wheel.read_bytes())) as whole, ZipFile(wheel, "w") as less:
+        for member in whole.infolist():
+            if not member.filename.startswith(folder):
+                less.writestr(member, whole.read(member))
 
 
 def _pip(*words: str) -> None:

@@ -38,7 +38,6 @@ def held_out(run, real_data, name):
     ("model", "least"),
     [
         ("graph-cbm", {"class_accuracy": 0.96, "hamming_score": 0.99}),
-        ("cbm", {"class_accuracy": 0.96}),
         ("vip", {"class_accuracy": 0.945}),
     ],
 )

@@ -26,7 +26,6 @@ from gcbm_serve.records.overrides import Overrides, parse_overrides
 from gcbm_serve.records.prediction import Prediction, SimilarImage
 from gcbm_serve.records.state import decode_state, is_of_blank, model_of
 from gcbm_serve.records.trust import TrackRecord, Trust, trust_input
-from gcbm_serve.system.storage import StrPath
 
 TOP_CLASSES, MOST_SIMILAR = 5, 50
 _REMEMBERED = 64  # A reviewer corrects one image several times, and its uncorrected answer stays the same.
@@ -156,7 +155,7 @@ class Explainer:
         """Itself, or the packaged model that had its name when the state was given out."""
         maker = model_of(token)
         source = self._source if maker == self.manifest.model_id else maker_of(self._source, maker)
-        return self if source == self._source else _of_earlier(source)
+        return self if source == self._source else _of_earlier(str(source))
 
     def _uncorrected(self, token: str) -> Outputs:
         plain = self.recalled([token])
@@ -166,7 +165,7 @@ class Explainer:
 
 
 @cache
-def _of_earlier(source: StrPath) -> Explainer:
+def _of_earlier(source: str) -> Explainer:
     return Explainer(open_bundle(source))
 
 

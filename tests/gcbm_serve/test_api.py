@@ -69,7 +69,7 @@ def test_a_url_keeps_its_slashes(handed):
         ("tune", {"minutes": -1}, "minutes can't be -1: it should be greater than or equal to 0"),
         ("tune", {"max_drop": float("inf")}, "max_drop can't be inf: it should be a finite number"),
         ("tune", {"max_images": 40.5}, "max_images can't be 40.5"),
-        ("export", {"precision": "int4"}, "precision can't be 'int4': it should be 'fp32', 'fp16' or 'int8'"),
+        ("export", {"precision": "int4"}, "can't be 'int4': it should be 'auto', 'fp32', 'fp16' or 'int8'"),
         ("export", {"images": 3}, "images can't be 3: it should be a string or a path"),
         ("calibrate", {"target_accuracy": 99}, "target_accuracy can't be 99: it should be less than 1"),
         ("train", {"force": "perhaps"}, "force can't be 'perhaps'"),

@@ -123,8 +123,8 @@ def _inherited(previous: Run, source: Path, flags: Mapping[str, Any], budgeted: 
         for name in search.trials[search.chosen].settings.keys() - {"encoder"}:  # They suit only its encoder.
             chosen.pop(name, None)
     if budgeted:  # What nobody chose is open to the search again.
-        usual = {"model": [Settings().model], "encoder": [Settings().encoder, SMALL_NETWORK, LARGE_NETWORK]}
-        chosen = {name: value for name, value in chosen.items() if value not in usual.get(name, ())}
+        usual = Settings().model, Settings().encoder, SMALL_NETWORK, LARGE_NETWORK
+        chosen = {name: value for name, value in chosen.items() if value not in usual}
     if flags.get("steps"):
         chosen.pop("epochs", None)
     if kept := [name for name, value in chosen.items() if value and flags.get(name) is None]:

@@ -92,7 +92,7 @@ class Pilot:
         encoded = np.concatenate(
             [encode_pixels(one, self.encoder, _GRID) for one in batches], dtype=np.float32
         )
-        return np.reshape(encoded, (len(pixels), -1))
+        return np.asarray(encoded.reshape(len(pixels), -1))
 
     @cached_property
     def _labels(self) -> Floats:
