@@ -15,6 +15,7 @@ export class Model {
     this.classes = description.classes;
     /** Whether it was trained on regions, and so answers only for one. */
     this.takesRegion = (description.preprocessing.roi_margin ?? null) !== null;
+    this.takesOutline = Boolean(description.preprocessing.outline);
 
     const groupOf = new Map(
       description.groups.flatMap((group) => group.concepts.map((name) => [name, group])),

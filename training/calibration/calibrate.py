@@ -42,7 +42,7 @@ def calibrate(
     *,
     blanks: Callable[[], Floats | None] = lambda: None,
     out_of_fold: bool = False,
-    least_novel: float = 0,
+    novel_from: float | None = None,
     spare: Answered | None = None,
     settings: Settings | None = None,
 ) -> Model:
@@ -53,7 +53,7 @@ def calibrate(
     fill up the drift baseline, on which no answer or metric depends. A new model comes with its `settings`,
     and gets its edges.
     """
-    novelty = model.calibration.novelty or _novelty(trained_on, answers, blanks(), least_novel)
+    novelty = model.calibration.novelty or _novelty(trained_on, answers, blanks(), novel_from)
     described = [
         at for at in model.calibration.uncalibrated if np.sum(labelled.labels == at) < _ENOUGH_OF_CLASS
     ]
@@ -97,10 +97,12 @@ def _with_profiles(model: Model, trained_on: Answered) -> Model:
     return model.model_copy(update={"weighing": model.weighing.model_copy(update=counted), "trust": AUTO})
 
 
-def _novelty(trained_on: Answered, held_out: Outputs, blanks: Floats | None, least: float) -> NoveltyModel:
+def _novelty(
+    trained_on: Answered, held_out: Outputs, blanks: Floats | None, limit: float | None
+) -> NoveltyModel:
     sample = sample_rows(np.arange(len(trained_on.dataset)))
     units = trained_on.dataset.units()[sample]
-    return fit_novelty(trained_on.outputs(sample).state, held_out.state, blanks, units, least)
+    return fit_novelty(trained_on.outputs(sample).state, held_out.state, blanks, units, limit)
 
 
 def _filled_up(

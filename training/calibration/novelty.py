@@ -20,6 +20,7 @@ _DIRECTIONS = 64
 FALSE_ALARMS = 0.01
 _RISK = 0.05  # That the limit flags more than `FALSE_ALARMS` of the images like the held-out ones.
 _FOLDS = 5
+_TAIL = 0.1
 _BLANK_REACH = 0.8  # With ResNet-18 on drawn signs, other blank frames lie within 0.4 of the way to a sign.
 _LEAST_LIMIT = 1e-6  # For states that are all the same.
 _COLOURS = [*product((0, 255), repeat=3), *product((80, 176), repeat=3), (128, 128, 128)]
@@ -31,19 +32,21 @@ def fit_novelty(
     held_out: Floats,
     blanks: Floats | None = None,
     units: NDArray[np.intp] | None = None,
-    least_limit: float = 0,
+    limit: float | None = None,
 ) -> NoveltyModel:
     """From the states of training images, of held-out ones and, if there is an encoder, of `blank_frames`.
 
     A Gaussian finds the states that it was fitted on too familiar, so others set its limit: the held-out
     ones, and each of `states` as measured by a Gaussian that was fitted without any of its `units`. The
     higher limit holds, because the first may be few, and a fine-tuned encoder draws the second together.
+    A `limit` that is given takes the place of both.
     """
     rows = sample_rows(np.arange(len(states)))
     states, folds = states[rows], np.unique(rows if units is None else units[rows], return_inverse=True)[1]
     gaussian = _gaussian(states)
-    samples = [Distance(gaussian)(held_out), *([_out_of_fold(states, folds % _FOLDS)] if folds.any() else [])]
-    limit = max(least_limit, *(_safe_limit(distances) for distances in samples if len(distances)))
+    if limit is None:
+        unseen = [_out_of_fold(states, folds % _FOLDS)] if folds.any() else []
+        limit = max(_safe_limit(each) for each in (Distance(gaussian)(held_out), *unseen) if len(each))
     blank = None if blanks is None else _short_of(np.concatenate([states, held_out]), _gaussian(blanks))
     return NoveltyModel(**dict(_limited(gaussian, limit)), blank=blank)
 
@@ -51,9 +54,12 @@ def fit_novelty(
 def limit_out_of_fold(folds: Iterable[tuple[Floats, Floats]]) -> float:
     """From each fold's states of the images that it learned, and of those that it held out.
 
-    It is for a fine-tuned encoder that has then learned from them all.
+    A fine-tuned encoder puts other kinds of image only about twice as far as its own, so the farthest of a
+    few hundred would let many through. The limit is read off an exponential tail instead.
     """
-    return _safe_limit(np.concatenate([Distance(_gaussian(seen))(held_out) for seen, held_out in folds]))
+    distances = np.concatenate([Distance(_gaussian(seen))(held_out) for seen, held_out in folds])
+    start = np.quantile(distances, 1 - _TAIL)
+    return float(start + np.mean(distances[distances >= start] - start) * np.log(_TAIL / FALSE_ALARMS))
 
 
 def sample_rows(rows: NDArray[np.intp]) -> NDArray[np.intp]:

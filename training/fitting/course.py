@@ -48,7 +48,7 @@ def course_of(objective: Objective, inputs: Inputs, on_epoch: OnEpoch | None) ->
         return None
 
     return Course(
-        title=f"Training {settings.model} for {epochs} epochs",
+        title=f"{'Fine-tuning' if settings.fine_tune else 'Training'} {settings.model} for {epochs} epochs",
         learners=nn.ModuleList([objective, inputs.source.trainable]),
         optimizer=_optimizer(objective, inputs.source.trainable),
         losses=losses,

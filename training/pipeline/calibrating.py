@@ -47,7 +47,7 @@ def calibrated(index: RunIndex, found: Found, previous: Run | None, folder: Path
         Answered(dataset.take(train), lambda some: answer(train[some])),
         blanks=blanks,
         out_of_fold=judged.out_of_fold,
-        least_novel=judged.least_novel,
+        novel_from=judged.novel_from,
         spare=Answered(dataset.take(test), tested.take) if tested else None,
         settings=model.settings,
     )

@@ -111,7 +111,8 @@ def chosen_from(search: SearchRecord) -> str:
     )
     return (
         f"These were compared on {search.images:,} held-out images, and on no test image. Of those whose "
-        "loss was as low as any, the cheapest was kept.\n\n"
+        "loss was as low as any, the cheapest was kept."
+        f"{' The search was interrupted.' * search.interrupted}\n\n"
     ) + _table(("Model", "Loss", "Billion operations"), rows)
 
 

@@ -21,7 +21,7 @@ class Budget:
             self.minutes = min(_MOST_MINUTES, max(_LEAST_MINUTES, suited))
         if self.minutes:
             notice(
-                f"Looking for the best model for up to {self.minutes:g} minutes. Once the quick one is made, "
-                "Ctrl-C keeps the best so far. --minutes sets the budget, and 0 gives the quick model."
+                f"Looking for the best model for up to {self.minutes:g} minutes, the quick one first. "
+                "--minutes sets the budget, and 0 gives the quick model."
             )
             self._stack.enter_context(clock(self.began, 60 * self.minutes))

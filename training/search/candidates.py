@@ -154,7 +154,7 @@ def _piloted(search: Search, network: Network) -> dict[str, Any] | None:
         cropped = (_encoder(search, _settings(search, network, crop=crop)).preprocessing for crop in _CROPS)
         crops = {crop: pixels_of(dataset.images(), how) for crop, how in zip(_CROPS, cropped, strict=True)}
         if crop := pilot.best_crop(pixels, crops):
-            notice(f"Labels are read better from the central {crop:.0%}. --fit pad keeps the whole image.")
+            notice(f"It will see only the central {crop:.0%}, which reads better. --fit pad forbids that.")
             found, pixels = {"crop": crop}, crops[crop]
     if settings.augment is None:
         found["augment"] = list(pilot.safe_changes(pixels, settings.colour_jitter))

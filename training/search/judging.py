@@ -44,7 +44,7 @@ class Judged:
     finish: Callable[[Sitting], Trained]
     """It gives the model to keep. After folds, that has yet to be trained."""
     out_of_fold: bool = False
-    least_novel: float = 0
+    novel_from: float | None = None
     """The distance that new images reach, if the model's own states can't show it."""
 
 
@@ -59,7 +59,10 @@ def judge(inputs: Inputs, resolve: Resolver, sitting: Sitting = UNHURRIED) -> Ju
             [_validated(inputs, resolve, one, sitting) for one in _recipes(dataset, settings)], dataset
         )
 
-    notice(f"{len(val):,} validation images are too few to calibrate on, so out-of-fold answers stand in.")
+    if sitting.deadline == math.inf:  # A search says so once, for its quick model.
+        notice(
+            f"{len(val):,} validation images are too few to calibrate on, so out-of-fold answers stand in."
+        )
     recipes = _recipes(dataset, settings, "val" in dataset.drawn and not settings.graph.salient)
     for_folds = sitting.part(1 - 1 / trainings(dataset, settings))
     return _best([_folded(inputs, resolve, recipe, folds, for_folds) for recipe in recipes], dataset)
@@ -145,7 +148,7 @@ def _folded(
         folded(folded.states),
         lambda sitting: train_model(inputs, settings, sitting),
         out_of_fold=True,
-        least_novel=limit_out_of_fold(folded.seen_and_held_out()) if settings.fine_tune else 0,
+        novel_from=limit_out_of_fold(folded.seen_and_held_out()) if settings.fine_tune else None,
     )
 
 

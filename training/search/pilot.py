@@ -62,7 +62,7 @@ class Pilot:
                 torch.manual_seed(0)
                 changed = self._errors(self.features(pixels, Augmenter([change], jitter)))
             if spoilt := self._spoilt(errors, changed):
-                reasons[change] = f"it spoils {spoilt}"
+                reasons[change] = f"it seems to spoil {spoilt}"
             elif change == "turn" and changed.mean() > (1 + _CLEAR) * errors.mean():
                 reasons[change] = "the images have a way up"
         safe = tuple(change for change in among if change not in reasons)
@@ -92,7 +92,8 @@ class Pilot:
         encoded = np.concatenate(
             [encode_pixels(one, self.encoder, _GRID) for one in batches], dtype=np.float32
         )
-        return np.asarray(encoded.reshape(len(pixels), -1))
+        flat: Floats = encoded.reshape(len(pixels), -1)
+        return flat
 
     @cached_property
     def _labels(self) -> Floats:

@@ -42,6 +42,8 @@ def find_best(search: Search, encode: Encode, minutes: float, on_epoch: OnEpoch 
     logs: dict[int, list[dict[str, float]]] = {}
     kept = _try(search, Proposal("the quick model", {}), search.inputs, math.inf, logs if on_epoch else None)
     assert kept is not None
+    resumes = " The search that was killed goes on." * search.knows(STEPS[0].__name__)
+    notice(f"The quick model is made, so Ctrl-C now keeps the best so far.{resumes}")
     interrupted = False
     try:
         for step in STEPS:

@@ -146,10 +146,10 @@ def _check_fit(settings: Settings) -> None:
         problem = "teachers are for --fine-tune."
     elif settings.mirror_view and (settings.spatial or settings.embeddings):
         problem = "mirror_view is for a model that reads an encoder's pooled features."
-    elif settings.outline and (len(data.roi) != 1 or settings.embeddings):
-        problem = (
-            "--outline shows the model each image's mask. Name their column with --roi, and no embeddings."
-        )
+    elif settings.outline and settings.embeddings:
+        problem = "--outline needs the images themselves. Leave out --embeddings."
+    elif settings.outline and len(data.roi) != 1:
+        problem = "--outline shows the model each image's mask. Name their column with --roi."
     elif data.has_cases and (settings.fine_tune or family.label_free or family.locates):
         problem = "Cases need a frozen encoder, and a model that is neither label-free nor located."
     elif data.image_column[1:] and (data.case_column or data.roi):

@@ -43,7 +43,10 @@ def _changes(given: Any) -> Any:
     parts = [given] if isinstance(given, str) else given
     if not isinstance(parts, list | tuple) or not all(isinstance(part, str) for part in parts):
         return given
-    return [name for part in parts for name in re.findall(r"[^,\s]+", part.lower()) if name != "none"]
+    names = [name for part in parts for name in re.findall(r"[^,\s]+", part.lower())]
+    if names != ["none"] and not set(names) <= set(CHANGES):
+        raise ValueError(f"give any of {', '.join(CHANGES)}, or else only none")
+    return [name for name in names if name != "none"]
 
 
 class _Table(BaseModel):

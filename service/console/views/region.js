@@ -81,7 +81,7 @@ export function regionView(session) {
     frame.classList.toggle("drawable", !isOff && !image.hidden && !session.job);
     byId("region-form").hidden = byId("region-key").hidden = isOff || Boolean(session.job);
     if (isOff) return;
-    setText(byId("region-note"), session.job ? noteOnRow(review.first) : noteOnUpload(review));
+    setText(byId("region-note"), session.job ? noteOnRow(review.first) : noteOnUpload(review, model));
     draw((drag?.review === review && drag.box) || region);
     if (shown[0] === review && shown[1] === region) return;
     shown = [review, region];
@@ -94,7 +94,8 @@ function inPixels(box) {
   return Math.max(...box) > 1;
 }
 
-function noteOnUpload({ region, error }) {
+function noteOnUpload({ region, error }, model) {
+  if (model.takesOutline) return "This model reads a mask, which this page can't send. Score the images, and use gcbm review.";
   return region && !error
     ? "The answer is for the outlined region. Drag or type another to predict again."
     : "This model looks at a region. Drag a box on the image, or type one in pixels or fractions.";

@@ -6,7 +6,7 @@ from gcbm_serve.records.contract import Outputs, log_softmax
 from gcbm_serve.records.novelty import Distance, Novelty
 from gcbm_serve.records.packed import Packed
 from training.calibration.fit import Goals, choose_threshold, fit_calibration, fit_temperature
-from training.calibration.novelty import fit_novelty
+from training.calibration.novelty import fit_novelty, limit_out_of_fold
 
 
 def answers(count, temperature, seed=0):
@@ -108,3 +108,13 @@ def test_the_least_data_gives_a_finite_model(train):
     novelty = Novelty(fit_novelty(train, train[:1], train[:1] + 5))
     assert np.isfinite(novelty(train)).all()
     assert novelty(train + 100).min() > 1
+
+
+def test_one_stray_image_hardly_moves_a_fine_tuned_models_novelty_limit():
+    rng = np.random.default_rng(0)
+    seen, held_out, new = (rng.normal(size=(count, 16)).astype(np.float32) for count in (400, 200, 5000))
+    plain = limit_out_of_fold([(seen, held_out)])
+    held_out[0] *= 2.5
+    limit = limit_out_of_fold([(seen, held_out)])
+    assert plain < limit < 1.2 * plain
+    assert np.mean(Novelty(fit_novelty(seen, held_out, limit=plain))(new) > 1) < 0.02

@@ -119,6 +119,7 @@ def test_flags_go_over_the_config_and_its_paths_are_its_own(tmp_path):
         ({"concepts": "a.txt", "encoder": "timm:resnet18"}, "open_clip"),
         ({"layer": {"margin": 0.1}}, "Only vip"),
         ({"model": "located", "embeddings": "a.npz"}, "takes no embeddings"),
+        ({"augment": "none,mirror"}, "or else only none"),
         ({"fine_tune": True, "embeddings": "a.npz"}, "needs the images"),
     ],
 )

@@ -46,7 +46,7 @@ def spots(concept, encoder):
 def test_a_change_is_left_out_only_if_it_spoils_a_label(concept, change, encoder, capsys):
     pilot, pixels = spots(concept, encoder)
     assert pilot.safe_changes(pixels, 0.2, among=[change]) == ()
-    assert f"Not {change}, as it spoils {concept}." in capsys.readouterr().err
+    assert f"Not {change}, as it seems to spoil {concept}." in capsys.readouterr().err
     pilot, pixels = spots("shape", encoder)
     assert pilot.safe_changes(pixels, 0.2, among=[change]) == (change,)
 

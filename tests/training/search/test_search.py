@@ -134,6 +134,7 @@ def test_ctrl_c_keeps_the_best_so_far(signs, poor_start, tmp_path, monkeypatch):
     heard = []
     index = open_run(gcbm_serve.train(signs, tmp_path / "run", on_epoch=heard.append, **poor_start)).index
     assert (index.search.interrupted, index.search.chosen, index.settings.fine_tune) == (True, 0, False)
+    assert "was interrupted" in read_card(tmp_path / "run")
     assert [one["epoch"] for one in heard] == list(range(1, index.selection.epoch + 1))
 
 

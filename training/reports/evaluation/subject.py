@@ -141,7 +141,7 @@ def cross_validated(opened: OpenedModel, count: int, by: str | None) -> Subject:
             rest,
             goals,
             trained_on,
-            least_novel=limit_out_of_fold(of_others) if of_others else 0,
+            novel_from=limit_out_of_fold(of_others) if of_others else None,
             settings=opened.settings,
         )
         if model.rules:
