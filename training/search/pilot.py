@@ -92,8 +92,7 @@ class Pilot:
         encoded = np.concatenate(
             [encode_pixels(one, self.encoder, _GRID) for one in batches], dtype=np.float32
         )
-        flat: Floats = encoded.reshape(len(pixels), -1)
-        return flat
+        return encoded.reshape(len(pixels), -1)
 
     @cached_property
     def _labels(self) -> Floats:
@@ -107,7 +106,8 @@ class Pilot:
 
     def _errors(self, features: Floats) -> Floats:
         """`[N, K + C]`"""
-        return np.nan_to_num(np.square(self._held_out(features).clip(0, 1) - self._labels))
+        errors: Floats = np.square(self._held_out(features).clip(0, 1) - self._labels)
+        return np.nan_to_num(errors)
 
     def _held_out(self, features: Floats) -> Floats:
         folds, targets = self.dataset.units() % _FOLDS, self._targets
