@@ -33,11 +33,12 @@ from training.calibration.goals import inheriting
 from training.runs.card import Sections, measured_sections, new_card, read_card, versions_section, write_card
 from training.runs.held_out import checking_files
 from training.runs.run import Run, now, open_run, versions
+from training.runs.search_set import ENOUGH_LABELLED
 
 _CALIBRATION_IMAGES = 64
 _SYNTHETIC_IMAGES = 16
 _UNASKED = Tolerances(top1_agreement=0.995, concept_drift=0.005, override_drift=0.02)
-_VOUCHING = 600, 1000  # The fewest images that can rule out half a point, and the most that are looked at.
+_MOST_CHECKED = 1000
 _QUICK = 4  # Billions of operations.
 
 
@@ -93,7 +94,7 @@ def export_run(options: ExportOptions, out: Path) -> Path:
     if options.precision == "auto" and options.out and _can_vouch_for_int8(opened):
         try:
             return _export(
-                opened, replace(options, precision="int8", check_images=_VOUCHING[1]), out, _UNASKED
+                opened, replace(options, precision="int8", check_images=_MOST_CHECKED), out, _UNASKED
             )
         except (GateError, DataError) as error:
             cause = str(error).partition(" No bundle")[0]
@@ -103,11 +104,9 @@ def export_run(options: ExportOptions, out: Path) -> Path:
 
 def _can_vouch_for_int8(run: Run) -> bool:
     """It takes enough images that the model never learned, and an encoder that is quick to try on them."""
-    search, unlearned = (
-        run.index.search,
-        run.index.split_sizes["val"] * (not run.index.settings.learn_from_validation),
-    )
-    return bool(search and search.trials[search.chosen].operations <= _QUICK and unlearned >= _VOUCHING[0])
+    index, search = run.index, run.index.search
+    is_enough = index.split_sizes["val"] >= ENOUGH_LABELLED and not index.settings.learn_from_validation
+    return bool(is_enough and search and search.trials[search.chosen].operations <= _QUICK)
 
 
 def _export(opened: Run, options: ExportOptions, out: Path, limits: Tolerances | None) -> Path:

@@ -55,15 +55,17 @@ def judge(inputs: Inputs, resolve: Resolver, sitting: Sitting = UNHURRIED) -> Ju
     if folds is None:
         if settings.learn_from_validation:
             raise DataError("learn_from_validation needs enough images for two or more calibration_folds.")
+        recipes = _recipes(dataset, settings, len(dataset.rows("train")))
         return _best(
-            [_validated(inputs, resolve, one, sitting) for one in _recipes(dataset, settings)], dataset
+            [_validated(inputs, resolve, one, sitting, len(recipes) > 1) for one in recipes], dataset
         )
 
     if sitting.deadline == math.inf:  # A search says so once, for its quick model.
         notice(
             f"{len(val):,} validation images are too few to calibrate on, so out-of-fold answers stand in."
         )
-    recipes = _recipes(dataset, settings, "val" in dataset.drawn and not settings.graph.salient)
+    images = len(dataset.rows("train")) + len(val)
+    recipes = _recipes(dataset, settings, images, "val" in dataset.drawn and not settings.graph.salient)
     for_folds = sitting.part(1 - 1 / trainings(dataset, settings))
     return _best([_folded(inputs, resolve, recipe, folds, for_folds) for recipe in recipes], dataset)
 
@@ -109,20 +111,19 @@ def _is_small(dataset: Dataset, settings: Settings) -> bool:
 
 
 def _recipes(
-    dataset: Dataset, settings: Settings, learn_from_validation: bool = False
+    dataset: Dataset, settings: Settings, images: int, learn_from_validation: bool = False
 ) -> list[dict[str, Any]]:
     if not _is_small(dataset, settings):
         return [{}]
-    is_folded = folds_for(dataset, settings) is not None
-    images = len(dataset.rows("train")) + is_folded * len(dataset.rows("val"))
     shared = {"learn_from_validation": learn_from_validation, "steps": int(np.clip(images, *_STEPS))}
     recipes = [_FINE_TUNING] if settings.fine_tune else family_of(settings.model).small_data
     return [{**recipe, **shared} for recipe in recipes]
 
 
-def _validated(inputs: Inputs, resolve: Resolver, defaults: dict[str, Any], sitting: Sitting) -> Judged:
+def _validated(
+    inputs: Inputs, resolve: Resolver, defaults: dict[str, Any], sitting: Sitting, has_rivals: bool
+) -> Judged:
     settings, val = resolve(defaults), inputs.dataset.rows("val")
-    has_rivals = len(_recipes(inputs.dataset, settings)) > 1
     log: list[dict[str, float]] = []
     on_epoch = log.append if has_rivals and sitting.on_epoch else sitting.on_epoch
     trained = train_model(inputs, settings, replace(sitting, on_epoch=on_epoch))

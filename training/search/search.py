@@ -74,7 +74,7 @@ def _try(
         logs[number] = []
     sitting = Sitting(search.checkpoints, deadline, None if logs is None else logs[number].append)
     judged = judge(inputs, search.resolver(proposal), sitting)
-    tried = Tried(proposal, judged, inputs.encoder, operations(inputs.encoder), 0)
+    tried = Tried(proposal, judged, operations(inputs.encoder), 0)
     rivals = [search.best, tried] if search.trials else [tried]
     comparison = Comparison([one.judged for one in rivals], inputs.dataset)
     wins = rivals[comparison.choice([one.operations for one in rivals])] is tried

@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 
 from gcbm_serve.system.storage import write_text
 from gcbm_serve.system.terminal import notice
-from training.encoders import Encoder
 from training.features.survey import Survey, survey
 from training.fitting.checkpoint import Checkpoints
 from training.models.inputs import Inputs
@@ -34,7 +33,6 @@ class Proposal(NamedTuple):
 class Tried(NamedTuple):
     proposal: Proposal
     judged: Judged
-    encoder: Encoder | None
     operations: float
     seconds: float
 

@@ -155,7 +155,7 @@ class Settings(_Table):
     embeddings: Path | None = None
     """An .npz of the encoder's `features` for these `paths`."""
     fine_tune: bool = False
-    """Train the encoder too. Other settings then have defaults of their own, such as 15 epochs or more."""
+    """Train the encoder too. Other settings then have defaults of their own, such as no `feature_noise`."""
     encoder_learning_rate: PositiveFloat = 3e-4
     """With `fine_tune`."""
     augment: Annotated[tuple[Change, ...] | None, BeforeValidator(_changes), Field(title="CHANGE")] = None
