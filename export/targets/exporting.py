@@ -28,6 +28,8 @@ def export(options: ExportOptions) -> Path:
     kind, source = locate(run)
     from_bundle = kind is BUNDLE and bundle is None
     changed = [name for name in _FOR_RUNS if getattr(options, name) != getattr(ExportOptions, name)]
+    if options.precision == "fp32":  # It asks for no conversion, which a bundle can grant.
+        changed.remove("precision")
     if kind is BUNDLE and changed:
         is_tuned = "precision" in changed and kind.read_index(source, Manifest).tuning
         raise SettingsError(

@@ -93,3 +93,7 @@ def test_the_predict_command_has_the_defaults_of_the_method():
     parameters = inspect.signature(Predictor.predict).parameters
     for name in ("suggest", "top_k", "trust", "versus", "locate"):
         assert getattr(PredictOptions, name) == parameters[name].default
+
+
+def test_a_bundle_gives_its_portable_graph_when_fp32_is_named(tiny_bundle, tmp_path):
+    assert gcbm_serve.export(tiny_bundle, portable=tmp_path / "model.onnx", precision="fp32").is_file()
