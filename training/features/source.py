@@ -89,6 +89,8 @@ class FineTunedFeatures(FeatureSource):
     def __init__(self, pixels: Pixels, encoder: Encoder, settings: Settings) -> None:
         self.pixels, self._settings, self._device = pixels, settings, best_device()
         self.trainable, self.dtype = encoder.to(self._device), encoder_dtype()
+        # As the images lie, or every step would reorder them. `finish` lays them back.
+        nn.utils.convert_conv2d_weight_memory_format(encoder, torch.channels_last)
         self._augment = Augmenter(settings.augment or (), settings.colour_jitter)
 
     def batches(self, groups: Sequence[Rows], training: bool = False) -> Iterator[Tensor]:
@@ -116,4 +118,5 @@ class FineTunedFeatures(FeatureSource):
         """Its matrices are rounded to float16, which halves the run."""
         for weights in self.trainable.requires_grad_(False).parameters():
             weights.copy_(weights.half() if weights.ndim > 1 else weights)
+        nn.utils.convert_conv2d_weight_memory_format(self.trainable, torch.contiguous_format)
         self.trainable.mirror(self._settings.mirror_view)

@@ -90,5 +90,5 @@ def _optimizer(objective: Objective, encoder: nn.Module) -> torch.optim.Optimize
         edge_rate = rate * settings.graph.learning_rate_scale
         groups.append({"params": model.graph.parameters(), "lr": edge_rate, "weight_decay": 0})
     if settings.optimizer == "sgd":
-        return torch.optim.SGD(groups, rate, momentum=0.9, weight_decay=settings.weight_decay)
+        return torch.optim.SGD(groups, rate, momentum=0.9, weight_decay=settings.weight_decay, fused=True)
     return torch.optim.AdamW(groups, rate, weight_decay=settings.weight_decay, fused=True)

@@ -53,6 +53,7 @@ def fit(course: Course, checkpoint: Checkpoint | None = None, deadline: float = 
     if state:
         learners.load_state_dict(state.weights)
         optimizer.load_state_dict({**optimizer.state_dict(), "state": state.optimizer})
+        _lay_as_the_weights(optimizer)
         scaler.load_state_dict(state.scaler or scaler.state_dict())
     epoch, _, _, _, best, best_weights, step = state or Snapshot(0, {}, {}, {}, None, {}, 0)
 
@@ -119,6 +120,14 @@ class _Pace:
         began = time.monotonic()
         checkpoint.save(snapshot)
         self._next_save = began + (time.monotonic() - began) / _SAVING
+
+
+def _lay_as_the_weights(optimizer: torch.optim.Optimizer) -> None:
+    """A fused step pairs weights and moments by their place in memory, and a checkpoint keeps no layout."""
+    for weights, moments in optimizer.state.items():
+        for name, moment in moments.items():
+            if moment.shape == weights.shape:
+                moments[name] = torch.empty_like(weights).copy_(moment)
 
 
 def _check_finite(losses: Tensor, course: Course) -> None:

@@ -1,3 +1,4 @@
+from functools import partial
 from types import SimpleNamespace
 
 import pytest
@@ -5,6 +6,7 @@ import torch
 
 from gcbm_serve.errors import SettingsError
 from training.fitting import loop
+from training.fitting.checkpoint import Checkpoint
 
 
 def rates_until(deadline, monkeypatch):
@@ -31,3 +33,27 @@ def test_a_late_training_ends_on_time_with_its_rate_down(deadline, monkeypatch):
     assert deadline - 1 <= len(rates) <= deadline + 1
     assert max(rates) > 0.9
     assert rates[-1] < 0.01
+
+
+@pytest.mark.parametrize("optimizer", [torch.optim.AdamW, partial(torch.optim.SGD, momentum=0.9)])
+def test_a_resumed_training_of_convolutions_ends_as_an_unbroken_one(optimizer, tmp_path):
+    def trained(checkpoint=None, last_epoch=None):
+        torch.manual_seed(0)
+        layer = torch.nn.Conv2d(4, 4, 3).to(memory_format=torch.channels_last)
+
+        def losses(_):
+            return (layer(torch.randn(2, 4, 5, 5)).square().mean() for _ in range(3))
+
+        def review(epoch, *_):
+            if epoch == last_epoch:
+                raise KeyboardInterrupt
+
+        stepper = optimizer(layer.parameters(), 0.1, fused=True)
+        loop.fit(loop.Course("", layer, stepper, losses, 3, 3, SettingsError, review=review), checkpoint)
+        return layer.weight
+
+    checkpoint = Checkpoint(tmp_path / "checkpoint", "")
+    with pytest.raises(KeyboardInterrupt):
+        trained(checkpoint, last_epoch=2)
+    assert checkpoint.load().epoch == 1
+    assert torch.equal(trained(checkpoint), trained())
