@@ -22,6 +22,7 @@ from training.data.loading.config_file import as_toml, config_file
 from training.data.records.findings import Findings
 from training.editing.applying import carried_over
 from training.editing.measuring import measured_edit
+from training.encoders.biovil import BIOVIL, load_biovil
 from training.encoders.device import computing
 from training.encoders.own import Transform, captured
 from training.features.contact_sheet import write_contact_sheet
@@ -53,6 +54,7 @@ from training.search.judging import Resolver, judge
 from training.search.pilot import safe_changes
 from training.search.search import Found, find_best
 from training.search.state import Search
+from training.search.sufficiency import beyond_the_concepts
 from training.settings.configuration import choices, given_settings, resolve_settings
 from training.settings.data import holds_embeddings
 from training.settings.run import Settings
@@ -89,6 +91,8 @@ def plan(
     previous = open_run(flags["splits_from"]) if flags.get("splits_from") else None
     chosen = _inherited(previous, source, flags, budgeted) if previous and config is None else config
     given = given_settings(chosen, **flags)
+    if (named := str(given.get("encoder"))).startswith(BIOVIL):
+        given["encoder"] = captured(*load_biovil(Path(named.removeprefix(BIOVIL))))
     if is_from_frame(source.parent) and not resolve_settings(given, source).data.images:
         given = given_settings(given, images=Path.cwd())
     settings = resolve_settings(given, source)
@@ -206,6 +210,8 @@ class Training:
         self, inputs: Inputs, checkpoints: Checkpoints, budget: Budget, on_epoch: OnEpoch | None
     ) -> Found:
         given = dict(self.given)
+        if "model" not in given and self.settings.model == Settings().model:
+            given = beyond_the_concepts(inputs.dataset) | given
         if self.settings.fine_tune and self.settings.augment is None:
             given["augment"] = safe_changes(inputs, self.settings.colour_jitter)
         if budget.minutes or self.settings.fine_tune:

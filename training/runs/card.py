@@ -11,6 +11,7 @@ from gcbm_serve.system.storage import write_text
 from training.data import Ledger
 from training.data.splitting.ledger import USES
 from training.runs.trials import SearchRecord
+from training.settings.families import family_of
 from training.settings.run import Settings
 
 Sections = dict[str, str | None]
@@ -54,6 +55,8 @@ def new_card(model: ModelDescription, settings: Settings) -> str:
         facts["Sees"] = model.preprocessing.summary() + (
             f", of the central {settings.crop:.0%}" if settings.crop else ""
         )
+    if family_of(settings.model).reads_embeddings:
+        facts["Decides from"] = "The concepts' embeddings, which can hold what no concept says"
     if given := [group.name for group in model.groups if group.fact]:
         facts["Facts"] = f"{_some(given)}. They are given, and its figures are with them"
     if model.cases:

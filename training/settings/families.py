@@ -24,6 +24,8 @@ class Family:
     needs_words: bool = False
     imitates: bool = False
     """It learns to imitate CLIP's scores, so its own encoder needs no text tower."""
+    reads_embeddings: bool = False
+    """Its head gets more of each concept than a number."""
     has_margin: bool = False
     locates: bool = False
     """It reads each concept from a place in the feature map, and can say which."""
@@ -77,14 +79,15 @@ _LINEAR = {"layer": {"hidden_size": 0}, "feature_noise": 1.7, "flatten": 2, "lea
 _HIDDEN = {"feature_noise": 1.3, "flatten": 16, "concept_weight": 3.0, "blend": 0.3}
 _ON_A_LEARNER = {"layer": {"hidden_size": 0}, "learning_rate": 3e-3}  # The encoder is its hidden layers.
 
+_embedding = partial(Family, reads_embeddings=True)
 _label_free = partial(Family, defaults=_LABEL_FREE, model="LabelFreeModel", small_data=(), label_free=True)
 
 FAMILIES = {
     "cbm": Family("cbm:Cbm", small_data=(_LINEAR, _HIDDEN), fine_tuning=_ON_A_LEARNER),
-    "cem": Family("cem:Cem", {**_EMBEDDING, "random_overrides": "randint"}),
-    "probcbm": Family("probcbm:ProbCbm", _EMBEDDING),
-    "vip": Family("vip:Vip", _VIP, has_margin=True),
-    "vip-lp": Family("vip:LinearVip", _VIP),
+    "cem": _embedding("cem:Cem", {**_EMBEDDING, "random_overrides": "randint"}),
+    "probcbm": _embedding("probcbm:ProbCbm", _EMBEDDING),
+    "vip": _embedding("vip:Vip", _VIP, has_margin=True),
+    "vip-lp": _embedding("vip:LinearVip", _VIP),
     "located": Family("located:Located", _LOCATED, "LocatedModel", locates=True),
     "pcbm": _label_free("label_free:Pcbm"),
     "lf-cbm": _label_free("label_free:LfCbm", model="ImitatingModel", needs_words=True, imitates=True),

@@ -77,6 +77,9 @@ class LayerSettings(_Table):
     intervention: Intervention = "replace"
     """`vip` and `probcbm`: an overridden concept goes to its anchor ("replace"), does so only if it was wrong
     ("anchor", the paper's), or is mirrored if it was wrong ("reflect", the authors' code)."""
+    scores: Literal["standardised", "raw"] = "standardised"
+    """Label-free models: raw scores are CLIP's logits, a hundred times the cosine, as in the Graph CBM paper.
+    They lie far from 0 and close together, so a head learns slowly from them."""
     least_similarity: float = 0.45
     """`lf-cbm`: a concept that the encoder imitates less well than this is dropped."""
 
@@ -126,7 +129,7 @@ class CardSettings(_Table):
 class Settings(_Table):
     model: str = Field(default="graph-cbm", description=f"{families()}, or graph- before one.")
     encoder: str | None = "hf:facebook/dinov2-small"
-    """hf:, timm: or open_clip:, then a name or folder. "none" trains from embeddings alone."""
+    """hf:, timm: or open_clip: and a name or folder, or biovil:FILE. "none" trains from embeddings alone."""
     rules: Path | None = None
     """A table of concept, rule and class, as for gcbm edit."""
     clip_encoder: str | None = None

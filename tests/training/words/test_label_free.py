@@ -5,7 +5,10 @@ import pytest
 
 import gcbm_serve
 from gcbm_serve import Predictor
+from training.fitting.procedure import train_model
+from training.pipeline.gathering import gather_inputs
 from training.runs.run import open_run
+from training.settings.configuration import resolve_settings
 
 AXES = np.eye(24, dtype=np.float32)
 
@@ -87,3 +90,11 @@ def test_lf_cbm_drops_what_the_encoder_cannot_imitate(signs, phrases, tiny_clip,
     assert len(open_run(itself).index.concepts) == 6
     with pytest.raises(gcbm_serve.DataError, match="imitates no concept"):
         gcbm_serve.train(signs, tmp_path / "other", encoder=tiny_encoder, clip_encoder=tiny_clip, **options)
+
+
+def test_raw_scores_are_clips_logits(embedded, candidates):
+    settings = resolve_settings("graph-paper-pcbm", embedded, concepts=candidates, encoder="none", epochs=1)
+    model, inputs, _ = train_model(gather_inputs(embedded, settings), settings)
+    rows = inputs.dataset.rows("test")
+    scores = model.read(model.states(inputs, rows)).logits
+    np.testing.assert_allclose(scores, 100 * inputs.space.scores(rows), atol=1e-3)

@@ -22,6 +22,7 @@ from training.words.directions import concept_vectors, cubed_similarity, follow_
 from training.words.head import Scored, fit_head
 from training.words.space import JointSpace, unit
 
+_CLIP_SCALE = 100
 _GATE_TEMPERATURE = 0.1  # These three are CDM's own.
 _GATE_PRIOR = 1e-4
 _GATE_PENALTY = 1e-4
@@ -105,8 +106,12 @@ class LabelFreeModel(ConceptModel):
 
     def start(self, inputs: Inputs, sample: Tensor) -> None:
         super().start(inputs, sample)
-        states = self.states(inputs, inputs.dataset.rows("train"))
-        self.layer.set_directions(torch.as_tensor(inputs.directions, device=states.device), states)
+        directions = torch.as_tensor(inputs.directions, device=sample.device)
+        if self.settings.layer.scores == "raw":
+            scaled, undone = _CLIP_SCALE * nn.functional.normalize(directions), self.standardise
+            self.layer.directions, self.layer.offsets = scaled * undone.std, scaled @ undone.mean
+        else:
+            self.layer.set_directions(directions, self.states(inputs, inputs.dataset.rows("train")))
         self._fit_scale(inputs, self._scored(inputs, "train"))
 
     def finish(self, inputs: Inputs) -> None:
