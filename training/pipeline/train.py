@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Mapping
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -116,6 +116,8 @@ def _inherited(previous: Run, source: Path, flags: Mapping[str, Any], budgeted: 
         )
     if (previous.folder / OWN_ENCODER).is_dir():
         chosen["encoder"] = f"torch:{previous.folder.resolve() / OWN_ENCODER}"
+    if "model" in previous.index.small_data_defaults:  # The data chose it, and does so again.
+        del chosen["model"]
     chosen.pop("device", None)  # This may be another machine.
     if not previous.was_trained_on(source):
         data.pop("images", None)
@@ -144,6 +146,8 @@ class Training:
     """The run of `--splits-from`."""
     given: Mapping[str, Any]
     """What the user chose."""
+    implied: Mapping[str, Any] = field(default_factory=dict)
+    """What the data asks for, once it is read. The user's choices go over it."""
 
     @property
     def resolve(self) -> Resolver:
@@ -173,6 +177,7 @@ class Training:
                 print(config_file({k: v for k, v in chosen.items() if k not in left_open}, findings), end="")
 
     def _check_further(self, dataset: Dataset) -> None:
+        self._implied_by(dataset)
         found = survey(dataset, self.settings)
         if not self.settings.embeddings:
             notice(f"What the model will see: {write_contact_sheet(dataset, self.source, found)}")
@@ -191,12 +196,18 @@ class Training:
             budget = Budget(self._minutes(minutes), stack)
             inputs = gather_inputs(self.source, self.settings, self._previous_run(), budget.announce)
             checkpoints = self._checkpoints(folder, inputs)
-            found = self._found(inputs, checkpoints, budget, on_epoch)
+            suited = replace(self, implied=self._implied_by(inputs.dataset))
+            found = suited._found(inputs, checkpoints, budget, on_epoch)
             with RUN.staged(folder, force) as staged:
-                index = self._written(staged, found, folder)
+                index = suited._written(staged, found, folder)
         if budget.minutes or self.settings.fine_tune:
             checkpoints.discard()
         return index
+
+    def _implied_by(self, dataset: Dataset) -> dict[str, Any]:
+        return beyond_the_concepts(
+            dataset, "model" not in self.given and self.settings.model == Settings().model
+        )
 
     def _minutes(self, asked: float | None) -> float | None:
         """None follows the data. Someone who says how to train wants that, unless they give a budget too."""
@@ -209,9 +220,7 @@ class Training:
     def _found(
         self, inputs: Inputs, checkpoints: Checkpoints, budget: Budget, on_epoch: OnEpoch | None
     ) -> Found:
-        given = dict(self.given)
-        if "model" not in given and self.settings.model == Settings().model:
-            given = beyond_the_concepts(inputs.dataset) | given
+        given = {**self.implied, **self.given}
         if self.settings.fine_tune and self.settings.augment is None:
             given["augment"] = safe_changes(inputs, self.settings.colour_jitter)
         if budget.minutes or self.settings.fine_tune:
@@ -272,7 +281,7 @@ class Training:
             created=now(),
             versions=versions("torch"),
             settings=model.settings,
-            small_data_defaults=found.judged.defaults,
+            small_data_defaults={**found.judged.defaults, **self.implied},
             feature_shape=model.feature_shape,
             data=DataLocation(source=self.source, images=dataset.root.absolute()),
             split_sizes={split: len(dataset.rows(split)) for split in SPLITS},

@@ -72,7 +72,7 @@ class RunIndex(ModelDescription):
     """Of the answers that chose and calibrated it, so they flatter it."""
     files: dict[str, str]
     small_data_defaults: dict[str, JsonValue]
-    """The defaults that were chosen for its amount of data."""
+    """The defaults that were chosen for its amount of data, or because its concepts were too few."""
     verdict: tuple[str, ...]
     """How good it is, how sure that is, and what to fix first, in plain sentences."""
     search: SearchRecord | None = Field(default=None, exclude_if=lambda record: record is None)

@@ -7,7 +7,7 @@ import numpy as np
 from gcbm_serve.system.terminal import notice
 from training.data import Dataset
 
-_LEAST_IMAGES = 100
+_LEAST_IMAGES = 50
 _ENOUGH = 0.8
 # As in the ViP-CBM paper's task of too few concepts: the class must teach the network too, and freely.
 _EMBEDDINGS = {
@@ -36,13 +36,18 @@ def settled_share(dataset: Dataset) -> float:
     return float(commonest.sum() / is_whole.sum())
 
 
-def beyond_the_concepts(dataset: Dataset) -> dict[str, Any]:
-    """Settings in place of the default model's, if the data needs them."""
+def beyond_the_concepts(dataset: Dataset, may_choose: bool) -> dict[str, Any]:
+    """Say if the concepts are too few. If it `may_choose`, give settings in place of the default model's."""
     if (share := settled_share(dataset)) >= _ENOUGH:
         return {}
-    notice(
-        f"Even the true concepts decide at most {share:.0%} of the classes, so the model is "
-        f"{_EMBEDDINGS['model']}, whose head also reads what they leave out. Corrections then do less. "
-        "Add concepts that tell the classes apart, or give --model graph-cbm to read the concepts alone."
+    chosen = (
+        f" So the model is {_EMBEDDINGS['model']}, whose head also reads what they leave out, and which "
+        "corrections move less. --model graph-cbm reads the concepts alone."
     )
-    return dict(_EMBEDDINGS)
+    notice(
+        f"Warning: Even from their true concepts, at most {share:.0%} of the training images could be "
+        "classified. More images won't change that: add concepts that tell the classes apart."
+        + chosen
+        * may_choose
+    )
+    return dict(_EMBEDDINGS) if may_choose else {}

@@ -36,11 +36,7 @@ def resolve_settings(
     `small_data` are defaults that follow the amount of data, and go over the others.
     """
     given = given_settings(config, **flags)
-    try:
-        defaults = _defaults(given, source, small_data or {})
-        settings = Settings.model_validate(merged(given, under=defaults))
-    except ValidationError as error:
-        raise SettingsError(_explain(error)) from error
+    settings = validated(merged(given, under=_defaults(given, source, small_data or {})))
     _check_fit(settings)
     return settings
 
@@ -56,8 +52,13 @@ def given_settings(config: StrPath | Mapping[str, Any] | None, **flags: Any) -> 
 
 def data_settings(config: StrPath | None) -> dict[str, Any]:
     """Those that the file sets under `[data]`."""
+    return validated(_read(config)).data.model_dump(exclude_unset=True)
+
+
+def validated(given: Mapping[str, Any]) -> Settings:
+    """Each setting by itself, without its model's defaults."""
     try:
-        return Settings.model_validate(_read(config)).data.model_dump(exclude_unset=True)
+        return Settings.model_validate(given)
     except ValidationError as error:
         raise SettingsError(_explain(error)) from error
 
@@ -80,7 +81,7 @@ def _changed(settings: Mapping[str, Any], defaults: Mapping[str, Any]) -> dict[s
 
 def _defaults(chosen: dict[str, Any], source: Path | None, small_data: Mapping[str, Any]) -> dict[str, Any]:
     """The defaults that depend on the settings that are `chosen`."""
-    given = Settings.model_validate(chosen)
+    given = validated(chosen)
     in_words = given.data.concepts is not None
     implied = "pcbm" if in_words else "graph-located" if given.data.says_where else given.model
     model = given.model if "model" in chosen else implied

@@ -23,9 +23,9 @@ def test_the_share_is_that_of_each_descriptions_commonest_class(by_shape):
 
 
 def test_enough_concepts_and_missing_labels_change_nothing(signs, by_shape):
-    assert beyond_the_concepts(load_dataset(signs, DataSettings(), 0)) == {}
+    assert beyond_the_concepts(load_dataset(signs, DataSettings(), 0), may_choose=True) == {}
     mostly_blank = np.where(np.arange(len(by_shape))[:, None] % 4, np.nan, by_shape.concepts)
-    assert beyond_the_concepts(replace(by_shape, concepts=mostly_blank)) == {}
+    assert beyond_the_concepts(replace(by_shape, concepts=mostly_blank), may_choose=True) == {}
 
 
 def test_too_few_concepts_get_a_head_that_reads_more_unless_a_model_is_named(
@@ -38,6 +38,15 @@ def test_too_few_concepts_get_a_head_that_reads_more_unless_a_model_is_named(
     default = open_run(gcbm_serve.train(signs, tmp_path / "default", **given)).index
     assert "--model graph-cbm" in capsys.readouterr().err
     named = open_run(gcbm_serve.train(signs, tmp_path / "named", model="graph-cbm", **given)).index
+    assert "add concepts that tell" in capsys.readouterr().err
     assert (default.settings.model, named.settings.model) == ("graph-cem", "graph-cbm")
     assert default.metrics["class_accuracy"] > max(0.9, named.metrics["class_accuracy"])
     assert ["embeddings, which" in read_card(tmp_path / run) for run in ("default", "named")] == [True, False]
+
+    more = {"splits_from": tmp_path / "default", "concept_columns": [], "steps": 20}
+    again = open_run(gcbm_serve.train(signs, tmp_path / "again", **more)).index.settings
+    assert (again.model, again.remainder_weight) == ("graph-cbm", named.settings.remainder_weight)
+
+
+def test_the_check_says_so_too(gcbm, signs):
+    assert "add concepts that tell" in gcbm("train", signs, "--check", "--concept-columns", "shape").err
