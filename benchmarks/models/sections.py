@@ -128,23 +128,6 @@ def _label_free(of: Results) -> Iterator[Row]:
         yield model, *cells
 
 
-def _label_free_ablations(of: Results) -> Iterator[Row]:
-    printed = {"propagation": "paper", "edges_per_concept": 0}
-    for title, graph in {
-        "default: both losses, L1 0.001": {},
-        "L_act only": {"embedding_contrast": 0},
-        "L_emb only": {"activation_contrast": 0},
-        "neither": {"activation_contrast": 0, "embedding_contrast": 0},
-        "L1 0": {"l1_weight": 0},
-        "L1 0.05": {"l1_weight": 0.05},
-        "L1 0.2": {"l1_weight": 0.2},
-        "equation 1 with ELU": {**printed, "sigma": "elu"},
-    }.items():
-        results = of(Trial("Flowers102", "graph-pcbm", {"graph": graph}))
-        strength = np.mean([np.abs(list(edge_weights(result.edges).values())).sum() for result in results])
-        yield title, _metric(results, "class_accuracy"), f"{strength:.1f}"
-
-
 def _ablations(of: Results) -> Iterator[Row]:
     printed = {"propagation": "paper", "edges_per_concept": 0, "learning_rate_scale": 1}
     for title, trial in {
@@ -177,9 +160,6 @@ SECTIONS = {
     "strongest": Section(("Data", "From", "To", "Weight in each seed"), _strongest),
     "stability": Section(("Data", "Edges in another seed", "Of the strongest 20", "Same sign"), _stability),
     "cub100": _supervised(_CUB, _SUPERVISED),
-    "label-free-ablations": Section(
-        ("graph-pcbm", "Accuracy", "Sum of absolute weights"), _label_free_ablations
-    ),
     "ablations": Section(("Model", *_SCORES), _ablations),
     "leakage": Section(("Groups known", "25%", "50%", "75%", "100%"), _leakage),
     "wbcatt": _supervised(_CELLS, _SUPERVISED),

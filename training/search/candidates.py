@@ -16,6 +16,7 @@ from training.search.costs import least_seconds, operations, seconds_to_learn
 from training.search.judging import trainings
 from training.search.pilot import Pilot, pilot_rows
 from training.search.state import Proposal, Search
+from training.search.sufficiency import ENOUGH, settled_share
 from training.settings.run import Settings
 
 SMALL_NETWORK = "timm:resnet18.a1_in1k"
@@ -150,7 +151,9 @@ def _piloted(search: Search, network: Network) -> dict[str, Any] | None:
         search.pass_over(network.encoder, "untaught, it is too far behind the quick model to catch up")
         return None
     found: dict[str, Any] = {}
-    if not (search.fixes("fit") or search.fixes("crop") or settings.data.roi):
+    # What too few concepts leave out has no label by which the pilot could miss it.
+    is_described = settled_share(search.inputs.dataset) >= ENOUGH
+    if is_described and not (search.fixes("fit") or search.fixes("crop") or settings.data.roi):
         cropped = (_encoder(search, _settings(search, network, crop=crop)).preprocessing for crop in _CROPS)
         crops = {crop: pixels_of(dataset.images(), how) for crop, how in zip(_CROPS, cropped, strict=True)}
         if crop := pilot.best_crop(pixels, crops):

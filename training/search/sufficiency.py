@@ -8,7 +8,7 @@ from gcbm_serve.system.terminal import notice
 from training.data import Dataset
 
 _LEAST_IMAGES = 50
-_ENOUGH = 0.8
+ENOUGH = 0.8
 # As in the ViP-CBM paper's task of too few concepts: the class must teach the network too, and freely.
 _EMBEDDINGS = {
     "model": "graph-cem",
@@ -38,7 +38,7 @@ def settled_share(dataset: Dataset) -> float:
 
 def beyond_the_concepts(dataset: Dataset, may_choose: bool) -> dict[str, Any]:
     """Say if the concepts are too few. If it `may_choose`, give settings in place of the default model's."""
-    if (share := settled_share(dataset)) >= _ENOUGH:
+    if (share := settled_share(dataset)) >= ENOUGH:
         return {}
     chosen = (
         f" So the model is {_EMBEDDINGS['model']}, whose head also reads what they leave out, and which "
