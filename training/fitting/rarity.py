@@ -8,13 +8,14 @@ from training.data import Dataset
 from training.features.batches import Rows
 
 _COMMON_VALUE = 0.02  # The share of the images from which a concept's value needs no help.
-_MOST_REPEATS = 0.5  # Of all the images. A long tail of tiny classes would otherwise fill each epoch.
+_MOST_REPEATS = 0.5  # Of all the images. Tiny classes would otherwise fill each epoch.
+_LONG_TAIL = 20  # More rare classes than this gain nothing from repeats, which then only starve the others.
 _STRENGTHS = np.arange(2.25, 0, -0.125)  # At 1 the classes count alike, but few images are learned by heart.
 _AFFORDABLE = 0.01  # Of the accuracy.
 
 
 def repeat_factors(dataset: Dataset, least_share: float) -> NDArray[np.float64]:
-    """`[N]`, from 1 up. Each class comes to at least `least_share` of the largest.
+    """`[N]`, from 1 up. Each class comes to at least `least_share` of the largest, but for a long tail.
 
     Concept values get the milder repeat factor of Gupta, Dollar and Girshick (2019), since an image may have
     many of them.
@@ -22,7 +23,9 @@ def repeat_factors(dataset: Dataset, least_share: float) -> NDArray[np.float64]:
     if not least_share:
         return np.ones(len(dataset))
     sizes = np.bincount(dataset.labels)
-    for_class = _least_size(sizes, least_share) / sizes[dataset.labels]
+    least = _least_size(sizes, least_share)
+    is_long_tail = np.count_nonzero(sizes[sizes > 0] < least) > _LONG_TAIL
+    for_class = 1 if is_long_tail else least / sizes[dataset.labels]
     has = np.hstack([dataset.concepts >= 0.5, dataset.concepts < 0.5])
     known = np.tile((~np.isnan(dataset.concepts)).sum(0), 2)
     for_values = (has * np.sqrt(_COMMON_VALUE * known / has.sum(0).clip(min=1))).max(1)

@@ -27,6 +27,8 @@ _HOPELESS = 0.5  # Of the quick model's accuracy, when both encoders are untaugh
 _WANTED_EPOCHS, _WANTED_IMAGES = 14, 3600  # A network is worth its size if it can be shown this much.
 _MOST = 2.5  # Times what is wanted.
 _LEAST_EPOCHS = 2
+_FEW_EPOCHS = 10  # In fewer, no image is learned by heart, and changes that distort it only slow learning.
+_SYMMETRIES = ("mirror", "turn")
 _OVERHEAD = 1.1  # Of reading, augmenting and validating.
 _ANSWERING = 0.35  # Its cost, as a share of learning's.
 _OF_THE_PEAK = 1.6  # How much longer an encoder takes than a matrix product of as many operations.
@@ -128,6 +130,9 @@ def _fine_tuned(
     found = search.remembered(f"pilot {network.encoder}", partial(_piloted, search, network))
     if found is None:
         return None
+    if epochs < _FEW_EPOCHS and set(found.get("augment", ())) - set(_SYMMETRIES):
+        found = found | {"augment": [change for change in found["augment"] if change in _SYMMETRIES]}
+        notice(f"With time for few epochs, it keeps only: {', '.join(found['augment']) or 'none'}.")
     # A network with batch norm stands a high rate. A transformer would forget what it knows.
     is_robust = any(isinstance(module, nn.BatchNorm2d) for module in encoder.modules())
     schedule = {} if search.fixes("steps") else {"epochs": math.floor(epochs)}

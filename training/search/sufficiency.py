@@ -11,7 +11,7 @@ _LEAST_IMAGES = 50
 ENOUGH = 0.8
 # As in the ViP-CBM paper's task of too few concepts: the class must teach the network too, and freely.
 _EMBEDDINGS = {
-    "model": "graph-cem",
+    "model": "graph-probcbm",
     "concept_weight": 3.0,
     "remainder_weight": 0.0,
     "learning_rate": 3e-3,

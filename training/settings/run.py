@@ -190,8 +190,8 @@ class Settings(_Table):
     """Train on the validation split too, and keep the last epoch. The default for little data, if that split
     was drawn. Calibration then uses out-of-fold answers."""
     balance: Fraction = 0.33
-    """A class below this share of the largest is shown more often, and preferred as the label. Rare concept
-    values are shown more often too. 0 turns it off, as it is for label-free models."""
+    """A class below this share of the largest is preferred as the label. It is also shown more often, unless
+    there are over 20 such, and so are rare concept values. 0 turns it off, as it is for label-free models."""
     batch_size: PositiveInt = 128
     optimizer: Literal["adamw", "sgd"] = "adamw"
     """SGD has momentum 0.9. Both warm up and then follow a cosine."""

@@ -62,6 +62,13 @@ def test_a_better_model_wins_and_the_run_says_what_was_tried(searched):
     assert [path.name for path in searched.folder.parent.iterdir()] == ["run"]
 
 
+def test_few_epochs_see_no_distorted_image(searched):
+    settings = searched.index.settings
+    assert settings.epochs == 4
+    assert "mirror" in settings.augment
+    assert set(settings.augment) <= {"mirror", "turn"}
+
+
 def test_its_recipe_repeats_the_winner_without_a_search(searched, signs, tmp_path):
     again = open_run(gcbm_serve.train(signs, tmp_path / "again", config=searched.folder / "recipe.toml"))
     assert (again.index.model_id, again.index.search) == (searched.index.model_id, None)

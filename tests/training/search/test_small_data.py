@@ -13,7 +13,7 @@ import gcbm_serve
 from gcbm_serve import DataError, Predictor, SettingsError
 from gcbm_serve.backends.onnx_runtime import cpu_session
 from training.data import DataSettings, draw_folds, load_dataset
-from training.fitting.rarity import draw_epoch, logit_adjustments, repeat_factors
+from training.fitting.rarity import draw_epoch, logit_adjustments, preferences, repeat_factors
 from training.runs.run import open_run
 
 IMAGES = 120
@@ -145,6 +145,22 @@ def test_an_epoch_lifts_a_rare_class_and_leaves_even_data_alone(table):
     assert np.bincount(rare.labels[epoch]) == pytest.approx([90, 30], abs=2)
     shown = np.bincount(rare.labels[epoch]) / np.bincount(rare.labels)
     assert np.diff(logit_adjustments(rare, 0.33)) == pytest.approx(np.diff(np.log(shown)), abs=0.1)
+
+
+def test_a_long_tail_is_not_repeated_and_is_still_preferred(table):
+    dataset = load_dataset(table, DataSettings(concept_columns=["dark"], ignore_columns="patient"), 0)
+    short, long = (
+        replace(
+            dataset,
+            classes=tuple(map(str, range(rare + 1))),
+            labels=np.arange(rare, rare - IMAGES, -1).clip(0),
+        )
+        for rare in (20, 21)
+    )
+    assert (repeat_factors(short, 0.33)[:20] > 3).all()
+    assert (repeat_factors(long, 0.33) == 1).all()
+    assert not logit_adjustments(long, 0.33).any()
+    assert len(preferences(long, 0.33, 20 * np.eye(22)[long.labels], long.labels)) == 21
 
 
 def test_every_way_of_asking_follows_the_rule(ruled, bundle, table, tmp_path, gcbm):

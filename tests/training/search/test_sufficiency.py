@@ -39,7 +39,7 @@ def test_too_few_concepts_get_a_head_that_reads_more_unless_a_model_is_named(
     assert "--model graph-cbm" in capsys.readouterr().err
     named = open_run(gcbm_serve.train(signs, tmp_path / "named", model="graph-cbm", **given)).index
     assert "add concepts that tell" in capsys.readouterr().err
-    assert (default.settings.model, named.settings.model) == ("graph-cem", "graph-cbm")
+    assert (default.settings.model, named.settings.model) == ("graph-probcbm", "graph-cbm")
     assert default.metrics["class_accuracy"] > max(0.9, named.metrics["class_accuracy"])
     assert ["embeddings, which" in read_card(tmp_path / run) for run in ("default", "named")] == [True, False]
 
