@@ -2,7 +2,7 @@
 
 from enum import Enum
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import tomli
 import typer
@@ -34,6 +34,9 @@ def main(
         tuple[int, int, int] | None, typer.Option(min=1, metavar="TRAIN VAL TEST", help="A subset's sizes.")
     ] = None,
     most_concepts: Annotated[int | None, typer.Option(min=2, help="For label-free models.")] = None,
+    family: Annotated[
+        Literal["pcbm", "lf-cbm"] | None, typer.Option(help="Only this label-free one.")
+    ] = None,
     recipe: Annotated[
         list[str] | None, typer.Option(metavar="KEY=VALUE", help="A line of TOML, over the paper's recipes.")
     ] = None,
@@ -45,7 +48,7 @@ def main(
     """Features and finished rows are kept in the cache, so the same command resumes."""
     known = list(_MODULES[table].DATASETS)
     changes, subset = (_settings(recipe), _settings(default)), Sizes(*images or ())
-    bench = Bench(data.absolute(), only or (), range(seeds), subset, most_concepts, *changes)
+    bench = Bench(data.absolute(), only or (), range(seeds), subset, most_concepts, *changes, family)
     try:
         _check(bench, known)
         if given := [*(recipe or ()), *(f"{line} for our default" for line in default or ())]:

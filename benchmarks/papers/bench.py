@@ -22,6 +22,7 @@ class Bench:
     most_concepts: int | None
     recipe_changes: Mapping[str, Any]
     default_changes: Mapping[str, Any]
+    family: str | None = None
 
     def has(self, dataset: str) -> bool:
         return (self.data / dataset).is_dir()

@@ -92,6 +92,8 @@ def _measured(bench: Bench, name: str, words: Path) -> Rows:
     table = table_of(name, dataset, bench.sizes)
     images = min(len(dataset.rows("train")), bench.sizes.train or len(dataset))
     for family, printed in column.models.items():
+        if bench.family not in (None, family):
+            continue
         # A subset gets as many updates as the whole had, since those decide how far a head comes.
         updates = printed.epochs * math.ceil(column.images / _BATCH)
         ways = _Ways(bench, table, words, family, printed.beta, updates, images)
@@ -100,10 +102,11 @@ def _measured(bench: Bench, name: str, words: Path) -> Rows:
         for model in (family, f"graph-{family}"):
             for way, settings in ways.of(model, ablated=bool(column.without_contrast)).items():
                 rows[model, way] = [of_a_network(table, one, inputs, _with_curve, count) for one in settings]
-    seen = _Ways.features(bench.as_printed("graph-paper-pcbm", table, 0, concepts=words))
-    rows["pcbm", _DEFAULT] = [
-        of_a_run(table, bench.as_default(table, s, concepts=words, **seen)) for s in bench.seeds
-    ]
+        if family == "pcbm":
+            flags = {"concepts": words, **ways.features(ways.as_printed(family, 0))}
+            rows[family, _DEFAULT] = [
+                of_a_run(table, bench.as_default(table, s, **flags)) for s in bench.seeds
+            ]
     return rows
 
 
@@ -178,7 +181,7 @@ def _ablations(rows: dict[str, Rows]) -> Iterator[list[str]]:
 def _curves(rows: dict[str, Rows]) -> Iterator[list[str]]:
     shown = {"PCBM": ("pcbm", _RECIPE), "Graph PCBM": ("graph-pcbm", _RECIPE), _DEFAULT: ("pcbm", _DEFAULT)}
     for name, own in rows.items():
-        if not own:
+        if shown[_DEFAULT] not in own:
             yield [name, "", *(NOT_RUN for _ in SHARES[::2])]
             continue
         for at, (title, key) in enumerate(shown.items()):

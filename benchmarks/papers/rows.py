@@ -17,6 +17,7 @@ from training.fitting.procedure import Sitting, Trained, train_model
 from training.metrics.concepts import concept_metrics
 from training.metrics.interventions import Interventions
 from training.models.inputs import Inputs
+from training.runs.held_out import training_images
 from training.runs.opened import open_model
 from training.settings.run import Settings
 
@@ -60,7 +61,8 @@ def of_a_run(table: Path, arguments: Mapping[str, Any]) -> Row:
         if not (run := path.with_suffix(".run")).exists():
             gcbm_serve.train(table, run, **arguments)
         model = open_model(run)
-        test = (dataset := model.read()).take(dataset.rows("test"))
+        assert model.run is not None
+        test = (dataset := training_images(model.run, table, None)).take(dataset.rows("test"))
         answers = model.rule(states := model.states(test))
         row = _marked(answers.labels, answers.concept_probs, test)
         if arguments.get("concepts"):

@@ -128,6 +128,9 @@ def test_the_label_free_tables(printed, tiny_clip, monkeypatch):
         assert sum(line[2] == "not run" for line in tables[title]) == 3
     assert [line[2] == "not run" for line in tables["Table 4: Graph PCBM"][1::2]] == [True, True, False]
     assert tables["Figure 3A: accuracy as concepts are corrected"][-1][1:] == ["Our default", *["100.0"] * 5]
+    alone = printed("label-free", recipe, {"epochs": 10}, "--most-concepts=5", "--family=lf-cbm")
+    assert alone["Table 1: LF-CBM"] == tables["Table 1: LF-CBM"]
+    assert sum(line[2] == "not run" for line in alone["Table 1: PCBM"]) == 5
 
 
 def test_the_supervised_table_with_biovil(printed, data, quick, monkeypatch):
