@@ -124,6 +124,13 @@ def test_vip_equations_2_and_3():
     torch.testing.assert_close(layer.with_margin(reading.logits, labels), anchors.scale * (gap - margin))
 
 
+def test_a_margin_never_gives_the_label_away():
+    layer, *_ = vip_after_overrides(margin=0.1)
+    layer.anchors.scale.data.fill_(-2)
+    moved = layer.with_margin(torch.zeros(2), torch.tensor([1.0, 0.0]))
+    torch.testing.assert_close(moved, torch.tensor([-0.2, 0.2]))
+
+
 @pytest.mark.parametrize(
     ("model", "count"), [("cbm", 254296), ("cem", 744681), ("probcbm", 746185), ("vip", 289625)]
 )

@@ -48,8 +48,8 @@ class Vip(_VisualProjection):
         return torch.cat([self.anchors.negative, self.anchors.positive])
 
     def with_margin(self, logits: Tensor, labels: Tensor) -> Tensor:
-        """Eq. 3. It reads the label, so it exists in training only."""
-        return logits - self.anchors.scale * self.margin * (2 * labels - 1)
+        """Eq. 3. It reads the label, so it exists in training only, and must not help at a negative scale."""
+        return logits - self.anchors.scale.abs() * self.margin * (2 * labels - 1)
 
 
 class LinearVip(_VisualProjection):
